@@ -1,0 +1,163 @@
+#ifndef DISTOPT_RUNTIME_INSTRUCTIONS_H
+#define DISTOPT_RUNTIME_INSTRUCTIONS_H
+
+#include "distopt/Runtime/Communicator.h"
+
+#include <variant>
+
+/// The steps of a bundle. Each mirrors the `exec` op of the same name, whose
+/// description says what it does.
+namespace distopt {
+
+/// Numbers a run-time scalar or address of one call of a function. The
+/// function's arguments come first.
+using Register = int;
+
+struct Address {
+  enum class Base : uint8_t {
+    /// The running function's part of the arena.
+    Arena,
+    /// This rank's block of the manifest's tensor number `index`.
+    Tensor,
+    /// The address in register `index`.
+    Register,
+  };
+
+  Base base = Base::Arena;
+  int index = 0;
+  int64_t offset = 0;
+};
+
+struct Instruction;
+using Instructions = std::vector<Instruction>;
+
+namespace step {
+
+struct Constant {
+  Register result = 0;
+  int64_t value = 0;
+};
+
+struct Add {
+  Register result = 0, lhs = 0, rhs = 0;
+};
+
+struct BlockOffset {
+  Register result = 0;
+  Factor factor;
+  std::optional<Register> microBatch;
+};
+
+struct Slot {
+  Register result = 0;
+  Address ring;
+  Register index = 0;
+  int64_t slots = 1;
+  int64_t slotBytes = 0;
+};
+
+struct Launch {
+  int kernel = 0;
+  std::vector<Address> buffers;
+  std::vector<Register> scalars;
+  /// The matmul work of a kernel that stands in for a GEMM.
+  int64_t flops = 0;
+  Stream stream = 0;
+};
+
+struct Gemm {
+  GemmShape shape;
+  Address a, b, c;
+  Stream stream = 0;
+};
+
+struct Copy {
+  Address from, to;
+  int64_t bytes = 0;
+  Stream stream = 0;
+};
+
+struct Collective {
+  CollectiveKind kind = CollectiveKind::AllReduce;
+  /// Indexes the manifest's groups.
+  int group = 0;
+  DType type = DType::F32;
+  Reduction reduction = Reduction::Sum;
+  /// The elements in one piece.
+  int64_t count = 0;
+  Address from, to;
+  Stream stream = 0;
+};
+
+struct Exchange {
+  DType type = DType::F32;
+  Layout source, target;
+  Address from, to, scratch;
+  std::optional<Register> microBatch;
+  Stream stream = 0;
+};
+
+/// A send or a receive.
+struct Transfer {
+  bool isSend = false;
+  int64_t stage = 0;
+  Address buffer;
+  int64_t bytes = 0;
+  Stream stream = 0;
+};
+
+struct Group {
+  Instructions body;
+  Stream stream = 0;
+};
+
+struct Event {
+  bool isRecord = false;
+  int event = 0;
+  Stream stream = 0;
+};
+
+struct Call {
+  int function = 0;
+  /// The callee's registers get the buffers, and then the scalars.
+  std::vector<Address> buffers;
+  std::vector<Register> scalars;
+  /// Where the callee's part of the arena starts within the caller's.
+  int64_t arenaOffset = 0;
+};
+
+struct For {
+  Register index = 0;
+  int64_t count = 0;
+  Instructions body;
+};
+
+struct While {
+  Address condition;
+  Instructions body;
+};
+
+struct If {
+  Address condition;
+  Instructions thenBody, elseBody;
+};
+
+} // namespace step
+
+struct Instruction {
+  std::variant<step::Constant, step::Add, step::BlockOffset, step::Slot,
+               step::Launch, step::Gemm, step::Copy, step::Collective,
+               step::Exchange, step::Transfer, step::Group, step::Event,
+               step::Call, step::For, step::While, step::If>
+      step;
+};
+
+struct Function {
+  std::string name;
+  int registers = 0;
+  Instructions body;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_RUNTIME_INSTRUCTIONS_H

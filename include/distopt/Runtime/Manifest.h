@@ -1,0 +1,101 @@
+#ifndef DISTOPT_RUNTIME_MANIFEST_H
+#define DISTOPT_RUNTIME_MANIFEST_H
+
+#include "distopt/Runtime/Instructions.h"
+#include "distopt/Schedule/Actions.h"
+
+namespace distopt {
+
+/// What a tensor is to the program.
+enum class Role : uint8_t {
+  /// Given anew for each step: the batch.
+  Input,
+  /// Trained by the optimizer, unless nothing depends on it.
+  Parameter,
+  /// Part of the model, but not trained: a buffer or a frozen parameter.
+  Frozen,
+  /// The optimizer's state, or the count of steps.
+  State,
+  /// A scalar that may change between steps, such as a learning rate.
+  Setting,
+  /// A literal of the program. The bundle holds its values.
+  Constant,
+  /// Written by each step.
+  Result,
+};
+
+std::string_view toString(Role role);
+std::optional<Role> parseRole(std::string_view name);
+
+/// A normal distribution, from which a tensor that is not supplied is drawn.
+struct Initializer {
+  double mean = 0;
+  double deviation = 0;
+};
+
+/// A tensor that outlives a step, or that the host writes or reads.
+struct TensorInfo {
+  std::string name;
+  /// Other names of the same tensor, as tied weights have.
+  std::vector<std::string> aliases;
+  Role role = Role::Input;
+  DType type = DType::F32;
+  Layout layout;
+  /// The stages that hold it.
+  std::vector<int64_t> stages;
+  /// Whether a step writes it.
+  bool written = false;
+  std::optional<Initializer> initializer;
+  /// For integers that index something: they are in [0, `bound`), or equal
+  /// to `ignored`.
+  std::optional<int64_t> bound;
+  std::optional<int64_t> ignored;
+};
+
+/// The code of all ranks of one stage whose blocks have the same shapes.
+struct Program {
+  /// For each mesh axis, the coordinates of those ranks.
+  std::vector<Interval> ranks;
+  /// A step runs the last function. A function calls only earlier ones.
+  std::vector<Function> functions;
+  int64_t arenaBytes = 0;
+  int streams = 1;
+  int events = 0;
+
+  bool runsAt(const Coordinates &at) const;
+};
+
+/// Everything about a compiled program but its kernels' code.
+struct Manifest {
+  static constexpr int kFormatVersion = 1;
+
+  /// `cpu` or `cuda`.
+  std::string target;
+  /// For CUDA, such as `sm_90`. For the CPU, the target triple's first part.
+  std::string arch;
+  /// The CPU features that the kernels use, by LLVM's names.
+  std::vector<std::string> cpuFeatures;
+  /// The plan with everything filled in, as JSON; `null` without one.
+  std::string plan = "null";
+  uint64_t seed = 0;
+
+  Mesh mesh;
+  Schedule schedule;
+  std::vector<TensorInfo> tensors;
+  /// The axes that each collective group spans.
+  std::vector<Axes> groups;
+  std::vector<KernelInfo> kernels;
+  std::vector<Program> programs;
+
+  const Program &programAt(const Coordinates &at) const;
+  /// The tensor with that name or alias, or null.
+  const TensorInfo *findTensor(std::string_view name) const;
+
+  std::string toJson() const;
+  /// Errors name `place`.
+  static Manifest fromJson(std::string_view text, const std::string &place);
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_RUNTIME_MANIFEST_H

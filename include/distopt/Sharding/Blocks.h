@@ -1,0 +1,66 @@
+#ifndef DISTOPT_SHARDING_BLOCKS_H
+#define DISTOPT_SHARDING_BLOCKS_H
+
+#include "distopt/Sharding/Layout.h"
+
+namespace distopt {
+
+/// Moves `rows` runs of `bytes` each. Offsets and strides are in bytes, and a
+/// stride is at least `bytes`.
+struct StridedCopy {
+  int64_t fromOffset = 0;
+  int64_t toOffset = 0;
+  int64_t bytes = 0;
+  int64_t rows = 1;
+  int64_t fromStride = 0;
+  int64_t toStride = 0;
+
+  static StridedCopy contiguous(int64_t bytes) {
+    return {0, 0, bytes, 1, bytes, bytes};
+  }
+
+  /// Does the copy in host memory.
+  void run(std::byte *to, const std::byte *from) const;
+};
+
+/// A part of a tensor: the product of some ascending runs of global indices on
+/// each dim. In memory its elements are dense and row-major.
+struct TensorBlock {
+  std::vector<std::vector<Interval>> dims;
+
+  static TensorBlock whole(const Shape &shape);
+  /// What the rank at `at` holds.
+  static TensorBlock of(const Layout &layout, const Mesh &mesh,
+                  const Coordinates &at);
+
+  Shape shape() const;
+  int64_t numElements() const { return product(shape()); }
+  TensorBlock intersect(const TensorBlock &other) const;
+
+  /// The copies that bring this block's elements from the memory of `from` to
+  /// the memory of `to`. Both must contain it.
+  std::vector<StridedCopy> copies(const TensorBlock &from, const TensorBlock &to,
+                                  int64_t elementBytes) const;
+
+  auto operator<=>(const TensorBlock &) const = default;
+};
+
+/// One rank's part in an exchange from one layout to another: the elements
+/// that it keeps, and those that it sends to and receives from each peer.
+/// Nothing arrives that the rank already has, and nothing arrives twice.
+struct ExchangePlan {
+  struct Piece {
+    int64_t peer = 0;
+    TensorBlock block;
+  };
+
+  ExchangePlan(const Mesh &mesh, const Layout &from, const Layout &to,
+               const Coordinates &at);
+
+  TensorBlock source, target, kept;
+  std::vector<Piece> sends, receives;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_SHARDING_BLOCKS_H

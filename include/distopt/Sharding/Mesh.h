@@ -1,0 +1,105 @@
+#ifndef DISTOPT_SHARDING_MESH_H
+#define DISTOPT_SHARDING_MESH_H
+
+#include <compare>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace distopt {
+
+enum class AxisKind : uint8_t {
+  /// Ranks side by side, across which tensors are cut.
+  Space,
+  /// Pipeline stages. Ops and values live on sets of them.
+  Stages,
+  /// Micro-batches: one rank takes the coordinates in turn.
+  Time,
+};
+
+struct MeshAxis {
+  std::string name;
+  int64_t size = 1;
+  AxisKind kind = AxisKind::Space;
+
+  bool operator==(const MeshAxis &) const = default;
+};
+
+/// A mesh axis, or a part of one. Viewed as `major` x `size` x the rest, the
+/// axis has this part in the middle.
+struct Axis {
+  int index = 0;
+  int64_t major = 1;
+  int64_t size = 1;
+
+  /// Whether the two cannot both cut one tensor.
+  bool overlaps(const Axis &other) const;
+  bool contains(const Axis &other) const;
+
+  auto operator<=>(const Axis &) const = default;
+};
+
+/// Axes from major to minor.
+using Axes = std::vector<Axis>;
+
+/// The number of coordinates that the axes have together.
+int64_t sizeOf(const Axes &axes);
+bool overlaps(const Axes &axes, const Axis &axis);
+bool overlaps(const Axes &left, const Axes &right);
+
+/// The parts of `axes` that are left once those inside `removed` are gone.
+Axes subtract(const Axes &axes, const Axes &removed);
+
+/// A position on every axis of a mesh, the time axis included.
+using Coordinates = std::vector<int64_t>;
+
+/// Named axes, and the rank at each of their positions.
+///
+/// Invariants, which `whyInvalid` checks: names are distinct, sizes positive,
+/// at most one axis is of stages and one of time, and `rankIds` is empty or a
+/// permutation of the ranks.
+struct Mesh {
+  static constexpr int64_t kMaxRanks = 1 << 20;
+
+  /// From slowest to fastest in rank numbering.
+  std::vector<MeshAxis> axes;
+  /// The ranks in row-major order of their coordinates; 0, 1, 2... if empty.
+  std::vector<int64_t> rankIds;
+
+  std::optional<std::string> whyInvalid() const;
+
+  /// The whole axis at `index`.
+  Axis axis(int index) const { return {index, 1, axes[index].size}; }
+  std::optional<Axis> find(std::string_view name) const;
+  std::optional<Axis> find(AxisKind kind) const;
+  /// The time axis, or nothing.
+  Axes timeAxes() const;
+  bool isTime(const Axis &axis) const {
+    return axes[axis.index].kind == AxisKind::Time;
+  }
+  /// `mp`, or `mp:(1)2` for a part.
+  std::string nameOf(const Axis &axis) const;
+
+  int64_t numRanks() const;
+  int64_t numStages() const;
+  int64_t numMicroBatches() const;
+
+  /// Where `rank` is, at the first micro-batch.
+  Coordinates coordinatesOf(int64_t rank) const;
+  int64_t rankAt(const Coordinates &at) const;
+  int64_t coordinate(const Coordinates &at, const Axis &axis) const;
+  int64_t stageAt(const Coordinates &at) const;
+  /// `at` with another coordinate on the axis of that kind, if there is one.
+  Coordinates moved(Coordinates at, AxisKind kind, int64_t coordinate) const;
+  /// The positions that differ from `at` on `over` alone, in row-major order
+  /// of `over`: a collective's group, in the order of its pieces.
+  std::vector<Coordinates> group(const Coordinates &at, const Axes &over) const;
+
+  bool operator==(const Mesh &) const = default;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_SHARDING_MESH_H

@@ -1,0 +1,49 @@
+#ifndef DISTOPT_SHARDING_SHARDING_H
+#define DISTOPT_SHARDING_SHARDING_H
+
+#include "distopt/Sharding/Layout.h"
+
+namespace distopt {
+
+/// The sharding of one dim as it is written.
+struct DimSharding {
+  /// The size of a dim's only factor, which is that of the dim.
+  static constexpr int64_t kUnsized = -1;
+
+  Factors factors{{kUnsized, {}}};
+  /// Whether completion may add further axes.
+  bool open = false;
+
+  bool operator==(const DimSharding &) const = default;
+};
+
+/// A sharding as it is written: a `Layout` that does not know its tensor's
+/// shape yet, and whose dims may be open.
+///
+/// Invariants, which `whyInvalid` checks: no two axes overlap; a part divides
+/// its axis; the axis of stages cuts nothing; a dim's factors are all sized,
+/// unless there is only one.
+struct Sharding {
+  std::vector<DimSharding> dims;
+  Axes partial;
+  Reduction reduction = Reduction::Sum;
+
+  /// The closed sharding that describes `layout`.
+  static Sharding of(const Layout &layout);
+  /// `rank` dims with no axes, all open or all closed.
+  static Sharding uncut(size_t rank, bool open);
+
+  std::optional<std::string> whyInvalid(const Mesh &mesh) const;
+  std::optional<std::string> whyUnfitFor(std::span<const int64_t> shape) const;
+
+  /// Where this puts the elements of a tensor whose shape it fits.
+  Layout layout(std::span<const int64_t> shape) const;
+
+  bool isClosed() const;
+
+  bool operator==(const Sharding &) const = default;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_SHARDING_SHARDING_H

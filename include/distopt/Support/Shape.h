@@ -1,0 +1,42 @@
+#ifndef DISTOPT_SUPPORT_SHAPE_H
+#define DISTOPT_SUPPORT_SHAPE_H
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace distopt {
+
+using Shape = std::vector<int64_t>;
+
+int64_t product(std::span<const int64_t> sizes);
+
+/// The strides, in elements, of a dense row-major tensor.
+Shape rowMajorStrides(std::span<const int64_t> shape);
+
+/// As in `[8, 16]`.
+std::string toString(std::span<const int64_t> shape);
+
+constexpr int64_t ceilDiv(int64_t value, int64_t divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+constexpr int64_t roundUp(int64_t value, int64_t multiple) {
+  return ceilDiv(value, multiple) * multiple;
+}
+
+/// Calls `visit` with each index into `shape`, in row-major order.
+template <typename Visitor>
+void forEachIndex(std::span<const int64_t> shape, Visitor &&visit) {
+  Shape index(shape.size(), 0);
+  for (int64_t left = product(shape); left > 0; --left) {
+    visit(static_cast<const Shape &>(index));
+    for (size_t dim = shape.size(); dim-- > 0 && ++index[dim] == shape[dim];)
+      index[dim] = 0;
+  }
+}
+
+} // namespace distopt
+
+#endif // DISTOPT_SUPPORT_SHAPE_H

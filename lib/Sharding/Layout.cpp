@@ -1,0 +1,311 @@
+#include "distopt/Sharding/Layout.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace distopt {
+
+Interval Factor::block(const Mesh &mesh, const Coordinates &at) const {
+  Interval held{0, size};
+  for (const Axis &axis : axes) {
+    int64_t position = mesh.coordinate(at, axis);
+    auto start = [&](int64_t piece) {
+      if (mesh.isTime(axis))
+        return piece * (held.size / axis.size) +
+               std::min(piece, held.size % axis.size);
+      return std::min(piece * ceilDiv(held.size, axis.size), held.size);
+    };
+    held = {held.offset + start(position),
+            start(position + 1) - start(position)};
+  }
+  return held;
+}
+
+/// Whether `minor` is the part of the same axis that comes right after `major`.
+static bool continues(const Axis &major, const Axis &minor) {
+  return major.index == minor.index && major.major * major.size == minor.major;
+}
+
+DimLayout::DimLayout(const Factors &factors) : dimSize(1) {
+  for (const Factor &factor : factors) {
+    if (dimSize != 0 && factor.size != 0)
+      append(dimSize, factor);
+    dimSize *= factor.size;
+  }
+  if (dimSize == 0)
+    cuts.clear();
+}
+
+void DimLayout::append(int64_t major, Factor factor) {
+  std::erase_if(factor.axes, [](const Axis &axis) { return axis.size == 1; });
+  auto axis = factor.axes.begin();
+  for (; axis != factor.axes.end() && factor.size % axis->size == 0; ++axis) {
+    Cut *last = cuts.empty() ? nullptr : &cuts.back();
+    if (last && last->end() == major && last->digit.isExact() &&
+        continues(last->digit.axes[0], *axis))
+      last->digit.size = last->digit.axes[0].size *= axis->size;
+    else
+      cuts.push_back({major, {axis->size, {*axis}}});
+    major *= axis->size;
+    factor.size /= axis->size;
+  }
+  if (axis != factor.axes.end())
+    cuts.push_back({major, {factor.size, Axes(axis, factor.axes.end())}});
+}
+
+DimLayout DimLayout::join(const std::vector<DimLayout> &parts) {
+  Factors factors;
+  for (const DimLayout &part : parts)
+    std::ranges::copy(part.digits(), std::back_inserter(factors));
+  return DimLayout(factors);
+}
+
+/// Takes the major `size` off a free or exact digit.
+static Factor peel(Factor &digit, int64_t size) {
+  Factor head{size, digit.axes};
+  digit.size /= size;
+  if (!digit.axes.empty()) {
+    head.axes[0].size = size;
+    digit.axes[0].major *= size;
+    digit.axes[0].size = digit.size;
+  }
+  return head;
+}
+
+std::vector<DimLayout> DimLayout::split(const Shape &sizes) const {
+  if (sizes.size() == 1)
+    return {*this};
+  Factors rest = isWhole() ? Factors{} : digits();
+  auto digit = rest.begin();
+  std::vector<DimLayout> parts;
+  for (int64_t left : sizes) {
+    Factors taken;
+    while (left > 1 && digit != rest.end()) {
+      int64_t common = std::gcd(left, digit->size);
+      if (common == digit->size) {
+        taken.push_back(*digit++);
+      } else if (common > 1 && (digit->axes.empty() || digit->isExact())) {
+        taken.push_back(peel(*digit, common));
+      } else {
+        digit = rest.end();
+        break;
+      }
+      left /= common;
+    }
+    taken.push_back({left, {}});
+    parts.emplace_back(taken);
+  }
+  return parts;
+}
+
+Axes DimLayout::axes() const {
+  Axes axes;
+  for (const Cut &cut : cuts)
+    axes.insert(axes.end(), cut.digit.axes.begin(), cut.digit.axes.end());
+  return axes;
+}
+
+Factors DimLayout::digits() const {
+  Factors digits;
+  int64_t done = 1;
+  for (const Cut &cut : cuts) {
+    if (cut.major != done)
+      digits.push_back({cut.major / done, {}});
+    digits.push_back(cut.digit);
+    done = cut.end();
+  }
+  if (dimSize != done || digits.empty())
+    digits.push_back({dimSize / done, {}});
+  return digits;
+}
+
+Factors DimLayout::factors() const {
+  Factors factors;
+  bool afterExact = false;
+  for (const Factor &digit : digits()) {
+    if (!afterExact)
+      factors.emplace_back();
+    factors.back().size *= digit.size;
+    std::ranges::copy(digit.axes, std::back_inserter(factors.back().axes));
+    afterExact = digit.isExact();
+  }
+  return factors;
+}
+
+DimLayout DimLayout::without(const Axes &axes) const {
+  DimLayout result(dimSize);
+  for (const auto &[major, digit] : cuts) {
+    if (!digit.isExact()) {
+      // An uneven cut depends on all of the axes before it.
+      auto end = std::ranges::find_if(
+          digit.axes, [&](const Axis &axis) { return overlaps(axes, axis); });
+      result.append(major, {digit.size, Axes(digit.axes.begin(), end)});
+      continue;
+    }
+    for (const Axis &part : subtract(digit.axes, axes))
+      if (!overlaps(axes, part))
+        result.append(major * (part.major / digit.axes[0].major),
+                      {part.size, {part}});
+  }
+  return result;
+}
+
+DimLayout DimLayout::only(const Axes &axes) const {
+  DimLayout result = *this;
+  std::erase_if(result.cuts, [&](const Cut &cut) {
+    return !overlaps(cut.digit.axes, axes);
+  });
+  return result;
+}
+
+std::optional<Factors> DimLayout::digitsBrokenAt(const Shape &positions) const {
+  Factors broken;
+  int64_t done = 1;
+  for (Factor digit : digits()) {
+    for (int64_t position : positions) {
+      if (position <= done || position >= done * digit.size)
+        continue;
+      if (position % done != 0 || done * digit.size % position != 0 ||
+          !(digit.axes.empty() || digit.isExact()))
+        return std::nullopt;
+      broken.push_back(peel(digit, position / done));
+      done = position;
+    }
+    broken.push_back(digit);
+    done *= digit.size;
+  }
+  return broken;
+}
+
+std::optional<std::pair<Factors, Factors>>
+DimLayout::align(const DimLayout &other) const {
+  Shape positions;
+  for (const DimLayout *layout : {this, &other})
+    for (const Cut &cut : layout->cuts)
+      positions.insert(positions.end(), {cut.major, cut.end()});
+  std::ranges::sort(positions);
+  std::optional<Factors> own = digitsBrokenAt(positions),
+                         theirs = other.digitsBrokenAt(positions);
+  if (!own || !theirs)
+    return std::nullopt;
+
+  // A digit of size 1 is cut only when it has empty blocks. Where one side
+  // alone has such a digit, the other gets a free one.
+  for (size_t i = 0; i < std::max(own->size(), theirs->size()); ++i) {
+    auto isUnit = [&](const Factors &digits) {
+      return i < digits.size() && digits[i].size == 1;
+    };
+    if (isUnit(*own) != isUnit(*theirs)) {
+      Factors &lacking = isUnit(*own) ? *theirs : *own;
+      lacking.insert(lacking.begin() + static_cast<ptrdiff_t>(i), Factor{});
+    }
+  }
+  return std::pair(*own, *theirs);
+}
+
+std::optional<DimLayout> DimLayout::merge(const DimLayout &other) const {
+  if (other.isWhole() || *this == other)
+    return *this;
+  if (isWhole())
+    return other;
+  auto aligned = align(other);
+  if (!aligned)
+    return std::nullopt;
+  auto &[digits, others] = *aligned;
+  Axes used;
+  for (size_t i = 0; i < digits.size(); ++i) {
+    Axes &longer = digits[i].axes, &shorter = others[i].axes;
+    if (longer.size() < shorter.size())
+      std::swap(longer, shorter);
+    if (!std::equal(shorter.begin(), shorter.end(), longer.begin()) ||
+        overlaps(used, longer))
+      return std::nullopt;
+    used.insert(used.end(), longer.begin(), longer.end());
+  }
+  return DimLayout(digits);
+}
+
+int64_t DimLayout::localSize(const Mesh &mesh, const Coordinates &at) const {
+  int64_t size = dimSize;
+  for (const Cut &cut : cuts)
+    size = size / cut.digit.size * cut.digit.block(mesh, at).size;
+  return size;
+}
+
+std::vector<Interval> DimLayout::block(const Mesh &mesh,
+                                    const Coordinates &at) const {
+  if (localSize(mesh, at) == 0)
+    return {};
+  std::vector<Interval> runs{{0, 1}};
+  for (const Factor &digit : digits()) {
+    Interval held = digit.block(mesh, at);
+    std::vector<Interval> next;
+    for (const Interval &run : runs) {
+      if (held.size == digit.size)
+        next.push_back({run.offset * digit.size, run.size * digit.size});
+      else
+        for (int64_t index = run.offset; index < run.end(); ++index)
+          next.push_back({index * digit.size + held.offset, held.size});
+    }
+    runs = std::move(next);
+  }
+  return runs;
+}
+
+Layout Layout::replicated(std::span<const int64_t> shape) {
+  Layout layout;
+  for (int64_t size : shape)
+    layout.dims.emplace_back(size);
+  return layout;
+}
+
+Shape Layout::shape() const {
+  Shape shape;
+  for (const DimLayout &dim : dims)
+    shape.push_back(dim.size());
+  return shape;
+}
+
+Shape Layout::localShape(const Mesh &mesh, const Coordinates &at) const {
+  Shape shape;
+  for (const DimLayout &dim : dims)
+    shape.push_back(dim.localSize(mesh, at));
+  return shape;
+}
+
+Axes Layout::cutAxes() const {
+  Axes axes;
+  for (const DimLayout &dim : dims)
+    std::ranges::copy(dim.axes(), std::back_inserter(axes));
+  return axes;
+}
+
+Axes Layout::usedAxes() const {
+  Axes axes = cutAxes();
+  axes.insert(axes.end(), partial.begin(), partial.end());
+  return axes;
+}
+
+Layout Layout::withPartial(Axes axes, Reduction kind) const {
+  Layout layout{dims, {}, Reduction::Sum};
+  std::ranges::sort(axes);
+  for (const Axis &axis : axes) {
+    if (axis.size == 1)
+      continue;
+    if (!layout.partial.empty() && continues(layout.partial.back(), axis))
+      layout.partial.back().size *= axis.size;
+    else
+      layout.partial.push_back(axis);
+    layout.reduction = kind;
+  }
+  return layout;
+}
+
+Layout Layout::without(const Axes &axes) const {
+  Layout layout = withPartial(subtract(partial, axes));
+  for (DimLayout &dim : layout.dims)
+    dim = dim.without(axes);
+  return layout;
+}
+
+} // namespace distopt

@@ -1,0 +1,186 @@
+#include "distopt/Sharding/Mesh.h"
+
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Shape.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+namespace distopt {
+
+bool Axis::overlaps(const Axis &other) const {
+  if (index != other.index)
+    return false;
+  // Parts are independent only if one factorisation of the axis has both.
+  return other.major % (major * size) != 0 &&
+         major % (other.major * other.size) != 0;
+}
+
+bool Axis::contains(const Axis &other) const {
+  return index == other.index && other.major % major == 0 &&
+         (major * size) % (other.major * other.size) == 0;
+}
+
+int64_t sizeOf(const Axes &axes) {
+  int64_t size = 1;
+  for (const Axis &axis : axes)
+    size *= axis.size;
+  return size;
+}
+
+bool overlaps(const Axes &axes, const Axis &axis) {
+  return std::ranges::any_of(
+      axes, [&](const Axis &own) { return own.overlaps(axis); });
+}
+
+bool overlaps(const Axes &left, const Axes &right) {
+  return std::ranges::any_of(
+      right, [&](const Axis &axis) { return overlaps(left, axis); });
+}
+
+Axes subtract(const Axes &axes, const Axes &removed) {
+  Axes left = axes;
+  for (const Axis &hole : removed) {
+    Axes next;
+    for (const Axis &axis : left) {
+      if (hole.contains(axis))
+        continue;
+      if (!axis.contains(hole)) {
+        next.push_back(axis);
+        continue;
+      }
+      int64_t end = hole.major * hole.size;
+      next.push_back({axis.index, axis.major, hole.major / axis.major});
+      next.push_back({axis.index, end, axis.major * axis.size / end});
+    }
+    std::erase_if(next, [](const Axis &axis) { return axis.size == 1; });
+    left = std::move(next);
+  }
+  return left;
+}
+
+std::optional<std::string> Mesh::whyInvalid() const {
+  std::set<std::string> names;
+  std::set<AxisKind> kinds;
+  int64_t ranks = 1;
+  for (const MeshAxis &axis : axes) {
+    if (!names.insert(axis.name).second)
+      return concat("axis \"", axis.name, "\" is listed twice");
+    if (axis.size < 1)
+      return concat("axis \"", axis.name, "\" needs a size of at least 1");
+    if (axis.kind != AxisKind::Space && !kinds.insert(axis.kind).second)
+      return "a mesh has at most one axis of stages and one of time";
+    if (axis.size <= kMaxRanks && axis.kind != AxisKind::Time)
+      ranks *= axis.size;
+    if (axis.size > kMaxRanks || ranks > kMaxRanks)
+      return concat("the mesh is past the limit of ", kMaxRanks, " ranks");
+  }
+  if (rankIds.empty())
+    return std::nullopt;
+  std::vector<int64_t> sorted = rankIds, expected(ranks);
+  std::ranges::sort(sorted);
+  std::iota(expected.begin(), expected.end(), 0);
+  if (sorted != expected)
+    return concat("the rank ids must list each of 0 to ", ranks - 1, " once");
+  return std::nullopt;
+}
+
+std::optional<Axis> Mesh::find(std::string_view name) const {
+  auto found = std::ranges::find(axes, name, &MeshAxis::name);
+  if (found == axes.end())
+    return std::nullopt;
+  return axis(static_cast<int>(found - axes.begin()));
+}
+
+std::optional<Axis> Mesh::find(AxisKind kind) const {
+  auto found = std::ranges::find(axes, kind, &MeshAxis::kind);
+  if (found == axes.end())
+    return std::nullopt;
+  return axis(static_cast<int>(found - axes.begin()));
+}
+
+Axes Mesh::timeAxes() const {
+  std::optional<Axis> time = find(AxisKind::Time);
+  return time ? Axes{*time} : Axes{};
+}
+
+std::string Mesh::nameOf(const Axis &axis) const {
+  const MeshAxis &whole = axes[axis.index];
+  if (axis.size == whole.size)
+    return whole.name;
+  return concat(whole.name, ":(", axis.major, ")", axis.size);
+}
+
+int64_t Mesh::numRanks() const {
+  int64_t ranks = 1;
+  for (const MeshAxis &axis : axes)
+    ranks *= axis.kind == AxisKind::Time ? 1 : axis.size;
+  return ranks;
+}
+
+int64_t Mesh::numStages() const {
+  return find(AxisKind::Stages).value_or(Axis{}).size;
+}
+
+int64_t Mesh::numMicroBatches() const { return sizeOf(timeAxes()); }
+
+Coordinates Mesh::coordinatesOf(int64_t rank) const {
+  int64_t position = rankIds.empty()
+                         ? rank
+                         : std::ranges::find(rankIds, rank) - rankIds.begin();
+  Coordinates at(axes.size(), 0);
+  for (size_t index = axes.size(); index-- > 0;) {
+    if (axes[index].kind == AxisKind::Time)
+      continue;
+    at[index] = position % axes[index].size;
+    position /= axes[index].size;
+  }
+  return at;
+}
+
+int64_t Mesh::rankAt(const Coordinates &at) const {
+  int64_t position = 0;
+  for (size_t index = 0; index < axes.size(); ++index)
+    if (axes[index].kind != AxisKind::Time)
+      position = position * axes[index].size + at[index];
+  return rankIds.empty() ? position : rankIds[position];
+}
+
+/// How far the whole axis's coordinate moves for one step of the part.
+static int64_t strideOf(const Mesh &mesh, const Axis &axis) {
+  return mesh.axes[axis.index].size / (axis.major * axis.size);
+}
+
+int64_t Mesh::coordinate(const Coordinates &at, const Axis &axis) const {
+  return at[axis.index] / strideOf(*this, axis) % axis.size;
+}
+
+int64_t Mesh::stageAt(const Coordinates &at) const {
+  std::optional<Axis> stages = find(AxisKind::Stages);
+  return stages ? at[stages->index] : 0;
+}
+
+Coordinates Mesh::moved(Coordinates at, AxisKind kind,
+                        int64_t coordinate) const {
+  if (std::optional<Axis> axis = find(kind))
+    at[axis->index] = coordinate;
+  return at;
+}
+
+std::vector<Coordinates> Mesh::group(const Coordinates &at,
+                                     const Axes &over) const {
+  Shape sizes;
+  for (const Axis &axis : over)
+    sizes.push_back(axis.size);
+  std::vector<Coordinates> members;
+  forEachIndex(sizes, [&](const Shape &index) {
+    Coordinates &member = members.emplace_back(at);
+    for (size_t i = 0; i < over.size(); ++i)
+      member[over[i].index] +=
+          (index[i] - coordinate(at, over[i])) * strideOf(*this, over[i]);
+  });
+  return members;
+}
+
+} // namespace distopt

@@ -1,0 +1,127 @@
+#include "distopt/Support/Files.h"
+
+#include "distopt/Support/Error.h"
+
+#include <array>
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
+#include <fcntl.h>
+#include <memory>
+#include <unistd.h>
+
+namespace fs = std::filesystem;
+
+namespace distopt {
+namespace {
+
+using File = std::unique_ptr<std::FILE, int (*)(std::FILE *)>;
+
+Error systemError(const Path &path, const char *action) {
+  return errorIn(path, "cannot ", action, ": ", std::strerror(errno));
+}
+
+/// Errors name `shown`, the path that the user knows.
+void writeInPlace(const Path &path, std::string_view contents,
+                  const Path &shown) {
+  File file(std::fopen(path.c_str(), "wb"), std::fclose);
+  if (!file ||
+      std::fwrite(contents.data(), 1, contents.size(), file.get()) !=
+          contents.size() ||
+      std::fclose(file.release()) != 0)
+    throw systemError(shown, "write");
+}
+
+/// `path` without links or a trailing separator, so that a sibling of it is
+/// on the same file system.
+Path resolve(const Path &path) {
+  std::error_code error;
+  Path resolved = fs::weakly_canonical(fs::absolute(path), error);
+  if (error)
+    throw errorIn(path, "cannot write: ", error.message());
+  return resolved.has_filename() ? resolved : resolved.parent_path();
+}
+
+bool isDeviceOrPipe(const Path &path) {
+  std::error_code ignored;
+  return fs::is_other(path, ignored);
+}
+
+} // namespace
+
+std::string readFile(const Path &path) {
+  File file(std::fopen(path.c_str(), "rb"), std::fclose);
+  if (!file)
+    throw systemError(path, "read");
+  std::string contents;
+  std::array<char, 1 << 16> block{};
+  while (!std::feof(file.get())) {
+    size_t count = std::fread(block.data(), 1, block.size(), file.get());
+    if (std::ferror(file.get()))
+      throw systemError(path, "read");
+    contents.append(block.data(), count);
+  }
+  return contents;
+}
+
+void requireWritableParent(const Path &path) {
+  if (!isDeviceOrPipe(path) &&
+      access(resolve(path).parent_path().c_str(), W_OK) != 0)
+    throw systemError(path, "write");
+}
+
+void writeFile(const Path &path, std::string_view contents) {
+  // Renaming over /dev/stdout and its like would replace the device.
+  if (isDeviceOrPipe(path))
+    return writeInPlace(path, contents, path);
+  requireWritableParent(path);
+  Path target = resolve(path);
+  TemporaryFolder scratch(target);
+  Path staged = scratch.path() / "new";
+  writeInPlace(staged, contents, path);
+  if (std::rename(staged.c_str(), target.c_str()) != 0)
+    throw systemError(path, "write");
+}
+
+void writeFolder(const Path &path, const FileSet &files,
+                 const std::string &marker) {
+  requireWritableParent(path);
+  Path target = resolve(path);
+  bool replaces = fs::exists(target);
+  if (replaces && !fs::exists(target / marker) &&
+      !(fs::is_directory(target) && fs::is_empty(target)))
+    throw errorIn(path, "it exists and has no ", marker,
+                  ", so it is not replaced; remove it or choose another name");
+
+  TemporaryFolder scratch(target);
+  Path staged = scratch.path() / "new";
+  fs::create_directory(staged);
+  for (const auto &[name, contents] : files)
+    writeInPlace(staged / name, contents, path / name);
+  if (renameat2(AT_FDCWD, staged.c_str(), AT_FDCWD, target.c_str(),
+                replaces ? RENAME_EXCHANGE : 0) == 0)
+    return;
+
+  // Network file systems cannot exchange two names in one step.
+  Path aside = scratch.path() / "old";
+  if (!replaces || std::rename(target.c_str(), aside.c_str()) != 0)
+    throw systemError(path, "write");
+  if (std::rename(staged.c_str(), target.c_str()) != 0) {
+    std::rename(aside.c_str(), target.c_str());
+    throw errorIn(path, "cannot replace the folder");
+  }
+}
+
+TemporaryFolder::TemporaryFolder(const Path &prefix) {
+  std::string name = prefix.string() + ".tmp-XXXXXX";
+  if (!mkdtemp(name.data()))
+    throw systemError(prefix, "write");
+  folder = name;
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  fs::remove_all(folder, ignored);
+}
+
+} // namespace distopt
