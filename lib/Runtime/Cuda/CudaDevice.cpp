@@ -1,0 +1,167 @@
+#include "CudaDevice.h"
+
+#include "Check.h"
+#include "distopt/Support/Error.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+namespace distopt {
+
+/// A kernel's parameters may total 32,764 bytes, and each of ours takes 8.
+constexpr size_t kMaxArguments = 4095;
+
+CudaDevice::CudaDevice(int gpu, const CudaKernels &kernels)
+    : gpu(gpu), kernels(kernels) {
+  makeCurrent();
+  check(cudaDeviceGetAttribute(&maxPitch, cudaDevAttrMaxPitch, gpu),
+        "query a GPU");
+  cublasLtHandle_t created = nullptr;
+  check(cublasLtCreate(&created), "start");
+  blas.reset(created);
+  kernels.loadOntoCurrentGpu();
+  arguments.reserve(kMaxArguments);
+  prepareQueues(1, 0);
+}
+
+// The members' handles belong to this GPU, whichever thread destroys them.
+CudaDevice::~CudaDevice() { cudaSetDevice(gpu); }
+
+void CudaDevice::makeCurrent() const {
+  check(cudaSetDevice(gpu), concat("use GPU ", gpu));
+}
+
+CudaDevice::Memory CudaDevice::reserve(int64_t bytes) const {
+  // For 0 bytes CUDA gives a null pointer, from which no view can be offset.
+  void *data = nullptr;
+  check(cudaMalloc(&data, std::max<int64_t>(bytes, 1)),
+        concat("allocate ", bytes, " bytes on GPU ", gpu));
+  return Memory(static_cast<std::byte *>(data));
+}
+
+std::byte *CudaDevice::allocate(int64_t bytes) {
+  return allocations.emplace_back(reserve(bytes)).get();
+}
+
+void CudaDevice::prepareQueues(int streamCount, int eventCount) {
+  while (std::cmp_less(queues.size(), streamCount)) {
+    Queue queue{nullptr, reserve(workspaceBytes)};
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
+          "create a stream");
+    queue.stream.reset(stream);
+    queues.push_back(std::move(queue));
+  }
+  while (std::cmp_less(events.size(), eventCount)) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming),
+          "create an event");
+    events.emplace_back(event);
+  }
+}
+
+int CudaDevice::prepareGemm(const GemmShape &shape, int64_t alignment) {
+  CudaGemm prepared(blas.get(), shape, alignment);
+  if (prepared.workspaceBytes() > workspaceBytes) {
+    for (Queue &queue : queues)
+      queue.workspace = reserve(prepared.workspaceBytes());
+    workspaceBytes = prepared.workspaceBytes();
+  }
+
+  // cuBLASLt loads a kernel at its first use, which in a step could wait for a
+  // running collective. A run on throw-away memory loads it now.
+  Memory inputs = reserve(prepared.widestOperandBytes());
+  Memory output = reserve(prepared.widestOperandBytes());
+  prepared.run(inputs.get(), inputs.get(), output.get(),
+               queues.front().workspace.get(), handleOf(0));
+  waitUntilIdle(handleOf(0));
+
+  gemms.push_back(std::move(prepared));
+  return static_cast<int>(gemms.size()) - 1;
+}
+
+void CudaDevice::copyWithHost(std::byte *to, const std::byte *from,
+                              int64_t bytes, cudaMemcpyKind direction) const {
+  // A copy with pageable memory blocks behind earlier work, where no abort
+  // could reach it.
+  waitUntilIdle(handleOf(0));
+  if (bytes == 0)
+    return;
+  check(cudaMemcpyAsync(to, from, bytes, direction, handleOf(0)),
+        "copy between the host and a GPU");
+  waitUntilIdle(handleOf(0));
+}
+
+void CudaDevice::upload(std::byte *to, const std::byte *from, int64_t bytes) {
+  copyWithHost(to, from, bytes, cudaMemcpyHostToDevice);
+}
+
+void CudaDevice::download(std::byte *to, const std::byte *from, int64_t bytes) {
+  copyWithHost(to, from, bytes, cudaMemcpyDeviceToHost);
+}
+
+void CudaDevice::launch(int kernel, std::span<std::byte *const> buffers,
+                        std::span<const int64_t> scalars, Stream stream) {
+  // CUDA only reads the values, although it takes them as `void *`.
+  arguments.clear();
+  for (std::byte *const &buffer : buffers)
+    arguments.push_back(static_cast<void *>(const_cast<std::byte **>(&buffer)));
+  for (const int64_t &scalar : scalars)
+    arguments.push_back(const_cast<int64_t *>(&scalar));
+  kernels.launch(kernel, arguments.data(), handleOf(stream));
+}
+
+void CudaDevice::gemm(int prepared, const std::byte *a, const std::byte *b,
+                      std::byte *c, Stream stream) {
+  const Queue &queue = queues.at(stream);
+  gemms.at(prepared).run(a, b, c, queue.workspace.get(), queue.stream.get());
+}
+
+void CudaDevice::copy(std::byte *to, const std::byte *from,
+                      const StridedCopy &copy, Stream stream) {
+  if (copy.bytes == 0)
+    return;
+  to += copy.toOffset;
+  from += copy.fromOffset;
+  if (copy.rows > 1 && std::max(copy.toStride, copy.fromStride) <= maxPitch) {
+    check(cudaMemcpy2DAsync(to, copy.toStride, from, copy.fromStride,
+                            copy.bytes, copy.rows, cudaMemcpyDeviceToDevice,
+                            handleOf(stream)),
+          "copy rows within a GPU");
+    return;
+  }
+  for (int64_t row = 0; row < copy.rows; ++row)
+    check(cudaMemcpyAsync(to + (row * copy.toStride),
+                          from + (row * copy.fromStride), copy.bytes,
+                          cudaMemcpyDeviceToDevice, handleOf(stream)),
+          "copy within a GPU");
+}
+
+void CudaDevice::record(int event, Stream stream) {
+  check(cudaEventRecord(events.at(event).get(), handleOf(stream)),
+        "record an event");
+}
+
+void CudaDevice::wait(int event, Stream stream) {
+  check(cudaStreamWaitEvent(handleOf(stream), events.at(event).get(), 0),
+        "wait for an event");
+}
+
+void CudaDevice::waitUntilIdle(cudaStream_t stream) const {
+  cudaError_t status = cudaStreamQuery(stream);
+  for (; status == cudaErrorNotReady; status = cudaStreamQuery(stream)) {
+    checkPeers();
+    std::this_thread::yield();
+  }
+  check(status, "finish a stream's work");
+  // An aborted collective ends, and leaves its results unwritten.
+  checkPeers();
+}
+
+void CudaDevice::synchronize() {
+  for (const Queue &queue : queues)
+    waitUntilIdle(queue.stream.get());
+}
+
+} // namespace distopt

@@ -1,0 +1,79 @@
+#ifndef DISTOPT_RUNTIME_CUDA_CUDADEVICE_H
+#define DISTOPT_RUNTIME_CUDA_CUDADEVICE_H
+
+#include "CudaGemm.h"
+#include "CudaKernels.h"
+
+#include <functional>
+
+namespace distopt {
+
+/// One GPU. The thread that uses it calls `makeCurrent` first.
+class CudaDevice final : public Device {
+public:
+  /// `kernels` outlives the device.
+  CudaDevice(int gpu, const CudaKernels &kernels);
+  ~CudaDevice() override;
+
+  void makeCurrent() const;
+  cudaStream_t handleOf(Stream stream) const {
+    return queues.at(stream).stream.get();
+  }
+  /// A stream that holds a failed collective never becomes idle. So the device
+  /// polls instead of blocking, and between polls calls `check`, which throws
+  /// if there is no use in waiting.
+  void checkWhileWaiting(std::function<void()> check) {
+    checkPeers = std::move(check);
+  }
+
+  std::byte *allocate(int64_t bytes) override;
+  void prepareQueues(int streamCount, int eventCount) override;
+  int prepareGemm(const GemmShape &shape, int64_t alignment) override;
+
+  void upload(std::byte *to, const std::byte *from, int64_t bytes) override;
+  void download(std::byte *to, const std::byte *from, int64_t bytes) override;
+
+  void launch(int kernel, std::span<std::byte *const> buffers,
+              std::span<const int64_t> scalars, Stream stream) override;
+  void gemm(int prepared, const std::byte *a, const std::byte *b, std::byte *c,
+            Stream stream) override;
+  void copy(std::byte *to, const std::byte *from, const StridedCopy &copy,
+            Stream stream) override;
+
+  void record(int event, Stream stream) override;
+  void wait(int event, Stream stream) override;
+  void synchronize() override;
+
+private:
+  using Memory = Owned<std::byte *, cudaFree>;
+
+  /// GEMMs on different streams can overlap, so each has its own workspace.
+  struct Queue {
+    Owned<cudaStream_t, cudaStreamDestroy> stream;
+    Memory workspace;
+  };
+
+  Memory reserve(int64_t bytes) const;
+  void waitUntilIdle(cudaStream_t stream) const;
+  void copyWithHost(std::byte *to, const std::byte *from, int64_t bytes,
+                    cudaMemcpyKind direction) const;
+
+  int gpu;
+  const CudaKernels &kernels;
+  int maxPitch = 0;
+  int64_t workspaceBytes = 0;
+  Owned<cublasLtHandle_t, cublasLtDestroy> blas;
+  std::vector<CudaGemm> gemms;
+  std::vector<Queue> queues;
+  std::vector<Owned<cudaEvent_t, cudaEventDestroy>> events;
+  std::vector<Memory> allocations;
+  /// Reused by every launch.
+  std::vector<void *> arguments;
+  /// It is destroyed first, and with it any communicators that it keeps alive,
+  /// because freeing memory waits for their work.
+  std::function<void()> checkPeers = [] {};
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_RUNTIME_CUDA_CUDADEVICE_H

@@ -1,0 +1,43 @@
+#ifndef DISTOPT_RUNTIME_CUDA_NCCLCOMMUNICATOR_H
+#define DISTOPT_RUNTIME_CUDA_NCCLCOMMUNICATOR_H
+
+#include "CudaDevice.h"
+#include "NcclCommSet.h"
+#include "distopt/Runtime/Communicator.h"
+
+namespace distopt {
+
+/// Collectives and transfers on the streams of one GPU.
+class NcclCommunicator final : public Communicator {
+public:
+  /// Returns when all ranks have joined, and each is connected to every other.
+  NcclCommunicator(CudaDevice &device, const ncclUniqueId &id, int rank,
+                   int numRanks, StopSignal &stop);
+
+  int addGroup(const std::vector<int64_t> &members) override;
+  void collective(const CollectiveCall &call, Stream stream) override;
+  void transfer(std::span<const Message> messages, Stream stream) override;
+  void abort() override { comms->abort(); }
+
+private:
+  struct Group {
+    /// Its number in `comms`.
+    int comm = NcclCommSet::kWorld;
+    std::vector<int64_t> members;
+  };
+
+  void allToAll(std::span<const int64_t> members, const std::byte *from,
+                std::byte *to, int64_t pieceBytes, Stream stream);
+
+  CudaDevice &device;
+  int rank;
+  /// The device shares it, to check on the peers while it waits.
+  std::shared_ptr<NcclCommSet> comms;
+  std::vector<Group> groups;
+  /// Reused by every all-to-all.
+  std::vector<Message> pieces;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_RUNTIME_CUDA_NCCLCOMMUNICATOR_H
