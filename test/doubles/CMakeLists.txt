@@ -1,0 +1,61 @@
+# The doubles stand in for the CUDA runtime, cuBLASLt and NCCL:
+#
+#   LD_PRELOAD=build/test/doubles/libdistopt-doubles.so dist-run BUNDLE ...
+#
+# DISTOPT_DOUBLE_DEVICES is the number of GPUs (8; negative for no driver),
+# DISTOPT_DOUBLE_ARCH their compute capability (90), and DISTOPT_DOUBLE_TIMEOUT
+# the seconds after which a wait for a silent peer is a deadlock (30).
+
+if(NOT TARGET distopt-cuda)
+  return()
+endif()
+find_package(Boost REQUIRED COMPONENTS context)
+
+add_library(distopt-doubles SHARED
+  CublasLt.cpp
+  CublasLtDescriptors.cpp
+  CudaLaunch.cpp
+  CudaRuntime.cpp
+  Gpu.cpp
+  Grid.cpp
+  HostGemm.cpp
+  HostKernels.cpp
+  Machine.cpp
+  NcclCall.cpp
+  NcclComm.cpp
+  NcclOperations.cpp
+  NcclReduction.cpp)
+# They use the vendors' headers, and none of the vendors' libraries.
+target_include_directories(distopt-doubles SYSTEM PRIVATE
+  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_link_libraries(distopt-doubles PRIVATE distopt-base Boost::context)
+target_compile_definitions(distopt-doubles PRIVATE
+  DISTOPT_HOST_COMPILER="${CMAKE_CXX_COMPILER}"
+  DISTOPT_PRELUDE_DIR="${CMAKE_CURRENT_SOURCE_DIR}/prelude")
+target_link_options(distopt-doubles PRIVATE
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# They stay out of the folder of libraries that ship.
+set_target_properties(distopt-doubles PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+if(NOT TARGET GTest::gmock_main)
+  return()
+endif()
+
+add_executable(distopt-cuda-tests
+  tests/BackendTest.cpp
+  tests/CommunicatorTest.cpp
+  tests/GemmTest.cpp
+  tests/Job.cpp
+  tests/KernelTest.cpp
+  tests/StreamTest.cpp)
+# The doubles come first, so their symbols win as they do under LD_PRELOAD. No
+# test names one, so the linker must not drop them as unused.
+target_link_options(distopt-cuda-tests PRIVATE LINKER:--no-as-needed)
+target_link_libraries(distopt-cuda-tests PRIVATE
+  distopt-doubles distopt-cuda distopt-nvrtc distopt-base
+  GTest::gmock GTest::gmock_main)
+set_target_properties(distopt-cuda-tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_test(NAME cuda COMMAND distopt-cuda-tests)

@@ -1,0 +1,103 @@
+#ifndef DISTOPT_TEST_DOUBLES_GPU_H
+#define DISTOPT_TEST_DOUBLES_GPU_H
+
+#include "distopt/Support/Error.h"
+
+#include <cstdint>
+#include <cstdlib>
+#include <deque>
+#include <functional>
+#include <list>
+#include <map>
+#include <memory>
+#include <set>
+#include <span>
+
+namespace distopt::doubles {
+
+/// Memory that nothing has written holds this byte, which makes a NaN of every
+/// floating-point type.
+constexpr std::byte kPoison{0xff};
+
+/// Throws unless `condition` holds. A vendor's function turns that into its
+/// status.
+template <typename... Parts>
+void require(bool condition, const Parts &...parts) {
+  if (!condition)
+    throw Error(parts...);
+}
+
+/// Becomes true when some work has run.
+using Milestone = std::shared_ptr<bool>;
+
+/// An entry of a stream.
+struct Work {
+  /// When the work runs, if several streams could go on.
+  enum class Turn : uint8_t {
+    /// Only when nothing else can: the end of a NCCL call.
+    Last,
+    /// What the host issued later goes first, which reverses the host's order
+    /// wherever no event holds it.
+    Reversed,
+    /// At once: events, which only let other work go on.
+    First,
+  };
+
+  std::function<void()> run = [] {};
+  std::function<bool()> isReady = [] { return true; };
+  Turn turn = Turn::Reversed;
+};
+
+/// The memory and the streams of one pretended GPU. Work runs only within
+/// `runNext`, so it stays queued until the host asks about it.
+class Gpu {
+public:
+  struct Stream {
+    /// Each work, with its place in the host's order.
+    std::deque<std::pair<int64_t, Work>> queue;
+  };
+
+  explicit Gpu(int index) : index(index) {}
+
+  std::byte *allocate(size_t bytes);
+  void free(const void *data);
+  /// Requires that the bytes lie within one of this GPU's allocations.
+  void requireMemory(const void *data, size_t bytes,
+                     std::string_view what) const;
+
+  Stream &createStream() { return streams.emplace_back(); }
+  void destroyStream(const Stream &stream);
+  /// The stream behind a `cudaStream_t`, which must be one of this GPU's.
+  Stream &stream(const void *handle);
+  bool hasStreams() const { return !streams.empty(); }
+
+  void enqueue(Stream &stream, Work work);
+  /// Runs one work, and returns false if none can run.
+  bool runNext();
+  bool isIdle() const;
+  /// Forgets all queued work.
+  void discardWork();
+
+  /// Notes a use of the code named `name`. The first use loads it, which on a
+  /// real GPU can deadlock with a running NCCL call.
+  void load(const std::string &name);
+
+  const int index;
+  /// The end of the NCCL call that the host issued last.
+  Milestone lastNcclCall = std::make_shared<bool>(true);
+
+private:
+  struct Allocation {
+    std::unique_ptr<void, decltype(&std::free)> storage;
+    size_t bytes;
+  };
+
+  std::map<uintptr_t, Allocation> allocations;
+  std::list<Stream> streams;
+  std::set<std::string> loaded;
+  int64_t issued = 0;
+};
+
+} // namespace distopt::doubles
+
+#endif // DISTOPT_TEST_DOUBLES_GPU_H

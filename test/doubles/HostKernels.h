@@ -1,0 +1,32 @@
+#ifndef DISTOPT_TEST_DOUBLES_HOSTKERNELS_H
+#define DISTOPT_TEST_DOUBLES_HOSTKERNELS_H
+
+#include "prelude/KernelAbi.h"
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace distopt::doubles {
+
+/// A CUDA kernel that was compiled for the host.
+struct HostKernel {
+  std::string name;
+  /// From `__launch_bounds__`.
+  int maxThreads = 0;
+  /// For each parameter, whether it is a pointer or else a `long long`.
+  std::vector<bool> isPointer;
+  KernelEntry *entry = nullptr;
+  KernelModule *module = nullptr;
+};
+
+using HostKernels = std::map<std::string, HostKernel>;
+
+/// The kernels of the CUDA C++ text `source`, by name. Each is declared on one
+/// line that starts `extern "C" __global__ void __launch_bounds__(N) NAME(`.
+/// A text is compiled once, and its kernels live as long as the process.
+HostKernels &compileForHost(const std::string &source);
+
+} // namespace distopt::doubles
+
+#endif // DISTOPT_TEST_DOUBLES_HOSTKERNELS_H

@@ -1,0 +1,84 @@
+#include "Job.h"
+
+#include "distopt/Runtime/Nvrtc.h"
+
+#include <mutex>
+#include <thread>
+
+namespace distopt {
+
+std::byte *Rank::upload(const Values &values, DType type) const {
+  std::vector<std::byte> bytes(values.size() * byteWidth(type));
+  for (int64_t element = 0; element < std::ssize(values); ++element)
+    storeElement(type, bytes.data(), element, values[element]);
+  std::byte *data = fresh(std::ssize(values), type);
+  device.upload(data, bytes.data(), std::ssize(bytes));
+  return data;
+}
+
+std::byte *Rank::fresh(int64_t count, DType type) const {
+  return device.allocate(count * byteWidth(type));
+}
+
+Values Rank::download(const std::byte *data, int64_t count, DType type) const {
+  device.synchronize();
+  std::vector<std::byte> bytes(count * byteWidth(type));
+  device.download(bytes.data(), data, std::ssize(bytes));
+  Values values(count);
+  for (int64_t element = 0; element < count; ++element)
+    values[element] = loadElement(type, bytes.data(), element);
+  return values;
+}
+
+Bundle cudaBundle(int64_t ranks, const std::string &source,
+                  std::vector<KernelInfo> kernels) {
+  Bundle bundle;
+  bundle.manifest.target = "cuda";
+  bundle.manifest.arch = "sm_90";
+  bundle.manifest.mesh.axes = {{"x", ranks}};
+  bundle.manifest.kernels = std::move(kernels);
+  if (!source.empty()) {
+    bundle.files[Bundle::kCudaSourceFile] = source;
+    distoptCompileCuda(source, bundle.manifest.arch,
+                       bundle.files[bundle.cubinFile()]);
+  }
+  return bundle;
+}
+
+void runJob(const Bundle &bundle, const std::function<void(Rank &)> &body) {
+  std::unique_ptr<Backend> backend(distoptCreateBackend(bundle));
+  std::once_flag failed;
+  std::exception_ptr failure;
+  auto runRank = [&](int64_t index) {
+    RankResources resources;
+    try {
+      resources = backend->open(index);
+      Rank rank{index, *resources.device, *resources.communicator};
+      body(rank);
+      rank.device.synchronize();
+    } catch (const Error &) {
+      std::call_once(failed, [&] { failure = std::current_exception(); });
+      if (resources.communicator)
+        resources.communicator->abort();
+    }
+  };
+
+  std::vector<std::jthread> threads(bundle.manifest.mesh.numRanks());
+  for (int64_t index = 0; index < std::ssize(threads); ++index)
+    threads[index] = std::jthread(runRank, index);
+  threads.clear();
+  if (failure)
+    std::rethrow_exception(failure);
+}
+
+std::string failureOf(const Bundle &bundle,
+                      const std::function<void(Rank &)> &body) {
+  try {
+    runJob(bundle, body);
+  } catch (const Error &error) {
+    return error.what();
+  }
+  return "";
+}
+
+} // namespace distopt
