@@ -1,0 +1,5 @@
+"""The package's one exception."""
+
+
+class Error(Exception):
+    """A model, plan, optimizer or batch that cannot be used, or a step that failed."""

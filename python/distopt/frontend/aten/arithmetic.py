@@ -1,0 +1,181 @@
+"""Elementwise arithmetic and the elementary functions."""
+
+import math
+from functools import partial
+
+from distopt.frontend import nn
+from distopt.frontend.aten.registry import aten, pointwise
+from distopt.frontend.ir import Scalar, Value
+from distopt.frontend.nn import Operand
+from distopt.frontend.problems import Unsupported
+
+# Up to here, repeated squaring is faster than `pow` and as exact.
+_LARGEST_EXPANDED_POWER = 8
+
+for _name in ("neg", "abs", "exp", "log", "sqrt", "rsqrt", "sin", "cos", "tanh", "erf", "sigmoid"):
+    pointwise(getattr(aten, _name).default)(partial(nn.unary, _name))
+
+pointwise(aten.maximum.default)(partial(nn.binary, "max"))
+pointwise(aten.minimum.default)(partial(nn.binary, "min"))
+pointwise(aten.fmod.Tensor, aten.fmod.Scalar)(partial(nn.binary, "rem"))
+
+
+def scaled(x: Value, factor: Scalar) -> Value:
+    return x if factor == 1 else nn.mul(x, factor)
+
+
+@pointwise(aten.add.Tensor, aten.add.Scalar)
+def add(x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+    return nn.add(x, scaled(y, alpha) if isinstance(y, Value) else y * alpha)
+
+
+@pointwise(aten.sub.Tensor, aten.sub.Scalar)
+def sub(x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
+    return nn.sub(x, scaled(y, alpha) if isinstance(y, Value) else y * alpha)
+
+
+@pointwise(aten.mul.Tensor, aten.mul.Scalar)
+def mul(x: Operand, y: Operand) -> Value:
+    return x if isinstance(x, Value) and y == 1 else nn.mul(x, y)
+
+
+@pointwise(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
+def div(x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
+    quotient = nn.div(x, y)
+    if rounding_mode != "floor":
+        return trunc(quotient) if rounding_mode == "trunc" else quotient
+    # Taking the remainder off first keeps a rounded quotient from crossing a whole number.
+    whole = nn.div(nn.sub(x, remainder(x, y)), y)
+    return floor(nn.add(whole, 0.5)) if whole.dtype.is_floating_point else whole
+
+
+@pointwise(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
+def remainder(x: Operand, y: Operand) -> Value:
+    """With the divisor's sign."""
+    rest = nn.binary("rem", x, y)
+    divisor = nn.convert(y, rest.dtype)
+    signs_differ = nn.binary("xor", nn.compare("lt", rest, 0), nn.compare("lt", divisor, 0))
+    wraps = nn.binary("and", nn.compare("ne", rest, 0), signs_differ)
+    return nn.select(wraps, nn.add(rest, divisor), rest)
+
+
+@pointwise(aten.reciprocal.default)
+def reciprocal(x: Value) -> Value:
+    return nn.div(1, x)
+
+
+@pointwise(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+def power(x: Operand, exponent: Operand) -> Value:
+    if isinstance(x, Value) and not isinstance(exponent, Value):
+        is_float = x.dtype.is_floating_point
+        if abs(exponent) == 0.5:
+            return nn.unary("sqrt" if exponent > 0 else "rsqrt", x)
+        if exponent == 0:
+            return nn.full(x.shape, 1, x.dtype)
+        if exponent % 1 == 0 and (abs(exponent) <= _LARGEST_EXPANDED_POWER or not is_float):
+            product = _multiply_out(x, int(abs(exponent)))
+            return product if exponent > 0 else reciprocal(product)
+    result = nn.binary("pow", x, exponent)
+    if not result.dtype.is_floating_point:
+        raise Unsupported("with a tensor of integers as the exponent")
+    return result
+
+
+def _multiply_out(x: Value, exponent: int) -> Value:
+    if exponent == 1:
+        return x
+    root = _multiply_out(x, exponent // 2)
+    square = nn.mul(root, root)
+    return nn.mul(square, x) if exponent % 2 else square
+
+
+@pointwise(aten.floor.default)
+def floor(x: Value) -> Value:
+    return nn.unary("floor", x) if x.dtype.is_floating_point else x
+
+
+@pointwise(aten.ceil.default)
+def ceil(x: Value) -> Value:
+    return nn.neg(floor(nn.neg(x))) if x.dtype.is_floating_point else x
+
+
+@pointwise(aten.trunc.default)
+def trunc(x: Value) -> Value:
+    return nn.select(nn.compare("lt", x, 0), ceil(x), floor(x)) if x.dtype.is_floating_point else x
+
+
+@pointwise(aten.round.default)
+def round_half_to_even(x: Value) -> Value:
+    if not x.dtype.is_floating_point:
+        return x
+    below = floor(x)
+    fraction = nn.sub(x, below)
+    is_odd = nn.compare("ne", nn.binary("rem", below, 2), 0)
+    goes_up = nn.select(is_odd, nn.compare("ge", fraction, 0.5), nn.compare("gt", fraction, 0.5))
+    return nn.select(goes_up, nn.add(below, 1), below)
+
+
+@pointwise(aten.sign.default)
+def sign(x: Value) -> Value:
+    positive, negative = (nn.convert(nn.compare(order, x, 0), x.dtype) for order in ("gt", "lt"))
+    return nn.sub(positive, negative)
+
+
+@pointwise(aten.clamp.default, aten.clamp.Tensor)
+def clamp(x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
+    """At a limit the whole gradient goes to `x`, which `max` and `min` would share."""
+    if low is not None:
+        x = nn.select(nn.compare("lt", x, low), low, x)
+    if high is not None:
+        x = nn.select(nn.compare("gt", x, high), high, x)
+    return x
+
+
+@pointwise(aten.log2.default)
+def log2(x: Value) -> Value:
+    return nn.div(nn.log(x), math.log(2))
+
+
+@pointwise(aten.log10.default)
+def log10(x: Value) -> Value:
+    return nn.div(nn.log(x), math.log(10))
+
+
+@pointwise(aten.exp2.default)
+def exp2(x: Value) -> Value:
+    return nn.binary("pow", 2, x)
+
+
+@pointwise(aten.log1p.default)
+def log1p(x: Value) -> Value:
+    """Near zero, adds back what rounding `1 + x` loses."""
+    rounded = nn.add(x, 1)
+    lost = nn.div(nn.sub(x, nn.sub(rounded, 1)), rounded)
+    return nn.add(nn.log(rounded), nn.stop_gradient(nn.select(_is_small(x), lost, 0)))
+
+
+@pointwise(aten.expm1.default)
+def expm1(x: Value) -> Value:
+    """Near zero, `2t / (1 - t)` with `t = tanh(x / 2)` does not cancel."""
+    is_small = _is_small(x)
+    t = nn.unary("tanh", nn.mul(nn.select(is_small, x, 0), 0.5))
+    return nn.select(is_small, nn.div(nn.mul(t, 2), nn.sub(1, t)), nn.sub(nn.exp(x), 1))
+
+
+def _is_small(x: Value) -> Value:
+    return nn.compare("lt", nn.unary("abs", x), 0.5)
+
+
+@pointwise(aten.tan.default)
+def tan(x: Value) -> Value:
+    return nn.div(nn.unary("sin", x), nn.unary("cos", x))
+
+
+@pointwise(aten.sinh.default)
+def sinh(x: Value) -> Value:
+    return nn.mul(nn.sub(expm1(x), expm1(nn.neg(x))), 0.5)
+
+
+@pointwise(aten.cosh.default)
+def cosh(x: Value) -> Value:
+    return nn.mul(nn.add(nn.exp(x), nn.exp(nn.neg(x))), 0.5)

@@ -1,0 +1,147 @@
+"""Sums, extrema, moments and norms, and running sums."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import torch
+
+from distopt.frontend import nn
+from distopt.frontend.aten.arithmetic import power
+from distopt.frontend.aten.indexing import take_along
+from distopt.frontend.aten.registry import aten, converts, finish, reduced_dims, widen, with_dim
+from distopt.frontend.ir import Scalar, Type, Value
+
+Dims = int | Sequence[int] | None
+
+
+@converts(aten.sum.default, aten.sum.dim_IntList)
+def total(
+    out: Type, x: Value, dims: Dims = None, keepdim: bool = False, dtype: object = None
+) -> Value:
+    return finish(nn.total(_summands(x, out), reduced_dims(x, dims)), out)
+
+
+@converts(aten.mean.default, aten.mean.dim)
+def mean(
+    out: Type, x: Value, dims: Dims = None, keepdim: bool = False, dtype: object = None
+) -> Value:
+    return finish(average(_summands(x, out), reduced_dims(x, dims)), out)
+
+
+def _summands(x: Value, out: Type) -> Value:
+    return widen(nn.convert(x, out.dtype))
+
+
+def average(x: Value, dims: list[int], correction: Scalar = 0) -> Value:
+    count = math.prod(x.shape[dim] for dim in dims)
+    return nn.div(nn.total(x, dims), max(count - correction, 0))
+
+
+@converts(aten.cumsum.default)
+def cumsum(out: Type, x: Value, dim: int, dtype: object = None) -> Value:
+    x, dim = with_dim(_summands(x, out), dim)
+    return finish(nn.unary("cumsum", x, dim=dim), out)
+
+
+def extremum(
+    reduction: str, out: Type, x: Value, dims: Dims = None, keepdim: bool = False
+) -> Value:
+    return finish(nn.reduce(reduction, nn.convert(x, out.dtype), reduced_dims(x, dims)), out)
+
+
+converts(aten.amax.default, aten.max.default)(partial(extremum, "max"))
+converts(aten.amin.default, aten.min.default)(partial(extremum, "min"))
+converts(aten.any.default, aten.any.dim, aten.any.dims)(partial(extremum, "max"))
+converts(aten.all.default, aten.all.dim, aten.all.dims)(partial(extremum, "min"))
+
+
+def position(
+    reduction: str, out: Type, x: Value, dim: int | None = None, keepdim: bool = False
+) -> Value:
+    if dim is None:
+        x, dim = nn.reshape(x, [math.prod(x.shape)]), 0
+    x, dim = with_dim(widen(x), dim)
+    if reduction == "min":
+        # The complement reverses the order of integers, and cannot overflow.
+        x = nn.unary("neg" if x.dtype.is_floating_point else "not", x)
+    return finish(nn.along("argmax", x, dim, torch.int64), out)
+
+
+converts(aten.argmax.default)(partial(position, "max"))
+converts(aten.argmin.default)(partial(position, "min"))
+
+
+def extremum_and_position(
+    reduction: str, out: Type, x: Value, dim: int, keepdim: bool = False
+) -> list[Value]:
+    """Of elements that tie, only the one whose position is returned gets a gradient."""
+    x, dim = with_dim(x, dim)
+    others = x.shape[:dim] + x.shape[dim + 1 :]
+    index = position(reduction, Type(others, torch.int64), x, dim)
+    return [nn.reshape(take_along(x, dim, index), out.shape), nn.reshape(index, out.shape)]
+
+
+converts(aten.max.dim)(partial(extremum_and_position, "max"))
+converts(aten.min.dim)(partial(extremum_and_position, "min"))
+
+
+@converts(aten.logsumexp.default)
+def logsumexp(out: Type, x: Value, dims: Dims, keepdim: bool = False) -> Value:
+    x = widen(x, out.dtype)
+    for dim in reversed(reduced_dims(x, dims)):
+        x = nn.along("logsumexp", x, dim)
+    return finish(x, out)
+
+
+@converts(aten.var.correction)
+def var(
+    out: Type, x: Value, dims: Dims = None, correction: Scalar | None = None, keepdim: bool = False
+) -> Value:
+    return finish(_variance(x, dims, correction), out)
+
+
+@converts(aten.std.correction)
+def std(
+    out: Type, x: Value, dims: Dims = None, correction: Scalar | None = None, keepdim: bool = False
+) -> Value:
+    return finish(_root(_variance(x, dims, correction), 2), out)
+
+
+@converts(aten.var_mean.correction)
+def var_mean(out: Type, x: Value, dims: Dims = None, **options: Scalar) -> list[Value]:
+    variance = _variance(x, dims, options.get("correction"))
+    return [finish(variance, out), mean(out, x, dims)]
+
+
+def _variance(x: Value, dims: Dims, correction: Scalar | None) -> Value:
+    x, reduced = widen(x), reduced_dims(x, dims)
+    centred = nn.sub(x, nn.restore(average(x, reduced), x.shape, reduced))
+    return average(nn.mul(centred, centred), reduced, 1 if correction is None else correction)
+
+
+@converts(aten.linalg_vector_norm.default)
+def norm(
+    out: Type,
+    x: Value,
+    order: Scalar = 2,
+    dims: Dims = None,
+    keepdim: bool = False,
+    dtype: object = None,
+) -> Value:
+    x, reduced = _summands(x, out), reduced_dims(x, dims)
+    if order == 0:
+        return finish(nn.total(nn.convert(nn.compare("ne", x, 0), x.dtype), reduced), out)
+    magnitude = x if order == 2 else nn.unary("abs", x)
+    if math.isinf(order):
+        return finish(nn.reduce("max" if order > 0 else "min", magnitude, reduced), out)
+    powers = _root(magnitude, 1 / order) if 0 < order < 1 else power(magnitude, order)
+    return finish(_root(nn.total(powers, reduced), order), out)
+
+
+def _root(x: Value, degree: Scalar) -> Value:
+    """With a gradient of zero at zero, as PyTorch gives norms, where that of a root is infinite."""
+    if degree <= 1:
+        return power(x, 1 / degree)
+    is_zero = nn.compare("eq", x, 0)
+    return nn.select(is_zero, 0, power(nn.select(is_zero, 1, x), 1 / degree))

@@ -1,0 +1,85 @@
+"""Turns known tensors into the few ops that describe them best.
+
+A splat, an iota or a broadcast can be made by each rank for its own block, and fused into its
+user. A dense constant has to be stored and cut, so it is the last resort.
+"""
+
+import torch
+
+from distopt.frontend import nn
+from distopt.frontend.ir import Op, Shape, Value
+
+_BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+def materialize(tensor: torch.Tensor) -> Value:
+    shape = tuple(tensor.shape)
+    if tensor.numel() == 0:
+        return _constant(torch.zeros((), dtype=tensor.dtype), shape)
+    dims, core = varying(tensor)
+    if not dims:
+        return _constant(core, shape)
+    if len(dims) == 1 and (ramp := _ramp(core, shape, dims[0])):
+        return ramp
+    described = _triangle(core) if len(dims) == 2 else None
+    return nn.spread(described or _constant(core, tuple(core.shape)), shape, dims)
+
+
+def varying(tensor: torch.Tensor) -> tuple[list[int], torch.Tensor]:
+    """The dims along which a tensor changes, and the tensor without the others."""
+    dims: list[int] = []
+    for dim in reversed(range(tensor.ndim)):
+        first = tensor.narrow(dim, 0, 1)
+        if tensor.stride(dim) == 0 or _identical(tensor, first.expand_as(tensor)):
+            tensor = first.squeeze(dim)
+        else:
+            dims.insert(0, dim)
+    return dims, tensor
+
+
+def bits(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.view(_BITS[tensor.element_size()])
+
+
+def _identical(a: torch.Tensor, b: torch.Tensor) -> bool:
+    """Unlike equality, this holds of NaN and tells the two zeros apart."""
+    return torch.equal(bits(a), bits(b))
+
+
+def _constant(elements: torch.Tensor, shape: Shape) -> Op:
+    return Op("constant", [], shape, elements.dtype, value=elements)
+
+
+def _iota(shape: Shape, dim: int) -> Op:
+    return Op("iota", [], shape, torch.int64, dim=dim)
+
+
+def _ramp(line: torch.Tensor, shape: Shape, dim: int) -> Value | None:
+    """`start + step * index`, for whole numbers `start` and `step`."""
+    start, second = line[:2].long().tolist()
+    step = second - start
+    if abs(step) >= 2**31 or line.dtype == torch.bool:
+        return None
+    if not _identical(line, (start + step * torch.arange(len(line))).to(line.dtype)):
+        return None
+    ramp: Value = _iota(shape, dim)
+    if step != 1:
+        ramp = nn.mul(ramp, step)
+    if start != 0:
+        ramp = nn.add(ramp, start)
+    return nn.convert(ramp, line.dtype)
+
+
+def _triangle(matrix: torch.Tensor) -> Value | None:
+    """One value up to some diagonal and another above it, as masks have."""
+    below, above = matrix[-1, 0], matrix[0, -1]
+    is_below = bits(matrix) == bits(below)
+    diagonal = int(is_below[0].sum()) - 1 if is_below[0, 0] else -int((~is_below[:, 0]).sum())
+    if not _identical(matrix, torch.where(torch.ones_like(is_below).tril(diagonal), below, above)):
+        return None
+    shape = tuple(matrix.shape)
+    rows: Value = nn.add(_iota(shape, 0), diagonal) if diagonal else _iota(shape, 0)
+    if matrix.dtype == torch.bool:
+        return nn.compare("le" if below else "gt", _iota(shape, 1), rows)
+    mask = nn.compare("le", _iota(shape, 1), rows)
+    return nn.select(mask, _constant(below, shape), _constant(above, shape))

@@ -1,0 +1,121 @@
+"""The values of a program. Each op refers to its operands, so a value is also its own graph."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+Shape = tuple[int, ...]
+Scalar = bool | int | float
+Role = Literal["parameter", "frozen", "input"]
+
+ELEMENT_TYPES = {
+    torch.bool: "i1",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+
+
+@dataclass(frozen=True)
+class Type:
+    shape: Shape
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in the model an op comes from."""
+
+    # The dotted path of the innermost module; empty for the model itself.
+    module: str = ""
+    # A file's base name and a line in it.
+    source: tuple[str, int] | None = None
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Integers are valid if they are in [0, `limit`) or equal to `ignored`."""
+
+    limit: int
+    ignored: int | None = None
+
+
+class Value:
+    """A tensor of the program."""
+
+    def __init__(self, shape: Shape | list[int], dtype: torch.dtype) -> None:
+        self.shape: Shape = tuple(shape)
+        self.dtype = dtype
+        # Whether a gradient could flow from here to a parameter.
+        self.reaches_parameter = False
+        # What the ops that use it as indices require of it.
+        self.bounds: list[Bound] = []
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.shape, self.dtype)
+
+
+class Known(Value):
+    """A tensor whose elements are known now. It becomes ops only where an op needs it."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        super().__init__(tensor.shape, tensor.dtype)
+        self.tensor = tensor
+
+
+class Argument(Value):
+    """An argument of the function; `tensor` is its present value, or an example."""
+
+    def __init__(self, name: str, role: Role, tensor: torch.Tensor) -> None:
+        super().__init__(tensor.shape, tensor.dtype)
+        self.name = name
+        self.role = role
+        self.tensor = tensor
+        self.aliases: list[str] = []
+        self.reaches_parameter = role == "parameter"
+
+
+class Op(Value):
+    """The result of the `nn` op called `name`."""
+
+    def __init__(
+        self,
+        name: str,
+        operands: list[Value],
+        shape: Shape | list[int],
+        dtype: torch.dtype,
+        **attributes: Any,
+    ) -> None:
+        super().__init__(shape, dtype)
+        self.name = name
+        self.operands = operands
+        self.attributes = attributes
+        self.reaches_parameter = (
+            name != "stop_gradient"
+            and dtype.is_floating_point
+            and any(operand.reaches_parameter for operand in operands)
+        )
+        # Set when the op joins a function.
+        self.origin: Origin | None = None
+
+
+@dataclass
+class Function:
+    """A model as one function. Its ops are in order, and the loss depends on each of them."""
+
+    arguments: list[Argument]
+    ops: list[Op]
+    loss: Value
+    # For the inputs whose integers are indices.
+    bounds: dict[Argument, Bound] = field(default_factory=dict)

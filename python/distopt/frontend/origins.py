@@ -1,0 +1,41 @@
+"""Finds the module and the line of the user's code that a traced op comes from."""
+
+import re
+import traceback
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch.fx import Node
+
+from distopt.frontend.ir import Origin
+
+_FRAME = re.compile(r'File "(.*)", line (\d+), in ')
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
+
+
+def model_name(exported_name: str) -> str:
+    """Drops the first part of a path, which leads from the capturing wrapper to the model."""
+    return exported_name.partition(".")[2]
+
+
+def of_node(node: Node) -> Origin:
+    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+    return Origin(
+        model_name(modules[-1]) if modules else "",
+        _innermost((file, int(line)) for file, line in frames),
+    )
+
+
+def of_caller() -> Origin:
+    stack = traceback.extract_stack()
+    return Origin(source=_innermost((frame.filename, frame.lineno or 0) for frame in stack))
+
+
+def _innermost(frames: Iterable[tuple[str, int]]) -> tuple[str, int] | None:
+    """A line inside `torch.nn.Linear` says less than the line that calls it."""
+    for file, line in reversed(list(frames)):
+        if not any(Path(file).is_relative_to(library) for library in _LIBRARIES):
+            return Path(file).name, line
+    return None

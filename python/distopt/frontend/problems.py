@@ -1,0 +1,39 @@
+"""What the front end cannot translate. All of it is gathered, and reported in one error."""
+
+from distopt.errors import Error
+from distopt.frontend.ir import Origin
+
+_PLACES_SHOWN = 3
+
+
+class Unsupported(Exception):
+    """Raised by a converter; the text completes "<op> ...", as in "with sparse=True"."""
+
+
+class Problems:
+    def __init__(self) -> None:
+        self._places: dict[str, list[str]] = {}
+
+    def add(self, what: str, origin: Origin | None = None) -> None:
+        places = self._places.setdefault(what, [])
+        if origin is not None and (place := _describe(origin)) not in places:
+            places.append(place)
+
+    def raise_if_any(self, model_name: str) -> None:
+        if not self._places:
+            return
+        lines = [f"{model_name} uses what distopt cannot compile:"]
+        for what, places in self._places.items():
+            lines.append(f"  {what}")
+            lines += [f"    {place}" for place in places[:_PLACES_SHOWN]]
+            if len(places) > _PLACES_SHOWN:
+                lines.append(f"    and in {len(places) - _PLACES_SHOWN} more")
+        raise Error("\n".join(lines))
+
+
+def _describe(origin: Origin) -> str:
+    place = f'in module "{origin.module}"' if origin.module else "in the model"
+    if origin.source is None:
+        return place
+    file, line = origin.source
+    return f"{place}, at {file}:{line}"

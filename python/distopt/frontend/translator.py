@@ -1,0 +1,170 @@
+"""Walks a captured graph, evaluating what is constant and converting the rest to `nn` ops."""
+
+import itertools
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.fx import Node
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from distopt.frontend import constants, nn, origins
+from distopt.frontend.aten import CONVERTERS
+from distopt.frontend.ir import ELEMENT_TYPES, Argument, Known, Op, Origin, Type, Value
+from distopt.frontend.problems import Problems, Unsupported
+
+# Types are static here, so tracing has already checked what this op asserts.
+_ASSERT_TYPE = torch.ops.aten._assert_tensor_metadata.default
+
+
+class _Undefined:
+    """The result of an op that has been reported, where not even its shape is known."""
+
+
+class Translator:
+    """`state` and `inputs` are the arguments that stand for the model's tensors and the batch."""
+
+    def __init__(self, state: list[Argument], inputs: list[Argument], problems: Problems) -> None:
+        self._state = {name: item for item in state for name in (item.name, *item.aliases)}
+        self._inputs = inputs
+        self._problems = problems
+        self._results: dict[Node, Any] = {}
+        self._ops: list[Op] = []
+        self._streams = itertools.count()
+
+    def run(self, program: ExportedProgram) -> tuple[list[Op], Value]:
+        """The ops that the loss needs, and the loss. They mean nothing if there are problems."""
+        placeholders = program.graph.find_nodes(op="placeholder")
+        self._results.update(zip(placeholders, self._placeholders(program), strict=True))
+        for node in program.graph.nodes:
+            if node.op == "call_function" and node.target is not _ASSERT_TYPE:
+                self._results[node] = self._translate(node)
+        loss = self._results[tree_leaves(program.graph.output_node().args)[-1]]
+        if not isinstance(loss, Value):
+            return [], nn.full((), 0, torch.float32)
+        loss = self._place(loss, Origin())
+        return _needed_by(loss, self._ops), loss
+
+    def _placeholders(self, program: ExportedProgram) -> Iterator[Value]:
+        inputs = iter(self._inputs)
+        for spec in program.graph_signature.input_specs:
+            name = origins.model_name(spec.target or "")
+            if spec.kind == InputKind.USER_INPUT:
+                yield next(inputs)
+            elif name in self._state:
+                yield self._state[name]
+            else:
+                tensor = program.constants[spec.target or ""]
+                assert isinstance(tensor, torch.Tensor)
+                known = Known(tensor.detach().cpu())
+                # Folding on from a buffer would turn a few frequencies into tables of sines.
+                is_opaque = spec.kind == InputKind.BUFFER and known.dtype in ELEMENT_TYPES
+                yield self._place(known, Origin()) if is_opaque else known
+
+    def _translate(self, node: Node) -> Any:
+        origin = origins.of_node(node)
+        args: tuple[Any, ...] = torch.fx.map_arg(node.args, self._results.get)
+        kwargs = torch.fx.map_arg(node.kwargs, self._results.get)
+        operands = tree_leaves((args, kwargs))
+        try:
+            if any(isinstance(operand, _Undefined) for operand in operands):
+                return _Undefined()
+            if node.target is operator.getitem:
+                return self._element(node, *args)
+            if _is_constant(node, operands):
+                return _evaluate(node, args, kwargs)
+            result = _convert(node, args, kwargs)
+        except Unsupported as reason:
+            self._problems.add(f"{_name(node)} {reason}".strip(), origin)
+            return _stand_in(node)
+        for op in tree_leaves(result):
+            if isinstance(op, Op):
+                self._place(op, origin)
+        return result
+
+    def _element(self, node: Node, results: list[Any], index: int) -> Any:
+        if results[index] is None and node.users:
+            source = node.all_input_nodes[0]
+            self._problems.add(f"result {index} of {_name(source)}", origins.of_node(source))
+            return _stand_in(node)
+        return results[index]
+
+    def _place(self, value: Value, origin: Origin) -> Value:
+        """Appends the ops of `value` that are new, and returns what stands for it among them."""
+        if isinstance(value, Known):
+            value = constants.materialize(value.tensor)
+        if isinstance(value, Op) and value.origin is None:
+            value.origin = origin
+            value.operands = [self._place(operand, origin) for operand in value.operands]
+            if "stream" in value.attributes:
+                value.attributes["stream"] = next(self._streams)
+            self._ops.append(value)
+        return value
+
+
+def _name(node: Node) -> str:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return str(node.target).removesuffix(".default")
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def _is_constant(node: Node, operands: list[Any]) -> bool:
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return False
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        return False
+    if node.target in CONVERTERS and not CONVERTERS[node.target].folds:
+        return False
+    return all(isinstance(x, Known) for x in operands if isinstance(x, Value))
+
+
+def _evaluate(node: Node, args: Any, kwargs: Any) -> Any:
+    assert callable(node.target)
+    args, kwargs = tree_map_only(Known, lambda known: known.tensor, (args, kwargs))
+    result = node.target(*args, **kwargs)
+    return tree_map_only(torch.Tensor, lambda tensor: Known(tensor.cpu()), result)
+
+
+def _convert(node: Node, args: Any, kwargs: Any) -> Any:
+    if node.target not in CONVERTERS:
+        raise Unsupported
+    expected = _types(node)
+    if expected is None:
+        raise Unsupported("with a shape that depends on data")
+    operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Value)]
+    for dtype in [x.dtype for x in operands] + [x.dtype for x in expected]:
+        if dtype not in ELEMENT_TYPES:
+            raise Unsupported(f"on {dtype}")
+    if len(expected) == 1 and 0 in expected[0].shape and isinstance(node.meta["val"], torch.Tensor):
+        return nn.full(expected[0].shape, 0, expected[0].dtype)
+    result = CONVERTERS[node.target].function(expected[0], *args, **kwargs)
+    for value, wanted in zip(tree_leaves(result), expected, strict=True):
+        assert value is None or value.type == wanted, f"{node.target}: {value.type} for {wanted}"
+    return result
+
+
+def _types(node: Node) -> list[Type] | None:
+    """The types of a node's results, if they are all tensors of static shape."""
+    results = tree_leaves(node.meta.get("val"))
+    for result in results:
+        if not isinstance(result, torch.Tensor) or any(type(n) is not int for n in result.shape):
+            return None
+    return [Type(tuple(result.shape), result.dtype) for result in results]
+
+
+def _stand_in(node: Node) -> Any:
+    """Lets the walk go on past a problem, to find the others."""
+    if _types(node) is None:
+        return _Undefined()
+    return tree_map_only(torch.Tensor, lambda x: Value(x.shape, x.dtype), node.meta["val"])
+
+
+def _needed_by(loss: Value, ops: list[Op]) -> list[Op]:
+    needed = {loss}
+    for op in reversed(ops):
+        if op in needed:
+            needed.update(op.operands)
+    return [op for op in ops if op in needed]

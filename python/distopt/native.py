@@ -1,0 +1,115 @@
+"""The C API of `libdistopt`, bound with ctypes."""
+
+import ctypes
+import functools
+import json
+import os
+import threading
+import weakref
+from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
+from pathlib import Path
+from typing import Any
+
+from distopt.errors import Error
+
+_LIBRARY = "libdistopt.so"
+
+# Each function's result, then its parameters. A result of `c_void_p` is an error or null.
+_SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "distoptErrorMessage": (c_char_p, c_void_p),
+    "distoptErrorDestroy": (None, c_void_p),
+    "distoptSessionCreate": (c_void_p, *[c_char_p] * 5, POINTER(c_void_p)),
+    "distoptSessionDestroy": (None, c_void_p),
+    "distoptSessionTensors": (c_void_p, c_void_p, POINTER(c_char_p)),
+    "distoptSessionReport": (c_void_p, c_void_p, POINTER(c_char_p)),
+    "distoptSessionWrite": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
+    "distoptSessionRead": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
+    "distoptSessionStep": (c_void_p, c_void_p),
+}
+
+
+def find_library() -> Path:
+    if chosen := os.environ.get("DISTOPT_LIBRARY"):
+        if not Path(chosen).is_file():
+            raise Error(f"DISTOPT_LIBRARY names {chosen}, which is not a file")
+        return Path(chosen).resolve()
+    package = Path(__file__).resolve().parent
+    places = [package / _LIBRARY, package.parent.parent / "build" / "lib" / _LIBRARY]
+    for place in places:
+        if place.is_file():
+            return place
+    raise Error(
+        f"there is no {places[0]} and no {places[1]}; "
+        "run scripts/build.sh, or set DISTOPT_LIBRARY to the library's path"
+    )
+
+
+@functools.cache
+def _load(path: Path) -> ctypes.CDLL:
+    try:
+        # Loaded globally, its oneDNN would take the place of PyTorch's.
+        library = ctypes.CDLL(str(path), mode=ctypes.RTLD_LOCAL)
+        for name, (result, *parameters) in _SIGNATURES.items():
+            function = getattr(library, name)
+            function.restype, function.argtypes = result, parameters
+    except (OSError, AttributeError) as cause:
+        raise Error(f"cannot load {path}: {cause}") from cause
+    return library
+
+
+class Session:
+    """A compiled program with its ranks. Calls release the GIL, and take turns."""
+
+    def __init__(
+        self, program: str, program_name: str, plan: str, plan_name: str, backend: str
+    ) -> None:
+        self._library = _load(find_library())
+        self._handle = c_void_p()
+        self._lock = threading.RLock()
+        texts = map(_encode, (program, program_name, plan, plan_name, backend))
+        self._check(self._library.distoptSessionCreate(*texts, byref(self._handle)))
+        self._destroy = weakref.finalize(self, self._library.distoptSessionDestroy, self._handle)
+
+    def close(self) -> None:
+        with self._lock:
+            self._destroy()
+
+    def tensors(self) -> list[dict[str, Any]]:
+        return list(self._query(self._library.distoptSessionTensors))
+
+    def report(self) -> dict[str, Any]:
+        return dict(self._query(self._library.distoptSessionReport))
+
+    def write(self, name: str, address: int, size: int) -> None:
+        self._call(self._library.distoptSessionWrite, _encode(name), address, size)
+
+    def read(self, name: str, address: int, size: int) -> None:
+        self._call(self._library.distoptSessionRead, _encode(name), address, size)
+
+    def step(self) -> None:
+        self._call(self._library.distoptSessionStep)
+
+    def _query(self, function: Any) -> Any:
+        text = c_char_p()
+        # The text lives only until the next call.
+        with self._lock:
+            self._call(function, byref(text))
+            return json.loads(text.value or b"")
+
+    def _call(self, function: Any, *arguments: object) -> None:
+        with self._lock:
+            if not self._destroy.alive:
+                raise Error("the trainer is closed")
+            self._check(function(self._handle, *arguments))
+
+    def _check(self, error: int | None) -> None:
+        if error:
+            message = self._library.distoptErrorMessage(error).decode(errors="replace")
+            self._library.distoptErrorDestroy(error)
+            raise Error(message.rstrip())
+
+
+def _encode(text: str) -> bytes:
+    if "\0" in text:
+        raise Error(f"{text!r} has a null character")
+    return text.encode(errors="replace")

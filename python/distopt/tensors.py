@@ -1,0 +1,54 @@
+"""A session's tensors, as PyTorch tensors."""
+
+from dataclasses import dataclass
+
+import torch
+
+from distopt.errors import Error
+from distopt.native import Session
+
+_DTYPES = {
+    "BOOL": torch.bool,
+    "I8": torch.int8,
+    "I16": torch.int16,
+    "I32": torch.int32,
+    "I64": torch.int64,
+    "F16": torch.float16,
+    "BF16": torch.bfloat16,
+    "F32": torch.float32,
+    "F64": torch.float64,
+}
+
+
+@dataclass(frozen=True)
+class _Slot:
+    shape: list[int]
+    dtype: torch.dtype
+
+
+class Tensors:
+    """Reads and writes whole tensors by name; the runtime cuts and joins them."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._slots = {
+            entry["name"]: _Slot(entry["shape"], _DTYPES[entry["dtype"]])
+            for entry in session.tensors()
+        }
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._slots
+
+    def __getitem__(self, name: str) -> torch.Tensor:
+        slot = self._slots[name]
+        tensor = torch.empty(slot.shape, dtype=slot.dtype, device="cpu")
+        self._session.read(name, tensor.data_ptr(), tensor.nbytes)
+        return tensor
+
+    def __setitem__(self, name: str, value: torch.Tensor | float) -> None:
+        slot = self._slots[name]
+        tensor = torch.as_tensor(value, dtype=slot.dtype, device="cpu").detach()
+        if list(tensor.shape) != slot.shape:
+            raise Error(f'"{name}" has the shape {list(tensor.shape)}, not {slot.shape}')
+        tensor = tensor.resolve_neg().contiguous()
+        self._session.write(name, tensor.data_ptr(), tensor.nbytes)
