@@ -25,6 +25,10 @@ add_library(distopt-doubles SHARED
   NcclComm.cpp
   NcclOperations.cpp
   NcclReduction.cpp)
+# AddressSanitizer moves a frame's variables to memory that ends with the
+# thread, and a fiber outlives the thread that started it.
+set_source_files_properties(Grid.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-sanitize=address)
 # They use the vendors' headers, and none of the vendors' libraries.
 target_include_directories(distopt-doubles SYSTEM PRIVATE
   ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})

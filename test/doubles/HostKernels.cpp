@@ -50,7 +50,7 @@ HostKernels findKernels(const std::string &source) {
 std::string translationUnit(const HostKernels &kernels) {
   std::string text = "#include \"Prelude.h\"\n#include \"kernels.cu\"\n";
   for (const auto &[name, kernel] : kernels) {
-    text += concat("extern \"C\" void ", kEntryPrefix, name,
+    text += concat("extern \"C\" DISTOPT_EXPORT void ", kEntryPrefix, name,
                    "(const long long *arguments) { ", name, "(");
     for (size_t index = 0; index < kernel.isPointer.size(); ++index)
       text += concat(index > 0 ? ", " : "", "DistoptArgument{arguments[", index,
@@ -102,8 +102,8 @@ HostKernels compile(const std::string &source) {
   writeFile(unit, translationUnit(kernels));
   runCompiler({DISTOPT_HOST_COMPILER, "-std=c++17", "-O1", "-w", "-shared",
                "-fPIC", "-fno-exceptions", "-fno-math-errno",
-               "-fno-strict-aliasing", "-Wl,-Bsymbolic", "-I",
-               DISTOPT_PRELUDE_DIR, unit, "-o", output},
+               "-fno-strict-aliasing", "-fvisibility=hidden", "-nostartfiles",
+               "-Wl,-Bsymbolic", "-I", DISTOPT_PRELUDE_DIR, unit, "-o", output},
               folder.path() / "log");
 
   SharedLibrary library(output);

@@ -19,22 +19,22 @@
 #define __noinline__ __attribute__((noinline))
 #define __launch_bounds__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
-// One block runs at a time, so a static variable is the block's own. Their
-// section lets the doubles poison them all.
-#define __shared__ static __attribute__((used, section("block_memory")))
+// One block runs at a time, so a static variable is the block's own. These are
+// all that the library has in `.bss`, so that is what the doubles poison. A
+// section of their own would miss those in templates, where GCC ignores it.
+#define __shared__ static __attribute__((used))
 // The host's compiler would keep values across a barrier, since it cannot see
 // the other threads that use the same pointer.
 #define __restrict__
 
-extern "C" {
-extern char __start_block_memory[] __attribute__((visibility("hidden")));
-extern char __stop_block_memory[] __attribute__((visibility("hidden")));
-distopt::doubles::KernelModule distoptKernelModule __attribute__((
-    visibility("protected"))) = {{}, __start_block_memory, __stop_block_memory};
-}
+#define DISTOPT_EXPORT __attribute__((visibility("default")))
 
-/// The section exists even where no kernel has shared memory.
-__shared__ char distoptBlockMemoryAnchor;
+extern "C" {
+extern char __bss_start[] __attribute__((visibility("hidden")));
+extern char _end[] __attribute__((visibility("hidden")));
+DISTOPT_EXPORT distopt::doubles::KernelModule distoptKernelModule = {
+    {}, __bss_start, _end};
+}
 
 static distopt::doubles::KernelServices &distoptServices =
     distoptKernelModule.services;
