@@ -9,8 +9,9 @@ from torch.export.graph_signature import OutputKind
 
 from distopt.errors import Error
 from distopt.frontend import origins
-from distopt.frontend.gradients import GradientWatch, mark_stopped_gradients
+from distopt.frontend.gradients import mark_stopped_gradients
 from distopt.frontend.problems import Problems
+from distopt.frontend.watch import GradientWatch
 
 _MUTATIONS = {OutputKind.BUFFER_MUTATION: "buffer", OutputKind.PARAMETER_MUTATION: "parameter"}
 
@@ -37,6 +38,7 @@ class _LossOf(torch.nn.Module):
             raise Error(
                 f"the loss must be one float, not a {loss.dtype} tensor of shape {list(loss.shape)}"
             )
+        self._watch.check_backward(loss)
         return loss.reshape(())
 
 

@@ -1,13 +1,9 @@
-"""Keeps what a model says about its gradients, which tracing and decomposition would drop."""
-
-from collections.abc import Callable
-from typing import Any
+"""Marks where a graph stops gradients, which decomposition would forget."""
 
 import torch
 from torch._ops import OpOverload
 from torch.amp import autocast_mode
 from torch.fx import GraphModule, Node, map_arg
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
 from distopt.frontend import origins
@@ -28,35 +24,6 @@ _stop_gradient.register_fake(lambda x: x.clone())
 
 # Decomposition removes `detach` and inlines `no_grad` regions, but it leaves a custom op alone.
 STOP_GRADIENT = torch.ops.distopt.stop_gradient.default
-
-
-class GradientWatch(TorchFunctionMode):
-    """While the model is traced, notes the changes to gradients that leave no trace in a graph."""
-
-    def __init__(self, problems: Problems) -> None:
-        super().__init__()
-        self._problems = problems
-
-    def __torch_function__(
-        self,
-        func: Callable[..., Any],
-        types: object,
-        args: tuple[Any, ...] = (),
-        kwargs: dict[str, Any] | None = None,
-    ) -> Any:
-        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
-            return args[0].detach()
-        if func is torch.Tensor.register_hook:
-            self._problems.add("a hook on a tensor's gradient", origins.of_caller())
-        # Only these two switch forward-mode differentiation off.
-        if not torch._C._is_fwd_grad_enabled() and _any_requires_grad((args, kwargs)):
-            what = (
-                "torch.inference_mode(); use torch.no_grad()"
-                if torch.is_inference_mode_enabled()
-                else "a torch.autograd.Function, whose backward cannot be captured"
-            )
-            self._problems.add(what, origins.of_caller())
-        return func(*args, **(kwargs or {}))
 
 
 def mark_stopped_gradients(module: GraphModule, problems: Problems) -> None:
@@ -159,8 +126,3 @@ def _storage(node: Node) -> int | None:
 def _written_storage(node: Node) -> int | None:
     is_write = isinstance(node.target, OpOverload) and node.target._schema.is_mutable
     return _storage(node) if is_write and node.target is not aten.detach_.default else None
-
-
-def _any_requires_grad(arguments: object) -> bool:
-    leaves = tree_leaves(arguments)
-    return any(isinstance(leaf, torch.Tensor) and leaf.requires_grad for leaf in leaves)

@@ -1,9 +1,11 @@
 """Finds the module and the line of the user's code that a traced op comes from."""
 
+import inspect
 import re
 import traceback
 from collections.abc import Iterable
 from pathlib import Path
+from types import FunctionType
 
 import torch
 from torch.fx import Node
@@ -31,6 +33,11 @@ def of_node(node: Node) -> Origin:
 def of_caller() -> Origin:
     stack = traceback.extract_stack()
     return Origin(source=_innermost((frame.filename, frame.lineno or 0) for frame in stack))
+
+
+def of_function(function: FunctionType) -> Origin:
+    code = inspect.unwrap(function).__code__
+    return Origin(source=_innermost([(code.co_filename, code.co_firstlineno)]))
 
 
 def _innermost(frames: Iterable[tuple[str, int]]) -> tuple[str, int] | None:

@@ -107,8 +107,10 @@ def _body(op: Op, operands: list[str]) -> str:
     match op.name:
         case "iota":
             return f"along {given['dim']}"
-        case "concat" | "cumsum" | "softmax" | "logsumexp" | "argmax":
+        case "concat" | "cumsum" | "logsumexp" | "argmax":
             return f"{listed} along {given['dim']}"
+        case "softmax":
+            return f"{listed} along {given['dim']}{' masked' if given['masked'] else ''}"
         case "transpose":
             return f"{listed} by {given['permutation']}"
         case "broadcast":

@@ -74,7 +74,13 @@ def gelu(x: Value, approximate: str = "none") -> Value:
 @converts(aten._softmax.default)
 def softmax(out: Type, x: Value, dim: int, half_to_float: bool) -> Value:
     x, dim = with_dim(widen(x), dim)
-    return finish(nn.unary("softmax", x, dim=dim), out)
+    return finish(nn.unary("softmax", x, dim=dim, masked=False), out)
+
+
+@converts(aten._safe_softmax.default)
+def masked_softmax(out: Type, x: Value, dim: int, dtype: object = None) -> Value:
+    x, dim = with_dim(widen(x, out.dtype), dim)
+    return finish(nn.unary("softmax", x, dim=dim, masked=True), out)
 
 
 @converts(aten._log_softmax.default)

@@ -5,6 +5,7 @@ share that dim's letter, so it can stay split over ranks.
 """
 
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -69,8 +70,8 @@ class _Lookup:
         return f"{table},{indices}->{_LETTERS[: len(self.shape)]}"
 
 
-def _lookup(shape: Shape, sources: list[int | Value], index_dims: range) -> _Lookup:
-    sources = list(sources)
+def _lookup(shape: Shape, given: Sequence[int | Value], index_dims: range) -> _Lookup:
+    sources = list(given)
     for position, source in enumerate(sources):
         if isinstance(source, Known) and (dim := _counting_dim(source)) is not None:
             result_dim = index_dims[dim - source.rank]
@@ -177,12 +178,26 @@ def index_put(
     if accumulate:
         return nn.add(x, _subscripted(x, indices).scatter(values, x.shape))
     if any(size != 1 for size in values.shape):
-        raise Unsupported("with several values, of which any may win where an index repeats")
+        if not _are_distinct(x, indices):
+            raise Unsupported("with several values, of which any may win where an index repeats")
+        lookup = _subscripted(x, indices)
+        return lookup.fill(x, lookup.scatter(values, x.shape))
     value, (*skipped, mask) = nn.reshape(values, ()), indices
     if mask is not None and mask.dtype == torch.bool and not any(skipped):
         dims = range(len(skipped), len(skipped) + mask.rank)
         return nn.select(nn.spread(mask, x.shape, dims), value, x)
     return _subscripted(x, indices).fill(x, value)
+
+
+def _are_distinct(x: Value, indices: list[Value | None]) -> bool:
+    places = []
+    for index, size in zip(indices, x.shape, strict=False):
+        if isinstance(index, Known) and index.dtype != torch.bool:
+            places.append(index.tensor % size)
+        elif index is not None:
+            return False
+    rows = torch.stack(torch.broadcast_tensors(*places), -1).reshape(-1, len(places))
+    return len(rows.unique(dim=0)) == len(rows)
 
 
 def _rows(x: Value, dim: int, index: Value) -> _Lookup:
@@ -203,6 +218,14 @@ def index_add(
     x, dim = with_dim(x, dim)
     sums = _rows(x, dim, index).scatter(scaled(source, alpha), x.shape)
     return nn.reshape(nn.add(x, sums), out.shape)
+
+
+@converts(aten.diagonal.default)
+def diagonal(out: Type, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    places, others = torch.arange(out.shape[-1]), iter(range(x.rank - 2))
+    starts = {dim1 % x.rank: max(-offset, 0), dim2 % x.rank: max(offset, 0)}
+    sources = [Known(places + starts[d]) if d in starts else next(others) for d in range(x.rank)]
+    return _lookup(out.shape, sources, range(x.rank - 2, x.rank - 1)).read(x)
 
 
 @converts(aten.one_hot.default)
