@@ -14,7 +14,8 @@ struct Run {
 /// Turns ascending global indices into a block's local ones.
 class LocalIndexer {
 public:
-  explicit LocalIndexer(const std::vector<Interval> &held) : next(held.begin()) {}
+  explicit LocalIndexer(const std::vector<Interval> &held)
+      : next(held.begin()) {}
 
   int64_t operator()(int64_t global) {
     for (; global >= next->end(); ++next)
@@ -75,7 +76,8 @@ TensorBlock TensorBlock::whole(const Shape &shape) {
   return block;
 }
 
-TensorBlock TensorBlock::of(const Layout &layout, const Mesh &mesh, const Coordinates &at) {
+TensorBlock TensorBlock::of(const Layout &layout, const Mesh &mesh,
+                            const Coordinates &at) {
   TensorBlock block;
   for (const DimLayout &dim : layout.dims)
     block.dims.push_back(dim.block(mesh, at));
@@ -106,8 +108,9 @@ TensorBlock TensorBlock::intersect(const TensorBlock &other) const {
   return common;
 }
 
-std::vector<StridedCopy> TensorBlock::copies(const TensorBlock &from, const TensorBlock &to,
-                                       int64_t elementBytes) const {
+std::vector<StridedCopy> TensorBlock::copies(const TensorBlock &from,
+                                             const TensorBlock &to,
+                                             int64_t elementBytes) const {
   if (numElements() == 0)
     return {};
   // The minor dims that all three blocks hold in full act as one wide element.
@@ -144,8 +147,8 @@ std::vector<StridedCopy> TensorBlock::copies(const TensorBlock &from, const Tens
 
 ExchangePlan::ExchangePlan(const Mesh &mesh, const Layout &from,
                            const Layout &to, const Coordinates &at)
-    : source(TensorBlock::of(from, mesh, at)), target(TensorBlock::of(to, mesh, at)),
-      kept(source.intersect(target)) {
+    : source(TensorBlock::of(from, mesh, at)),
+      target(TensorBlock::of(to, mesh, at)), kept(source.intersect(target)) {
   // Within this group each element of the source is on exactly one rank.
   for (const Coordinates &peer :
        mesh.group(at, subtract(from.cutAxes(), mesh.timeAxes()))) {

@@ -233,7 +233,7 @@ int64_t DimLayout::localSize(const Mesh &mesh, const Coordinates &at) const {
 }
 
 std::vector<Interval> DimLayout::block(const Mesh &mesh,
-                                    const Coordinates &at) const {
+                                       const Coordinates &at) const {
   if (localSize(mesh, at) == 0)
     return {};
   std::vector<Interval> runs{{0, 1}};
@@ -305,6 +305,13 @@ Layout Layout::without(const Axes &axes) const {
   Layout layout = withPartial(subtract(partial, axes));
   for (DimLayout &dim : layout.dims)
     dim = dim.without(axes);
+  return layout;
+}
+
+Layout Layout::only(const Axes &axes) const {
+  Layout layout = withPartial(subtract(partial, subtract(partial, axes)));
+  for (DimLayout &dim : layout.dims)
+    dim = dim.only(axes);
   return layout;
 }
 

@@ -168,17 +168,24 @@ Coordinates Mesh::moved(Coordinates at, AxisKind kind,
   return at;
 }
 
+Coordinates Mesh::firstOf(const Coordinates &at, const Axes &over) const {
+  Coordinates first = at;
+  for (const Axis &axis : over)
+    first[axis.index] -= coordinate(at, axis) * strideOf(*this, axis);
+  return first;
+}
+
 std::vector<Coordinates> Mesh::group(const Coordinates &at,
                                      const Axes &over) const {
   Shape sizes;
   for (const Axis &axis : over)
     sizes.push_back(axis.size);
+  Coordinates first = firstOf(at, over);
   std::vector<Coordinates> members;
   forEachIndex(sizes, [&](const Shape &index) {
-    Coordinates &member = members.emplace_back(at);
+    Coordinates &member = members.emplace_back(first);
     for (size_t i = 0; i < over.size(); ++i)
-      member[over[i].index] +=
-          (index[i] - coordinate(at, over[i])) * strideOf(*this, over[i]);
+      member[over[i].index] += index[i] * strideOf(*this, over[i]);
   });
   return members;
 }

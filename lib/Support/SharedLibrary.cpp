@@ -15,8 +15,8 @@ SharedLibrary::SharedLibrary(const Path &path)
 SharedLibrary SharedLibrary::plugin(const std::string &name) {
   Dl_info self{};
   dladdr(reinterpret_cast<void *>(&SharedLibrary::plugin), &self);
-  Path path = Path(self.dli_fname).parent_path() /
-              concat("libdistopt-", name, ".so");
+  Path path =
+      Path(self.dli_fname).parent_path() / concat("libdistopt-", name, ".so");
   if (!std::filesystem::exists(path))
     throw Error("this build has no ", name, " support: ", path.string(),
                 " is missing. Install the vendor's toolkit and build again");

@@ -50,6 +50,10 @@ struct TensorInfo {
   /// to `ignored`.
   std::optional<int64_t> bound;
   std::optional<int64_t> ignored;
+
+  bool isHeldBy(int64_t stage) const;
+  /// The size of the whole tensor.
+  int64_t bytes() const { return product(layout.shape()) * byteWidth(type); }
 };
 
 /// The code of all ranks of one stage whose blocks have the same shapes.

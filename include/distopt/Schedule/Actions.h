@@ -11,12 +11,12 @@ namespace distopt {
 
 /// One chunk's work on one micro-batch.
 struct Action {
-  enum class Kind : char {
-    Forward = 'F',
-    Backward = 'B',
+  enum class Kind : uint8_t {
+    Forward,
+    Backward,
     /// The two halves of `Backward`.
-    InputGradient = 'I',
-    WeightGradient = 'W',
+    InputGradient,
+    WeightGradient,
   };
 
   Kind kind = Kind::Forward;
@@ -25,6 +25,10 @@ struct Action {
 
   auto operator<=>(const Action &) const = default;
 };
+
+/// `F`, `B`, `I` or `W`.
+std::string_view toString(Action::Kind kind);
+std::optional<Action::Kind> parseActionKind(std::string_view name);
 
 /// For each stage, its actions in order.
 using Schedule = std::vector<std::vector<Action>>;

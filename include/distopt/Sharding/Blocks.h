@@ -31,7 +31,7 @@ struct TensorBlock {
   static TensorBlock whole(const Shape &shape);
   /// What the rank at `at` holds.
   static TensorBlock of(const Layout &layout, const Mesh &mesh,
-                  const Coordinates &at);
+                        const Coordinates &at);
 
   Shape shape() const;
   int64_t numElements() const { return product(shape()); }
@@ -39,7 +39,8 @@ struct TensorBlock {
 
   /// The copies that bring this block's elements from the memory of `from` to
   /// the memory of `to`. Both must contain it.
-  std::vector<StridedCopy> copies(const TensorBlock &from, const TensorBlock &to,
+  std::vector<StridedCopy> copies(const TensorBlock &from,
+                                  const TensorBlock &to,
                                   int64_t elementBytes) const;
 
   auto operator<=>(const TensorBlock &) const = default;

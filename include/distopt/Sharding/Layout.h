@@ -123,6 +123,8 @@ struct Layout {
   }
   /// This layout, neither cut by `axes` nor partial over them.
   Layout without(const Axes &axes) const;
+  /// What this layout says of `axes`, and of those that their cuts depend on.
+  Layout only(const Axes &axes) const;
 
   auto operator<=>(const Layout &) const = default;
 };

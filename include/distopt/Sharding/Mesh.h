@@ -96,6 +96,8 @@ struct Mesh {
   /// The positions that differ from `at` on `over` alone, in row-major order
   /// of `over`: a collective's group, in the order of its pieces.
   std::vector<Coordinates> group(const Coordinates &at, const Axes &over) const;
+  /// The first of those.
+  Coordinates firstOf(const Coordinates &at, const Axes &over) const;
 
   bool operator==(const Mesh &) const = default;
 };

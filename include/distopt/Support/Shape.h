@@ -32,8 +32,9 @@ void forEachIndex(std::span<const int64_t> shape, Visitor &&visit) {
   Shape index(shape.size(), 0);
   for (int64_t left = product(shape); left > 0; --left) {
     visit(static_cast<const Shape &>(index));
-    for (size_t dim = shape.size(); dim-- > 0 && ++index[dim] == shape[dim];)
-      index[dim] = 0;
+    for (size_t dim = shape.size(); dim-- > 0; index[dim] = 0)
+      if (++index[dim] < shape[dim])
+        break;
   }
 }
 

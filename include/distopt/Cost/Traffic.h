@@ -1,0 +1,51 @@
+#ifndef DISTOPT_COST_TRAFFIC_H
+#define DISTOPT_COST_TRAFFIC_H
+
+#include "distopt/Runtime/Communicator.h"
+
+#include <map>
+
+namespace distopt {
+
+/// Adds up the payload bytes that ranks receive from one another. The report's
+/// prediction and the communicator's measurement both count with this.
+class Traffic {
+public:
+  /// One member's share of a collective whose pieces have `pieceBytes` each.
+  void addCollective(CollectiveKind kind, int64_t members, int64_t pieceBytes) {
+    if (kind == CollectiveKind::AllReduce)
+      allReduced[members] += 2 * (members - 1) * pieceBytes;
+    else
+      received += (members - 1) * pieceBytes;
+  }
+  void addReceived(int64_t bytes) { received += bytes; }
+
+  void add(const Traffic &other, int64_t times = 1) {
+    received += times * other.received;
+    for (auto [members, bytes] : other.allReduced)
+      allReduced[members] += times * bytes;
+  }
+
+  void clear() {
+    received = 0;
+    for (auto &entry : allReduced)
+      entry.second = 0;
+  }
+
+  int64_t bytes() const {
+    int64_t total = received;
+    for (auto [members, bytes] : allReduced)
+      total += bytes / members;
+    return total;
+  }
+
+private:
+  int64_t received = 0;
+  /// By group size. A member's share is a fraction, so the division by that
+  /// size waits until all shares are in.
+  std::map<int64_t, int64_t> allReduced;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_COST_TRAFFIC_H

@@ -1,0 +1,44 @@
+#ifndef DISTOPT_PLAN_OPTIMIZERCONFIG_H
+#define DISTOPT_PLAN_OPTIMIZERCONFIG_H
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace distopt {
+
+/// An optimizer of `torch.optim`, with the same settings and defaults.
+struct OptimizerConfig {
+  enum class Type : uint8_t { Sgd, Adam, AdamW };
+
+  struct Group {
+    /// Names of parameters, or patterns of parameters or modules. A group with
+    /// none takes the parameters that no other group does.
+    std::vector<std::string> params;
+    double lr = 1e-3;
+    double weightDecay = 0;
+    bool maximize = false;
+
+    double momentum = 0;
+    double dampening = 0;
+    bool nesterov = false;
+
+    double beta1 = 0.9;
+    double beta2 = 0.999;
+    double eps = 1e-8;
+    bool amsgrad = false;
+  };
+
+  Type type = Type::Sgd;
+  std::vector<Group> groups;
+
+  /// Reads the JSON of a plan's `optimizer`. Errors name `source`.
+  static OptimizerConfig parse(std::string_view text,
+                               const std::string &source);
+  std::string toJson() const;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_PLAN_OPTIMIZERCONFIG_H

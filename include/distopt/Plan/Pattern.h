@@ -1,0 +1,31 @@
+#ifndef DISTOPT_PLAN_PATTERN_H
+#define DISTOPT_PLAN_PATTERN_H
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+/// Modules and parameters have dotted names, such as `model.layers.3.mlp`. In a
+/// pattern, `*` stands for one part of a name.
+namespace distopt {
+
+bool matches(std::string_view pattern, std::string_view name);
+
+/// Whether `name` is `module` or lies inside it. All names lie inside "".
+bool isWithin(std::string_view name, std::string_view module);
+
+/// The name without its last part.
+std::string_view parentOf(std::string_view name);
+
+/// 3, for the name `model.layers.3.mlp` and the prefix `model.layers`.
+std::optional<int64_t> layerNumber(std::string_view name,
+                                   std::string_view prefix);
+
+/// The end of a message about a pattern that matches none of `names`.
+std::string suggestPattern(std::string_view pattern,
+                           const std::vector<std::string> &names);
+
+} // namespace distopt
+
+#endif // DISTOPT_PLAN_PATTERN_H

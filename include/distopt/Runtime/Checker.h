@@ -1,0 +1,40 @@
+#ifndef DISTOPT_RUNTIME_CHECKER_H
+#define DISTOPT_RUNTIME_CHECKER_H
+
+#include "distopt/Runtime/Session.h"
+
+namespace distopt {
+
+/// Steps a session beside the same program on one device, and compares them.
+///
+/// Both start each step from the subject's tensors. Left to run apart, two
+/// right programs drift with their rounding, and a bound loose enough for that
+/// would hide real faults.
+class Checker {
+public:
+  Checker(Session &subject, Session &reference)
+      : subject(subject), reference(reference) {}
+
+  /// Throws an `Error` that names the first tensor, and the element, that
+  /// differs; or two replicas that are not equal bit for bit.
+  void step();
+
+  /// The largest difference so far, as a share of its tensor's magnitude.
+  double largestError() const { return largest; }
+  /// How many tensors each step compares.
+  int64_t tensorsCompared() const { return compared; }
+
+private:
+  void compare(const TensorInfo &tensor);
+
+  Session &subject;
+  Session &reference;
+  double largest = 0;
+  int64_t compared = 0;
+  /// The largest magnitude among the present step's gradients.
+  double gradientScale = 0;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_RUNTIME_CHECKER_H

@@ -1,0 +1,37 @@
+#ifndef DISTOPT_RUNTIME_TENSORNAMES_H
+#define DISTOPT_RUNTIME_TENSORNAMES_H
+
+#include "distopt/Support/Error.h"
+
+/// The names of the tensors that the compiler adds to a program.
+namespace distopt {
+
+/// The number of steps done so far.
+constexpr std::string_view kStepName = "step";
+constexpr std::string_view kGradientPrefix = "gradient.";
+constexpr std::string_view kStatePrefix = "optimizer.state.";
+
+inline std::string gradientName(std::string_view parameter) {
+  return concat(kGradientPrefix, parameter);
+}
+
+/// `key` is PyTorch's, such as `exp_avg`.
+inline std::string stateName(std::string_view parameter, std::string_view key) {
+  return concat(kStatePrefix, parameter, ".", key);
+}
+
+/// The inverse of `stateName`, or "" for other names.
+inline std::string_view parameterOfState(std::string_view name) {
+  if (!name.starts_with(kStatePrefix))
+    return "";
+  name.remove_prefix(kStatePrefix.size());
+  return name.substr(0, name.rfind('.'));
+}
+
+inline std::string settingName(size_t group, std::string_view key) {
+  return concat("optimizer.groups.", group, ".", key);
+}
+
+} // namespace distopt
+
+#endif // DISTOPT_RUNTIME_TENSORNAMES_H

@@ -1,0 +1,22 @@
+#ifndef DISTOPT_SCHEDULE_ARENA_H
+#define DISTOPT_SCHEDULE_ARENA_H
+
+#include <cstdint>
+#include <span>
+
+namespace distopt {
+
+/// A buffer that is live from step `first` to step `last`, both included.
+struct Lifetime {
+  int64_t bytes = 0;
+  int64_t first = 0, last = 0;
+  int64_t offset = 0;
+};
+
+/// Gives the buffers offsets, multiples of `alignment`, at which no two that
+/// are live together overlap. Returns the size of the arena.
+int64_t packArena(std::span<Lifetime> buffers, int64_t alignment);
+
+} // namespace distopt
+
+#endif // DISTOPT_SCHEDULE_ARENA_H

@@ -1,0 +1,52 @@
+#ifndef DISTOPT_SCHEDULE_TIMELINE_H
+#define DISTOPT_SCHEDULE_TIMELINE_H
+
+#include "distopt/Schedule/Actions.h"
+
+#include <span>
+
+namespace distopt {
+
+/// The code of one kind of action for one chunk, or the transfer of its results
+/// to one other stage.
+struct Task {
+  Action::Kind kind = Action::Kind::Forward;
+  int64_t chunk = 0;
+  /// The earlier tasks whose results it uses, in the same micro-batch. A
+  /// transfer has exactly one.
+  std::vector<size_t> inputs;
+  /// For a transfer, the stage that receives.
+  std::optional<int64_t> target;
+};
+
+/// One run of a task.
+struct TaskRun {
+  size_t task = 0;
+  int64_t microBatch = 0;
+
+  bool operator==(const TaskRun &) const = default;
+};
+
+/// Turns a schedule into each stage's runs of `tasks`, with every transfer
+/// listed on both of its ends. An action that has no task is left out.
+///
+/// The schedule is played with nominal costs, which puts all runs of all stages
+/// in one order of time. Each stage follows that order, so the earliest run yet
+/// to finish can always go ahead: nothing deadlocks, even if no send buffers.
+/// Returns nothing if the schedule itself waits for a result in a cycle.
+std::optional<std::vector<std::vector<TaskRun>>>
+orderTasks(const Schedule &schedule, std::span<const Task> tasks);
+
+/// `count` repetitions of `body`, each one micro-batch after the one before.
+struct TaskLoop {
+  std::vector<std::vector<TaskRun>> body;
+  int64_t count = 1;
+};
+
+/// Finds the steady states in a stage's steps, where a step is some runs that
+/// start together, so that its code does not grow with the micro-batches.
+std::vector<TaskLoop> rollLoops(std::span<const std::vector<TaskRun>> steps);
+
+} // namespace distopt
+
+#endif // DISTOPT_SCHEDULE_TIMELINE_H

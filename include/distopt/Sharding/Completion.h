@@ -1,0 +1,44 @@
+#ifndef DISTOPT_SHARDING_COMPLETION_H
+#define DISTOPT_SHARDING_COMPLETION_H
+
+#include "distopt/Sharding/Rule.h"
+
+namespace distopt {
+
+/// A program as completion sees it. Arguments, results and annotations are
+/// nodes like any op, with an elementwise rule and some factors fixed.
+struct ShardingGraph {
+  struct Node {
+    Rule rule;
+    /// Numbers of values.
+    std::vector<int> operands, results;
+    /// The cuts that the user has made, on which completion builds.
+    Assignment fixed;
+    /// The factors that take no further axes, other than that of time.
+    std::vector<bool> closed;
+    /// Axes that the node cannot take because its tensor is partial over them.
+    Axes reserved;
+    /// Whether it runs once for each micro-batch, and so may be cut over time.
+    bool repeated = true;
+  };
+
+  Mesh mesh;
+  std::vector<Node> nodes;
+  /// For each value.
+  std::vector<int64_t> elementBytes;
+};
+
+/// Decides how every node's work is cut.
+///
+/// Each fixed cut spreads through the rules, forward and backward, to all the
+/// factors that are tied to its own. Cuts that meet form a *class*: the batch,
+/// the residual width, one layer's heads. Where two classes want one axis on
+/// one op, whole classes are tried against each other by the traffic of the
+/// whole program, and only then single ops; a choice made op by op would stop
+/// at the first op that prefers otherwise. No choice leaves heavy work less
+/// split, and the time axis is never chosen by cost.
+std::vector<Assignment> completeSharding(const ShardingGraph &graph);
+
+} // namespace distopt
+
+#endif // DISTOPT_SHARDING_COMPLETION_H

@@ -1,0 +1,34 @@
+#ifndef DISTOPT_SHARDING_RANKCLASSES_H
+#define DISTOPT_SHARDING_RANKCLASSES_H
+
+#include "distopt/Sharding/Layout.h"
+
+#include <set>
+
+namespace distopt {
+
+/// Finds which positions of a mesh have blocks of the same shapes, and so can
+/// run the same code.
+class RankClasses {
+public:
+  explicit RankClasses(const Mesh &mesh)
+      : mesh(mesh), breaks(mesh.axes.size()) {}
+
+  void add(const Layout &layout);
+
+  /// Cuts an axis into runs of coordinates, within which no block changes its
+  /// shape. A class is one run of each axis.
+  std::vector<Interval> runsOf(int axis) const;
+
+private:
+  void add(const Factor &uneven);
+
+  const Mesh &mesh;
+  std::set<Factor> seen;
+  /// For each axis, the coordinates at which some size changes.
+  std::vector<std::set<int64_t>> breaks;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_SHARDING_RANKCLASSES_H

@@ -1,0 +1,95 @@
+#ifndef DISTOPT_SHARDING_RULE_H
+#define DISTOPT_SHARDING_RULE_H
+
+#include "distopt/Sharding/Layout.h"
+
+namespace distopt {
+
+/// How an op's work is cut: a layout for each factor of its rule.
+using Assignment = std::vector<DimLayout>;
+
+/// All that the sharding passes know of an op: an einsum over sized factors.
+/// A matmul is `[m, k], [k, n] -> [m, n]`, and a reshape groups the same
+/// factors in two ways.
+struct Rule {
+  enum class Kind : uint8_t {
+    /// Cutting it cuts the results.
+    Parallel,
+    /// Cutting it makes the results partial.
+    Reduced,
+    /// It cannot be cut.
+    Whole,
+  };
+
+  /// In which operands the op commutes with `reduction`. Only those may arrive
+  /// partial.
+  enum class Linearity : uint8_t {
+    None,
+    /// In all at once, as addition does.
+    Together,
+    /// In any one, as multiplication does.
+    Separately,
+    FirstOnly,
+    /// In the first, and with any reduction: the op only moves elements.
+    Moves,
+  };
+
+  struct SizedFactor {
+    int64_t size = 1;
+    Kind kind = Kind::Parallel;
+  };
+
+  /// For each dim of a tensor, the factors whose product it is, major first.
+  using TensorMap = std::vector<std::vector<int>>;
+
+  std::vector<SizedFactor> factors;
+  std::vector<TensorMap> operands, results;
+  Reduction reduction = Reduction::Sum;
+  Linearity linearity = Linearity::None;
+  /// Whether the op's work matters more than any traffic, as a matmul's does.
+  bool heavy = false;
+
+  /// Each dim is one factor, shared by the operands and one result.
+  static Rule elementwise(const Shape &shape, size_t numOperands,
+                          Linearity linearity);
+  static Rule reshape(const Shape &from, const Shape &to);
+  /// Every dim of every tensor is needed whole.
+  static Rule replicated(const std::vector<Shape> &operands,
+                         const std::vector<Shape> &results);
+
+  /// A tensor with one label for each dim.
+  struct Labelled {
+    std::vector<int> labels;
+    Shape shape;
+  };
+  /// The label of a dim that is needed whole.
+  static constexpr int kWhole = -1;
+  /// Dims with equal labels are one factor, reduced if the result lacks it.
+  static Rule einsum(const std::vector<Labelled> &operands,
+                     const Labelled &result, Linearity linearity);
+
+  /// The assignment that cuts nothing.
+  Assignment uncut() const;
+  /// The layout that `assignment` gives a tensor, leaving aside partial axes.
+  static Layout layoutOf(const TensorMap &tensor, const Assignment &assignment);
+  Layout resultLayout(size_t result, const Assignment &assignment) const;
+
+  /// What the layout of a dim, made of `dimFactors`, says of each of them.
+  std::vector<DimLayout> splitDim(const std::vector<int> &dimFactors,
+                                  const DimLayout &layout) const;
+  /// Adds to a factor the cuts of `offer` whose axes are still free, if they
+  /// agree with those that it has.
+  void tryCut(Assignment &assignment, int factor, const DimLayout &offer) const;
+  /// The same for every factor of `kind` in a tensor that is laid out so.
+  void tryCut(Assignment &assignment, const TensorMap &tensor,
+              const Layout &layout, Kind kind) const;
+
+private:
+  int addFactor(int64_t size, Kind kind);
+};
+
+Axes axesOf(const Assignment &assignment);
+
+} // namespace distopt
+
+#endif // DISTOPT_SHARDING_RULE_H

@@ -1,0 +1,38 @@
+#ifndef DISTOPT_SHARDING_SELECTION_H
+#define DISTOPT_SHARDING_SELECTION_H
+
+#include "distopt/Sharding/Rule.h"
+
+namespace distopt {
+
+/// An operand as its producer leaves it.
+struct Arrival {
+  Layout layout;
+  /// Whether the op must take its cuts as they are.
+  bool pinned = false;
+  /// Whether no other op needs it, so that leaving it partial saves, or at
+  /// least only postpones, its reduction.
+  bool mayStayPartial = true;
+};
+
+/// How one op runs.
+struct Implementation {
+  Assignment assignment;
+  std::vector<Layout> operands, results;
+};
+
+/// Chooses the implementation that gives the results the cuts that completion
+/// chose, as far as the rule allows. Axes that those leave free go to reduced
+/// factors on which an operand arrives cut, which makes the results partial.
+/// Partial operands of a linear op stay partial where that costs nothing.
+Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
+                                    const std::vector<Arrival> &operands,
+                                    const std::vector<Layout> &results);
+
+/// What an axis on a factor is called: `row` if the factor is reduced, `column`
+/// if the op is heavy and its first operand lacks it, and otherwise `batch`.
+std::string_view labelOf(const Rule &rule, int factor);
+
+} // namespace distopt
+
+#endif // DISTOPT_SHARDING_SELECTION_H

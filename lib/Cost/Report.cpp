@@ -1,0 +1,209 @@
+#include "distopt/Cost/Report.h"
+
+#include "distopt/Cost/Traffic.h"
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Json.h"
+
+#include <array>
+
+namespace distopt {
+namespace {
+
+constexpr std::array kCommunicationNames = {
+    "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast",
+    "exchange",   "send"};
+
+using ExchangeKey = std::tuple<Layout, Layout, DType>;
+
+/// What one rank does in a function.
+struct Tally {
+  int64_t flops = 0;
+  std::map<std::string, int64_t> communications;
+  Traffic traffic;
+  /// What these move depends on the rank, and not only on its program.
+  std::map<ExchangeKey, int64_t> exchanges;
+
+  void add(const Tally &other, int64_t times) {
+    flops += times * other.flops;
+    traffic.add(other.traffic, times);
+    for (const auto &[name, count] : other.communications)
+      communications[name] += times * count;
+    for (const auto &[key, count] : other.exchanges)
+      exchanges[key] += times * count;
+  }
+};
+
+class Counter {
+public:
+  Counter(const Manifest &manifest, const Program &program)
+      : manifest(manifest) {
+    for (const Function &function : program.functions)
+      functions.push_back(count(function.body));
+  }
+
+  const Tally &step() const { return functions.at(functions.size() - 1); }
+
+private:
+  Tally count(const Instructions &body) const {
+    Tally tally;
+    for (const Instruction &instruction : body)
+      std::visit([&](const auto &step) { add(step, tally); }, instruction.step);
+    return tally;
+  }
+
+  static void add(const auto &, Tally &) {}
+  static void add(const step::Launch &launch, Tally &tally) {
+    tally.flops += launch.flops;
+  }
+  static void add(const step::Gemm &gemm, Tally &tally) {
+    tally.flops += gemm.shape.flops();
+  }
+  void add(const step::Collective &collective, Tally &tally) const {
+    ++tally.communications[kCommunicationNames[static_cast<int>(
+        collective.kind)]];
+    tally.traffic.addCollective(collective.kind,
+                                sizeOf(manifest.groups.at(collective.group)),
+                                collective.count * byteWidth(collective.type));
+  }
+  static void add(const step::Exchange &exchange, Tally &tally) {
+    ++tally.communications["exchange"];
+    ++tally.exchanges[{exchange.source, exchange.target, exchange.type}];
+  }
+  static void add(const step::Transfer &transfer, Tally &tally) {
+    if (transfer.isSend)
+      ++tally.communications["send"];
+    else
+      tally.traffic.addReceived(transfer.bytes);
+  }
+  void add(const step::Call &call, Tally &tally) const {
+    tally.add(functions.at(call.function), 1);
+  }
+  void add(const step::Group &group, Tally &tally) const {
+    tally.add(count(group.body), 1);
+  }
+  void add(const step::For &loop, Tally &tally) const {
+    tally.add(count(loop.body), loop.count);
+  }
+  void add(const step::While &loop, Tally &tally) const {
+    tally.add(count(loop.body), 1);
+  }
+  void add(const step::If &branch, Tally &tally) const {
+    tally.add(count(branch.thenBody), 1);
+  }
+
+  const Manifest &manifest;
+  std::vector<Tally> functions;
+};
+
+/// The bytes that all ranks of `program` receive in `runs` runs of an exchange.
+int64_t exchangedBytes(const Mesh &mesh, const Program &program,
+                       const ExchangeKey &exchange, int64_t runs) {
+  const auto &[source, target, type] = exchange;
+  // Only the axes that cut the tensor tell the ranks apart.
+  Shape distinct;
+  int64_t alike = 1;
+  for (int index = 0; index < std::ssize(mesh.axes); ++index) {
+    Axis axis = mesh.axis(index);
+    bool cuts =
+        overlaps(source.cutAxes(), axis) || overlaps(target.cutAxes(), axis);
+    distinct.push_back(cuts ? program.ranks[index].size : 1);
+    if (!mesh.isTime(axis))
+      alike *= program.ranks[index].size / distinct.back();
+    else if (cuts)
+      runs /= axis.size;
+  }
+  int64_t elements = 0;
+  forEachIndex(distinct, [&](Coordinates at) {
+    for (size_t index = 0; index < at.size(); ++index)
+      at[index] += program.ranks[index].offset;
+    TensorBlock wanted = TensorBlock::of(target, mesh, at);
+    elements +=
+        wanted.numElements() -
+        wanted.intersect(TensorBlock::of(source, mesh, at)).numElements();
+  });
+  return runs * alike * elements * byteWidth(type);
+}
+
+void keepLargest(int64_t &largest, int64_t value) {
+  largest = std::max(largest, value);
+}
+
+} // namespace
+
+Report Report::of(const Manifest &manifest) {
+  const Mesh &mesh = manifest.mesh;
+  Report report;
+  report.ranks = mesh.numRanks();
+  report.plan = manifest.plan;
+  report.schedule = manifest.schedule;
+
+  Traffic traffic;
+  for (const Program &program : manifest.programs) {
+    Coordinates first;
+    int64_t ranks = 1;
+    for (Interval range : program.ranks) {
+      first.push_back(range.offset);
+      ranks *= range.size;
+    }
+    Tally tally = Counter(manifest, program).step();
+    traffic.add(tally.traffic, ranks / mesh.numMicroBatches());
+    for (const auto &[exchange, runs] : tally.exchanges)
+      traffic.addReceived(exchangedBytes(mesh, program, exchange, runs));
+    for (const char *name : kCommunicationNames)
+      keepLargest(report.collectives[name], tally.communications[name]);
+
+    int64_t state = 0, others = 0;
+    for (const TensorInfo &tensor : manifest.tensors) {
+      bool isState = tensor.role == Role::Parameter ||
+                     tensor.role == Role::Frozen || tensor.role == Role::State;
+      if (tensor.isHeldBy(mesh.stageAt(first)))
+        (isState ? state : others) +=
+            product(tensor.layout.localShape(mesh, first)) *
+            byteWidth(tensor.type);
+    }
+    keepLargest(report.matmulFlops, tally.flops);
+    keepLargest(report.stateBytes, state);
+    keepLargest(report.tempBytes, program.arenaBytes);
+    keepLargest(report.peakBytes, state + others + program.arenaBytes);
+  }
+  report.commBytes = traffic.bytes();
+  return report;
+}
+
+std::string Report::toJson() const {
+  Json stages = Json::array();
+  for (const std::vector<Action> &actions : schedule) {
+    Json &list = stages.emplace_back(Json::array());
+    for (const Action &action : actions)
+      list.push_back({{"kind", toString(action.kind)},
+                      {"chunk", action.chunk},
+                      {"micro_batch", action.microBatch}});
+  }
+  Json json{{"ranks", ranks},
+            {"comm_bytes", commBytes},
+            {"collectives", collectives},
+            {"matmul_flops", matmulFlops},
+            {"state_bytes", stateBytes},
+            {"temp_bytes", tempBytes},
+            {"peak_bytes", peakBytes}};
+  if (measuredCommBytes) {
+    json["measured_comm_bytes"] = *measuredCommBytes;
+    json["step_seconds"] = stepSeconds;
+  }
+  json["plan"] = parseJson(plan, "the recorded plan");
+  json["schedule"] = stages;
+  return toText(json, 2) + "\n";
+}
+
+void Report::requireWritable(const Path &path) {
+  if (path.extension() == ".html")
+    throw errorIn(path, "this version writes reports only as JSON");
+  requireWritableParent(path);
+}
+
+void Report::save(const Path &path) const {
+  requireWritable(path);
+  writeFile(path, toJson());
+}
+
+} // namespace distopt

@@ -1,0 +1,110 @@
+#include "distopt/Plan/OptimizerConfig.h"
+
+#include "Setting.h"
+#include "distopt/Support/Spelling.h"
+
+#include <limits>
+
+namespace distopt {
+namespace {
+
+using Type = OptimizerConfig::Type;
+using Group = OptimizerConfig::Group;
+
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+
+std::vector<std::string> typeNames() { return {"sgd", "adam", "adamw"}; }
+
+Type readType(const Setting &setting) {
+  std::vector<std::string> names = typeNames();
+  std::string name = setting.keyword();
+  auto found = std::ranges::find(names, name);
+  if (found == names.end())
+    throw setting.error("is the unknown optimizer ", inQuotes(name),
+                        suggest(name, names));
+  return static_cast<Type>(found - names.begin());
+}
+
+/// Reads the settings that `setting` has over those of `group`.
+Group readGroup(const Setting &setting, Type type, Group group,
+                std::vector<std::string> keys) {
+  keys.insert(keys.end(), {"lr", "weight_decay", "maximize"});
+  if (type == Type::Sgd)
+    keys.insert(keys.end(), {"momentum", "dampening", "nesterov"});
+  else
+    keys.insert(keys.end(), {"betas", "eps", "amsgrad"});
+  setting.allowKeys(keys);
+
+  for (auto [key, number] : {std::pair{"lr", &group.lr},
+                             {"weight_decay", &group.weightDecay},
+                             {"momentum", &group.momentum},
+                             {"dampening", &group.dampening},
+                             {"eps", &group.eps}})
+    if (setting[key])
+      *number = setting[key].number(0, kUnbounded);
+  for (auto [key, flag] : {std::pair{"maximize", &group.maximize},
+                           {"nesterov", &group.nesterov},
+                           {"amsgrad", &group.amsgrad}})
+    if (setting[key])
+      *flag = setting[key].boolean();
+  if (Setting betas = setting["betas"]) {
+    std::vector<Setting> pair = betas.elements();
+    if (pair.size() != 2)
+      throw betas.expected("a list of two numbers");
+    group.beta1 = pair[0].number(0, 1);
+    group.beta2 = pair[1].number(0, 1);
+  }
+  for (const Setting &name : setting["params"].elements())
+    group.params.push_back(name.text());
+  return group;
+}
+
+} // namespace
+
+OptimizerConfig readOptimizer(const Setting &setting) {
+  if (!setting.json().is_object())
+    throw setting.expected(R"(an object such as {"type": "adamw"})");
+  OptimizerConfig config;
+  config.type = readType(setting["type"]);
+  Group defaults;
+  defaults.weightDecay = config.type == Type::AdamW ? 0.01 : 0;
+  defaults = readGroup(setting, config.type, defaults, {"type", "groups"});
+
+  for (const Setting &group : setting["groups"].elements())
+    config.groups.push_back(
+        readGroup(group, config.type, defaults, {"params"}));
+  if (config.groups.empty())
+    config.groups.push_back(defaults);
+  for (const Group &group : config.groups)
+    if (group.nesterov && (group.momentum == 0 || group.dampening != 0))
+      throw setting.error("needs momentum and no dampening for nesterov");
+  return config;
+}
+
+OptimizerConfig OptimizerConfig::parse(std::string_view text,
+                                       const std::string &source) {
+  return readOptimizer({parseJson(text, source), source, "optimizer"});
+}
+
+std::string OptimizerConfig::toJson() const {
+  Json json{{"type", typeNames()[static_cast<int>(type)]}};
+  for (const Group &group : groups) {
+    Json entry{{"lr", group.lr},
+               {"weight_decay", group.weightDecay},
+               {"maximize", group.maximize}};
+    if (type == Type::Sgd)
+      entry.update({{"momentum", group.momentum},
+                    {"dampening", group.dampening},
+                    {"nesterov", group.nesterov}});
+    else
+      entry.update({{"betas", {group.beta1, group.beta2}},
+                    {"eps", group.eps},
+                    {"amsgrad", group.amsgrad}});
+    if (!group.params.empty())
+      entry["params"] = group.params;
+    json["groups"].push_back(entry);
+  }
+  return toText(json);
+}
+
+} // namespace distopt

@@ -1,0 +1,54 @@
+#ifndef DISTOPT_LIB_PLAN_SETTING_H
+#define DISTOPT_LIB_PLAN_SETTING_H
+
+#include "distopt/Plan/OptimizerConfig.h"
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Json.h"
+
+#include <optional>
+
+namespace distopt {
+
+/// A value in a plan file, which knows its place there for the sake of errors.
+/// A key that is left out reads as `null`.
+class Setting {
+public:
+  Setting(const Json &value, const std::string &source, std::string path = "")
+      : value(value), source(source), path(std::move(path)) {}
+
+  explicit operator bool() const { return !value.is_null(); }
+  const Json &json() const { return value; }
+
+  template <typename... Parts>
+  Error error(const Parts &...parts) const {
+    return errorIn(source, path.empty() ? "the plan" : path, " ", parts...);
+  }
+  /// The error for a value that is not `what`.
+  Error expected(const std::string &what) const;
+
+  /// Requires an object, or `null`, with no keys but these.
+  void allowKeys(const std::vector<std::string> &keys) const;
+  Setting operator[](const std::string &key) const;
+  /// An object's keys, in the file's order.
+  std::vector<std::string> keys() const;
+  std::vector<Setting> elements() const;
+
+  /// Whole numbers may be written as floats or as text.
+  int64_t integer(int64_t least, int64_t limit) const;
+  double number(double least, double below) const;
+  bool boolean() const;
+  std::string text() const;
+  /// Text in lower case.
+  std::string keyword() const;
+
+private:
+  const Json &value;
+  const std::string &source;
+  std::string path;
+};
+
+OptimizerConfig readOptimizer(const Setting &setting);
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_PLAN_SETTING_H

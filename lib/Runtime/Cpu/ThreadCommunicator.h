@@ -1,0 +1,74 @@
+#ifndef DISTOPT_LIB_RUNTIME_CPU_THREADCOMMUNICATOR_H
+#define DISTOPT_LIB_RUNTIME_CPU_THREADCOMMUNICATOR_H
+
+#include "../Doorbell.h"
+#include "distopt/Runtime/Communicator.h"
+
+#include <map>
+#include <mutex>
+
+namespace distopt {
+
+/// What the ranks of one process share.
+struct ThreadWorld {
+  ThreadWorld(int64_t ranks, bool spin) : inboxes(ranks), spin(spin) {}
+
+  struct Group {
+    std::vector<int64_t> members;
+    /// What each member has brought to the present collective.
+    std::vector<CollectiveCall> calls;
+    std::vector<const std::byte *> sources;
+    /// Counts every arrival at every barrier so far.
+    std::atomic<int64_t> arrivals = 0;
+  };
+
+  /// A send that waits for its receive.
+  struct Posted {
+    int64_t sender;
+    Message message;
+  };
+
+  struct Inbox {
+    Doorbell doorbell;
+    std::mutex mutex;
+    std::vector<Posted> posted;
+    /// How many of the rank's own sends have yet to be received.
+    std::atomic<int64_t> unreceived = 0;
+  };
+
+  std::vector<Inbox> inboxes;
+  bool spin;
+  std::atomic<bool> aborted = false;
+  std::mutex groupsMutex;
+  /// By the number of the `addGroup` call, and the members.
+  std::map<std::pair<int, std::vector<int64_t>>, Group> groups;
+};
+
+/// Ranks read one another's buffers directly, so no byte is copied twice. As on
+/// a cluster, a send does not end before its receive.
+class ThreadCommunicator final : public Communicator {
+public:
+  ThreadCommunicator(ThreadWorld &world, int64_t rank)
+      : world(world), rank(rank) {}
+
+  int addGroup(const std::vector<int64_t> &members) override;
+  void collective(const CollectiveCall &call, Stream) override;
+  void transfer(std::span<const Message> messages, Stream) override;
+  void abort() override;
+
+private:
+  template <typename Condition>
+  void waitUntil(Condition condition);
+  void barrier(ThreadWorld::Group &group);
+  bool tryReceive(const Message &message);
+
+  ThreadWorld &world;
+  int64_t rank;
+  std::vector<ThreadWorld::Group *> groups;
+  /// The receives of the present transfer that are still to come.
+  std::vector<Message> awaited;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_RUNTIME_CPU_THREADCOMMUNICATOR_H

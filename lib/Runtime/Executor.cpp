@@ -1,0 +1,210 @@
+#include "Executor.h"
+
+#include <numeric>
+
+namespace distopt {
+
+Executor::Executor(const Manifest &manifest, int64_t rank, Device &device,
+                   Communicator &communicator)
+    : manifest(manifest), at(manifest.mesh.coordinatesOf(rank)),
+      program(manifest.programAt(at)), device(device),
+      communicator(communicator) {
+  const Mesh &mesh = manifest.mesh;
+  for (const Axes &axes : manifest.groups) {
+    std::vector<int64_t> members;
+    for (const Coordinates &member : mesh.group(at, axes))
+      members.push_back(mesh.rankAt(member));
+    groups.push_back(this->communicator.addGroup(members));
+  }
+  for (int64_t stage = 0; stage < mesh.numStages(); ++stage)
+    peers.push_back(mesh.rankAt(mesh.moved(at, AxisKind::Stages, stage)));
+
+  device.prepareQueues(program.streams, program.events);
+  arena = device.allocate(program.arenaBytes);
+  for (const TensorInfo &tensor : manifest.tensors)
+    tensors.push_back(
+        tensor.isHeldBy(mesh.stageAt(at))
+            ? device.allocate(product(tensor.layout.localShape(mesh, at)) *
+                              byteWidth(tensor.type))
+            : nullptr);
+  for (const Function &function : program.functions) {
+    registers.emplace_back(function.registers);
+    prepare(function.body);
+  }
+}
+
+Coordinates Executor::atMicroBatch(int64_t microBatch) const {
+  return manifest.mesh.moved(at, AxisKind::Time, microBatch);
+}
+
+void Executor::prepare(const Instructions &body) {
+  const Mesh &mesh = manifest.mesh;
+  auto runsOf = [&](const auto *step) {
+    return step->microBatch ? mesh.numMicroBatches() : 1;
+  };
+  for (const Instruction &instruction : body) {
+    const auto *any = &instruction.step;
+    if (const auto *gemm = std::get_if<step::Gemm>(any)) {
+      int64_t alignment = kBufferAlignment;
+      for (const Address &matrix : {gemm->a, gemm->b, gemm->c})
+        alignment = std::gcd(alignment, matrix.offset);
+      gemms[gemm] = device.prepareGemm(gemm->shape, alignment);
+    } else if (const auto *offset = std::get_if<step::BlockOffset>(any)) {
+      for (int64_t i = 0; i < runsOf(offset); ++i)
+        offsets[offset].push_back(
+            offset->factor.block(mesh, atMicroBatch(i)).offset);
+    } else if (const auto *exchange = std::get_if<step::Exchange>(any)) {
+      for (int64_t i = 0; i < runsOf(exchange); ++i)
+        exchanges[exchange].emplace_back(mesh, *exchange, atMicroBatch(i));
+    } else if (const auto *branch = std::get_if<step::If>(any)) {
+      prepare(branch->thenBody);
+      prepare(branch->elseBody);
+    }
+    std::visit(
+        [&](const auto &step) {
+          if constexpr (requires { step.body; })
+            prepare(step.body);
+        },
+        *any);
+  }
+}
+
+void Executor::step() {
+  communicator.traffic.clear();
+  run(program.functions.back().body, {registers.back(), arena});
+  device.synchronize();
+}
+
+std::byte *Executor::resolve(const Address &address, const Frame &frame) const {
+  if (address.base == Address::Base::Arena)
+    return frame.arena + address.offset;
+  if (address.base == Address::Base::Tensor)
+    return tensors.at(address.index) + address.offset;
+  return frame.registers.at(address.index).address + address.offset;
+}
+
+bool Executor::holds(const Address &condition, const Frame &frame) {
+  std::byte value{};
+  device.download(&value, resolve(condition, frame), 1);
+  return value != std::byte{0};
+}
+
+void Executor::flushMessages(Stream stream) {
+  if (!messages.empty())
+    communicator.transfer(messages, stream);
+  messages.clear();
+}
+
+void Executor::run(const Instructions &body, const Frame &frame) {
+  for (const Instruction &instruction : body)
+    std::visit([&](const auto &step) { this->run(step, frame); },
+               instruction.step);
+}
+
+void Executor::run(const step::Constant &constant, const Frame &frame) {
+  frame.registers.at(constant.result).scalar = constant.value;
+}
+
+void Executor::run(const step::Add &add, const Frame &frame) {
+  frame.registers.at(add.result).scalar =
+      frame.registers.at(add.lhs).scalar + frame.registers.at(add.rhs).scalar;
+}
+
+void Executor::run(const step::BlockOffset &offset, const Frame &frame) {
+  frame.registers.at(offset.result).scalar = offsets.at(&offset).at(
+      offset.microBatch ? frame.registers.at(*offset.microBatch).scalar : 0);
+}
+
+void Executor::run(const step::Slot &slot, const Frame &frame) {
+  frame.registers.at(slot.result).address =
+      resolve(slot.ring, frame) +
+      frame.registers.at(slot.index).scalar % slot.slots * slot.slotBytes;
+}
+
+void Executor::run(const step::Launch &launch, const Frame &frame) {
+  buffers.clear();
+  scalars.clear();
+  for (const Address &buffer : launch.buffers)
+    buffers.push_back(resolve(buffer, frame));
+  for (Register scalar : launch.scalars)
+    scalars.push_back(frame.registers.at(scalar).scalar);
+  device.launch(launch.kernel, buffers, scalars, launch.stream);
+}
+
+void Executor::run(const step::Gemm &gemm, const Frame &frame) {
+  device.gemm(gemms.at(&gemm), resolve(gemm.a, frame), resolve(gemm.b, frame),
+              resolve(gemm.c, frame), gemm.stream);
+}
+
+void Executor::run(const step::Copy &copy, const Frame &frame) {
+  device.copy(resolve(copy.to, frame), resolve(copy.from, frame),
+              StridedCopy::contiguous(copy.bytes), copy.stream);
+}
+
+void Executor::run(const step::Collective &collective, const Frame &frame) {
+  communicator.collective({collective.kind, groups.at(collective.group),
+                           collective.type, collective.reduction,
+                           collective.count, resolve(collective.from, frame),
+                           resolve(collective.to, frame)},
+                          collective.stream);
+}
+
+void Executor::run(const step::Exchange &exchange, const Frame &frame) {
+  exchanges.at(&exchange)
+      .at(exchange.microBatch ? frame.registers.at(*exchange.microBatch).scalar
+                              : 0)
+      .run(device, communicator,
+           {resolve(exchange.from, frame), resolve(exchange.to, frame),
+            resolve(exchange.scratch, frame)},
+           exchange.stream);
+}
+
+void Executor::run(const step::Transfer &transfer, const Frame &frame) {
+  messages.push_back({transfer.isSend, peers.at(transfer.stage),
+                      resolve(transfer.buffer, frame), transfer.bytes});
+  if (!inGroup)
+    flushMessages(transfer.stream);
+}
+
+void Executor::run(const step::Group &group, const Frame &frame) {
+  inGroup = true;
+  run(group.body, frame);
+  inGroup = false;
+  flushMessages(group.stream);
+}
+
+void Executor::run(const step::Event &event, const Frame &) {
+  if (event.isRecord)
+    device.record(event.event, event.stream);
+  else
+    device.wait(event.event, event.stream);
+}
+
+void Executor::run(const step::Call &call, const Frame &frame) {
+  Frame callee{registers.at(call.function), frame.arena + call.arenaOffset};
+  size_t next = 0;
+  for (const Address &buffer : call.buffers)
+    callee.registers.at(next++).address = resolve(buffer, frame);
+  for (Register scalar : call.scalars)
+    callee.registers.at(next++).scalar = frame.registers.at(scalar).scalar;
+  run(program.functions[call.function].body, callee);
+}
+
+void Executor::run(const step::For &loop, const Frame &frame) {
+  for (int64_t index = 0; index < loop.count; ++index) {
+    frame.registers.at(loop.index).scalar = index;
+    run(loop.body, frame);
+  }
+}
+
+void Executor::run(const step::While &loop, const Frame &frame) {
+  while (holds(loop.condition, frame))
+    run(loop.body, frame);
+}
+
+void Executor::run(const step::If &branch, const Frame &frame) {
+  run(holds(branch.condition, frame) ? branch.thenBody : branch.elseBody,
+      frame);
+}
+
+} // namespace distopt

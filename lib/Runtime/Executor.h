@@ -1,0 +1,95 @@
+#ifndef DISTOPT_LIB_RUNTIME_EXECUTOR_H
+#define DISTOPT_LIB_RUNTIME_EXECUTOR_H
+
+#include "Exchanger.h"
+#include "MeteredCommunicator.h"
+#include "distopt/Runtime/Backend.h"
+#include "distopt/Runtime/Manifest.h"
+
+#include <unordered_map>
+
+namespace distopt {
+
+/// Runs one rank's program on any back end. The constructor allocates and
+/// prepares everything, so that a step only issues work.
+class Executor {
+public:
+  Executor(const Manifest &manifest, int64_t rank, Device &device,
+           Communicator &communicator);
+
+  const Coordinates &coordinates() const { return at; }
+  /// This rank's block of one of the manifest's tensors, or null.
+  std::byte *blockOf(const TensorInfo &tensor) const {
+    return tensors[&tensor - manifest.tensors.data()];
+  }
+
+  /// Returns when the device has finished the step.
+  void step();
+  /// What this rank received in the last step.
+  const Traffic &traffic() const { return communicator.traffic; }
+
+private:
+  /// A register holds one or the other.
+  struct Word {
+    int64_t scalar = 0;
+    std::byte *address = nullptr;
+  };
+
+  struct Frame {
+    std::vector<Word> &registers;
+    std::byte *arena;
+  };
+
+  void prepare(const Instructions &body);
+  Coordinates atMicroBatch(int64_t microBatch) const;
+  std::byte *resolve(const Address &address, const Frame &frame) const;
+  bool holds(const Address &condition, const Frame &frame);
+  void flushMessages(Stream stream);
+
+  void run(const Instructions &body, const Frame &frame);
+  static void run(const step::Constant &constant, const Frame &frame);
+  static void run(const step::Add &add, const Frame &frame);
+  void run(const step::BlockOffset &offset, const Frame &frame);
+  void run(const step::Slot &slot, const Frame &frame);
+  void run(const step::Launch &launch, const Frame &frame);
+  void run(const step::Gemm &gemm, const Frame &frame);
+  void run(const step::Copy &copy, const Frame &frame);
+  void run(const step::Collective &collective, const Frame &frame);
+  void run(const step::Exchange &exchange, const Frame &frame);
+  void run(const step::Transfer &transfer, const Frame &frame);
+  void run(const step::Group &group, const Frame &frame);
+  void run(const step::Event &event, const Frame &frame);
+  void run(const step::Call &call, const Frame &frame);
+  void run(const step::For &loop, const Frame &frame);
+  void run(const step::While &loop, const Frame &frame);
+  void run(const step::If &branch, const Frame &frame);
+
+  const Manifest &manifest;
+  Coordinates at;
+  const Program &program;
+  Device &device;
+  MeteredCommunicator communicator;
+
+  std::byte *arena = nullptr;
+  std::vector<std::byte *> tensors;
+  std::vector<int> groups;
+  /// This rank's peer on each stage.
+  std::vector<int64_t> peers;
+  /// For each function, since none recurses.
+  std::vector<std::vector<Word>> registers;
+
+  std::unordered_map<const step::Gemm *, int> gemms;
+  /// These two have an entry for each micro-batch that the step depends on.
+  std::unordered_map<const step::BlockOffset *, std::vector<int64_t>> offsets;
+  std::unordered_map<const step::Exchange *, std::vector<Exchanger>> exchanges;
+
+  /// Lists that steps reuse.
+  std::vector<std::byte *> buffers;
+  std::vector<int64_t> scalars;
+  std::vector<Message> messages;
+  bool inGroup = false;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_RUNTIME_EXECUTOR_H

@@ -1,0 +1,48 @@
+#include "distopt/Runtime/Manifest.h"
+
+#include "distopt/Support/Error.h"
+
+#include <algorithm>
+#include <array>
+
+namespace distopt {
+
+static constexpr std::array<std::string_view, 7> kRoleNames = {
+    "input", "parameter", "frozen", "state", "setting", "constant", "result"};
+
+std::string_view toString(Role role) {
+  return kRoleNames[static_cast<int>(role)];
+}
+
+std::optional<Role> parseRole(std::string_view name) {
+  const auto *found = std::ranges::find(kRoleNames, name);
+  if (found == kRoleNames.end())
+    return std::nullopt;
+  return static_cast<Role>(found - kRoleNames.begin());
+}
+
+bool TensorInfo::isHeldBy(int64_t stage) const {
+  return std::ranges::count(stages, stage) != 0;
+}
+
+bool Program::runsAt(const Coordinates &at) const {
+  return std::ranges::equal(ranks, at, [](Interval range, int64_t coordinate) {
+    return range.offset <= coordinate && coordinate < range.end();
+  });
+}
+
+const Program &Manifest::programAt(const Coordinates &at) const {
+  for (const Program &program : programs)
+    if (program.runsAt(at))
+      return program;
+  throw Error("the bundle has no program for rank ", mesh.rankAt(at));
+}
+
+const TensorInfo *Manifest::findTensor(std::string_view name) const {
+  auto found = std::ranges::find_if(tensors, [&](const TensorInfo &tensor) {
+    return tensor.name == name || std::ranges::count(tensor.aliases, name) != 0;
+  });
+  return found == tensors.end() ? nullptr : &*found;
+}
+
+} // namespace distopt

@@ -1,0 +1,174 @@
+// A manifest's JSON has one key for each field, under the field's name.
+
+#include "distopt/Runtime/Manifest.h"
+
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Json.h"
+
+#include <array>
+
+using nlohmann::json;
+
+template <typename T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+  static void to_json(json &out, const std::optional<T> &value) {
+    out = value ? json(*value) : json();
+  }
+  static void from_json(const json &in, std::optional<T> &value) {
+    value = in.is_null() ? std::nullopt : std::optional(in.get<T>());
+  }
+};
+
+namespace distopt {
+
+template <size_t N>
+static size_t indexOfName(const std::array<const char *, N> &names,
+                          const json &name) {
+  auto found = std::find(names.begin(), names.end(), name.get<std::string>());
+  if (found == names.end())
+    throw Error("unknown name ", name.dump());
+  return found - names.begin();
+}
+
+// The library's own macro would read an unknown name as the first.
+#define DISTOPT_JSON_ENUM(Type, ...)                                           \
+  static void to_json(json &out, Type value) {                                 \
+    out = std::array{__VA_ARGS__}[static_cast<int>(value)];                    \
+  }                                                                            \
+  static void from_json(const json &in, Type &value) {                         \
+    value = static_cast<Type>(indexOfName(std::array{__VA_ARGS__}, in));       \
+  }
+
+DISTOPT_JSON_ENUM(AxisKind, "space", "stages", "time")
+DISTOPT_JSON_ENUM(Address::Base, "arena", "tensor", "register")
+DISTOPT_JSON_ENUM(CollectiveKind, "all_reduce", "all_gather", "reduce_scatter",
+                  "all_to_all")
+
+#define DISTOPT_JSON_NAMED(Type, parse)                                        \
+  static void to_json(json &out, Type value) { out = toString(value); }        \
+  static void from_json(const json &in, Type &value) {                         \
+    auto parsed = parse(in.get<std::string>());                                \
+    if (!parsed)                                                               \
+      throw Error("unknown name ", in.dump());                                 \
+    value = *parsed;                                                           \
+  }
+
+DISTOPT_JSON_NAMED(DType, parseDType)
+DISTOPT_JSON_NAMED(Reduction, parseReduction)
+DISTOPT_JSON_NAMED(Role, parseRole)
+DISTOPT_JSON_NAMED(Action::Kind, parseActionKind)
+
+#define DISTOPT_JSON_STRUCT NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE
+
+DISTOPT_JSON_STRUCT(MeshAxis, name, size, kind)
+DISTOPT_JSON_STRUCT(Mesh, axes, rankIds)
+DISTOPT_JSON_STRUCT(Axis, index, major, size)
+DISTOPT_JSON_STRUCT(Interval, offset, size)
+DISTOPT_JSON_STRUCT(Factor, size, axes)
+
+static void to_json(json &out, const DimLayout &dim) { out = dim.factors(); }
+static void from_json(const json &in, DimLayout &dim) {
+  auto factors = in.get<Factors>();
+  for (const Factor &factor : factors)
+    if (factor.size < 0 ||
+        std::ranges::any_of(
+            factor.axes, [](Axis axis) { return axis.size < 1; }))
+      throw Error("invalid factor in ", in.dump());
+  dim = DimLayout(factors);
+}
+
+DISTOPT_JSON_STRUCT(Layout, dims, partial, reduction)
+DISTOPT_JSON_STRUCT(Action, kind, chunk, microBatch)
+DISTOPT_JSON_STRUCT(Initializer, mean, deviation)
+DISTOPT_JSON_STRUCT(TensorInfo, name, aliases, role, type, layout, stages,
+                    written, initializer, bound, ignored)
+DISTOPT_JSON_STRUCT(KernelInfo, name, items, itemSize)
+DISTOPT_JSON_STRUCT(GemmShape::Matrix, rowStride, columnStride, batchStrides)
+DISTOPT_JSON_STRUCT(GemmShape, type, batch, m, n, k, a, b, c, accumulate)
+
+static void to_json(json &out, const Address &address) {
+  out = json::array({address.base, address.index, address.offset});
+}
+static void from_json(const json &in, Address &address) {
+  address = {in.at(0).get<Address::Base>(), in.at(1).get<int>(),
+             in.at(2).get<int64_t>()};
+}
+
+static void to_json(json &out, const Instruction &instruction);
+static void from_json(const json &in, Instruction &instruction);
+
+namespace step {
+DISTOPT_JSON_STRUCT(Constant, result, value)
+DISTOPT_JSON_STRUCT(Add, result, lhs, rhs)
+DISTOPT_JSON_STRUCT(BlockOffset, result, factor, microBatch)
+DISTOPT_JSON_STRUCT(Slot, result, ring, index, slots, slotBytes)
+DISTOPT_JSON_STRUCT(Launch, kernel, buffers, scalars, flops, stream)
+DISTOPT_JSON_STRUCT(Gemm, shape, a, b, c, stream)
+DISTOPT_JSON_STRUCT(Copy, from, to, bytes, stream)
+DISTOPT_JSON_STRUCT(Collective, kind, group, type, reduction, count, from, to,
+                    stream)
+DISTOPT_JSON_STRUCT(Exchange, type, source, target, from, to, scratch,
+                    microBatch, stream)
+DISTOPT_JSON_STRUCT(Transfer, isSend, stage, buffer, bytes, stream)
+DISTOPT_JSON_STRUCT(Group, body, stream)
+DISTOPT_JSON_STRUCT(Event, isRecord, event, stream)
+DISTOPT_JSON_STRUCT(Call, function, buffers, scalars, arenaOffset)
+DISTOPT_JSON_STRUCT(For, index, count, body)
+DISTOPT_JSON_STRUCT(While, condition, body)
+DISTOPT_JSON_STRUCT(If, condition, thenBody, elseBody)
+} // namespace step
+
+using Step = decltype(Instruction::step);
+
+/// In the order of the variant's alternatives.
+static constexpr std::array<const char *, std::variant_size_v<Step>> kStepNames{
+    "constant", "add",        "block_offset", "slot",     "launch", "gemm",
+    "copy",     "collective", "exchange",     "transfer", "group",  "event",
+    "call",     "for",        "while",        "if"};
+
+static void to_json(json &out, const Instruction &instruction) {
+  std::visit([&](const auto &step) { out = step; }, instruction.step);
+  out["op"] = kStepNames[instruction.step.index()];
+}
+
+template <size_t Index = 0>
+static Step readStep(const json &in, size_t index) {
+  if constexpr (Index + 1 < std::variant_size_v<Step>)
+    if (index != Index)
+      return readStep<Index + 1>(in, index);
+  return in.get<std::variant_alternative_t<Index, Step>>();
+}
+
+static void from_json(const json &in, Instruction &instruction) {
+  instruction.step = readStep(in, indexOfName(kStepNames, in.at("op")));
+}
+
+DISTOPT_JSON_STRUCT(Function, name, registers, body)
+DISTOPT_JSON_STRUCT(Program, ranks, functions, arenaBytes, streams, events)
+DISTOPT_JSON_STRUCT(Manifest, target, arch, cpuFeatures, plan, seed, mesh,
+                    schedule, tensors, groups, kernels, programs)
+
+std::string Manifest::toJson() const {
+  json out = *this;
+  out["format_version"] = kFormatVersion;
+  return out.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
+}
+
+Manifest Manifest::fromJson(std::string_view text, const std::string &place) {
+  json in = parseJson(text, place);
+  if (!in.contains("format_version"))
+    throw errorIn(place, "it has no format_version, so it is not a manifest");
+  if (in["format_version"] != kFormatVersion)
+    throw errorIn(place, "its format_version is ", in["format_version"].dump(),
+                  ", and this version of distopt reads ", kFormatVersion);
+  try {
+    auto manifest = in.get<Manifest>();
+    if (std::optional<std::string> why = manifest.mesh.whyInvalid())
+      throw Error(*why);
+    return manifest;
+  } catch (const std::exception &error) {
+    throw errorIn(place, "the manifest is damaged: ", error.what());
+  }
+}
+
+} // namespace distopt

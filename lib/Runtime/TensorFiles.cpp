@@ -1,0 +1,51 @@
+#include "distopt/Runtime/TensorFiles.h"
+
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Spelling.h"
+
+namespace distopt {
+
+static void load(Session &session, const HostTensors &tensors) {
+  std::map<const TensorInfo *, const HostTensors::value_type *> given;
+  for (const auto &entry : tensors) {
+    const auto &[name, value] = entry;
+    const TensorInfo &tensor = session.tensor(name);
+    if (value.type != tensor.type || value.shape != tensor.layout.shape())
+      throw Error("tensor ", inQuotes(name), " is ", toString(value.type),
+                  toString(value.shape), ", but the program needs ",
+                  toString(tensor.type), toString(tensor.layout.shape()));
+    const auto *first = given.try_emplace(&tensor, &entry).first->second;
+    if (first->second.data != value.data)
+      throw Error(inQuotes(first->first), " and ", inQuotes(name),
+                  " are one tied tensor, but have different values");
+  }
+  for (const TensorInfo &tensor : session.manifest().tensors) {
+    bool isRequired = tensor.role == Role::Input ||
+                      tensor.role == Role::Parameter ||
+                      tensor.role == Role::Frozen;
+    if (isRequired && !given.contains(&tensor))
+      throw Error("it has no tensor ", inQuotes(tensor.name));
+  }
+  for (auto [tensor, entry] : given)
+    if (tensor->role != Role::Result)
+      session.write(*tensor, entry->second.data);
+}
+
+void loadInputs(Session &session, const Path &path) {
+  HostTensors tensors = parseSafetensors(readFile(path), path);
+  try {
+    load(session, tensors);
+  } catch (const Error &error) {
+    throw errorIn(path, error.what());
+  }
+}
+
+void saveOutputs(Session &session, const Path &path) {
+  HostTensors tensors;
+  for (const TensorInfo &tensor : session.manifest().tensors)
+    if (tensor.written)
+      tensors[tensor.name] = session.read(tensor);
+  writeFile(path, serializeSafetensors(tensors));
+}
+
+} // namespace distopt

@@ -1,0 +1,274 @@
+#include "distopt/Sharding/Completion.h"
+
+#include "Propagation.h"
+#include "distopt/Sharding/Reshard.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+namespace distopt {
+namespace {
+
+/// Splitting heavy work comes first, and traffic only then.
+struct Cost {
+  int64_t work = 0;
+  int64_t bytes = 0;
+
+  auto operator<=>(const Cost &) const = default;
+};
+
+/// Remembers the traffic between layouts, of which a program has few.
+class TrafficTable {
+public:
+  explicit TrafficTable(const Mesh &mesh) : mesh(mesh) {}
+
+  int number(const Layout &layout) {
+    auto [entry, isNew] = numbers.try_emplace(layout, layouts.size());
+    if (isNew)
+      layouts.push_back(&entry->first);
+    return entry->second;
+  }
+
+  int64_t elements(int from, int to) {
+    auto [entry, isNew] = traffic.try_emplace({from, to}, 0);
+    if (isNew)
+      entry->second = reshardTraffic(mesh, *layouts[from], *layouts[to]);
+    return entry->second;
+  }
+
+  bool isPartial(int layout) const { return !layouts[layout]->partial.empty(); }
+
+private:
+  const Mesh &mesh;
+  std::map<Layout, int> numbers;
+  std::vector<const Layout *> layouts;
+  std::map<std::pair<int, int>, int64_t> traffic;
+};
+
+/// Settles which of its offers each node takes, by local search.
+class Search {
+public:
+  explicit Search(const ShardingGraph &graph)
+      : graph(graph), ports(portsByValue(graph)), table(graph.mesh),
+        states(graph.nodes.size()) {
+    std::vector<std::vector<Offer>> offers = propagateOffers(graph);
+    for (int node = 0; node < std::ssize(offers); ++node) {
+      for (const Offer &offer : offers[node])
+        if (members[offer.cutClass].empty() ||
+            members[offer.cutClass].back() != node)
+          members[offer.cutClass].push_back(node);
+      states[node].offers = std::move(offers[node]);
+    }
+    // The classes that reach furthest start out ahead.
+    for (int node = 0; node < std::ssize(states); ++node) {
+      std::ranges::stable_sort(states[node].offers, {}, [&](const Offer &each) {
+        return std::pair(-std::ssize(members[each.cutClass]), each.cutClass);
+      });
+      refresh(node);
+    }
+  }
+
+  std::vector<Assignment> run() && {
+    constexpr int kMaxRounds = 4;
+    for (int round = 0; round < kMaxRounds; ++round)
+      if (!promoteClasses() && !dropRegions() && !adjustNodes())
+        break;
+    while (dropRegions() || adjustNodes()) {
+    }
+    std::vector<Assignment> assignments;
+    assignments.reserve(states.size());
+    for (State &state : states)
+      assignments.push_back(std::move(state.assignment));
+    return assignments;
+  }
+
+private:
+  struct State {
+    /// In order of precedence. An offer that is dropped leaves the list.
+    std::vector<Offer> offers;
+    Assignment assignment;
+    /// Numbers in the traffic table.
+    std::vector<int> operands, results;
+  };
+
+  void refresh(int index) {
+    const ShardingGraph::Node &node = graph.nodes[index];
+    State &state = states[index];
+    state.assignment = node.fixed;
+    for (const Offer &offer : state.offers)
+      node.rule.tryCut(state.assignment, offer.factor, offer.layout);
+
+    // Summed over the micro-batches, traffic is that of the whole batch.
+    Assignment spatial = state.assignment;
+    for (DimLayout &factor : spatial)
+      factor = factor.without(graph.mesh.timeAxes());
+    state.operands.clear();
+    state.results.clear();
+    for (const Rule::TensorMap &operand : node.rule.operands)
+      state.operands.push_back(table.number(Rule::layoutOf(operand, spatial)));
+    for (size_t i = 0; i < node.results.size(); ++i)
+      state.results.push_back(table.number(node.rule.resultLayout(i, spatial)));
+  }
+
+  /// Each layout that the users need is made once, from the cheaper of the
+  /// producer's and, if that is partial, the first one made from it.
+  int64_t bytesOf(int value) {
+    const Port &producer = ports[value].front();
+    int produced = states[producer.node].results[producer.index];
+    std::vector<int> made{produced};
+    int64_t elements = 0;
+    for (const Port &user : std::span(ports[value]).subspan(1)) {
+      int needed = states[user.node].operands[user.index];
+      if (std::ranges::count(made, needed) != 0)
+        continue;
+      int64_t least = table.elements(produced, needed);
+      if (made.size() > 1 && table.isPartial(produced))
+        least = std::min(least, table.elements(made[1], needed));
+      elements += least;
+      made.push_back(needed);
+    }
+    return elements * graph.elementBytes[value];
+  }
+
+  Cost costAround(const std::vector<int> &nodes) {
+    Cost cost;
+    std::set<int> values;
+    for (int index : nodes) {
+      const ShardingGraph::Node &node = graph.nodes[index];
+      values.insert(node.operands.begin(), node.operands.end());
+      values.insert(node.results.begin(), node.results.end());
+      if (!node.rule.heavy)
+        continue;
+      int64_t work = 1;
+      for (const Rule::SizedFactor &factor : node.rule.factors)
+        work *= factor.size;
+      cost.work += ceilDiv(work, sizeOf(axesOf(states[index].assignment)));
+    }
+    for (int value : values)
+      cost.bytes += bytesOf(value);
+    return cost;
+  }
+
+  /// Edits the offers of `nodes`, and keeps the edit if it lowers the cost.
+  template <typename Edit>
+  bool attempt(const std::vector<int> &nodes, Edit edit) {
+    Cost before = costAround(nodes);
+    if (before.bytes == 0)
+      return false;
+    std::vector<State> saved;
+    saved.reserve(nodes.size());
+    for (int node : nodes) {
+      saved.push_back(states[node]);
+      edit(states[node].offers);
+      refresh(node);
+    }
+    if (costAround(nodes) < before)
+      return true;
+    for (size_t i = 0; i < nodes.size(); ++i)
+      states[nodes[i]] = std::move(saved[i]);
+    return false;
+  }
+
+  bool isHonoured(int node, const Offer &offer) const {
+    const DimLayout &cut = states[node].assignment[offer.factor];
+    return cut.merge(offer.layout) == cut;
+  }
+
+  /// Tries to let each class win wherever it loses.
+  bool promoteClasses() {
+    bool improved = false;
+    for (const auto &[cutClass, nodes] : members) {
+      auto inClass = [&](const Offer &offer) {
+        return offer.cutClass == cutClass;
+      };
+      std::vector<int> losing;
+      for (int node : nodes)
+        if (std::ranges::any_of(states[node].offers, [&](const Offer &offer) {
+              return inClass(offer) && !isHonoured(node, offer);
+            }))
+          losing.push_back(node);
+      improved |= attempt(losing, [&](std::vector<Offer> &offers) {
+        std::ranges::stable_partition(offers, inClass);
+      });
+    }
+    return improved;
+  }
+
+  /// Whether the node is light work that has a cut of the class by choice.
+  bool canDrop(int index, int cutClass) const {
+    const ShardingGraph::Node &node = graph.nodes[index];
+    return !node.rule.heavy &&
+           std::ranges::any_of(states[index].offers, [&](const Offer &offer) {
+             const DimLayout &fixed = node.fixed[offer.factor];
+             return offer.cutClass == cutClass && isHonoured(index, offer) &&
+                    fixed.merge(offer.layout) != fixed;
+           });
+  }
+
+  /// Tries to take each class away from each connected stretch of light work.
+  bool dropRegions() {
+    bool improved = false;
+    for (const auto &[cutClass, nodes] : members) {
+      std::set<int> seenNodes, seenValues;
+      for (int start : nodes) {
+        std::vector<int> region;
+        auto visit = [&](int node) {
+          if (seenNodes.insert(node).second && canDrop(node, cutClass))
+            region.push_back(node);
+        };
+        visit(start);
+        // NOLINTNEXTLINE(modernize-loop-convert): the region grows in the loop.
+        for (size_t next = 0; next < region.size(); ++next) {
+          const ShardingGraph::Node &node = graph.nodes[region[next]];
+          for (const std::vector<int> *values : {&node.operands, &node.results})
+            for (int value : *values)
+              if (seenValues.insert(value).second)
+                for (const Port &port : ports[value])
+                  visit(port.node);
+        }
+        improved |= attempt(region, [&](std::vector<Offer> &offers) {
+          std::erase_if(offers, [&](const Offer &offer) {
+            return offer.cutClass == cutClass;
+          });
+        });
+      }
+    }
+    return improved;
+  }
+
+  /// Tries, node by node, to put each offer first or to drop it.
+  bool adjustNodes() {
+    bool improved = false;
+    for (int node = 0; node < std::ssize(states); ++node) {
+      for (ptrdiff_t i = std::ssize(states[node].offers); i-- > 0;) {
+        bool honoured = isHonoured(node, states[node].offers[i]);
+        improved |= attempt({node}, [&](std::vector<Offer> &offers) {
+          auto offer = offers.begin() + i;
+          if (honoured)
+            offers.erase(offer);
+          else
+            std::rotate(offers.begin(), offer, offer + 1);
+        });
+      }
+    }
+    return improved;
+  }
+
+  const ShardingGraph &graph;
+  std::vector<std::vector<Port>> ports;
+  TrafficTable table;
+  std::vector<State> states;
+  /// The nodes that each class reaches.
+  std::map<int, std::vector<int>> members;
+};
+
+} // namespace
+
+std::vector<Assignment> completeSharding(const ShardingGraph &graph) {
+  ShardingGraph timed = graph;
+  propagateTime(timed);
+  return Search(timed).run();
+}
+
+} // namespace distopt

@@ -1,0 +1,35 @@
+#ifndef DISTOPT_LIB_SHARDING_PROPAGATION_H
+#define DISTOPT_LIB_SHARDING_PROPAGATION_H
+
+#include "distopt/Sharding/Completion.h"
+
+namespace distopt {
+
+/// One operand or result of one node.
+struct Port {
+  int node = 0;
+  bool isResult = false;
+  int index = 0;
+};
+
+/// For each value, its producer's port and its users'.
+std::vector<std::vector<Port>> portsByValue(const ShardingGraph &graph);
+
+/// A cut that reached a factor of a node.
+struct Offer {
+  /// Offers that spread from one another have the same class.
+  int cutClass = 0;
+  int factor = 0;
+  DimLayout layout;
+};
+
+/// Adds the time axis to the fixed cuts of every node that it reaches.
+void propagateTime(ShardingGraph &graph);
+
+/// Spreads the fixed cuts of the other axes as far as they go, as if none were
+/// in another's way, and returns each node's offers. Classes count from 0.
+std::vector<std::vector<Offer>> propagateOffers(const ShardingGraph &graph);
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_SHARDING_PROPAGATION_H

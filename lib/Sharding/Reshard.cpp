@@ -1,0 +1,253 @@
+#include "distopt/Sharding/Reshard.h"
+
+#include <algorithm>
+
+namespace distopt {
+
+bool DigitChange::narrows() const {
+  return from.size() < to.size() &&
+         std::equal(from.begin(), from.end(), to.begin());
+}
+
+std::vector<DigitChange> compareDigits(const Layout &from, const Layout &to) {
+  std::vector<DigitChange> changes;
+  for (size_t dim = 0; dim < from.dims.size(); ++dim) {
+    auto aligned = from.dims[dim].align(to.dims[dim]);
+    if (!aligned) {
+      // Axes of size 1 appear in no layout, and match nothing in another.
+      changes.push_back({dim, from.dims[dim].size(), {{-1}}, {{-2}}});
+      continue;
+    }
+    const auto &[source, target] = *aligned;
+    for (size_t i = 0; i < source.size(); ++i)
+      changes.push_back({dim, source[i].size, source[i].axes, target[i].axes});
+  }
+  return changes;
+}
+
+namespace {
+
+using Kind = ReshardStep::Kind;
+using Changes = std::vector<DigitChange>;
+
+/// The digits [begin, end), which are neighbours in one dim.
+struct DigitRun {
+  size_t begin = 0, end = 0;
+};
+
+/// The first longest run of digits for which `holds`.
+template <typename Predicate>
+std::optional<DigitRun> findRun(const Changes &changes, Predicate holds) {
+  auto first = std::ranges::find_if(changes, holds);
+  if (first == changes.end())
+    return std::nullopt;
+  auto last = std::find_if(first, changes.end(), [&](const DigitChange &next) {
+    return next.dim != first->dim || !holds(next);
+  });
+  return DigitRun{static_cast<size_t>(first - changes.begin()),
+                  static_cast<size_t>(last - changes.begin())};
+}
+
+bool gainsExactCut(const DigitChange &change) {
+  return change.from.empty() && Factor{change.size, change.to}.isExact();
+}
+
+bool losesExactCut(const DigitChange &change) {
+  return change.to.empty() && Factor{change.size, change.from}.isExact();
+}
+
+Axes addedAxes(const DigitChange &change) {
+  return {change.to.begin() + std::ssize(change.from), change.to.end()};
+}
+
+/// Walks from one layout to another, a step at a time. What shrinks a block
+/// comes before what moves data, and what grows a block comes last.
+class Planner {
+public:
+  Planner(const Layout &from, const Layout &to) : now(from), goal(to) {
+    unreduced = now.reduction == goal.reduction
+                    ? subtract(now.partial, sharedPartialAxes())
+                    : now.partial;
+  }
+
+  std::vector<ReshardStep> plan() && {
+    slice();
+    while (reduceScatter()) {
+    }
+    reduceUnevenly();
+    if (!unreduced.empty())
+      reduce(Kind::AllReduce, unreduced, now);
+    slice();
+    if (now.dims != goal.dims && !gather() && !allToAll())
+      add(Kind::Exchange, {}, goal.withPartial(now.partial, now.reduction));
+    if (now != goal)
+      add(Kind::MakePartial, {}, goal);
+    return std::move(steps);
+  }
+
+private:
+  Axes sharedPartialAxes() const {
+    Axes shared;
+    for (const Axis &own : now.partial) {
+      for (const Axis &wanted : goal.partial) {
+        if (own.contains(wanted))
+          shared.push_back(wanted);
+        else if (wanted.contains(own))
+          shared.push_back(own);
+      }
+    }
+    return shared;
+  }
+
+  void add(Kind kind, const Axes &axes, const Layout &result) {
+    steps.push_back({kind, axes, result});
+    now = steps.back().result;
+  }
+
+  void reduce(Kind kind, const Axes &axes, const Layout &result) {
+    add(kind, axes, result.withPartial(subtract(now.partial, axes)));
+    unreduced = subtract(unreduced, steps.back().axes);
+  }
+
+  bool isUnreduced(const Axes &axes) const {
+    return subtract(axes, unreduced).empty();
+  }
+
+  /// The present layout, with the goal's cuts on the digits that are `chosen`.
+  template <typename Predicate>
+  Layout adopt(const Changes &changes, Predicate chosen) const {
+    std::vector<Factors> digits(now.dims.size());
+    std::vector<bool> changed(now.dims.size());
+    for (size_t i = 0; i < changes.size(); ++i) {
+      const DigitChange &change = changes[i];
+      digits[change.dim].push_back(
+          {change.size, chosen(i) ? change.to : change.from});
+      changed[change.dim] = changed[change.dim] || chosen(i);
+    }
+    Layout layout = now;
+    for (size_t dim = 0; dim < digits.size(); ++dim)
+      if (changed[dim])
+        layout.dims[dim] = DimLayout(digits[dim]);
+    return layout;
+  }
+
+  Layout adoptRun(const Changes &changes, DigitRun run) const {
+    return adopt(changes,
+                 [&](size_t i) { return run.begin <= i && i < run.end; });
+  }
+
+  /// The axes that a run gains or loses.
+  static Axes axesOf(const Changes &changes, DigitRun run) {
+    Axes axes;
+    for (size_t i = run.begin; i < run.end; ++i)
+      axes.push_back(changes[i].to.empty() ? changes[i].from[0]
+                                           : changes[i].to[0]);
+    return axes;
+  }
+
+  void slice() {
+    Changes changes = compareDigits(now, goal);
+    Axes used = now.usedAxes();
+    Layout sliced = adopt(changes, [&](size_t i) {
+      return changes[i].narrows() && !overlaps(used, addedAxes(changes[i]));
+    });
+    if (sliced != now)
+      add(Kind::LocalSlice, {}, sliced);
+  }
+
+  bool reduceScatter() {
+    Changes changes = compareDigits(now, goal);
+    auto run = findRun(changes, [&](const DigitChange &change) {
+      return gainsExactCut(change) && isUnreduced(change.to);
+    });
+    if (run)
+      reduce(Kind::ReduceScatter, axesOf(changes, *run),
+             adoptRun(changes, *run));
+    return run.has_value();
+  }
+
+  void reduceUnevenly() {
+    Changes changes = compareDigits(now, goal);
+    Layout cut = adopt(changes, [&](size_t i) {
+      return changes[i].narrows() && isUnreduced(addedAxes(changes[i]));
+    });
+    if (cut != now)
+      reduce(Kind::Exchange, subtract(cut.cutAxes(), now.cutAxes()), cut);
+  }
+
+  bool gather() {
+    if (!std::ranges::all_of(
+            compareDigits(now, goal), [](const DigitChange &change) {
+              return change.from == change.to || losesExactCut(change);
+            }))
+      return false;
+    while (now.dims != goal.dims) {
+      Changes changes = compareDigits(now, goal);
+      std::optional<DigitRun> run = findRun(changes, losesExactCut);
+      if (!run)
+        return false;
+      add(Kind::AllGather, axesOf(changes, *run), adoptRun(changes, *run));
+    }
+    return true;
+  }
+
+  bool allToAll() {
+    Changes changes = compareDigits(now, goal);
+    auto lost = findRun(changes, losesExactCut);
+    auto gained = findRun(changes, gainsExactCut);
+    if (!lost || !gained)
+      return false;
+    Axes axes = axesOf(changes, *lost);
+    auto differing = std::ranges::count_if(
+        changes, [](const DigitChange &each) { return each.from != each.to; });
+    if (axes != axesOf(changes, *gained) || differing != 2 * std::ssize(axes))
+      return false;
+    add(Kind::AllToAll, axes, goal.withPartial(now.partial, now.reduction));
+    return true;
+  }
+
+  Layout now;
+  const Layout &goal;
+  /// The partial axes that the goal does not keep.
+  Axes unreduced;
+  std::vector<ReshardStep> steps;
+};
+
+} // namespace
+
+std::vector<ReshardStep> planReshard(const Layout &from, const Layout &to) {
+  if (from == to)
+    return {};
+  return Planner(from, to).plan();
+}
+
+int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
+  // The first rank has the largest block of any layout.
+  Coordinates first(mesh.axes.size(), 0);
+  int64_t traffic = 0;
+  for (const ReshardStep &step : planReshard(from, to)) {
+    int64_t block = product(step.result.localShape(mesh, first));
+    int64_t ranks = sizeOf(step.axes);
+    switch (step.kind) {
+    case Kind::LocalSlice:
+    case Kind::MakePartial:
+      break;
+    case Kind::AllReduce:
+      traffic += ceilDiv(2 * block * (ranks - 1), ranks);
+      break;
+    case Kind::ReduceScatter:
+      traffic += block * (ranks - 1);
+      break;
+    case Kind::AllGather:
+    case Kind::AllToAll:
+      traffic += ceilDiv(block * (ranks - 1), ranks);
+      break;
+    case Kind::Exchange:
+      traffic += block * std::max<int64_t>(ranks - 1, 1);
+      break;
+    }
+  }
+  return traffic;
+}
+
+} // namespace distopt

@@ -1,0 +1,182 @@
+#include "distopt/Sharding/Rule.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+namespace distopt {
+
+int Rule::addFactor(int64_t size, Kind kind) {
+  factors.push_back({size, kind});
+  return static_cast<int>(factors.size()) - 1;
+}
+
+Rule Rule::elementwise(const Shape &shape, size_t numOperands,
+                       Linearity linearity) {
+  Rule rule;
+  TensorMap identity;
+  for (int64_t size : shape)
+    identity.push_back({rule.addFactor(size, Kind::Parallel)});
+  rule.operands.assign(numOperands, identity);
+  rule.results = {identity};
+  rule.linearity = linearity;
+  return rule;
+}
+
+Rule Rule::replicated(const std::vector<Shape> &operands,
+                      const std::vector<Shape> &results) {
+  Rule rule;
+  auto whole = [&](const Shape &shape) {
+    TensorMap tensor;
+    for (int64_t size : shape)
+      tensor.push_back({rule.addFactor(size, Kind::Whole)});
+    return tensor;
+  };
+  std::ranges::transform(operands, std::back_inserter(rule.operands), whole);
+  std::ranges::transform(results, std::back_inserter(rule.results), whole);
+  return rule;
+}
+
+namespace {
+
+/// Deals out the dims of one side of a reshape, factor by factor.
+struct ShapeCursor {
+  explicit ShapeCursor(const Shape &shape) : left(shape), map(shape.size()) {
+    skipFinished();
+  }
+
+  bool atEnd() const { return dim == left.size(); }
+  int64_t current() const { return left[dim]; }
+  void take(int factor, int64_t size) {
+    map[dim].push_back(factor);
+    left[dim] /= size;
+    taken *= size;
+    skipFinished();
+  }
+  void skipFinished() {
+    while (!atEnd() && current() == 1)
+      ++dim;
+  }
+
+  Shape left;
+  Rule::TensorMap map;
+  size_t dim = 0;
+  int64_t taken = 1;
+};
+
+} // namespace
+
+Rule Rule::reshape(const Shape &from, const Shape &to) {
+  if (product(from) == 0)
+    return replicated({from}, {to});
+  Rule rule;
+  ShapeCursor source(from), target(to);
+  while (!source.atEnd() || !target.atEnd()) {
+    int64_t common = source.taken == target.taken
+                         ? std::gcd(source.current(), target.current())
+                         : 1;
+    if (common > 1) {
+      int factor = rule.addFactor(common, Kind::Parallel);
+      source.take(factor, common);
+      target.take(factor, common);
+      continue;
+    }
+    // Until the two sides meet again, no cut of one is a cut of the other.
+    ShapeCursor &behind = source.taken <= target.taken ? source : target;
+    int64_t size = behind.current();
+    behind.take(rule.addFactor(size, Kind::Whole), size);
+  }
+  rule.operands = {source.map};
+  rule.results = {target.map};
+  rule.linearity = Linearity::Moves;
+  return rule;
+}
+
+Rule Rule::einsum(const std::vector<Labelled> &operands, const Labelled &result,
+                  Linearity linearity) {
+  Rule rule;
+  std::map<int, int> factorOf;
+  auto map = [&](const Labelled &tensor, Kind kindIfNew) {
+    TensorMap dims;
+    for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
+      int label = tensor.labels[dim];
+      if (label == kWhole || !factorOf.contains(label))
+        factorOf[label] = rule.addFactor(
+            tensor.shape[dim], label == kWhole ? Kind::Whole : kindIfNew);
+      dims.push_back({factorOf[label]});
+    }
+    return dims;
+  };
+  rule.results = {map(result, Kind::Parallel)};
+  for (const Labelled &operand : operands)
+    rule.operands.push_back(map(operand, Kind::Reduced));
+  rule.linearity = linearity;
+  return rule;
+}
+
+Assignment Rule::uncut() const {
+  Assignment assignment;
+  for (const SizedFactor &factor : factors)
+    assignment.emplace_back(factor.size);
+  return assignment;
+}
+
+Layout Rule::layoutOf(const TensorMap &tensor, const Assignment &assignment) {
+  Layout layout;
+  for (const std::vector<int> &dim : tensor) {
+    std::vector<DimLayout> parts;
+    parts.reserve(dim.size());
+    for (int factor : dim)
+      parts.push_back(assignment[factor]);
+    layout.dims.push_back(parts.size() == 1 ? parts[0]
+                                            : DimLayout::join(parts));
+  }
+  return layout;
+}
+
+Layout Rule::resultLayout(size_t result, const Assignment &assignment) const {
+  Axes partial;
+  for (size_t factor = 0; factor < factors.size(); ++factor)
+    if (factors[factor].kind == Kind::Reduced)
+      std::ranges::copy(assignment[factor].axes(), std::back_inserter(partial));
+  return layoutOf(results[result], assignment).withPartial(partial, reduction);
+}
+
+std::vector<DimLayout> Rule::splitDim(const std::vector<int> &dimFactors,
+                                      const DimLayout &layout) const {
+  Shape sizes;
+  for (int factor : dimFactors)
+    sizes.push_back(factors[factor].size);
+  return layout.split(sizes);
+}
+
+void Rule::tryCut(Assignment &assignment, int factor,
+                  const DimLayout &offer) const {
+  if (factors[factor].kind == Kind::Whole || offer.isWhole())
+    return;
+  Axes taken = subtract(axesOf(assignment), assignment[factor].axes());
+  if (auto merged = assignment[factor].merge(offer.without(taken));
+      merged && !overlaps(taken, merged->axes()))
+    assignment[factor] = *merged;
+}
+
+void Rule::tryCut(Assignment &assignment, const TensorMap &tensor,
+                  const Layout &layout, Kind kind) const {
+  for (size_t dim = 0; dim < tensor.size(); ++dim) {
+    if (layout.dims[dim].isWhole())
+      continue;
+    std::vector<DimLayout> parts = splitDim(tensor[dim], layout.dims[dim]);
+    for (size_t i = 0; i < parts.size(); ++i)
+      if (factors[tensor[dim][i]].kind == kind)
+        tryCut(assignment, tensor[dim][i], parts[i]);
+  }
+}
+
+Axes axesOf(const Assignment &assignment) {
+  Axes axes;
+  for (const DimLayout &factor : assignment)
+    std::ranges::copy(factor.axes(), std::back_inserter(axes));
+  return axes;
+}
+
+} // namespace distopt

@@ -1,0 +1,172 @@
+#include "distopt/Sharding/Selection.h"
+
+#include "distopt/Sharding/Reshard.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace distopt {
+namespace {
+
+using Linearity = Rule::Linearity;
+
+Axes intersect(const Axes &left, const Axes &right) {
+  Axes common;
+  std::ranges::copy_if(left, std::back_inserter(common), [&](const Axis &axis) {
+    return subtract({axis}, right).empty();
+  });
+  return common;
+}
+
+class Selector {
+public:
+  Selector(const Mesh &mesh, const Rule &rule,
+           const std::vector<Arrival> &operands)
+      : mesh(mesh), rule(rule), operands(operands), first(mesh.axes.size(), 0) {
+  }
+
+  Implementation select(const std::vector<Layout> &results) const {
+    Assignment assignment = rule.uncut();
+    for (size_t i = 0; i < results.size(); ++i)
+      rule.tryCut(assignment, rule.results[i], results[i],
+                  Rule::Kind::Parallel);
+    for (size_t operand : operandsByPrecedence())
+      cutReducedFactors(assignment, operand);
+
+    Implementation chosen = implement(assignment);
+    keepPartials(chosen);
+    return chosen;
+  }
+
+private:
+  /// Pinned operands first, and then the larger, which cost more to move.
+  std::vector<size_t> operandsByPrecedence() const {
+    std::vector<size_t> order(operands.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater<>(), [&](size_t i) {
+      return std::pair(operands[i].pinned, product(operands[i].layout.shape()));
+    });
+    return order;
+  }
+
+  Implementation implement(const Assignment &assignment) const {
+    Implementation implementation{assignment, {}, {}};
+    for (const Rule::TensorMap &operand : rule.operands)
+      implementation.operands.push_back(Rule::layoutOf(operand, assignment));
+    for (size_t i = 0; i < rule.results.size(); ++i)
+      implementation.results.push_back(rule.resultLayout(i, assignment));
+    return implementation;
+  }
+
+  int64_t trafficOf(const Assignment &assignment) const {
+    Implementation candidate = implement(assignment);
+    Axes time = mesh.timeAxes();
+    int64_t traffic = 0;
+    for (size_t i = 0; i < operands.size(); ++i)
+      traffic += reshardTraffic(mesh, operands[i].layout.without(time),
+                                candidate.operands[i].without(time));
+    for (const Layout &result : candidate.results)
+      traffic += reshardTraffic(mesh, result.without(time),
+                                result.without(time).withPartial({}));
+    return traffic;
+  }
+
+  void cutReducedFactors(Assignment &assignment, size_t operand) const {
+    Assignment cut = assignment;
+    rule.tryCut(cut, rule.operands[operand], operands[operand].layout,
+                Rule::Kind::Reduced);
+    if (cut == assignment)
+      return;
+    bool gainsTime =
+        overlaps(subtract(axesOf(cut), axesOf(assignment)), mesh.timeAxes());
+    if (rule.heavy || operands[operand].pinned || gainsTime ||
+        trafficOf(cut) <= trafficOf(assignment))
+      assignment = cut;
+  }
+
+  int64_t blockSize(const Layout &layout) const {
+    return product(layout.localShape(mesh, first));
+  }
+
+  /// The axes over which an operand could stay partial.
+  Axes passable(const Implementation &chosen, size_t operand) const {
+    const Layout &layout = operands[operand].layout;
+    if (rule.linearity != Linearity::Moves &&
+        layout.reduction != rule.reduction)
+      return {};
+    // What is summed over time is reduced over the other axes once, afterwards.
+    bool accumulates = overlaps(layout.partial, mesh.timeAxes());
+    bool grows =
+        rule.linearity != Linearity::Together &&
+        blockSize(chosen.results[0]) > blockSize(chosen.operands[operand]);
+    if (!accumulates && (grows || !operands[operand].mayStayPartial))
+      return {};
+    Axes used = chosen.results[0].usedAxes(), axes = layout.partial;
+    std::erase_if(axes, [&](const Axis &axis) { return overlaps(used, axis); });
+    return axes;
+  }
+
+  void keep(Implementation &chosen, size_t operand, const Axes &axes) const {
+    if (axes.empty())
+      return;
+    Reduction reduction = operands[operand].layout.reduction;
+    chosen.operands[operand] =
+        chosen.operands[operand].withPartial(axes, reduction);
+    for (Layout &result : chosen.results) {
+      Axes partial = subtract(result.partial, axes);
+      partial.insert(partial.end(), axes.begin(), axes.end());
+      result = result.withPartial(partial, reduction);
+    }
+  }
+
+  void keepPartials(Implementation &chosen) const {
+    if (operands.empty() || chosen.results.empty())
+      return;
+    switch (rule.linearity) {
+    case Linearity::None:
+      break;
+    case Linearity::FirstOnly:
+    case Linearity::Moves:
+      keep(chosen, 0, passable(chosen, 0));
+      break;
+    case Linearity::Separately:
+      for (size_t i = 0; i < operands.size(); ++i)
+        keep(chosen, i, passable(chosen, i));
+      break;
+    case Linearity::Together: {
+      Axes common = passable(chosen, 0);
+      for (size_t i = 1; i < operands.size(); ++i)
+        common = intersect(common, passable(chosen, i));
+      for (size_t i = 0; i < operands.size(); ++i)
+        keep(chosen, i, common);
+      break;
+    }
+    }
+  }
+
+  const Mesh &mesh;
+  const Rule &rule;
+  const std::vector<Arrival> &operands;
+  Coordinates first;
+};
+
+} // namespace
+
+Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
+                                    const std::vector<Arrival> &operands,
+                                    const std::vector<Layout> &results) {
+  return Selector(mesh, rule, operands).select(results);
+}
+
+std::string_view labelOf(const Rule &rule, int factor) {
+  if (rule.factors[factor].kind == Rule::Kind::Reduced)
+    return "row";
+  auto has = [&](const Rule::TensorMap &tensor) {
+    return std::ranges::any_of(tensor, [&](const std::vector<int> &dim) {
+      return std::ranges::count(dim, factor) != 0;
+    });
+  };
+  return rule.heavy && !has(rule.operands[0]) ? "column" : "batch";
+}
+
+} // namespace distopt

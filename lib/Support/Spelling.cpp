@@ -1,0 +1,43 @@
+#include "distopt/Support/Spelling.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace distopt {
+
+std::string inQuotes(std::string_view text) {
+  return '"' + std::string(text) + '"';
+}
+
+static size_t editDistance(std::string_view from, std::string_view to) {
+  std::vector<size_t> row(to.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (char letter : from) {
+    size_t diagonal = row[0]++;
+    for (size_t i = 1; i < row.size(); ++i) {
+      size_t replaced = diagonal + (letter == to[i - 1] ? 0 : 1);
+      diagonal = row[i];
+      row[i] = std::min({replaced, row[i] + 1, row[i - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+std::string suggest(std::string_view name,
+                    const std::vector<std::string> &candidates) {
+  if (candidates.empty())
+    return "";
+  auto distance = [&](const std::string &to) { return editDistance(name, to); };
+  const std::string &best = *std::ranges::min_element(candidates, {}, distance);
+  if (2 * distance(best) <= std::max(name.size(), best.size()))
+    return "\nnote: did you mean " + inQuotes(best) + "?";
+
+  constexpr size_t kMostListed = 12;
+  std::string list;
+  for (size_t i = 0; i < std::min(candidates.size(), kMostListed); ++i)
+    list += (i == 0 ? "" : ", ") + inQuotes(candidates[i]);
+  return "\nnote: the choices are " + list +
+         (candidates.size() > kMostListed ? " and others" : "");
+}
+
+} // namespace distopt

@@ -1,0 +1,96 @@
+#include "distopt/Plan/Plan.h"
+#include "Fails.h"
+#include "distopt/Plan/Pattern.h"
+
+namespace distopt {
+namespace {
+
+Plan parse(const std::string &text) { return Plan::parse(text, "plan.json"); }
+
+std::string axesOf(const Plan &plan) {
+  std::string names;
+  for (const MeshAxis &axis : plan.mesh().axes)
+    names += concat(axis.name, axis.size, " ");
+  return names;
+}
+
+TEST(Plan, OrdersAxesByDefaultAndOnRequest) {
+  std::string rest = R"("pp_config": {"split_spec": "layers"},
+      "mp_config": {"parallelize_plan": {"up": "colwise"}}})";
+  EXPECT_EQ(
+      axesOf(parse(
+          R"({"mesh": {"mp": 2, "pp": 3, "dp": 4}, "micro_batches": 5, )" +
+          rest)),
+      "dp4 pp3 mp2 mb5 ");
+  EXPECT_EQ(axesOf(parse(R"({"mesh": {"dp": 4, "pp": 3}, )" + rest)),
+            "pp3 dp4 ");
+  EXPECT_EQ(
+      axesOf(parse(R"({"mesh": {"dp": 4, "mp": 2}, "order": ["mp", "dp"], )" +
+                   rest)),
+      "mp2 dp4 ");
+}
+
+TEST(Plan, ReadsWhatPeopleWrite) {
+  Plan plan = parse("\xef\xbb\xbf// A comment.\r\n"
+                    R"({"mesh": {"dp": 2.0, "mp": "2"}, "pp_config": null,
+      "mp_config": {"parallelize_plan": {"a": "ColWiseParallel", "b": {"style": "row_wise"}}},
+      "optimizer": {"type": "AdamW", "betas": [0.5, 0.6]}})");
+  EXPECT_EQ(plan.mesh().numRanks(), 4);
+  EXPECT_EQ(plan.styles[0].style, Style::Colwise);
+  EXPECT_EQ(plan.styles[1].style, Style::Rowwise);
+  EXPECT_EQ(plan.optimizer->groups[0].beta2, 0.6);
+  EXPECT_EQ(plan.optimizer->groups[0].weightDecay, 0.01);
+  EXPECT_EQ(parse(plan.toJson()).toJson(), plan.toJson());
+}
+
+TEST(Plan, AcceptsTheSettingsOfAnAxisOfDegreeOne) {
+  EXPECT_EQ(parse(R"({"mesh": {}, "dp_config": {"sharding_level": 3},
+                      "pp_config": {"schedule": "zbv"}})")
+                .toJson(),
+            parse(R"({"mesh": {}})").toJson());
+}
+
+TEST(Plan, NamesThePlaceAndTheCause) {
+  for (
+      auto [text, message] :
+      std::initializer_list<std::pair<const char *, const char *>>{
+          {R"({"mesh": {"dp": 2)", "plan.json: error: parse error at line 1"},
+          {"[]", "the plan must be an object"},
+          {"{}", R"(needs a "mesh")"},
+          {R"({"mesh": {}, "dp_confg": {}})", R"(did you mean "dp_config"?)"},
+          {R"({"mesh": {"dp": 2, "dp": 4}})", R"("dp" appears twice)"},
+          {R"({"mesh": {"dp": 0}})",
+           "mesh.dp must be a whole number of at least 1, not 0"},
+          {R"({"mesh": {"dp": 1.5}})", "mesh.dp must be a whole number"},
+          {R"({"mesh": {"dp": 65536, "sharding": 65536}})", "limit"},
+          {R"({"mesh": {"dp": 2}, "order": ["mp"]})",
+           R"(leaves out the axis "dp")"},
+          {R"({"mesh": {"mp": 2}})", "parallelize_plan must say which layers"},
+          {R"({"mesh": {"pp": 2}})", "split_spec must say where"},
+          {R"({"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"a": "colwize"}}})",
+           R"(did you mean "colwise"?)"},
+          {R"({"mesh": {}, "micro_batches": 2, "micro_batch_size": 2})",
+           "cannot both"},
+          {R"({"mesh": {}, "precision": "bf16"})", "does not support"},
+          {R"({"mesh": {"dp": 2}, "dp_config": {"sharding_level": "os"}})",
+           "does not support"},
+          {R"({"mesh": {}, "optimizer": {"type": "sgd", "eps": 1}})",
+           R"(unknown key "eps")"},
+          {R"({"mesh": {}, "optimizer": {"type": "adam", "betas": [0.9, 1]}})",
+           "optimizer.betas[1] must be a number of at least 0 and below 1"},
+          {R"({"mesh": {}, "optimizer": {"type": "sgd", "nesterov": true}})",
+           "needs momentum"}})
+    EXPECT_THAT([&] { parse(text); }, failsWith(message));
+  EXPECT_THAT([] { parse(std::string(1'000'000, '[')); }, failsWith("limit"));
+}
+
+TEST(Pattern, AStarIsOnePart) {
+  EXPECT_TRUE(matches("layers.*.mlp", "layers.12.mlp"));
+  EXPECT_FALSE(matches("layers.*", "layers.12.mlp"));
+  EXPECT_FALSE(isWithin("layers.12", "layers.1"));
+  EXPECT_EQ(layerNumber("model.layers.12.mlp", "model.layers"), 12);
+  EXPECT_FALSE(layerNumber("model.layers_norm.1", "model.layers"));
+}
+
+} // namespace
+} // namespace distopt
