@@ -1,0 +1,194 @@
+#include "distopt/Dist/Annotations.h"
+
+using namespace mlir;
+
+namespace distopt::dist {
+
+Shape shapeOf(Value value) {
+  return cast<ShapedType>(value.getType()).getShape().vec();
+}
+
+std::optional<DType> dtypeOf(Type element) {
+  for (auto [width, type] : {std::pair{1, DType::Bool},
+                             {8, DType::I8},
+                             {16, DType::I16},
+                             {32, DType::I32},
+                             {64, DType::I64}})
+    if (element.isSignlessInteger(width))
+      return type;
+  if (element.isF16())
+    return DType::F16;
+  if (element.isBF16())
+    return DType::BF16;
+  if (element.isF32())
+    return DType::F32;
+  return element.isF64() ? std::optional(DType::F64) : std::nullopt;
+}
+
+Attribute getModuleAttr(Operation *op, StringRef name) {
+  for (; op; op = op->getParentOp())
+    if (isa<ModuleOp>(op) && op->getDiscardableAttr(name))
+      return op->getDiscardableAttr(name);
+  return {};
+}
+
+MeshAttr getMesh(Operation *op) {
+  return dyn_cast_if_present<MeshAttr>(getModuleAttr(op, kMesh));
+}
+
+uint64_t getSeed(Operation *op) {
+  auto seed = dyn_cast_if_present<IntegerAttr>(getModuleAttr(op, kSeed));
+  return seed ? seed.getValue().getZExtValue() : 0;
+}
+
+std::optional<std::vector<Interval>> getRanks(Operation *op) {
+  auto attr = dyn_cast_if_present<DenseI64ArrayAttr>(getModuleAttr(op, kRanks));
+  if (!attr)
+    return std::nullopt;
+  std::vector<Interval> ranks;
+  for (int64_t i = 0; i + 1 < attr.size(); i += 2)
+    ranks.push_back({attr[i], attr[i + 1]});
+  return ranks;
+}
+
+void setRanks(ModuleOp module, const std::vector<Interval> &ranks) {
+  SmallVector<int64_t> flat;
+  for (Interval range : ranks)
+    flat.append({range.offset, range.size});
+  module->setAttr(kRanks, DenseI64ArrayAttr::get(module.getContext(), flat));
+}
+
+static ShardingAttr shardingInList(Operation *op, StringRef name,
+                                   unsigned index) {
+  auto list = dyn_cast_if_present<ArrayAttr>(op->getDiscardableAttr(name));
+  return list && index < list.size() ? dyn_cast<ShardingAttr>(list[index])
+                                     : ShardingAttr();
+}
+
+static ArrayAttr shardingList(MeshAttr mesh, ArrayRef<Layout> layouts) {
+  SmallVector<Attribute> list;
+  for (const Layout &layout : layouts)
+    list.push_back(ShardingAttr::get(mesh, layout));
+  return ArrayAttr::get(mesh.getContext(), list);
+}
+
+ShardingAttr getSharding(Value value) {
+  auto result = dyn_cast<OpResult>(value);
+  if (!result)
+    return TensorAttrs(cast<BlockArgument>(value)).sharding();
+  Operation *op = result.getOwner();
+  if (op->hasTrait<Relayout>())
+    return op->getAttrOfType<ShardingAttr>("sharding");
+  return shardingInList(op, kSharding, result.getResultNumber());
+}
+
+Layout getLayout(Value value) {
+  return getSharding(value).getValue().layout(shapeOf(value));
+}
+
+void setLayouts(Operation *op, MeshAttr mesh, ArrayRef<Layout> results) {
+  if (op->hasTrait<Relayout>())
+    op->setAttr("sharding", ShardingAttr::get(mesh, results.front()));
+  else
+    op->setDiscardableAttr(kSharding, shardingList(mesh, results));
+}
+
+ShardingAttr getNeed(OpOperand &operand) {
+  if (auto end = dyn_cast<func::ReturnOp>(operand.getOwner()))
+    return TensorAttrs(end.getParentOp(), operand.getOperandNumber())
+        .sharding();
+  return shardingInList(operand.getOwner(), kNeeds, operand.getOperandNumber());
+}
+
+void setNeeds(Operation *op, MeshAttr mesh, ArrayRef<Layout> operands) {
+  if (!operands.empty())
+    op->setDiscardableAttr(kNeeds, shardingList(mesh, operands));
+}
+
+PlaceAttr getPlace(Operation *op) {
+  return dyn_cast_if_present<PlaceAttr>(op->getDiscardableAttr(kPlace));
+}
+
+void setPlace(Operation *op, PlaceAttr place) {
+  op->setDiscardableAttr(kPlace, place);
+}
+
+PlaceAttr phaseOnly(MLIRContext *context, Phase phase) {
+  return PlaceAttr::get(context, phase, 0, {});
+}
+
+PlaceAttr getPlace(Value value) {
+  if (Operation *op = value.getDefiningOp())
+    return getPlace(op);
+  return PlaceAttr::get(value.getContext(), Phase::Before, 0,
+                        TensorAttrs(cast<BlockArgument>(value)).stages());
+}
+
+PlaceAttr getPlace(OpOperand &operand) {
+  auto end = dyn_cast<func::ReturnOp>(operand.getOwner());
+  if (!end)
+    return getPlace(operand.getOwner());
+  return PlaceAttr::get(
+      end.getContext(), Phase::After, 0,
+      TensorAttrs(end.getParentOp(), operand.getOperandNumber()).stages());
+}
+
+TensorAttrs::TensorAttrs(BlockArgument argument) {
+  if (auto function =
+          dyn_cast<func::FuncOp>(argument.getOwner()->getParentOp()))
+    attrs = function.getArgAttrDict(argument.getArgNumber());
+}
+
+TensorAttrs::TensorAttrs(func::FuncOp function, unsigned result)
+    : attrs(function.getResultAttrDict(result)) {}
+
+std::string TensorAttrs::name() const {
+  auto name = get<StringAttr>(kName);
+  return name ? name.str() : "";
+}
+
+std::vector<std::string> TensorAttrs::names() const {
+  std::vector<std::string> all{name()};
+  if (auto aliases = get<ArrayAttr>(kAliases))
+    for (StringRef alias : aliases.getAsValueRange<StringAttr>())
+      all.push_back(alias.str());
+  return all;
+}
+
+Role TensorAttrs::role() const {
+  auto name = get<StringAttr>(kRole);
+  return name ? parseRole(name.getValue()).value_or(Role::Input) : Role::Input;
+}
+
+ArrayRef<int64_t> TensorAttrs::stages() const {
+  auto stages = get<DenseI64ArrayAttr>(kStages);
+  return stages ? stages.asArrayRef() : ArrayRef<int64_t>();
+}
+
+std::optional<int64_t> TensorAttrs::integer(StringRef key) const {
+  auto value = get<IntegerAttr>(key);
+  return value ? std::optional(value.getValue().getSExtValue()) : std::nullopt;
+}
+
+std::optional<Initializer> TensorAttrs::initializer() const {
+  auto init = get<DictionaryAttr>(kInit);
+  if (!init)
+    return std::nullopt;
+  auto field = [&](StringRef key) {
+    auto value = init.getAs<FloatAttr>(key);
+    return value ? value.getValueAsDouble() : 0;
+  };
+  return Initializer{field("mean"), field("deviation")};
+}
+
+InheritingBuilder::InheritingBuilder(Operation *served)
+    : ImplicitLocOpBuilder(served->getLoc(), served), place(getPlace(served)) {
+  setListener(this);
+}
+
+void InheritingBuilder::notifyOperationInserted(Operation *op, InsertPoint) {
+  if (place)
+    dist::setPlace(op, place);
+}
+
+} // namespace distopt::dist

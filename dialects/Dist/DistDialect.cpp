@@ -1,0 +1,193 @@
+#include "distopt/Dist/Annotations.h"
+#include "distopt/Support/Spelling.h"
+
+using namespace mlir;
+
+#include "distopt/Dist/Dialect.cpp.inc"
+#include "distopt/Interfaces/Interfaces.cpp.inc"
+
+namespace distopt::dist {
+namespace {
+
+/// Prints a mesh once, as `#mesh`.
+struct MeshAlias : OpAsmDialectInterface {
+  using OpAsmDialectInterface::OpAsmDialectInterface;
+
+  AliasResult getAlias(Attribute attr, raw_ostream &name) const override {
+    if (!isa<MeshAttr>(attr))
+      return AliasResult::NoAlias;
+    name << "mesh";
+    return AliasResult::FinalAlias;
+  }
+};
+
+/// What one attribute must be.
+struct Requirement {
+  StringRef name;
+  StringRef description;
+  std::function<bool(Attribute)> holds;
+};
+
+template <typename Attr>
+bool is(Attribute attr) {
+  return isa<Attr>(attr);
+}
+
+bool isCount(Attribute attr) {
+  auto integer = dyn_cast<IntegerAttr>(attr);
+  return integer && integer.getType().isSignlessInteger(64) &&
+         integer.getInt() >= 0;
+}
+
+template <typename Attr>
+bool isListOf(Attribute attr) {
+  auto list = dyn_cast<ArrayAttr>(attr);
+  return list && llvm::all_of(list, is<Attr>);
+}
+
+LogicalResult verifyKnown(Operation *op, NamedAttribute attr,
+                          ArrayRef<Requirement> known) {
+  std::vector<std::string> names;
+  for (const Requirement &requirement : known) {
+    if (requirement.name != attr.getName().getValue())
+      names.push_back(requirement.name.str());
+    else if (requirement.holds(attr.getValue()))
+      return success();
+    else
+      return op->emitError()
+             << requirement.name << " must be " << requirement.description;
+  }
+  return op->emitError() << attr.getName() << " is not an attribute for here"
+                         << suggest(attr.getName().getValue(), names);
+}
+
+/// Shardings describe whole tensors, so they fit types until partitioning.
+LogicalResult verifyFit(Operation *op, ShardingAttr sharding, Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor)
+    return op->emitError() << "only a ranked tensor has a sharding, not "
+                           << type;
+  if (getRanks(op))
+    return success();
+  if (auto why = sharding.getValue().whyUnfitFor(tensor.getShape()))
+    return op->emitError() << *why << ": " << type;
+  return success();
+}
+
+LogicalResult verifyFits(Operation *op, NamedAttribute attr, TypeRange types) {
+  auto list = cast<ArrayAttr>(attr.getValue());
+  if (list.size() != types.size())
+    return op->emitError() << attr.getName() << " needs " << types.size()
+                           << " shardings, not " << list.size();
+  for (auto [sharding, type] :
+       llvm::zip(list.getAsRange<ShardingAttr>(), types))
+    if (failed(verifyFit(op, sharding, type)))
+      return failure();
+  return success();
+}
+
+LogicalResult verifyTensorAttr(Operation *op, NamedAttribute attr, Type type,
+                               SmallVector<Requirement> known) {
+  known.append({{kName, "a string", is<StringAttr>},
+                {kAliases, "a list of strings", isListOf<StringAttr>},
+                {kSharding, "a #dist.sharding", is<ShardingAttr>},
+                {kStages, "an array<i64>", is<DenseI64ArrayAttr>},
+                {kShape, "an array<i64>", is<DenseI64ArrayAttr>}});
+  if (failed(verifyKnown(op, attr, known)))
+    return failure();
+  auto sharding = dyn_cast<ShardingAttr>(attr.getValue());
+  return sharding ? verifyFit(op, sharding, type) : success();
+}
+
+} // namespace
+
+void DistDialect::initialize() {
+  registerAttributes();
+  addOperations<
+#define GET_OP_LIST
+#include "distopt/Dist/Ops.cpp.inc"
+      >();
+  addInterfaces<MeshAlias>();
+}
+
+LogicalResult verifyRelayout(Operation *op) {
+  if (getElementTypeOrSelf(op->getOperand(0)) !=
+      getElementTypeOrSelf(op->getResult(0)))
+    return op->emitOpError("cannot change the element type");
+  return verifyFit(op, getSharding(op->getResult(0)),
+                   op->getResult(0).getType());
+}
+
+LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
+                                                    NamedAttribute attr) {
+  if (isa<ModuleOp>(op)) {
+    auto isBox = [&](Attribute value) {
+      auto box = dyn_cast<DenseI64ArrayAttr>(value);
+      MeshAttr mesh = getMesh(op);
+      return box && mesh && box.size() == 2 * std::ssize(mesh.getValue().axes);
+    };
+    return verifyKnown(op, attr,
+                       {{kMesh, "a #dist.mesh", is<MeshAttr>},
+                        {kPlan, "a string", is<StringAttr>},
+                        {kSeed, "an i64 of at least 0", isCount},
+                        {kSchedule, "a string", is<StringAttr>},
+                        {kRanks, "two numbers for each mesh axis", isBox}});
+  }
+  static const std::vector<Requirement> kOnOps = {
+      {kPlace, "a #dist.place", is<PlaceAttr>},
+      {kSharding, "a list of #dist.sharding", isListOf<ShardingAttr>},
+      {kNeeds, "a list of #dist.sharding", isListOf<ShardingAttr>},
+      {kImpl, "a dictionary", is<DictionaryAttr>}};
+  if (failed(verifyKnown(op, attr, kOnOps)))
+    return failure();
+  if (attr.getName() == kSharding)
+    return verifyFits(op, attr, op->getResultTypes());
+  if (attr.getName() == kNeeds)
+    return verifyFits(op, attr, op->getOperandTypes());
+  return success();
+}
+
+LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                    unsigned index,
+                                                    NamedAttribute attr) {
+  auto isRole = [](Attribute value) {
+    auto name = dyn_cast<StringAttr>(value);
+    std::optional<Role> role = name ? parseRole(name.getValue()) : std::nullopt;
+    return role && role != Role::Constant && role != Role::Result;
+  };
+  auto isInit = [](Attribute value) {
+    auto fields = dyn_cast<DictionaryAttr>(value);
+    return fields && llvm::all_of(fields, [](NamedAttribute field) {
+             return isa<FloatAttr>(field.getValue()) &&
+                    (field.getName() == "mean" ||
+                     field.getName() == "deviation");
+           });
+  };
+  return verifyTensorAttr(
+      op, attr, cast<FunctionOpInterface>(op).getArgumentTypes()[index],
+      {{kRole, R"("input", "parameter", "frozen", "state" or "setting")",
+        isRole},
+       {kInit, "like {mean = 0.0, deviation = 0.02}", isInit},
+       {kBound, "an i64 of at least 0", isCount},
+       {kIgnored, "an integer", is<IntegerAttr>}});
+}
+
+LogicalResult DistDialect::verifyRegionResultAttribute(Operation *op, unsigned,
+                                                       unsigned index,
+                                                       NamedAttribute attr) {
+  auto function = cast<FunctionOpInterface>(op);
+  Type type = function.getResultTypes()[index];
+  auto isLikeArgument = [&](Attribute value) {
+    if (!isCount(value))
+      return false;
+    int64_t argument = cast<IntegerAttr>(value).getInt();
+    return argument < function.getNumArguments() &&
+           function.getArgumentTypes()[argument] == type;
+  };
+  return verifyTensorAttr(
+      op, attr, type,
+      {{kUpdates, "the number of an argument of the same type",
+        isLikeArgument}});
+}
+
+} // namespace distopt::dist

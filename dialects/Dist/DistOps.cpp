@@ -1,0 +1,207 @@
+#include "AxesSyntax.h"
+#include "distopt/Dist/Annotations.h"
+
+using namespace mlir;
+
+namespace distopt::dist {
+
+/// `: A -> B`, or `: A` where the two are the same.
+static ParseResult parseSignature(OpAsmParser &parser, Type &input,
+                                  Type &result) {
+  if (parser.parseType(input))
+    return failure();
+  result = input;
+  return succeeded(parser.parseOptionalArrow()) ? parser.parseType(result)
+                                                : success();
+}
+
+static void printSignature(OpAsmPrinter &printer, Operation *, Type input,
+                           Type result) {
+  printer << input;
+  if (result != input)
+    printer << " -> " << result;
+}
+
+/// Axes of the sharding's mesh.
+static ParseResult parseAxes(OpAsmParser &parser, AxesAttr &attr,
+                             ShardingAttr sharding) {
+  SMLoc start = parser.getCurrentLocation();
+  MeshAttr mesh = sharding.getMeshAttr();
+  Axes axes;
+  if (parser.parseLBrace() || parseAxisList(parser, mesh.getValue(), axes))
+    return failure();
+  attr = parser.getChecked<AxesAttr>(start, parser.getContext(), mesh, axes);
+  return success(attr != nullptr);
+}
+
+static void printAxes(OpAsmPrinter &printer, Operation *, AxesAttr axes,
+                      ShardingAttr) {
+  printAxisList(printer, axes.getMeshAttr().getValue(), axes.getValue());
+}
+
+static ParseResult parseEntries(OpAsmParser &parser, ArrayAttr &tasks,
+                                DenseI64ArrayAttr &microBatches) {
+  SmallVector<Attribute> names;
+  SmallVector<int64_t> numbers;
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+        StringAttr name;
+        if (parser.parseSymbolName(name))
+          return ParseResult(failure());
+        names.push_back(FlatSymbolRefAttr::get(name));
+        return parser.parseInteger(numbers.emplace_back());
+      }))
+    return failure();
+  tasks = parser.getBuilder().getArrayAttr(names);
+  microBatches = parser.getBuilder().getDenseI64ArrayAttr(numbers);
+  return success();
+}
+
+static void printEntries(OpAsmPrinter &printer, Operation *, ArrayAttr tasks,
+                         DenseI64ArrayAttr microBatches) {
+  printer << "[";
+  llvm::interleaveComma(llvm::seq(tasks.size()), printer, [&](size_t i) {
+    printer << tasks[i] << " " << microBatches[i];
+  });
+  printer << "]";
+}
+
+} // namespace distopt::dist
+
+#define GET_OP_CLASSES
+#include "distopt/Dist/Ops.cpp.inc"
+
+namespace distopt::dist {
+
+//===----------------------------------------------------------------------===//
+// Annotations
+//===----------------------------------------------------------------------===//
+
+Rule ConstraintOp::getRule() {
+  Rule::Linearity linearity = getSharding().getValue().isClosed()
+                                  ? Rule::Linearity::None
+                                  : Rule::Linearity::Moves;
+  return Rule::elementwise(shapeOf(getResult()), 1, linearity);
+}
+
+Value ConstraintOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,
+                                  Value gradient) {
+  // A weight's gradient stays partial until the optimizer needs it.
+  if (getPinned())
+    return gradient;
+  Sharding cuts{getSharding().getValue().dims};
+  return ConstraintOp::create(
+      builder, gradient, ShardingAttr::get(getSharding().getMeshAttr(), cuts));
+}
+
+Value ReshardOp::buildGradient(ImplicitLocOpBuilder &, unsigned,
+                               Value gradient) {
+  return gradient;
+}
+
+//===----------------------------------------------------------------------===//
+// Moving data
+//===----------------------------------------------------------------------===//
+
+/// Before partitioning a collective keeps its type. Afterwards its input holds
+/// one piece or many, and so does its result.
+template <typename Op>
+static LogicalResult verifyCollective(Op op, bool manyIn, bool manyOut) {
+  const Axes &axes = op.getAxes().getValue();
+  if (op.getAxes().getMeshAttr() != op.getSharding().getMeshAttr())
+    return op.emitOpError("has axes and a sharding of different meshes");
+  if (overlaps(axes, op.getAxes().getMeshAttr().getValue().timeAxes()))
+    return op.emitOpError("cannot communicate over time");
+  Shape input = shapeOf(op.getInput()), result = shapeOf(op.getResult());
+  if (!getRanks(op)) {
+    if (input != result)
+      return op.emitOpError("cannot change the shape of the whole tensor");
+    return success();
+  }
+  if (manyOut && !manyIn)
+    input.insert(input.begin(), sizeOf(axes));
+  if (manyIn && !manyOut)
+    result.insert(result.begin(), sizeOf(axes));
+  if (input != result ||
+      ((manyIn || manyOut) && (input.empty() || input[0] != sizeOf(axes))))
+    return op.emitOpError("needs shapes that agree on a piece for each of its ")
+           << sizeOf(axes) << " ranks";
+  return success();
+}
+
+LogicalResult AllReduceOp::verify() {
+  return verifyCollective(*this, /*manyIn=*/false, /*manyOut=*/false);
+}
+
+LogicalResult ReduceScatterOp::verify() {
+  return verifyCollective(*this, /*manyIn=*/true, /*manyOut=*/false);
+}
+
+LogicalResult AllGatherOp::verify() {
+  return verifyCollective(*this, /*manyIn=*/false, /*manyOut=*/true);
+}
+
+LogicalResult AllToAllOp::verify() {
+  return verifyCollective(*this, /*manyIn=*/true, /*manyOut=*/true);
+}
+
+LogicalResult ExchangeOp::verify() {
+  if (getSource().getMeshAttr() != getSharding().getMeshAttr())
+    return emitOpError("has shardings of different meshes");
+  for (ShardingAttr sharding : {getSource(), getSharding()})
+    if (auto why = sharding.getValue().whyUnfitFor(getShape()))
+      return emitOpError() << *why;
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Tasks
+//===----------------------------------------------------------------------===//
+
+SmallVector<FlatSymbolRefAttr> TaskOp::getFunctions() {
+  SmallVector<FlatSymbolRefAttr> functions{getCalleeAttr()};
+  if (ArrayAttr variants = getVariantsAttr())
+    llvm::append_range(functions, variants.getAsRange<FlatSymbolRefAttr>());
+  return functions;
+}
+
+FlatSymbolRefAttr TaskOp::getFunction(int64_t microBatch) {
+  ArrayRef<int64_t> firsts = getFirsts().value_or(ArrayRef<int64_t>());
+  return getFunctions()[llvm::upper_bound(firsts, microBatch) - firsts.begin()];
+}
+
+LogicalResult TaskOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  SmallVector<FlatSymbolRefAttr> names = getFunctions();
+  ArrayRef<int64_t> firsts = getFirsts().value_or(ArrayRef<int64_t>());
+  if (firsts.size() + 1 != names.size() || !llvm::is_sorted(firsts))
+    return emitOpError("needs an ascending first micro-batch for each variant");
+  if (PlaceAttr place = getPlace(*this); !place || !place.isComplete())
+    return emitOpError("needs a dist.place with stages");
+  for (FlatSymbolRefAttr name : names) {
+    auto function = symbols.lookupNearestSymbolFrom<func::FuncOp>(*this, name);
+    if (!function || function.isExternal())
+      return emitOpError() << name << " is not a function with a body";
+    // Only the first variant has the task's own types.
+    if (function.getNumArguments() != getNumOperands() ||
+        function.getNumResults() != getNumResults() ||
+        (name == getCalleeAttr() &&
+         function.getFunctionType() != FunctionType::get(getContext(),
+                                                         getOperandTypes(),
+                                                         getResultTypes())))
+      return emitOpError("does not match the type of ") << name;
+  }
+  return success();
+}
+
+LogicalResult ScheduleOp::verify() {
+  MeshAttr mesh = getMesh(*this);
+  if (!mesh || getStage() >= static_cast<uint64_t>(mesh.getValue().numStages()))
+    return emitOpError("is for a stage that the mesh lacks");
+  if (getTasks().size() != getMicroBatches().size() ||
+      llvm::any_of(getMicroBatches(), [&](int64_t number) {
+        return number < 0 || number >= mesh.getValue().numMicroBatches();
+      }))
+    return emitOpError("needs one of the mesh's micro-batches for each task");
+  return success();
+}
+
+} // namespace distopt::dist

@@ -1,0 +1,79 @@
+#include "distopt/Dist/Annotations.h"
+#include "distopt/Exec/KernelBuilder.h"
+
+using namespace mlir;
+
+namespace distopt::dist {
+
+/// All members of a group have pieces of one size, so all or none are empty.
+template <typename ExecOp, typename Op, typename... Extra>
+static void lowerCollective(Op op, exec::Lowering &lowering, Extra... extra) {
+  exec::Buffer from = lowering.bufferOf(op.getInput());
+  exec::Buffer to = lowering.define(op.getResult());
+  if (!from.isEmpty())
+    ExecOp::create(lowering.builder(), lowering.flatView(from),
+                   lowering.flatView(to), op.getAxes(), extra...);
+}
+
+void AllReduceOp::lower(exec::Lowering &lowering) {
+  lowerCollective<exec::AllReduceOp>(*this, lowering, getReduction());
+}
+
+void ReduceScatterOp::lower(exec::Lowering &lowering) {
+  lowerCollective<exec::ReduceScatterOp>(*this, lowering, getReduction());
+}
+
+void AllGatherOp::lower(exec::Lowering &lowering) {
+  lowerCollective<exec::AllGatherOp>(*this, lowering);
+}
+
+void AllToAllOp::lower(exec::Lowering &lowering) {
+  lowerCollective<exec::AllToAllOp>(*this, lowering);
+}
+
+/// The running micro-batch, if `axes` include the time axis.
+static Value microBatchFor(exec::Lowering &lowering, MeshAttr mesh,
+                           const Axes &axes) {
+  return overlaps(axes, mesh.getValue().timeAxes()) ? lowering.microBatch()
+                                                    : Value();
+}
+
+void ExchangeOp::lower(exec::Lowering &lowering) {
+  exec::Buffer from = lowering.bufferOf(getInput());
+  exec::Buffer to = lowering.define(getResult());
+  exec::Buffer scratch = lowering.allocate(
+      to.type.clone({from.type.getNumElements() + to.type.getNumElements()}));
+  Value microBatch =
+      microBatchFor(lowering, getSharding().getMeshAttr(),
+                    getSharding().getValue().layout(getShape()).cutAxes());
+  exec::ExchangeOp::create(lowering.builder(), lowering.flatView(from),
+                           lowering.flatView(to), lowering.flatView(scratch),
+                           microBatch, getSource(), getSharding(), getShape());
+}
+
+// Peers on different stages have blocks of one shape, so both ends of a
+// transfer skip an empty one.
+
+void SendOp::lower(exec::Lowering &lowering) {
+  exec::Buffer buffer = lowering.bufferOf(getInput());
+  if (!buffer.isEmpty())
+    exec::SendOp::create(lowering.builder(), lowering.flatView(buffer),
+                         getStage());
+}
+
+void RecvOp::lower(exec::Lowering &lowering) {
+  exec::Buffer buffer = lowering.define(getResult());
+  if (!buffer.isEmpty())
+    exec::RecvOp::create(lowering.builder(), lowering.flatView(buffer),
+                         getStage());
+}
+
+Value BlockOffsetOp::buildElement(exec::KernelBuilder &kernel,
+                                  const exec::Indices &) {
+  exec::Lowering &lowering = kernel.lowering();
+  return kernel.scalarArgument(exec::BlockOffsetOp::create(
+      lowering.builder(), getType().getElementType(), getSize(), getAxes(),
+      microBatchFor(lowering, getAxes().getMeshAttr(), getAxes().getValue())));
+}
+
+} // namespace distopt::dist

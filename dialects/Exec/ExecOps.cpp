@@ -1,0 +1,225 @@
+#include "distopt/Exec/Exec.h"
+
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+using namespace mlir;
+
+#include "distopt/Exec/Dialect.cpp.inc"
+
+#define GET_OP_CLASSES
+#include "distopt/Exec/Ops.cpp.inc"
+
+namespace distopt::exec {
+
+void ExecDialect::initialize() {
+  addOperations<
+#define GET_OP_LIST
+#include "distopt/Exec/Ops.cpp.inc"
+      >();
+}
+
+MemRefType bufferType(MLIRContext *context, int64_t bytes) {
+  return MemRefType::get({bytes}, IntegerType::get(context, 8));
+}
+
+int64_t bytesOf(Type shaped) {
+  auto type = cast<ShapedType>(shaped);
+  return type.getNumElements() * ceilDiv(type.getElementTypeBitWidth(), 8);
+}
+
+Shape stridesOf(Value view) {
+  auto strides = cast<MemRefType>(view.getType()).getStridesAndOffset().first;
+  return {strides.begin(), strides.end()};
+}
+
+static int64_t sizeOf(Value view) {
+  return cast<MemRefType>(view.getType()).getNumElements();
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+LogicalResult AddressOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  if (!symbols.lookupNearestSymbolFrom<TensorOp>(*this, getTensorAttr()))
+    return emitOpError() << getTensorAttr() << " is not an exec.tensor";
+  return success();
+}
+
+LogicalResult SlotOp::verify() {
+  int64_t slot = sizeOf(getBuffer()), ring = sizeOf(getRing());
+  if (slot == 0 || slot % kBufferAlignment != 0 || ring < slot ||
+      ring % slot != 0)
+    return emitOpError("needs a ring of whole slots, each a multiple of ")
+           << kBufferAlignment << " bytes";
+  return success();
+}
+
+LogicalResult ViewOp::verify() {
+  MemRefType type = getType();
+  SmallVector<int64_t> strides;
+  int64_t start = 0;
+  std::optional<DType> element = dist::dtypeOf(type.getElementType());
+  if (!element || failed(type.getStridesAndOffset(strides, start)) ||
+      start != 0 || ShapedType::isDynamicShape(strides))
+    return emitOpError("needs a supported element type, and static strides");
+  int64_t width = byteWidth(*element);
+  int64_t lowest = getOffset(), highest = lowest;
+  for (auto [size, stride] : llvm::zip(type.getShape(), strides))
+    (stride < 0 ? lowest : highest) += (size - 1) * stride * width;
+  if (type.getNumElements() > 0 &&
+      (lowest < 0 || highest + width > sizeOf(getBuffer())))
+    return emitOpError("reaches outside its buffer");
+  if (getOffset() % width != 0)
+    return emitOpError("is not aligned for its elements");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Work
+//===----------------------------------------------------------------------===//
+
+static LogicalResult verifyCall(Operation *op, FlatSymbolRefAttr name,
+                                SymbolTableCollection &symbols, bool ofKernel) {
+  auto callee = symbols.lookupNearestSymbolFrom<func::FuncOp>(op, name);
+  if (!callee || callee.isExternal() || callee->hasAttr(kKernel) != ofKernel)
+    return op->emitOpError()
+           << name << " is not a " << (ofKernel ? "kernel" : "function");
+  if (callee.getArgumentTypes() != op->getOperandTypes())
+    return op->emitOpError("does not match the arguments of ") << name;
+  if (!std::ranges::is_partitioned(callee.getArgumentTypes(),
+                                   llvm::IsaPred<MemRefType>))
+    return op->emitOpError("needs its scalars after its other arguments");
+  return success();
+}
+
+LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyCall(*this, getKernelAttr(), symbols, /*ofKernel=*/true);
+}
+
+LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
+  return verifyCall(*this, getCalleeAttr(), symbols, /*ofKernel=*/false);
+}
+
+GemmShape GemmOp::getGemmShape() {
+  auto matrixOf = [](Value view) {
+    Shape strides = stridesOf(view);
+    auto rows = strides.end() - 2;
+    return GemmShape::Matrix{rows[0], rows[1], {strides.begin(), rows}};
+  };
+  ArrayRef<int64_t> sizes = getC().getType().getShape();
+  return {*dist::dtypeOf(getC().getType().getElementType()),
+          sizes.drop_back(2).vec(),
+          sizes.end()[-2],
+          sizes.back(),
+          getA().getType().getShape().back(),
+          matrixOf(getA()),
+          matrixOf(getB()),
+          matrixOf(getC()),
+          getAccumulate()};
+}
+
+LogicalResult GemmOp::verify() {
+  if (!getC().getType().getElementType().isF32() ||
+      llvm::any_of(getOperands(), [](Value view) {
+        auto type = cast<MemRefType>(view.getType());
+        return type.getRank() < 2 || !type.isStrided() || sizeOf(view) == 0;
+      }))
+    return emitOpError("needs strided f32 matrices that are not empty");
+  GemmShape shape = getGemmShape();
+  auto fits = [&](Value view, const GemmShape::Matrix &matrix, int64_t rows,
+                  int64_t columns, bool mayBeColumnMajor) {
+    Shape expected = shape.batch;
+    expected.insert(expected.end(), {rows, columns});
+    return dist::shapeOf(view) == expected &&
+           ((matrix.columnStride == 1 && matrix.rowStride >= columns) ||
+            (mayBeColumnMajor && matrix.rowStride == 1 &&
+             matrix.columnStride >= rows));
+  };
+  if (!fits(getA(), shape.a, shape.m, shape.k, true) ||
+      !fits(getB(), shape.b, shape.k, shape.n, true) ||
+      !fits(getC(), shape.c, shape.m, shape.n, false))
+    return emitOpError("has matrices whose sizes or strides do not fit");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Communication
+//===----------------------------------------------------------------------===//
+
+template <typename Op>
+static LogicalResult verifyPieces(Op op, bool manyIn, bool manyOut) {
+  int64_t ranks = distopt::sizeOf(op.getAxes().getValue());
+  int64_t in = manyIn ? ranks : 1, out = manyOut ? ranks : 1;
+  int64_t count = sizeOf(op.getFrom()) / in;
+  if (count == 0 || sizeOf(op.getFrom()) != count * in ||
+      sizeOf(op.getTo()) != count * out)
+    return op.emitOpError("needs ")
+           << in << " and " << out << " equal pieces that are not empty";
+  return success();
+}
+
+LogicalResult AllReduceOp::verify() {
+  return verifyPieces(*this, /*manyIn=*/false, /*manyOut=*/false);
+}
+
+LogicalResult ReduceScatterOp::verify() {
+  return verifyPieces(*this, /*manyIn=*/true, /*manyOut=*/false);
+}
+
+LogicalResult AllGatherOp::verify() {
+  return verifyPieces(*this, /*manyIn=*/false, /*manyOut=*/true);
+}
+
+LogicalResult AllToAllOp::verify() {
+  return verifyPieces(*this, /*manyIn=*/true, /*manyOut=*/true);
+}
+
+LogicalResult ExchangeOp::verify() {
+  for (dist::ShardingAttr sharding : {getSource(), getTarget()})
+    if (auto why = sharding.getValue().whyUnfitFor(getShape()))
+      return emitOpError() << *why;
+  if (sizeOf(getScratch()) < sizeOf(getFrom()) + sizeOf(getTo()))
+    return emitOpError("needs scratch as large as both blocks");
+  return success();
+}
+
+LogicalResult GroupOp::verify() {
+  for (Operation &op : *getBody())
+    if (!isa<SendOp, RecvOp, CallOp>(op) && !isMemoryEffectFree(&op))
+      return op.emitOpError("is not a transfer, so it cannot be in a group");
+  return success();
+}
+
+//===----------------------------------------------------------------------===//
+// Control flow
+//===----------------------------------------------------------------------===//
+
+ParseResult ForOp::parse(OpAsmParser &parser, OperationState &state) {
+  OpAsmParser::Argument index;
+  index.type = parser.getBuilder().getI64Type();
+  int64_t count = 0;
+  if (parser.parseArgument(index) || parser.parseKeyword("in") ||
+      parser.parseInteger(count) ||
+      parser.parseRegion(*state.addRegion(), index))
+    return failure();
+  state.addAttribute(getCountAttrName(state.name),
+                     parser.getBuilder().getI64IntegerAttr(count));
+  return parser.parseOptionalAttrDict(state.attributes);
+}
+
+void ForOp::print(OpAsmPrinter &printer) {
+  printer << " " << getBody()->getArgument(0) << " in " << getCount() << " ";
+  printer.printRegion(getRegion(), /*printEntryBlockArgs=*/false);
+  printer.printOptionalAttrDict((*this)->getAttrs(), {getCountAttrName()});
+}
+
+LogicalResult ForOp::verify() {
+  if (getBody()->getNumArguments() != 1 ||
+      !getBody()->getArgument(0).getType().isInteger(64))
+    return emitOpError("needs a body with one i64 argument");
+  return success();
+}
+
+} // namespace distopt::exec

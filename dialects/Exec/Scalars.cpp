@@ -1,0 +1,87 @@
+#include "distopt/Exec/Scalars.h"
+
+using namespace mlir;
+
+namespace distopt::exec {
+
+Type computeType(Type element) {
+  return element.isF16() || element.isBF16()
+             ? Float32Type::get(element.getContext())
+             : element;
+}
+
+TypedAttr scalarAttr(Type type, double value) {
+  if (isa<FloatType>(type))
+    return FloatAttr::get(type, value);
+  return IntegerAttr::get(type, static_cast<int64_t>(value));
+}
+
+TypedAttr identityOf(Reduction reduction, Type type) {
+  bool isMax = reduction == Reduction::Max;
+  if (reduction == Reduction::Sum)
+    return scalarAttr(type, 0);
+  if (isa<FloatType>(type))
+    return scalarAttr(type, isMax ? -HUGE_VAL : HUGE_VAL);
+  unsigned width = type.getIntOrFloatBitWidth();
+  if (width == 1)
+    return scalarAttr(type, isMax ? 0 : 1);
+  return IntegerAttr::get(type, isMax ? APInt::getSignedMinValue(width)
+                                      : APInt::getSignedMaxValue(width));
+}
+
+Value buildConstant(ImplicitLocOpBuilder &builder, TypedAttr value) {
+  if (Type type = computeType(value.getType()); type != value.getType())
+    value = FloatAttr::get(type, cast<FloatAttr>(value).getValueAsDouble());
+  return arith::ConstantOp::create(builder, value);
+}
+
+Value buildConstant(ImplicitLocOpBuilder &builder, Type type, double value) {
+  return buildConstant(builder, scalarAttr(type, value));
+}
+
+Value buildInteger(ImplicitLocOpBuilder &builder, int64_t value) {
+  return arith::ConstantOp::create(builder, builder.getI64IntegerAttr(value));
+}
+
+template <typename FloatOp, typename IntegerOp, typename BoolOp>
+static Value buildByType(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
+  if (isa<FloatType>(lhs.getType()))
+    return FloatOp::create(builder, lhs, rhs);
+  if (lhs.getType().isInteger(1))
+    return BoolOp::create(builder, lhs, rhs);
+  return IntegerOp::create(builder, lhs, rhs);
+}
+
+Value buildCombine(ImplicitLocOpBuilder &builder, Reduction reduction,
+                   Value lhs, Value rhs) {
+  using namespace arith;
+  if (reduction == Reduction::Sum)
+    return buildByType<AddFOp, AddIOp, OrIOp>(builder, lhs, rhs);
+  if (reduction == Reduction::Max)
+    return buildByType<MaximumFOp, MaxSIOp, OrIOp>(builder, lhs, rhs);
+  return buildByType<MinimumFOp, MinSIOp, AndIOp>(builder, lhs, rhs);
+}
+
+Value buildProduct(ImplicitLocOpBuilder &builder, Value lhs, Value rhs) {
+  using namespace arith;
+  return buildByType<MulFOp, MulIOp, AndIOp>(builder, lhs, rhs);
+}
+
+Value buildFloatCast(ImplicitLocOpBuilder &builder, Value value, Type type) {
+  if (value.getType() == type)
+    return value;
+  if (value.getType().getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth())
+    return arith::ExtFOp::create(builder, type, value);
+  // The 16-bit floats convert only from and to f32.
+  value = computeType(type) == type
+              ? value
+              : buildFloatCast(builder, value, computeType(type));
+  return arith::TruncFOp::create(builder, type, value);
+}
+
+Value buildClamp(ImplicitLocOpBuilder &builder, Value value, int64_t last) {
+  value = arith::MinSIOp::create(builder, value, buildInteger(builder, last));
+  return arith::MaxSIOp::create(builder, value, buildInteger(builder, 0));
+}
+
+} // namespace distopt::exec

@@ -1,0 +1,34 @@
+#ifndef DISTOPT_DIALECTS_NN_EINSUMSPEC_H
+#define DISTOPT_DIALECTS_NN_EINSUMSPEC_H
+
+#include "llvm/ADT/StringRef.h"
+#include "llvm/ADT/Twine.h"
+
+namespace distopt::nn {
+
+/// The three parts of `"lhs,rhs->result"`. It refers to the text that it reads.
+struct EinsumSpec {
+  explicit EinsumSpec(llvm::StringRef text) {
+    std::tie(text, result) = text.split("->");
+    std::tie(lhs, rhs) = text.split(',');
+  }
+
+  static std::string join(const llvm::Twine &lhs, const llvm::Twine &rhs,
+                          const llvm::Twine &result) {
+    return (lhs + "," + rhs + "->" + result).str();
+  }
+
+  /// Names for a composite's leading dims. They are capitals, so they differ
+  /// from the letters that it gives its other dims.
+  static std::string leadingLetters(int64_t count) {
+    return llvm::StringRef("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
+        .take_front(count)
+        .str();
+  }
+
+  llvm::StringRef lhs, rhs, result;
+};
+
+} // namespace distopt::nn
+
+#endif // DISTOPT_DIALECTS_NN_EINSUMSPEC_H

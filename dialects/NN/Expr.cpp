@@ -1,0 +1,101 @@
+#include "distopt/NN/Expr.h"
+
+#include "EinsumSpec.h"
+#include "distopt/Exec/Scalars.h"
+
+using namespace mlir;
+
+namespace distopt::nn {
+
+SmallVector<int64_t> otherDims(int64_t rank, ArrayRef<int64_t> dims) {
+  return llvm::filter_to_vector(llvm::seq(rank), [&](int64_t dim) {
+    return !llvm::is_contained(dims, dim);
+  });
+}
+
+Expr Expr::splat(ImplicitLocOpBuilder &builder, Type tensor,
+                 TypedAttr element) {
+  auto value =
+      DenseElementsAttr::get(cast<ShapedType>(tensor), Attribute(element));
+  return {builder, ConstantOp::create(builder, value)};
+}
+
+Expr Expr::splat(ImplicitLocOpBuilder &builder, Type tensor, double element) {
+  return splat(builder, tensor,
+               exec::scalarAttr(getElementTypeOrSelf(tensor), element));
+}
+
+Expr Expr::iota(ImplicitLocOpBuilder &builder, const Shape &shape,
+                int64_t dim) {
+  auto type = RankedTensorType::get(shape, builder.getI64Type());
+  return {builder, IotaOp::create(builder, type, dim)};
+}
+
+Expr Expr::convert(Type element) const {
+  if (element == elementType())
+    return *this;
+  return with(ConvertOp::create(*builder, type().clone(element), value));
+}
+
+Expr Expr::compare(Comparison comparison, Value other) const {
+  return with(CompareOp::create(*builder, comparison, value, other));
+}
+
+Expr Expr::reshape(const Shape &shape) const {
+  if (shape == this->shape())
+    return *this;
+  return with(ReshapeOp::create(*builder, type().clone(shape), value));
+}
+
+Expr Expr::transpose(ArrayRef<int64_t> permutation) const {
+  Shape permuted;
+  for (int64_t dim : permutation)
+    permuted.push_back(type().getDimSize(dim));
+  return with(TransposeOp::create(*builder, type().clone(permuted), value,
+                                  permutation));
+}
+
+Expr Expr::slice(const Shape &shape, ArrayRef<int64_t> starts,
+                 ArrayRef<int64_t> steps) const {
+  return with(
+      SliceOp::create(*builder, type().clone(shape), value, starts, steps));
+}
+
+Expr Expr::reverse(int64_t dim) const {
+  Shape starts(rank(), 0), steps(rank(), 1);
+  starts[dim] = type().getDimSize(dim) - 1;
+  steps[dim] = -1;
+  return slice(shape(), starts, steps);
+}
+
+Expr Expr::reduce(Reduction reduction, ArrayRef<int64_t> dims) const {
+  Shape kept;
+  for (int64_t dim : otherDims(rank(), dims))
+    kept.push_back(type().getDimSize(dim));
+  return with(
+      ReduceOp::create(*builder, type().clone(kept), reduction, value, dims));
+}
+
+Expr Expr::repeat(const Shape &shape, ArrayRef<int64_t> dims) const {
+  if (dims.empty())
+    return *this;
+  return with(BroadcastOp::create(*builder, type().clone(shape), value,
+                                  otherDims(std::ssize(shape), dims)));
+}
+
+Expr Expr::broadcast(const Shape &shape) const {
+  return repeat(shape, otherDims(std::ssize(shape), {}));
+}
+
+Expr Expr::matmul(const std::string &spec, Value other) const {
+  EinsumSpec letters(spec);
+  Shape lhs = shape(), rhs = dist::shapeOf(other), result;
+  for (char letter : letters.result)
+    result.push_back(letters.lhs.contains(letter)
+                         ? lhs[letters.lhs.find(letter)]
+                         : rhs[letters.rhs.find(letter)]);
+  return with(
+      MatmulOp::create(*builder, type().clone(result), spec, value, other));
+}
+
+} // namespace distopt::nn

@@ -1,0 +1,204 @@
+// The ops' sharding rules, and what changes when an op runs on blocks.
+
+#include "EinsumSpec.h"
+#include "distopt/NN/Expr.h"
+
+using namespace mlir;
+using distopt::dist::shapeOf;
+
+namespace distopt::nn {
+
+using Linearity = Rule::Linearity;
+using Labelled = Rule::Labelled;
+
+/// Each dim is labelled by its number, unless it is one of `whole`.
+static Labelled byPosition(Value tensor, ArrayRef<int64_t> whole = {}) {
+  Labelled labelled{{}, shapeOf(tensor)};
+  for (int dim = 0; dim < std::ssize(labelled.shape); ++dim)
+    labelled.labels.push_back(llvm::is_contained(whole, dim) ? Rule::kWhole
+                                                             : dim);
+  return labelled;
+}
+
+static Labelled byDims(Value tensor, ArrayRef<int64_t> dims) {
+  return {{dims.begin(), dims.end()}, shapeOf(tensor)};
+}
+
+/// Each `*` is a factor of its own.
+static Labelled byLetters(Value tensor, StringRef letters) {
+  Labelled labelled{{}, shapeOf(tensor)};
+  for (auto [dim, letter] : llvm::enumerate(letters))
+    labelled.labels.push_back(letter == '*' ? 256 + dim : letter);
+  return labelled;
+}
+
+/// The rule of an op that leaves all dims but `changed` as they are.
+static Rule alongDims(Operation *op, ArrayRef<int64_t> changed,
+                      Linearity linearity) {
+  std::vector<Labelled> operands;
+  for (Value operand : op->getOperands())
+    operands.push_back(byPosition(operand, changed));
+  return Rule::einsum(operands, byPosition(op->getResult(0), changed),
+                      linearity);
+}
+
+/// The dims in which two tensors differ, or whose step is not 1.
+static SmallVector<int64_t> changedDims(Value from, Value to,
+                                        ArrayRef<int64_t> steps = {}) {
+  Shape before = shapeOf(from), after = shapeOf(to);
+  return llvm::filter_to_vector(
+      llvm::seq(std::ssize(before)), [&](int64_t dim) {
+        return before[dim] != after[dim] || (!steps.empty() && steps[dim] != 1);
+      });
+}
+
+Rule elementwiseRule(Operation *op, Linearity linearity) {
+  // A quotient of integers is rounded, so it is not linear.
+  bool rounds = linearity == Linearity::FirstOnly &&
+                !isa<FloatType>(getElementTypeOrSelf(op->getResult(0)));
+  return Rule::elementwise(shapeOf(op->getResult(0)), op->getNumOperands(),
+                           rounds ? Linearity::None : linearity);
+}
+
+//===----------------------------------------------------------------------===//
+// Shape ops
+//===----------------------------------------------------------------------===//
+
+Rule ConstantOp::getRule() {
+  Shape shape = shapeOf(getResult());
+  return getValue().isSplat() ? Rule::elementwise(shape, 0, Linearity::None)
+                              : Rule::replicated({}, {shape});
+}
+
+void ConstantOp::localize(LocalContext &) {
+  auto value = cast<DenseElementsAttr>(getValue());
+  if (value.getType() != getType())
+    setValueAttr(value.resizeSplat(getType()));
+}
+
+Rule IotaOp::getRule() { return elementwiseRule(*this, Linearity::None); }
+
+void IotaOp::localize(LocalContext &context) {
+  if (Value indices = context.globalIndices(getResult(), getDim()))
+    getResult().replaceAllUsesWith(
+        Expr(context.builder(), indices)
+            .repeat(shapeOf(getResult()),
+                    otherDims(getType().getRank(), getDim())));
+}
+
+Rule ReshapeOp::getRule() {
+  return Rule::reshape(shapeOf(getInput()), shapeOf(getResult()));
+}
+
+Rule TransposeOp::getRule() {
+  return Rule::einsum({byPosition(getInput())},
+                      byDims(getResult(), getPermutation()), Linearity::Moves);
+}
+
+Rule BroadcastOp::getRule() {
+  return Rule::einsum({byDims(getInput(), getDims())}, byPosition(getResult()),
+                      Linearity::Moves);
+}
+
+Rule SliceOp::getRule() {
+  return alongDims(*this, changedDims(getInput(), getResult(), getSteps()),
+                   Linearity::Moves);
+}
+
+Rule DynamicSliceOp::getRule() {
+  return alongDims(*this, changedDims(getInput(), getResult()),
+                   Linearity::Moves);
+}
+
+Rule PadOp::getRule() {
+  bool addsZeros =
+      getValue() == Builder(getContext()).getZeroAttr(getValue().getType());
+  return alongDims(*this, changedDims(getInput(), getResult(), getSteps()),
+                   addsZeros ? Linearity::FirstOnly : Linearity::None);
+}
+
+Rule UpdateSliceOp::getRule() {
+  return alongDims(*this, changedDims(getInput(), getUpdate()),
+                   Linearity::None);
+}
+
+Rule ConcatOp::getRule() {
+  return alongDims(*this, getDim(), Linearity::Together);
+}
+
+//===----------------------------------------------------------------------===//
+// Contractions
+//===----------------------------------------------------------------------===//
+
+Rule MatmulOp::getRule() {
+  EinsumSpec spec(getSpec());
+  Rule rule = Rule::einsum(
+      {byLetters(getLhs(), spec.lhs), byLetters(getRhs(), spec.rhs)},
+      byLetters(getResult(), spec.result), Linearity::Separately);
+  // An outer product is no more work than writing its result.
+  rule.heavy = llvm::any_of(rule.factors, [](Rule::SizedFactor factor) {
+    return factor.kind == Rule::Kind::Reduced && factor.size > 1;
+  });
+  return rule;
+}
+
+Rule ReduceOp::getRule() {
+  Rule rule = Rule::einsum(
+      {byPosition(getInput())},
+      byDims(getResult(), otherDims(getInput().getType().getRank(), getDims())),
+      Linearity::FirstOnly);
+  rule.reduction = getReduction();
+  return rule;
+}
+
+Rule CumsumOp::getRule() {
+  return alongDims(*this, getDim(), Linearity::FirstOnly);
+}
+
+static Rule indexingRule(Operation *op, StringRef input, StringRef indices,
+                         StringRef result) {
+  std::vector<Labelled> operands{byLetters(op->getOperand(0), input)};
+  for (Value index : op->getOperands().drop_front())
+    operands.push_back(byLetters(index, indices));
+  Rule rule = Rule::einsum(operands, byLetters(op->getResult(0), result),
+                           Linearity::FirstOnly);
+  if (getElementTypeOrSelf(op->getResult(0)).isInteger(1))
+    rule.reduction = Reduction::Max;
+  return rule;
+}
+
+static void localizeIndices(Operation *op, StringRef spec, Value table,
+                            LocalContext &context) {
+  unsigned operand = 0;
+  for (auto [dim, letter] : llvm::enumerate(EinsumSpec(spec).lhs)) {
+    if (letter != '*')
+      continue;
+    OpOperand &indices = op->getOpOperand(++operand);
+    indices.set(context.toLocalIndices(indices.get(), table, dim));
+  }
+}
+
+Rule GatherOp::getRule() {
+  EinsumSpec spec(getSpec());
+  return indexingRule(*this, spec.lhs, spec.rhs, spec.result);
+}
+
+void GatherOp::localize(LocalContext &context) {
+  localizeIndices(*this, getSpec(), getInput(), context);
+}
+
+Rule ScatterAddOp::getRule() {
+  EinsumSpec spec(getSpec());
+  return indexingRule(*this, spec.result, spec.rhs, spec.lhs);
+}
+
+void ScatterAddOp::localize(LocalContext &context) {
+  localizeIndices(*this, getSpec(), getResult(), context);
+}
+
+Rule EmbeddingOp::getRule() {
+  std::string ids = EinsumSpec::leadingLetters(getIds().getType().getRank());
+  return indexingRule(*this, "*h", ids, ids + "h");
+}
+
+} // namespace distopt::nn

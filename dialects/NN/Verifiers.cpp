@@ -1,0 +1,287 @@
+#include "EinsumSpec.h"
+#include "distopt/NN/Expr.h"
+
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+using distopt::dist::shapeOf;
+
+namespace distopt::nn {
+
+static LogicalResult requireShape(Operation *op, StringRef what, Value value,
+                                  const Shape &expected) {
+  if (shapeOf(value) == expected)
+    return success();
+  return op->emitOpError() << "needs " << what << " of shape "
+                           << toString(expected) << ", not "
+                           << toString(shapeOf(value));
+}
+
+static LogicalResult requireResult(Operation *op, const Shape &expected) {
+  return requireShape(op, "a result", op->getResult(0), expected);
+}
+
+static LogicalResult requireDims(Operation *op, ArrayRef<int64_t> dims,
+                                 Value tensor) {
+  int64_t rank = std::ssize(shapeOf(tensor)), previous = -1;
+  for (int64_t dim : dims) {
+    if (dim <= previous || dim >= rank)
+      return op->emitOpError("needs ascending dims of a tensor of rank ")
+             << rank << ", not " << toString(dims);
+    previous = dim;
+  }
+  return success();
+}
+
+static Shape pick(const Shape &shape, ArrayRef<int64_t> dims) {
+  Shape picked;
+  for (int64_t dim : dims)
+    picked.push_back(shape[dim]);
+  return picked;
+}
+
+static LogicalResult requireReduced(Operation *op, ArrayRef<int64_t> dims) {
+  Shape input = shapeOf(op->getOperand(0));
+  if (failed(requireDims(op, dims, op->getOperand(0))))
+    return failure();
+  return requireResult(op, pick(input, otherDims(std::ssize(input), dims)));
+}
+
+//===----------------------------------------------------------------------===//
+// Shape ops
+//===----------------------------------------------------------------------===//
+
+LogicalResult ConstantOp::verify() {
+  if (!isa<DenseIntOrFPElementsAttr>(getValue()))
+    return emitOpError("needs a dense<...> value");
+  return success();
+}
+
+LogicalResult IotaOp::verify() {
+  return requireDims(*this, getDim(), getResult());
+}
+
+LogicalResult ReshapeOp::verify() {
+  if (getInput().getType().getNumElements() != getType().getNumElements())
+    return emitOpError("cannot change the number of elements");
+  return success();
+}
+
+LogicalResult TransposeOp::verify() {
+  Shape input = shapeOf(getInput());
+  if (!std::ranges::is_permutation(getPermutation(),
+                                   otherDims(std::ssize(input), {})))
+    return emitOpError("needs a permutation of the input's dims");
+  return requireResult(*this, pick(input, getPermutation()));
+}
+
+LogicalResult BroadcastOp::verify() {
+  if (failed(requireDims(*this, getDims(), getResult())))
+    return failure();
+  return requireShape(*this, "an input", getInput(),
+                      pick(shapeOf(getResult()), getDims()));
+}
+
+static LogicalResult requireInside(Operation *op, Value part, Value whole,
+                                   ArrayRef<int64_t> starts,
+                                   ArrayRef<int64_t> steps) {
+  Shape inner = shapeOf(part), outer = shapeOf(whole);
+  if (!llvm::all_equal(
+          {inner.size(), outer.size(), starts.size(), steps.size()}))
+    return op->emitOpError(
+        "needs one rank, and a start and a step for each dim");
+  for (size_t dim = 0; dim < outer.size(); ++dim) {
+    int64_t first = starts[dim], last = 0;
+    bool overflows = llvm::MulOverflow(inner[dim] - 1, steps[dim], last) ||
+                     llvm::AddOverflow(first, last, last);
+    if (steps[dim] == 0 ||
+        (inner[dim] > 0 && (overflows || std::min(first, last) < 0 ||
+                            std::max(first, last) >= outer[dim])))
+      return op->emitOpError("has a step of 0, or reaches outside, on dim ")
+             << dim;
+  }
+  return success();
+}
+
+LogicalResult SliceOp::verify() {
+  return requireInside(*this, getResult(), getInput(), getStarts(), getSteps());
+}
+
+LogicalResult PadOp::verify() {
+  if (!isa<IntegerAttr, FloatAttr>(getValue()) ||
+      getValue().getType() != getType().getElementType())
+    return emitOpError("needs a value of type ") << getType().getElementType();
+  return requireInside(*this, getInput(), getResult(), getStarts(), getSteps());
+}
+
+LogicalResult DynamicSliceOp::verify() {
+  size_t rank = getStarts().size();
+  return requireInside(*this, getResult(), getInput(), Shape(rank, 0),
+                       Shape(rank, 1));
+}
+
+LogicalResult UpdateSliceOp::verify() {
+  size_t rank = getStarts().size();
+  return requireInside(*this, getUpdate(), getInput(), Shape(rank, 0),
+                       Shape(rank, 1));
+}
+
+LogicalResult ConcatOp::verify() {
+  if (failed(requireDims(*this, getDim(), getResult())))
+    return failure();
+  Shape expected = shapeOf(getResult());
+  int64_t total = 0;
+  for (Value input : getInputs()) {
+    Shape shape = shapeOf(input);
+    if (shape.size() == expected.size())
+      total += expected[getDim()] = shape[getDim()];
+    if (failed(requireShape(*this, "an input", input, expected)))
+      return failure();
+  }
+  expected[getDim()] = total;
+  return requireResult(*this, expected);
+}
+
+//===----------------------------------------------------------------------===//
+// Contractions
+//===----------------------------------------------------------------------===//
+
+/// Checks that `letters` names the dims of each tensor, that a letter has one
+/// size, and that none stands in one part of `spec` alone.
+static LogicalResult
+requireLetters(Operation *op, StringRef spec,
+               ArrayRef<std::pair<StringRef, Value>> tensors) {
+  if (spec.count(',') != 1 || spec.count("->") != 1)
+    return op->emitOpError(R"(needs a spec like "mk,kn->mn")");
+  DenseMap<char, int64_t> sizes;
+  for (auto [letters, tensor] : tensors) {
+    Shape shape = shapeOf(tensor);
+    if (letters.size() != shape.size())
+      return op->emitOpError() << "has the letters \"" << letters
+                               << "\" for a tensor of rank " << shape.size();
+    for (auto [letter, size] : llvm::zip(letters, shape)) {
+      if (letter == '*')
+        continue;
+      if (!llvm::isAlpha(letter) || letters.count(letter) != 1 ||
+          spec.count(letter) < 2)
+        return op->emitOpError()
+               << "needs '" << letter
+               << "' to be a letter that stands once in each of two or three "
+                  "tensors";
+      if (int64_t known = sizes.try_emplace(letter, size).first->second;
+          known != size)
+        return op->emitOpError() << "has the sizes " << known << " and " << size
+                                 << " for '" << letter << "'";
+    }
+  }
+  return success();
+}
+
+LogicalResult MatmulOp::verify() {
+  EinsumSpec spec(getSpec());
+  if (getSpec().contains('*'))
+    return emitOpError("takes no '*'");
+  return requireLetters(
+      *this, getSpec(),
+      {{spec.lhs, getLhs()}, {spec.rhs, getRhs()}, {spec.result, getResult()}});
+}
+
+static LogicalResult verifyIndexing(Operation *op, StringRef text, Value table,
+                                    ValueRange indices, Value elements) {
+  EinsumSpec spec(text);
+  if (indices.empty() || spec.lhs.count('*') != indices.size() ||
+      text.count('*') != indices.size())
+    return op->emitOpError(
+        "needs a '*' in the table for each tensor of indices");
+  SmallVector<std::pair<StringRef, Value>> tensors{{spec.lhs, table},
+                                                   {spec.result, elements}};
+  for (Value index : indices)
+    tensors.emplace_back(spec.rhs, index);
+  if (failed(requireLetters(op, text, tensors)))
+    return failure();
+  if (!llvm::all_of(spec.rhs,
+                    [&](char letter) { return spec.result.contains(letter); }))
+    return op->emitOpError("needs all of the indices' letters after the '->'");
+  return success();
+}
+
+LogicalResult GatherOp::verify() {
+  return verifyIndexing(*this, getSpec(), getInput(), getIndices(),
+                        getResult());
+}
+
+LogicalResult ScatterAddOp::verify() {
+  if (getType().getElementType().isInteger(1))
+    return emitOpError("cannot add elements of i1");
+  return verifyIndexing(*this, getSpec(), getResult(), getIndices(),
+                        getInput());
+}
+
+LogicalResult ReduceOp::verify() {
+  if (getReduction() == Reduction::Sum &&
+      getType().getElementType().isInteger(1))
+    return emitOpError("cannot add elements of i1; convert them first");
+  return requireReduced(*this, getDims());
+}
+
+LogicalResult CumsumOp::verify() {
+  return requireDims(*this, getDim(), getInput());
+}
+
+//===----------------------------------------------------------------------===//
+// Composites
+//===----------------------------------------------------------------------===//
+
+LogicalResult SoftmaxOp::verify() {
+  return requireDims(*this, getDim(), getInput());
+}
+
+LogicalResult LogSumExpOp::verify() { return requireReduced(*this, getDim()); }
+
+LogicalResult ArgmaxOp::verify() { return requireReduced(*this, getDim()); }
+
+LogicalResult LayerNormOp::verify() {
+  return requireDims(*this, 0, getInput());
+}
+
+LogicalResult RmsNormOp::verify() { return requireDims(*this, 0, getInput()); }
+
+LogicalResult EmbeddingOp::verify() {
+  Shape table = shapeOf(getTable()), expected = shapeOf(getIds());
+  if (table.size() != 2)
+    return emitOpError("needs a table of rank 2");
+  expected.push_back(table[1]);
+  return requireResult(*this, expected);
+}
+
+LogicalResult CrossEntropyOp::verify() {
+  if (failed(requireReduced(*this, getLogits().getType().getRank() - 1)))
+    return failure();
+  return requireShape(*this, "labels", getLabels(), shapeOf(getResult()));
+}
+
+LogicalResult AttentionOp::verify() {
+  Shape query = shapeOf(getQuery()), value = shapeOf(getValue());
+  if (query.size() < 2 || value.size() != query.size())
+    return emitOpError("needs operands of one rank, which is at least 2");
+  auto shape = [&](int64_t rows, int64_t columns) {
+    Shape full(query.begin(), query.end() - 2);
+    full.insert(full.end(), {rows, columns});
+    return full;
+  };
+  int64_t queries = query.end()[-2], keys = value.end()[-2];
+  if (Value mask = getMask()) {
+    Type element = getElementTypeOrSelf(mask);
+    if (!element.isInteger(1) && element != getType().getElementType())
+      return emitOpError("needs a mask of i1, or of the query's type");
+    if (failed(requireShape(*this, "a mask", mask, shape(queries, keys))))
+      return failure();
+  }
+  return failure(failed(requireShape(*this, "a key", getKey(),
+                                     shape(keys, query.back()))) ||
+                 failed(requireShape(*this, "a value", getValue(),
+                                     shape(keys, value.back()))) ||
+                 failed(requireResult(*this, shape(queries, value.back()))));
+}
+
+} // namespace distopt::nn

@@ -1,0 +1,106 @@
+#ifndef DISTOPT_DIST_ANNOTATIONS_H
+#define DISTOPT_DIST_ANNOTATIONS_H
+
+#include "distopt/Dist/Dist.h"
+#include "distopt/Runtime/Manifest.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+/// Reads and writes the attributes that the `dist` dialect puts on other ops.
+/// `DistAttrs.td` says what each means.
+namespace distopt::dist {
+
+constexpr llvm::StringLiteral kMesh = "dist.mesh", kPlan = "dist.plan",
+                              kSeed = "dist.seed", kSchedule = "dist.schedule",
+                              kRanks = "dist.ranks";
+constexpr llvm::StringLiteral kPlace = "dist.place",
+                              kSharding = "dist.sharding",
+                              kNeeds = "dist.needs", kImpl = "dist.impl";
+constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
+                              kStages = "dist.stages", kShape = "dist.shape",
+                              kRole = "dist.role", kInit = "dist.init",
+                              kBound = "dist.bound", kIgnored = "dist.ignored",
+                              kUpdates = "dist.updates";
+
+Shape shapeOf(mlir::Value value);
+/// Nothing, for a type that the runtime lacks.
+std::optional<DType> dtypeOf(mlir::Type element);
+
+/// The attribute of that name on the nearest module around `op` that has it.
+mlir::Attribute getModuleAttr(mlir::Operation *op, llvm::StringRef name);
+MeshAttr getMesh(mlir::Operation *op);
+uint64_t getSeed(mlir::Operation *op);
+/// For each mesh axis, the coordinates that run the module around `op`; or
+/// nothing before partitioning.
+std::optional<std::vector<Interval>> getRanks(mlir::Operation *op);
+void setRanks(mlir::ModuleOp module, const std::vector<Interval> &ranks);
+
+/// Of a function's argument or an op's result; null if it has none.
+ShardingAttr getSharding(mlir::Value value);
+/// The same as a layout, for a value that has a sharding and a global type.
+Layout getLayout(mlir::Value value);
+void setLayouts(mlir::Operation *op, MeshAttr mesh,
+                llvm::ArrayRef<Layout> results);
+
+/// What the operand's op needs it to be. Of `func.return`, that is the
+/// sharding of the function's result.
+ShardingAttr getNeed(mlir::OpOperand &operand);
+void setNeeds(mlir::Operation *op, MeshAttr mesh,
+              llvm::ArrayRef<Layout> operands);
+
+PlaceAttr getPlace(mlir::Operation *op);
+void setPlace(mlir::Operation *op, PlaceAttr place);
+/// A place that has only its phase so far.
+PlaceAttr phaseOnly(mlir::MLIRContext *context, Phase phase);
+/// Where a value is made. An argument is there `before` the micro-batches.
+PlaceAttr getPlace(mlir::Value value);
+/// Where an operand is needed. A function's result is needed `after` them.
+PlaceAttr getPlace(mlir::OpOperand &operand);
+
+/// The attributes of one argument or result of a function.
+class TensorAttrs {
+public:
+  explicit TensorAttrs(mlir::DictionaryAttr attrs) : attrs(attrs) {}
+  explicit TensorAttrs(mlir::BlockArgument argument);
+  TensorAttrs(mlir::func::FuncOp function, unsigned result);
+
+  std::string name() const;
+  /// The name, and then the aliases.
+  std::vector<std::string> names() const;
+  Role role() const;
+  ShardingAttr sharding() const { return get<ShardingAttr>(kSharding); }
+  llvm::ArrayRef<int64_t> stages() const;
+  std::optional<int64_t> integer(llvm::StringRef key) const;
+  std::optional<int64_t> updates() const { return integer(kUpdates); }
+  std::optional<Initializer> initializer() const;
+
+  template <typename Attr>
+  Attr get(llvm::StringRef key) const {
+    return attrs ? attrs.getAs<Attr>(key) : Attr();
+  }
+
+private:
+  mlir::DictionaryAttr attrs;
+};
+
+/// Builds ops that inherit the place and the location of the op that they
+/// serve. Every pass inserts its ops through one of these.
+class InheritingBuilder : public mlir::ImplicitLocOpBuilder,
+                          private mlir::OpBuilder::Listener {
+public:
+  /// Inserts before `served`.
+  explicit InheritingBuilder(mlir::Operation *served);
+  InheritingBuilder(const InheritingBuilder &) = delete;
+  InheritingBuilder &operator=(const InheritingBuilder &) = delete;
+
+  void setPlace(PlaceAttr other) { place = other; }
+
+private:
+  void notifyOperationInserted(mlir::Operation *op, InsertPoint) override;
+
+  PlaceAttr place;
+};
+
+} // namespace distopt::dist
+
+#endif // DISTOPT_DIST_ANNOTATIONS_H

@@ -1,0 +1,52 @@
+#ifndef DISTOPT_DIST_DIST_H
+#define DISTOPT_DIST_DIST_H
+
+#include "distopt/Interfaces/Interfaces.h"
+#include "distopt/Sharding/Sharding.h"
+
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/InferTypeOpInterface.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace distopt::dist {
+
+/// The parts of a step, in the order in which data flows between them.
+enum class Phase : uint8_t {
+  Before,
+  Forward,
+  /// The next two together.
+  Backward,
+  InputGradient,
+  WeightGradient,
+  After,
+};
+
+/// `before`, `F`, `B`, `I`, `W` or `after`.
+llvm::StringRef nameOf(Phase phase);
+
+template <typename Op>
+struct Relayout : mlir::OpTrait::TraitBase<Op, Relayout> {
+  static mlir::LogicalResult verifyTrait(mlir::Operation *op);
+};
+
+mlir::LogicalResult verifyRelayout(mlir::Operation *op);
+
+template <typename Op>
+mlir::LogicalResult Relayout<Op>::verifyTrait(mlir::Operation *op) {
+  return verifyRelayout(op);
+}
+
+} // namespace distopt::dist
+
+#include "distopt/Dist/Dialect.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "distopt/Dist/Attrs.h.inc"
+
+#define GET_OP_CLASSES
+#include "distopt/Dist/Ops.h.inc"
+
+#endif // DISTOPT_DIST_DIST_H

@@ -1,0 +1,203 @@
+#ifndef DISTOPT_DIST_DIST_TD
+#define DISTOPT_DIST_DIST_TD
+
+include "distopt/Dist/DistAttrs.td"
+include "distopt/Interfaces/Interfaces.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+class Dist_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Dist_Dialect, mnemonic, traits>;
+
+defvar Lowered = DeclareOpInterfaceMethods<BufferOpInterface>;
+
+// The op keeps its input's value, and gives it the layout `sharding`.
+def Relayout : NativeOpTrait<"Relayout"> {
+  let cppNamespace = "::distopt::dist";
+}
+
+class Dist_RelayoutOp<string mnemonic, list<Trait> traits = [], dag more = (ins),
+                      string details = "">
+    : Dist_Op<mnemonic, !listconcat([Relayout], traits)> {
+  let arguments = !con((ins AnyRankedTensor:$input, Dist_ShardingAttr:$sharding), more);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$input `to` $sharding " # details #
+      " attr-dict `:` custom<Signature>(type($input), type($result))";
+}
+
+//===----------------------------------------------------------------------===//
+// Annotations
+//===----------------------------------------------------------------------===//
+
+def Dist_ConstraintOp : Dist_RelayoutOp<"constraint", [Pure,
+    SameOperandsAndResultType, DeclareOpInterfaceMethods<ShardableOpInterface>,
+    DeclareOpInterfaceMethods<DifferentiableOpInterface>],
+    (ins UnitAttr:$pinned), "(`pinned` $pinned^)?"> {
+  let summary = "Says how a value is sharded at this point";
+  let description = [{
+    Completion may add axes to open dims, and lets partial values through unless
+    every dim is closed. If `pinned`, the ops that use the result must take it as
+    it is, whatever that costs: this is how a style fixes a weight's use.
+  }];
+}
+
+def Dist_SplitPointOp : Dist_Op<"split_point"> {
+  let summary = "Ends one pipeline chunk and begins the next";
+  let description = [{
+    `nn-autodiff` mirrors each as a `backward` one, which returns to the chunk
+    before. `dist-tag-chunks` removes them.
+  }];
+  let arguments = (ins UnitAttr:$backward);
+  let assemblyFormat = "(`backward` $backward^)? attr-dict";
+}
+
+def Dist_ReshardOp : Dist_RelayoutOp<"reshard", [Pure, SameOperandsAndResultType,
+    DeclareOpInterfaceMethods<DifferentiableOpInterface>]> {
+  let summary = "Changes a value's layout or stages, by means not yet chosen";
+}
+
+//===----------------------------------------------------------------------===//
+// Moving data
+//===----------------------------------------------------------------------===//
+
+def Dist_LocalSliceOp : Dist_RelayoutOp<"local_slice", [Pure]> {
+  let summary = "Keeps a part of the rank's block, with no communication";
+}
+
+def Dist_MakePartialOp : Dist_RelayoutOp<"make_partial", [Pure]> {
+  let summary = "Turns replicas into pieces, with no communication";
+  let description = "For a sum, all ranks of a group but the first hold zeros.";
+}
+
+// Ops that communicate are not pure: one rank may not drop what its peers run.
+class Dist_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
+    : Dist_RelayoutOp<mnemonic, [Lowered], !con((ins Dist_AxesAttr:$axes), more),
+                      details # " `over` custom<Axes>($axes, ref($sharding))"> {
+  let description = [{
+    The group is the ranks that differ on `axes` alone. After partitioning, a
+    tensor of pieces has one for each of them along its first dim.
+  }];
+  let hasVerifier = 1;
+}
+
+defvar Reduces = (ins Dist_ReductionAttr:$reduction);
+
+def Dist_AllReduceOp : Dist_CollectiveOp<"all_reduce", Reduces, "$reduction"> {
+  let summary = "Gives each rank of a group the reduction of all their pieces";
+}
+def Dist_ReduceScatterOp : Dist_CollectiveOp<"reduce_scatter", Reduces, "$reduction"> {
+  let summary = "Gives each rank of a group an equal part of that reduction";
+}
+def Dist_AllGatherOp : Dist_CollectiveOp<"all_gather"> {
+  let summary = "Gives each rank of a group all of their equal blocks";
+}
+def Dist_AllToAllOp : Dist_CollectiveOp<"all_to_all"> {
+  let summary = "Moves the cut of a group's axes from one factor to another";
+}
+
+def Dist_ExchangeOp : Dist_RelayoutOp<"exchange", [Lowered],
+    (ins Dist_ShardingAttr:$source, DenseI64ArrayAttr:$shape),
+    "`from` $source `shape` $shape"> {
+  let summary = "Sends each rank just the elements of its new block that it lacks";
+  let description = [{
+    This serves wherever no collective does exactly that: uneven blocks, several
+    axes on one dim, different factors. No rank builds the whole tensor, whose
+    shape is `shape`. Where `source` is partial over axes that cut the result,
+    the pieces are reduced on arrival.
+  }];
+  let hasVerifier = 1;
+}
+
+def Dist_AccumulateOp : Dist_RelayoutOp<"accumulate", [Pure],
+    (ins Optional<AnyRankedTensor>:$sofar),
+    "(`into` $sofar^ `:` type($sofar))?"> {
+  let summary = "Resolves the time axis, for use after the last micro-batch";
+  let description = [{
+    Pieces that are partial over time are reduced, and blocks that are cut over it
+    are assembled. `dist-outline` makes the running value `sofar` explicit.
+  }];
+}
+
+def Dist_TransferOp : Dist_RelayoutOp<"transfer", [SameOperandsAndResultType],
+    (ins I64Attr:$source, DenseI64ArrayAttr:$targets),
+    "`from` `stage` $source `to` `stages` $targets"> {
+  let summary = "Copies each rank's block to its peers on other stages";
+}
+
+def Dist_SendOp : Dist_Op<"send", [Lowered]> {
+  let summary = "The sending end of a transfer";
+  let arguments = (ins AnyRankedTensor:$input, I64Attr:$stage);
+  let assemblyFormat = "$input `to` `stage` $stage attr-dict `:` type($input)";
+}
+
+def Dist_RecvOp : Dist_Op<"recv", [Lowered]> {
+  let summary = "The receiving end of a transfer";
+  let arguments = (ins I64Attr:$stage);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "`from` `stage` $stage attr-dict `:` type($result)";
+}
+
+def Dist_BlockOffsetOp : Dist_Op<"block_offset", [Pure, Rematerializable,
+    DeclareOpInterfaceMethods<ElementOpInterface>]> {
+  let summary = "Where the rank's block of a factor starts";
+  let description = [{
+    The factor has `size` indices and is cut by `axes`. If they have that size
+    too, the result is the rank's coordinate on them. Because it is known only at
+    run time, ranks whose blocks have the same shapes share one program.
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$size, Dist_AxesAttr:$axes);
+  let results = (outs 0DTensorOf<[I64]>:$result);
+  let assemblyFormat = "$size `over` $axes attr-dict `:` type($result)";
+}
+
+//===----------------------------------------------------------------------===//
+// Tasks
+//===----------------------------------------------------------------------===//
+
+def Dist_TaskOp : Dist_Op<"task", [DeclareOpInterfaceMethods<SymbolUserOpInterface>]> {
+  let summary = "Runs the function of one chunk and phase";
+  let description = [{
+    Unless its phase is `before` or `after`, a task runs once for each
+    micro-batch, and each run has results of its own. The exception is a result
+    that `dist.updates` an argument: it is an accumulator, which each run passes
+    to the next. A `transfer` task holds only transfers, and runs on both ends.
+
+    Where micro-batches differ in size, the function `variants[i]` takes over
+    from micro-batch `firsts[i]` on.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$callee, Variadic<AnyRankedTensor>:$inputs,
+                       UnitAttr:$transfer,
+                       OptionalAttr<FlatSymbolRefArrayAttr>:$variants,
+                       OptionalAttr<DenseI64ArrayAttr>:$firsts);
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
+  let assemblyFormat = [{
+    (`transfer` $transfer^)? $callee `(` $inputs `)`
+    (`then` $variants^ `from` $firsts)? attr-dict
+    `:` functional-type($inputs, $outputs)
+  }];
+  let extraClassDeclaration = [{
+    /// The callee, and then the variants.
+    ::llvm::SmallVector<::mlir::FlatSymbolRefAttr> getFunctions();
+    /// Which of those runs a micro-batch.
+    ::mlir::FlatSymbolRefAttr getFunction(int64_t microBatch);
+  }];
+}
+
+def Dist_ScheduleOp : Dist_Op<"schedule", [HasParent<"::mlir::ModuleOp">]> {
+  let summary = "The order in which one stage runs its repeated tasks";
+  let description = [{
+    Each entry is a task and a micro-batch. Transfers that follow one another run
+    as one group.
+
+    ```mlir
+    dist.schedule stage 0 [@forward0 0, @forward0.send1 0, @forward0 1]
+    ```
+  }];
+  let arguments = (ins I64Attr:$stage, FlatSymbolRefArrayAttr:$tasks,
+                       DenseI64ArrayAttr:$microBatches);
+  let assemblyFormat = "`stage` $stage custom<Entries>($tasks, $microBatches) attr-dict";
+  let hasVerifier = 1;
+}
+
+#endif // DISTOPT_DIST_DIST_TD

@@ -1,0 +1,144 @@
+#ifndef DISTOPT_DIST_DISTATTRS_TD
+#define DISTOPT_DIST_DISTATTRS_TD
+
+include "mlir/IR/AttrTypeBase.td"
+include "mlir/IR/OpBase.td"
+
+def Dist_Dialect : Dialect {
+  let name = "dist";
+  let cppNamespace = "::distopt::dist";
+  let summary = "Where tensors and ops live, and how data moves between ranks";
+  let description = [{
+    Shardings are attributes, not parts of types, so that the ops of any dialect
+    stay valid. Types are those of whole tensors until `dist-partition`.
+
+    | On | Attribute | Meaning |
+    |---|---|---|
+    | module | `dist.mesh` | The program's one mesh |
+    | module | `dist.plan` | The filled-in plan, as JSON text, for the report |
+    | module | `dist.seed` | The seed of random numbers and initialisation |
+    | module | `dist.schedule` | The name of the pipeline schedule |
+    | module | `dist.ranks` | After partitioning: for each mesh axis, the first coordinate and the count of those that run this module |
+    | op | `dist.place` | Its phase, chunk and stages |
+    | op | `dist.sharding` | A sharding for each result |
+    | op | `dist.needs` | The sharding that each operand must have |
+    | op | `dist.impl` | For each axis that splits its work: `batch`, `column` or `row`. It is `replicate` on the others |
+    | argument, result | `dist.name`, `dist.aliases` | Its key in tensor files, and other names of it |
+    | argument, result | `dist.sharding`, `dist.stages` | Where it lives |
+    | argument, result | `dist.shape` | After partitioning: the whole tensor's shape |
+    | argument | `dist.role` | `"input"` (the default), `"parameter"`, `"frozen"`, `"state"` or `"setting"` |
+    | argument | `dist.init` | `{mean = 0.0, deviation = 0.02}`: the normal distribution to draw it from if it is not supplied |
+    | argument | `dist.bound`, `dist.ignored` | Its integers are in `[0, bound)`, or equal to `ignored` |
+    | result | `dist.updates` | The number of the argument whose next value it is |
+  }];
+  let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
+  let extraClassDeclaration = "void registerAttributes();";
+}
+
+class Dist_Attr<string name, string text> : AttrDef<Dist_Dialect, name> {
+  let mnemonic = text;
+  let hasCustomAssemblyFormat = 1;
+}
+
+// A value class of `lib/`, which the attribute stores as it is.
+class Stored<string type> : AttrParameter<"::distopt::" # type, ""> {
+  let cppAccessorType = "const ::distopt::" # type # " &";
+}
+
+def Dist_MeshAttr : Dist_Attr<"Mesh", "mesh"> {
+  let summary = "Named axes over which a program is spread";
+  let description = [{
+    Axes go from slowest to fastest in rank numbering, unless `ranks` lists the
+    ranks in that order. One axis may count pipeline `stages`. One may be laid
+    out in `time`: its coordinates are micro-batches, which a rank runs in turn.
+
+    ```mlir
+    #mesh = #dist.mesh<dp = 2, pp = 2 stages, mp = 2, mb = 4 time>
+    #ring = #dist.mesh<x = 4, ranks [0, 2, 3, 1]>
+    ```
+  }];
+  let parameters = (ins Stored<"Mesh">:$value);
+  let genVerifyDecl = 1;
+}
+
+def Dist_ShardingAttr : Dist_Attr<"Sharding", "sharding"> {
+  let summary = "How a tensor is cut over a mesh";
+  let description = [{
+    Each dim is a list of sized factors, and each factor is cut by a list of
+    axes, major first. The size of a dim's only factor is left out.
+
+    ```mlir
+    #dist.sharding<#mesh, [ {dp, mb}, {} ]>         // rows by dp, and those by mb
+    #dist.sharding<#mesh, [ {}, 3 * 64{mp} ]>       // each third of a fused dim
+    #dist.sharding<#mesh, [ {mp:(1)2}, {mp:(2)2} ]> // the two halves of an axis of 4
+    #dist.sharding<#mesh, [ {dp, ?}, {?} ]>         // open to further axes
+    #dist.sharding<#mesh, [ {dp}, {} ], sum{mp}>    // pieces that add up over mp
+    #dist.sharding<#mesh, [ 0, -1 ]>                // shorthand: axis numbers
+    ```
+
+    No two of its axes overlap, and the axis of stages cuts nothing.
+  }];
+  let parameters = (ins "MeshAttr":$meshAttr, Stored<"Sharding">:$value);
+  let builders = [
+    AttrBuilderWithInferredContext<(ins "MeshAttr":$mesh, "const Sharding &":$value), [{
+      return $_get(mesh.getContext(), mesh, value);
+    }]>,
+    AttrBuilderWithInferredContext<(ins "MeshAttr":$mesh, "const Layout &":$layout), [{
+      return $_get(mesh.getContext(), mesh, Sharding::of(layout));
+    }]>,
+  ];
+  let genVerifyDecl = 1;
+}
+
+def Dist_AxesAttr : Dist_Attr<"Axes", "axes"> {
+  let summary = "Axes of a mesh, major first, as in `#dist.axes<#mesh, {dp, mp}>`";
+  let parameters = (ins "MeshAttr":$meshAttr, Stored<"Axes">:$value);
+  let builders = [
+    AttrBuilderWithInferredContext<(ins "MeshAttr":$mesh, "const Axes &":$value), [{
+      return $_get(mesh.getContext(), mesh, value);
+    }]>,
+  ];
+  let genVerifyDecl = 1;
+}
+
+def Dist_PlaceAttr : Dist_Attr<"Place", "place"> {
+  let summary = "When and where an op runs";
+  let description = [{
+    The phase is `before` the micro-batches, `F` (forward), `I` (input gradient),
+    `W` (weight gradient), `B` (those two together) or `after` them. Until
+    `dist-tag-chunks` the phase may stand alone.
+
+    ```mlir
+    #dist.place<F, chunk 1, stages [1]>
+    ```
+  }];
+  let parameters = (ins "Phase":$phase, "int64_t":$chunk,
+                        ArrayRefParameter<"int64_t">:$stages);
+  let genVerifyDecl = 1;
+  let extraClassDeclaration = [{
+    bool isComplete() const { return !getStages().empty(); }
+    /// Whether the op runs once for each micro-batch.
+    bool isRepeated() const {
+      return getPhase() != Phase::Before && getPhase() != Phase::After;
+    }
+    PlaceAttr withPhase(Phase phase) const {
+      return get(getContext(), phase, getChunk(), getStages());
+    }
+    PlaceAttr withStages(::llvm::ArrayRef<int64_t> stages) const {
+      return get(getContext(), getPhase(), getChunk(), stages);
+    }
+  }];
+}
+
+def Dist_ReductionAttr : Dist_Attr<"Reduction", "reduction"> {
+  let summary = "`sum`, `max` or `min`";
+  let parameters = (ins "::distopt::Reduction":$value);
+  let returnType = "::distopt::Reduction";
+  let convertFromStorage = "$_self.getValue()";
+  let constBuilderCall = "::distopt::dist::ReductionAttr::get($_builder.getContext(), $0)";
+}
+
+#endif // DISTOPT_DIST_DISTATTRS_TD

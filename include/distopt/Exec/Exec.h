@@ -1,0 +1,32 @@
+#ifndef DISTOPT_EXEC_EXEC_H
+#define DISTOPT_EXEC_EXEC_H
+
+#include "distopt/Dist/Annotations.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Math/IR/Math.h"
+
+#include "distopt/Exec/Dialect.h.inc"
+
+#define GET_OP_CLASSES
+#include "distopt/Exec/Ops.h.inc"
+
+namespace distopt::exec {
+
+/// Marks a function as a kernel.
+constexpr llvm::StringLiteral kKernel = "exec.kernel";
+/// On an op whose result is stored: the number of the kernel that stores it.
+constexpr llvm::StringLiteral kFusion = "exec.fusion";
+/// On a function: the bytes of arena that it and its callees use.
+constexpr llvm::StringLiteral kArena = "exec.arena";
+/// On a program: its stage's actions, as three numbers each.
+constexpr llvm::StringLiteral kActions = "exec.actions";
+
+mlir::MemRefType bufferType(mlir::MLIRContext *context, int64_t bytes);
+int64_t bytesOf(mlir::Type shaped);
+/// In elements.
+Shape stridesOf(mlir::Value view);
+
+} // namespace distopt::exec
+
+#endif // DISTOPT_EXEC_EXEC_H

@@ -1,0 +1,257 @@
+#ifndef DISTOPT_EXEC_EXEC_TD
+#define DISTOPT_EXEC_EXEC_TD
+
+include "distopt/Dist/DistAttrs.td"
+include "mlir/IR/SymbolInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def Exec_Dialect : Dialect {
+  let name = "exec";
+  let cppNamespace = "::distopt::exec";
+  let summary = "What a rank does in a step";
+  let description = [{
+    Both back ends start from this dialect, and a bundle's manifest mirrors it op
+    for op. A *buffer* is a `memref` of bytes, and ops work on typed, strided
+    *views* of buffers. Run-time scalars are `i64` values, made by
+    `arith.constant`, `arith.addi`, loops and `exec.block_offset`.
+
+    An op that does work runs on a `stream`, 0 by default. Streams are ordered
+    with each other only by `record` and `wait`.
+
+    A kernel is a `func.func` marked `exec.kernel`, whose arguments are views and
+    then scalars. It holds one `linalg.generic`, after a `linalg.fill` if that is
+    a reduction.
+  }];
+  let dependentDialects = [
+    "::distopt::dist::DistDialect", "::mlir::arith::ArithDialect",
+    "::mlir::func::FuncDialect", "::mlir::linalg::LinalgDialect",
+    "::mlir::math::MathDialect", "::mlir::memref::MemRefDialect",
+  ];
+}
+
+class Exec_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Exec_Dialect, mnemonic, traits>;
+
+def Exec_Buffer : ConfinedType<MemRefRankOf<[I8], [1]>, [HasStaticShapePred],
+                               "buffer of bytes", "::mlir::MemRefType">;
+def Exec_View : ConfinedType<AnyMemRef, [HasStaticShapePred], "view",
+                             "::mlir::MemRefType">;
+def Exec_Flat : ConfinedType<MemRefRankOf<[AnyType], [1]>,
+    [HasStaticShapePred,
+     CPred<"::llvm::cast<::mlir::MemRefType>($_self).getLayout().isIdentity()">],
+    "contiguous 1-D view", "::mlir::MemRefType">;
+
+defvar Count = ConfinedAttr<I64Attr, [IntNonNegative]>;
+defvar UsesSymbol = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
+
+//===----------------------------------------------------------------------===//
+// Memory and scalars
+//===----------------------------------------------------------------------===//
+
+def Exec_TensorOp : Exec_Op<"tensor", [Symbol, HasParent<"::mlir::ModuleOp">]> {
+  let summary = "A tensor that outlives a step, or that the host reads or writes";
+  let description = [{
+    `type` is the whole tensor's, and `info` holds the `dist` attributes that it
+    had as an argument or a result. A literal has its `value`.
+  }];
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<AnyStaticShapeTensor>:$type,
+                       Dist_ShardingAttr:$sharding, DictionaryAttr:$info,
+                       UnitAttr:$written, OptionalAttr<ElementsAttr>:$value);
+  let assemblyFormat = [{
+    $sym_name `:` $type `as` $sharding `info` $info (`written` $written^)?
+    (`=` $value^)? attr-dict
+  }];
+}
+
+def Exec_AddressOp : Exec_Op<"address", [Pure, UsesSymbol]> {
+  let summary = "The buffer with this rank's block of an `exec.tensor`";
+  let arguments = (ins FlatSymbolRefAttr:$tensor);
+  let results = (outs Exec_Buffer:$buffer);
+  let assemblyFormat = "$tensor attr-dict `:` type($buffer)";
+}
+
+def Exec_AllocOp : Exec_Op<"alloc"> {
+  let summary = "A temporary buffer, live from its first use to its last";
+  let description = [{
+    Nothing is allocated at run time: `exec-plan-buffers` gives it an `offset` in
+    the function's part of the arena.
+  }];
+  let arguments = (ins OptionalAttr<Count>:$offset);
+  let results = (outs Res<Exec_Buffer, "", [MemAlloc]>:$buffer);
+  let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($buffer)";
+}
+
+def Exec_SlotOp : Exec_Op<"slot", [Pure]> {
+  let summary = "Part number `index`, modulo their count, of a buffer of equal parts";
+  let arguments = (ins Exec_Buffer:$ring, I64:$index);
+  let results = (outs Exec_Buffer:$buffer);
+  let assemblyFormat = "$ring `[` $index `]` attr-dict `:` type($ring) `->` type($buffer)";
+  let hasVerifier = 1;
+}
+
+def Exec_ViewOp : Exec_Op<"view", [Pure]> {
+  let summary = "Elements of a buffer, the first of them at byte `offset`";
+  let arguments = (ins Exec_Buffer:$buffer, Count:$offset);
+  let results = (outs Exec_View:$view);
+  let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` type($buffer) `->` type($view)";
+  let hasVerifier = 1;
+}
+
+def Exec_BlockOffsetOp : Exec_Op<"block_offset", [Pure]> {
+  let summary = "`dist.block_offset` as a scalar, in a given micro-batch";
+  let arguments = (ins Count:$size, Dist_AxesAttr:$axes, Optional<I64>:$microBatch);
+  let results = (outs I64:$offset);
+  let assemblyFormat = "$size `over` $axes (`in` $microBatch^)? attr-dict";
+}
+
+//===----------------------------------------------------------------------===//
+// Work
+//===----------------------------------------------------------------------===//
+
+class Exec_StreamOp<string mnemonic, dag args, string format, list<Trait> traits = []>
+    : Exec_Op<mnemonic, traits> {
+  let arguments = !con(args, (ins DefaultValuedAttr<Count, "0">:$stream));
+  let assemblyFormat = "(`on` $stream^)? " # format;
+}
+
+def Exec_LaunchOp : Exec_StreamOp<"launch",
+    (ins FlatSymbolRefAttr:$kernel, Variadic<AnyTypeOf<[Exec_View, I64]>>:$arguments,
+         DefaultValuedAttr<Count, "0">:$flops),
+    "$kernel `(` $arguments `)` attr-dict `:` type($arguments)", [UsesSymbol]> {
+  let summary = "Runs a kernel";
+  let description = [{
+    A view that the kernel writes overlaps no other argument. `flops` counts the
+    work of a kernel that stands in for a GEMM.
+  }];
+}
+
+def Exec_GemmOp : Exec_StreamOp<"gemm",
+    (ins Exec_View:$a, Exec_View:$b, Exec_View:$c, UnitAttr:$accumulate),
+    "$a `,` $b `into` $c (`accumulate` $accumulate^)? attr-dict "
+    "`:` type($a) `,` type($b) `,` type($c)", [SameOperandsElementType]> {
+  let summary = "Multiplies matrices with the vendor's library";
+  let description = [{
+    The views are `[..., m, k]`, `[..., k, n]` and `[..., m, n]`, none of them
+    empty. Each matrix has a stride of 1, and in `c` it is the last.
+  }];
+  let extraClassDeclaration = "::distopt::GemmShape getGemmShape();";
+  let hasVerifier = 1;
+}
+
+def Exec_CopyOp : Exec_StreamOp<"copy", (ins Exec_Flat:$from, Exec_Flat:$to),
+    "$from `into` $to attr-dict `:` type($from)", [SameTypeOperands]> {
+  let summary = "Copies between views that do not overlap";
+}
+
+//===----------------------------------------------------------------------===//
+// Communication
+//===----------------------------------------------------------------------===//
+
+class Exec_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
+    : Exec_StreamOp<mnemonic,
+        !con((ins Exec_Flat:$from, Exec_Flat:$to, Dist_AxesAttr:$axes), more),
+        "$from `into` $to " # details # " `over` $axes attr-dict `:` type($from) `,` type($to)",
+        [SameOperandsElementType]> {
+  let summary = "`dist." # mnemonic # "` between views that do not overlap";
+  let hasVerifier = 1;
+}
+
+def Exec_AllReduceOp : Exec_CollectiveOp<"all_reduce",
+    (ins Dist_ReductionAttr:$reduction), "$reduction">;
+def Exec_ReduceScatterOp : Exec_CollectiveOp<"reduce_scatter",
+    (ins Dist_ReductionAttr:$reduction), "$reduction">;
+def Exec_AllGatherOp : Exec_CollectiveOp<"all_gather">;
+def Exec_AllToAllOp : Exec_CollectiveOp<"all_to_all">;
+
+def Exec_ExchangeOp : Exec_StreamOp<"exchange",
+    (ins Exec_Flat:$from, Exec_Flat:$to, Exec_Flat:$scratch, Optional<I64>:$microBatch,
+         Dist_ShardingAttr:$source, Dist_ShardingAttr:$target, DenseI64ArrayAttr:$shape),
+    "$from `as` $source `into` $to `as` $target `shape` $shape `using` $scratch "
+    "(`in` $microBatch^)? attr-dict `:` type($from) `,` type($to) `,` type($scratch)",
+    [AllElementTypesMatch<["from", "to", "scratch"]>]> {
+  let summary = "`dist.exchange`, with no reduction";
+  let description = [{
+    The peers and pieces are worked out when the program is loaded. Pieces that
+    are not contiguous pass through `scratch`, which is as large as both blocks.
+  }];
+  let hasVerifier = 1;
+}
+
+def Exec_SendOp : Exec_StreamOp<"send", (ins Exec_Flat:$view, Count:$stage),
+    "$view `to` `stage` $stage attr-dict `:` type($view)"> {
+  let summary = "Sends to the peer on another stage, and waits until it receives";
+}
+
+def Exec_RecvOp : Exec_StreamOp<"recv", (ins Exec_Flat:$view, Count:$stage),
+    "$view `from` `stage` $stage attr-dict `:` type($view)"> {
+  let summary = "Receives from the peer on another stage";
+}
+
+defvar Structured = [SingleBlock, NoTerminator];
+
+def Exec_GroupOp : Exec_StreamOp<"group", (ins), "$region attr-dict", Structured> {
+  let summary = "Runs transfers together, so that none waits for another";
+  let description = [{
+    The sends and receives in the body, and in the functions that it calls, start
+    at its end, on the group's stream. The body does no other work.
+  }];
+  let regions = (region SizedRegion<1>:$region);
+  let hasVerifier = 1;
+}
+
+def Exec_RecordOp : Exec_StreamOp<"record", (ins Count:$event), "`event` $event attr-dict"> {
+  let summary = "Marks the work that the stream has been given so far";
+}
+
+def Exec_WaitOp : Exec_StreamOp<"wait", (ins Count:$event), "`event` $event attr-dict"> {
+  let summary = "Holds the stream until the event's latest record is reached";
+}
+
+//===----------------------------------------------------------------------===//
+// Control flow
+//===----------------------------------------------------------------------===//
+
+def Exec_CallOp : Exec_Op<"call", [UsesSymbol]> {
+  let summary = "Calls a function, whose arguments are buffers and then scalars";
+  let description = [{
+    `exec-plan-buffers` gives the callee's temporaries an `offset` in the caller's
+    part of the arena. Functions do not recurse.
+  }];
+  let arguments = (ins FlatSymbolRefAttr:$callee,
+                       Variadic<AnyTypeOf<[Exec_Buffer, I64]>>:$arguments,
+                       OptionalAttr<Count>:$offset);
+  let assemblyFormat = [{
+    $callee `(` $arguments `)` (`at` $offset^)? attr-dict
+    (`:` type($arguments)^)?
+  }];
+}
+
+def Exec_ForOp : Exec_Op<"for", Structured> {
+  let summary = "Runs its body `count` times, with an index from 0";
+  let arguments = (ins Count:$count);
+  let regions = (region SizedRegion<1>:$region);
+  let hasCustomAssemblyFormat = 1;
+  let hasVerifier = 1;
+}
+
+// The host reads the condition, so it first waits for stream 0. Ranks that
+// communicate under a condition must agree on it.
+def Exec_Condition : ConfinedType<MemRefRankOf<[I1], [0]>, [], "view of one i1",
+                                  "::mlir::MemRefType">;
+
+def Exec_WhileOp : Exec_Op<"while", !listconcat(Structured, [NoRegionArguments])> {
+  let summary = "Runs its body for as long as the condition, read anew each time, holds";
+  let arguments = (ins Exec_Condition:$condition);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = "$condition `:` type($condition) $region attr-dict";
+}
+
+def Exec_IfOp : Exec_Op<"if", !listconcat(Structured, [NoRegionArguments])> {
+  let summary = "Runs one of two bodies";
+  let arguments = (ins Exec_Condition:$condition);
+  let regions = (region SizedRegion<1>:$thenRegion, SizedRegion<1>:$elseRegion);
+  let assemblyFormat =
+      "$condition `:` type($condition) $thenRegion `else` $elseRegion attr-dict";
+}
+
+#endif // DISTOPT_EXEC_EXEC_TD

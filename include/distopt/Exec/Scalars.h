@@ -1,0 +1,37 @@
+#ifndef DISTOPT_EXEC_SCALARS_H
+#define DISTOPT_EXEC_SCALARS_H
+
+#include "distopt/Exec/Exec.h"
+
+/// The scalar arithmetic that kernels share.
+namespace distopt::exec {
+
+/// The type in which a kernel computes: f32 for the 16-bit floats.
+mlir::Type computeType(mlir::Type element);
+
+/// `value` as an attribute of an integer or a float type.
+mlir::TypedAttr scalarAttr(mlir::Type type, double value);
+/// What a reduction of nothing gives.
+mlir::TypedAttr identityOf(Reduction reduction, mlir::Type type);
+
+/// A constant in the compute type of the attribute's type.
+mlir::Value buildConstant(mlir::ImplicitLocOpBuilder &builder,
+                          mlir::TypedAttr value);
+mlir::Value buildConstant(mlir::ImplicitLocOpBuilder &builder, mlir::Type type,
+                          double value);
+mlir::Value buildInteger(mlir::ImplicitLocOpBuilder &builder, int64_t value);
+
+mlir::Value buildCombine(mlir::ImplicitLocOpBuilder &builder,
+                         Reduction reduction, mlir::Value lhs, mlir::Value rhs);
+mlir::Value buildProduct(mlir::ImplicitLocOpBuilder &builder, mlir::Value lhs,
+                         mlir::Value rhs);
+/// Widens or rounds a float. A value of that type already stays as it is.
+mlir::Value buildFloatCast(mlir::ImplicitLocOpBuilder &builder,
+                           mlir::Value value, mlir::Type type);
+/// The nearest i64 in [0, `last`].
+mlir::Value buildClamp(mlir::ImplicitLocOpBuilder &builder, mlir::Value value,
+                       int64_t last);
+
+} // namespace distopt::exec
+
+#endif // DISTOPT_EXEC_SCALARS_H

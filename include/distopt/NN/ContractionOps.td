@@ -1,0 +1,96 @@
+#ifndef DISTOPT_NN_CONTRACTIONOPS_TD
+#define DISTOPT_NN_CONTRACTIONOPS_TD
+
+include "distopt/Dist/DistAttrs.td"
+include "distopt/NN/NNBase.td"
+
+// An op that combines or looks up elements from different positions.
+class NN_ContractionOp<string mnemonic, list<Trait> traits>
+    : NN_Op<mnemonic, !listconcat([Implements<DifferentiableOpInterface>], traits)> {
+  let results = (outs NN_Tensor:$result);
+  let hasVerifier = 1;
+}
+
+def NN_MatmulOp : NN_ContractionOp<"matmul", [SameOperandsAndResultElementType,
+    Implements<ShardableOpInterface>, Implements<BufferOpInterface>]> {
+  let summary = "The product of two tensors, written as an einsum";
+  let description = [{
+    A letter names each dim, at most once in a tensor, and appears in at least
+    two of the three. Letters that the result lacks are summed over. That covers
+    transposed and 1-D operands, and batch dims that one operand or both have.
+    Sums of 16-bit floats are kept in f32.
+
+    ```mlir
+    %y = nn.matmul "bsk,nk->bsn" %x, %w
+        : (tensor<8x16x64xf32>, tensor<96x64xf32>) -> tensor<8x16x96xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$spec, NN_NumberTensor:$lhs, NN_NumberTensor:$rhs);
+  let assemblyFormat =
+      "$spec $lhs `,` $rhs attr-dict `:` functional-type(operands, results)";
+  let hasCanonicalizer = 1;
+}
+
+def NN_ReduceOp : NN_ContractionOp<"reduce", [SameOperandsAndResultElementType,
+    Implements<ShardableOpInterface>,
+    Implements<BufferOpInterface, ["fusesOperand"]>]> {
+  let summary = "The sum, maximum or minimum over some dims";
+  let description = [{
+    `dims` ascends, and the result lacks them. Of `i1`, `max` is "any" and `min`
+    is "all". Elements that tie for a maximum or minimum share its gradient.
+  }];
+  let arguments = (ins Dist_ReductionAttr:$reduction, NN_Tensor:$input,
+                       DenseI64ArrayAttr:$dims);
+  let assemblyFormat =
+      "$reduction $input `over` $dims attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+}
+
+def NN_CumsumOp : NN_ContractionOp<"cumsum", [SameOperandsAndResultType,
+    Implements<ShardableOpInterface>,
+    Implements<BufferOpInterface, ["fusesOperand"]>]> {
+  let summary = "The running sum along a dim, up to and with each element";
+  let arguments = (ins NN_NumberTensor:$input, I64Attr:$dim);
+  let assemblyFormat = "$input `along` $dim attr-dict `:` type($result)";
+}
+
+class NN_IndexingOp<string mnemonic, list<Trait> traits>
+    : NN_ContractionOp<mnemonic, !listconcat([
+        AllElementTypesMatch<["input", "result"]>,
+        Implements<ShardableOpInterface, ["localize"]>], traits)> {
+  let arguments = (ins StrAttr:$spec, NN_Tensor:$input,
+                       Variadic<NN_IndexTensor>:$indices);
+  let assemblyFormat = [{
+    $spec $input `[` $indices `]` attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+def NN_GatherOp : NN_IndexingOp<"gather", [Implements<ElementOpInterface>]> {
+  let summary = "Looks elements up by index";
+  let description = [{
+    `spec` gives the dims of the table, of the indices and of the result. Each
+    `*` in the table is indexed by one tensor of indices, all of one shape. The
+    result has every letter of the other two. An index out of range gives zero,
+    so a rank that holds part of a table makes a partial sum with no mask.
+
+    ```mlir
+    // Rows of a table, and one element from each row of a matrix.
+    %e = nn.gather "*h,bs->bsh" %table[%ids]
+        : (tensor<128x64xf32>, tensor<8x16xi64>) -> tensor<8x16x64xf32>
+    %p = nn.gather "t*,t->t" %logits[%labels]
+        : (tensor<32x128xf32>, tensor<32xi64>) -> tensor<32xf32>
+    ```
+  }];
+}
+
+def NN_ScatterAddOp : NN_IndexingOp<"scatter_add",
+    [Implements<BufferOpInterface, ["fusesOperand"]>]> {
+  let summary = "Adds elements into a tensor of zeros; the transpose of `gather`";
+  let description = [{
+    `spec` is that of the `gather` whose result has the input's shape. Elements
+    with an index out of range are dropped. The order of the additions is fixed,
+    so replicas stay equal bit for bit.
+  }];
+}
+
+#endif // DISTOPT_NN_CONTRACTIONOPS_TD

@@ -1,0 +1,95 @@
+#ifndef DISTOPT_NN_EXPR_H
+#define DISTOPT_NN_EXPR_H
+
+#include "distopt/NN/NN.h"
+
+namespace distopt::nn {
+
+/// A tensor and a builder, so that gradients, decompositions and updates read
+/// as formulas. A number in a formula is a constant like its neighbour.
+class Expr {
+public:
+  Expr(mlir::ImplicitLocOpBuilder &builder, mlir::Value value)
+      : builder(&builder), value(value) {}
+
+  static Expr splat(mlir::ImplicitLocOpBuilder &builder, mlir::Type tensor,
+                    mlir::TypedAttr element);
+  static Expr splat(mlir::ImplicitLocOpBuilder &builder, mlir::Type tensor,
+                    double element);
+  static Expr iota(mlir::ImplicitLocOpBuilder &builder, const Shape &shape,
+                   int64_t dim);
+
+  operator mlir::Value() const { return value; }
+  mlir::RankedTensorType type() const {
+    return llvm::cast<mlir::RankedTensorType>(value.getType());
+  }
+  mlir::Type elementType() const { return type().getElementType(); }
+  Shape shape() const { return type().getShape().vec(); }
+  int64_t rank() const { return type().getRank(); }
+
+  /// Another value with the same builder.
+  Expr with(mlir::Value other) const { return {*builder, other}; }
+  Expr like(double element) const { return splat(*builder, type(), element); }
+  /// An op with this as its first operand, and whose type follows from it.
+  template <typename Op, typename... Rest>
+  Expr apply(Rest... rest) const {
+    return with(Op::create(*builder, value, rest...));
+  }
+
+  Expr convert(mlir::Type element) const;
+  Expr compare(Comparison comparison, mlir::Value other) const;
+  Expr compare(Comparison comparison, double other) const {
+    return compare(comparison, like(other));
+  }
+  /// Of a tensor of conditions.
+  Expr select(mlir::Value ifTrue, mlir::Value ifFalse) const {
+    return apply<SelectOp>(ifTrue, ifFalse);
+  }
+  /// Zero wherever `condition` does not hold.
+  Expr onlyWhere(Expr condition) const {
+    return condition.select(*this, like(0));
+  }
+
+  Expr reshape(const Shape &shape) const;
+  Expr transpose(llvm::ArrayRef<int64_t> permutation) const;
+  Expr slice(const Shape &shape, llvm::ArrayRef<int64_t> starts,
+             llvm::ArrayRef<int64_t> steps) const;
+  Expr reverse(int64_t dim) const;
+  Expr reduce(Reduction reduction, llvm::ArrayRef<int64_t> dims) const;
+  Expr sum(llvm::ArrayRef<int64_t> dims) const {
+    return reduce(Reduction::Sum, dims);
+  }
+  /// The inverse of `reduce`: repeats this along `dims` of `shape`.
+  Expr repeat(const Shape &shape, llvm::ArrayRef<int64_t> dims) const;
+  /// Repeats a scalar.
+  Expr broadcast(const Shape &shape) const;
+  Expr matmul(const std::string &spec, mlir::Value other) const;
+
+private:
+  mlir::ImplicitLocOpBuilder *builder;
+  mlir::Value value;
+};
+
+/// The numbers below `rank` that are not in `dims`.
+llvm::SmallVector<int64_t> otherDims(int64_t rank,
+                                     llvm::ArrayRef<int64_t> dims);
+
+inline Expr operator-(Expr x) { return x.apply<NegOp>(); }
+
+#define DISTOPT_EXPR_OPERATOR(symbol, Op)                                      \
+  inline Expr operator symbol(Expr x, Expr y) {                                \
+    return x.apply<Op>(mlir::Value(y));                                        \
+  }                                                                            \
+  inline Expr operator symbol(Expr x, double y) { return x symbol x.like(y); } \
+  inline Expr operator symbol(double x, Expr y) { return y.like(x) symbol y; }
+
+DISTOPT_EXPR_OPERATOR(+, AddOp)
+DISTOPT_EXPR_OPERATOR(-, SubOp)
+DISTOPT_EXPR_OPERATOR(*, MulOp)
+DISTOPT_EXPR_OPERATOR(/, DivOp)
+DISTOPT_EXPR_OPERATOR(%, RemOp)
+#undef DISTOPT_EXPR_OPERATOR
+
+} // namespace distopt::nn
+
+#endif // DISTOPT_NN_EXPR_H

@@ -1,0 +1,26 @@
+#ifndef DISTOPT_NN_NN_H
+#define DISTOPT_NN_NN_H
+
+#include "distopt/Dist/Annotations.h"
+
+#include "distopt/NN/Dialect.h.inc"
+#include "distopt/NN/Enums.h.inc"
+
+#define GET_ATTRDEF_CLASSES
+#include "distopt/NN/Attrs.h.inc"
+
+#define GET_OP_CLASSES
+#include "distopt/NN/Ops.h.inc"
+
+namespace distopt::nn {
+
+/// On an op: the path of the module that it came from.
+constexpr llvm::StringLiteral kModule = "nn.module";
+/// On the module: a plan's `optimizer`, as JSON text.
+constexpr llvm::StringLiteral kOptimizer = "nn.optimizer";
+
+Rule elementwiseRule(mlir::Operation *op, Rule::Linearity linearity);
+
+} // namespace distopt::nn
+
+#endif // DISTOPT_NN_NN_H

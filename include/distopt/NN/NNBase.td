@@ -1,0 +1,54 @@
+#ifndef DISTOPT_NN_NNBASE_TD
+#define DISTOPT_NN_NNBASE_TD
+
+include "distopt/Interfaces/Interfaces.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/IR/EnumAttr.td"
+include "mlir/Interfaces/InferTypeOpInterface.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+def NN_Dialect : Dialect {
+  let name = "nn";
+  let cppNamespace = "::distopt::nn";
+  let summary = "Tensor programs for one device";
+  let description = [{
+    A few dozen *primitives*, each with a sharding rule, a gradient and a
+    lowering; and *composites*, which are defined by the primitives.
+
+    No op broadcasts or converts implicitly, and no attribute repeats a size
+    that a type gives. So one rank's version of an op is the same op with
+    smaller types.
+
+    An op may carry `nn.module`, the dotted path of the model's module that it
+    came from, which a plan's patterns match.
+  }];
+  let dependentDialects = ["::distopt::dist::DistDialect"];
+  let hasConstantMaterializer = 1;
+  let useDefaultAttributePrinterParser = 1;
+}
+
+def NN_Float : AnyTypeOf<[F16, BF16, F32, F64], "f16, bf16, f32 or f64">;
+def NN_Integer : AnyTypeOf<[I8, I16, I32, I64], "i8, i16, i32 or i64">;
+
+def NN_Tensor : StaticShapeTensorOf<[NN_Float, NN_Integer, I1]>;
+def NN_NumberTensor : StaticShapeTensorOf<[NN_Float, NN_Integer]>;
+def NN_FloatTensor : StaticShapeTensorOf<[NN_Float]>;
+def NN_BitsTensor : StaticShapeTensorOf<[NN_Integer, I1]>;
+def NN_BoolTensor : StaticShapeTensorOf<[I1]>;
+def NN_IndexTensor : StaticShapeTensorOf<[I64]>;
+def NN_Offset : 0DTensorOf<[I64]>;
+
+def NN_Comparison : I32Enum<"Comparison", "a comparison", [
+    I32EnumCase<"eq", 0>, I32EnumCase<"ne", 1>, I32EnumCase<"lt", 2>,
+    I32EnumCase<"le", 3>, I32EnumCase<"gt", 4>, I32EnumCase<"ge", 5>]> {
+  let cppNamespace = "::distopt::nn";
+}
+def NN_ComparisonAttr : EnumAttr<NN_Dialect, NN_Comparison, "comparison">;
+
+class NN_Op<string mnemonic, list<Trait> traits = []>
+    : Op<NN_Dialect, mnemonic, !listconcat([Pure], traits)>;
+
+class Implements<OpInterface interface, list<string> overrides = []>
+    : DeclareOpInterfaceMethods<interface, overrides>;
+
+#endif // DISTOPT_NN_NNBASE_TD

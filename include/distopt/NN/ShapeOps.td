@@ -1,0 +1,117 @@
+#ifndef DISTOPT_NN_SHAPEOPS_TD
+#define DISTOPT_NN_SHAPEOPS_TD
+
+include "distopt/NN/NNBase.td"
+
+def NN_ConstantOp : NN_Op<"constant", [ConstantLike, Rematerializable,
+    AllTypesMatch<["value", "result"]>, Implements<ElementOpInterface>,
+    Implements<ShardableOpInterface, ["localize"]>]> {
+  let summary = "A literal tensor";
+  let arguments = (ins ElementsAttr:$value);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "attr-dict $value";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def NN_IotaOp : NN_Op<"iota", [Rematerializable,
+    Implements<ShardableOpInterface, ["localize"]>,
+    Implements<ElementOpInterface>]> {
+  let summary = "Each element's index along one dim";
+  let arguments = (ins I64Attr:$dim);
+  let results = (outs NN_IndexTensor:$result);
+  let assemblyFormat = "`along` $dim attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+// An op that moves elements and computes nothing.
+class NN_MovementOp<string mnemonic, list<Trait> traits>
+    : NN_Op<mnemonic, !listconcat([Implements<ShardableOpInterface>,
+        Implements<DifferentiableOpInterface>], traits)> {
+  let results = (outs NN_Tensor:$result);
+  let hasVerifier = 1;
+}
+
+class NN_ViewOp<string mnemonic, string details, list<Trait> traits = []>
+    : NN_MovementOp<mnemonic, !listconcat([Implements<ViewOpInterface>,
+        AllElementTypesMatch<["input", "result"]>], traits)> {
+  let assemblyFormat =
+      "$input " # details # " attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+}
+
+def NN_ReshapeOp : NN_ViewOp<"reshape", ""> {
+  let summary = "The same elements in row-major order, in another shape";
+  let arguments = (ins NN_Tensor:$input);
+  let extraClassDeclaration = "static bool keepsOrder() { return true; }";
+}
+
+def NN_TransposeOp : NN_ViewOp<"transpose", "`by` $permutation"> {
+  let summary = "Dim `i` of the result is dim `permutation[i]` of the input";
+  let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$permutation);
+}
+
+def NN_BroadcastOp : NN_ViewOp<"broadcast", "`to` $dims", [Rematerializable]> {
+  let summary = "Repeats the input along new dims";
+  let description = [{
+    Dim `i` of the input is dim `dims[i]` of the result, and keeps its size.
+    `dims` ascends. To stretch a dim of size 1, reshape it away first.
+  }];
+  let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$dims);
+}
+
+def NN_SliceOp : NN_ViewOp<"slice", "`from` $starts `by` $steps"> {
+  let summary = "The input's elements at `starts + index * steps`";
+  let description = "Steps are not zero. A negative one reverses its dim.";
+  let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$starts,
+                       DenseI64ArrayAttr:$steps);
+}
+
+def NN_DynamicSliceOp : NN_ViewOp<"dynamic_slice", "`[` $starts `]`"> {
+  let summary = "A window whose start is known only at run time";
+  let description = "The starts are clamped so that the window fits.";
+  let arguments = (ins NN_Tensor:$input, Variadic<NN_Offset>:$starts);
+  let assemblyFormat = [{
+    $input `[` $starts `]` attr-dict `:` functional-type(operands, results)
+  }];
+}
+
+defvar Assembles = Implements<BufferOpInterface, ["fusesOperand"]>;
+
+def NN_PadOp : NN_MovementOp<"pad",
+    [Assembles, AllElementTypesMatch<["input", "result"]>]> {
+  let summary = "The inverse of `slice`, with `value` everywhere else";
+  let description = [{
+    ```mlir
+    %y = nn.pad %x from [0, 1] by [1, 1] with (-100 : i64)
+        : tensor<8x16xi64> -> tensor<8x17xi64>
+    ```
+  }];
+  let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$starts,
+                       DenseI64ArrayAttr:$steps, TypedAttrInterface:$value);
+  let assemblyFormat = [{
+    $input `from` $starts `by` $steps `with` `(` $value `)` attr-dict
+    `:` type($input) `->` type($result)
+  }];
+}
+
+def NN_UpdateSliceOp : NN_MovementOp<"update_slice", [Assembles,
+    AllTypesMatch<["input", "result"]>, AllElementTypesMatch<["input", "update"]>]> {
+  let summary = "The input with one window replaced; see `dynamic_slice`";
+  let arguments = (ins NN_Tensor:$input, NN_Tensor:$update,
+                       Variadic<NN_Offset>:$starts);
+  let assemblyFormat = [{
+    $input `[` $starts `]` `=` $update attr-dict
+    `:` functional-type(operands, results)
+  }];
+}
+
+def NN_ConcatOp : NN_MovementOp<"concat",
+    [Assembles, SameOperandsAndResultElementType]> {
+  let summary = "Joins tensors along one dim";
+  let arguments = (ins Variadic<NN_Tensor>:$inputs, I64Attr:$dim);
+  let assemblyFormat =
+      "$inputs `along` $dim attr-dict `:` functional-type(operands, results)";
+}
+
+#endif // DISTOPT_NN_SHAPEOPS_TD
