@@ -1,0 +1,21 @@
+#ifndef DISTOPT_PASSES_PASSES_H
+#define DISTOPT_PASSES_PASSES_H
+
+#include "distopt/Exec/Exec.h"
+#include "distopt/NN/NN.h"
+#include "distopt/Plan/Plan.h"
+
+#include "mlir/Pass/Pass.h"
+
+namespace distopt {
+
+#define GEN_PASS_DECL
+#define GEN_PASS_REGISTRATION
+#include "distopt/Passes/Passes.h.inc"
+
+/// `dist-apply-plan` for a plan that is already read.
+std::unique_ptr<mlir::Pass> createApplyPlan(const Plan &plan);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_PASSES_H

@@ -1,0 +1,210 @@
+#ifndef DISTOPT_PASSES_PASSES_TD
+#define DISTOPT_PASSES_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class DistOptPass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::distopt::dist::DistDialect", "::distopt::nn::NNDialect"];
+}
+
+//===----------------------------------------------------------------------===//
+// From a model to a training step, still for one device
+//===----------------------------------------------------------------------===//
+
+def ApplyPlan : DistOptPass<"dist-apply-plan"> {
+  let summary = "Turns a plan into a mesh, annotations and split points";
+  let description = [{
+    The batch is cut over the data axes and the micro-batches. A style cuts a
+    weight, and pins it so where it is used; which dim that is, the rule of the op
+    that uses it tells. Other parameters are replicated. The optimizer's settings
+    are left in `nn.optimizer`.
+
+    Later passes never read the plan. Without one, this pass only finds the mesh
+    of the program's own annotations, and names its arguments and results.
+  }];
+  let options = [
+    Option<"planFile", "plan", "std::string", "", "The plan's JSON file">,
+  ];
+}
+
+def Autodiff : DistOptPass<"nn-autodiff"> {
+  let summary = "Adds the gradient of the first result for each parameter";
+  let description = [{
+    Afterwards each parameter on which the loss depends has a result named
+    `gradient.` and its name. New ops have the phase `W` if they lead only to
+    weights, and `I` otherwise.
+
+    Differentiating before sharding makes the data-parallel sum and the backward
+    all-reduces fall out of partial values, so that none is inserted by hand.
+  }];
+  let options = [
+    Option<"onlyWithOptimizer", "only-with-optimizer", "bool", "false",
+           "Do nothing unless the module has `nn.optimizer`">,
+  ];
+}
+
+def Optimizer : DistOptPass<"nn-optimizer"> {
+  let summary = "Replaces gradients by updates of the parameters";
+  let description = [{
+    Needs `nn-autodiff`. It takes the optimizer from `nn.optimizer`, which holds
+    a plan's `optimizer` as JSON, and does nothing without one. The arithmetic is
+    that of `torch.optim`. State and numeric settings become arguments, so a
+    learning rate can change with no new compilation.
+  }];
+  let options = [
+    Option<"keepGradients", "keep-gradients", "bool", "false",
+           "Keep the gradients as results too">,
+  ];
+}
+
+def Decompose : DistOptPass<"nn-decompose"> {
+  let summary = "Replaces composite ops by primitives";
+  let description = [{
+    It runs after `nn-autodiff`, so composites keep their own gradients, and
+    before completion, so a softmax or a cross entropy over a cut dim reduces
+    partial maxima and sums, and gathers nothing.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Sharding
+//===----------------------------------------------------------------------===//
+
+def TagChunks : DistOptPass<"dist-tag-chunks"> {
+  let summary = "Gives every op a phase, a chunk and stages";
+  let description = [{
+    A gradient op gets its forward op's chunk. An argument lives on the stages
+    that use it, and is updated on each, so a tied weight needs no special case.
+    Cheap values that depend on no weight are repeated in each chunk that needs
+    them, and not sent. In a program that is already tagged, ops without a place,
+    such as a canonicaliser makes, take that of their neighbours.
+  }];
+}
+
+def Complete : DistOptPass<"dist-complete"> {
+  let summary = "Gives every dim of every value its axes";
+  let description = [{
+    Annotations spread through the ops' rules in both directions, and conflicts
+    are settled by the traffic of the whole program. Afterwards every argument,
+    result and op has its `dist.sharding`. An annotation on an op fixes how
+    the op runs; a `dist.constraint` leaves that to cost.
+  }];
+}
+
+def SelectImpl : DistOptPass<"dist-select-impl"> {
+  let summary = "Chooses column, row, batch or replicate for each op and axis";
+  let description = [{
+    Needs `dist-complete`. Afterwards `dist.needs` says what each operand must
+    be, and `dist.sharding` which results are partial.
+
+    It also settles which ops cannot run micro-batch by micro-batch. What needs
+    the whole batch runs before the micro-batches if it depends on no parameter,
+    like the count of labels, and after them if no per-row op needs it. Anything
+    else is refused.
+  }];
+}
+
+def InsertReshard : DistOptPass<"dist-insert-reshard"> {
+  let summary = "Reshards every operand that is not as its op needs it";
+  let description = [{
+    Needs `dist-select-impl`. Users that need the same thing share one reshard.
+    Each reshard does one thing: it resolves the time axis, or changes the layout,
+    or changes the stages. Constraints disappear.
+  }];
+}
+
+def LowerReshard : DistOptPass<"dist-lower-reshard"> {
+  let summary = "Turns reshards into collectives, exchanges, transfers and slices";
+  let description = [{
+    Needs `dist-insert-reshard`. A collective is used where it moves exactly what
+    is missing, and an exchange otherwise.
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Pipelining and partitioning
+//===----------------------------------------------------------------------===//
+
+def Outline : DistOptPass<"dist-outline"> {
+  let summary = "Moves each chunk's and phase's ops into a function";
+  let description = [{
+    Needs `dist-lower-reshard`. Afterwards `@main` holds only tasks. Saved values
+    are operands of the backward tasks, and accumulators are explicit. A value is
+    computed again in the backward pass, and not saved, where that is free.
+  }];
+}
+
+def ScheduleTasks : DistOptPass<"dist-schedule"> {
+  let summary = "Orders each stage's tasks over the micro-batches";
+  let description = [{
+    Needs `dist-outline`. It follows the schedule that `dist.schedule` names, 1F1B
+    by default, and places the transfers so that none can deadlock.
+  }];
+}
+
+def Partition : DistOptPass<"dist-partition"> {
+  let summary = "Makes shapes local";
+  let description = [{
+    Needs `dist-schedule`. Afterwards there is one nested module for each class of
+    ranks whose blocks have the same shapes: just one, if all cuts are even.
+    Offsets come from `dist.block_offset`, so the work does not grow with the mesh.
+  }];
+}
+
+def Prune : DistOptPass<"dist-prune"> {
+  let summary = "Leaves each class of ranks only its own ops and tensors";
+  let description = [{
+    Needs `dist-partition`. Each module becomes one for each stage, and transfers
+    become sends and receives. No op that communicates is dropped as dead.
+  }];
+  let options = [
+    Option<"rank", "rank", "int64_t", "-1", "Keep only this rank's module">,
+  ];
+}
+
+def Verify : DistOptPass<"dist-verify"> {
+  let summary = "Checks that a group of passes has done its work";
+  let description = [{
+    `placed`: every op has a place, and uses no value from a later phase.
+    `sharded`: also, every value has a sharding, every operand is as its op needs
+    it and on its stages, and no reshard is left. `local`: only pruned programs
+    are left, with no op that should have been expanded.
+  }];
+  let options = [
+    Option<"state", "state", "std::string", "", "placed, sharded or local">,
+  ];
+}
+
+//===----------------------------------------------------------------------===//
+// Lowering
+//===----------------------------------------------------------------------===//
+
+def Fuse : DistOptPass<"nn-fuse"> {
+  let summary = "Decides which elementwise results are stored";
+  let description = [{
+    An op that is marked `exec.fusion` is stored, by one kernel with the others of
+    that number. The rest are computed inside the kernels that use them.
+  }];
+}
+
+def ToLinalg : Pass<"nn-to-linalg", "::mlir::ModuleOp"> {
+  let summary = "Lowers programs to `exec`, with `linalg` kernels";
+  let description = [{
+    Needs `dist-prune`. Reshapes, transposes, broadcasts and slices become strides
+    of the kernels and GEMMs that read them. Parameters and accumulators are
+    updated in place. The schedule becomes calls, with loops for its steady state,
+    and values that pass between tasks live in rings of as many micro-batches as
+    are in flight.
+  }];
+  let dependentDialects = ["::distopt::exec::ExecDialect"];
+}
+
+def PlanBuffers : Pass<"exec-plan-buffers", "::mlir::ModuleOp"> {
+  let summary = "Places all temporary buffers in one arena";
+  let description = [{
+    Buffers whose live ranges are apart share memory. Afterwards each `exec.alloc`
+    and `exec.call` has an offset, and each function its `exec.arena` size.
+  }];
+}
+
+#endif // DISTOPT_PASSES_PASSES_TD

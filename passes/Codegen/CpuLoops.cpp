@@ -1,0 +1,219 @@
+#include "CpuLoops.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace distopt {
+namespace {
+
+class LoopBuilder {
+public:
+  LoopBuilder(const LoopNest &nest, ModuleOp module)
+      : nest(nest),
+        builder(module.getLoc(), OpBuilder::atBlockEnd(module.getBody())),
+        pointer(LLVM::LLVMPointerType::get(module.getContext())),
+        counters(nest.loops.size()) {}
+
+  void run() { buildEntry(buildLoops()); }
+
+private:
+  /// Its pointers are arguments, because only those can promise not to alias.
+  func::FuncOp buildLoops() {
+    OpBuilder::InsertionGuard guard(builder);
+    func::FuncOp kernel = nest.function;
+    SmallVector<Type> types;
+    for (Type type : kernel.getArgumentTypes())
+      types.push_back(isa<MemRefType>(type) ? pointer : type);
+    types.append(2, builder.getI64Type());
+    auto function = func::FuncOp::create(builder, nest.name + "_loops",
+                                         builder.getFunctionType(types, {}));
+    function->setAttr(
+        "llvm.linkage",
+        LLVM::LinkageAttr::get(builder.getContext(), LLVM::Linkage::Internal));
+    for (auto [number, type] : llvm::enumerate(types))
+      if (type == pointer)
+        function.setArgAttr(number, LLVM::LLVMDialect::getNoAliasAttrName(),
+                            builder.getUnitAttr());
+    builder.setInsertionPointToEnd(function.addEntryBlock());
+    values.map(kernel.getArguments(), function.getArguments().drop_back(2));
+    range = function.getArguments().take_back(2);
+
+    if (nest.combiner)
+      buildReduction();
+    else
+      nestLoops(llvm::to_vector(llvm::seq(nest.loops.size())), {}, [&](Value) {
+        buildBody();
+        for (const LoopNest::Operand &operand : nest.operands)
+          if (operand.yielded)
+            store(values.lookup(operand.yielded), operand.view,
+                  positionOf(operand));
+        return Value();
+      });
+    func::ReturnOp::create(builder);
+    return function;
+  }
+
+  void buildEntry(func::FuncOp loops) {
+    Type word = builder.getI64Type();
+    auto entry = func::FuncOp::create(
+        builder, nest.name,
+        builder.getFunctionType({pointer, pointer, word, word}, {}));
+    builder.setInsertionPointToEnd(entry.addEntryBlock());
+    SmallVector<Value> arguments;
+    std::array<int64_t, 2> next{};
+    for (Type type : loops.getArgumentTypes().drop_back(2)) {
+      unsigned table = type == pointer ? 0 : 1;
+      arguments.push_back(LLVM::LoadOp::create(
+          builder, type,
+          addressOf(entry.getArgument(table), type, integer(next[table]++))));
+    }
+    llvm::append_range(arguments, entry.getArguments().take_back(2));
+    func::CallOp::create(builder, loops, arguments);
+    func::ReturnOp::create(builder);
+  }
+
+  /// The innermost sequential loops keep the running value in a register.
+  void buildReduction() {
+    const LoopNest::Operand &output = nest.operands.back();
+    nestLoops(nest.loopsThatAre(/*sequential=*/false), {}, [&](Value) {
+      store(arith::ConstantOp::create(builder, nest.initial), output.view,
+            positionOf(output));
+      return Value();
+    });
+    auto all = llvm::to_vector(llvm::seq(nest.loops.size()));
+    size_t outer = all.size();
+    while (outer > 0 && nest.loops[outer - 1].sequential)
+      --outer;
+    nestLoops(ArrayRef(all).take_front(outer), {}, [&](Value) {
+      Value position = positionOf(output);
+      Value total = nestLoops(ArrayRef(all).drop_front(outer),
+                              load(output.view, position), [&](Value running) {
+                                buildBody(running);
+                                return values.lookup(output.yielded);
+                              });
+      store(total, output.view, position);
+      return Value();
+    });
+  }
+
+  /// Runs `inside` within `loops`, passing `carried`, if any, from one
+  /// iteration to the next.
+  Value nestLoops(ArrayRef<size_t> loops, Value carried,
+                  function_ref<Value(Value)> inside) {
+    if (loops.empty())
+      return inside(carried);
+    size_t loop = loops.front();
+    SmallVector<size_t> parallel = nest.loopsThatAre(/*sequential=*/false);
+    bool isShared = !parallel.empty() && parallel.front() == loop;
+    Value begin = isShared ? range[0] : integer(0);
+    Value end = isShared ? range[1] : integer(nest.loops[loop].size);
+    auto op = scf::ForOp::create(builder, begin, end, integer(1),
+                                 carried ? ValueRange(carried) : ValueRange());
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(op.getBody());
+    counters[loop] = op.getInductionVar();
+    Value next = nestLoops(loops.drop_front(),
+                           carried ? op.getRegionIterArg(0) : Value(), inside);
+    if (!carried)
+      return {};
+    scf::YieldOp::create(builder, next);
+    return op.getResult(0);
+  }
+
+  void buildBody(Value running = {}) {
+    for (const LoopNest::Operand &operand : nest.operands)
+      if (!operand.element.use_empty())
+        values.map(operand.element,
+                   running && operand.yielded
+                       ? running
+                       : load(operand.view, positionOf(operand)));
+    auto position = [&](ValueRange indices) -> Value {
+      return builder.createOrFold<arith::IndexCastOp>(
+          builder.getI64Type(), values.lookup(indices.front()));
+    };
+    for (Operation &op : nest.body->without_terminator()) {
+      if (auto index = dyn_cast<linalg::IndexOp>(op))
+        values.map(index.getResult(),
+                   arith::IndexCastOp::create(builder, index.getType(),
+                                              counters[index.getDim()]));
+      else if (auto read = dyn_cast<memref::LoadOp>(op))
+        values.map(read.getResult(),
+                   load(read.getMemRef(), position(read.getIndices())));
+      else if (auto write = dyn_cast<memref::StoreOp>(op))
+        store(values.lookup(write.getValue()), write.getMemRef(),
+              position(write.getIndices()));
+      else if (auto sum = dyn_cast<arith::AddFOp>(builder.clone(op, values));
+               sum && &op == nest.combiner)
+        sum.setFastmath(arith::FastMathFlags::reassoc);
+    }
+  }
+
+  Value integer(int64_t value) {
+    return arith::ConstantOp::create(builder, builder.getI64IntegerAttr(value));
+  }
+
+  Value positionOf(const LoopNest::Operand &operand) {
+    constexpr auto kNoWrap = arith::IntegerOverflowFlags::nsw;
+    Value position = integer(0);
+    for (auto [counter, stride] : llvm::zip(counters, operand.strides))
+      if (stride != 0)
+        position = arith::AddIOp::create(
+            builder, position,
+            arith::MulIOp::create(builder, counter, integer(stride), kNoWrap),
+            kNoWrap);
+    return position;
+  }
+
+  Value addressOf(Value base, Type element, Value position) {
+    return LLVM::GEPOp::create(builder, pointer, element, base,
+                               ValueRange(position),
+                               LLVM::GEPNoWrapFlags::inbounds);
+  }
+
+  /// An i1 is a byte in memory.
+  Type storedType(Value view) {
+    Type element = getElementTypeOrSelf(view);
+    return element.isInteger(1) ? builder.getI8Type() : element;
+  }
+
+  Value load(Value view, Value position) {
+    Type type = storedType(view);
+    Value value = LLVM::LoadOp::create(
+        builder, type, addressOf(values.lookup(view), type, position));
+    if (type == getElementTypeOrSelf(view))
+      return value;
+    return arith::TruncIOp::create(builder, builder.getI1Type(), value);
+  }
+
+  void store(Value value, Value view, Value position) {
+    Type type = storedType(view);
+    if (type != value.getType())
+      value = arith::ExtUIOp::create(builder, type, value);
+    LLVM::StoreOp::create(builder, value,
+                          addressOf(values.lookup(view), type, position));
+  }
+
+  const LoopNest &nest;
+  ImplicitLocOpBuilder builder;
+  Type pointer;
+  IRMapping values;
+  ValueRange range;
+  /// The induction variable of each loop that is open.
+  SmallVector<Value> counters;
+};
+
+} // namespace
+
+KernelInfo buildCpuLoops(const LoopNest &nest, ModuleOp module) {
+  LoopBuilder(nest, module).run();
+  SmallVector<size_t> parallel = nest.loopsThatAre(/*sequential=*/false);
+  int64_t items = parallel.empty() ? 1 : nest.loops[parallel.front()].size;
+  return {nest.name, items,
+          nest.iterations(false) * nest.iterations(true) / items};
+}
+
+} // namespace distopt

@@ -1,0 +1,15 @@
+#ifndef DISTOPT_PASSES_CODEGEN_CPULOOPS_H
+#define DISTOPT_PASSES_CODEGEN_CPULOOPS_H
+
+#include "LoopNest.h"
+
+namespace distopt {
+
+/// Adds a function of the type `CpuKernel` to `module`, as `scf` loops around
+/// loads and stores that LLVM can vectorise. Its items are the iterations of
+/// the outermost parallel loop.
+KernelInfo buildCpuLoops(const LoopNest &nest, mlir::ModuleOp module);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_CODEGEN_CPULOOPS_H

@@ -1,0 +1,342 @@
+#include "distopt/Passes/Codegen.h"
+#include "distopt/Runtime/Safetensors.h"
+#include "distopt/Support/Error.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+namespace {
+
+DType typeOf(Value view) { return *dtypeOf(getElementTypeOrSelf(view)); }
+
+int64_t planned(std::optional<uint64_t> offset) {
+  if (!offset)
+    throw Error("the buffers have no offsets; run exec-plan-buffers first");
+  return *offset;
+}
+
+HostTensor toHost(DenseElementsAttr value) {
+  HostTensor tensor{
+      *dtypeOf(value.getElementType()), value.getType().getShape().vec(), {}};
+  auto append = [&](const APInt &bits) {
+    uint64_t word = bits.getZExtValue();
+    auto bytes =
+        std::as_bytes(std::span(&word, 1)).first(byteWidth(tensor.type));
+    tensor.data.insert(tensor.data.end(), bytes.begin(), bytes.end());
+  };
+  if (isFloat(tensor.type))
+    for (const APFloat &element : value.getValues<APFloat>())
+      append(element.bitcastToAPInt());
+  else
+    llvm::for_each(value.getValues<APInt>(), append);
+  return tensor;
+}
+
+/// The tables that all programs share.
+class Tables {
+public:
+  Tables(Manifest &manifest, exec::KernelTable &kernels)
+      : manifest(manifest), kernels(kernels) {}
+
+  /// A stage holds the tensors that its programs declare.
+  int addTensor(exec::TensorOp op, int64_t stage) {
+    TensorAttrs attrs(op.getInfo());
+    Attribute key = op.getValue() ? Attribute(*op.getValue())
+                                  : attrs.get<StringAttr>(kName);
+    auto [entry, isNew] =
+        tensorNumbers.try_emplace(key, manifest.tensors.size());
+    if (isNew)
+      manifest.tensors.push_back(describe(op, attrs));
+    TensorInfo &tensor = manifest.tensors[entry->second];
+    tensor.written |= op.getWritten();
+    if (!tensor.isHeldBy(stage))
+      tensor.stages.push_back(stage);
+    return entry->second;
+  }
+
+  int addGroup(const Axes &axes) {
+    if (!llvm::is_contained(manifest.groups, axes))
+      manifest.groups.push_back(axes);
+    return llvm::find(manifest.groups, axes) - manifest.groups.begin();
+  }
+
+  int addKernel(func::FuncOp kernel) {
+    auto [entry, isNew] = kernelNumbers.try_emplace(kernel);
+    if (isNew)
+      entry->second = kernels.insert(kernel);
+    return entry->second;
+  }
+
+  HostTensors constants;
+
+private:
+  TensorInfo describe(exec::TensorOp op, const TensorAttrs &attrs) {
+    auto type = cast<RankedTensorType>(op.getType());
+    std::vector<std::string> names = attrs.names();
+    TensorInfo tensor{.name = names.front(),
+                      .aliases = {names.begin() + 1, names.end()},
+                      .role = attrs.role(),
+                      .type = *dtypeOf(type.getElementType()),
+                      .layout =
+                          op.getSharding().getValue().layout(type.getShape()),
+                      .initializer = attrs.initializer(),
+                      .bound = attrs.integer(kBound),
+                      .ignored = attrs.integer(kIgnored)};
+    if (op.getValue()) {
+      tensor.name = concat("<constant ", constants.size(), ">");
+      tensor.role = Role::Constant;
+      constants[tensor.name] = toHost(cast<DenseElementsAttr>(*op.getValue()));
+    }
+    return tensor;
+  }
+
+  Manifest &manifest;
+  exec::KernelTable &kernels;
+  DenseMap<Attribute, int> tensorNumbers;
+  DenseMap<Operation *, int> kernelNumbers;
+};
+
+class ProgramExporter {
+public:
+  ProgramExporter(ModuleOp module, int64_t stage, Tables &tables)
+      : symbols(module), tables(tables) {
+    for (auto tensor : module.getOps<exec::TensorOp>())
+      tensors[tensor.getSymNameAttr()] = tables.addTensor(tensor, stage);
+    auto main = symbols.lookup<func::FuncOp>("main");
+    if (!main || main.getNumArguments() > 0 || !main->hasAttr(exec::kArena))
+      throw Error("a program needs a @main with no arguments, whose buffers "
+                  "are planned");
+    program.ranks = *getRanks(module);
+    program.arenaBytes =
+        main->getAttrOfType<IntegerAttr>(exec::kArena).getInt();
+    exportFunction(main);
+  }
+
+  Program program;
+
+private:
+  int exportFunction(func::FuncOp function) {
+    if (auto known = functions.find(function); known != functions.end())
+      return known->second;
+    Register outer = std::exchange(nextRegister, 0);
+    llvm::for_each(function.getArguments(),
+                   [&](Value value) { define(value); });
+    Instructions body = exportBlock(function.front());
+    program.functions.push_back({function.getName().str(),
+                                 std::exchange(nextRegister, outer),
+                                 std::move(body)});
+    return functions[function] = std::ssize(program.functions) - 1;
+  }
+
+  Register define(Value value) { return registers[value] = nextRegister++; }
+
+  std::optional<Register> registerIfAny(Value value) const {
+    return value ? std::optional(registers.at(value)) : std::nullopt;
+  }
+
+  Address addressOf(Value value) const {
+    if (auto view = value.getDefiningOp<exec::ViewOp>()) {
+      Address address = addressOf(view.getBuffer());
+      address.offset += view.getOffset();
+      return address;
+    }
+    if (auto alloc = value.getDefiningOp<exec::AllocOp>())
+      return {Address::Base::Arena, 0, planned(alloc.getOffset())};
+    if (auto tensor = value.getDefiningOp<exec::AddressOp>())
+      return {Address::Base::Tensor,
+              tensors.at(tensor.getTensorAttr().getAttr()), 0};
+    return {Address::Base::Register, registers.at(value), 0};
+  }
+
+  Stream streamOf(auto op) {
+    program.streams = std::max<int>(program.streams, op.getStream() + 1);
+    return op.getStream();
+  }
+
+  template <typename Step>
+  Step withArguments(Step step, ValueRange arguments) const {
+    for (Value argument : arguments) {
+      if (isa<MemRefType>(argument.getType()))
+        step.buffers.push_back(addressOf(argument));
+      else
+        step.scalars.push_back(registers.at(argument));
+    }
+    return step;
+  }
+
+  Instructions exportBlock(Block &block) {
+    using namespace exec;
+    Instructions body;
+    for (Operation &op : block)
+      TypeSwitch<Operation *>(&op)
+          .Case<arith::ConstantOp, arith::AddIOp, exec::BlockOffsetOp, SlotOp,
+                LaunchOp, GemmOp, CopyOp, exec::AllReduceOp,
+                exec::ReduceScatterOp, exec::AllGatherOp, exec::AllToAllOp,
+                exec::ExchangeOp, exec::SendOp, exec::RecvOp, GroupOp, RecordOp,
+                WaitOp, CallOp, ForOp, WhileOp, IfOp>(
+              [&](auto typed) { body.push_back({convert(typed)}); })
+          .Case<AllocOp, AddressOp, ViewOp, func::ReturnOp>([](auto) {})
+          .Default([](Operation *other) {
+            throw Error(other->getName().getStringRef().str(),
+                        " cannot be in a bundle");
+          });
+    return body;
+  }
+
+  step::Constant convert(arith::ConstantOp op) {
+    return {define(op), cast<IntegerAttr>(op.getValue()).getInt()};
+  }
+  step::Add convert(arith::AddIOp op) {
+    return {define(op), registers.at(op.getLhs()), registers.at(op.getRhs())};
+  }
+  step::BlockOffset convert(exec::BlockOffsetOp op) {
+    return {define(op),
+            {static_cast<int64_t>(op.getSize()), op.getAxes().getValue()},
+            registerIfAny(op.getMicroBatch())};
+  }
+  step::Slot convert(exec::SlotOp op) {
+    int64_t bytes = exec::bytesOf(op.getType());
+    return {define(op), addressOf(op.getRing()), registers.at(op.getIndex()),
+            exec::bytesOf(op.getRing().getType()) / bytes, bytes};
+  }
+  step::Launch convert(exec::LaunchOp op) {
+    auto kernel = symbols.lookup<func::FuncOp>(op.getKernelAttr().getAttr());
+    return withArguments(
+        step::Launch{.kernel = tables.addKernel(kernel),
+                     .flops = static_cast<int64_t>(op.getFlops()),
+                     .stream = streamOf(op)},
+        op.getArguments());
+  }
+  step::Gemm convert(exec::GemmOp op) {
+    return {op.getGemmShape(), addressOf(op.getA()), addressOf(op.getB()),
+            addressOf(op.getC()), streamOf(op)};
+  }
+  step::Copy convert(exec::CopyOp op) {
+    return {addressOf(op.getFrom()), addressOf(op.getTo()),
+            exec::bytesOf(op.getTo().getType()), streamOf(op)};
+  }
+
+  step::Collective collective(auto op, CollectiveKind kind,
+                              Reduction reduction = Reduction::Sum) {
+    const Axes &axes = op.getAxes().getValue();
+    bool takesPieces = kind == CollectiveKind::ReduceScatter ||
+                       kind == CollectiveKind::AllToAll;
+    return {kind,
+            tables.addGroup(axes),
+            typeOf(op.getFrom()),
+            reduction,
+            op.getFrom().getType().getNumElements() /
+                (takesPieces ? sizeOf(axes) : 1),
+            addressOf(op.getFrom()),
+            addressOf(op.getTo()),
+            streamOf(op)};
+  }
+  step::Collective convert(exec::AllReduceOp op) {
+    return collective(op, CollectiveKind::AllReduce, op.getReduction());
+  }
+  step::Collective convert(exec::ReduceScatterOp op) {
+    return collective(op, CollectiveKind::ReduceScatter, op.getReduction());
+  }
+  step::Collective convert(exec::AllGatherOp op) {
+    return collective(op, CollectiveKind::AllGather);
+  }
+  step::Collective convert(exec::AllToAllOp op) {
+    return collective(op, CollectiveKind::AllToAll);
+  }
+  step::Exchange convert(exec::ExchangeOp op) {
+    return {typeOf(op.getFrom()),
+            op.getSource().getValue().layout(op.getShape()),
+            op.getTarget().getValue().layout(op.getShape()),
+            addressOf(op.getFrom()),
+            addressOf(op.getTo()),
+            addressOf(op.getScratch()),
+            registerIfAny(op.getMicroBatch()),
+            streamOf(op)};
+  }
+
+  step::Transfer transfer(auto op, bool isSend) {
+    return {isSend, static_cast<int64_t>(op.getStage()),
+            addressOf(op.getView()), exec::bytesOf(op.getView().getType()),
+            streamOf(op)};
+  }
+  step::Transfer convert(exec::SendOp op) {
+    return transfer(op, /*isSend=*/true);
+  }
+  step::Transfer convert(exec::RecvOp op) {
+    return transfer(op, /*isSend=*/false);
+  }
+  step::Group convert(exec::GroupOp op) {
+    return {exportBlock(*op.getBody()), streamOf(op)};
+  }
+
+  step::Event event(auto op, bool isRecord) {
+    program.events = std::max<int>(program.events, op.getEvent() + 1);
+    return {isRecord, static_cast<int>(op.getEvent()), streamOf(op)};
+  }
+  step::Event convert(exec::RecordOp op) {
+    return event(op, /*isRecord=*/true);
+  }
+  step::Event convert(exec::WaitOp op) { return event(op, /*isRecord=*/false); }
+
+  step::Call convert(exec::CallOp op) {
+    auto callee = symbols.lookup<func::FuncOp>(op.getCalleeAttr().getAttr());
+    return withArguments(step::Call{.function = exportFunction(callee),
+                                    .arenaOffset = planned(op.getOffset())},
+                         op.getArguments());
+  }
+  step::For convert(exec::ForOp op) {
+    return {define(op.getBody()->getArgument(0)),
+            static_cast<int64_t>(op.getCount()), exportBlock(*op.getBody())};
+  }
+  step::While convert(exec::WhileOp op) {
+    return {addressOf(op.getCondition()), exportBlock(*op.getBody())};
+  }
+  step::If convert(exec::IfOp op) {
+    return {addressOf(op.getCondition()), exportBlock(*op.getBody(0)),
+            exportBlock(*op.getBody(1))};
+  }
+
+  SymbolTable symbols;
+  Tables &tables;
+  DenseMap<StringAttr, int> tensors;
+  DenseMap<Operation *, int> functions;
+  DenseMap<Value, Register> registers;
+  Register nextRegister = 0;
+};
+
+std::vector<Action> actionsOf(ModuleOp program) {
+  std::vector<Action> actions;
+  if (auto numbers = program->getAttrOfType<DenseI64ArrayAttr>(exec::kActions))
+    for (int64_t i = 0; i + 2 < numbers.size(); i += 3)
+      actions.push_back({static_cast<Action::Kind>(numbers[i]), numbers[i + 1],
+                         numbers[i + 2]});
+  return actions;
+}
+
+} // namespace
+
+Bundle exportPrograms(ModuleOp module, exec::KernelTable &kernels) {
+  Bundle bundle;
+  Manifest &manifest = bundle.manifest;
+  manifest.mesh = getMesh(module).getValue();
+  manifest.seed = getSeed(module);
+  if (auto plan = module->getAttrOfType<StringAttr>(kPlan))
+    manifest.plan = plan.str();
+  manifest.schedule.resize(manifest.mesh.numStages());
+
+  Tables tables(manifest, kernels);
+  std::optional<Axis> stages = manifest.mesh.find(AxisKind::Stages);
+  for (auto program : module.getOps<ModuleOp>()) {
+    int64_t stage = stages ? (*getRanks(program))[stages->index].offset : 0;
+    manifest.programs.push_back(
+        ProgramExporter(program, stage, tables).program);
+    manifest.schedule.at(stage) = actionsOf(program);
+  }
+  bundle.files[Bundle::kConstantsFile] = serializeSafetensors(tables.constants);
+  return bundle;
+}
+
+} // namespace distopt

@@ -1,0 +1,218 @@
+#include "Entry.h"
+
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Spelling.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+/// Calls `visit` with each sharding of the function's signature and ops.
+static void forEachSharding(func::FuncOp function,
+                            function_ref<void(ShardingAttr, Location)> visit) {
+  auto check = [&](ShardingAttr sharding, Location location) {
+    if (sharding)
+      visit(sharding, location);
+  };
+  for (BlockArgument argument : function.getArguments())
+    check(getSharding(argument), argument.getLoc());
+  for (Operation &op : function.front()) {
+    for (Value result : op.getResults())
+      check(getSharding(result), op.getLoc());
+    for (OpOperand &operand : op.getOpOperands())
+      check(getNeed(operand), op.getLoc());
+  }
+}
+
+static LogicalResult settleMesh(ModuleOp module, func::FuncOp function) {
+  MeshAttr mesh = getMesh(module);
+  LogicalResult result = success();
+  forEachSharding(function, [&](ShardingAttr sharding, Location location) {
+    if (!mesh)
+      mesh = sharding.getMeshAttr();
+    if (succeeded(result) && sharding.getMeshAttr() != mesh)
+      result = emitError(location, "a program has one mesh, but this uses ")
+               << sharding.getMeshAttr() << " beside " << mesh;
+  });
+  module->setAttr(kMesh, mesh ? mesh : MeshAttr::get(module.getContext(), {}));
+  return result;
+}
+
+static LogicalResult checkTensor(Value value) {
+  constexpr int64_t kMaxRank = 24, kMaxElements = int64_t{1} << 48;
+  auto type = dyn_cast<RankedTensorType>(value.getType());
+  if (!type || !type.hasStaticShape() || !dtypeOf(type.getElementType()))
+    return emitError(value.getLoc())
+           << value.getType()
+           << " is not supported: values are tensors of static shape, with "
+              "elements of f16, bf16, f32, f64, i1, i8, i16, i32 or i64";
+  int64_t elements = 1;
+  for (int64_t size : type.getShape())
+    if (llvm::MulOverflow(elements, std::max<int64_t>(size, 1), elements) ||
+        elements > kMaxElements || type.getRank() > kMaxRank)
+      return emitError(value.getLoc()) << type << " is past the limit of "
+                                       << kMaxRank << " dims or 2^48 elements";
+  return success();
+}
+
+static LogicalResult checkValid(func::FuncOp function) {
+  for (Value argument : function.getArguments())
+    if (failed(checkTensor(argument)))
+      return failure();
+  for (Operation &op : function.front()) {
+    if (op.getNumRegions() > 0 || isa<CallOpInterface>(op))
+      return op.emitOpError(
+          "is not supported: @main must be straight-line code");
+    if (isa<TaskOp>(op))
+      return op.emitError("this pass must run before dist-outline");
+    for (Value result : op.getResults())
+      if (failed(checkTensor(result)))
+        return failure();
+  }
+  return success();
+}
+
+static InFlightDiagnostic missing(Location location, const Twine &what,
+                                  StringRef pass) {
+  return emitError(location) << what << "; run " << pass << " first";
+}
+
+static LogicalResult checkPlace(Location location, PlaceAttr place,
+                                const Mesh &mesh) {
+  if (!place || !place.isComplete())
+    return missing(location, "this has no stages", "dist-tag-chunks");
+  if (llvm::any_of(place.getStages(), [&](int64_t stage) {
+        return stage < 0 || stage >= mesh.numStages();
+      }))
+    return emitError(location, "this is on a stage that the mesh lacks");
+  if (place.isRepeated() && place.getStages() != ArrayRef(place.getChunk()))
+    return emitError(location, "chunk ")
+           << place.getChunk() << " must be on the stage of that number";
+  return success();
+}
+
+static LogicalResult checkOperand(OpOperand &operand, State state,
+                                  const Mesh &mesh) {
+  Operation *op = operand.getOwner();
+  PlaceAttr from = getPlace(operand.get()), to = getPlace(operand);
+  if (failed(checkPlace(op->getLoc(), to, mesh)))
+    return failure();
+  if (from.getPhase() > to.getPhase())
+    return op->emitOpError() << "runs in phase " << nameOf(to.getPhase())
+                             << ", but uses a value of the later phase "
+                             << nameOf(from.getPhase());
+  // Ops that move data take their input as it comes.
+  if (op->hasTrait<Relayout>() && !isa<ConstraintOp>(op))
+    return success();
+  ShardingAttr need = getNeed(operand);
+  if (!need && state >= State::Complete && isa<func::ReturnOp>(op))
+    return missing(op->getLoc(), "a result has no sharding", "dist-complete");
+  if (!need && state >= State::Selected)
+    return missing(op->getLoc(), "this op has no implementation",
+                   "dist-select-impl");
+  if (state >= State::Resharded &&
+      (need.getValue().layout(shapeOf(operand.get())) !=
+           getLayout(operand.get()) ||
+       !llvm::includes(from.getStages(), to.getStages())))
+    return missing(op->getLoc(),
+                   "operand " + Twine(operand.getOperandNumber()) +
+                       " is not as this op needs it",
+                   "dist-insert-reshard");
+  return success();
+}
+
+static LogicalResult checkState(func::FuncOp function, State state) {
+  const Mesh &mesh = getMesh(function).getValue();
+  auto checkValue = [&](Value value) -> LogicalResult {
+    if (failed(checkPlace(value.getLoc(), getPlace(value), mesh)))
+      return failure();
+    if (state >= State::Complete && !getSharding(value))
+      return missing(value.getLoc(), "this has no sharding", "dist-complete");
+    return success();
+  };
+  for (Value argument : function.getArguments())
+    if (failed(checkValue(argument)))
+      return failure();
+  for (Operation &op : function.front()) {
+    if (!isa<func::ReturnOp>(op) &&
+        failed(checkPlace(op.getLoc(), getPlace(&op), mesh)))
+      return failure();
+    for (Value result : op.getResults())
+      if (failed(checkValue(result)))
+        return failure();
+    for (OpOperand &operand : op.getOpOperands())
+      if (failed(checkOperand(operand, state, mesh)))
+        return failure();
+    if (state >= State::Sharded && isa<ReshardOp, ConstraintOp>(op))
+      return missing(op.getLoc(), "this is not lowered", "dist-lower-reshard");
+  }
+  return success();
+}
+
+static FailureOr<func::FuncOp> findMain(ModuleOp module) {
+  auto function = module.lookupSymbol<func::FuncOp>("main");
+  if (!function || !function.getBody().hasOneBlock())
+    return module.emitError(
+        "the program needs a function @main with one block");
+  return function;
+}
+
+FailureOr<func::FuncOp> getEntry(ModuleOp module, State state) {
+  FailureOr<func::FuncOp> function = findMain(module);
+  if (failed(function) || failed(checkValid(*function)) ||
+      failed(settleMesh(module, *function)) ||
+      (state >= State::Placed && failed(checkState(*function, state))))
+    return failure();
+  return function;
+}
+
+FailureOr<func::FuncOp> getOutlinedEntry(ModuleOp module) {
+  FailureOr<func::FuncOp> function = findMain(module);
+  if (failed(function))
+    return failure();
+  if (!getMesh(module) ||
+      !llvm::all_of(function->front(), llvm::IsaPred<TaskOp, func::ReturnOp>) ||
+      !llvm::all_of(function->getArguments(),
+                    [](Value argument) { return bool(getSharding(argument)); }))
+    return missing(function->getLoc(), "@main is not a list of tasks",
+                   "dist-outline");
+  return function;
+}
+
+FailureOr<SmallVector<ModuleOp>> getPrograms(ModuleOp module, bool pruned) {
+  auto programs = llvm::to_vector(module.getOps<ModuleOp>());
+  if (programs.empty() || !llvm::all_of(programs, [](ModuleOp program) {
+        return program->hasAttr(kRanks);
+      }))
+    return missing(module.getLoc(), "shapes are not local", "dist-partition");
+  std::optional<Axis> stages =
+      getMesh(programs[0]).getValue().find(AxisKind::Stages);
+  for (ModuleOp program : programs)
+    if (pruned && stages && (*getRanks(program))[stages->index].size != 1)
+      return missing(program.getLoc(), "this holds several stages",
+                     "dist-prune");
+  return programs;
+}
+
+std::string describe(Operation *op) {
+  std::string text = op->getName().getStringRef().str();
+  if (auto module = dyn_cast<NameLoc>(op->getLoc()))
+    text += " of module " + inQuotes(module.getName().getValue());
+  return text;
+}
+
+LogicalResult diagnoseErrors(MLIRContext *context, function_ref<void()> work) {
+  try {
+    work();
+    return success();
+  } catch (const std::exception &error) {
+    // The diagnostic's printer puts the word back, after the place.
+    auto [place, message] = StringRef(error.what()).split(": error: ");
+    if (message.empty())
+      return emitError(UnknownLoc::get(context), place);
+    return emitError(FileLineColLoc::get(context, place, 0, 0), message);
+  }
+}
+
+} // namespace distopt

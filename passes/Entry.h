@@ -1,0 +1,49 @@
+#ifndef DISTOPT_PASSES_ENTRY_H
+#define DISTOPT_PASSES_ENTRY_H
+
+#include "distopt/Passes/Passes.h"
+
+namespace distopt {
+
+/// How far a program has come. Each state includes those before it.
+enum class State : uint8_t {
+  /// One block of ops on static tensors.
+  Valid,
+  /// Every op has a place.
+  Placed,
+  /// Every value has a sharding.
+  Complete,
+  /// Every op says what it needs of its operands.
+  Selected,
+  /// Every operand is what its op needs, and on its stages.
+  Resharded,
+  /// No reshard is left.
+  Sharded,
+};
+
+/// Returns `@main` if it is in that state, and otherwise says what is wrong and
+/// which pass puts it right. The module has a `dist.mesh` afterwards.
+mlir::FailureOr<mlir::func::FuncOp> getEntry(mlir::ModuleOp module,
+                                             State state);
+
+/// `@main` of a module that `dist-outline` has been through.
+mlir::FailureOr<mlir::func::FuncOp> getOutlinedEntry(mlir::ModuleOp module);
+
+/// The nested modules that `dist-partition` makes; with `pruned`, those that
+/// `dist-prune` makes of them.
+mlir::FailureOr<llvm::SmallVector<mlir::ModuleOp>>
+getPrograms(mlir::ModuleOp module, bool pruned);
+
+/// Whether the programs are pruned, and all of their ops can be lowered.
+mlir::LogicalResult verifyLocal(mlir::ModuleOp module);
+
+/// An op in the user's terms, such as `nn.reduce of module "model.norm"`.
+std::string describe(mlir::Operation *op);
+
+/// Runs `work`, and turns an `Error` that it throws into a diagnostic.
+mlir::LogicalResult diagnoseErrors(mlir::MLIRContext *context,
+                                   llvm::function_ref<void()> work);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_ENTRY_H

@@ -1,0 +1,73 @@
+#include "Frames.h"
+
+#include <set>
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+using TaskSet = std::set<Operation *>;
+
+/// The fewest slots with which no micro-batch overwrites one that is in use.
+static int64_t countSlots(Operation *producer, const TaskSet &users,
+                          ArrayRef<Frames::Step> steps) {
+  std::map<int64_t, size_t> starts, ends;
+  for (auto [position, step] : llvm::enumerate(steps)) {
+    for (auto [task, microBatch] : step) {
+      if (task == producer)
+        starts[microBatch] = ends[microBatch] = position;
+      else if (users.contains(task))
+        ends[microBatch] = position;
+    }
+  }
+  auto fitsIn = [&](int64_t slots) {
+    return llvm::all_of(starts, [&](auto start) {
+      auto next = starts.find(start.first + slots);
+      return next == starts.end() || next->second > ends[start.first];
+    });
+  };
+  int64_t slots = 1;
+  while (!fitsIn(slots))
+    ++slots;
+  return slots;
+}
+
+Frames::Frames(func::FuncOp main, const SymbolTable &symbols,
+               const DenseMap<Value, exec::TensorOp> &tensors,
+               ArrayRef<Step> steps) {
+  for (auto [value, tensor] : tensors)
+    storage[value] = {tensor};
+  for (auto task : main.getOps<TaskOp>()) {
+    auto callee = symbols.lookup<func::FuncOp>(task.getCallee());
+    std::map<TaskSet, size_t> frameFor;
+    for (OpResult result : task.getResults()) {
+      if (auto operand =
+              TensorAttrs(callee, result.getResultNumber()).updates())
+        storage.try_emplace(result, storageOf(task.getOperand(*operand)));
+      if (storage.contains(result))
+        continue;
+      TaskSet users(result.user_begin(), result.user_end());
+      auto [entry, isNew] = frameFor.try_emplace(users, frames.size());
+      if (isNew)
+        frames.push_back({0, countSlots(task, users, steps)});
+      // The task's types are those of the first micro-batch, which is largest.
+      int64_t &bytes = frames[entry->second].bytes;
+      storage[result] = {{}, entry->second, bytes};
+      bytes += roundUp(std::max<int64_t>(exec::bytesOf(result.getType()), 1),
+                       kBufferAlignment);
+    }
+  }
+}
+
+SmallVector<size_t> Frames::usedBy(TaskOp task) const {
+  SetVector<size_t> used;
+  for (ValueRange values :
+       {ValueRange(task.getInputs()), ValueRange(task.getResults())})
+    for (Value value : values)
+      if (Storage where = storageOf(value); !where.tensor)
+        used.insert(where.frame);
+  return llvm::to_vector(used);
+}
+
+} // namespace distopt

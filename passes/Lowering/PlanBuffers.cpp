@@ -1,0 +1,133 @@
+#include "distopt/Passes/Passes.h"
+#include "distopt/Schedule/Arena.h"
+
+using namespace mlir;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_PLANBUFFERS
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+class BufferPlanner {
+public:
+  /// Plans the function's callees first, since their arenas lie within its own.
+  LogicalResult plan(func::FuncOp function) {
+    if (plans.contains(function))
+      return success();
+    if (!active.insert(function).second)
+      return function.emitError(
+          "a function that calls itself has no fixed arena");
+    if (function
+            .walk([&](exec::CallOp call) {
+              return WalkResult(plan(calleeOf(call)));
+            })
+            .wasInterrupted())
+      return failure();
+
+    // An op's span is from its start to the end of its regions.
+    int64_t clock = 0;
+    bool usesStreams = false;
+    function.walk([&](Operation *op, const WalkStage &stage) {
+      if (stage.isBeforeAllRegions())
+        spans[op].first = ++clock;
+      spans[op].last = clock;
+      usesStreams |= isOnAnotherStream(op);
+    });
+
+    SmallVector<Operation *> owners;
+    std::vector<Lifetime> lifetimes;
+    function.walk([&](Operation *op) {
+      if (auto alloc = dyn_cast<exec::AllocOp>(op))
+        lifetimes.push_back(lifetimeOf(alloc, spans[function]));
+      else if (auto call = dyn_cast<exec::CallOp>(op))
+        lifetimes.push_back(lifetimeOf(call, spans[function]));
+      else
+        return;
+      owners.push_back(op);
+    });
+
+    Builder builder(function);
+    int64_t bytes = packArena(lifetimes, kBufferAlignment);
+    for (auto [op, lifetime] : llvm::zip(owners, lifetimes))
+      op->setAttr("offset", builder.getI64IntegerAttr(lifetime.offset));
+    function->setAttr(exec::kArena, builder.getI64IntegerAttr(bytes));
+    plans[function] = {bytes, usesStreams};
+    return success();
+  }
+
+private:
+  struct FunctionPlan {
+    int64_t bytes = 0;
+    bool usesStreams = false;
+  };
+
+  func::FuncOp calleeOf(exec::CallOp call) {
+    return symbols.lookupNearestSymbolFrom<func::FuncOp>(call,
+                                                         call.getCalleeAttr());
+  }
+
+  bool isOnAnotherStream(Operation *op) {
+    if (auto call = dyn_cast<exec::CallOp>(op))
+      return plans.at(calleeOf(call)).usesStreams;
+    auto stream = op->getAttrOfType<IntegerAttr>("stream");
+    return stream && stream.getInt() != 0;
+  }
+
+  /// When `user` touches a buffer that is made in `home`. A loop may come back
+  /// to it, and a group's transfers run at its end. Only events order other
+  /// streams, so what they touch is kept for the whole function.
+  Lifetime spanOfUse(Operation *user, Block *home, Lifetime whole) {
+    for (Operation *op = user; !isa<func::FuncOp>(op); op = op->getParentOp())
+      if (isOnAnotherStream(op))
+        return whole;
+    if (auto group = user->getParentOfType<exec::GroupOp>())
+      if (!home->findAncestorOpInBlock(*group))
+        return spans[group];
+    return spans[home->findAncestorOpInBlock(*user)];
+  }
+
+  Lifetime lifetimeOf(exec::AllocOp alloc, Lifetime whole) {
+    Lifetime lifetime{exec::bytesOf(alloc.getType()), whole.last, 0};
+    SmallVector<Operation *> users(alloc->getUsers());
+    while (!users.empty()) {
+      Operation *user = users.pop_back_val();
+      if (isa<exec::ViewOp, exec::SlotOp>(user)) {
+        llvm::append_range(users, user->getUsers());
+        continue;
+      }
+      Lifetime span = spanOfUse(user, alloc->getBlock(), whole);
+      lifetime.first = std::min(lifetime.first, span.first);
+      lifetime.last = std::max(lifetime.last, span.last);
+    }
+    return lifetime;
+  }
+
+  Lifetime lifetimeOf(exec::CallOp call, Lifetime whole) {
+    Lifetime lifetime = spanOfUse(call, call->getBlock(), whole);
+    lifetime.bytes = plans.at(calleeOf(call)).bytes;
+    return lifetime;
+  }
+
+  SymbolTableCollection symbols;
+  DenseSet<Operation *> active;
+  DenseMap<Operation *, FunctionPlan> plans;
+  DenseMap<Operation *, Lifetime> spans;
+};
+
+struct PlanBuffersPass : impl::PlanBuffersBase<PlanBuffersPass> {
+  void runOnOperation() override {
+    BufferPlanner planner;
+    getOperation().walk([&](func::FuncOp function) {
+      if (!function->hasAttr(exec::kKernel) && failed(planner.plan(function))) {
+        signalPassFailure();
+        return WalkResult::interrupt();
+      }
+      return WalkResult::advance();
+    });
+  }
+};
+
+} // namespace
+} // namespace distopt

@@ -1,0 +1,161 @@
+#include "../Entry.h"
+
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_PRUNE
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+/// Copies what one stage has of a program into a module of its own.
+class StagePruner {
+public:
+  StagePruner(ModuleOp program, int64_t stage, ModuleOp into)
+      : symbols(program), stage(stage),
+        outside(OpBuilder::atBlockEnd(into.getBody())) {}
+
+  void copyFunction(func::FuncOp function) {
+    IRMapping mapping;
+    auto body = std::make_unique<Block>();
+    SmallVector<DictionaryAttr> argumentAttrs, resultAttrs;
+    for (BlockArgument argument : function.getArguments()) {
+      if (!isHere(TensorAttrs(argument).stages()))
+        continue;
+      mapping.map(argument,
+                  body->addArgument(argument.getType(), argument.getLoc()));
+      argumentAttrs.push_back(function.getArgAttrDict(argument.getArgNumber()));
+    }
+
+    OpBuilder builder(outside.getContext());
+    builder.setInsertionPointToEnd(body.get());
+    for (Operation &op : function.front().without_terminator())
+      copyOp(&op, builder, mapping);
+
+    Operation *end = function.front().getTerminator();
+    SmallVector<Value> results;
+    for (auto [number, value] : llvm::enumerate(end->getOperands())) {
+      TensorAttrs attrs(function, number);
+      if (!isHere(attrs.stages()))
+        continue;
+      results.push_back(mapping.lookup(value));
+      NamedAttrList kept(function.getResultAttrs(number));
+      if (std::optional<int64_t> old = attrs.updates()) {
+        auto argument =
+            cast<BlockArgument>(mapping.lookup(function.getArgument(*old)));
+        kept.set(kUpdates, builder.getI64IntegerAttr(argument.getArgNumber()));
+      }
+      resultAttrs.push_back(kept.getDictionary(builder.getContext()));
+    }
+    func::ReturnOp::create(builder, end->getLoc(), results);
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*body)))
+      if (isOpTriviallyDead(&op))
+        op.erase();
+
+    auto copy = func::FuncOp::create(
+        outside, function.getLoc(), function.getName(),
+        builder.getFunctionType(body->getArgumentTypes(),
+                                ValueRange(results).getTypes()));
+    copy.setVisibility(function.getVisibility());
+    copy.getBody().push_back(body.release());
+    copy.setAllArgAttrs(argumentAttrs);
+    copy.setAllResultAttrs(resultAttrs);
+  }
+
+private:
+  bool isHere(ArrayRef<int64_t> stages) const {
+    return llvm::is_contained(stages, stage);
+  }
+
+  void copyOp(Operation *op, OpBuilder &builder, IRMapping &mapping) {
+    // A function that is pruned already has no places.
+    PlaceAttr place = getPlace(op);
+    if (auto transfer = dyn_cast<TransferOp>(op))
+      return copyTransfer(transfer, builder, mapping);
+    if (place && !isHere(place.getStages()))
+      return;
+    if (auto task = dyn_cast<TaskOp>(op))
+      return copyTask(task, builder, mapping);
+    builder.clone(*op, mapping)->removeDiscardableAttr(kPlace);
+  }
+
+  void copyTransfer(TransferOp op, OpBuilder &builder,
+                    IRMapping &mapping) const {
+    Value own = mapping.lookupOrNull(op.getInput());
+    if (std::cmp_equal(op.getSource(), stage))
+      for (int64_t target : op.getTargets())
+        SendOp::create(builder, op.getLoc(), own, target);
+    if (isHere(op.getTargets()))
+      own = RecvOp::create(builder, op.getLoc(), op.getType(), op.getSource());
+    mapping.map(op.getResult(), own);
+  }
+
+  void copyTask(TaskOp task, OpBuilder &builder, IRMapping &mapping) {
+    for (FlatSymbolRefAttr name : task.getFunctions())
+      copyFunction(symbols.lookup<func::FuncOp>(name.getAttr()));
+    auto callee = symbols.lookup<func::FuncOp>(task.getCallee());
+    SmallVector<Value> inputs, outputs;
+    for (auto [input, argument] :
+         llvm::zip(task.getInputs(), callee.getArguments()))
+      if (isHere(TensorAttrs(argument).stages()))
+        inputs.push_back(mapping.lookup(input));
+    for (OpResult output : task.getResults())
+      if (isHere(TensorAttrs(callee, output.getResultNumber()).stages()))
+        outputs.push_back(output);
+    auto copy =
+        TaskOp::create(builder, task.getLoc(), ValueRange(outputs).getTypes(),
+                       inputs, task->getAttrs());
+    mapping.map(outputs, copy.getResults());
+  }
+
+  SymbolTable symbols;
+  int64_t stage;
+  OpBuilder outside;
+};
+
+struct PrunePass : impl::PruneBase<PrunePass> {
+  using PruneBase::PruneBase;
+
+  LogicalResult prune(ModuleOp module) {
+    FailureOr<SmallVector<ModuleOp>> programs =
+        getPrograms(module, /*pruned=*/false);
+    if (failed(programs))
+      return failure();
+    const Mesh &mesh = getMesh(programs->front()).getValue();
+    if (rank < -1 || rank >= mesh.numRanks())
+      return module.emitError() << "there is no rank " << rank.getValue()
+                                << ": the mesh has " << mesh.numRanks();
+    for (ModuleOp program : *programs) {
+      FailureOr<func::FuncOp> main = getOutlinedEntry(program);
+      if (failed(main))
+        return failure();
+      for (auto schedule : program.getOps<ScheduleOp>()) {
+        std::vector<Interval> ranks = *getRanks(program);
+        int64_t stage = schedule.getStage();
+        if (std::optional<Axis> stages = mesh.find(AxisKind::Stages))
+          ranks[stages->index] = {stage, 1};
+        if (rank != -1 && !Program{ranks}.runsAt(mesh.coordinatesOf(rank)))
+          continue;
+        OpBuilder builder(program);
+        auto pruned = ModuleOp::create(builder, program.getLoc());
+        setRanks(pruned, ranks);
+        StagePruner(program, stage, pruned).copyFunction(*main);
+        pruned.push_back(schedule.clone());
+      }
+      program.erase();
+    }
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(prune(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt

@@ -1,0 +1,227 @@
+#include "../Entry.h"
+#include "../Provenance.h"
+#include "distopt/NN/Signature.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_TAGCHUNKS
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+bool isTagged(Operation *op) {
+  return getPlace(op) && getPlace(op).isComplete();
+}
+
+PlaceAttr inChunk(MLIRContext *context, Phase phase, int64_t chunk) {
+  if (phase == Phase::After)
+    return phaseOnly(context, phase);
+  return PlaceAttr::get(context, phase, chunk, chunk);
+}
+
+LogicalResult tagByPosition(func::FuncOp function) {
+  int64_t stages = getMesh(function).getValue().numStages();
+  int64_t chunk = 0, chunks = 1;
+  for (Operation &op :
+       llvm::make_early_inc_range(function.front().without_terminator())) {
+    if (auto split = dyn_cast<SplitPointOp>(op)) {
+      if (stages > 1)
+        chunk += split.getBackward() ? -1 : 1;
+      if (chunk < 0)
+        return split.emitOpError("goes back past the first chunk");
+      chunks = std::max(chunks, chunk + 1);
+      split.erase();
+      continue;
+    }
+    Phase phase = getPlace(&op) ? getPlace(&op).getPhase() : Phase::Forward;
+    setPlace(&op, inChunk(op.getContext(), phase, chunk));
+  }
+  if (chunks != stages)
+    return function.emitError()
+           << "the split points make " << chunks << " chunks, but the mesh has "
+           << stages << " stages";
+  return success();
+}
+
+/// An op without a place runs with its earliest user.
+void tagByNeighbours(func::FuncOp function) {
+  for (Operation &op : llvm::reverse(function.front().without_terminator())) {
+    if (isTagged(&op))
+      continue;
+    PlaceAttr place;
+    for (Operation *user : op.getUsers())
+      if (PlaceAttr other = getPlace(user);
+          other && (!place || other.getPhase() < place.getPhase()))
+        place = other;
+    setPlace(&op, place ? place : phaseOnly(op.getContext(), Phase::After));
+  }
+}
+
+/// The parts of a tied weight's gradient meet once, after the micro-batches,
+/// and not in each.
+void postponeSumsAcrossChunks(func::FuncOp function) {
+  for (Operation &op : function.front().without_terminator()) {
+    PlaceAttr place = getPlace(&op);
+    auto isElsewhere = [&](Value operand) {
+      Operation *producer = operand.getDefiningOp();
+      return producer && producer->getNumOperands() > 0 &&
+             getPlace(producer).getPhase() >= Phase::WeightGradient &&
+             getPlace(producer) != place;
+    };
+    if (place.getPhase() == Phase::WeightGradient &&
+        llvm::any_of(op.getOperands(), isElsewhere))
+      setPlace(&op, phaseOnly(op.getContext(), Phase::After));
+  }
+}
+
+PlaceAttr placeOfCopy(Operation *op, Operation *user) {
+  PlaceAttr place = getPlace(user);
+  if (!place)
+    return op->getNumOperands() == 0 ? phaseOnly(op->getContext(), Phase::After)
+                                     : getPlace(op);
+  if (op->hasTrait<Rematerializable>())
+    return place;
+  return place.isRepeated() ? place.withPhase(Phase::Forward) : getPlace(op);
+}
+
+/// Gives the users in each place a copy of their own of what is cheaper to
+/// repeat than to send or to save.
+void repeatCheapOps(func::FuncOp function) {
+  Provenance provenance(function);
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(function.front()))) {
+    bool isFree = op.hasTrait<Rematerializable>();
+    if (op.getNumResults() != 1 || !isPure(&op))
+      continue;
+    Value value = op.getResult(0);
+    if (!isFree && (getPlace(&op).getPhase() != Phase::Forward ||
+                    !provenance.isCheap(value) ||
+                    provenance.dependsOn(value, Role::Frozen)))
+      continue;
+
+    DenseMap<Attribute, Operation *> copies;
+    for (OpOperand &use : llvm::make_early_inc_range(value.getUses())) {
+      PlaceAttr place = placeOfCopy(&op, use.getOwner());
+      Operation *&copy = copies[place];
+      if (!copy) {
+        copy = op.clone();
+        function.front().getOperations().insertAfter(op.getIterator(), copy);
+        setPlace(copy, place);
+      }
+      use.set(copy->getResult(0));
+    }
+    op.erase();
+  }
+}
+
+/// Puts arguments, and the ops after the micro-batches, on the stages that need
+/// them.
+class StageSolver {
+public:
+  explicit StageSolver(func::FuncOp function) : function(function) {
+    for (BlockArgument argument : function.getArguments())
+      llvm::copy(TensorAttrs(argument).stages(),
+                 std::inserter(stages[argument], stages[argument].end()));
+    for (Operation &op : function.front().without_terminator())
+      for (Value result : op.getResults())
+        stages[result] = {getPlace(&op).getStages().begin(),
+                          getPlace(&op).getStages().end()};
+  }
+
+  void run() {
+    while (spreadNeeds() || placeUnneeded()) {
+    }
+    for (Operation &op : function.front().without_terminator())
+      if (!isTagged(&op))
+        setPlace(&op, getPlace(&op).withStages(listOf(op.getResults())));
+    nn::SignatureEditor editor(function);
+    Builder builder(function);
+    for (auto [argument, attrs] :
+         llvm::zip(function.getArguments(), editor.arguments))
+      attrs.set(kStages, builder.getDenseI64ArrayAttr(listOf(argument)));
+    for (auto [number, result] : llvm::enumerate(editor.results)) {
+      Value updated = updatedBy(number);
+      result.attrs.set(kStages, builder.getDenseI64ArrayAttr(
+                                    listOf(updated ? updated : result.value)));
+    }
+  }
+
+private:
+  Value updatedBy(unsigned result) {
+    std::optional<int64_t> argument = TensorAttrs(function, result).updates();
+    return argument ? function.getArgument(*argument) : Value();
+  }
+
+  SmallVector<int64_t> listOf(ValueRange values) {
+    std::set<int64_t> all;
+    for (Value value : values)
+      all.insert(stages[value].begin(), stages[value].end());
+    return all.empty() ? SmallVector<int64_t>{0} : llvm::to_vector(all);
+  }
+
+  bool spreadNeeds() {
+    bool changed = false;
+    for (Operation &op : llvm::reverse(function.front())) {
+      for (OpOperand &operand : op.getOpOperands()) {
+        Operation *producer = operand.get().getDefiningOp();
+        if (producer && isTagged(producer))
+          continue;
+        SmallVector<Value> needers(op.getResults());
+        if (isa<func::ReturnOp>(op))
+          if (Value updated = updatedBy(operand.getOperandNumber()))
+            needers = {updated};
+        for (Value needer : needers)
+          for (int64_t stage : stages.at(needer))
+            changed |= stages.at(operand.get()).insert(stage).second;
+      }
+    }
+    return changed;
+  }
+
+  /// An op that no stage needs in particular goes where its data is.
+  bool placeUnneeded() {
+    bool changed = false;
+    for (Operation &op : function.front().without_terminator()) {
+      for (Value result : op.getResults()) {
+        for (Value operand : op.getOperands()) {
+          if (!stages.at(result).empty() || stages.at(operand).empty())
+            continue;
+          stages.at(result) = {*stages.at(operand).rbegin()};
+          changed = true;
+        }
+      }
+    }
+    if (changed)
+      return true;
+    for (auto &[value, own] : stages)
+      if (own.empty())
+        changed = own.insert(0).second;
+    return changed;
+  }
+
+  func::FuncOp function;
+  DenseMap<Value, std::set<int64_t>> stages;
+};
+
+struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
+  void runOnOperation() override {
+    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
+    if (failed(function))
+      return signalPassFailure();
+    if (llvm::any_of(llvm::make_pointer_range(function->front()), isTagged)) {
+      tagByNeighbours(*function);
+    } else {
+      if (failed(tagByPosition(*function)))
+        return signalPassFailure();
+      postponeSumsAcrossChunks(*function);
+      repeatCheapOps(*function);
+    }
+    StageSolver(*function).run();
+  }
+};
+
+} // namespace
+} // namespace distopt

@@ -1,0 +1,213 @@
+#include "../Entry.h"
+#include "../Provenance.h"
+#include "distopt/NN/Signature.h"
+#include "distopt/Sharding/Completion.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_COMPLETE
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+using Node = ShardingGraph::Node;
+
+/// A constant or a broadcast that is shared would tie its users' shardings
+/// together for no reason.
+void copyFreeOpsPerUse(func::FuncOp function) {
+  for (Operation &op : llvm::reverse(function.front())) {
+    if (!op.hasTrait<Rematerializable>() || op.hasAttr(kSharding))
+      continue;
+    OpBuilder builder(op.getContext());
+    builder.setInsertionPointAfter(&op);
+    while (op.getResult(0).hasNUsesOrMore(2))
+      op.use_begin()->set(builder.clone(op)->getResult(0));
+  }
+}
+
+/// A reshard that the user wrote asks for its result and nothing more.
+void turnReshardsIntoConstraints(func::FuncOp function) {
+  for (auto reshard :
+       llvm::make_early_inc_range(function.getOps<ReshardOp>())) {
+    InheritingBuilder builder(reshard);
+    reshard.replaceAllUsesWith(Value(ConstraintOp::create(
+        builder, reshard.getInput(), reshard.getSharding())));
+    reshard.erase();
+  }
+}
+
+void fix(Node &node, const Rule::TensorMap &tensor, ShardingAttr annotation,
+         const Shape &shape) {
+  if (!annotation)
+    return;
+  const Sharding &sharding = annotation.getValue();
+  Layout layout = sharding.layout(shape);
+  for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Reduced})
+    node.rule.tryCut(node.fixed, tensor, layout, kind);
+  for (auto [factors, dim] : llvm::zip(tensor, sharding.dims))
+    for (int factor : factors)
+      node.closed[factor] = node.closed[factor] || !dim.open;
+  llvm::append_range(node.reserved, layout.partial);
+}
+
+/// `layout` with the partial axes of the annotation, if there is one.
+Layout withPartialOf(ShardingAttr annotation, const Layout &layout) {
+  if (!annotation)
+    return layout;
+  return layout.withPartial(annotation.getValue().partial,
+                            annotation.getValue().reduction);
+}
+
+class Completer {
+public:
+  explicit Completer(func::FuncOp function)
+      : function(function), mesh(getMesh(function)) {
+    graph.mesh = mesh.getValue();
+  }
+
+  LogicalResult run() {
+    if (failed(addNodes()))
+      return failure();
+    assignments = completeSharding(graph);
+    annotate();
+    return success();
+  }
+
+private:
+  int numberOf(Value value) {
+    auto [entry, isNew] = numbers.try_emplace(value, graph.elementBytes.size());
+    if (isNew)
+      graph.elementBytes.push_back(
+          byteWidth(*dtypeOf(getElementTypeOrSelf(value))));
+    return entry->second;
+  }
+
+  Node &addNode(Rule rule, ValueRange operands, ValueRange results) {
+    Node &node = graph.nodes.emplace_back();
+    node.fixed = rule.uncut();
+    node.closed.assign(rule.factors.size(), false);
+    node.rule = std::move(rule);
+    for (Value operand : operands)
+      node.operands.push_back(numberOf(operand));
+    for (Value result : results)
+      node.results.push_back(numberOf(result));
+    return node;
+  }
+
+  /// An argument, which takes its next value if it has one; or a result.
+  LogicalResult addBoundary(Value in, Value out, ShardingAttr annotation) {
+    Value value = out ? out : in;
+    Shape shape = shapeOf(value);
+    if (annotation && overlaps(annotation.getValue().layout(shape).usedAxes(),
+                               graph.mesh.timeAxes()))
+      return emitError(value.getLoc(), "an argument or a result cannot be cut "
+                                       "over time; use a dist.constraint");
+    Node &node =
+        addNode(Rule::elementwise(shape, in ? 1 : 0, Rule::Linearity::None),
+                in ? ValueRange(in) : ValueRange(),
+                out ? ValueRange(out) : ValueRange());
+    node.repeated = false;
+    fix(node, node.rule.results[0], annotation, shape);
+    return success();
+  }
+
+  LogicalResult addNodes() {
+    Operation *end = function.front().getTerminator();
+    SmallVector<Value> nextValues(function.getNumArguments());
+    for (auto [number, value] : llvm::enumerate(end->getOperands()))
+      if (std::optional<int64_t> argument =
+              TensorAttrs(function, number).updates())
+        if (std::exchange(nextValues[*argument], value))
+          return end->emitError("two results update argument ") << *argument;
+
+    for (auto [argument, next] : llvm::zip(function.getArguments(), nextValues))
+      if (failed(addBoundary(next, argument, getSharding(argument))))
+        return failure();
+    for (Operation &op : function.front().without_terminator()) {
+      if (op.hasTrait<Relayout>() && !isa<ConstraintOp>(op))
+        return op.emitError("dist-complete must run before dist-lower-reshard");
+      if (!isa<ShardableOpInterface>(op))
+        op.emitWarning() << describe(&op)
+                         << " has no sharding rule, so it runs replicated";
+      Node &node = addNode(ruleOf(&op), op.getOperands(), op.getResults());
+      node.repeated = getPlace(&op).isRepeated();
+      for (auto [operand, tensor] :
+           llvm::zip(op.getOperands(), node.rule.operands))
+        if (auto source = operand.getDefiningOp<ConstraintOp>();
+            source && source.getPinned())
+          fix(node, tensor, source.getSharding(), shapeOf(operand));
+      for (auto [result, tensor] :
+           llvm::zip(op.getResults(), node.rule.results))
+        fix(node, tensor, getSharding(result), shapeOf(result));
+    }
+    for (auto [number, value] : llvm::enumerate(end->getOperands()))
+      if (TensorAttrs attrs(function, number);
+          !attrs.updates() && failed(addBoundary(value, {}, attrs.sharding())))
+        return failure();
+    return success();
+  }
+
+  /// Reads the nodes back in the order in which `addNodes` made them.
+  void annotate() {
+    size_t next = 0;
+    auto nextLayouts = [&] {
+      std::vector<Layout> layouts;
+      for (const Rule::TensorMap &result : graph.nodes[next].rule.results)
+        layouts.push_back(Rule::layoutOf(result, assignments[next]));
+      ++next;
+      return layouts;
+    };
+    auto annotateBoundary = [&](NamedAttrList &attrs) {
+      auto given = cast_if_present<ShardingAttr>(attrs.get(kSharding));
+      attrs.set(kSharding, ShardingAttr::get(
+                               mesh, withPartialOf(given, nextLayouts()[0])));
+    };
+
+    nn::SignatureEditor editor(function);
+    llvm::for_each(editor.arguments, annotateBoundary);
+    for (Operation &op : function.front().without_terminator()) {
+      auto constraint = dyn_cast<ConstraintOp>(op);
+      if (!constraint) {
+        setLayouts(&op, mesh, nextLayouts());
+        continue;
+      }
+      // Its open dims stay marked, because they let partial values through.
+      ShardingAttr given = constraint.getSharding();
+      Sharding sharding = Sharding::of(withPartialOf(given, nextLayouts()[0]));
+      for (auto [dim, old] : llvm::zip(sharding.dims, given.getValue().dims))
+        dim.open = old.open;
+      constraint.setShardingAttr(ShardingAttr::get(mesh, sharding));
+    }
+    for (auto [number, result] : llvm::enumerate(editor.results)) {
+      if (std::optional<int64_t> argument =
+              TensorAttrs(function, number).updates())
+        result.attrs.set(kSharding, editor.arguments[*argument].get(kSharding));
+      else
+        annotateBoundary(result.attrs);
+    }
+  }
+
+  func::FuncOp function;
+  MeshAttr mesh;
+  ShardingGraph graph;
+  DenseMap<Value, int> numbers;
+  std::vector<Assignment> assignments;
+};
+
+struct CompletePass : impl::CompleteBase<CompletePass> {
+  void runOnOperation() override {
+    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Placed);
+    if (failed(function))
+      return signalPassFailure();
+    turnReshardsIntoConstraints(*function);
+    copyFreeOpsPerUse(*function);
+    if (failed(Completer(*function).run()))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt

@@ -1,0 +1,103 @@
+#include "../Entry.h"
+#include "distopt/Sharding/Reshard.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_INSERTRESHARD
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+/// Whether an op at `user` can use what is made at `maker` as it is.
+bool isAtHand(PlaceAttr maker, PlaceAttr user) {
+  return maker.getPhase() <= user.getPhase() &&
+         (!maker.isRepeated() || user.isRepeated()) &&
+         llvm::includes(maker.getStages(), user.getStages());
+}
+
+class Resharder {
+public:
+  explicit Resharder(MeshAttr mesh)
+      : mesh(mesh), time(mesh.getValue().timeAxes()) {}
+
+  void provide(OpOperand &operand) {
+    user = operand.getOwner();
+    Value value = operand.get();
+    Layout needed = getNeed(operand).getValue().layout(shapeOf(value));
+    PlaceAttr from = getPlace(value), to = getPlace(operand);
+
+    if (from.isRepeated() && !to.isRepeated() && !time.empty()) {
+      from = from.withPhase(Phase::After);
+      value = reshard(value, getLayout(value).without(time), from);
+    }
+    // What is made before the micro-batches moves once. What is partial is
+    // reduced before it is sent, so that other stages need not do that again.
+    bool isSent = !llvm::includes(from.getStages(), to.getStages());
+    if (value.getDefiningOp() && from.getPhase() == Phase::Before &&
+        to.isRepeated())
+      value = relayout(value, needed.without(time), from);
+    else if (isSent && !getLayout(value).partial.empty())
+      value = relayout(value, needed, from);
+    if (isSent)
+      value = reshard(value, getLayout(value),
+                      to.isRepeated() ? to.withPhase(from.getPhase()) : to);
+    operand.set(relayout(value, needed, to));
+  }
+
+private:
+  /// Starts from the cheapest form of the value that is already at hand.
+  Value relayout(Value value, const Layout &layout, PlaceAttr place) {
+    if (getLayout(value) == layout)
+      return value;
+    auto trafficFrom = [&](Value source) {
+      return reshardTraffic(mesh.getValue(), getLayout(source), layout);
+    };
+    for (Value other : made.lookup(value))
+      if (isAtHand(getPlace(other), place) &&
+          getLayout(other).only(time) == layout.only(time) &&
+          trafficFrom(other) < trafficFrom(value))
+        return relayout(other, layout, place);
+    return reshard(value, layout, place);
+  }
+
+  Value reshard(Value value, const Layout &layout, PlaceAttr place) {
+    for (Value other : made.lookup(value))
+      if (getLayout(other) == layout && isAtHand(getPlace(other), place))
+        return other;
+    InheritingBuilder builder(user);
+    builder.setPlace(place);
+    return made[value].emplace_back(
+        ReshardOp::create(builder, value, ShardingAttr::get(mesh, layout)));
+  }
+
+  MeshAttr mesh;
+  Axes time;
+  Operation *user = nullptr;
+  /// The reshards of each value so far.
+  DenseMap<Value, SmallVector<Value>> made;
+};
+
+struct InsertReshardPass : impl::InsertReshardBase<InsertReshardPass> {
+  void runOnOperation() override {
+    FailureOr<func::FuncOp> function =
+        getEntry(getOperation(), State::Selected);
+    if (failed(function))
+      return signalPassFailure();
+    Resharder resharder(getMesh(*function));
+    for (Operation &op : llvm::make_early_inc_range(function->front())) {
+      for (OpOperand &operand : op.getOpOperands())
+        if (getNeed(operand))
+          resharder.provide(operand);
+      if (auto constraint = dyn_cast<ConstraintOp>(op)) {
+        constraint.replaceAllUsesWith(Value(constraint.getInput()));
+        constraint.erase();
+      }
+    }
+  }
+};
+
+} // namespace
+} // namespace distopt

@@ -1,0 +1,90 @@
+#include "../Entry.h"
+#include "distopt/Sharding/Reshard.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_LOWERRESHARD
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+Value buildStep(ImplicitLocOpBuilder &builder, Value input,
+                const ReshardStep &step) {
+  using Kind = ReshardStep::Kind;
+  ShardingAttr source = getSharding(input);
+  auto sharding = ShardingAttr::get(source.getMeshAttr(), step.result);
+  auto axes = AxesAttr::get(source.getMeshAttr(), step.axes);
+  Reduction reduction = source.getValue().reduction;
+  Type type = input.getType();
+  switch (step.kind) {
+  case Kind::LocalSlice:
+    return LocalSliceOp::create(builder, type, input, sharding);
+  case Kind::MakePartial:
+    return MakePartialOp::create(builder, type, input, sharding);
+  case Kind::AllReduce:
+    return AllReduceOp::create(builder, type, input, sharding, axes, reduction);
+  case Kind::ReduceScatter:
+    return ReduceScatterOp::create(builder, type, input, sharding, axes,
+                                   reduction);
+  case Kind::AllGather:
+    return AllGatherOp::create(builder, type, input, sharding, axes);
+  case Kind::AllToAll:
+    return AllToAllOp::create(builder, type, input, sharding, axes);
+  case Kind::Exchange:
+    break;
+  }
+  return ExchangeOp::create(builder, type, input, sharding, source,
+                            shapeOf(input));
+}
+
+FailureOr<Value> lower(ReshardOp op) {
+  InheritingBuilder builder(op);
+  Value value = op.getInput();
+  PlaceAttr from = getPlace(value), to = getPlace(op.getOperation());
+  Layout source = getLayout(value), target = getLayout(op.getResult());
+  Axes time = getMesh(op).getValue().timeAxes();
+
+  if (from.isRepeated() && !to.isRepeated() && !time.empty()) {
+    if (target != source.without(time) ||
+        target.cutAxes() != subtract(source.cutAxes(), time))
+      return op.emitError("where micro-batches are uneven, the time axis must "
+                          "be the last to cut its dim");
+    return Value(AccumulateOp::create(builder, value.getType(), value,
+                                      op.getSharding(), /*sofar=*/Value()));
+  }
+  if (!source.only(time).usedAxes().empty() &&
+      source.only(time) != target.only(time))
+    return op.emitError("this would move data between micro-batches");
+
+  SmallVector<int64_t> lacking;
+  std::ranges::set_difference(to.getStages(), from.getStages(),
+                              std::back_inserter(lacking));
+  if (!lacking.empty())
+    value = TransferOp::create(builder, value, getSharding(value),
+                               from.getStages().front(), lacking);
+  for (const ReshardStep &step : planReshard(source, target))
+    value = buildStep(builder, value, step);
+  return value;
+}
+
+struct LowerReshardPass : impl::LowerReshardBase<LowerReshardPass> {
+  void runOnOperation() override {
+    FailureOr<func::FuncOp> function =
+        getEntry(getOperation(), State::Resharded);
+    if (failed(function))
+      return signalPassFailure();
+    for (auto op : llvm::make_early_inc_range(function->getOps<ReshardOp>())) {
+      FailureOr<Value> lowered = lower(op);
+      if (failed(lowered))
+        return signalPassFailure();
+      op.replaceAllUsesWith(*lowered);
+      op.erase();
+    }
+  }
+};
+
+} // namespace
+} // namespace distopt

@@ -1,0 +1,139 @@
+#include "../Entry.h"
+#include "Localize.h"
+#include "distopt/NN/Signature.h"
+#include "distopt/Sharding/RankClasses.h"
+#include "distopt/Support/Error.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_PARTITION
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+/// The host cuts and joins whole tensors, so their shapes are kept.
+void recordWholeShapes(func::FuncOp main) {
+  Builder builder(main);
+  nn::SignatureEditor editor(main);
+  for (auto [argument, attrs] :
+       llvm::zip(main.getArguments(), editor.arguments))
+    attrs.set(kShape, builder.getDenseI64ArrayAttr(shapeOf(argument)));
+  for (nn::SignatureEditor::Result &result : editor.results)
+    result.attrs.set(kShape,
+                     builder.getDenseI64ArrayAttr(shapeOf(result.value)));
+}
+
+class Partitioner {
+public:
+  Partitioner(ModuleOp module, func::FuncOp main)
+      : module(module), main(main), symbols(module),
+        mesh(getMesh(module).getValue()), classes(mesh) {}
+
+  LogicalResult run() {
+    if (failed(findClasses()))
+      return failure();
+    recordWholeShapes(main);
+    auto old = llvm::to_vector(llvm::make_pointer_range(*module.getBody()));
+
+    // One rank runs all micro-batches, so those make variants and not programs.
+    std::vector<std::vector<Interval>> runs;
+    Shape counts;
+    for (int axis = 0; axis < std::ssize(mesh.axes); ++axis) {
+      runs.push_back(classes.runsOf(axis));
+      if (mesh.axes[axis].kind == AxisKind::Time)
+        microBatchRuns =
+            std::exchange(runs.back(), {{0, mesh.axes[axis].size}});
+      counts.push_back(std::ssize(runs.back()));
+    }
+    forEachIndex(counts, [&](const Shape &choice) {
+      std::vector<Interval> ranks;
+      for (auto [axisRuns, index] : llvm::zip(runs, choice))
+        ranks.push_back(axisRuns[index]);
+      buildProgram(ranks);
+    });
+    for (Operation *op : old)
+      op->erase();
+    return success();
+  }
+
+private:
+  LogicalResult findClasses() {
+    SmallVector<func::FuncOp> functions{main};
+    for (auto task : main.getOps<TaskOp>())
+      functions.push_back(symbols.lookup<func::FuncOp>(task.getCallee()));
+    for (func::FuncOp function : functions) {
+      SmallVector<Value> values(function.getArguments());
+      for (Operation &op : function.front())
+        llvm::append_range(values, op.getResults());
+      for (Value value : values) {
+        if (!getSharding(value))
+          return emitError(value.getLoc(), "this has no sharding");
+        classes.add(getLayout(value));
+      }
+    }
+    return success();
+  }
+
+  void buildProgram(const std::vector<Interval> &ranks) {
+    auto builder = OpBuilder::atBlockEnd(module.getBody());
+    auto program = ModuleOp::create(builder, module.getLoc());
+    setRanks(program, ranks);
+    builder.setInsertionPointToEnd(program.getBody());
+    Coordinates first;
+    for (Interval range : ranks)
+      first.push_back(range.offset);
+    auto addLocal = [&](func::FuncOp function, int64_t microBatch) {
+      auto local = cast<func::FuncOp>(builder.clone(*function));
+      localize(local, mesh.moved(first, AxisKind::Time, microBatch));
+      return local;
+    };
+
+    func::FuncOp localMain = addLocal(main, 0);
+    builder.setInsertionPoint(localMain);
+    for (auto task : localMain.getOps<TaskOp>()) {
+      auto function = symbols.lookup<func::FuncOp>(task.getCallee());
+      addLocal(function, 0);
+      if (!getPlace(task.getOperation()).isRepeated() ||
+          microBatchRuns.size() < 2)
+        continue;
+      SmallVector<Attribute> variants;
+      SmallVector<int64_t> firsts;
+      for (Interval run : llvm::drop_begin(microBatchRuns)) {
+        func::FuncOp variant = addLocal(function, run.offset);
+        variant.setName(concat(function.getName().str(), ".from", run.offset));
+        variants.push_back(FlatSymbolRefAttr::get(variant));
+        firsts.push_back(run.offset);
+      }
+      task.setVariantsAttr(builder.getArrayAttr(variants));
+      task.setFirsts(firsts);
+    }
+    builder.setInsertionPointToEnd(program.getBody());
+    for (auto schedule : module.getOps<ScheduleOp>())
+      builder.clone(*schedule);
+  }
+
+  ModuleOp module;
+  func::FuncOp main;
+  SymbolTable symbols;
+  const Mesh &mesh;
+  RankClasses classes;
+  std::vector<Interval> microBatchRuns;
+};
+
+struct PartitionPass : impl::PartitionBase<PartitionPass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    FailureOr<func::FuncOp> main = getOutlinedEntry(module);
+    if (succeeded(main) && module.getOps<ScheduleOp>().empty())
+      main =
+          module.emitError("the tasks have no order; run dist-schedule first");
+    if (failed(main) || failed(Partitioner(module, *main).run()))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt

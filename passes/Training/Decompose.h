@@ -1,0 +1,14 @@
+#ifndef DISTOPT_PASSES_TRAINING_DECOMPOSE_H
+#define DISTOPT_PASSES_TRAINING_DECOMPOSE_H
+
+#include "distopt/Passes/Passes.h"
+
+namespace distopt {
+
+/// Decomposes composites until all that are left are ones to `keep`.
+void decomposeComposites(mlir::func::FuncOp function,
+                         llvm::function_ref<bool(mlir::Operation *)> keep);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_TRAINING_DECOMPOSE_H

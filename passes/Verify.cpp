@@ -1,0 +1,51 @@
+#include "Entry.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_VERIFY
+#include "distopt/Passes/Passes.h.inc"
+
+LogicalResult verifyLocal(ModuleOp module) {
+  FailureOr<SmallVector<ModuleOp>> programs =
+      getPrograms(module, /*pruned=*/true);
+  if (failed(programs))
+    return failure();
+  for (ModuleOp program : *programs) {
+    if (failed(getOutlinedEntry(program)))
+      return failure();
+    for (auto function : program.getOps<func::FuncOp>())
+      for (Operation &op : function.getOps())
+        if (!isa<BufferOpInterface, ElementOpInterface, ViewOpInterface, TaskOp,
+                 func::ReturnOp>(op))
+          return op.emitError()
+                 << describe(&op) << " has no lowering to kernels";
+  }
+  return success();
+}
+
+namespace {
+
+struct VerifyPass : impl::VerifyBase<VerifyPass> {
+  using VerifyBase::VerifyBase;
+
+  LogicalResult verify(ModuleOp module) {
+    if (state == "placed")
+      return getEntry(module, State::Placed);
+    if (state == "sharded")
+      return getEntry(module, State::Sharded);
+    if (state == "local")
+      return verifyLocal(module);
+    return module.emitError("dist-verify needs state=placed, sharded or local");
+  }
+
+  void runOnOperation() override {
+    if (failed(verify(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt
