@@ -1,0 +1,13 @@
+add_library(distopt-api OBJECT CApi.cpp Compiler.cpp Pipelines.cpp)
+add_dependencies(distopt-api distopt-generated)
+target_compile_definitions(distopt-api PRIVATE DISTOPT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(distopt-api PUBLIC distopt-base distopt-mlir)
+target_precompile_headers(distopt-api REUSE_FROM distopt-dialects)
+
+# The one library that the tools, the tests and Python load.
+add_library(distopt SHARED)
+target_link_libraries(distopt
+  PRIVATE distopt-api distopt-passes distopt-dialects
+  PUBLIC distopt-mlir nlohmann_json::nlohmann_json)
+target_sources(distopt PRIVATE $<TARGET_OBJECTS:distopt-base>)
+target_include_directories(distopt PUBLIC "${PROJECT_SOURCE_DIR}/include")

@@ -1,0 +1,43 @@
+#ifndef DISTOPT_API_COMPILER_H
+#define DISTOPT_API_COMPILER_H
+
+#include "distopt/Plan/Plan.h"
+#include "distopt/Runtime/Bundle.h"
+
+namespace distopt {
+
+std::string_view version();
+
+/// IR text, and the name by which messages refer to it.
+struct Source {
+  std::string text;
+  std::string name;
+
+  /// A byte-order mark is left out.
+  static Source read(const Path &path);
+};
+
+/// Compiles single-device programs into bundles. Different compilers may work
+/// at the same time.
+struct Compiler {
+  /// Without one, a program's own annotations decide.
+  std::optional<Plan> plan;
+  /// `cpu` or `cuda`.
+  std::string target = "cpu";
+  /// For CUDA.
+  std::string arch = "sm_90";
+  /// Whether the bundle is to be saved, and not only run in this process.
+  bool toBeSaved = false;
+  /// Whether a training step also gives its gradients as results.
+  bool keepGradients = false;
+  /// Whether to ignore all that is said of distribution, in the plan and in the
+  /// program. That gives the result against which any other is right or wrong.
+  bool onOneDevice = false;
+
+  /// Throws an `Error` with the diagnostics. Warnings go to standard error.
+  Bundle compile(const Source &source) const;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_API_COMPILER_H

@@ -1,0 +1,23 @@
+find_package(GTest REQUIRED)
+
+add_executable(distopt-unit-tests
+  unit/ArenaTest.cpp
+  unit/CompletionTest.cpp
+  unit/FilesTest.cpp
+  unit/GemmTest.cpp
+  unit/LayoutTest.cpp
+  unit/PlanTest.cpp
+  unit/ReshardTest.cpp
+  unit/SessionTest.cpp
+  unit/TimelineTest.cpp)
+target_link_libraries(distopt-unit-tests PRIVATE distopt-base GTest::gmock_main)
+set_target_properties(distopt-unit-tests PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
+add_test(NAME unit COMMAND distopt-unit-tests)
+
+find_program(LIT NAMES lit llvm-lit HINTS "${LLVM_TOOLS_BINARY_DIR}" REQUIRED)
+add_test(NAME lit COMMAND "${LIT}" --succinct --verbose
+  "--param=build=${PROJECT_BINARY_DIR}" "--param=llvm=${LLVM_TOOLS_BINARY_DIR}"
+  "${CMAKE_CURRENT_SOURCE_DIR}/lit")
+
+add_subdirectory(doubles)

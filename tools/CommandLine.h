@@ -1,0 +1,39 @@
+#ifndef DISTOPT_TOOLS_COMMANDLINE_H
+#define DISTOPT_TOOLS_COMMANDLINE_H
+
+#include "distopt/Api/Compiler.h"
+
+#include <CLI/CLI.hpp>
+#include <iostream>
+
+namespace distopt {
+
+/// Parses the arguments and calls `work`. Any failure prints its cause and
+/// gives the exit status 1.
+template <typename Work>
+int runTool(CLI::App &app, int argc, char **argv, Work work) {
+  try {
+    app.set_version_flag("--version", std::string(version()));
+    app.parse(argc, argv);
+    work();
+    return 0;
+  } catch (const CLI::ParseError &error) {
+    return app.exit(error) == 0 ? 0 : 1;
+  } catch (const std::exception &error) {
+    std::string_view message = error.what();
+    if (message.find("error: ") == std::string_view::npos)
+      std::cerr << app.get_name() << ": error: ";
+    std::cerr << message << "\n";
+    return 1;
+  }
+}
+
+inline std::optional<Plan> readPlan(const std::string &path) {
+  if (path.empty())
+    return std::nullopt;
+  return Plan::parse(readFile(path), path);
+}
+
+} // namespace distopt
+
+#endif // DISTOPT_TOOLS_COMMANDLINE_H

@@ -1,0 +1,27 @@
+#include "CommandLine.h"
+#include "distopt/Cost/Report.h"
+
+using namespace distopt;
+
+// NOLINTNEXTLINE(bugprone-exception-escape): these options are well formed.
+int main(int argc, char **argv) {
+  CLI::App app("Compiles a program and a plan into a bundle", "dist-compile");
+  std::string model, plan, report, output;
+  Compiler compiler{.toBeSaved = true};
+  app.add_option("MODEL", model, "The program, in MLIR")->required();
+  app.add_option("--plan", plan, "The plan, in JSON");
+  app.add_option("--target", compiler.target, "cpu (the default) or cuda");
+  app.add_option("--arch", compiler.arch, "For cuda; sm_90 by default");
+  app.add_option("--report", report, "Where to write the report");
+  app.add_option("-o", output, "The bundle's folder")->required();
+
+  return runTool(app, argc, argv, [&] {
+    if (!report.empty())
+      Report::requireWritable(report);
+    compiler.plan = readPlan(plan);
+    Bundle bundle = compiler.compile(Source::read(model));
+    bundle.save(output);
+    if (!report.empty())
+      Report::of(bundle.manifest).save(report);
+  });
+}
