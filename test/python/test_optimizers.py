@@ -1,0 +1,172 @@
+"""Optimizers, their options, their schedulers and their state."""
+
+import copy
+from functools import partial
+
+import pytest
+import torch
+from torch import nn
+from torch.optim import SGD, Adam, AdamW, lr_scheduler
+
+import distopt
+from expressions import cases
+from models import Regression, regression_batches
+from reference import assert_same_training, assert_trains_like_pytorch, step_in_pytorch
+
+MESH = {"dp": 2}
+
+
+@cases(
+    sgd=partial(SGD, lr=0.1),
+    sgd_decay=partial(SGD, lr=0.1, weight_decay=0.3, maximize=True),
+    momentum=partial(SGD, lr=0.1, momentum=0.8, weight_decay=0.1),
+    dampening=partial(SGD, lr=0.1, momentum=0.8, dampening=0.4),
+    nesterov=partial(SGD, lr=0.1, momentum=0.8, nesterov=True),
+    adam=Adam,
+    adam_options=partial(Adam, lr=0.01, betas=(0.7, 0.8), eps=0.01, weight_decay=0.3),
+    adam_decoupled=partial(Adam, lr=0.05, weight_decay=0.3, decoupled_weight_decay=True),
+    amsgrad=partial(Adam, lr=0.05, betas=(0.5, 0.2), amsgrad=True),
+    adamw=AdamW,
+    adamw_options=partial(AdamW, lr=torch.tensor(0.05), weight_decay=0.3, maximize=True),
+    fused=partial(AdamW, lr=0.05, fused=True),
+)
+def test_option(case):
+    batches = regression_batches(steps=4)
+    assert_trains_like_pytorch(Regression(), batches, lambda m: case(m.parameters()), mesh=MESH)
+
+
+@cases(
+    sgd=(SGD, {"momentum": 0.9, "nesterov": True}, {"lr": 0.3, "weight_decay": 0.2}),
+    adamw=(AdamW, {"amsgrad": True, "betas": (0.5, 0.2)}, {"lr": 0.02, "maximize": True}),
+)
+def test_groups(case):
+    kind, first, second = case
+
+    def make_optimizer(model):
+        groups = [
+            {"params": model.layers[0].parameters(), **first},
+            {"params": model.layers[2].parameters(), **second},
+        ]
+        return kind(groups, lr=0.05)
+
+    assert_trains_like_pytorch(Regression(), regression_batches(), make_optimizer, mesh=MESH)
+
+
+@cases(sgd=partial(SGD, lr=0.1, momentum=0.9), adamw=partial(AdamW, lr=0.1))
+def test_a_scheduler_of_the_rate_and_the_momentum(case):
+    model, batches = Regression(), regression_batches(steps=5)
+    twin = copy.deepcopy(model)
+    optimizer, twin_optimizer = case(model.parameters()), case(twin.parameters())
+    schedulers = [
+        lr_scheduler.OneCycleLR(each, max_lr=0.1, total_steps=8)
+        for each in (optimizer, twin_optimizer)
+    ]
+    with distopt.parallelize(model, optimizer, batches[0], mesh=MESH) as trainer:
+        for batch in batches:
+            trainer.step(**batch)
+            step_in_pytorch(twin, twin_optimizer, batch)
+            for scheduler in schedulers:
+                scheduler.step()
+        assert_same_training(trainer.state_dict(), twin.state_dict(), model.state_dict())
+
+
+@cases(
+    sgd=partial(SGD, lr=0.1, momentum=0.8, dampening=0.4),
+    adam=partial(Adam, lr=0.05, betas=(0.5, 0.2), amsgrad=True),
+)
+def test_training_goes_on_from_the_optimizers_state(case):
+    model, batches = Regression(), regression_batches(steps=4)
+    optimizer = case(model.parameters())
+    for batch in batches[:2]:
+        step_in_pytorch(model, optimizer, batch)
+    start = copy.deepcopy(model.state_dict())
+    styles = {"parallelize_plan": {"layers.0": "colwise", "layers.2": "rowwise"}}
+    plan = {"mesh": {"dp": 2, "mp": 2}, "mp_config": styles}
+    with distopt.parallelize(model, optimizer, batches[0], **plan) as trainer:
+        for batch in batches[2:]:
+            trainer.step(**batch)
+            step_in_pytorch(model, optimizer, batch)
+        assert_same_training(trainer.state_dict(), model.state_dict(), start)
+
+
+def test_state_of_unequal_ages_is_refused():
+    model, (batch, *_) = Regression(), regression_batches()
+    optimizer = Adam(model.layers[0].parameters())
+    step_in_pytorch(model, optimizer, batch)
+    optimizer.add_param_group({"params": model.layers[2].parameters()})
+    with pytest.raises(distopt.Error, match=r'"layers.0.weight" 1 times and "layers.2.weight" 0'):
+        distopt.parallelize(model, optimizer, batch, mesh={})
+
+
+@cases(
+    one_rank={"mesh": {}},
+    stages={"mesh": {"dp": 2, "pp": 2}, "micro_batches": 2, "pp_config": {"split_spec": "layers"}},
+)
+def test_parameters_without_a_gradient_do_not_decay(case):
+    model = Regression(nn.Linear(6, 10), nn.Linear(10, 3))
+    model.unused = nn.Linear(2, 2)
+    model.layers[0].weight.requires_grad_(False)
+
+    def make_optimizer(model):
+        held = [p for name, p in model.named_parameters() if name != "layers.1.bias"]
+        return AdamW(held, lr=0.05, weight_decay=0.5)
+
+    assert_trains_like_pytorch(model, regression_batches(), make_optimizer, **case)
+
+
+def test_a_group_that_is_all_frozen():
+    model = Regression()
+    model.layers[0].requires_grad_(False)
+
+    def make_optimizer(model):
+        return SGD([{"params": model.layers[index].parameters()} for index in (0, 2)], lr=0.1)
+
+    assert_trains_like_pytorch(model, regression_batches(), make_optimizer)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda o: o.param_groups[0].update(momentum=0.9), '"momentum" .* switched on or off'),
+        (lambda o: o.param_groups[0].update(maximize=True), '"maximize" .* has changed'),
+        (lambda o: o.param_groups[0]["params"][0].requires_grad_(False), '"params" .* has changed'),
+        (lambda o: o.add_param_group({"params": []}), "number of the optimizer's groups"),
+        (lambda o: o.load_state_dict(o.state_dict()), "has loaded a state"),
+    ],
+    ids=["momentum", "maximize", "freezing", "groups", "state"],
+)
+def test_a_change_that_needs_another_program_is_refused(change, message):
+    model, (batch, *_) = Regression(), regression_batches()
+    optimizer = SGD(model.parameters(), lr=0.1)
+    with distopt.parallelize(model, optimizer, batch, mesh={}) as trainer:
+        change(optimizer)
+        with pytest.raises(distopt.Error, match=message):
+            trainer.step(**batch)
+
+
+def hooked(parameters):
+    optimizer = SGD(parameters)
+    optimizer.register_step_pre_hook(lambda *_: None)
+    return optimizer
+
+
+def partly_decoupled(parameters):
+    first, *others = parameters
+    return Adam([{"params": [first], "decoupled_weight_decay": True}, {"params": others}])
+
+
+@pytest.mark.parametrize(
+    ("make_optimizer", "message"),
+    [
+        (torch.optim.RMSprop, "must be torch.optim.SGD, Adam or AdamW, not .*RMSprop"),
+        (type("Mine", (SGD,), {}), "not .*Mine"),
+        (lambda _: SGD(Regression().parameters()), "not a parameter of the model"),
+        (hooked, "a hook on its step"),
+        (partly_decoupled, "differ in decoupled_weight_decay"),
+    ],
+    ids=["other", "subclass", "another_model", "hook", "partly_decoupled"],
+)
+def test_an_optimizer_that_cannot_be_compiled(make_optimizer, message):
+    model = Regression()
+    with pytest.raises(distopt.Error, match=message):
+        distopt.parallelize(model, make_optimizer(model.parameters()), regression_batches()[0])

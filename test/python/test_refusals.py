@@ -1,0 +1,140 @@
+"""Models that the front end cannot take are refused, with the cause and the place."""
+
+import inspect
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as fn
+
+import distopt
+from expressions import exported, integers, ir_of, normal
+from models import Regression, llama, regression_batches, token_batches
+
+
+class Exotic(nn.Module):
+    def forward(self, x):
+        x = x.lgamma()
+        return x.sort().values
+
+
+def test_all_problems_are_reported_together(tmp_path):
+    model = Regression(Exotic(), nn.BatchNorm1d(6), Exotic(), nn.Linear(6, 3))
+    with pytest.raises(distopt.Error) as raised:
+        exported(model, regression_batches()[0], tmp_path)
+    message, (_, line) = str(raised.value), inspect.getsourcelines(Exotic.forward)
+    assert message.startswith("Regression uses what distopt cannot compile:\n")
+    assert (
+        f"  aten.lgamma\n"
+        f'    in module "layers.0", at test_refusals.py:{line + 1}\n'
+        f'    in module "layers.2", at test_refusals.py:{line + 1}\n'
+        f"  aten.sort\n"
+        f'    in module "layers.0", at test_refusals.py:{line + 2}\n'
+    ) in message
+    assert 'buffer "running_mean" in the forward pass\n    in module "layers.1"' in message
+
+
+def test_many_places_are_counted(tmp_path):
+    model = Regression(*(Exotic() for _ in range(5)), nn.Linear(6, 3))
+    with pytest.raises(distopt.Error, match="and in 2 more"):
+        exported(model, regression_batches()[0], tmp_path)
+
+
+REFUSED = {
+    "aten.embedding with sparse=True": lambda x, i: fn.embedding(i, x, sparse=True),
+    "with scale_grad_by_freq=True": lambda x, i: fn.embedding(i, x, scale_grad_by_freq=True),
+    "of a table of integers": lambda x, i: fn.embedding(i, x.long()),
+    "with sparse_grad=True": lambda x, i: x[0].gather(0, i, sparse_grad=True),
+    "with a shape that depends on data": lambda x, i: x[x > 0].sum(),
+    "aten._local_scalar_dense": lambda x, i: x * i[0].item(),
+    "with several values": lambda x, i: x.index_put((i,), x[0]),
+    "with a mask among the indices": lambda x, i: x.index_put((i > 0, i[0]), x[0, 0]),
+    "with a subscript repeated": lambda x, i: torch.einsum("ii->i", x),
+    "with a tensor of integers as the exponent": lambda x, i: i**i,
+    "on torch.uint8": lambda x, i: i.to(torch.uint8),
+    "result 1 of aten.native_dropout": lambda x, i: torch.native_dropout(x, 0.5, True)[1],
+    "aten.randn": lambda x, i: x + torch.randn(4),
+    "torch.export cannot capture": lambda x, i: x if x.sum() > 0 else -x,
+}
+
+
+@pytest.mark.parametrize("message", REFUSED)
+def test_an_op_or_an_option(message, tmp_path):
+    with pytest.raises(distopt.Error, match=message):
+        ir_of(REFUSED[message], normal(4, 4), integers(0, 4, 4), folder=tmp_path)
+
+
+class Loss(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+        self.weight = nn.Parameter(torch.ones(3, 2))
+
+    def forward(self, x):
+        return self.function(x * self.weight)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x, r"must be one float, not a torch.float32 tensor of shape \[3, 2\]"),
+        (torch.argmax, "must be one float, not a torch.int64"),
+        (lambda x: (x.sum(), x), "returned a tuple with no loss"),
+        (lambda x: fn.embedding(torch.arange(5), x).sum(), "index 4, outside a dim of size 3"),
+    ],
+    ids=["shape", "integer", "tuple", "index"],
+)
+def test_a_loss(function, message, tmp_path):
+    with pytest.raises(distopt.Error, match=message):
+        exported(Loss(function), {"x": torch.ones(3, 2)}, tmp_path)
+
+
+def test_a_batch_without_labels(tmp_path):
+    with pytest.raises(distopt.Error, match="Does the example batch have the labels"):
+        exported(llama(), {"input_ids": token_batches()[0]["input_ids"]}, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        (torch.ones(2), "must be a dict of tensors, not a Tensor"),
+        ({0: torch.ones(2)}, "keys must be the model's keywords"),
+        ({"x": 3}, '"x" must be a tensor, not a int'),
+        ({"x": torch.ones(2, dtype=torch.uint8)}, '"x" is of torch.uint8'),
+        ({"x": torch.ones(2).to_sparse()}, '"x" is not dense'),
+        ({"weight": torch.ones(2)}, '"weight" has the name of'),
+        ({"y": torch.ones(2)}, "unexpected keyword argument 'y'"),
+    ],
+    ids=["tensor", "key", "number", "dtype", "sparse", "taken", "unknown"],
+)
+def test_an_example_batch(batch, message, tmp_path):
+    with pytest.raises(distopt.Error, match=message):
+        exported(Loss(torch.sum), batch, tmp_path)
+
+
+def share_memory(model):
+    model.other = nn.Parameter(model.weight.data)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda model: model.to("meta"), '"weight" has no values yet'),
+        (
+            lambda model: model.weight.register_hook(torch.neg),
+            '"weight" has a hook on its gradient',
+        ),
+        (share_memory, '"weight" and "other" share memory'),
+    ],
+    ids=["meta", "hook", "shared_memory"],
+)
+def test_a_parameter(spoil, message, tmp_path):
+    model = Loss(torch.sum)
+    spoil(model)
+    with pytest.raises(distopt.Error, match=message):
+        exported(model, {"x": torch.ones(3, 2)}, tmp_path)
+
+
+def test_a_function_is_no_model(tmp_path):
+    with pytest.raises(distopt.Error, match=r"must be a torch\.nn\.Module, not a function"):
+        exported(lambda x: x.sum(), {"x": torch.ones(2)}, tmp_path)

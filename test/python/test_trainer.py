@@ -1,0 +1,166 @@
+"""The trainer's life: its plan, its batches, its state and its end."""
+
+import copy
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+import distopt
+from models import VOCABULARY, Regression, gpt2, regression_batches, token_batches
+from reference import assert_trains_like_pytorch, loss_of, sgd
+
+
+def test_importing_the_package_does_not_import_torch():
+    code = "import sys, distopt; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_model_and_the_optimizer_are_left_alone():
+    model, (batch, *_) = Regression(), regression_batches()
+    optimizer = sgd(model)
+    before, optimizer_before = copy.deepcopy((model.state_dict(), optimizer.state_dict()))
+    with distopt.parallelize(model, optimizer, batch, mesh={"dp": 2}) as trainer:
+        assert isinstance(trainer, distopt.Trainer)
+        trainer.step(**batch)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert optimizer.state_dict() == optimizer_before
+    assert all(parameter.grad is None for parameter in model.parameters())
+
+
+def test_without_an_optimizer_a_step_only_evaluates():
+    model, batches = Regression(), regression_batches()
+    with distopt.parallelize(model, None, batches[0], mesh={"dp": 2}, micro_batches=2) as trainer:
+        for batch in batches:
+            assert trainer.step(**batch) == pytest.approx(loss_of(model, batch).item(), rel=1e-5)
+        torch.testing.assert_close(trainer.state_dict(), dict(model.state_dict()), rtol=0, atol=0)
+
+
+def test_buffers_and_shared_modules():
+    shared, norm = nn.Linear(6, 6), nn.BatchNorm1d(6).eval()
+    norm.running_mean.normal_()
+    norm.num_batches_tracked += 5
+    model = Regression(shared, norm, shared, nn.Linear(6, 3))
+    model.register_buffer("transient", torch.ones(2), persistent=False)
+    assert_trains_like_pytorch(model, regression_batches(), mesh={"dp": 2})
+
+
+@pytest.fixture(scope="module")
+def language_model():
+    torch.manual_seed(0)
+    model, batch = gpt2(), token_batches()[0]
+    with distopt.parallelize(model, None, batch, mesh={"dp": 2}) as trainer:
+        yield trainer, model, batch
+
+
+def test_the_model_loads_the_state(language_model):
+    trainer, model, _ = language_model
+    other = gpt2()
+    other.load_state_dict(trainer.state_dict())
+    torch.testing.assert_close(other.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_batch_may_be_narrower_strided_and_in_any_order(language_model):
+    trainer, _, batch = language_model
+    strided = batch["labels"].T.contiguous().T
+    assert trainer.step(labels=strided, input_ids=batch["input_ids"].int()) == trainer.step(**batch)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda ids: {"tokens": ids},
+            r"keys \['tokens', 'labels'\], not \['input_ids', 'labels'\]",
+        ),
+        (lambda ids: {"input_ids": ids[:3]}, r'"input_ids" has the shape \[3, 8\], .* \[8, 8\]'),
+        (lambda ids: {"input_ids": ids.float()}, '"input_ids" is of torch.float32, .* torch.int64'),
+        (lambda ids: {"input_ids": ids.tolist()}, '"input_ids" must be a tensor, not a list'),
+        (lambda ids: {"input_ids": ids.to("meta")}, '"input_ids" must be a dense tensor'),
+        (lambda ids: {"input_ids": torch.full_like(ids, VOCABULARY)}, f"input_ids.*{VOCABULARY}"),
+        (lambda ids: {"input_ids": torch.full_like(ids, -100)}, "input_ids.*-100"),
+    ],
+    ids=["keys", "shape", "dtype", "list", "meta", "too_large", "negative"],
+)
+def test_a_wrong_batch_is_refused_and_harms_nothing(change, message, language_model):
+    trainer, _, batch = language_model
+    loss = trainer.step(**batch)
+    with pytest.raises(distopt.Error, match=message):
+        trainer.step(**change(batch["input_ids"]), labels=batch["labels"])
+    assert trainer.step(**batch) == loss
+
+
+def test_a_closed_trainer_says_so():
+    model, (batch, *_) = Regression(), regression_batches()
+    with distopt.parallelize(model, None, batch, mesh={"dp": 2}) as trainer:
+        pass
+    trainer.close()
+    for use in (lambda: trainer.step(**batch), trainer.state_dict, lambda: trainer.report):
+        with pytest.raises(distopt.Error, match="the trainer is closed"):
+            use()
+
+
+def test_keywords_and_the_optimizer_override_a_plan_file(tmp_path):
+    path = tmp_path / "plan.json"
+    path.write_text('{"mesh": {"dp": 2}, "micro_batches": 2, "optimizer": {"type": "adam"}}')
+    report = assert_trains_like_pytorch(
+        Regression(), regression_batches(), plan=path, mesh={"dp": 3}
+    )
+    assert (report["ranks"], report["plan"]["micro_batches"]) == (3, 2)
+
+
+def test_the_reported_plan_is_a_plan():
+    model, (batch, *_) = Regression(), regression_batches()
+    with distopt.parallelize(model, sgd(model), batch, mesh={"dp": 2}, micro_batches=3) as trainer:
+        report = trainer.report
+    with distopt.parallelize(model, sgd(model), batch, plan=report["plan"]) as trainer:
+        assert trainer.report == report
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (None, "plan.json: error: cannot read the plan: No such file"),
+        (b'{\n  "mesh": {,}}', "plan.json:2:12: error: Expecting property name"),
+        (b"[]", "plan.json: error: the plan must be a JSON object"),
+        (b'{"mesh": {"dp": 2, "dp": 4}}', 'plan.json: error: the key "dp" appears twice'),
+        (b"\x80\x81 binary", "plan.json: error: the plan is not text"),
+        (json.dumps({"mesh": {"dq": 2}}).encode(), "plan.json.*dq"),
+    ],
+    ids=["missing", "syntax", "list", "repeated", "binary", "unknown_axis"],
+)
+def test_a_bad_plan_file(text, message, tmp_path):
+    path = tmp_path / "plan.json"
+    if text is not None:
+        path.write_bytes(text)
+    with pytest.raises(distopt.Error, match=message):
+        distopt.parallelize(Regression(), None, regression_batches()[0], plan=path)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"plan": 3}, "must be a file's path or a dict"),
+        ({"mesh": {"dp"}}, "not expressible in JSON"),
+        ({"mesh": {}, "micro_batchs": 2}, "micro_batchs"),
+        ({"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"layer.0": "colwise"}}}, "layer.0"),
+        ({"mesh": {}, "backend": "abacus"}, "abacus"),
+    ],
+    ids=["type", "set", "unknown_key", "unmatched_pattern", "backend"],
+)
+def test_bad_keywords(keywords, message):
+    with pytest.raises(distopt.Error, match=message):
+        distopt.parallelize(Regression(), None, regression_batches()[0], **keywords)
+
+
+@pytest.mark.parametrize(("content", "message"), [(None, "not a file"), ("text", "cannot load")])
+def test_a_bad_library(content, message, tmp_path, monkeypatch):
+    path = tmp_path / "libdistopt.so"
+    if content:
+        path.write_text(content)
+    monkeypatch.setenv("DISTOPT_LIBRARY", str(path))
+    with pytest.raises(distopt.Error, match=message):
+        distopt.parallelize(Regression(), None, regression_batches()[0], mesh={})
