@@ -1,0 +1,202 @@
+// RUN: dist-opt %s --split-input-file --verify-diagnostics
+
+func.func @f() {
+  // expected-error @below {{@f is not an exec.tensor}}
+  %0 = exec.address @f : memref<512xi8>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{must be buffer of bytes}}
+  %0 = exec.alloc : memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%buffer: memref<512xi8>, %i: i64) {
+  // expected-error @below {{needs a ring of whole slots, each a multiple of 256 bytes}}
+  %0 = exec.slot %buffer[%i] : memref<512xi8> -> memref<128xi8>
+  return
+}
+
+// -----
+
+func.func @f(%buffer: memref<512xi8>) {
+  // expected-error @below {{needs a supported element type, and static strides}}
+  %0 = exec.view %buffer[0] : memref<512xi8> -> memref<4xf32, strided<[?]>>
+  return
+}
+
+// -----
+
+func.func @f(%buffer: memref<512xi8>) {
+  // expected-error @below {{reaches outside its buffer}}
+  %0 = exec.view %buffer[500] : memref<512xi8> -> memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%buffer: memref<512xi8>) {
+  // expected-error @below {{reaches outside its buffer}}
+  %0 = exec.view %buffer[8] : memref<512xi8> -> memref<4xf32, strided<[-1]>>
+  return
+}
+
+// -----
+
+func.func @f(%buffer: memref<512xi8>) {
+  // expected-error @below {{is not aligned for its elements}}
+  %0 = exec.view %buffer[2] : memref<512xi8> -> memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%a: memref<4xf32>) {
+  // expected-error @below {{@f is not a kernel}}
+  exec.launch @f(%a) : memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @kernel(%i: i64, %a: memref<4xf32>) attributes {exec.kernel} {
+  return
+}
+func.func @f(%a: memref<4xf32>) {
+  // expected-error @below {{does not match the arguments of @kernel}}
+  exec.launch @kernel(%a) : memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @kernel(%i: i64, %a: memref<4xf32>) attributes {exec.kernel} {
+  return
+}
+func.func @f(%i: i64, %a: memref<4xf32>) {
+  // expected-error @below {{needs its scalars after its other arguments}}
+  exec.launch @kernel(%i, %a) : i64, memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @kernel(%i: i64, %a: memref<4xf32>) attributes {exec.kernel} {
+  return
+}
+func.func @f() {
+  // expected-error @below {{@kernel is not a function}}
+  exec.call @kernel()
+  return
+}
+
+// -----
+
+func.func @f(%a: memref<4xf32>) {
+  // expected-error @below {{matrices that are not empty}}
+  exec.gemm %a, %a into %a : memref<4xf32>, memref<4xf32>, memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%wide: memref<4x8xf32>, %m: memref<4x4xf32>) {
+  // expected-error @below {{has matrices whose sizes or strides do not fit}}
+  exec.gemm %wide, %m into %m : memref<4x8xf32>, memref<4x4xf32>, memref<4x4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%m: memref<4x4xf32>, %turned: memref<4x4xf32, strided<[1, 4]>>) {
+  // expected-error @below {{has matrices whose sizes or strides do not fit}}
+  exec.gemm %m, %m into %turned : memref<4x4xf32>, memref<4x4xf32>, memref<4x4xf32, strided<[1, 4]>>
+  return
+}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+func.func @f(%a: memref<4xf32>, %odd: memref<6xf32>) {
+  // expected-error @below {{needs 1 and 1 equal pieces that are not empty}}
+  exec.all_reduce %a into %odd sum over <#mesh, {x}> : memref<4xf32>, memref<6xf32>
+  return
+}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+func.func @f(%a: memref<4xf32>) {
+  // expected-error @below {{needs 4 and 1 equal pieces that are not empty}}
+  exec.reduce_scatter %a into %a sum over <#mesh, {x}> : memref<4xf32>, memref<4xf32>
+  return
+}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+func.func @f(%a: memref<4xf32>) {
+  // expected-error @below {{needs 1 and 4 equal pieces that are not empty}}
+  exec.all_gather %a into %a over <#mesh, {x}> : memref<4xf32>, memref<4xf32>
+  return
+}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+func.func @f(%odd: memref<6xf32>) {
+  // expected-error @below {{needs 4 and 4 equal pieces that are not empty}}
+  exec.all_to_all %odd into %odd over <#mesh, {x}> : memref<6xf32>, memref<6xf32>
+  return
+}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+func.func @f(%a: memref<4xf32>) {
+  // expected-error @below {{the sharding has 1 dims, and the tensor 2}}
+  exec.exchange %a as <#mesh, [{x}]> into %a as <#mesh, [{x}]> shape [4, 4] using %a : memref<4xf32>, memref<4xf32>, memref<4xf32>
+  return
+}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+func.func @f(%a: memref<4xf32>, %odd: memref<6xf32>) {
+  // expected-error @below {{needs scratch as large as both blocks}}
+  exec.exchange %a as <#mesh, [{x}]> into %a as <#mesh, [{x}]> shape [16] using %odd : memref<4xf32>, memref<4xf32>, memref<6xf32>
+  return
+}
+
+// -----
+
+func.func @f(%m: memref<4x4xf32>) {
+  // expected-error @below {{must be contiguous 1-D view}}
+  exec.send %m to stage 1 : memref<4x4xf32>
+  return
+}
+
+// -----
+
+func.func @f() {
+  exec.group {
+    // expected-error @below {{is not a transfer, so it cannot be in a group}}
+    exec.wait event 0
+  }
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{needs a body with one i64 argument}}
+  "exec.for"() <{count = 2}> ({
+  ^body:
+  }) : () -> ()
+  return
+}
