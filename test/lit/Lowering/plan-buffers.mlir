@@ -1,0 +1,83 @@
+// RUN: dist-opt %s --split-input-file --verify-diagnostics --exec-plan-buffers | FileCheck %s
+
+!buffer = memref<1024xi8>
+!view = memref<256xf32>
+
+// Of a chain of three buffers, the first and the last share memory.
+// CHECK-LABEL: func.func @chain() attributes {exec.arena = 2048 :
+// CHECK-NEXT:  exec.alloc at [[#OFFSET:]]
+// CHECK-NEXT:  exec.alloc
+// CHECK-NEXT:  exec.alloc at [[#OFFSET]]
+func.func @chain() {
+  %a = exec.alloc : !buffer
+  %b = exec.alloc : !buffer
+  %c = exec.alloc : !buffer
+  %0 = exec.view %a[0] : !buffer -> !view
+  %1 = exec.view %b[0] : !buffer -> !view
+  %2 = exec.view %c[0] : !buffer -> !view
+  exec.copy %0 into %1 : !view
+  exec.copy %1 into %2 : !view
+  return
+}
+
+// A callee's temporaries lie beside what is live across the call, and two calls share them.
+// CHECK-LABEL: func.func @caller() attributes {exec.arena = 3072 :
+// CHECK:       exec.call @chain() at [[#OFFSET:]]
+// CHECK-NEXT:  exec.call @chain() at [[#OFFSET]]
+func.func @caller() {
+  %a = exec.alloc : !buffer
+  %0 = exec.view %a[0] : !buffer -> !view
+  exec.recv %0 from stage 1 : !view
+  exec.call @chain()
+  exec.call @chain()
+  exec.send %0 to stage 1 : !view
+  return
+}
+
+// A loop comes back to a buffer from outside it.
+// CHECK-LABEL: func.func @loop() attributes {exec.arena = 2048 :
+func.func @loop() {
+  %a = exec.alloc : !buffer
+  %0 = exec.view %a[0] : !buffer -> !view
+  exec.for %i in 2 {
+    exec.send %0 to stage 1 : !view
+    %b = exec.alloc : !buffer
+    %1 = exec.view %b[0] : !buffer -> !view
+    exec.recv %1 from stage 1 : !view
+  }
+  return
+}
+
+// A group's transfers run together.
+// CHECK-LABEL: func.func @group() attributes {exec.arena = 2048 :
+func.func @group() {
+  %a = exec.alloc : !buffer
+  %b = exec.alloc : !buffer
+  %0 = exec.view %a[0] : !buffer -> !view
+  %1 = exec.view %b[0] : !buffer -> !view
+  exec.group {
+    exec.send %0 to stage 1 : !view
+    exec.recv %1 from stage 1 : !view
+  }
+  return
+}
+
+// Another stream may be late, so what it touches is not reused.
+// CHECK-LABEL: func.func @streams() attributes {exec.arena = 2048 :
+func.func @streams() {
+  %a = exec.alloc : !buffer
+  %b = exec.alloc : !buffer
+  %0 = exec.view %a[0] : !buffer -> !view
+  %1 = exec.view %b[0] : !buffer -> !view
+  exec.send on 1 %0 to stage 1 : !view
+  exec.recv %1 from stage 1 : !view
+  return
+}
+
+// -----
+
+// expected-error @below {{a function that calls itself has no fixed arena}}
+func.func @forever() {
+  exec.call @forever()
+  return
+}
