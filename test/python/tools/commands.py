@@ -1,0 +1,33 @@
+"""Runs the command-line tools."""
+
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[3]
+BUILD = Path(os.environ.get("DISTOPT_BUILD", ROOT / "build"))
+DOUBLES = BUILD / "test" / "doubles" / "libdistopt-doubles.so"
+LLAMA = [ROOT / "examples/llama/model.mlir", "--plan", ROOT / "examples/llama/plan.json"]
+
+needs_cuda = pytest.mark.skipif(not DOUBLES.exists(), reason="built without the CUDA toolkit")
+
+
+class ToolError(Exception):
+    """A tool refused its input."""
+
+
+def run(tool, *arguments, doubles=False):
+    done = subprocess.run(
+        [BUILD / "bin" / tool, *map(str, arguments)],
+        env=os.environ | ({"LD_PRELOAD": str(DOUBLES)} if doubles else {}),
+        capture_output=True,
+        text=True,
+        timeout=300,
+        check=False,
+    )
+    if done.returncode == 1:
+        raise ToolError(done.stderr)
+    assert done.returncode == 0, done.stderr
+    return done.stdout

@@ -1,0 +1,84 @@
+"""The Llama example as a saved bundle, on the CPU and over the CUDA doubles."""
+
+import json
+import re
+
+import pytest
+import torch
+from commands import LLAMA, ToolError, needs_cuda, run
+from safetensors.torch import load_file
+
+# Unlike Adam, SGD does not magnify the rounding of a gradient that is near zero.
+SGD = {"type": "sgd", "lr": 0.1, "momentum": 0.9}
+
+
+def compile_llama(folder, *options, **changes):
+    plan = json.loads(LLAMA[2].read_text()) | {"optimizer": SGD} | changes
+    (folder / "plan.json").write_text(json.dumps(plan))
+    report = ["--report", folder / "report.json"]
+    run("dist-compile", *LLAMA[:2], folder / "plan.json", *options, *report, "-o", folder / "out")
+    return folder / "out", json.loads((folder / "report.json").read_text())
+
+
+def train(bundle, *options, doubles=False):
+    outputs = bundle.parent / "outputs.safetensors"
+    run("dist-run", bundle, "--steps", 2, "--outputs", outputs, *options, doubles=doubles)
+    return load_file(outputs)
+
+
+def assert_same_training(actual, expected):
+    assert actual.keys() == expected.keys()
+    for name, tensor in expected.items():
+        bound = 1e-4 * tensor.abs().max().item()
+        torch.testing.assert_close(actual[name], tensor, rtol=0, atol=bound, msg=name)
+
+
+@pytest.fixture(scope="module")
+def on_cpu(tmp_path_factory):
+    return train(compile_llama(tmp_path_factory.mktemp("cpu"))[0], "--check")
+
+
+def test_the_loss_falls_and_equals_one_device():
+    printed = run("dist-run", *LLAMA, "--steps", 5, "--check")
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", printed)]
+    assert len(losses) == 5
+    assert losses == sorted(losses, reverse=True)
+    assert "8 ranks equal one device" in printed
+
+
+@pytest.mark.parametrize("mesh", [{}, {"dp": 3, "mp": 3}, {"pp": 4}])
+def test_seeded_training_is_the_same_under_every_plan(mesh, on_cpu, tmp_path):
+    assert_same_training(train(compile_llama(tmp_path, mesh=mesh, micro_batches=3)[0]), on_cpu)
+
+
+def test_another_seed_starts_elsewhere(on_cpu, tmp_path):
+    other = train(compile_llama(tmp_path, mesh={}, seed=1)[0])
+    assert (other["lm_head.weight"] - on_cpu["lm_head.weight"]).abs().max() > 0.02
+
+
+@needs_cuda
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
+def test_the_cuda_bundle_equals_the_cpu(arch, on_cpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("DISTOPT_DOUBLE_ARCH", arch[3:])
+    bundle, report = compile_llama(tmp_path, "--target", "cuda", "--arch", arch)
+    assert_same_training(train(bundle, "--report", tmp_path / "run.json", doubles=True), on_cpu)
+    measured = json.loads((tmp_path / "run.json").read_text())["measured_comm_bytes"]
+    assert measured == report["comm_bytes"]
+
+
+@needs_cuda
+def test_too_few_gpus_are_reported(tmp_path, monkeypatch):
+    monkeypatch.setenv("DISTOPT_DOUBLE_DEVICES", "2")
+    with pytest.raises(ToolError, match="GPU"):
+        train(compile_llama(tmp_path, "--target", "cuda")[0], doubles=True)
+
+
+def test_traffic_is_that_of_the_textbook(tmp_path):
+    activation, tokens = 4 * 8 * 32 * 64, 4 * 8 * 32
+    # Four all-reduces a layer, one each for the embedding and the head, three for the loss.
+    tensor_parallel = compile_llama(tmp_path, mesh={"mp": 2})[1]
+    assert tensor_parallel["comm_bytes"] == 2 * ((4 * 4 + 2) * activation + 3 * tokens)
+    # Each weight's gradient once, however many micro-batches, and the loss and its count.
+    data_parallel = compile_llama(tmp_path, mesh={"dp": 2})[1]
+    weights = (data_parallel["state_bytes"] - 8) // 2
+    assert data_parallel["comm_bytes"] == 2 * (weights + 4 + 8)
