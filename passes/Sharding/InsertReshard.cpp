@@ -18,6 +18,16 @@ bool isAtHand(PlaceAttr maker, PlaceAttr user) {
          llvm::includes(maker.getStages(), user.getStages());
 }
 
+/// A constraint that is gone may have left a transfer as an operand. Stages get
+/// a value from the one that makes it, and never by way of a third.
+Value beforeTransfer(Value value) {
+  auto reshard = value.getDefiningOp<ReshardOp>();
+  if (!reshard || !getPlace(value).isRepeated() ||
+      getLayout(reshard.getInput()) != getLayout(value))
+    return value;
+  return reshard.getInput();
+}
+
 class Resharder {
 public:
   explicit Resharder(MeshAttr mesh)
@@ -25,7 +35,7 @@ public:
 
   void provide(OpOperand &operand) {
     user = operand.getOwner();
-    Value value = operand.get();
+    Value value = beforeTransfer(operand.get());
     Layout needed = getNeed(operand).getValue().layout(shapeOf(value));
     PlaceAttr from = getPlace(value), to = getPlace(operand);
 
@@ -64,9 +74,16 @@ private:
   }
 
   Value reshard(Value value, const Layout &layout, PlaceAttr place) {
-    for (Value other : made.lookup(value))
-      if (getLayout(other) == layout && isAtHand(getPlace(other), place))
+    for (Value other : made.lookup(value)) {
+      if (getLayout(other) != layout)
+        continue;
+      // What a weight gradient asked for first may serve an input gradient too.
+      PlaceAttr own = getPlace(other);
+      if (place.isRepeated() && own == place.withPhase(Phase::WeightGradient))
+        setPlace(other.getDefiningOp(), own = place);
+      if (isAtHand(own, place))
         return other;
+    }
     InheritingBuilder builder(user);
     builder.setPlace(place);
     return made[value].emplace_back(
@@ -96,6 +113,10 @@ struct InsertReshardPass : impl::InsertReshardBase<InsertReshardPass> {
         constraint.erase();
       }
     }
+    for (Operation &op :
+         llvm::make_early_inc_range(llvm::reverse(function->front())))
+      if (isa<ReshardOp>(op) && op.use_empty())
+        op.erase();
   }
 };
 
