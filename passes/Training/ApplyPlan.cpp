@@ -142,8 +142,10 @@ void apply(Plan plan, ModuleOp module, func::FuncOp function) {
   if (plan.optimizer)
     module->setAttr(nn::kOptimizer,
                     builder.getStringAttr(plan.optimizer->toJson()));
-  applyStyles(plan, function);
+  // Split points come first, so that none parts a weight's constraint from its
+  // op.
   insertSplitPoints(plan, function);
+  applyStyles(plan, function);
   cutBatch(plan, function, batch);
   replicateOtherArguments(function);
 }
@@ -155,7 +157,7 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
   void runOnOperation() override {
     FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
     if (failed(function) || failed(nameTensors(*function)) ||
-        failed(diagnoseErrors(&getContext(), [&] {
+        failed(diagnoseErrors(getOperation(), [&] {
           if (!planFile.empty())
             plan = Plan::parse(readFile(planFile.getValue()), planFile);
           if (plan)
