@@ -75,7 +75,11 @@ Value KernelBuilder::compute(Value tensor, const Indices &at) {
     return load(*buffer, at);
   if (auto view = tensor.getDefiningOp<ViewOpInterface>())
     return element(view->getOperand(0), view.mapToOperand(*this, at));
-  return tensor.getDefiningOp<ElementOpInterface>().buildElement(*this, at);
+  // Rounded as if it were stored, so that no value depends on what is fused.
+  Value value =
+      tensor.getDefiningOp<ElementOpInterface>().buildElement(*this, at);
+  return buildFloatCast(ops, buildFloatCast(ops, value, type.getElementType()),
+                        value.getType());
 }
 
 SmallVector<Value> KernelBuilder::elements(ValueRange tensors,

@@ -150,12 +150,9 @@ SCALAR(ConvertOp) {
     return compare(b, Comparison::ne, value, like(b, value, 0));
   if (from.isInteger(1))
     return choose(b, value, buildConstant(b, to, 1), buildConstant(b, to, 0));
-  if (isa<FloatType>(to)) {
-    if (!isFloat(value))
-      value = SIToFPOp::create(b, computed, value);
-    return exec::buildFloatCast(b, exec::buildFloatCast(b, value, to),
-                                computed);
-  }
+  if (isa<FloatType>(to))
+    return isFloat(value) ? exec::buildFloatCast(b, value, computed)
+                          : SIToFPOp::create(b, computed, value);
   if (isFloat(value))
     return floatToInteger(b, value, to);
   if (from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth())

@@ -174,26 +174,29 @@ private:
                                LLVM::GEPNoWrapFlags::inbounds);
   }
 
-  /// An i1 is a byte in memory.
-  Type storedType(Value view) {
-    Type element = getElementTypeOrSelf(view);
-    return element.isInteger(1) ? builder.getI8Type() : element;
+  /// An i1 is a byte in memory. A bf16 moves as an integer, since LLVM would
+  /// round it once more, through a function that the system may lack.
+  Type storedType(Type element) {
+    if (element.isInteger(1))
+      return builder.getI8Type();
+    return element.isBF16() ? builder.getI16Type() : element;
   }
 
   Value load(Value view, Value position) {
-    Type type = storedType(view);
+    Type element = getElementTypeOrSelf(view), type = storedType(element);
     Value value = LLVM::LoadOp::create(
         builder, type, addressOf(values.lookup(view), type, position));
-    if (type == getElementTypeOrSelf(view))
-      return value;
-    return arith::TruncIOp::create(builder, builder.getI1Type(), value);
+    if (element.isInteger(1))
+      return arith::TruncIOp::create(builder, element, value);
+    return builder.createOrFold<arith::BitcastOp>(element, value);
   }
 
   void store(Value value, Value view, Value position) {
-    Type type = storedType(view);
-    if (type != value.getType())
+    Type type = storedType(value.getType());
+    if (value.getType().isInteger(1))
       value = arith::ExtUIOp::create(builder, type, value);
-    LLVM::StoreOp::create(builder, value,
+    LLVM::StoreOp::create(builder,
+                          builder.createOrFold<arith::BitcastOp>(type, value),
                           addressOf(values.lookup(view), type, position));
   }
 

@@ -63,7 +63,10 @@ std::string compile(const std::string &source, const std::string &arch) {
 
   std::string target = "--gpu-architecture=" + arch;
   std::string headers = "--include-path=" + includeFolder().string();
-  std::array options{"--std=c++17", target.c_str(), headers.c_str()};
+  // Two kernels that compute one value must round it alike, or it would not
+  // equal its own maximum.
+  std::array options{"--std=c++17", "--fmad=false", target.c_str(),
+                     headers.c_str()};
   if (nvrtcCompileProgram(program, options.size(), options.data()) !=
       NVRTC_SUCCESS)
     throw Error("NVRTC cannot compile the kernels for ", arch, ":\n",
