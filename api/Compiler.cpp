@@ -57,6 +57,15 @@ Bundle Compiler::compile(const Source &source) const {
   std::string diagnostics;
   llvm::raw_string_ostream stream(diagnostics);
   SourceMgrDiagnosticHandler handler(sources, &context, stream);
+  // An error about a whole file, such as the plan, has no line to show.
+  ScopedDiagnosticHandler wholeFiles(&context, [&](Diagnostic &diagnostic) {
+    auto place = dyn_cast<FileLineColLoc>(diagnostic.getLocation());
+    if (!place || place.getLine() != 0)
+      return failure();
+    stream << errorIn(place.getFilename().str(), diagnostic.str()).what()
+           << "\n";
+    return success();
+  });
 
   PassManager passes(&context);
   passes.enableVerifier(false);

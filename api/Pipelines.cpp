@@ -66,7 +66,7 @@ struct WriteReportPass : PassWrapper<WriteReportPass, OperationPass<ModuleOp>> {
     OpPassManager lowering(ModuleOp::getOperationName());
     buildLoweringPipeline(lowering);
     if (failed(runPipeline(lowering, copy)) ||
-        failed(diagnoseErrors(&getContext(), [&] {
+        failed(diagnoseErrors(getOperation(), [&] {
           exec::KernelTable kernels;
           Report::of(exportPrograms(copy, kernels).manifest).save(path);
         })))

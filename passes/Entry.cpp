@@ -202,7 +202,7 @@ std::string describe(Operation *op) {
   return text;
 }
 
-LogicalResult diagnoseErrors(MLIRContext *context, function_ref<void()> work) {
+LogicalResult diagnoseErrors(ModuleOp module, function_ref<void()> work) {
   try {
     work();
     return success();
@@ -210,8 +210,9 @@ LogicalResult diagnoseErrors(MLIRContext *context, function_ref<void()> work) {
     // The diagnostic's printer puts the word back, after the place.
     auto [place, message] = StringRef(error.what()).split(": error: ");
     if (message.empty())
-      return emitError(UnknownLoc::get(context), place);
-    return emitError(FileLineColLoc::get(context, place, 0, 0), message);
+      return emitError(module.getLoc(), place);
+    return emitError(FileLineColLoc::get(module.getContext(), place, 0, 0),
+                     message);
   }
 }
 

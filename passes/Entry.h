@@ -41,7 +41,7 @@ mlir::LogicalResult verifyLocal(mlir::ModuleOp module);
 std::string describe(mlir::Operation *op);
 
 /// Runs `work`, and turns an `Error` that it throws into a diagnostic.
-mlir::LogicalResult diagnoseErrors(mlir::MLIRContext *context,
+mlir::LogicalResult diagnoseErrors(mlir::ModuleOp module,
                                    llvm::function_ref<void()> work);
 
 } // namespace distopt

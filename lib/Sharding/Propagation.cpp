@@ -137,8 +137,10 @@ void propagateTime(ShardingGraph &graph) {
   if (time.empty())
     return;
   auto onlyTime = [&](const DimLayout &cut) { return cut.only(time); };
-  auto filter = [&](int node, int, const DimLayout &cut) {
-    return graph.nodes[node].repeated ? cut : DimLayout(cut.size());
+  auto filter = [&](int index, int, const DimLayout &cut) {
+    const ShardingGraph::Node &node = graph.nodes[index];
+    return node.repeated ? cut.without(node.reserved).only(time)
+                         : DimLayout(cut.size());
   };
   std::vector<std::vector<Offer>> offers = Flood(graph, filter).run(onlyTime);
   for (size_t i = 0; i < offers.size(); ++i)

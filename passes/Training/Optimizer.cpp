@@ -223,7 +223,7 @@ struct OptimizerPass : impl::OptimizerBase<OptimizerPass> {
     if (!json)
       return;
     FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
-    if (failed(function) || failed(diagnoseErrors(&getContext(), [&] {
+    if (failed(function) || failed(diagnoseErrors(getOperation(), [&] {
           addUpdates(
               OptimizerConfig::parse(json.getValue(), nn::kOptimizer.str()),
               *function, keepGradients);

@@ -83,10 +83,10 @@ class Dist_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
 
 defvar Reduces = (ins Dist_ReductionAttr:$reduction);
 
-def Dist_AllReduceOp : Dist_CollectiveOp<"all_reduce", Reduces, "$reduction"> {
+def Dist_AllReduceOp : Dist_CollectiveOp<"all_reduce", Reduces, "`` $reduction"> {
   let summary = "Gives each rank of a group the reduction of all their pieces";
 }
-def Dist_ReduceScatterOp : Dist_CollectiveOp<"reduce_scatter", Reduces, "$reduction"> {
+def Dist_ReduceScatterOp : Dist_CollectiveOp<"reduce_scatter", Reduces, "`` $reduction"> {
   let summary = "Gives each rank of a group an equal part of that reduction";
 }
 def Dist_AllGatherOp : Dist_CollectiveOp<"all_gather"> {

@@ -157,9 +157,9 @@ class Exec_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
 }
 
 def Exec_AllReduceOp : Exec_CollectiveOp<"all_reduce",
-    (ins Dist_ReductionAttr:$reduction), "$reduction">;
+    (ins Dist_ReductionAttr:$reduction), "`` $reduction">;
 def Exec_ReduceScatterOp : Exec_CollectiveOp<"reduce_scatter",
-    (ins Dist_ReductionAttr:$reduction), "$reduction">;
+    (ins Dist_ReductionAttr:$reduction), "`` $reduction">;
 def Exec_AllGatherOp : Exec_CollectiveOp<"all_gather">;
 def Exec_AllToAllOp : Exec_CollectiveOp<"all_to_all">;
 

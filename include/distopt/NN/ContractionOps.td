@@ -42,7 +42,7 @@ def NN_ReduceOp : NN_ContractionOp<"reduce", [SameOperandsAndResultElementType,
   let arguments = (ins Dist_ReductionAttr:$reduction, NN_Tensor:$input,
                        DenseI64ArrayAttr:$dims);
   let assemblyFormat =
-      "$reduction $input `over` $dims attr-dict `:` type($input) `->` type($result)";
+      "`` $reduction $input `over` $dims attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
 }
 

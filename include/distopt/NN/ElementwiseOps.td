@@ -96,7 +96,7 @@ def NN_CompareOp : NN_ElementwiseOp<"compare", "None",
   let summary = "Comparison; of NaN, only `ne` holds";
   let arguments = (ins NN_ComparisonAttr:$comparison, NN_Tensor:$lhs, NN_Tensor:$rhs);
   let results = (outs NN_BoolTensor:$result);
-  let assemblyFormat = "$comparison $lhs `,` $rhs attr-dict `:` type($lhs)";
+  let assemblyFormat = "`` $comparison $lhs `,` $rhs attr-dict `:` type($lhs)";
 }
 
 def NN_SelectOp : NN_ElementwiseOp<"select", "None", [Differentiable,

@@ -90,7 +90,7 @@ def NN_PadOp : NN_MovementOp<"pad",
   let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$starts,
                        DenseI64ArrayAttr:$steps, TypedAttrInterface:$value);
   let assemblyFormat = [{
-    $input `from` $starts `by` $steps `with` `(` $value `)` attr-dict
+    $input `from` $starts `by` $steps `with` ` ` `(` $value `)` attr-dict
     `:` type($input) `->` type($result)
   }];
 }
