@@ -50,11 +50,19 @@ def test_arithmetic(case):
 
 
 @cases(
-    comparisons=(lambda x, y: (x < y, x <= y, x == y, x != y, x >= 1, x > 1), KINKS, KINKS.abs()),
+    comparisons=(lambda x, y: (x < y, x <= y, x == y, x != y, x >= y, x > 1), KINKS, KINKS.abs()),
     ordered_truths=(lambda i: ((i > 0) > (i > 5), (i > 0) <= (i < 6)), WHOLE),
-    logical=(lambda i: (i.logical_and(i > 0), i.logical_or(i > 0), i.logical_not()), WHOLE),
+    logical=(
+        lambda i: (
+            i.logical_and(i > 0),
+            i.logical_or(i > 0),
+            i.logical_xor(i > 0),
+            i.logical_not(),
+        ),
+        WHOLE,
+    ),
     masks=(lambda i: ((i > 0) & (i < 6), (i > 5) | (i < 0), (i > 0) ^ (i > 5), ~(i > 0)), WHOLE),
-    bitwise=(lambda i, j: (i & j, i | 4, i ^ j, ~i), WHOLE, DIVISORS),
+    bitwise=(lambda i, j: (i & j, i & 6, i | 4, i ^ j, i ^ 5, ~i), WHOLE, DIVISORS),
     where=(lambda x, y: (torch.where(x > 0, x, y), torch.where(y > 0, 2, x)), X, ROW),
     masked_fill=(lambda x, i: x.masked_fill(i > 0, -math.inf).exp(), X, integers(0, 2, 5)),
     not_finite=(lambda i: ((i / 0).isnan(), (i / 0).isinf(), (i / 0).isfinite(), i.isinf()), WHOLE),

@@ -47,6 +47,7 @@ def test_matmul(lhs, rhs, tmp_path):
     ),
     permuted=(lambda x, y: x.permute(2, 0, 1) @ y.mT, normal(3, 4, 2), normal(2, 5, 4)),
     by_rank=(lambda x, y: (x.mm(x.T), x.mv(y), y.dot(y), y.outer(y)), normal(3, 4), normal(4)),
+    bmm=(torch.bmm, normal(2, 3, 4), normal(2, 4, 5)),
     linear=(fn.linear, normal(2, 3, 4), normal(5, 4), normal(5)),
     linear_of_vectors=(
         lambda x, w: (fn.linear(x[0], w), fn.linear(x, w[0])),

@@ -23,6 +23,7 @@ WHOLE = integers(-3, 4, 3, 6)
     positions=(lambda x: (x.argmax(), x.argmax(1), x.argmin(-1, keepdim=True)), TIES),
     integer_extrema=(lambda i: (i.argmin(1), i.amax(0), *i.min(1), *(i > 0).max(1)), WHOLE),
     any_and_all=(lambda i: (i.any(), i.all(1), (i > 2).any(0, True), (i < 4).all((0, 1))), WHOLE),
+    any_and_all_of_several_dims=(lambda i: (i.all(), (i > 2).any((0, 1))), WHOLE),
     logsumexp=(lambda x: (x.logsumexp(1), (x * 10).logsumexp((0, 2), keepdim=True) / 10), X),
     variance=(lambda x: (x.var(), x.var(1, correction=0), *torch.var_mean(x, (0, 2), True)), X),
     deviation=(lambda x: (x.std(1), x.std(0, keepdim=True), *torch.std_mean(x, 0)), TIES),

@@ -12,6 +12,7 @@ X, MATRIX = normal(3, 4, 5), normal(4, 6)
 @cases(
     reshapes=(lambda x: (x.view(12, 5), x.reshape(-1, 6), x.flatten(), x.unflatten(1, (2, 2))), X),
     unit_dims=(lambda x: (x[:, None], x[None].squeeze(0), x[:1].squeeze(), x[..., None, :]), X),
+    squeeze_several=(lambda x: x[:1, :, :1].squeeze((0, 2)), X),
     transposes=(lambda x: (x.permute(2, 0, 1), x.mT, x[0].T, x.movedim(0, -1).contiguous()), X),
     expand=(lambda x: (x[:, :1].expand(2, 3, 4, 5), x[0, 0, 0].expand(2)), X),
     repeat=(lambda x: (x.repeat(2, 1, 3), x.repeat(2, 1, 1, 1), x.repeat_interleave(2, 1)), X),
@@ -57,6 +58,7 @@ def filled_by_halves(x):
 
 
 @cases(
+    fresh=(lambda x: assigned(slice(1, None))(torch.empty(4, 4, 5), x)[1:], X),
     window=(assigned((slice(None), slice(1, 3))), X, normal(2, 5)),
     row=(assigned(-1), X, normal(5)),
     element=(assigned((1, 2, 3)), X, normal()),
