@@ -198,7 +198,7 @@ std::string Report::toJson() const {
 void Report::requireWritable(const Path &path) {
   if (path.extension() == ".html")
     throw errorIn(path, "this version writes reports only as JSON");
-  requireWritableParent(path);
+  requireWritableFile(path);
 }
 
 void Report::save(const Path &path) const {

@@ -13,6 +13,9 @@ const std::string &Bundle::file(const std::string &name) const {
 
 Bundle Bundle::load(const Path &folder) {
   Path manifestPath = folder / kManifestFile;
+  if (!std::filesystem::exists(manifestPath))
+    throw errorIn(folder, "it has no ", kManifestFile,
+                  ", so it is not a bundle");
   Bundle bundle;
   bundle.manifest = Manifest::fromJson(readFile(manifestPath), manifestPath);
   std::vector<std::string> names{kSourceFile, kConstantsFile};
@@ -28,10 +31,33 @@ Bundle Bundle::load(const Path &folder) {
   return bundle;
 }
 
+/// Saving replaces a folder whole, so a slip must not name one with other work.
+static void requireReplaceable(const Path &folder) {
+  namespace fs = std::filesystem;
+  if (!fs::exists(folder) || (fs::is_directory(folder) && fs::is_empty(folder)))
+    return;
+  auto refuse = [&](const std::string &why) {
+    return errorIn(folder, why,
+                   ", so it is not replaced; remove it or choose another name");
+  };
+  if (!fs::exists(folder / Bundle::kManifestFile) ||
+      !fs::exists(folder / Bundle::kConstantsFile))
+    throw refuse("it exists and is not a bundle");
+  for (const fs::directory_entry &entry : fs::directory_iterator(folder)) {
+    std::string name = entry.path().filename();
+    if (name != Bundle::kManifestFile && name != Bundle::kSourceFile &&
+        name != Bundle::kConstantsFile && name != Bundle::kCpuKernelsFile &&
+        name != Bundle::kCudaSourceFile &&
+        !(name.starts_with("kernels.") && name.ends_with(".cubin")))
+      throw refuse("it has " + name + ", which is no part of a bundle");
+  }
+}
+
 void Bundle::save(const Path &folder) const {
+  requireReplaceable(folder);
   FileSet all = files;
   all[kManifestFile] = manifest.toJson();
-  writeFolder(folder, all, kManifestFile);
+  writeFolder(folder, all);
 }
 
 } // namespace distopt

@@ -42,6 +42,11 @@ Path resolve(const Path &path) {
   return resolved.has_filename() ? resolved : resolved.parent_path();
 }
 
+void requireWritableParent(const Path &path) {
+  if (access(resolve(path).parent_path().c_str(), W_OK) != 0)
+    throw systemError(path, "write");
+}
+
 bool isDeviceOrPipe(const Path &path) {
   std::error_code ignored;
   return fs::is_other(path, ignored);
@@ -64,17 +69,19 @@ std::string readFile(const Path &path) {
   return contents;
 }
 
-void requireWritableParent(const Path &path) {
-  if (!isDeviceOrPipe(path) &&
-      access(resolve(path).parent_path().c_str(), W_OK) != 0)
-    throw systemError(path, "write");
+void requireWritableFile(const Path &path) {
+  if (isDeviceOrPipe(path))
+    return;
+  requireWritableParent(path);
+  if (fs::is_directory(path))
+    throw errorIn(path, "cannot write: it is a folder");
 }
 
 void writeFile(const Path &path, std::string_view contents) {
   // Renaming over /dev/stdout and its like would replace the device.
   if (isDeviceOrPipe(path))
     return writeInPlace(path, contents, path);
-  requireWritableParent(path);
+  requireWritableFile(path);
   Path target = resolve(path);
   TemporaryFolder scratch(target);
   Path staged = scratch.path() / "new";
@@ -83,16 +90,10 @@ void writeFile(const Path &path, std::string_view contents) {
     throw systemError(path, "write");
 }
 
-void writeFolder(const Path &path, const FileSet &files,
-                 const std::string &marker) {
+void writeFolder(const Path &path, const FileSet &files) {
   requireWritableParent(path);
   Path target = resolve(path);
   bool replaces = fs::exists(target);
-  if (replaces && !fs::exists(target / marker) &&
-      !(fs::is_directory(target) && fs::is_empty(target)))
-    throw errorIn(path, "it exists and has no ", marker,
-                  ", so it is not replaced; remove it or choose another name");
-
   TemporaryFolder scratch(target);
   Path staged = scratch.path() / "new";
   fs::create_directory(staged);

@@ -1,20 +1,25 @@
 #include "distopt/Support/Files.h"
 #include "Fails.h"
+#include "distopt/Runtime/Bundle.h"
 #include "distopt/Runtime/Safetensors.h"
 
 namespace distopt {
 namespace {
 
-TEST(WriteFolder, ReplacesOnlyAFolderOfItsOwnKind) {
+TEST(Bundle, SavingReplacesOnlyABundle) {
   TemporaryFolder scratch;
   Path folder = scratch.path() / "bundle";
-  writeFolder(folder, {{"marker", "1"}, {"old", "2"}}, "marker");
-  writeFolder(folder / "", {{"marker", "3"}}, "marker");
-  EXPECT_EQ(readFile(folder / "marker"), "3");
-  EXPECT_FALSE(exists(folder / "old"));
-  EXPECT_THAT([&] { writeFolder(folder, {}, "other"); },
-              failsWith("not replaced"));
-  EXPECT_EQ(readFile(folder / "marker"), "3");
+  Bundle first{
+      .files = {{Bundle::kConstantsFile, "1"}, {Bundle::kCpuKernelsFile, ""}}};
+  first.save(folder);
+  Bundle{.files = {{Bundle::kConstantsFile, "2"}}}.save(folder / "");
+  EXPECT_FALSE(exists(folder / Bundle::kCpuKernelsFile));
+
+  writeFile(folder / "notes.txt", "");
+  EXPECT_THAT([&] { first.save(folder); }, failsWith("it has notes.txt"));
+  EXPECT_THAT([&] { first.save(scratch.path()); },
+              failsWith("is not a bundle"));
+  EXPECT_EQ(readFile(folder / Bundle::kConstantsFile), "2");
   EXPECT_EQ(
       std::distance(std::filesystem::directory_iterator(scratch.path()), {}),
       1);

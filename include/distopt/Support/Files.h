@@ -19,13 +19,11 @@ std::string readFile(const Path &path);
 /// file whole.
 void writeFile(const Path &path, std::string_view contents);
 
-/// The same for a folder, which is replaced as a whole. To keep a slip from
-/// deleting other work, an existing folder must be empty or hold `marker`.
-void writeFolder(const Path &path, const FileSet &files,
-                 const std::string &marker);
+/// The same for a folder, which is replaced as a whole.
+void writeFolder(const Path &path, const FileSet &files);
 
-/// Fails now if `writeFile` or `writeFolder` would have nowhere to write.
-void requireWritableParent(const Path &path);
+/// Fails now if `writeFile` would have nowhere to write.
+void requireWritableFile(const Path &path);
 
 /// A fresh folder that is removed with its contents on destruction.
 class TemporaryFolder {
