@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 
 add_executable(distopt-unit-tests
   unit/ArenaTest.cpp
@@ -11,9 +12,11 @@ add_executable(distopt-unit-tests
   unit/SessionTest.cpp
   unit/TimelineTest.cpp)
 target_link_libraries(distopt-unit-tests PRIVATE distopt-base GTest::gmock_main)
-set_target_properties(distopt-unit-tests PROPERTIES
-  RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 add_test(NAME unit COMMAND distopt-unit-tests)
+
+add_executable(distopt-compiler-tests compiler/ExecTest.cpp)
+target_link_libraries(distopt-compiler-tests PRIVATE distopt GTest::gmock_main)
+add_test(NAME compiler COMMAND distopt-compiler-tests)
 
 find_program(LIT NAMES lit llvm-lit HINTS "${LLVM_TOOLS_BINARY_DIR}" REQUIRED)
 add_test(NAME lit COMMAND "${LIT}" --succinct --verbose

@@ -1,4 +1,4 @@
-// Hand-written bundles, for what the compiler does not produce by itself.
+// Hand-written bundles, with faults that the compiler does not produce.
 
 #include "distopt/Runtime/Session.h"
 #include "Fails.h"
@@ -7,22 +7,17 @@
 namespace distopt {
 namespace {
 
-using testing::ElementsAre;
-
 constexpr Axis kX{0, 1, 2};
 constexpr Address kValue{Address::Base::Tensor, 0, 0},
-    kFlag{Address::Base::Arena, 0, 0};
+    kTemporary{Address::Base::Arena, 0, 0};
 
-/// Adds its scalar to a float, and says whether that is still below 10.
-void addAndCompare(std::byte *const *buffers, const int64_t *scalars, int64_t,
-                   int64_t) {
-  float &value = *reinterpret_cast<float *>(buffers[0]);
-  value += static_cast<float>(scalars[0]);
-  *buffers[1] = static_cast<std::byte>(value < 10);
+void addScalar(std::byte *const *buffers, const int64_t *scalars, int64_t,
+               int64_t) {
+  *reinterpret_cast<float *>(buffers[0]) += static_cast<float>(scalars[0]);
 }
 
 Instruction add(Register scalar) {
-  return {step::Launch{0, {kValue, kFlag}, {scalar}}};
+  return {step::Launch{0, {kValue}, {scalar}}};
 }
 
 /// Two ranks, with one tensor of two floats.
@@ -42,41 +37,17 @@ Bundle bundleOf(const Axes &cut, const Instructions &body) {
   bundle.manifest =
       Manifest::fromJson(bundle.manifest.toJson(), "manifest.json");
   bundle.files[Bundle::kConstantsFile] = serializeSafetensors({});
-  bundle.cpuKernels = {addAndCompare};
+  bundle.cpuKernels = {addScalar};
   bundle.cpuCode = std::make_shared<int>();
   return bundle;
-}
-
-std::vector<double> afterAStep(const Instructions &body) {
-  Session session(bundleOf({kX}, body), "cpu");
-  session.step();
-  HostTensor value = session.read(session.tensor("value"));
-  return {value[0], value[1]};
 }
 
 Instruction coordinateInto(Register result) {
   return {step::BlockOffset{result, {2, {kX}}}};
 }
 
-TEST(Session, RunsCountedLoopsWithScalars) {
-  EXPECT_THAT(afterAStep({coordinateInto(0),
-                          {step::For{1, 4, {{step::Add{2, 0, 1}}, add(2)}}}}),
-              ElementsAre(6, 10));
-}
-
-TEST(Session, RunsControlFlowThatDependsOnData) {
-  Instructions start{coordinateInto(0), {step::Constant{1, 3}}, add(0)};
-  Instructions loop = start, branch = start;
-  loop.push_back({step::While{kFlag, {add(1)}}});
-  EXPECT_THAT(afterAStep(loop), ElementsAre(12, 10));
-  branch.insert(
-      branch.end(),
-      {add(1), add(1), add(1), {step::If{kFlag, {add(1)}, {add(0)}}}});
-  EXPECT_THAT(afterAStep(branch), ElementsAre(12, 11));
-}
-
 TEST(Session, AFailureOnOneRankStopsThoseThatWaitForIt) {
-  step::Collective sum{.count = 1, .from = kValue, .to = kFlag};
+  step::Collective sum{.count = 1, .from = kValue, .to = kTemporary};
   Bundle bundle = bundleOf({kX}, {{sum}});
   std::vector<Program> &programs = bundle.manifest.programs;
   programs[0].ranks = {{0, 1}};
