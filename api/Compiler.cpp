@@ -76,6 +76,11 @@ Bundle Compiler::compile(const Source &source) const {
       keepGradients);
   buildLoweringPipeline(passes);
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
+  if (module &&
+      ((*module)->hasAttr(dist::kPlan) || !module->getOps<ModuleOp>().empty()))
+    throw errorIn(
+        source.name,
+        "this program is partly compiled already; give the model itself");
   if (module && onOneDevice)
     eraseAnnotations(*module);
   if (!module || failed(passes.run(*module)) || failed(verify(*module)))

@@ -3,6 +3,8 @@
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
+#include "llvm/ADT/StringSet.h"
+
 using namespace mlir;
 using namespace distopt::dist;
 
@@ -56,7 +58,24 @@ static LogicalResult checkTensor(Value value) {
   return success();
 }
 
+/// Tensor files go by names, and passes add tensors with names of their own.
+static LogicalResult checkNames(func::FuncOp function) {
+  SmallVector<TensorAttrs> tensors;
+  for (BlockArgument argument : function.getArguments())
+    tensors.emplace_back(argument);
+  for (unsigned result = 0; result < function.getNumResults(); ++result)
+    tensors.emplace_back(function, result);
+  llvm::StringSet<> taken;
+  for (const TensorAttrs &tensor : tensors)
+    for (const std::string &name : tensor.names())
+      if (!name.empty() && !taken.insert(name).second)
+        return function.emitError("two tensors are named ") << inQuotes(name);
+  return success();
+}
+
 static LogicalResult checkValid(func::FuncOp function) {
+  if (failed(checkNames(function)))
+    return failure();
   for (Value argument : function.getArguments())
     if (failed(checkTensor(argument)))
       return failure();

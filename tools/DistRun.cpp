@@ -11,22 +11,26 @@ using namespace distopt;
 namespace {
 
 struct Options {
-  std::string model, plan, backend, arch = "sm_90", inputs, outputs, report;
+  std::string model, plan, backend, arch, inputs, outputs, report;
   int64_t steps = 1;
   bool check = false;
 };
 
 Bundle loadOrCompile(const Options &options) {
-  if (!std::filesystem::is_directory(options.model))
-    return Compiler{.plan = readPlan(options.plan),
-                    .target = options.backend.empty() ? "cpu" : options.backend,
-                    .arch = options.arch,
-                    .keepGradients = options.check}
-        .compile(Source::read(options.model));
-  if (!options.plan.empty())
-    throw errorIn(options.model,
-                  "a bundle has its plan compiled in; leave out --plan");
-  return Bundle::load(options.model);
+  if (std::filesystem::is_directory(options.model)) {
+    if (!options.plan.empty() || !options.arch.empty())
+      throw errorIn(
+          options.model,
+          "a bundle is compiled already; leave out --plan and --arch");
+    return Bundle::load(options.model);
+  }
+  Compiler compiler{.plan = readPlan(options.plan),
+                    .keepGradients = options.check};
+  if (!options.backend.empty())
+    compiler.target = options.backend;
+  if (!options.arch.empty())
+    compiler.arch = options.arch;
+  return compiler.compile(Source::read(options.model));
 }
 
 Bundle compileForOneDevice(const Bundle &bundle) {
@@ -66,8 +70,10 @@ private:
 };
 
 void run(const Options &options) {
+  if (options.steps < 1)
+    throw Error("--steps must be at least 1, not ", options.steps);
   if (!options.outputs.empty())
-    requireWritableParent(options.outputs);
+    requireWritableFile(options.outputs);
   if (!options.report.empty())
     Report::requireWritable(options.report);
   Bundle bundle = loadOrCompile(options);
@@ -87,9 +93,10 @@ void run(const Options &options) {
     checker ? checker->step() : session.step();
     progress.note(step, session);
   }
-  if (checker)
-    std::cout << "check: " << session.manifest().mesh.numRanks()
-              << " ranks equal one device in all " << checker->tensorsCompared()
+  if (int64_t ranks = session.manifest().mesh.numRanks(); checker)
+    std::cout << "check: " << ranks
+              << (ranks == 1 ? " rank equals" : " ranks equal")
+              << " one device in all " << checker->tensorsCompared()
               << " tensors of every step, to within " << std::setprecision(2)
               << checker->largestError() << " of each tensor's magnitude\n";
 
@@ -113,8 +120,7 @@ int main(int argc, char **argv) {
   app.add_option("--arch", options.arch,
                  "What to compile for on cuda; sm_90 by default");
   app.add_option("--steps", options.steps,
-                 "How many steps to run; 1 by default")
-      ->check(CLI::PositiveNumber);
+                 "How many steps to run; 1 by default");
   app.add_flag(
       "--check", options.check,
       "Compare results, gradients and replicas with a run on one device");

@@ -230,9 +230,9 @@ static void printDim(AsmPrinter &printer, const Mesh &mesh,
 static ParseResult parseReductionName(AsmParser &parser, Reduction &reduction) {
   SMLoc start = parser.getCurrentLocation();
   StringRef name;
-  std::optional<Reduction> parsed;
-  if (failed(parser.parseOptionalKeyword(&name)) ||
-      !(parsed = parseReduction(name)))
+  (void)parser.parseOptionalKeyword(&name);
+  std::optional<Reduction> parsed = parseReduction(name);
+  if (!parsed)
     return parser.emitError(start, "expected 'sum', 'max' or 'min'");
   reduction = *parsed;
   return success();

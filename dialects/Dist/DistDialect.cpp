@@ -67,9 +67,14 @@ LogicalResult verifyFit(Operation *op, ShardingAttr sharding, Type type) {
   if (!tensor)
     return op->emitError() << "only a ranked tensor has a sharding, not "
                            << type;
+  const Sharding &value = sharding.getValue();
+  if (!value.partial.empty() && value.reduction == Reduction::Sum &&
+      tensor.getElementType().isInteger(1))
+    return op->emitError(
+        "a tensor of i1 cannot be a partial sum; use max or min");
   if (getRanks(op))
     return success();
-  if (auto why = sharding.getValue().whyUnfitFor(tensor.getShape()))
+  if (auto why = value.whyUnfitFor(tensor.getShape()))
     return op->emitError() << *why << ": " << type;
   return success();
 }

@@ -13,8 +13,8 @@ Index Index::operator+(const Index &other) const {
   Index sum = *this;
   sum.constant += other.constant;
   for (auto [loop, scale] : other.loops)
-    if ((sum.loops[loop] += scale) == 0)
-      sum.loops.erase(loop);
+    sum.loops[loop] += scale;
+  std::erase_if(sum.loops, [](auto term) { return term.second == 0; });
   sum.computed.append(other.computed);
   return sum;
 }

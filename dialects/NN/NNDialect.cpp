@@ -28,6 +28,15 @@ void NNDialect::initialize() {
       >();
 }
 
+LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
+                                                  NamedAttribute attr) {
+  StringRef expected = isa<ModuleOp>(op) ? kOptimizer : kModule;
+  if (attr.getName() != expected || !isa<StringAttr>(attr.getValue()))
+    return op->emitError() << "the only attribute of nn for here is the string "
+                           << expected;
+  return success();
+}
+
 Operation *NNDialect::materializeConstant(OpBuilder &builder, Attribute value,
                                           Type type, Location location) {
   return ConstantOp::create(builder, location, type, cast<ElementsAttr>(value));

@@ -46,7 +46,7 @@ DISTOPT_JSON_ENUM(CollectiveKind, "all_reduce", "all_gather", "reduce_scatter",
 
 #define DISTOPT_JSON_NAMED(Type, parse)                                        \
   static void to_json(json &out, Type value) { out = toString(value); }        \
-  static void from_json(const json &in, Type &value) {                         \
+  static void from_json(const json &in, std::type_identity_t<Type> &value) {   \
     auto parsed = parse(in.get<std::string>());                                \
     if (!parsed)                                                               \
       throw Error("unknown name ", in.dump());                                 \

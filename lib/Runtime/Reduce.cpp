@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 
 namespace distopt {
@@ -51,13 +52,13 @@ void reduceAs(Reduction reduction, const Request &request, Widen widen = {},
   auto with = [&](auto combine) {
     reduceWith<Stored>(request, widen, narrow, combine);
   };
-  // Only NaN differs from itself.
+
   if (reduction == Reduction::Sum)
     with([](auto a, auto b) { return wrappingSum(a, b); });
   else if (reduction == Reduction::Max)
-    with([](auto a, auto b) { return a > b || a != a ? a : b; });
+    with([](auto a, auto b) { return a > b || std::isnan(a) ? a : b; });
   else
-    with([](auto a, auto b) { return a < b || a != a ? a : b; });
+    with([](auto a, auto b) { return a < b || std::isnan(a) ? a : b; });
 }
 
 } // namespace

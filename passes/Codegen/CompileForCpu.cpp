@@ -67,9 +67,10 @@ std::unique_ptr<llvm::Module> translate(ModuleOp module,
   passes.addPass(createConvertControlFlowToLLVMPass());
   passes.addPass(createConvertFuncToLLVMPass());
   passes.addPass(createReconcileUnrealizedCastsPass());
-  std::unique_ptr<llvm::Module> translated;
-  if (failed(passes.run(module)) ||
-      !(translated = translateModuleToLLVMIR(module, context)))
+  std::unique_ptr<llvm::Module> translated =
+      succeeded(passes.run(module)) ? translateModuleToLLVMIR(module, context)
+                                    : nullptr;
+  if (!translated)
     throw Error("cannot lower the CPU kernels to LLVM");
   return translated;
 }

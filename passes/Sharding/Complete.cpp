@@ -2,6 +2,7 @@
 #include "../Provenance.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/Completion.h"
+#include "distopt/Support/Spelling.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -121,14 +122,18 @@ private:
       if (std::optional<int64_t> argument =
               TensorAttrs(function, number).updates())
         if (std::exchange(nextValues[*argument], value))
-          return end->emitError("two results update argument ") << *argument;
+          return end->emitError("two results update argument ")
+                 << *argument << ", "
+                 << inQuotes(
+                        TensorAttrs(function.getArgument(*argument)).name());
 
     for (auto [argument, next] : llvm::zip(function.getArguments(), nextValues))
       if (failed(addBoundary(next, argument, getSharding(argument))))
         return failure();
     for (Operation &op : function.front().without_terminator()) {
-      if (op.hasTrait<Relayout>() && !isa<ConstraintOp>(op))
-        return op.emitError("dist-complete must run before dist-lower-reshard");
+      if (isa<DistDialect>(op.getDialect()) && !isa<ConstraintOp>(op))
+        return op.emitOpError("is made by later passes, and cannot be in the "
+                              "input of dist-complete");
       if (!isa<ShardableOpInterface>(op))
         op.emitWarning() << describe(&op)
                          << " has no sharding rule, so it runs replicated";

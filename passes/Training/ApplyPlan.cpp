@@ -4,7 +4,6 @@
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Files.h"
-#include "distopt/Support/Spelling.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -37,28 +36,15 @@ std::set<std::string> moduleNames(func::FuncOp function) {
 namespace {
 
 /// Gives a name to whatever has none, since tensor files go by names.
-LogicalResult nameTensors(func::FuncOp function) {
+void nameTensors(func::FuncOp function) {
   nn::SignatureEditor editor(function);
-  std::set<std::string> taken;
-  auto name = [&](NamedAttrList &attrs, StringRef prefix, size_t number) {
-    MLIRContext *context = function.getContext();
-    if (!attrs.get(kName))
-      attrs.set(kName, StringAttr::get(context, prefix + Twine(number)));
-    for (const std::string &each :
-         TensorAttrs(attrs.getDictionary(context)).names())
-      if (!taken.insert(each).second)
-        return LogicalResult(function.emitError("two tensors are named ")
-                             << inQuotes(each));
-    return success();
-  };
+  Builder builder(function);
   for (auto [number, attrs] : llvm::enumerate(editor.arguments))
-    if (failed(name(attrs, "arg", number)))
-      return failure();
+    if (!attrs.get(kName))
+      attrs.set(kName, builder.getStringAttr("arg" + Twine(number)));
   for (auto [number, result] : llvm::enumerate(editor.results))
-    if (!result.attrs.get(kUpdates) &&
-        failed(name(result.attrs, "result", number)))
-      return failure();
-  return success();
+    if (!result.attrs.get(kName) && !result.attrs.get(kUpdates))
+      result.attrs.set(kName, builder.getStringAttr("result" + Twine(number)));
 }
 
 /// The inputs whose dim 0 is the batch. Beside those, one with a single row,
@@ -105,7 +91,8 @@ void cutBatch(const Plan &plan, func::FuncOp function,
       sharding = given.getValue();
     function.setArgAttr(input.getArgNumber(), kSharding,
                         ShardingAttr::get(mesh, sharding));
-    if (time.empty())
+    if (time.empty() ||
+        overlaps(sharding.layout(shapeOf(input)).usedAxes(), time))
       continue;
     sharding.dims[0].factors[0].axes.push_back(time.front());
     auto piece = ConstraintOp::create(builder, input.getLoc(), input,
@@ -156,8 +143,8 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
 
   void runOnOperation() override {
     FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
-    if (failed(function) || failed(nameTensors(*function)) ||
-        failed(diagnoseErrors(getOperation(), [&] {
+    if (failed(function) || failed(diagnoseErrors(getOperation(), [&] {
+          nameTensors(*function);
           if (!planFile.empty())
             plan = Plan::parse(readFile(planFile.getValue()), planFile);
           if (plan)

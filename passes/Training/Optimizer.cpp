@@ -67,7 +67,11 @@ public:
     if (type == Type::AdamW)
       weight = weight * spread(weightDecay);
     else
-      gradient = gradient + spread(weightDecay) * weight;
+      // An infinite weight stays so where there is no decay.
+      gradient =
+          gradient +
+          (spread(weightDecay) * weight)
+              .onlyWhere(spread(weightDecay).compare(nn::Comparison::ne, 0));
     Expr direction = type == Type::Sgd ? sgd(gradient) : adam(gradient);
     store(parameter, weight - spread(rate) * direction);
   }
@@ -184,12 +188,13 @@ DenseMap<Value, size_t> assignGroups(const OptimizerConfig &config,
 void addUpdates(const OptimizerConfig &config, func::FuncOp function,
                 bool keepGradients) {
   DenseMap<Value, size_t> groups = assignGroups(config, function);
-  std::map<std::string, Value> gradients;
+  std::map<std::string, Value> results, gradients;
   Operation *end = function.front().getTerminator();
   for (auto [number, value] : llvm::enumerate(end->getOperands()))
-    if (std::string name = TensorAttrs(function, number).name();
-        name.starts_with(kGradientPrefix))
-      gradients[name] = value;
+    results[TensorAttrs(function, number).name()] = value;
+  for (BlockArgument argument : function.getArguments())
+    if (TensorAttrs attrs(argument); attrs.role() == Role::Parameter)
+      gradients.insert(results.extract(gradientName(attrs.name())));
   if (gradients.empty())
     throw Error("the program has no gradients; run nn-autodiff first");
 

@@ -68,7 +68,7 @@ class Optimizer:
                 "its state can be carried over only if all parameters agree"
             )
         if any(steps):
-            tensors["step"] = next(iter(steps))
+            tensors["optimizer.step"] = next(iter(steps))
 
     def prepare_step(self, tensors: Tensors) -> None:
         """Writes the settings that have changed, as under a scheduler."""

@@ -36,7 +36,7 @@
 // CHECK: error: this holds several stages; run dist-prune first
 
 // RUN: %{refuse} %{before-dist-outline} --dist-complete
-// CHECK: error: dist-complete must run before dist-lower-reshard
+// CHECK: error: {{.*}} is made by later passes, and cannot be in the input of dist-complete
 
 // RUN: %{refuse} %{before-dist-schedule} --dist-tag-chunks
 // CHECK: error: this pass must run before dist-outline

@@ -170,3 +170,20 @@ def test_an_optimizer_that_cannot_be_compiled(make_optimizer, message):
     model = Regression()
     with pytest.raises(distopt.Error, match=message):
         distopt.parallelize(model, make_optimizer(model.parameters()), regression_batches()[0])
+
+
+def test_an_infinite_parameter_survives_a_weight_decay_of_zero():
+    class Masked(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bias = torch.nn.Parameter(torch.tensor([-torch.inf, 0.0]))
+
+        def forward(self, x):
+            return (x + self.bias).exp().sum()
+
+    model, batch = Masked(), {"x": torch.zeros(2)}
+    with distopt.parallelize(
+        model, torch.optim.SGD(model.parameters(), 1), batch, mesh={}
+    ) as trainer:
+        trainer.step(**batch)
+        assert trainer.state_dict()["bias"].tolist() == [-torch.inf, -1]

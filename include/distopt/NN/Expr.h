@@ -32,7 +32,7 @@ public:
   Expr like(double element) const { return splat(*builder, type(), element); }
   /// An op with this as its first operand, and whose type follows from it.
   template <typename Op, typename... Rest>
-  Expr apply(Rest... rest) const {
+  Expr apply(const Rest &...rest) const {
     return with(Op::create(*builder, value, rest...));
   }
 

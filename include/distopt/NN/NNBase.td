@@ -24,6 +24,7 @@ def NN_Dialect : Dialect {
   }];
   let dependentDialects = ["::distopt::dist::DistDialect"];
   let hasConstantMaterializer = 1;
+  let hasOperationAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
 }
 

@@ -7,7 +7,7 @@
 namespace distopt {
 
 /// The number of steps done so far.
-constexpr std::string_view kStepName = "step";
+constexpr std::string_view kStepName = "optimizer.step";
 constexpr std::string_view kGradientPrefix = "gradient.";
 constexpr std::string_view kStatePrefix = "optimizer.state.";
 

@@ -28,7 +28,7 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // Random numbers depend on the step, so the program gains a counter.
 // CHECK-LABEL: func.func @main
-// CHECK-SAME:  dist.name = "step", dist.role = "state"
+// CHECK-SAME:  dist.name = "optimizer.step", dist.role = "state"
 // CHECK-SAME:  dist.updates = 1
 // CHECK:       nn.hash
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {

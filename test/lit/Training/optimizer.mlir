@@ -5,7 +5,7 @@
 // RUN:   | dist-opt --nn-optimizer \
 // RUN:   | FileCheck %s --check-prefix=SGD --implicit-check-not=gradient. \
 // RUN:       --implicit-check-not=optimizer.state --implicit-check-not=nn.optimizer
-// SGD:      dist.name = "step", dist.role = "state"
+// SGD:      dist.name = "optimizer.step", dist.role = "state"
 // SGD-SAME: {mean = 5.000000e-01 : f64}, dist.name = "optimizer.groups.0.lr", dist.role = "setting"
 // SGD-SAME: tensor<4xf32> {dist.updates = 0 : i64}, tensor<4xf32> {dist.updates = 1 : i64}
 // SGD:      %[[A:.+]] = nn.sub %arg0, %{{.+}} {dist.place = #dist.place<after>}
