@@ -5,8 +5,9 @@ import re
 
 import pytest
 import torch
-from commands import LLAMA, ToolError, needs_cuda, run
 from safetensors.torch import load_file
+
+from commands import LLAMA, ToolError, needs_cuda, run
 
 # Unlike Adam, SGD does not magnify the rounding of a gradient that is near zero.
 SGD = {"type": "sgd", "lr": 0.1, "momentum": 0.9}

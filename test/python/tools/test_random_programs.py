@@ -8,9 +8,10 @@ import os
 
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
+
 from commands import ToolError, needs_cuda, run
 from random_program import Program, binary
-from safetensors.torch import load_file, save_file
 
 SEEDS = range(*map(int, os.environ.get("DISTOPT_SEEDS", "0:60").split(":")))
 SGD = r', nn.optimizer = "{\"type\": \"sgd\", \"lr\": 1}"'
