@@ -1,6 +1,9 @@
 #include "Decompose.h"
 
 #include "../Entry.h"
+#include "../Provenance.h"
+#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/Expr.h"
 
 using namespace mlir;
 
@@ -30,12 +33,40 @@ void decomposeComposites(func::FuncOp function,
 
 namespace {
 
+/// One device keeps a sum of 16-bit floats in f32 until it ends. Written out,
+/// that holds too for its pieces on other ranks and in other micro-batches.
+void widenSums(func::FuncOp function) {
+  for (Operation &op : llvm::make_early_inc_range(function.front())) {
+    if (!isa<BufferOpInterface>(op) || op.getNumResults() != 1)
+      continue;
+    Value result = op.getResult(0);
+    Type narrow = getElementTypeOrSelf(result),
+         wide = exec::computeType(narrow);
+    if (wide == narrow)
+      continue;
+    Rule rule = ruleOf(&op);
+    if (rule.reduction != Reduction::Sum ||
+        std::ranges::count(rule.factors, Rule::Kind::Reduced,
+                           &Rule::SizedFactor::kind) == 0)
+      continue;
+    dist::InheritingBuilder builder(&op);
+    for (OpOperand &operand : op.getOpOperands())
+      if (getElementTypeOrSelf(operand.get()) == narrow)
+        operand.set(nn::Expr(builder, operand.get()).convert(wide));
+    result.setType(cast<RankedTensorType>(result.getType()).clone(wide));
+    builder.setInsertionPointAfter(&op);
+    Value rounded = nn::Expr(builder, result).convert(narrow);
+    result.replaceAllUsesExcept(rounded, rounded.getDefiningOp());
+  }
+}
+
 struct DecomposePass : impl::DecomposeBase<DecomposePass> {
   void runOnOperation() override {
     FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
     if (failed(function))
       return signalPassFailure();
     decomposeComposites(*function, [](Operation *) { return false; });
+    widenSums(*function);
   }
 };
 

@@ -62,7 +62,8 @@ def Decompose : DistOptPass<"nn-decompose"> {
   let description = [{
     It runs after `nn-autodiff`, so composites keep their own gradients, and
     before completion, so a softmax or a cross entropy over a cut dim reduces
-    partial maxima and sums, and gathers nothing.
+    partial maxima and sums, and gathers nothing. Sums of 16-bit floats become sums
+    in f32 that are rounded once, however they are cut.
   }];
 }
 
