@@ -100,6 +100,10 @@ void run(const Options &options) {
               << " tensors of every step, to within " << std::setprecision(2)
               << checker->largestError() << " of each tensor's magnitude\n";
 
+  if (checker && checker->notFinite() > 0)
+    std::cout << "check: " << checker->notFinite()
+              << " elements were infinite or NaN, on one device too\n";
+
   if (!options.outputs.empty())
     saveOutputs(session, options.outputs);
   if (!options.report.empty())

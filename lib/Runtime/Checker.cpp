@@ -10,20 +10,31 @@
 namespace distopt {
 namespace {
 
-/// As a share of a tensor's largest magnitude.
-double toleranceOf(DType type) {
+struct Precision {
+  /// The error that is allowed, as a share of a tensor's largest magnitude.
+  double tolerance = 0;
+  /// The distance between 1 and the next number.
+  double epsilon = 0;
+};
+
+Precision precisionOf(DType type) {
   switch (type) {
   case DType::F64:
+    return {1e-4, 0x1p-52};
   case DType::F32:
-    return 1e-4;
+    return {1e-4, 0x1p-23};
   case DType::F16:
-    return 1e-2;
+    return {1e-2, 0x1p-10};
   case DType::BF16:
-    return 5e-2;
+    return {5e-2, 0x1p-7};
   default:
-    return 0;
+    return {};
   }
 }
+
+/// A small update would hide within its weight's tolerance, so it must also be
+/// right to this many tolerances of the tensor's largest change.
+constexpr double kChangeSlack = 100;
 
 /// A gradient this far below the step's largest may be all rounding noise, as
 /// that of a key's bias is, whose true value is zero.
@@ -60,38 +71,52 @@ bool isGradient(const TensorInfo &tensor) {
 } // namespace
 
 void Checker::step() {
-  for (const TensorInfo &tensor : reference.manifest().tensors)
-    if (tensor.role != Role::Result && tensor.role != Role::Constant)
-      reference.write(tensor, subject.read(subject.tensor(tensor.name)).data);
+  const std::vector<TensorInfo> &tensors = reference.manifest().tensors;
+  HostTensors before;
+  for (const TensorInfo &tensor : tensors) {
+    if (tensor.role == Role::Result || tensor.role == Role::Constant)
+      continue;
+    before[tensor.name] = subject.read(subject.tensor(tensor.name));
+    reference.write(tensor, before[tensor.name].data);
+  }
   subject.step();
   reference.step();
 
   gradientScale = 0;
-  for (const TensorInfo &tensor : reference.manifest().tensors)
+  for (const TensorInfo &tensor : tensors)
     if (isGradient(tensor))
       gradientScale =
           std::max(gradientScale, magnitudeOf(reference.read(tensor)));
 
   // Results come first: a wrong loss or gradient explains a wrong update.
   compared = 0;
-  for (bool results : {true, false})
-    for (const TensorInfo &tensor : subject.manifest().tensors)
-      if (tensor.written && (tensor.role == Role::Result) == results)
-        compare(tensor);
+  for (const TensorInfo &tensor : tensors)
+    if (tensor.role == Role::Result &&
+        (!isGradient(tensor) || subject.manifest().findTensor(tensor.name)))
+      compare(subject.tensor(tensor.name), nullptr);
+  for (const auto &[name, value] : before)
+    compare(subject.tensor(name), &value);
 }
 
-void Checker::compare(const TensorInfo &tensor) {
+void Checker::compare(const TensorInfo &tensor, const HostTensor *before) {
   if (auto ranks = subject.findUnequalReplicas(tensor))
     throw Error("ranks ", ranks->first, " and ", ranks->second,
                 " hold different copies of ", inQuotes(tensor.name));
   HostTensor actual = subject.read(tensor);
   HostTensor expected = reference.read(reference.tensor(tensor.name));
+  auto [tolerance, epsilon] = precisionOf(tensor.type);
   double noise = kNoiseShare * gradientScale;
   double scale =
       std::max(magnitudeOf(expected), isGradient(tensor) ? noise : 0);
+  double change = HUGE_VAL;
+  if (before && tensor.role == Role::Parameter) {
+    change = 0;
+    for (int64_t i = 0; i < expected.numElements(); ++i)
+      change = std::max(change, distance(expected[i], (*before)[i]));
+  }
 
   // Adam turns even noise into a full step, so what the optimizer writes is
-  // compared only where the gradient is more than that.
+  // compared closely only where the gradient is more than that.
   std::optional<HostTensor> gradient;
   std::string_view owner =
       tensor.role == Role::State ? parameterOfState(tensor.name) : tensor.name;
@@ -101,10 +126,14 @@ void Checker::compare(const TensorInfo &tensor) {
 
   for (int64_t i = 0; i < actual.numElements(); ++i) {
     double error = distance(actual[i], expected[i]);
-    if (error == 0 ||
-        (gradient && (*gradient)[i] != 0 && std::abs((*gradient)[i]) < noise))
+    numNotFinite += std::isfinite(expected[i]) ? 0 : 1;
+    bool isNoise =
+        gradient && (*gradient)[i] != 0 && std::abs((*gradient)[i]) < noise;
+    if (error == 0 || (isNoise && std::isfinite(error)))
       continue;
-    if (error > toleranceOf(tensor.type) * scale)
+    if (error > tolerance * scale ||
+        error > kChangeSlack * tolerance * change +
+                    2 * epsilon * std::abs(expected[i]))
       throw Error(inQuotes(tensor.name), " differs from one device's at ",
                   toString(indexOf(i, actual.shape)), ": ",
                   std::setprecision(9), actual[i], " against ", expected[i]);

@@ -91,6 +91,15 @@ TEST(Checker, CatchesWrongValuesAndUnequalReplicas) {
               failsWith("ranks 0 and 1 hold different copies"));
 }
 
+TEST(Checker, CatchesALostUpdateOfALargeWeight) {
+  Session subject(bundleOf({}, {}), "cpu");
+  Session reference(bundleOf({}, {{step::Constant{0, 1}}, add(0)}), "cpu");
+  std::array weights{1e5F, 1e5F};
+  subject.write(subject.tensor("value"), std::as_bytes(std::span(weights)));
+  EXPECT_THAT([&] { Checker(subject, reference).step(); },
+              failsWith("100000 against 100001"));
+}
+
 TEST(Manifest, RefusesOtherVersionsAndDamage) {
   EXPECT_THAT([] { Manifest::fromJson(R"({"format_version": 2})", "m"); },
               failsWith("format_version is 2"));

@@ -24,13 +24,18 @@ public:
   /// How many tensors each step compares.
   int64_t tensorsCompared() const { return compared; }
 
+  /// How many elements so far were infinite or NaN on both sides.
+  int64_t notFinite() const { return numNotFinite; }
+
 private:
-  void compare(const TensorInfo &tensor);
+  /// `before` is what the tensor was before the step, unless it is a result.
+  void compare(const TensorInfo &tensor, const HostTensor *before);
 
   Session &subject;
   Session &reference;
   double largest = 0;
   int64_t compared = 0;
+  int64_t numNotFinite = 0;
   /// The largest magnitude among the present step's gradients.
   double gradientScale = 0;
 };
