@@ -1,4 +1,5 @@
 #include "CpuLoops.h"
+#include "distopt/Exec/Scalars.h"
 #include "distopt/Passes/Codegen.h"
 #include "distopt/Runtime/CpuFeatures.h"
 #include "distopt/Support/Error.h"
@@ -26,6 +27,8 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 
+#include <numbers>
+
 using namespace mlir;
 
 namespace distopt {
@@ -43,9 +46,32 @@ T check(llvm::Expected<T> value) {
   return std::move(*value);
 }
 
+/// The polynomial for a logarithm takes only normal numbers.
+void scaleDenormals(math::LogOp log) {
+  constexpr int kShift = std::numeric_limits<float>::digits;
+  ImplicitLocOpBuilder builder(log.getLoc(), log);
+  auto number = [&](double value) {
+    return exec::buildConstant(builder, log.getType(), value);
+  };
+  Value isTiny = arith::CmpFOp::create(
+      builder, arith::CmpFPredicate::OLT, log.getOperand(),
+      number(std::numeric_limits<float>::min()));
+  auto ifTiny = [&](double value, double otherwise) -> Value {
+    Value chosen = number(value), other = number(otherwise);
+    return arith::SelectOp::create(builder, isTiny, chosen, other);
+  };
+  log.setOperand(
+      arith::MulFOp::create(builder, log.getOperand(), ifTiny(1 << kShift, 1)));
+  builder.setInsertionPointAfter(log);
+  auto corrected = arith::SubFOp::create(builder, log,
+                                         ifTiny(kShift * std::numbers::ln2, 0));
+  log.getResult().replaceAllUsesExcept(corrected, corrected);
+}
+
 /// A call of libm would keep a loop from being vectorised. Sines and cosines
 /// stay with it all the same: their polynomials fail on large arguments.
 void inlineMathFunctions(ModuleOp module) {
+  module.walk(scaleDenormals);
   RewritePatternSet patterns(module.getContext());
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
     return llvm::is_contained({"math.exp", "math.log", "math.tanh", "math.erf"},

@@ -51,11 +51,15 @@ Frames::Frames(func::FuncOp main, const SymbolTable &symbols,
       auto [entry, isNew] = frameFor.try_emplace(users, frames.size());
       if (isNew)
         frames.push_back({0, countSlots(task, users, steps)});
-      // The task's types are those of the first micro-batch, which is largest.
+      int64_t largest = 1;
+      for (FlatSymbolRefAttr name : task.getFunctions())
+        largest = std::max(
+            largest,
+            exec::bytesOf(symbols.lookup<func::FuncOp>(name.getAttr())
+                              .getResultTypes()[result.getResultNumber()]));
       int64_t &bytes = frames[entry->second].bytes;
       storage[result] = {{}, entry->second, bytes};
-      bytes += roundUp(std::max<int64_t>(exec::bytesOf(result.getType()), 1),
-                       kBufferAlignment);
+      bytes += roundUp(largest, kBufferAlignment);
     }
   }
 }

@@ -67,6 +67,7 @@ private:
 
   Demand demandOf(Operation *op) const {
     Demand demand;
+    SmallVector<Operation *> readTwice;
     for (OpOperand &use : op->getUses()) {
       Operation *user = use.getOwner();
       if (!isa<ElementOpInterface, ViewOpInterface>(user)) {
@@ -77,7 +78,9 @@ private:
         continue;
       }
       const Demand &passed = demands.at(user);
-      demand.readers.insert_range(passed.readers);
+      for (Operation *reader : passed.readers)
+        if (!demand.readers.insert(reader).second)
+          readTwice.push_back(reader);
       demand.indirect.insert_range(
           user->hasTrait<OpTrait::SameOperandsAndResultShape>()
               ? passed.indirect
@@ -86,6 +89,11 @@ private:
       demand.repeated |=
           passed.repeated || sizeOf(user->getResult(0)) > sizeOf(use.get());
     }
+    // Two paths into one kernel may ask for two positions, and along a chain
+    // that would double with each link.
+    demand.repeated |= llvm::any_of(readTwice, [&](Operation *reader) {
+      return demand.indirect.contains(reader);
+    });
     return demand;
   }
 

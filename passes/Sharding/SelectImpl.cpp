@@ -124,6 +124,12 @@ private:
   }
 
   static LogicalResult refuse(Operation *op, Operation *source) {
+    if (getPlace(op).getPhase() != Phase::Forward)
+      return emitError(
+          source->getLoc(),
+          "the gradient here needs the whole batch, as that of a nonlinear "
+          "function of a total does. That mixes the rows of the batch, so it "
+          "cannot run in micro-batches; set micro_batches to 1");
     InFlightDiagnostic error = emitError(op->getLoc());
     error << describe(op)
           << " mixes the rows of the batch, so it cannot run in "
