@@ -81,8 +81,12 @@ Bundle Compiler::compile(const Source &source) const {
     throw errorIn(
         source.name,
         "this program is partly compiled already; give the model itself");
-  if (module && onOneDevice)
-    eraseAnnotations(*module);
+  if (module && onOneDevice) {
+    PassManager import(&context);
+    import.addPass(createImportStablehlo());
+    if (succeeded(import.run(*module)))
+      eraseAnnotations(*module);
+  }
   if (!module || failed(passes.run(*module)) || failed(verify(*module)))
     throw Error(StringRef(diagnostics).rtrim().str());
   llvm::errs() << diagnostics;

@@ -16,11 +16,13 @@ void registerDialects(DialectRegistry &registry) {
   registry.insert<dist::DistDialect, nn::NNDialect, exec::ExecDialect,
                   func::FuncDialect, arith::ArithDialect, math::MathDialect,
                   memref::MemRefDialect, linalg::LinalgDialect>();
+  registerForeignDialects(registry);
 }
 
 void buildDistributionPipeline(OpPassManager &passes,
                                std::unique_ptr<Pass> applyPlan,
                                bool keepGradients) {
+  passes.addPass(createImportStablehlo());
   passes.addPass(std::move(applyPlan));
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createAutodiff({.onlyWithOptimizer = true}));

@@ -6,6 +6,14 @@ add_library(distopt-passes OBJECT
   Codegen/ExportPrograms.cpp
   Codegen/LoopNest.cpp
   Entry.cpp
+  Import/Contractions.cpp
+  Import/Elementwise.cpp
+  Import/ForeignDialects.cpp
+  Import/ForeignOp.cpp
+  Import/ImportStablehlo.cpp
+  Import/Indexing.cpp
+  Import/Sdy.cpp
+  Import/Shapes.cpp
   Lowering/Frames.cpp
   Lowering/Fuse.cpp
   Lowering/PlanBuffers.cpp

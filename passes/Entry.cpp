@@ -41,7 +41,7 @@ static LogicalResult settleMesh(ModuleOp module, func::FuncOp function) {
   return result;
 }
 
-static LogicalResult checkTensor(Value value) {
+LogicalResult checkTensor(Value value) {
   constexpr int64_t kMaxRank = 24, kMaxElements = int64_t{1} << 48;
   auto type = dyn_cast<RankedTensorType>(value.getType());
   if (!type || !type.hasStaticShape() || !dtypeOf(type.getElementType()))
@@ -169,7 +169,7 @@ static LogicalResult checkState(func::FuncOp function, State state) {
   return success();
 }
 
-static FailureOr<func::FuncOp> findMain(ModuleOp module) {
+FailureOr<func::FuncOp> findMain(ModuleOp module) {
   auto function = module.lookupSymbol<func::FuncOp>("main");
   if (!function || !function.getBody().hasOneBlock())
     return module.emitError(

@@ -21,6 +21,12 @@ enum class State : uint8_t {
   Sharded,
 };
 
+/// `@main`, whatever its state.
+mlir::FailureOr<mlir::func::FuncOp> findMain(mlir::ModuleOp module);
+
+/// Whether the value is a tensor that the compiler supports.
+mlir::LogicalResult checkTensor(mlir::Value value);
+
 /// Returns `@main` if it is in that state, and otherwise says what is wrong and
 /// which pass puts it right. The module has a `dist.mesh` afterwards.
 mlir::FailureOr<mlir::func::FuncOp> getEntry(mlir::ModuleOp module,

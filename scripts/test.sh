@@ -7,7 +7,7 @@ source scripts/packages.sh
 scripts/build.sh all
 require_packages python3 python3-venv
 [[ -x .venv/bin/pip ]] || python3 -m venv .venv
-.venv/bin/pip install --quiet --editable '.[dev,bench]'
+.venv/bin/pip install --quiet --editable '.[dev]'
 
 ctest --test-dir build --output-on-failure
 .venv/bin/pytest --quiet

@@ -16,6 +16,9 @@ namespace distopt {
 /// `dist-apply-plan` for a plan that is already read.
 std::unique_ptr<mlir::Pass> createApplyPlan(const Plan &plan);
 
+/// Lets `stablehlo`, `chlo` and `sdy` parse in the generic form.
+void registerForeignDialects(mlir::DialectRegistry &registry);
+
 } // namespace distopt
 
 #endif // DISTOPT_PASSES_PASSES_H

@@ -11,6 +11,15 @@ class DistOptPass<string name> : Pass<name, "::mlir::ModuleOp"> {
 // From a model to a training step, still for one device
 //===----------------------------------------------------------------------===//
 
+def ImportStablehlo : DistOptPass<"import-stablehlo"> {
+  let summary = "Replaces StableHLO and Shardy by `nn` and `dist`";
+  let description = [{
+    It reads MLIR's generic form and knows ops by name, so it needs no StableHLO
+    library. Calls are inlined, whatever their dialect. An op that it does not
+    know is refused by name and location.
+  }];
+}
+
 def ApplyPlan : DistOptPass<"dist-apply-plan"> {
   let summary = "Turns a plan into a mesh, annotations and split points";
   let description = [{
