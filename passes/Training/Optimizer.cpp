@@ -67,11 +67,7 @@ public:
     if (type == Type::AdamW)
       weight = weight * spread(weightDecay);
     else
-      // An infinite weight stays so where there is no decay.
-      gradient =
-          gradient +
-          (spread(weightDecay) * weight)
-              .onlyWhere(spread(weightDecay).compare(nn::Comparison::ne, 0));
+      gradient = gradient + decayOf(weight);
     Expr direction = type == Type::Sgd ? sgd(gradient) : adam(gradient);
     store(parameter, weight - spread(rate) * direction);
   }
@@ -89,6 +85,13 @@ private:
     if (!converted)
       converted = Expr(builder, scalar).convert(element);
     return Expr(builder, converted).broadcast(shapeOf(parameter));
+  }
+
+  /// With no decay, an infinite weight must not make NaN.
+  Expr decayOf(Expr weight) {
+    Expr decays = weight.with(weightDecay).compare(nn::Comparison::ne, 0);
+    return (spread(weightDecay) * weight)
+        .onlyWhere(decays.broadcast(weight.shape()));
   }
 
   void store(BlockArgument argument, Expr value) {
