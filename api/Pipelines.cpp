@@ -2,6 +2,7 @@
 
 #include "../passes/Entry.h"
 #include "distopt/Cost/Report.h"
+#include "distopt/Linalg/Host.h"
 #include "distopt/Passes/Codegen.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -17,12 +18,14 @@ void registerDialects(DialectRegistry &registry) {
                   func::FuncDialect, arith::ArithDialect, math::MathDialect,
                   memref::MemRefDialect, linalg::LinalgDialect>();
   registerForeignDialects(registry);
+  registerLinalgAsHost(registry);
 }
 
 void buildDistributionPipeline(OpPassManager &passes,
                                std::unique_ptr<Pass> applyPlan,
                                bool keepGradients) {
   passes.addPass(createImportStablehlo());
+  passes.addPass(createImportLinalg());
   passes.addPass(std::move(applyPlan));
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createAutodiff({.onlyWithOptimizer = true}));

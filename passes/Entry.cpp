@@ -80,7 +80,8 @@ static LogicalResult checkValid(func::FuncOp function) {
     if (failed(checkTensor(argument)))
       return failure();
   for (Operation &op : function.front()) {
-    if (op.getNumRegions() > 0 || isa<CallOpInterface>(op))
+    if ((op.getNumRegions() > 0 && !isa<ShardableOpInterface>(op)) ||
+        isa<CallOpInterface>(op))
       return op.emitOpError(
           "is not supported: @main must be straight-line code");
     if (isa<TaskOp>(op))

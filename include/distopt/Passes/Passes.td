@@ -20,6 +20,16 @@ def ImportStablehlo : DistOptPass<"import-stablehlo"> {
   }];
 }
 
+def ImportLinalg : DistOptPass<"import-linalg"> {
+  let summary = "Puts `linalg` on tensors into the form that its rules need";
+  let description = [{
+    The structured ops stay, and their rules are read from their indexing maps.
+    Scalars move into the bodies that use them. A reduction starts from nothing,
+    and its initial value is added afterwards, so that it counts once however the
+    op is cut. `tensor` ops and constants become `nn` ops.
+  }];
+}
+
 def ApplyPlan : DistOptPass<"dist-apply-plan"> {
   let summary = "Turns a plan into a mesh, annotations and split points";
   let description = [{
