@@ -31,6 +31,7 @@ void buildDistributionPipeline(OpPassManager &passes,
   passes.addPass(createAutodiff({.onlyWithOptimizer = true}));
   passes.addPass(createOptimizer({.keepGradients = keepGradients}));
   passes.addPass(createDecompose());
+  passes.addPass(createUnifyMeshes());
   passes.addPass(createCanonicalizerPass());
   // Only now do places keep CSE from merging ops of different chunks.
   passes.addPass(createTagChunks());

@@ -1,5 +1,7 @@
 #include "Entry.h"
 
+#include "Bodies.h"
+#include "Soundness.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
@@ -10,35 +12,50 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-/// Calls `visit` with each sharding of the function's signature and ops.
-static void forEachSharding(func::FuncOp function,
-                            function_ref<void(ShardingAttr, Location)> visit) {
-  auto check = [&](ShardingAttr sharding, Location location) {
+SetVector<MeshAttr> meshesOf(func::FuncOp function) {
+  SetVector<MeshAttr> meshes;
+  auto add = [&](ShardingAttr sharding) {
     if (sharding)
-      visit(sharding, location);
+      meshes.insert(sharding.getMeshAttr());
   };
   for (BlockArgument argument : function.getArguments())
-    check(getSharding(argument), argument.getLoc());
-  for (Operation &op : function.front()) {
-    for (Value result : op.getResults())
-      check(getSharding(result), op.getLoc());
-    for (OpOperand &operand : op.getOpOperands())
-      check(getNeed(operand), op.getLoc());
+    add(getSharding(argument));
+  for (Operation *op : opsIn(function)) {
+    for (Value result : op->getResults())
+      add(getSharding(result));
+    for (OpOperand &operand : op->getOpOperands())
+      add(getNeed(operand));
+    if (isa<ToLocalOp, FromLocalOp>(op))
+      add(op->getAttrOfType<ShardingAttr>("blocks"));
   }
+  return meshes;
 }
 
-static LogicalResult settleMesh(ModuleOp module, func::FuncOp function) {
-  MeshAttr mesh = getMesh(module);
-  LogicalResult result = success();
-  forEachSharding(function, [&](ShardingAttr sharding, Location location) {
-    if (!mesh)
-      mesh = sharding.getMeshAttr();
-    if (succeeded(result) && sharding.getMeshAttr() != mesh)
-      result = emitError(location, "a program has one mesh, but this uses ")
-               << sharding.getMeshAttr() << " beside " << mesh;
-  });
-  module->setAttr(kMesh, mesh ? mesh : MeshAttr::get(module.getContext(), {}));
-  return result;
+/// The first mesh that has all ranks, or else a new one that does.
+static MeshAttr chooseMesh(MLIRContext *context, ArrayRef<MeshAttr> meshes) {
+  int64_t ranks = 1;
+  for (MeshAttr mesh : meshes)
+    ranks = std::max(ranks, mesh.getValue().lastRank() + 1);
+  for (MeshAttr mesh : meshes)
+    if (mesh.getValue().numRanks() == ranks)
+      return mesh;
+  return MeshAttr::get(context, ranks == 1 ? Mesh() : Mesh{{{"all", ranks}}});
+}
+
+static LogicalResult settleMesh(ModuleOp module, func::FuncOp function,
+                                State state) {
+  SetVector<MeshAttr> meshes = meshesOf(function);
+  if (!getMesh(module))
+    module->setAttr(kMesh, chooseMesh(module.getContext(), meshes.getArrayRef()));
+  if (!getMesh(module).getValue().isGlobal())
+    return module.emitError("the program's mesh must have each rank from 0 to ")
+           << getMesh(module).getValue().lastRank();
+  meshes.remove(getMesh(module));
+  if (state >= State::Placed && !meshes.empty())
+    return function.emitError("the program uses ")
+           << meshes[0] << " beside " << getMesh(module)
+           << "; run dist-unify-meshes first";
+  return success();
 }
 
 LogicalResult checkTensor(Value value) {
@@ -76,20 +93,20 @@ static LogicalResult checkNames(func::FuncOp function) {
 static LogicalResult checkValid(func::FuncOp function) {
   if (failed(checkNames(function)))
     return failure();
-  for (Value argument : function.getArguments())
-    if (failed(checkTensor(argument)))
-      return failure();
-  for (Operation &op : function.front()) {
-    if ((op.getNumRegions() > 0 && !isa<ShardableOpInterface>(op)) ||
-        isa<CallOpInterface>(op))
-      return op.emitOpError(
-          "is not supported: @main must be straight-line code");
+  for (Operation *op : opsIn(function)) {
+    if (isa<CallOpInterface>(op) ||
+        (op->getNumRegions() > 0 &&
+         !isa<ShardableOpInterface, ControlOpInterface>(op)))
+      return op->emitOpError("is not supported: the loops and branches are "
+                             "nn.for, nn.while and nn.if");
     if (isa<TaskOp>(op))
-      return op.emitError("this pass must run before dist-outline");
-    for (Value result : op.getResults())
-      if (failed(checkTensor(result)))
-        return failure();
+      return op->emitError("this pass must run before dist-outline");
+    if (isa<SplitPointOp>(op) && op->getParentOp() != function)
+      return op->emitOpError("cannot be in a loop or a branch");
   }
+  for (Value value : valuesIn(function))
+    if (failed(checkTensor(value)))
+      return failure();
   return success();
 }
 
@@ -144,28 +161,24 @@ static LogicalResult checkOperand(OpOperand &operand, State state,
 
 static LogicalResult checkState(func::FuncOp function, State state) {
   const Mesh &mesh = getMesh(function).getValue();
-  auto checkValue = [&](Value value) -> LogicalResult {
+  for (Value value : valuesIn(function)) {
     if (failed(checkPlace(value.getLoc(), getPlace(value), mesh)))
       return failure();
     if (state >= State::Complete && !getSharding(value))
       return missing(value.getLoc(), "this has no sharding", "dist-complete");
-    return success();
-  };
-  for (Value argument : function.getArguments())
-    if (failed(checkValue(argument)))
-      return failure();
-  for (Operation &op : function.front()) {
+  }
+  for (Operation *op : opsIn(function)) {
     if (!isa<func::ReturnOp>(op) &&
-        failed(checkPlace(op.getLoc(), getPlace(&op), mesh)))
+        failed(checkPlace(op->getLoc(), getPlace(op), mesh)))
       return failure();
-    for (Value result : op.getResults())
-      if (failed(checkValue(result)))
-        return failure();
-    for (OpOperand &operand : op.getOpOperands())
+    for (OpOperand &operand : op->getOpOperands())
       if (failed(checkOperand(operand, state, mesh)))
         return failure();
     if (state >= State::Sharded && isa<ReshardOp, ConstraintOp>(op))
-      return missing(op.getLoc(), "this is not lowered", "dist-lower-reshard");
+      return missing(op->getLoc(), "this is not lowered", "dist-lower-reshard");
+    if (state >= State::Sharded && !op->hasTrait<OpTrait::IsTerminator>() &&
+        failed(verifySound(op, mesh)))
+      return failure();
   }
   return success();
 }
@@ -181,7 +194,7 @@ FailureOr<func::FuncOp> findMain(ModuleOp module) {
 FailureOr<func::FuncOp> getEntry(ModuleOp module, State state) {
   FailureOr<func::FuncOp> function = findMain(module);
   if (failed(function) || failed(checkValid(*function)) ||
-      failed(settleMesh(module, *function)) ||
+      failed(settleMesh(module, *function, state)) ||
       (state >= State::Placed && failed(checkState(*function, state))))
     return failure();
   return function;

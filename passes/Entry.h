@@ -7,9 +7,9 @@ namespace distopt {
 
 /// How far a program has come. Each state includes those before it.
 enum class State : uint8_t {
-  /// One block of ops on static tensors.
+  /// Ops on static tensors, with no calls.
   Valid,
-  /// Every op has a place.
+  /// There is one mesh, and every op has a place.
   Placed,
   /// Every value has a sharding.
   Complete,
@@ -17,7 +17,7 @@ enum class State : uint8_t {
   Selected,
   /// Every operand is what its op needs, and on its stages.
   Resharded,
-  /// No reshard is left.
+  /// No reshard is left, and every op and collective gives what it claims to.
   Sharded,
 };
 
@@ -26,6 +26,9 @@ mlir::FailureOr<mlir::func::FuncOp> findMain(mlir::ModuleOp module);
 
 /// Whether the value is a tensor that the compiler supports.
 mlir::LogicalResult checkTensor(mlir::Value value);
+
+/// Those of the function's shardings, in order of appearance.
+llvm::SetVector<dist::MeshAttr> meshesOf(mlir::func::FuncOp function);
 
 /// Returns `@main` if it is in that state, and otherwise says what is wrong and
 /// which pass puts it right. The module has a `dist.mesh` afterwards.

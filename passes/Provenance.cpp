@@ -1,10 +1,12 @@
 #include "Provenance.h"
 
+#include "Bodies.h"
+
 using namespace mlir;
 
 namespace distopt {
 
-Rule ruleOf(Operation *op) {
+static Rule ownRuleOf(Operation *op) {
   if (auto shardable = dyn_cast<ShardableOpInterface>(op))
     return shardable.getRule();
   auto shapes = [](ValueRange values) {
@@ -16,6 +18,17 @@ Rule ruleOf(Operation *op) {
   return Rule::replicated(shapes(op->getOperands()), shapes(op->getResults()));
 }
 
+Rule ruleOf(Operation *op) {
+  Rule rule = ownRuleOf(op);
+  rule.reserve(dist::getLocalAxes(op));
+  return rule;
+}
+
+static bool isHeavy(Operation *op) {
+  return ownRuleOf(op).heavy ||
+         llvm::any_of(opsIn(op), [](Operation *inner) { return ownRuleOf(inner).heavy; });
+}
+
 Provenance::Provenance(func::FuncOp function) {
   for (BlockArgument argument : function.getArguments())
     sources[argument].set(
@@ -24,7 +37,7 @@ Provenance::Provenance(func::FuncOp function) {
     std::bitset<kHeavy + 1> all;
     for (Value operand : op.getOperands())
       all |= sources.lookup(operand);
-    if (!all[kHeavy] && ruleOf(&op).heavy)
+    if (!all[kHeavy] && isHeavy(&op))
       all.set(kHeavy);
     for (Value result : op.getResults())
       sources[result] = all;

@@ -1,3 +1,4 @@
+#include "Bodies.h"
 #include "Entry.h"
 
 using namespace mlir;
@@ -17,11 +18,10 @@ LogicalResult verifyLocal(ModuleOp module) {
     if (failed(getOutlinedEntry(program)))
       return failure();
     for (auto function : program.getOps<func::FuncOp>())
-      for (Operation &op : function.getOps())
-        if (!isa<BufferOpInterface, ElementOpInterface, ViewOpInterface, TaskOp,
-                 func::ReturnOp>(op))
-          return op.emitError()
-                 << describe(&op) << " has no lowering to kernels";
+      for (Operation *op : opsIn(function))
+        if (!isa<BufferOpInterface, ElementOpInterface, ViewOpInterface, TaskOp>(op) &&
+            !op->hasTrait<OpTrait::IsTerminator>())
+          return op->emitError() << describe(op) << " has no lowering to kernels";
   }
   return success();
 }

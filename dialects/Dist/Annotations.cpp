@@ -41,6 +41,11 @@ uint64_t getSeed(Operation *op) {
   return seed ? seed.getValue().getZExtValue() : 0;
 }
 
+bool isDynamic(Operation *op, int64_t size) {
+  auto standIn = dyn_cast_if_present<IntegerAttr>(getModuleAttr(op, kStandIn));
+  return size == kDynamic || (standIn && size > 0 && size % standIn.getInt() == 0);
+}
+
 std::optional<std::vector<Interval>> getRanks(Operation *op) {
   auto attr = dyn_cast_if_present<DenseI64ArrayAttr>(getModuleAttr(op, kRanks));
   if (!attr)
@@ -72,10 +77,22 @@ static ArrayAttr shardingList(MeshAttr mesh, ArrayRef<Layout> layouts) {
   return ArrayAttr::get(mesh.getContext(), list);
 }
 
+/// The loop or branch whose body is `block`, if any.
+static Operation *controlOf(Block *block) {
+  Operation *parent = block ? block->getParentOp() : nullptr;
+  return isa_and_present<func::FuncOp, ModuleOp>(parent) ? nullptr : parent;
+}
+
 ShardingAttr getSharding(Value value) {
   auto result = dyn_cast<OpResult>(value);
-  if (!result)
-    return TensorAttrs(cast<BlockArgument>(value)).sharding();
+  if (!result) {
+    auto argument = cast<BlockArgument>(value);
+    Operation *control = controlOf(argument.getOwner());
+    if (!control)
+      return TensorAttrs(argument).sharding();
+    return getNeed(control->getOpOperands().take_back(
+        argument.getOwner()->getNumArguments())[argument.getArgNumber()]);
+  }
   Operation *op = result.getOwner();
   if (op->hasTrait<Relayout>())
     return op->getAttrOfType<ShardingAttr>("sharding");
@@ -84,6 +101,15 @@ ShardingAttr getSharding(Value value) {
 
 Layout getLayout(Value value) {
   return getSharding(value).getValue().layout(shapeOf(value));
+}
+
+ShardingAttr getRealSharding(Value value) {
+  ShardingAttr home;
+  if (auto argument = dyn_cast<BlockArgument>(value))
+    home = TensorAttrs(argument).get<ShardingAttr>(kHome);
+  else if (auto remesh = value.getDefiningOp<RemeshOp>())
+    home = remesh.getTargetAttr();
+  return home ? home : getSharding(value);
 }
 
 void setLayouts(Operation *op, MeshAttr mesh, ArrayRef<Layout> results) {
@@ -105,12 +131,20 @@ void setNeeds(Operation *op, MeshAttr mesh, ArrayRef<Layout> operands) {
     op->setDiscardableAttr(kNeeds, shardingList(mesh, operands));
 }
 
+Axes getLocalAxes(Operation *op) {
+  auto axes = dyn_cast_if_present<AxesAttr>(op->getDiscardableAttr(kLocal));
+  return axes ? axes.getValue() : Axes();
+}
+
 PlaceAttr getPlace(Operation *op) {
+  if (Operation *control = controlOf(op->getBlock()))
+    return getPlace(control);
   return dyn_cast_if_present<PlaceAttr>(op->getDiscardableAttr(kPlace));
 }
 
 void setPlace(Operation *op, PlaceAttr place) {
-  op->setDiscardableAttr(kPlace, place);
+  if (!controlOf(op->getBlock()))
+    op->setDiscardableAttr(kPlace, place);
 }
 
 PlaceAttr phaseOnly(MLIRContext *context, Phase phase) {
@@ -120,6 +154,8 @@ PlaceAttr phaseOnly(MLIRContext *context, Phase phase) {
 PlaceAttr getPlace(Value value) {
   if (Operation *op = value.getDefiningOp())
     return getPlace(op);
+  if (Operation *control = controlOf(value.getParentBlock()))
+    return getPlace(control);
   return PlaceAttr::get(value.getContext(), Phase::Before, 0,
                         TensorAttrs(cast<BlockArgument>(value)).stages());
 }

@@ -30,6 +30,13 @@ static llvm::hash_code hash_value(const Sharding &sharding) {
   return hash;
 }
 
+static llvm::hash_code hash_value(const IndexMap &map) {
+  llvm::hash_code hash(0);
+  for (const DimMap &dim : map)
+    hash = llvm::hash_combine(hash, dim.size, dim.start, dim.step);
+  return hash;
+}
+
 } // namespace distopt
 
 #define GET_ATTRDEF_CLASSES
@@ -279,6 +286,50 @@ LogicalResult ShardingAttr::verify(EmitError emitError, MeshAttr mesh,
   return report(emitError, sharding.whyInvalid(mesh.getValue()));
 }
 // NOLINTEND(performance-unnecessary-value-param)
+
+//===----------------------------------------------------------------------===//
+// IndexMapAttr
+//===----------------------------------------------------------------------===//
+
+Attribute IndexMapAttr::parse(AsmParser &parser, Type) {
+  IndexMap map;
+  auto parseDim = [&]() -> ParseResult {
+    DimMap &dim = map.emplace_back();
+    auto field = [&](StringRef keyword, int64_t &value) {
+      return failed(parser.parseOptionalKeyword(keyword))
+                 ? ParseResult(success())
+                 : parser.parseInteger(value);
+    };
+    int64_t window = -1;
+    if (parser.parseInteger(dim.size) || field("from", dim.start) ||
+        field("by", dim.step) || field("scale", dim.scale) ||
+        field("window", window) || field("spaced", dim.spacing))
+      return failure();
+    if (window != -1)
+      dim.window = window;
+    return success();
+  };
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::LessGreater, parseDim))
+    return {};
+  return get(parser.getContext(), map);
+}
+
+void IndexMapAttr::print(AsmPrinter &printer) const {
+  auto field = [&](StringRef keyword, int64_t value, int64_t usual) {
+    if (value != usual)
+      printer << " " << keyword << " " << value;
+  };
+  printer << "<";
+  llvm::interleaveComma(getValue(), printer, [&](const DimMap &dim) {
+    printer << dim.size;
+    field("from", dim.start, 0);
+    field("by", dim.step, 1);
+    field("scale", dim.scale, 1);
+    field("window", dim.window.value_or(-1), -1);
+    field("spaced", dim.spacing, 1);
+  });
+  printer << ">";
+}
 
 //===----------------------------------------------------------------------===//
 // PlaceAttr and ReductionAttr

@@ -39,6 +39,39 @@ static void printAxes(OpAsmPrinter &printer, Operation *, AxesAttr axes,
   printAxisList(printer, axes.getMeshAttr().getValue(), axes.getValue());
 }
 
+static ParseResult parseEqual(OpAsmParser &parser, AxesAttr &attr,
+                              ShardingAttr sharding) {
+  if (failed(parser.parseOptionalKeyword("equal")))
+    return success();
+  return parseAxes(parser, attr, sharding);
+}
+
+static void printEqual(OpAsmPrinter &printer, Operation *op, AxesAttr axes,
+                       ShardingAttr sharding) {
+  if (!axes)
+    return;
+  printer << " equal ";
+  printAxes(printer, op, axes, sharding);
+}
+
+/// As in `[?, 64]`.
+static ParseResult parseSizes(OpAsmParser &parser, DenseI64ArrayAttr &attr) {
+  SmallVector<int64_t> sizes;
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
+        int64_t &size = sizes.emplace_back(ShapedType::kDynamic);
+        return succeeded(parser.parseOptionalQuestion()) ? ParseResult(success())
+                                                         : parser.parseInteger(size);
+      }))
+    return failure();
+  attr = parser.getBuilder().getDenseI64ArrayAttr(sizes);
+  return success();
+}
+
+static void printSizes(OpAsmPrinter &printer, Operation *,
+                       DenseI64ArrayAttr sizes) {
+  printer << toString(sizes.asArrayRef());
+}
+
 static ParseResult parseEntries(OpAsmParser &parser, ArrayAttr &tasks,
                                 DenseI64ArrayAttr &microBatches) {
   SmallVector<Attribute> names;
@@ -98,6 +131,26 @@ Value ReshardOp::buildGradient(ImplicitLocOpBuilder &, unsigned,
   return gradient;
 }
 
+LogicalResult RemeshOp::verify() {
+  for (ShardingAttr sharding : {getSourceAttr(), getTargetAttr()})
+    if (sharding)
+      if (auto why = sharding.getValue().whyUnfitFor(shapeOf(getInput())))
+        return emitOpError() << *why;
+  return success();
+}
+
+Rule RemeshOp::getRule() {
+  Shape shape = shapeOf(getInput());
+  Rule rule = Rule::replicated({shape}, {shape});
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    if (!getSource())
+      rule.factors[rule.operands[0][dim][0]].kind = Rule::Kind::Taken;
+    if (!getTarget())
+      rule.factors[rule.results[0][dim][0]].kind = Rule::Kind::Parallel;
+  }
+  return rule;
+}
+
 //===----------------------------------------------------------------------===//
 // Moving data
 //===----------------------------------------------------------------------===//
@@ -144,13 +197,59 @@ LogicalResult AllToAllOp::verify() {
   return verifyCollective(*this, /*manyIn=*/true, /*manyOut=*/true);
 }
 
-LogicalResult ExchangeOp::verify() {
-  if (getSource().getMeshAttr() != getSharding().getMeshAttr())
-    return emitOpError("has shardings of different meshes");
-  for (ShardingAttr sharding : {getSource(), getSharding()})
-    if (auto why = sharding.getValue().whyUnfitFor(getShape()))
-      return emitOpError() << *why;
+static Shape sourceShape(ArrayRef<int64_t> shape, IndexMapAttr map) {
+  if (!map)
+    return shape.vec();
+  Shape sizes;
+  for (const DimMap &dim : map.getValue())
+    sizes.push_back(dim.size);
+  return sizes;
+}
+
+LogicalResult verifyExchange(Operation *op, ShardingAttr source,
+                             ShardingAttr target, ArrayRef<int64_t> shape,
+                             IndexMapAttr map) {
+  auto isValid = [&](const DimMap &dim) {
+    return dim.size >= 0 && dim.step != 0 && dim.scale > 0 && dim.spacing > 0 &&
+           (!dim.window || (dim.step > 0 && *dim.window >= 0 &&
+                            *dim.window < std::ssize(shape)));
+  };
+  if (map && (map.getValue().size() > shape.size() ||
+              !llvm::all_of(map.getValue(), isValid)))
+    return op->emitOpError("has a map that does not fit its shape");
+  for (const std::optional<std::string> &why :
+       {source.getValue().whyUnfitFor(sourceShape(shape, map)),
+        target.getValue().whyUnfitFor(shape)})
+    if (why)
+      return op->emitOpError() << *why;
   return success();
+}
+
+Exchange exchangeOf(Operation *op, ShardingAttr source, ShardingAttr target,
+                    ArrayRef<int64_t> shape, IndexMapAttr map) {
+  auto otherMesh = [&](ShardingAttr sharding) -> std::optional<Mesh> {
+    if (sharding.getMeshAttr() == getMesh(op))
+      return std::nullopt;
+    return sharding.getMeshAttr().getValue();
+  };
+  return {source.getValue().layout(sourceShape(shape, map)),
+          target.getValue().layout(shape), map ? map.getValue() : IndexMap(),
+          otherMesh(source), otherMesh(target)};
+}
+
+Exchange ExchangeOp::describe() {
+  return exchangeOf(*this, getSource(), getSharding(), getShape(), getMapAttr());
+}
+
+LogicalResult ExchangeOp::verify() {
+  if (!getRanks(*this) && (getMap() || getAround() ||
+                           getSource().getMeshAttr() != getSharding().getMeshAttr()))
+    return emitOpError("has a map, or shardings of different meshes, before "
+                       "partitioning");
+  if (getAround() && getAround().getType() != getType())
+    return emitOpError("needs a tensor like its result after `into`");
+  return verifyExchange(*this, getSource(), getSharding(), getShape(),
+                        getMapAttr());
 }
 
 //===----------------------------------------------------------------------===//

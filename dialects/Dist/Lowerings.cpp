@@ -38,17 +38,24 @@ static Value microBatchFor(exec::Lowering &lowering, MeshAttr mesh,
                                                     : Value();
 }
 
+bool ExchangeOp::fusesOperand(unsigned operand) { return operand == 1; }
+
 void ExchangeOp::lower(exec::Lowering &lowering) {
+  MeshAttr mesh = getMesh(*this);
+  Exchange exchange = describe();
   exec::Buffer from = lowering.bufferOf(getInput());
-  exec::Buffer to = lowering.define(getResult());
-  exec::Buffer scratch = lowering.allocate(
-      to.type.clone({from.type.getNumElements() + to.type.getNumElements()}));
-  Value microBatch =
-      microBatchFor(lowering, getSharding().getMeshAttr(),
-                    getSharding().getValue().layout(getShape()).cutAxes());
+  exec::Buffer to = getAround() ? lowering.defineFrom(getResult(), getAround())
+                                : lowering.define(getResult());
+  exec::Buffer scratch = lowering.allocate(to.type.clone(
+      {from.type.getNumElements() * exchange.largestOverlap(mesh.getValue()) +
+       to.type.getNumElements()}));
+  Value microBatch = exchange.targetMesh
+                         ? Value()
+                         : microBatchFor(lowering, mesh, exchange.target.cutAxes());
   exec::ExchangeOp::create(lowering.builder(), lowering.flatView(from),
                            lowering.flatView(to), lowering.flatView(scratch),
-                           microBatch, getSource(), getSharding(), getShape());
+                           microBatch, getSource(), getSharding(), getShape(),
+                           getMapAttr());
 }
 
 // Peers on different stages have blocks of one shape, so both ends of a

@@ -176,10 +176,15 @@ LogicalResult AllToAllOp::verify() {
   return verifyPieces(*this, /*manyIn=*/true, /*manyOut=*/true);
 }
 
+Exchange ExchangeOp::describe() {
+  return dist::exchangeOf(*this, getSource(), getTarget(), getShape(),
+                          getMapAttr());
+}
+
 LogicalResult ExchangeOp::verify() {
-  for (dist::ShardingAttr sharding : {getSource(), getTarget()})
-    if (auto why = sharding.getValue().whyUnfitFor(getShape()))
-      return emitOpError() << *why;
+  if (failed(dist::verifyExchange(*this, getSource(), getTarget(), getShape(),
+                                  getMapAttr())))
+    return failure();
   if (sizeOf(getScratch()) < sizeOf(getFrom()) + sizeOf(getTo()))
     return emitOpError("needs scratch as large as both blocks");
   return success();

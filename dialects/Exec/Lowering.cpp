@@ -67,7 +67,7 @@ Operation *Lowering::lastReaderOf(Value argument) const {
   return last;
 }
 
-LogicalResult Lowering::run(Block &body, ArrayRef<Buffer> arguments,
+void Lowering::run(Block &body, ArrayRef<Buffer> arguments,
                             ArrayRef<Buffer> results) {
   for (Operation &op : body)
     if (Attribute number = op.getDiscardableAttr(kFusion))
@@ -96,12 +96,15 @@ LogicalResult Lowering::run(Block &body, ArrayRef<Buffer> arguments,
       deliver(end->getOperands(), results);
     else if (auto whole = dyn_cast<BufferOpInterface>(op))
       whole.lower(*this);
-    else if (isa<ElementOpInterface, ViewOpInterface>(op))
-      storeTogether(groups.at(op.getDiscardableAttr(kFusion)));
     else
-      return op.emitOpError("has no lowering to kernels");
+      storeTogether(groups.at(op.getDiscardableAttr(kFusion)));
   }
-  return success();
+}
+
+void Lowering::runInside(Block &into, Block &body, ArrayRef<Buffer> arguments,
+                         ArrayRef<Buffer> results) {
+  Lowering(OpBuilder::atBlockEnd(&into), programSymbols, runningMicroBatch)
+      .run(body, arguments, results);
 }
 
 void Lowering::storeTogether(ArrayRef<Operation *> group) {
@@ -193,8 +196,17 @@ bool Lowering::replaces(Value result, Value start) const {
   return false;
 }
 
+/// Whether `start` is in a temporary buffer that nothing else will read.
+bool Lowering::isSpent(Value start) const {
+  if (!start.hasOneUse() || !start.getDefiningOp() || !buffers.contains(start))
+    return false;
+  auto temporary = buffers.at(start).base.getDefiningOp<AllocOp>();
+  return temporary && temporary->getBlock() == ops.getInsertionBlock();
+}
+
 Buffer Lowering::defineFrom(Value result, Value start) {
-  if (replaces(result, start))
+  if (replaces(result, start) ||
+      (isSpent(start) && !destinations.contains(result)))
     return buffers[result] = *findBuffer(start);
   Buffer buffer = define(result);
   assign(buffer, start);

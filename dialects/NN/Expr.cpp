@@ -41,6 +41,11 @@ Expr Expr::compare(Comparison comparison, Value other) const {
   return with(CompareOp::create(*builder, comparison, value, other));
 }
 
+Expr Expr::isIndexBelow(int64_t bound) const {
+  return compare(Comparison::ge, 0)
+      .apply<AndOp>(Value(compare(Comparison::lt, bound)));
+}
+
 Expr Expr::reshape(const Shape &shape) const {
   if (shape == this->shape())
     return *this;
@@ -66,6 +71,16 @@ Expr Expr::reverse(int64_t dim) const {
   starts[dim] = type().getDimSize(dim) - 1;
   steps[dim] = -1;
   return slice(shape(), starts, steps);
+}
+
+Expr Expr::take(int64_t dim, Value indices) const {
+  std::string all = EinsumSpec::leadingLetters(rank()), table = all;
+  table[dim] = '*';
+  Shape taken = shape();
+  taken[dim] = dist::shapeOf(indices)[0];
+  return with(GatherOp::create(*builder, type().clone(taken),
+                               EinsumSpec::join(table, Twine(all[dim]), all),
+                               value, indices));
 }
 
 Expr Expr::reduce(Reduction reduction, ArrayRef<int64_t> dims) const {

@@ -42,16 +42,6 @@ static Rule alongDims(Operation *op, ArrayRef<int64_t> changed,
                       linearity);
 }
 
-/// The dims in which two tensors differ, or whose step is not 1.
-static SmallVector<int64_t> changedDims(Value from, Value to,
-                                        ArrayRef<int64_t> steps = {}) {
-  Shape before = shapeOf(from), after = shapeOf(to);
-  return llvm::filter_to_vector(
-      llvm::seq(std::ssize(before)), [&](int64_t dim) {
-        return before[dim] != after[dim] || (!steps.empty() && steps[dim] != 1);
-      });
-}
-
 Rule elementwiseRule(Operation *op, Linearity linearity) {
   // A quotient of integers is rounded, so it is not linear.
   bool rounds = linearity == Linearity::FirstOnly &&
@@ -98,32 +88,6 @@ Rule TransposeOp::getRule() {
 Rule BroadcastOp::getRule() {
   return Rule::einsum({byDims(getInput(), getDims())}, byPosition(getResult()),
                       Linearity::Moves);
-}
-
-Rule SliceOp::getRule() {
-  return alongDims(*this, changedDims(getInput(), getResult(), getSteps()),
-                   Linearity::Moves);
-}
-
-Rule DynamicSliceOp::getRule() {
-  return alongDims(*this, changedDims(getInput(), getResult()),
-                   Linearity::Moves);
-}
-
-Rule PadOp::getRule() {
-  bool addsZeros =
-      getValue() == Builder(getContext()).getZeroAttr(getValue().getType());
-  return alongDims(*this, changedDims(getInput(), getResult(), getSteps()),
-                   addsZeros ? Linearity::FirstOnly : Linearity::None);
-}
-
-Rule UpdateSliceOp::getRule() {
-  return alongDims(*this, changedDims(getInput(), getUpdate()),
-                   Linearity::None);
-}
-
-Rule ConcatOp::getRule() {
-  return alongDims(*this, getDim(), Linearity::Together);
 }
 
 //===----------------------------------------------------------------------===//

@@ -13,7 +13,7 @@ constexpr std::array kCommunicationNames = {
     "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast",
     "exchange",   "send"};
 
-using ExchangeKey = std::tuple<Layout, Layout, DType>;
+using ExchangeKey = std::pair<Exchange, DType>;
 
 /// What one rank does in a function.
 struct Tally {
@@ -35,13 +35,16 @@ struct Tally {
 
 class Counter {
 public:
-  Counter(const Manifest &manifest, const Program &program)
-      : manifest(manifest) {
+  Counter(const Manifest &manifest, const Program &program, const BodyRuns &runs)
+      : manifest(manifest), unknownRuns(runs.empty() ? 1 : 0) {
     for (const Function &function : program.functions)
       functions.push_back(count(function.body));
+    total = functions.at(functions.size() - 1);
+    for (auto [body, times] : runs)
+      total.add(count(*body), times);
   }
 
-  const Tally &step() const { return functions.at(functions.size() - 1); }
+  Tally total;
 
 private:
   Tally count(const Instructions &body) const {
@@ -67,7 +70,7 @@ private:
   }
   static void add(const step::Exchange &exchange, Tally &tally) {
     ++tally.communications["exchange"];
-    ++tally.exchanges[{exchange.source, exchange.target, exchange.type}];
+    ++tally.exchanges[{exchange.what, exchange.type}];
   }
   static void add(const step::Transfer &transfer, Tally &tally) {
     if (transfer.isSend)
@@ -85,41 +88,44 @@ private:
     tally.add(count(loop.body), loop.count);
   }
   void add(const step::While &loop, Tally &tally) const {
-    tally.add(count(loop.body), 1);
+    tally.add(count(loop.body), unknownRuns);
   }
   void add(const step::If &branch, Tally &tally) const {
-    tally.add(count(branch.thenBody), 1);
+    tally.add(count(branch.thenBody), unknownRuns);
   }
 
   const Manifest &manifest;
+  /// What a body counts for where it stands, if the data decides whether it runs.
+  int64_t unknownRuns;
   std::vector<Tally> functions;
 };
 
-/// The bytes that all ranks of `program` receive in `runs` runs of an exchange.
-int64_t exchangedBytes(const Mesh &mesh, const Program &program,
-                       const ExchangeKey &exchange, int64_t runs) {
-  const auto &[source, target, type] = exchange;
+/// For each mesh axis, some coordinates.
+using Box = std::vector<Interval>;
+
+/// The bytes that all ranks of `box` receive in `runs` runs of an exchange.
+int64_t exchangedBytes(const Mesh &mesh, const Box &box, const ExchangeKey &key,
+                       int64_t runs) {
+  const auto &[exchange, type] = key;
   // Only the axes that cut the tensor tell the ranks apart.
   Shape distinct;
   int64_t alike = 1;
   for (int index = 0; index < std::ssize(mesh.axes); ++index) {
     Axis axis = mesh.axis(index);
-    bool cuts =
-        overlaps(source.cutAxes(), axis) || overlaps(target.cutAxes(), axis);
-    distinct.push_back(cuts ? program.ranks[index].size : 1);
+    bool cuts = exchange.sourceMesh || exchange.targetMesh ||
+                overlaps(exchange.source.cutAxes(), axis) ||
+                overlaps(exchange.target.cutAxes(), axis);
+    distinct.push_back(cuts ? box[index].size : 1);
     if (!mesh.isTime(axis))
-      alike *= program.ranks[index].size / distinct.back();
+      alike *= box[index].size / distinct.back();
     else if (cuts)
       runs /= axis.size;
   }
   int64_t elements = 0;
   forEachIndex(distinct, [&](Coordinates at) {
     for (size_t index = 0; index < at.size(); ++index)
-      at[index] += program.ranks[index].offset;
-    TensorBlock wanted = TensorBlock::of(target, mesh, at);
-    elements +=
-        wanted.numElements() -
-        wanted.intersect(TensorBlock::of(source, mesh, at)).numElements();
+      at[index] += box[index].offset;
+    elements += exchange.missing(mesh, at);
   });
   return runs * alike * elements * byteWidth(type);
 }
@@ -128,9 +134,39 @@ void keepLargest(int64_t &largest, int64_t value) {
   largest = std::max(largest, value);
 }
 
+/// Adds the figures of some ranks that do the same.
+void addRanks(Report &report, Traffic &traffic, const Manifest &manifest,
+              const Box &box, const BodyRuns &runs) {
+  const Mesh &mesh = manifest.mesh;
+  Coordinates first;
+  int64_t ranks = 1;
+  for (Interval range : box) {
+    first.push_back(range.offset);
+    ranks *= range.size;
+  }
+  const Program &program = manifest.programAt(first);
+  Tally tally = Counter(manifest, program, runs).total;
+  traffic.add(tally.traffic, ranks / mesh.numMicroBatches());
+  for (const auto &[exchange, times] : tally.exchanges)
+    traffic.addReceived(exchangedBytes(mesh, box, exchange, times));
+  for (const char *name : kCommunicationNames)
+    keepLargest(report.collectives[name], tally.communications[name]);
+
+  int64_t state = 0, others = 0;
+  for (const TensorInfo &tensor : manifest.tensors) {
+    bool isState = tensor.role == Role::Parameter ||
+                   tensor.role == Role::Frozen || tensor.role == Role::State;
+    (isState ? state : others) += manifest.bytesOf(tensor, mesh.rankAt(first));
+  }
+  keepLargest(report.matmulFlops, tally.flops);
+  keepLargest(report.stateBytes, state);
+  keepLargest(report.tempBytes, program.arenaBytes);
+  keepLargest(report.peakBytes, state + others + program.arenaBytes);
+}
+
 } // namespace
 
-Report Report::of(const Manifest &manifest) {
+Report Report::of(const Manifest &manifest, const std::vector<BodyRuns> &runs) {
   const Mesh &mesh = manifest.mesh;
   Report report;
   report.ranks = mesh.numRanks();
@@ -138,33 +174,16 @@ Report Report::of(const Manifest &manifest) {
   report.schedule = manifest.schedule;
 
   Traffic traffic;
-  for (const Program &program : manifest.programs) {
-    Coordinates first;
-    int64_t ranks = 1;
-    for (Interval range : program.ranks) {
-      first.push_back(range.offset);
-      ranks *= range.size;
+  if (runs.empty())
+    for (const Program &program : manifest.programs)
+      addRanks(report, traffic, manifest, program.ranks, {});
+  for (int64_t rank = 0; rank < std::ssize(runs); ++rank) {
+    Box box;
+    for (int64_t coordinate : mesh.coordinatesOf(rank)) {
+      const MeshAxis &axis = mesh.axes[box.size()];
+      box.push_back({coordinate, axis.kind == AxisKind::Time ? axis.size : 1});
     }
-    Tally tally = Counter(manifest, program).step();
-    traffic.add(tally.traffic, ranks / mesh.numMicroBatches());
-    for (const auto &[exchange, runs] : tally.exchanges)
-      traffic.addReceived(exchangedBytes(mesh, program, exchange, runs));
-    for (const char *name : kCommunicationNames)
-      keepLargest(report.collectives[name], tally.communications[name]);
-
-    int64_t state = 0, others = 0;
-    for (const TensorInfo &tensor : manifest.tensors) {
-      bool isState = tensor.role == Role::Parameter ||
-                     tensor.role == Role::Frozen || tensor.role == Role::State;
-      if (tensor.isHeldBy(mesh.stageAt(first)))
-        (isState ? state : others) +=
-            product(tensor.layout.localShape(mesh, first)) *
-            byteWidth(tensor.type);
-    }
-    keepLargest(report.matmulFlops, tally.flops);
-    keepLargest(report.stateBytes, state);
-    keepLargest(report.tempBytes, program.arenaBytes);
-    keepLargest(report.peakBytes, state + others + program.arenaBytes);
+    addRanks(report, traffic, manifest, box, runs[rank]);
   }
   report.commBytes = traffic.bytes();
   return report;

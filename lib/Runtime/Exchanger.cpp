@@ -10,17 +10,19 @@ static bool isContiguous(const std::vector<StridedCopy> &copies) {
 
 Exchanger::Exchanger(const Mesh &mesh, const step::Exchange &exchange,
                      const Coordinates &at) {
-  ExchangePlan plan(mesh, exchange.source, exchange.target, at);
+  ExchangePlan plan(mesh, exchange.what, at);
   int64_t width = byteWidth(exchange.type), scratchUsed = 0;
-  kept = plan.kept.copies(plan.source, plan.target, width);
+  TensorBlock source = plan.source.value_or(TensorBlock()),
+              target = plan.target.value_or(TensorBlock());
+  if (plan.kept)
+    kept = plan.kept->copies(source, target, width);
 
-  // Peers that want the same piece share one packed copy. Different pieces are
-  // disjoint, so together they fit in the size of the source.
+  // Peers that want the same piece share one packed copy.
   std::map<TensorBlock, Place> outgoing;
   for (const auto &[peer, piece] : plan.sends) {
     int64_t bytes = piece.numElements() * width;
     auto [entry, isNew] = outgoing.try_emplace(piece);
-    std::vector<StridedCopy> copies = piece.copies(plan.source, piece, width);
+    std::vector<StridedCopy> copies = piece.copies(source, piece, width);
     if (isContiguous(copies)) {
       entry->second = {false, copies[0].fromOffset};
     } else if (isNew) {
@@ -36,7 +38,7 @@ Exchanger::Exchanger(const Mesh &mesh, const step::Exchange &exchange,
   for (const auto &[peer, piece] : plan.receives) {
     int64_t bytes = piece.numElements() * width;
     messages.push_back({false, peer, nullptr, bytes});
-    std::vector<StridedCopy> copies = piece.copies(piece, plan.target, width);
+    std::vector<StridedCopy> copies = piece.copies(piece, target, width);
     if (isContiguous(copies)) {
       places.push_back({false, copies[0].toOffset});
       continue;

@@ -22,11 +22,9 @@ Executor::Executor(const Manifest &manifest, int64_t rank, Device &device,
   device.prepareQueues(program.streams, program.events);
   arena = device.allocate(program.arenaBytes);
   for (const TensorInfo &tensor : manifest.tensors)
-    tensors.push_back(
-        tensor.isHeldBy(mesh.stageAt(at))
-            ? device.allocate(product(tensor.layout.localShape(mesh, at)) *
-                              byteWidth(tensor.type))
-            : nullptr);
+    tensors.push_back(tensor.isHeldBy(mesh.stageAt(at))
+                          ? device.allocate(manifest.bytesOf(tensor, rank))
+                          : nullptr);
   for (const Function &function : program.functions) {
     registers.emplace_back(function.registers);
     prepare(function.body);
@@ -59,6 +57,9 @@ void Executor::prepare(const Instructions &body) {
     } else if (const auto *branch = std::get_if<step::If>(any)) {
       prepare(branch->thenBody);
       prepare(branch->elseBody);
+      runs[&branch->thenBody] = runs[&branch->elseBody] = 0;
+    } else if (const auto *loop = std::get_if<step::While>(any)) {
+      runs[&loop->body] = 0;
     }
     std::visit(
         [&](const auto &step) {
@@ -71,6 +72,8 @@ void Executor::prepare(const Instructions &body) {
 
 void Executor::step() {
   communicator.traffic.clear();
+  for (auto &[body, count] : runs)
+    count = 0;
   run(program.functions.back().body, {registers.back(), arena});
   device.synchronize();
 }
@@ -198,13 +201,15 @@ void Executor::run(const step::For &loop, const Frame &frame) {
 }
 
 void Executor::run(const step::While &loop, const Frame &frame) {
-  while (holds(loop.condition, frame))
+  for (; holds(loop.condition, frame); ++runs.at(&loop.body))
     run(loop.body, frame);
 }
 
 void Executor::run(const step::If &branch, const Frame &frame) {
-  run(holds(branch.condition, frame) ? branch.thenBody : branch.elseBody,
-      frame);
+  const Instructions &body =
+      holds(branch.condition, frame) ? branch.thenBody : branch.elseBody;
+  ++runs.at(&body);
+  run(body, frame);
 }
 
 } // namespace distopt

@@ -17,7 +17,7 @@ public:
   Executor(const Manifest &manifest, int64_t rank, Device &device,
            Communicator &communicator);
 
-  const Coordinates &coordinates() const { return at; }
+  
   /// This rank's block of one of the manifest's tensors, or null.
   std::byte *blockOf(const TensorInfo &tensor) const {
     return tensors[&tensor - manifest.tensors.data()];
@@ -27,6 +27,7 @@ public:
   void step();
   /// What this rank received in the last step.
   const Traffic &traffic() const { return communicator.traffic; }
+  const BodyRuns &bodyRuns() const { return runs; }
 
 private:
   /// A register holds one or the other.
@@ -82,6 +83,8 @@ private:
   /// These two have an entry for each micro-batch that the step depends on.
   std::unordered_map<const step::BlockOffset *, std::vector<int64_t>> offsets;
   std::unordered_map<const step::Exchange *, std::vector<Exchanger>> exchanges;
+
+  BodyRuns runs;
 
   /// Lists that steps reuse.
   std::vector<std::byte *> buffers;

@@ -38,6 +38,21 @@ const Program &Manifest::programAt(const Coordinates &at) const {
   throw Error("the bundle has no program for rank ", mesh.rankAt(at));
 }
 
+std::optional<Coordinates> Manifest::positionOf(const TensorInfo &tensor,
+                                                int64_t rank) const {
+  const Mesh &own = meshOf(tensor);
+  if (!own.holds(rank) || !tensor.isHeldBy(own.stageAt(own.coordinatesOf(rank))))
+    return std::nullopt;
+  return own.coordinatesOf(rank);
+}
+
+int64_t Manifest::bytesOf(const TensorInfo &tensor, int64_t rank) const {
+  std::optional<Coordinates> at = positionOf(tensor, rank);
+  return at ? product(tensor.layout.localShape(meshOf(tensor), *at)) *
+                  byteWidth(tensor.type)
+            : 0;
+}
+
 const TensorInfo *Manifest::findTensor(std::string_view name) const {
   auto found = std::ranges::find_if(tensors, [&](const TensorInfo &tensor) {
     return tensor.name == name || std::ranges::count(tensor.aliases, name) != 0;

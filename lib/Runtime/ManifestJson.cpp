@@ -78,9 +78,11 @@ static void from_json(const json &in, DimLayout &dim) {
 }
 
 DISTOPT_JSON_STRUCT(Layout, dims, partial, reduction)
+DISTOPT_JSON_STRUCT(DimMap, size, start, step, scale, window, spacing)
+DISTOPT_JSON_STRUCT(Exchange, source, target, map, sourceMesh, targetMesh)
 DISTOPT_JSON_STRUCT(Action, kind, chunk, microBatch)
 DISTOPT_JSON_STRUCT(Initializer, mean, deviation)
-DISTOPT_JSON_STRUCT(TensorInfo, name, aliases, role, type, layout, stages,
+DISTOPT_JSON_STRUCT(TensorInfo, name, aliases, role, type, layout, mesh, stages,
                     written, initializer, bound, ignored)
 DISTOPT_JSON_STRUCT(KernelInfo, name, items, itemSize)
 DISTOPT_JSON_STRUCT(GemmShape::Matrix, rowStride, columnStride, batchStrides)
@@ -107,7 +109,7 @@ DISTOPT_JSON_STRUCT(Gemm, shape, a, b, c, stream)
 DISTOPT_JSON_STRUCT(Copy, from, to, bytes, stream)
 DISTOPT_JSON_STRUCT(Collective, kind, group, type, reduction, count, from, to,
                     stream)
-DISTOPT_JSON_STRUCT(Exchange, type, source, target, from, to, scratch,
+DISTOPT_JSON_STRUCT(Exchange, type, what, from, to, scratch,
                     microBatch, stream)
 DISTOPT_JSON_STRUCT(Transfer, isSend, stage, buffer, bytes, stream)
 DISTOPT_JSON_STRUCT(Group, body, stream)

@@ -19,14 +19,15 @@ struct Session::Rank {
   std::unique_ptr<Executor> executor;
 };
 
-/// The position of the rank that stands for all that hold the same block.
-static Coordinates firstReplica(const Mesh &mesh, const TensorInfo &tensor,
-                                const Coordinates &at) {
+/// The rank that stands for all that hold the same block as `rank`.
+static int64_t firstReplica(const Mesh &mesh, const TensorInfo &tensor,
+                            int64_t rank) {
   Axes all;
   for (int index = 0; index < std::ssize(mesh.axes); ++index)
     all.push_back(mesh.axis(index));
-  return mesh.moved(mesh.firstOf(at, subtract(all, tensor.layout.usedAxes())),
-                    AxisKind::Stages, tensor.stages.at(0));
+  Coordinates first = mesh.firstOf(mesh.coordinatesOf(rank),
+                                   subtract(all, tensor.layout.usedAxes()));
+  return mesh.rankAt(mesh.moved(first, AxisKind::Stages, tensor.stages.at(0)));
 }
 
 static void requireSize(const TensorInfo &tensor, size_t bytes) {
@@ -135,13 +136,13 @@ const TensorInfo &Session::tensor(std::string_view name) const {
 void Session::upload(
     const TensorInfo &tensor,
     const std::function<void(const TensorBlock &, std::byte *)> &fill) {
-  const Mesh &mesh = manifest().mesh;
+  const Mesh &mesh = manifest().meshOf(tensor);
   const Layout &layout = tensor.layout;
   onRanks([&](Rank &rank) {
-    const Coordinates &at = rank.executor->coordinates();
-    TensorBlock block = TensorBlock::of(layout, mesh, at);
-    if (!tensor.isHeldBy(mesh.stageAt(at)) || block.numElements() == 0)
+    if (manifest().bytesOf(tensor, rank.number) == 0)
       return;
+    Coordinates at = mesh.coordinatesOf(rank.number);
+    TensorBlock block = TensorBlock::of(layout, mesh, at);
     std::vector<std::byte> staged(block.numElements() * byteWidth(tensor.type));
     // Of the pieces of a sum, the first has the value and the others zeros.
     if (layout.reduction != Reduction::Sum ||
@@ -176,14 +177,13 @@ Session::download(const TensorInfo &tensor, bool withReplicas) {
   if (tensor.role == Role::Result && stepSeconds.empty())
     throw Error(inQuotes(tensor.name), " has no value before the first step");
   generateIfUnset(tensor);
-  const Mesh &mesh = manifest().mesh;
+  const Mesh &mesh = manifest().meshOf(tensor);
   std::map<int64_t, std::vector<std::byte>> blocks;
   for (Rank &rank : ranks) {
-    const Coordinates &at = rank.executor->coordinates();
-    int64_t elements = product(tensor.layout.localShape(mesh, at));
-    if (elements > 0 && tensor.isHeldBy(mesh.stageAt(at)) &&
-        (withReplicas || at == firstReplica(mesh, tensor, at)))
-      blocks[rank.number].resize(elements * byteWidth(tensor.type));
+    int64_t bytes = manifest().bytesOf(tensor, rank.number);
+    if (bytes > 0 &&
+        (withReplicas || rank.number == firstReplica(mesh, tensor, rank.number)))
+      blocks[rank.number].resize(bytes);
   }
   onRanks([&](Rank &rank) {
     if (auto found = blocks.find(rank.number); found != blocks.end())
@@ -196,12 +196,12 @@ Session::download(const TensorInfo &tensor, bool withReplicas) {
 
 void Session::read(const TensorInfo &tensor, std::span<std::byte> data) {
   requireSize(tensor, data.size());
-  const Mesh &mesh = manifest().mesh;
+  const Mesh &mesh = manifest().meshOf(tensor);
   const Layout &layout = tensor.layout;
   TensorBlock whole = TensorBlock::whole(layout.shape());
   auto blocks = download(tensor, /*withReplicas=*/false);
   for (auto &[number, bytes] : blocks) {
-    const Coordinates &at = ranks[number].executor->coordinates();
+    Coordinates at = mesh.coordinatesOf(number);
     if (at != mesh.firstOf(at, layout.partial))
       continue;
     TensorBlock block = TensorBlock::of(layout, mesh, at);
@@ -226,11 +226,9 @@ HostTensor Session::read(const TensorInfo &tensor) {
 
 std::optional<std::pair<int64_t, int64_t>>
 Session::findUnequalReplicas(const TensorInfo &tensor) {
-  const Mesh &mesh = manifest().mesh;
   auto blocks = download(tensor, /*withReplicas=*/true);
   for (const auto &[number, bytes] : blocks) {
-    int64_t first = mesh.rankAt(
-        firstReplica(mesh, tensor, ranks[number].executor->coordinates()));
+    int64_t first = firstReplica(manifest().meshOf(tensor), tensor, number);
     if (bytes != blocks.at(first))
       return std::pair(first, number);
   }
@@ -248,12 +246,18 @@ void Session::step() {
 }
 
 Report Session::report() const {
-  Report report = Report::of(manifest());
   if (stepSeconds.empty())
-    return report;
+    return Report::of(manifest());
   Traffic measured;
-  for (const Rank &rank : ranks)
+  std::vector<BodyRuns> runs;
+  for (const Rank &rank : ranks) {
     measured.add(rank.executor->traffic());
+    if (!rank.executor->bodyRuns().empty())
+      runs.resize(ranks.size());
+    if (!runs.empty())
+      runs[rank.number] = rank.executor->bodyRuns();
+  }
+  Report report = Report::of(manifest(), runs);
   report.measuredCommBytes = measured.bytes();
   report.stepSeconds = stepSeconds;
   return report;

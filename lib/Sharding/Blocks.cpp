@@ -145,22 +145,4 @@ std::vector<StridedCopy> TensorBlock::copies(const TensorBlock &from,
   return copies;
 }
 
-ExchangePlan::ExchangePlan(const Mesh &mesh, const Layout &from,
-                           const Layout &to, const Coordinates &at)
-    : source(TensorBlock::of(from, mesh, at)),
-      target(TensorBlock::of(to, mesh, at)), kept(source.intersect(target)) {
-  // Within this group each element of the source is on exactly one rank.
-  for (const Coordinates &peer :
-       mesh.group(at, subtract(from.cutAxes(), mesh.timeAxes()))) {
-    if (peer == at)
-      continue;
-    TensorBlock outgoing = source.intersect(TensorBlock::of(to, mesh, peer));
-    TensorBlock incoming = target.intersect(TensorBlock::of(from, mesh, peer));
-    if (outgoing.numElements() > 0)
-      sends.push_back({mesh.rankAt(peer), std::move(outgoing)});
-    if (incoming.numElements() > 0)
-      receives.push_back({mesh.rankAt(peer), std::move(incoming)});
-  }
-}
-
 } // namespace distopt

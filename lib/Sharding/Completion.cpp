@@ -37,6 +37,21 @@ public:
     return entry->second;
   }
 
+  int number(const IndexMap &map) {
+    auto [entry, isNew] = mapNumbers.try_emplace(map, maps.size());
+    if (isNew)
+      maps.push_back(&entry->first);
+    return entry->second;
+  }
+
+  int64_t fetched(int from, int map, int to) {
+    auto [entry, isNew] = fetches.try_emplace({from, map, to}, 0);
+    if (isNew)
+      entry->second =
+          Exchange{*layouts[from], *layouts[to], *maps[map]}.meanMissing(mesh);
+    return entry->second;
+  }
+
   bool isPartial(int layout) const { return !layouts[layout]->partial.empty(); }
 
 private:
@@ -44,6 +59,9 @@ private:
   std::map<Layout, int> numbers;
   std::vector<const Layout *> layouts;
   std::map<std::pair<int, int>, int64_t> traffic;
+  std::map<IndexMap, int> mapNumbers;
+  std::vector<const IndexMap *> maps;
+  std::map<std::tuple<int, int, int>, int64_t> fetches;
 };
 
 /// Settles which of its offers each node takes, by local search.
@@ -90,6 +108,9 @@ private:
     Assignment assignment;
     /// Numbers in the traffic table.
     std::vector<int> operands, results;
+    /// The same for an op that can fetch: its maps, and the layouts into which
+    /// partial operands are reduced first.
+    std::vector<int> maps, reduced;
   };
 
   void refresh(int index) {
@@ -105,10 +126,27 @@ private:
       factor = factor.without(graph.mesh.timeAxes());
     state.operands.clear();
     state.results.clear();
-    for (const Rule::TensorMap &operand : node.rule.operands)
-      state.operands.push_back(table.number(Rule::layoutOf(operand, spatial)));
+    state.maps.clear();
+    state.reduced.clear();
+    Assignment local = node.rule.withoutFetching(spatial);
+    for (size_t i = 0; i < node.operands.size(); ++i)
+      state.operands.push_back(table.number(node.rule.operandLayout(i, local)));
+    for (size_t i = 0; i < node.rule.maps.size(); ++i) {
+      state.maps.push_back(table.number(node.rule.maps[i]));
+      state.reduced.push_back(
+          table.number(node.rule.operandLayout(i, spatial)));
+    }
     for (size_t i = 0; i < node.results.size(); ++i)
       state.results.push_back(table.number(node.rule.resultLayout(i, spatial)));
+  }
+
+  std::optional<int64_t> elementsToFetch(int produced, const Port &user) {
+    const State &state = states[user.node];
+    if (state.maps.empty())
+      return std::nullopt;
+    int from = table.isPartial(produced) ? state.reduced[user.index] : produced;
+    return table.elements(produced, from) +
+           table.fetched(from, state.maps[user.index], state.results[0]);
   }
 
   /// Each layout that the users need is made once, from the cheaper of the
@@ -125,8 +163,10 @@ private:
       int64_t least = table.elements(produced, needed);
       if (made.size() > 1 && table.isPartial(produced))
         least = std::min(least, table.elements(made[1], needed));
-      elements += least;
-      made.push_back(needed);
+      int64_t fetched = elementsToFetch(produced, user).value_or(least);
+      elements += std::min(least, fetched);
+      if (least <= fetched)
+        made.push_back(needed);
     }
     return elements * graph.elementBytes[value];
   }

@@ -273,6 +273,11 @@ Shape Layout::localShape(const Mesh &mesh, const Coordinates &at) const {
   return shape;
 }
 
+Shape Layout::localShapeOf(const Mesh &mesh, int64_t rank) const {
+  return mesh.holds(rank) ? localShape(mesh, mesh.coordinatesOf(rank))
+                          : Shape(dims.size(), 0);
+}
+
 Axes Layout::cutAxes() const {
   Axes axes;
   for (const DimLayout &dim : dims)

@@ -4,7 +4,6 @@
 #include "distopt/Support/Shape.h"
 
 #include <algorithm>
-#include <numeric>
 #include <set>
 
 namespace distopt {
@@ -78,11 +77,11 @@ std::optional<std::string> Mesh::whyInvalid() const {
   }
   if (rankIds.empty())
     return std::nullopt;
-  std::vector<int64_t> sorted = rankIds, expected(ranks);
-  std::ranges::sort(sorted);
-  std::iota(expected.begin(), expected.end(), 0);
-  if (sorted != expected)
-    return concat("the rank ids must list each of 0 to ", ranks - 1, " once");
+  std::set<int64_t> distinct(rankIds.begin(), rankIds.end());
+  if (std::ssize(rankIds) != ranks || std::ssize(distinct) != ranks ||
+      *distinct.begin() < 0 || *distinct.rbegin() >= kMaxRanks)
+    return concat("the rank ids must be ", ranks,
+                  " different numbers, from 0 to the limit of ", kMaxRanks - 1);
   return std::nullopt;
 }
 
@@ -124,6 +123,15 @@ int64_t Mesh::numStages() const {
 }
 
 int64_t Mesh::numMicroBatches() const { return sizeOf(timeAxes()); }
+
+bool Mesh::holds(int64_t rank) const {
+  return rankIds.empty() ? rank < numRanks()
+                         : std::ranges::count(rankIds, rank) != 0;
+}
+
+int64_t Mesh::lastRank() const {
+  return rankIds.empty() ? numRanks() - 1 : std::ranges::max(rankIds);
+}
 
 Coordinates Mesh::coordinatesOf(int64_t rank) const {
   int64_t position = rankIds.empty()

@@ -88,19 +88,23 @@ private:
     const ShardingGraph::Node &from = graph.nodes[node];
     Assignment alone = from.rule.uncut();
     alone[offer.factor] = offer.layout;
-    auto spread = [&](const std::vector<int> &values,
-                      const std::vector<Rule::TensorMap> &maps) {
-      for (size_t i = 0; i < values.size(); ++i)
-        for (size_t dim = 0; dim < maps[i].size(); ++dim)
-          if (std::ranges::count(maps[i][dim], offer.factor) != 0)
-            cross(values[i], dim, Rule::layoutOf({maps[i][dim]}, alone).dims[0],
-                  offer.cutClass);
+    auto spread = [&](int value, const Rule::TensorMap &tensor,
+                      const auto &layoutOf) {
+      for (size_t dim = 0; dim < tensor.size(); ++dim)
+        if (std::ranges::count(tensor[dim], offer.factor) != 0)
+          cross(value, dim, layoutOf().dims[dim], offer.cutClass);
     };
-    spread(from.operands, from.rule.operands);
-    spread(from.results, from.rule.results);
+    for (size_t i = 0; i < from.operands.size(); ++i)
+      spread(from.operands[i], from.rule.operands[i],
+             [&] { return from.rule.operandLayout(i, alone); });
+    for (size_t i = 0; i < from.results.size(); ++i)
+      spread(from.results[i], from.rule.results[i],
+             [&] { return Rule::layoutOf(from.rule.results[i], alone); });
   }
 
   void cross(int value, size_t dim, const DimLayout &layout, int cutClass) {
+    if (layout.isWhole())
+      return;
     auto [known, isNew] = crossed.try_emplace({value, dim, layout}, cutClass);
     if (!isNew)
       return unite(known->second, cutClass);
@@ -110,8 +114,9 @@ private:
           (port.isResult ? rule.results : rule.operands)[port.index][dim];
       std::vector<DimLayout> parts = rule.splitDim(factors, layout);
       for (size_t i = 0; i < parts.size(); ++i) {
-        if (parts[i].isWhole() ||
-            rule.factors[factors[i]].kind == Rule::Kind::Whole)
+        Rule::Kind kind = rule.factors[factors[i]].kind;
+        if (parts[i].isWhole() || kind == Rule::Kind::Whole ||
+            kind == Rule::Kind::Given)
           continue;
         DimLayout passed = filter(port.node, factors[i], parts[i]);
         if (!passed.isWhole())
@@ -137,9 +142,9 @@ void propagateTime(ShardingGraph &graph) {
   if (time.empty())
     return;
   auto onlyTime = [&](const DimLayout &cut) { return cut.only(time); };
-  auto filter = [&](int index, int, const DimLayout &cut) {
+  auto filter = [&](int index, int factor, const DimLayout &cut) {
     const ShardingGraph::Node &node = graph.nodes[index];
-    return node.repeated ? cut.without(node.reserved).only(time)
+    return node.repeated && !node.rule.factors[factor].isMapped() ? cut.without(node.reserved).only(time)
                          : DimLayout(cut.size());
   };
   std::vector<std::vector<Offer>> offers = Flood(graph, filter).run(onlyTime);

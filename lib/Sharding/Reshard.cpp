@@ -1,5 +1,7 @@
 #include "distopt/Sharding/Reshard.h"
 
+#include "distopt/Sharding/Exchange.h"
+
 #include <algorithm>
 
 namespace distopt {
@@ -225,6 +227,7 @@ int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
   // The first rank has the largest block of any layout.
   Coordinates first(mesh.axes.size(), 0);
   int64_t traffic = 0;
+  Layout before = from;
   for (const ReshardStep &step : planReshard(from, to)) {
     int64_t block = product(step.result.localShape(mesh, first));
     int64_t ranks = sizeOf(step.axes);
@@ -243,9 +246,11 @@ int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
       traffic += ceilDiv(block * (ranks - 1), ranks);
       break;
     case Kind::Exchange:
-      traffic += block * std::max<int64_t>(ranks - 1, 1);
+      traffic += ranks > 1 ? block * (ranks - 1)
+                           : Exchange{before, step.result}.meanMissing(mesh);
       break;
     }
+    before = step.result;
   }
   return traffic;
 }

@@ -1,14 +1,21 @@
 #include "distopt/Sharding/Rule.h"
 
+#include "Mapping.h"
+
 #include <algorithm>
 #include <map>
 #include <numeric>
 
 namespace distopt {
 
-int Rule::addFactor(int64_t size, Kind kind) {
-  factors.push_back({size, kind});
+int Rule::addFactor(int64_t size, Kind kind, Axes given) {
+  factors.push_back({size, kind, 1, std::move(given)});
   return static_cast<int>(factors.size()) - 1;
+}
+
+void Rule::reserve(const Axes &axes) {
+  if (Axes rest = subtract(axes, axesOf(uncut())); !rest.empty())
+    addFactor(sizeOf(rest), Kind::Given, rest);
 }
 
 Rule Rule::elementwise(const Shape &shape, size_t numOperands,
@@ -117,7 +124,18 @@ Rule Rule::einsum(const std::vector<Labelled> &operands, const Labelled &result,
 Assignment Rule::uncut() const {
   Assignment assignment;
   for (const SizedFactor &factor : factors)
-    assignment.emplace_back(factor.size);
+    assignment.push_back(factor.axes.empty()
+                             ? DimLayout(factor.size)
+                             : DimLayout({{factor.size, factor.axes}}));
+  return assignment;
+}
+
+Assignment Rule::assignmentOf(const std::vector<Layout> &layouts) const {
+  Assignment assignment = uncut();
+  for (size_t i = 0; i < layouts.size(); ++i)
+    for (Kind kind : {Kind::Parallel, Kind::Mapped, Kind::Window})
+      if (kind == Kind::Parallel || !maps.empty())
+        tryCut(assignment, results[i], layouts[i], kind);
   return assignment;
 }
 
@@ -135,15 +153,26 @@ Layout Rule::layoutOf(const TensorMap &tensor, const Assignment &assignment) {
 }
 
 Layout Rule::resultLayout(size_t result, const Assignment &assignment) const {
-  Axes partial;
+  Axes partial = partialOut;
   for (size_t factor = 0; factor < factors.size(); ++factor)
     if (factors[factor].kind == Kind::Reduced)
       std::ranges::copy(assignment[factor].axes(), std::back_inserter(partial));
   return layoutOf(results[result], assignment).withPartial(partial, reduction);
 }
 
+Layout Rule::operandLayout(size_t operand, const Assignment &assignment) const {
+  Layout layout = layoutOf(operands[operand], assignment);
+  for (size_t dim = 0; !maps.empty() && dim < layout.dims.size(); ++dim)
+    layout.dims[dim] = resized(layout.dims[dim], maps[operand][dim].size,
+                               factors[dim].granule);
+  return partialIn.empty() ? layout : layout.withPartial(partialIn, reduction);
+}
+
 std::vector<DimLayout> Rule::splitDim(const std::vector<int> &dimFactors,
                                       const DimLayout &layout) const {
+  if (dimFactors.size() == 1 && factors[dimFactors[0]].isMapped())
+    return {resized(layout, factors[dimFactors[0]].size,
+                    factors[dimFactors[0]].granule)};
   Shape sizes;
   for (int factor : dimFactors)
     sizes.push_back(factors[factor].size);
@@ -152,11 +181,13 @@ std::vector<DimLayout> Rule::splitDim(const std::vector<int> &dimFactors,
 
 void Rule::tryCut(Assignment &assignment, int factor,
                   const DimLayout &offer) const {
-  if (factors[factor].kind == Kind::Whole || offer.isWhole())
+  Kind kind = factors[factor].kind;
+  if (kind == Kind::Whole || kind == Kind::Given || offer.isWhole())
     return;
   Axes taken = subtract(axesOf(assignment), assignment[factor].axes());
   if (auto merged = assignment[factor].merge(offer.without(taken));
-      merged && !overlaps(taken, merged->axes()))
+      merged && !overlaps(taken, merged->axes()) &&
+      (kind != Kind::Window || merged->factors().size() == 1))
     assignment[factor] = *merged;
 }
 

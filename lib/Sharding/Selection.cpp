@@ -26,16 +26,16 @@ public:
   }
 
   Implementation select(const std::vector<Layout> &results) const {
-    Assignment assignment = rule.uncut();
-    for (size_t i = 0; i < results.size(); ++i)
-      rule.tryCut(assignment, rule.results[i], results[i],
-                  Rule::Kind::Parallel);
-    for (size_t operand : operandsByPrecedence())
+    Assignment assignment = rule.assignmentOf(results);
+    for (size_t operand : operandsByPrecedence()) {
+      rule.tryCut(assignment, rule.operands[operand], operands[operand].layout,
+                  Rule::Kind::Taken);
       cutReducedFactors(assignment, operand);
+    }
 
-    Implementation chosen = implement(assignment);
+    Implementation chosen = implement(rule.withoutFetching(assignment));
     keepPartials(chosen);
-    return chosen;
+    return rule.maps.empty() ? chosen : fetchIfCheaper(chosen, assignment);
   }
 
 private:
@@ -51,24 +51,55 @@ private:
 
   Implementation implement(const Assignment &assignment) const {
     Implementation implementation{assignment, {}, {}};
-    for (const Rule::TensorMap &operand : rule.operands)
-      implementation.operands.push_back(Rule::layoutOf(operand, assignment));
+    for (size_t i = 0; i < operands.size(); ++i)
+      implementation.operands.push_back(rule.operandLayout(i, assignment));
     for (size_t i = 0; i < rule.results.size(); ++i)
       implementation.results.push_back(rule.resultLayout(i, assignment));
     return implementation;
   }
 
-  int64_t trafficOf(const Assignment &assignment) const {
-    Implementation candidate = implement(assignment);
+  int64_t trafficBetween(const Layout &from, const Layout &to) const {
     Axes time = mesh.timeAxes();
+    return reshardTraffic(mesh, from.without(time), to.without(time));
+  }
+
+  int64_t trafficOfOperands(const Implementation &candidate) const {
     int64_t traffic = 0;
     for (size_t i = 0; i < operands.size(); ++i)
-      traffic += reshardTraffic(mesh, operands[i].layout.without(time),
-                                candidate.operands[i].without(time));
-    for (const Layout &result : candidate.results)
-      traffic += reshardTraffic(mesh, result.without(time),
-                                result.without(time).withPartial({}));
+      traffic += trafficBetween(operands[i].layout, candidate.operands[i]);
     return traffic;
+  }
+
+  int64_t trafficOf(const Assignment &assignment) const {
+    Implementation candidate = implement(assignment);
+    int64_t traffic = trafficOfOperands(candidate);
+    for (const Layout &result : candidate.results)
+      traffic += trafficBetween(result, result.withPartial({}));
+    return traffic;
+  }
+
+  /// An op that fetches takes its operands as they come, once they are reduced.
+  Implementation fetchIfCheaper(const Implementation &local,
+                                const Assignment &assignment) const {
+    Axes time = mesh.timeAxes();
+    Implementation fetching = implement(assignment);
+    const Layout &result = fetching.results[0];
+    int64_t fetched = 0;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      const Layout &arrival = operands[i].layout;
+      if (overlaps(arrival.partial, time))
+        return local;
+      if (arrival.partial.empty())
+        fetching.operands[i] = arrival;
+      fetched += Exchange{fetching.operands[i].without(time),
+                          result.without(time), rule.maps[i]}
+                     .meanMissing(mesh);
+    }
+    bool isCheaper =
+        trafficOfOperands(fetching) + fetched <
+        trafficOfOperands(local) + trafficBetween(local.results[0], result);
+    return isCheaper && rule.canFetch(mesh, fetching.operands, result) ? fetching
+                                                                     : local;
   }
 
   void cutReducedFactors(Assignment &assignment, size_t operand) const {
@@ -91,8 +122,9 @@ private:
   /// The axes over which an operand could stay partial.
   Axes passable(const Implementation &chosen, size_t operand) const {
     const Layout &layout = operands[operand].layout;
-    if (rule.linearity != Linearity::Moves &&
-        layout.reduction != rule.reduction)
+    bool takesAny =
+        rule.linearity == Linearity::Moves && chosen.results[0].partial.empty();
+    if (!takesAny && layout.reduction != rule.reduction)
       return {};
     // What is summed over time is reduced over the other axes once, afterwards.
     bool accumulates = overlaps(layout.partial, mesh.timeAxes());
@@ -101,7 +133,8 @@ private:
         blockSize(chosen.results[0]) > blockSize(chosen.operands[operand]);
     if (!accumulates && (grows || !operands[operand].mayStayPartial))
       return {};
-    Axes used = chosen.results[0].usedAxes(), axes = layout.partial;
+    Axes used = axesOf(chosen.assignment), axes = layout.partial;
+    std::ranges::copy(chosen.results[0].partial, std::back_inserter(used));
     std::erase_if(axes, [&](const Axis &axis) { return overlaps(used, axis); });
     return axes;
   }
@@ -161,6 +194,8 @@ Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
 std::string_view labelOf(const Rule &rule, int factor) {
   if (rule.factors[factor].kind == Rule::Kind::Reduced)
     return "row";
+  if (rule.factors[factor].kind == Rule::Kind::Given)
+    return "local";
   auto has = [&](const Rule::TensorMap &tensor) {
     return std::ranges::any_of(tensor, [&](const std::vector<int> &dim) {
       return std::ranges::count(dim, factor) != 0;

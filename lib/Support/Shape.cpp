@@ -20,7 +20,7 @@ Shape rowMajorStrides(std::span<const int64_t> shape) {
 std::string toString(std::span<const int64_t> shape) {
   std::string text;
   for (int64_t size : shape)
-    text += (text.empty() ? "" : ", ") + std::to_string(size);
+    text += (text.empty() ? "" : ", ") + (size == kDynamic ? "?" : std::to_string(size));
   return "[" + text + "]";
 }
 

@@ -85,6 +85,8 @@ private:
                       .initializer = attrs.initializer(),
                       .bound = attrs.integer(kBound),
                       .ignored = attrs.integer(kIgnored)};
+    if (MeshAttr own = op.getSharding().getMeshAttr(); own != getMesh(op))
+      tensor.mesh = own.getValue();
     if (op.getValue()) {
       tensor.name = concat("<constant ", constants.size(), ">");
       tensor.role = Role::Constant;
@@ -248,8 +250,7 @@ private:
   }
   step::Exchange convert(exec::ExchangeOp op) {
     return {typeOf(op.getFrom()),
-            op.getSource().getValue().layout(op.getShape()),
-            op.getTarget().getValue().layout(op.getShape()),
+            op.describe(),
             addressOf(op.getFrom()),
             addressOf(op.getTo()),
             addressOf(op.getScratch()),

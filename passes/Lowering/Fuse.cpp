@@ -1,3 +1,4 @@
+#include "../Bodies.h"
 #include "../Entry.h"
 
 using namespace mlir;
@@ -133,8 +134,8 @@ struct FusePass : impl::FuseBase<FusePass> {
     getOperation().walk<WalkOrder::PreOrder>([](func::FuncOp function) {
       function.walk(
           [](Operation *op) { op->removeDiscardableAttr(exec::kFusion); });
-      for (Block &body : function.getBody())
-        Fuser().run(body);
+      for (Block *body : bodiesOf(function))
+        Fuser().run(*body);
       return WalkResult::skip();
     });
   }

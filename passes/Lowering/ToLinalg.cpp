@@ -29,9 +29,7 @@ public:
     frames = &layout;
     for (auto task : main.getOps<TaskOp>())
       for (FlatSymbolRefAttr name : task.getFunctions())
-        if (failed(
-                lowerTask(task, symbols.lookup<func::FuncOp>(name.getAttr()))))
-          return failure();
+        lowerTask(task, symbols.lookup<func::FuncOp>(name.getAttr()));
     buildMain();
     for (Operation *op : old)
       op->erase();
@@ -84,6 +82,8 @@ private:
   LogicalResult declare(Value value, NamedAttrList info, bool isResult) {
     auto shape = dyn_cast_if_present<DenseI64ArrayAttr>(info.erase(kShape));
     auto sharding = dyn_cast_if_present<ShardingAttr>(info.erase(kSharding));
+    if (Attribute home = info.erase(kHome))
+      sharding = cast<ShardingAttr>(home);
     if (!shape || !sharding || !info.get(kName) || tensors.contains(value))
       return emitError(value.getLoc(),
                        "an argument or a result needs a name, a "
@@ -130,7 +130,7 @@ private:
     return function;
   }
 
-  LogicalResult lowerTask(TaskOp task, func::FuncOp source) {
+  void lowerTask(TaskOp task, func::FuncOp source) {
     SmallVector<size_t> used = frames->usedBy(task);
     SmallVector<Type> types;
     for (size_t frame : used)
@@ -162,7 +162,7 @@ private:
     auto results = locate(task.getResults(), source.getResultTypes());
     Value microBatch =
         takesMicroBatch(task) ? function.getArguments().back() : Value();
-    return exec::Lowering(builder, programSymbols, microBatch)
+    exec::Lowering(builder, programSymbols, microBatch)
         .run(source.front(), arguments, results);
   }
 

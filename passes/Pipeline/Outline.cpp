@@ -124,7 +124,7 @@ private:
 
   NamedAttrList describeValue(Value value, ArrayRef<int64_t> stages) {
     NamedAttrList attrs;
-    attrs.set(kSharding, getSharding(value));
+    attrs.set(kSharding, getRealSharding(value));
     attrs.set(kStages, builder.getDenseI64ArrayAttr(stages));
     return attrs;
   }
@@ -214,7 +214,8 @@ private:
             inputs, [&](Value input) { return inMain.lookupOrDefault(input); }),
         key.target.has_value(), ArrayAttr(), DenseI64ArrayAttr());
     setPlace(task, placeOf(key));
-    setLayouts(task, mesh, llvm::map_to_vector<1>(outputs, getLayout));
+    task->setDiscardableAttr(kSharding, builder.getArrayAttr(llvm::map_to_vector(
+        outputs, [](Value output) -> Attribute { return getRealSharding(output); })));
     if (key.phase != Phase::After)
       return inMain.map(outputs, task.getResults());
     for (auto [number, value] : llvm::zip(lateResults, task.getResults()))

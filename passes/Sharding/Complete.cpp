@@ -1,4 +1,6 @@
+#include "../Bodies.h"
 #include "../Entry.h"
+#include "../Locality.h"
 #include "../Provenance.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/Completion.h"
@@ -18,8 +20,8 @@ using Node = ShardingGraph::Node;
 
 /// A constant or a broadcast that is shared would tie its users' shardings
 /// together for no reason.
-void copyFreeOpsPerUse(func::FuncOp function) {
-  for (Operation &op : llvm::reverse(function.front())) {
+void copyFreeOpsPerUse(Block &body) {
+  for (Operation &op : llvm::reverse(body)) {
     if (!op.hasTrait<Rematerializable>() || op.hasAttr(kSharding))
       continue;
     OpBuilder builder(op.getContext());
@@ -30,9 +32,9 @@ void copyFreeOpsPerUse(func::FuncOp function) {
 }
 
 /// A reshard that the user wrote asks for its result and nothing more.
-void turnReshardsIntoConstraints(func::FuncOp function) {
+void turnReshardsIntoConstraints(Block &body) {
   for (auto reshard :
-       llvm::make_early_inc_range(function.getOps<ReshardOp>())) {
+       llvm::make_early_inc_range(body.getOps<ReshardOp>())) {
     InheritingBuilder builder(reshard);
     reshard.replaceAllUsesWith(Value(ConstraintOp::create(
         builder, reshard.getInput(), reshard.getSharding())));
@@ -46,7 +48,7 @@ void fix(Node &node, const Rule::TensorMap &tensor, ShardingAttr annotation,
     return;
   const Sharding &sharding = annotation.getValue();
   Layout layout = sharding.layout(shape);
-  for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Reduced})
+  for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Reduced, Rule::Kind::Mapped, Rule::Kind::Window})
     node.rule.tryCut(node.fixed, tensor, layout, kind);
   for (auto [factors, dim] : llvm::zip(tensor, sharding.dims))
     for (int factor : factors)
@@ -62,10 +64,23 @@ Layout withPartialOf(ShardingAttr annotation, const Layout &layout) {
                             annotation.getValue().reduction);
 }
 
+/// About how often a block runs, for each run of the function.
+int64_t runsOf(Block *body) {
+  constexpr int64_t kUnknownRuns = 8, kMostRuns = 1 << 12;
+  auto control = dyn_cast<ControlOpInterface>(body->getParentOp());
+  if (!control)
+    return 1;
+  int64_t runs = control.getRuns().value_or(control.isLoop() ? kUnknownRuns : 1);
+  return std::min(std::clamp<int64_t>(runs, 1, kMostRuns) *
+                      runsOf(control->getBlock()),
+                  kMostRuns);
+}
+
 class Completer {
 public:
   explicit Completer(func::FuncOp function)
-      : function(function), mesh(getMesh(function)) {
+      : function(function), ops(opsIn(function)), mesh(getMesh(function)) {
+    llvm::erase_if(ops, [](Operation *op) { return op->hasTrait<OpTrait::IsTerminator>(); });
     graph.mesh = mesh.getValue();
   }
 
@@ -82,7 +97,8 @@ private:
     auto [entry, isNew] = numbers.try_emplace(value, graph.elementBytes.size());
     if (isNew)
       graph.elementBytes.push_back(
-          byteWidth(*dtypeOf(getElementTypeOrSelf(value))));
+          byteWidth(*dtypeOf(getElementTypeOrSelf(value))) *
+          runsOf(value.getParentBlock()));
     return entry->second;
   }
 
@@ -115,6 +131,38 @@ private:
     return success();
   }
 
+  LogicalResult addOp(Operation *op) {
+    if (isa<DistDialect>(op->getDialect()) && !isa<ShardableOpInterface>(op))
+      return op->emitOpError("is made by later passes, and cannot be in the "
+                             "input of dist-complete");
+    if (!isa<ShardableOpInterface>(op))
+      op->emitWarning() << describe(op)
+                        << " has no sharding rule, so it runs replicated";
+    Node &node = addNode(ruleOf(op), op->getOperands(), op->getResults());
+    node.repeated = getPlace(op).isRepeated();
+    // An op that can fetch takes any operand as it is.
+    for (auto [operand, tensor] : llvm::zip(op->getOperands(), node.rule.operands))
+      if (auto source = operand.getDefiningOp<ConstraintOp>();
+          source && source.getPinned() && node.rule.maps.empty())
+        fix(node, tensor, source.getSharding(), shapeOf(operand));
+    for (auto [result, tensor] : llvm::zip(op->getResults(), node.rule.results))
+      fix(node, tensor, getSharding(result), shapeOf(result));
+    return success();
+  }
+
+  void addTie(Operation *control, const Tie &tie) {
+    auto sources = llvm::map_to_vector(
+        tie.sources, [](OpOperand *source) { return source->get(); });
+    Shape shape = shapeOf(sources[0]);
+    Rule rule = Rule::elementwise(shape, sources.size(), Rule::Linearity::None);
+    rule.results.assign(tie.targets.size(), rule.operands[0]);
+    rule.reserve(getLocalAxes(control));
+    Node &node = addNode(std::move(rule), sources, tie.targets);
+    node.repeated = getPlace(control).isRepeated();
+    if (tie.hasResult())
+      fix(node, node.rule.operands[0], getSharding(tie.targets.back()), shape);
+  }
+
   LogicalResult addNodes() {
     Operation *end = function.front().getTerminator();
     SmallVector<Value> nextValues(function.getNumArguments());
@@ -130,23 +178,12 @@ private:
     for (auto [argument, next] : llvm::zip(function.getArguments(), nextValues))
       if (failed(addBoundary(next, argument, getSharding(argument))))
         return failure();
-    for (Operation &op : function.front().without_terminator()) {
-      if (isa<DistDialect>(op.getDialect()) && !isa<ConstraintOp>(op))
-        return op.emitOpError("is made by later passes, and cannot be in the "
-                              "input of dist-complete");
-      if (!isa<ShardableOpInterface>(op))
-        op.emitWarning() << describe(&op)
-                         << " has no sharding rule, so it runs replicated";
-      Node &node = addNode(ruleOf(&op), op.getOperands(), op.getResults());
-      node.repeated = getPlace(&op).isRepeated();
-      for (auto [operand, tensor] :
-           llvm::zip(op.getOperands(), node.rule.operands))
-        if (auto source = operand.getDefiningOp<ConstraintOp>();
-            source && source.getPinned())
-          fix(node, tensor, source.getSharding(), shapeOf(operand));
-      for (auto [result, tensor] :
-           llvm::zip(op.getResults(), node.rule.results))
-        fix(node, tensor, getSharding(result), shapeOf(result));
+    for (Operation *op : ops) {
+      if (auto control = dyn_cast<ControlOpInterface>(op))
+        for (const Tie &tie : tiesOf(control))
+          addTie(op, tie);
+      else if (failed(addOp(op)))
+        return failure();
     }
     for (auto [number, value] : llvm::enumerate(end->getOperands()))
       if (TensorAttrs attrs(function, number);
@@ -173,10 +210,17 @@ private:
 
     nn::SignatureEditor editor(function);
     llvm::for_each(editor.arguments, annotateBoundary);
-    for (Operation &op : function.front().without_terminator()) {
+    for (Operation *op : ops) {
+      if (auto control = dyn_cast<ControlOpInterface>(op)) {
+        for (const Tie &tie : tiesOf(control)) {
+          setLayout(tie, graph.nodes[next].rule.operandLayout(0, assignments[next]));
+          ++next;
+        }
+        continue;
+      }
       auto constraint = dyn_cast<ConstraintOp>(op);
       if (!constraint) {
-        setLayouts(&op, mesh, nextLayouts());
+        setLayouts(op, mesh, nextLayouts());
         continue;
       }
       // Its open dims stay marked, because they let partial values through.
@@ -196,6 +240,7 @@ private:
   }
 
   func::FuncOp function;
+  SmallVector<Operation *> ops;
   MeshAttr mesh;
   ShardingGraph graph;
   DenseMap<Value, int> numbers;
@@ -205,10 +250,16 @@ private:
 struct CompletePass : impl::CompleteBase<CompletePass> {
   void runOnOperation() override {
     FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Placed);
-    if (failed(function))
+    if (failed(function) || failed(stackLocalResults(*function)))
       return signalPassFailure();
-    turnReshardsIntoConstraints(*function);
-    copyFreeOpsPerUse(*function);
+    for (Block *body : bodiesOf(*function)) {
+      turnReshardsIntoConstraints(*body);
+      copyFreeOpsPerUse(*body);
+    }
+    Locality locality(*function);
+    if (failed(locality.verify()))
+      return signalPassFailure();
+    locality.annotate();
     if (failed(Completer(*function).run()))
       signalPassFailure();
   }

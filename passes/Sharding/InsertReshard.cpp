@@ -1,4 +1,6 @@
+#include "../Bodies.h"
 #include "../Entry.h"
+#include "AcrossReshapes.h"
 #include "distopt/Sharding/Reshard.h"
 
 using namespace mlir;
@@ -97,26 +99,32 @@ private:
   DenseMap<Value, SmallVector<Value>> made;
 };
 
+void insertReshards(Block &body) {
+  Resharder resharder(getMesh(body.getParentOp()));
+  for (Operation &op : llvm::make_early_inc_range(body)) {
+    for (OpOperand &operand : op.getOpOperands())
+      if (getNeed(operand))
+        resharder.provide(operand);
+    if (auto constraint = dyn_cast<ConstraintOp>(op)) {
+      constraint.replaceAllUsesWith(Value(constraint.getInput()));
+      constraint.erase();
+    }
+  }
+  for (auto reshard : body.getOps<ReshardOp>())
+    reshardAcrossReshape(reshard);
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
+    if (isa<ReshardOp, ViewOpInterface>(op) && op.use_empty())
+      op.erase();
+}
+
 struct InsertReshardPass : impl::InsertReshardBase<InsertReshardPass> {
   void runOnOperation() override {
     FailureOr<func::FuncOp> function =
         getEntry(getOperation(), State::Selected);
     if (failed(function))
       return signalPassFailure();
-    Resharder resharder(getMesh(*function));
-    for (Operation &op : llvm::make_early_inc_range(function->front())) {
-      for (OpOperand &operand : op.getOpOperands())
-        if (getNeed(operand))
-          resharder.provide(operand);
-      if (auto constraint = dyn_cast<ConstraintOp>(op)) {
-        constraint.replaceAllUsesWith(Value(constraint.getInput()));
-        constraint.erase();
-      }
-    }
-    for (Operation &op :
-         llvm::make_early_inc_range(llvm::reverse(function->front())))
-      if (isa<ReshardOp>(op) && op.use_empty())
-        op.erase();
+    for (Block *body : bodiesOf(*function))
+      insertReshards(*body);
   }
 };
 

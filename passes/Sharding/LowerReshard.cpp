@@ -1,3 +1,4 @@
+#include "../Bodies.h"
 #include "../Entry.h"
 #include "distopt/Sharding/Reshard.h"
 
@@ -36,7 +37,7 @@ Value buildStep(ImplicitLocOpBuilder &builder, Value input,
   case Kind::Exchange:
     break;
   }
-  return ExchangeOp::create(builder, type, input, sharding, source,
+  return ExchangeOp::create(builder, type, input, source, sharding,
                             shapeOf(input));
 }
 
@@ -76,7 +77,10 @@ struct LowerReshardPass : impl::LowerReshardBase<LowerReshardPass> {
         getEntry(getOperation(), State::Resharded);
     if (failed(function))
       return signalPassFailure();
-    for (auto op : llvm::make_early_inc_range(function->getOps<ReshardOp>())) {
+    for (Operation *any : opsIn(*function)) {
+      auto op = dyn_cast<ReshardOp>(any);
+      if (!op)
+        continue;
       FailureOr<Value> lowered = lower(op);
       if (failed(lowered))
         return signalPassFailure();

@@ -1,3 +1,4 @@
+#include "../Bodies.h"
 #include "../Entry.h"
 #include "Localize.h"
 #include "distopt/NN/Signature.h"
@@ -65,13 +66,15 @@ private:
     for (auto task : main.getOps<TaskOp>())
       functions.push_back(symbols.lookup<func::FuncOp>(task.getCallee()));
     for (func::FuncOp function : functions) {
-      SmallVector<Value> values(function.getArguments());
-      for (Operation &op : function.front())
-        llvm::append_range(values, op.getResults());
-      for (Value value : values) {
-        if (!getSharding(value))
+      for (Value value : valuesIn(function)) {
+        ShardingAttr sharding = getRealSharding(value);
+        if (!sharding)
           return emitError(value.getLoc(), "this has no sharding");
-        classes.add(getLayout(value));
+        Layout layout = sharding.getValue().layout(shapeOf(value));
+        if (sharding.getMeshAttr() == getMesh(module))
+          classes.add(layout);
+        else
+          classes.add(layout, sharding.getMeshAttr().getValue());
       }
     }
     return success();

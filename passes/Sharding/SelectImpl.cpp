@@ -1,3 +1,4 @@
+#include "../Bodies.h"
 #include "../Entry.h"
 #include "../Provenance.h"
 #include "distopt/Sharding/Selection.h"
@@ -18,10 +19,12 @@ public:
       : function(function), mesh(getMesh(function)),
         time(mesh.getValue().timeAxes()), provenance(function) {}
 
-  LogicalResult run() {
-    for (Operation &op : function.front().without_terminator())
-      if (failed(select(&op)))
+  LogicalResult run(Block &body) {
+    for (Operation &op : body.without_terminator()) {
+      auto control = dyn_cast<ControlOpInterface>(op);
+      if (failed(control ? select(control) : select(&op)))
         return failure();
+    }
     return success();
   }
 
@@ -56,54 +59,74 @@ private:
     return !have.usedAxes().empty() && have != needed.only(time);
   }
 
+  static Layout neededOf(OpOperand &operand) {
+    return getNeed(operand).getValue().layout(shapeOf(operand.get()));
+  }
+
+  void dropTime(Operation *op) const {
+    std::vector<Layout> results, needs;
+    for (Value result : op->getResults())
+      results.push_back(getLayout(result).without(time));
+    for (OpOperand &operand : op->getOpOperands())
+      needs.push_back(neededOf(operand).without(time));
+    if (!results.empty())
+      setLayouts(op, mesh, results);
+    setNeeds(op, mesh, needs);
+    if (auto labels = op->getAttrOfType<DictionaryAttr>(kImpl)) {
+      NamedAttrList spatial(labels);
+      for (const Axis &axis : time)
+        spatial.erase(mesh.getValue().nameOf(axis));
+      setLabels(op, spatial);
+    }
+  }
+
   /// Moves a value, and all that it is made from, before the micro-batches.
-  void hoist(Value value) {
+  void hoist(Value value) const {
     SmallVector<Value> pending{value};
     while (!pending.empty()) {
       Operation *op = pending.pop_back_val().getDefiningOp();
       if (!op || getPlace(op).getPhase() == Phase::Before)
         continue;
-      std::vector<Layout> results, needs;
-      for (Value result : op->getResults())
-        results.push_back(getLayout(result).without(time));
-      for (OpOperand &operand : op->getOpOperands())
-        needs.push_back(getNeed(operand)
-                            .getValue()
-                            .layout(shapeOf(operand.get()))
-                            .without(time));
       setPlace(op, getPlace(op).withPhase(Phase::Before));
-      setLayouts(op, mesh, results);
-      setNeeds(op, mesh, needs);
-      if (auto labels = op->getAttrOfType<DictionaryAttr>(kImpl)) {
-        NamedAttrList spatial(labels);
-        for (const Axis &axis : time)
-          spatial.erase(mesh.getValue().nameOf(axis));
-        setLabels(op, spatial);
-      }
+      dropTime(op);
+      for (Operation *inner : opsIn(op))
+        dropTime(inner);
       llvm::append_range(pending, op->getOperands());
     }
   }
 
+  /// If the op needs more of `operand` than one micro-batch, moves that before
+  /// them, or the op after them. `isPerRow` says that the op is cut over time.
+  LogicalResult provideWholeBatch(Operation *op, Value operand,
+                                  const Layout &needed, bool isPerRow) {
+    if (!getPlace(op).isRepeated() || !needsWholeBatch(operand, needed))
+      return success();
+    Operation *source = operand.getDefiningOp();
+    if (op->getParentOp() != function)
+      return refuse(op, source ? source : op->getParentOp());
+    if (provenance.isCheap(operand)) {
+      hoist(operand);
+      return success();
+    }
+    Operation *cause = postponedBy.lookup_or(source, source);
+    if (isPerRow || overlaps(getLayout(operand).cutAxes(), time))
+      return refuse(op, cause);
+    postponedBy[op] = cause;
+    setPlace(op, getPlace(op).withPhase(Phase::After));
+    return success();
+  }
+
   LogicalResult select(Operation *op) {
     Rule rule = ruleOf(op);
+    carryPieces(op, rule);
     Implementation chosen = implement(op, rule);
-    for (unsigned i = 0; i < op->getNumOperands() && getPlace(op).isRepeated();
-         ++i) {
-      Value operand = op->getOperand(i);
-      if (!needsWholeBatch(operand, chosen.operands[i]))
-        continue;
-      if (provenance.isCheap(operand)) {
-        hoist(operand);
-        continue;
-      }
-      Operation *cause = postponedBy.lookup(operand.getDefiningOp());
-      if (overlaps(axesOf(chosen.assignment), time) ||
-          overlaps(getLayout(operand).cutAxes(), time))
-        return refuse(op, cause ? cause : operand.getDefiningOp());
-      postponedBy[op] = cause ? cause : operand.getDefiningOp();
-      setPlace(op, getPlace(op).withPhase(Phase::After));
+    PlaceAttr place = getPlace(op);
+    for (auto [operand, needed] : llvm::zip(op->getOperands(), chosen.operands))
+      if (failed(provideWholeBatch(op, operand, needed,
+                                   overlaps(axesOf(chosen.assignment), time))))
+        return failure();
+    if (getPlace(op) != place)
       chosen = implement(op, rule);
-    }
 
     setLayouts(op, mesh, chosen.results);
     setNeeds(op, mesh, chosen.operands);
@@ -113,6 +136,48 @@ private:
         labels.set(mesh.getValue().nameOf(axis),
                    StringAttr::get(op->getContext(), labelOf(rule, factor)));
     setLabels(op, labels);
+    return success();
+  }
+
+  /// If `op` only adds pieces to what its loop carries, lets that be partial, so
+  /// that it is reduced once, after the loop.
+  void carryPieces(Operation *op, const Rule &rule) const {
+    auto loop = dyn_cast<ControlOpInterface>(op->getParentOp());
+    if (!loop || !loop.isLoop() || !op->hasOneUse() ||
+        rule.linearity != Rule::Linearity::Together || op->getNumOperands() != 2)
+      return;
+    for (const Tie &tie : tiesOf(loop)) {
+      Value sofar = tie.targets[0];
+      if (tie.sources.back() != &*op->use_begin() || !sofar.hasOneUse() ||
+          *sofar.user_begin() != op)
+        continue;
+      Layout whole = getLayout(sofar);
+      Axes pieces =
+          getLayout(op->getOperand(op->getOperand(0) == sofar ? 1 : 0)).partial;
+      if (overlaps(pieces, whole.cutAxes()))
+        return;
+      setLayout(tie, whole.withPartial(pieces));
+      if (implement(op, rule).results[0] != getLayout(sofar))
+        setLayout(tie, whole);
+    }
+  }
+
+  LogicalResult select(ControlOpInterface op) {
+    bool isPerRow = llvm::any_of(valuesIn(op), [&](Value value) {
+      return overlaps(getLayout(value).usedAxes(), time);
+    });
+    auto provideAll = [&](Operation *user) {
+      return llvm::all_of(user->getOpOperands(), [&](OpOperand &operand) {
+        return succeeded(
+            provideWholeBatch(user, operand.get(), neededOf(operand), isPerRow));
+      });
+    };
+    if (!provideAll(op))
+      return failure();
+    for (Region &region : op->getRegions())
+      if (failed(run(region.front())) ||
+          !provideAll(region.front().getTerminator()))
+        return failure();
     return success();
   }
 
@@ -151,7 +216,7 @@ struct SelectImplPass : impl::SelectImplBase<SelectImplPass> {
   void runOnOperation() override {
     FailureOr<func::FuncOp> function =
         getEntry(getOperation(), State::Complete);
-    if (failed(function) || failed(Selector(*function).run()))
+    if (failed(function) || failed(Selector(*function).run(function->front())))
       signalPassFailure();
   }
 };

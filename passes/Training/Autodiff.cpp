@@ -1,9 +1,12 @@
+#include "../Bodies.h"
 #include "../Entry.h"
+#include "../Locality.h"
 #include "../Provenance.h"
 #include "Decompose.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Runtime/TensorNames.h"
+#include "distopt/Support/Error.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -19,7 +22,7 @@ class Differentiator {
 public:
   explicit Differentiator(func::FuncOp function)
       : function(function), end(function.front().getTerminator()),
-        provenance(function), builder(end) {}
+        provenance(function), locality(function), builder(end) {}
 
   LogicalResult run() {
     auto forward = llvm::to_vector(
@@ -76,11 +79,20 @@ private:
         return op->emitError() << describe(op) << " has no gradient, but the "
                                << "loss depends on a parameter through it";
       builder.setPlace(placeOfGradient(input));
-      Value part =
-          differentiable.buildGradient(builder, operand.getOperandNumber(),
-                                       gradients.lookup(op->getResult(0)));
+      Value part;
+      try {
+        part = differentiable.buildGradient(builder, operand.getOperandNumber(),
+                                            gradients.lookup(op->getResult(0)));
+      } catch (const Error &error) {
+        return op->emitOpError(error.what());
+      }
       if (!part)
         continue;
+      // Where each rank uses a shared value for itself, each has a piece of its
+      // gradient.
+      if (Axes users = subtract(locality.of(op), locality.of(input));
+          !users.empty() && !isa<ToLocalOp>(op))
+        part = buildSumOverRanks(builder, getMesh(op), part, users);
       Value &sum = gradients[input];
       sum = sum ? nn::AddOp::create(builder, sum, part) : part;
     }
@@ -90,9 +102,53 @@ private:
   func::FuncOp function;
   Operation *end;
   Provenance provenance;
+  Locality locality;
   InheritingBuilder builder;
   DenseMap<Value, Value> gradients;
 };
+
+/// Returns the loop's results, as copies of its body compute them.
+SmallVector<Value> unroll(ControlOpInterface loop) {
+  Block &body = loop->getRegion(0).front();
+  SmallVector<Value> inputs(loop->getOperands());
+  OpBuilder builder(loop);
+  for (int64_t run = 0; run < *loop.getRuns(); ++run) {
+    IRMapping mapping;
+    mapping.map(body.getArguments(), inputs);
+    for (Operation &op : body.without_terminator())
+      builder.clone(op, mapping);
+    for (auto [input, next] :
+         llvm::zip(inputs, body.getTerminator()->getOperands()))
+      input = mapping.lookup(next);
+  }
+  inputs.truncate(loop->getNumResults());
+  return inputs;
+}
+
+/// A counted loop is differentiated as the straight line that it stands for.
+LogicalResult unrollTrainedLoops(func::FuncOp function) {
+  constexpr int64_t kMaxOps = 1'000'000;
+  int64_t room = kMaxOps;
+  while (true) {
+    Provenance provenance(function);
+    auto loops = llvm::filter_to_vector(
+        function.getOps<ControlOpInterface>(), [&](ControlOpInterface op) {
+          return op.getRuns() && op->getNumResults() > 0 &&
+                 provenance.dependsOn(op->getResult(0), Role::Parameter);
+        });
+    if (loops.empty())
+      return success();
+    for (ControlOpInterface loop : loops) {
+      room -= std::min(*loop.getRuns(), kMaxOps + 1) * std::ssize(opsIn(loop));
+      if (room < 0)
+        return loop.emitOpError("is unrolled to be differentiated, which is "
+                                "past the limit of ")
+               << kMaxOps << " ops";
+      loop->replaceAllUsesWith(unroll(loop));
+      loop.erase();
+    }
+  }
+}
 
 LogicalResult checkTrainable(func::FuncOp function) {
   auto loss = function.getNumResults() > 0
@@ -119,8 +175,10 @@ struct AutodiffPass : impl::AutodiffBase<AutodiffPass> {
     FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
     if (failed(function) || failed(checkTrainable(*function)))
       return signalPassFailure();
-    decomposeComposites(*function, llvm::IsaPred<DifferentiableOpInterface>);
-    if (failed(Differentiator(*function).run()))
+    if (failed(unrollTrainedLoops(*function)) ||
+        failed(decomposeComposites(*function,
+                                   llvm::IsaPred<DifferentiableOpInterface>)) ||
+        failed(Differentiator(*function).run()))
       signalPassFailure();
   }
 };

@@ -1,5 +1,6 @@
 #include "Decompose.h"
 
+#include "../Bodies.h"
 #include "../Entry.h"
 #include "../Provenance.h"
 #include "distopt/Exec/Scalars.h"
@@ -12,11 +13,11 @@ namespace distopt {
 #define GEN_PASS_DEF_DECOMPOSE
 #include "distopt/Passes/Passes.h.inc"
 
-void decomposeComposites(func::FuncOp function,
+static void decomposeIn(Block &body,
                          function_ref<bool(Operation *)> keep) {
   // New ops come before the one that they replace, so a walk from the end
   // meets the composites among them too.
-  for (Operation *op = &function.front().back(); op;) {
+  for (Operation *op = &body.back(); op;) {
     auto composite = dyn_cast<CompositeOpInterface>(op);
     if (!composite || keep(op)) {
       op = op->getPrevNode();
@@ -31,12 +32,26 @@ void decomposeComposites(func::FuncOp function,
   }
 }
 
+LogicalResult decomposeComposites(func::FuncOp function,
+                                  function_ref<bool(Operation *)> keep) {
+  for (Block *body : bodiesOf(function)) {
+    decomposeIn(*body, keep);
+    for (Operation &op : *body)
+      if (llvm::any_of(op.getOperands(), [&](Value operand) {
+            return operand.getParentBlock() != body;
+          }))
+        return emitError(op.getLoc(), "random numbers are counted by step, and "
+                                      "cannot be drawn in a loop or a branch");
+  }
+  return success();
+}
+
 namespace {
 
 /// One device keeps a sum of 16-bit floats in f32 until it ends. Written out,
 /// that holds too for its pieces on other ranks and in other micro-batches.
-void widenSums(func::FuncOp function) {
-  for (Operation &op : llvm::make_early_inc_range(function.front())) {
+void widenSums(Block &body) {
+  for (Operation &op : llvm::make_early_inc_range(body)) {
     if (!isa<BufferOpInterface>(op) || op.getNumResults() != 1)
       continue;
     Value result = op.getResult(0);
@@ -63,10 +78,11 @@ void widenSums(func::FuncOp function) {
 struct DecomposePass : impl::DecomposeBase<DecomposePass> {
   void runOnOperation() override {
     FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
-    if (failed(function))
+    if (failed(function) ||
+        failed(decomposeComposites(*function, [](Operation *) { return false; })))
       return signalPassFailure();
-    decomposeComposites(*function, [](Operation *) { return false; });
-    widenSums(*function);
+    for (Block *body : bodiesOf(*function))
+      widenSums(*body);
   }
 };
 

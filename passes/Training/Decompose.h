@@ -6,7 +6,7 @@
 namespace distopt {
 
 /// Decomposes composites until all that are left are ones to `keep`.
-void decomposeComposites(mlir::func::FuncOp function,
+mlir::LogicalResult decomposeComposites(mlir::func::FuncOp function,
                          llvm::function_ref<bool(mlir::Operation *)> keep);
 
 } // namespace distopt

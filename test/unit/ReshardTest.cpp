@@ -1,5 +1,5 @@
 #include "distopt/Sharding/Reshard.h"
-#include "distopt/Sharding/Blocks.h"
+#include "distopt/Sharding/Exchange.h"
 
 #include <gmock/gmock.h>
 
@@ -93,23 +93,24 @@ TEST(ExchangePlan, DeliversEachMissingElementOnce) {
     };
     Layout from = draw(), to = draw();
     for (int64_t rank = 0; rank < mesh.numRanks(); ++rank) {
-      ExchangePlan plan(mesh, from, to, mesh.coordinatesOf(rank));
-      Values result(plan.target.numElements(), -1);
-      copy(plan.kept, plan.source, positionsIn(plan.source, from.shape()),
-           plan.target, result);
+      ExchangePlan plan(mesh, {from, to}, mesh.coordinatesOf(rank));
+      Values result(plan.target->numElements(), -1);
+      if (plan.kept)
+      copy(*plan.kept, *plan.source, positionsIn(*plan.source, from.shape()),
+           *plan.target, result);
       int64_t received = 0;
       for (const auto &[peer, piece] : plan.receives) {
-        ExchangePlan sender(mesh, from, to, mesh.coordinatesOf(peer));
+        ExchangePlan sender(mesh, {from, to}, mesh.coordinatesOf(peer));
         auto sent =
             std::ranges::find(sender.sends, rank, &ExchangePlan::Piece::peer);
         ASSERT_NE(sent, sender.sends.end());
         ASSERT_EQ(sent->block, piece);
-        copy(piece, sender.source, positionsIn(sender.source, from.shape()),
-             plan.target, result);
+        copy(piece, *sender.source, positionsIn(*sender.source, from.shape()),
+             *plan.target, result);
         received += piece.numElements();
       }
-      ASSERT_EQ(result, positionsIn(plan.target, from.shape()));
-      ASSERT_EQ(received, plan.target.numElements() - plan.kept.numElements());
+      ASSERT_EQ(result, positionsIn(*plan.target, from.shape()));
+      ASSERT_EQ(received, plan.target->numElements() - (plan.kept ? plan.kept->numElements() : 0));
     }
   }
 }

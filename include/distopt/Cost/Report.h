@@ -28,8 +28,10 @@ struct Report {
   std::vector<double> stepSeconds;
 
   /// Counts what the programs do, without running them. Where control flow
-  /// depends on data, a loop counts once, and a branch as its first body.
-  static Report of(const Manifest &manifest);
+  /// depends on data, `runs` says for each rank how it went. Without that, a
+  /// loop counts once, and a branch as its first body.
+  static Report of(const Manifest &manifest,
+                   const std::vector<BodyRuns> &runs = {});
 
   std::string toJson() const;
   void save(const Path &path) const;

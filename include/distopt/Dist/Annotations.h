@@ -12,15 +12,15 @@ namespace distopt::dist {
 
 constexpr llvm::StringLiteral kMesh = "dist.mesh", kPlan = "dist.plan",
                               kSeed = "dist.seed", kSchedule = "dist.schedule",
-                              kRanks = "dist.ranks";
+                              kRanks = "dist.ranks", kStandIn = "dist.stand_in";
 constexpr llvm::StringLiteral kPlace = "dist.place",
                               kSharding = "dist.sharding",
-                              kNeeds = "dist.needs", kImpl = "dist.impl";
+                              kNeeds = "dist.needs", kImpl = "dist.impl", kLocal = "dist.local";
 constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
                               kStages = "dist.stages", kShape = "dist.shape",
                               kRole = "dist.role", kInit = "dist.init",
                               kBound = "dist.bound", kIgnored = "dist.ignored",
-                              kUpdates = "dist.updates";
+                              kUpdates = "dist.updates", kHome = "dist.home", kUnsigned = "dist.unsigned";
 
 Shape shapeOf(mlir::Value value);
 /// Nothing, for a type that the runtime lacks.
@@ -30,15 +30,20 @@ std::optional<DType> dtypeOf(mlir::Type element);
 mlir::Attribute getModuleAttr(mlir::Operation *op, llvm::StringRef name);
 MeshAttr getMesh(mlir::Operation *op);
 uint64_t getSeed(mlir::Operation *op);
+/// Whether a dim of that size is dynamic. While a pass runs, such dims have a
+/// size that stands in for theirs.
+bool isDynamic(mlir::Operation *op, int64_t size);
 /// For each mesh axis, the coordinates that run the module around `op`; or
 /// nothing before partitioning.
 std::optional<std::vector<Interval>> getRanks(mlir::Operation *op);
 void setRanks(mlir::ModuleOp module, const std::vector<Interval> &ranks);
 
-/// Of a function's argument or an op's result; null if it has none.
+/// Null if it has none. A body's argument has what its op needs of the operand.
 ShardingAttr getSharding(mlir::Value value);
 /// The same as a layout, for a value that has a sharding and a global type.
 Layout getLayout(mlir::Value value);
+/// This differs for a value that rests on another mesh than the program's.
+ShardingAttr getRealSharding(mlir::Value value);
 void setLayouts(mlir::Operation *op, MeshAttr mesh,
                 llvm::ArrayRef<Layout> results);
 
@@ -48,6 +53,10 @@ ShardingAttr getNeed(mlir::OpOperand &operand);
 void setNeeds(mlir::Operation *op, MeshAttr mesh,
               llvm::ArrayRef<Layout> operands);
 
+/// The op's `dist.local`, if it has one.
+Axes getLocalAxes(mlir::Operation *op);
+
+/// An op in a body has the place of the op around it, and none of its own.
 PlaceAttr getPlace(mlir::Operation *op);
 void setPlace(mlir::Operation *op, PlaceAttr place);
 /// A place that has only its phase so far.

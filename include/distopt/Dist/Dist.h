@@ -49,4 +49,16 @@ mlir::LogicalResult Relayout<Op>::verifyTrait(mlir::Operation *op) {
 #define GET_OP_CLASSES
 #include "distopt/Dist/Ops.h.inc"
 
+namespace distopt::dist {
+
+/// What the attributes of a `dist.exchange` or an `exec.exchange` say.
+mlir::LogicalResult verifyExchange(mlir::Operation *op, ShardingAttr source,
+                                   ShardingAttr target,
+                                   llvm::ArrayRef<int64_t> shape,
+                                   IndexMapAttr map);
+Exchange exchangeOf(mlir::Operation *op, ShardingAttr source, ShardingAttr target,
+                    llvm::ArrayRef<int64_t> shape, IndexMapAttr map);
+
+} // namespace distopt::dist
+
 #endif // DISTOPT_DIST_DIST_H

@@ -57,6 +57,73 @@ def Dist_ReshardOp : Dist_RelayoutOp<"reshard", [Pure, SameOperandsAndResultType
   let summary = "Changes a value's layout or stages, by means not yet chosen";
 }
 
+def Dist_RemeshOp : Dist_Op<"remesh", [Pure, SameOperandsAndResultType,
+    DeclareOpInterfaceMethods<ShardableOpInterface>]> {
+  let summary = "Moves a value from or to another mesh than the program's";
+  let description = [{
+    A side that is left out is on the program's mesh, however completion cuts it.
+    To the other passes, a value on another mesh looks replicated, and only this
+    op uses it. `dist-partition` turns the op into one exchange.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, OptionalAttr<Dist_ShardingAttr>:$source,
+                       OptionalAttr<Dist_ShardingAttr>:$target);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat =
+      "$input (`from` $source^)? (`to` $target^)? attr-dict `:` type($result)";
+  let hasVerifier = 1;
+}
+
+//===----------------------------------------------------------------------===//
+// Local regions
+//===----------------------------------------------------------------------===//
+
+class Dist_LocalRegionOp<string mnemonic> : Dist_Op<mnemonic, [Pure,
+    SameOperandsAndResultElementType,
+    DeclareOpInterfaceMethods<ShardableOpInterface, ["localize"]>,
+    DeclareOpInterfaceMethods<DifferentiableOpInterface>]> {
+  let results = (outs AnyRankedTensor:$result);
+  let extraClassDeclaration = [{
+    /// The axes along which a value becomes local, or ceases to be.
+    ::distopt::Axes getLocalAxes();
+  }];
+  let hasVerifier = 1;
+}
+
+def Dist_ToLocalOp : Dist_LocalRegionOp<"to_local"> {
+  let summary = "Gives each rank its own block of a tensor, for per-rank code";
+  let description = [{
+    The result, and all that is computed from it, is *local* along the axes of
+    `blocks`: each coordinate has a value of its own. Other axes are still the
+    compiler's to cut by, and values that are not local mix in freely. The blocks
+    must all have one shape. A result of the program that is still local becomes
+    the stack of the ranks' values, along a new first dim.
+
+    ```mlir
+    %rows = dist.to_local %x as #dist.sharding<#mesh, [ {dp}, {} ]>
+        : tensor<8x6xf32> -> tensor<4x6xf32>
+    ```
+  }];
+  let arguments = (ins AnyRankedTensor:$input, Dist_ShardingAttr:$blocks);
+  let assemblyFormat =
+      "$input `as` $blocks attr-dict `:` type($input) `->` type($result)";
+}
+
+def Dist_FromLocalOp : Dist_LocalRegionOp<"from_local"> {
+  let summary = "Takes the ranks' own values as the blocks or pieces of one tensor";
+  let description = [{
+    The result is no longer local along the axes of `blocks`, nor along those in
+    `equal`, on which the ranks promise to have the same value. This writes any
+    collective: as `sum{dp}` it is an all-reduce, cut by `dp` it is an all-gather,
+    and with a `to_local` after it a reduce-scatter or an all-to-all.
+  }];
+  let arguments = (ins AnyRankedTensor:$input, Dist_ShardingAttr:$blocks,
+                       OptionalAttr<Dist_AxesAttr>:$equal);
+  let assemblyFormat = [{
+    $input `as` $blocks `` custom<Equal>($equal, ref($blocks)) attr-dict
+    `:` type($input) `->` type($result)
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Moving data
 //===----------------------------------------------------------------------===//
@@ -96,16 +163,29 @@ def Dist_AllToAllOp : Dist_CollectiveOp<"all_to_all"> {
   let summary = "Moves the cut of a group's axes from one factor to another";
 }
 
-def Dist_ExchangeOp : Dist_RelayoutOp<"exchange", [Lowered],
-    (ins Dist_ShardingAttr:$source, DenseI64ArrayAttr:$shape),
-    "`from` $source `shape` $shape"> {
+def Dist_ExchangeOp : Dist_RelayoutOp<"exchange",
+    [DeclareOpInterfaceMethods<BufferOpInterface, ["fusesOperand"]>],
+    (ins Dist_ShardingAttr:$source, DenseI64ArrayAttr:$shape,
+         OptionalAttr<Dist_IndexMapAttr>:$map, Optional<AnyRankedTensor>:$around),
+    "`from` $source `shape` custom<Sizes>($shape) (`map` $map^)? (`into` $around^ `:` type($around))?"> {
   let summary = "Sends each rank just the elements of its new block that it lacks";
   let description = [{
     This serves wherever no collective does exactly that: uneven blocks, several
     axes on one dim, different factors. No rank builds the whole tensor, whose
     shape is `shape`. Where `source` is partial over axes that cut the result,
     the pieces are reduced on arrival.
+
+    After partitioning, the two shardings may be on different meshes, and `map`
+    may say where a source of another shape lies in the result. Elements keep the
+    source's order. Those that the source lacks are taken from `around`.
   }];
+  let builders = [
+    OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$input, "ShardingAttr":$source,
+                   "ShardingAttr":$target, "const Shape &":$shape), [{
+      build($_builder, $_state, type, input, target, source, shape, {}, {});
+    }]>,
+  ];
+  let extraClassDeclaration = "::distopt::Exchange describe();";
   let hasVerifier = 1;
 }
 

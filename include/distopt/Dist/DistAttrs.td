@@ -14,7 +14,7 @@ def Dist_Dialect : Dialect {
 
     | On | Attribute | Meaning |
     |---|---|---|
-    | module | `dist.mesh` | The program's one mesh |
+    | module | `dist.mesh` | The mesh on which the program's ops run |
     | module | `dist.plan` | The filled-in plan, as JSON text, for the report |
     | module | `dist.seed` | The seed of random numbers and initialisation |
     | module | `dist.schedule` | The name of the pipeline schedule |
@@ -22,9 +22,12 @@ def Dist_Dialect : Dialect {
     | op | `dist.place` | Its phase, chunk and stages |
     | op | `dist.sharding` | A sharding for each result |
     | op | `dist.needs` | The sharding that each operand must have |
-    | op | `dist.impl` | For each axis that splits its work: `batch`, `column` or `row`. It is `replicate` on the others |
+    | op | `dist.impl` | For each axis that splits its work: `batch`, `column`, `row` or `local`. It is `replicate` on the others |
+    | op | `dist.local` | The axes along which it is in a local region |
     | argument, result | `dist.name`, `dist.aliases` | Its key in tensor files, and other names of it |
     | argument, result | `dist.sharding`, `dist.stages` | Where it lives |
+    | argument, result | `dist.home` | Its real sharding, if that is on another mesh than the program's |
+    | argument, result | `dist.unsigned` | Tensor files hold its integers as unsigned ones |
     | argument, result | `dist.shape` | After partitioning: the whole tensor's shape |
     | argument | `dist.role` | `"input"` (the default), `"parameter"`, `"frozen"`, `"state"` or `"setting"` |
     | argument | `dist.init` | `{mean = 0.0, deviation = 0.02}`: the normal distribution to draw it from if it is not supplied |
@@ -52,12 +55,13 @@ def Dist_MeshAttr : Dist_Attr<"Mesh", "mesh"> {
   let summary = "Named axes over which a program is spread";
   let description = [{
     Axes go from slowest to fastest in rank numbering, unless `ranks` lists the
-    ranks in that order. One axis may count pipeline `stages`. One may be laid
+    ranks in that order. A *sub-mesh* lists only some ranks. One axis may count pipeline `stages`. One may be laid
     out in `time`: its coordinates are micro-batches, which a rank runs in turn.
 
     ```mlir
     #mesh = #dist.mesh<dp = 2, pp = 2 stages, mp = 2, mb = 4 time>
     #ring = #dist.mesh<x = 4, ranks [0, 2, 3, 1]>
+    #half = #dist.mesh<x = 2, ranks [2, 3]>
     ```
   }];
   let parameters = (ins Stored<"Mesh">:$value);
@@ -102,6 +106,22 @@ def Dist_AxesAttr : Dist_Attr<"Axes", "axes"> {
     }]>,
   ];
   let genVerifyDecl = 1;
+}
+
+def Dist_IndexMapAttr : Dist_Attr<"IndexMap", "index_map"> {
+  let summary = "Where the elements of one tensor are in another";
+  let description = [{
+    Each dim of the source has its size, and whichever of the other numbers are
+    not as for an unchanged dim. Source index `i` is at target index `j`, and at
+    offset `k` on the target's dim `window`, if
+    `i * scale == from + j * by + k * spaced`.
+
+    ```mlir
+    #dist.index_map<6, 36 from 1 by 3>              // x[:, 1::3]
+    #dist.index_map<16 from -1 window 1 spaced 2>   // dilated windows
+    ```
+  }];
+  let parameters = (ins Stored<"IndexMap">:$value);
 }
 
 def Dist_PlaceAttr : Dist_Attr<"Place", "place"> {

@@ -165,15 +165,18 @@ def Exec_AllToAllOp : Exec_CollectiveOp<"all_to_all">;
 
 def Exec_ExchangeOp : Exec_StreamOp<"exchange",
     (ins Exec_Flat:$from, Exec_Flat:$to, Exec_Flat:$scratch, Optional<I64>:$microBatch,
-         Dist_ShardingAttr:$source, Dist_ShardingAttr:$target, DenseI64ArrayAttr:$shape),
-    "$from `as` $source `into` $to `as` $target `shape` $shape `using` $scratch "
-    "(`in` $microBatch^)? attr-dict `:` type($from) `,` type($to) `,` type($scratch)",
+         Dist_ShardingAttr:$source, Dist_ShardingAttr:$target, DenseI64ArrayAttr:$shape,
+         OptionalAttr<Dist_IndexMapAttr>:$map),
+    "$from `as` $source `into` $to `as` $target `shape` $shape (`map` $map^)? "
+    "`using` $scratch (`in` $microBatch^)? attr-dict `:` type($from) `,` type($to) `,` type($scratch)",
     [AllElementTypesMatch<["from", "to", "scratch"]>]> {
   let summary = "`dist.exchange`, with no reduction";
   let description = [{
     The peers and pieces are worked out when the program is loaded. Pieces that
-    are not contiguous pass through `scratch`, which is as large as both blocks.
+    are not contiguous pass through `scratch`, which has room for the new block,
+    and for the old one as often as windows overlap.
   }];
+  let extraClassDeclaration = "::distopt::Exchange describe();";
   let hasVerifier = 1;
 }
 

@@ -47,8 +47,9 @@ public:
   Lowering(const mlir::OpBuilder &builder, ProgramSymbols &symbols,
            mlir::Value microBatch);
 
-  /// A result's buffer may be that of an argument, which it then updates.
-  mlir::LogicalResult run(mlir::Block &body, llvm::ArrayRef<Buffer> arguments,
+  /// Every op must have a lowering. A result's buffer may be that of an argument,
+  /// which it then updates.
+  void run(mlir::Block &body, llvm::ArrayRef<Buffer> arguments,
                           llvm::ArrayRef<Buffer> results);
 
   // The rest is for the ops' own lowerings.
@@ -58,6 +59,10 @@ public:
   mlir::Value microBatch() const { return runningMicroBatch; }
   /// The op that is being lowered.
   mlir::Operation *current() const { return running; }
+
+  /// Lowers the body of a loop or a branch into a block of an `exec` op.
+  void runInside(mlir::Block &into, mlir::Block &body,
+                 llvm::ArrayRef<Buffer> arguments, llvm::ArrayRef<Buffer> results);
 
   std::optional<Buffer> findBuffer(mlir::Value tensor) const;
   /// Computes the tensor into a buffer if it has none yet.
@@ -97,6 +102,7 @@ private:
   Buffer define(mlir::Value result,
                 llvm::function_ref<bool(Buffer)> mayOverwrite);
   void storeTogether(llvm::ArrayRef<mlir::Operation *> group);
+  bool isSpent(mlir::Value start) const;
   void copy(Buffer to, Buffer from);
   void deliver(mlir::ValueRange values, llvm::ArrayRef<Buffer> results);
 

@@ -20,6 +20,14 @@ public:
   virtual ~LocalContext() = default;
 
   virtual mlir::ImplicitLocOpBuilder &builder() = 0;
+  /// The shape of the whole tensor.
+  virtual Shape wholeShape(mlir::Value value) = 0;
+  /// Puts `value` in the place of the op, which then goes.
+  virtual void replace(mlir::Value value) = 0;
+  /// For an op with mapped factors: the elements of its operands that its block
+  /// needs, and `fill` where they have none. Along a dim with windows, that is
+  /// the stretch which they cover. Null if the op does not fetch.
+  virtual mlir::Value fetch(mlir::TypedAttr fill) = 0;
   /// The global index of each local position on a dim of `value`, as a 1-D
   /// tensor of i64; or null if the dim is whole.
   virtual mlir::Value globalIndices(mlir::Value value, unsigned dim) = 0;

@@ -27,13 +27,28 @@ def ShardableOpInterface : DistOpt_OpInterface<"ShardableOpInterface"> {
   ];
 }
 
+def ControlOpInterface : DistOpt_OpInterface<"ControlOpInterface"> {
+  let description = [{
+    A loop or a branch, whose bodies are sharded along with the program. A body
+    has one block, and sees only its arguments, which are the op's last operands.
+    Its terminator gives the op's results.
+  }];
+  let methods = [
+    InterfaceMethod<"Whether the results become the first arguments of a next run.",
+      "bool", "isLoop">,
+    InterfaceMethod<"How often a body runs, unless the first operand decides that.",
+      "::std::optional<int64_t>", "getRuns">,
+  ];
+}
+
 def DifferentiableOpInterface
     : DistOpt_OpInterface<"DifferentiableOpInterface"> {
   let description = "An op of one result that knows its gradient.";
   let methods = [
     InterfaceMethod<[{
         Builds the gradient of a float operand from that of the result, or
-        returns null if it is zero.
+        returns null if it is zero. If there is none, it throws an `Error` that goes
+        on from the op's name.
       }],
       "::mlir::Value", "buildGradient",
       (ins "::mlir::ImplicitLocOpBuilder &":$builder, "unsigned":$operand,

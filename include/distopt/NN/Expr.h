@@ -41,6 +41,8 @@ public:
   Expr compare(Comparison comparison, double other) const {
     return compare(comparison, like(other));
   }
+  /// Whether each element is from 0 up to `bound`, which is left out.
+  Expr isIndexBelow(int64_t bound) const;
   /// Of a tensor of conditions.
   Expr select(mlir::Value ifTrue, mlir::Value ifFalse) const {
     return apply<SelectOp>(ifTrue, ifFalse);
@@ -55,6 +57,8 @@ public:
   Expr slice(const Shape &shape, llvm::ArrayRef<int64_t> starts,
              llvm::ArrayRef<int64_t> steps) const;
   Expr reverse(int64_t dim) const;
+  /// The elements at some `indices`, a 1-D tensor, of one dim; see `nn.gather`.
+  Expr take(int64_t dim, mlir::Value indices) const;
   Expr reduce(Reduction reduction, llvm::ArrayRef<int64_t> dims) const;
   Expr sum(llvm::ArrayRef<int64_t> dims) const {
     return reduce(Reduction::Sum, dims);

@@ -20,6 +20,8 @@ constexpr llvm::StringLiteral kModule = "nn.module";
 constexpr llvm::StringLiteral kOptimizer = "nn.optimizer";
 
 Rule elementwiseRule(mlir::Operation *op, Rule::Linearity linearity);
+/// Of an op that puts `value` wherever its operand has no element.
+Rule::Linearity linearityWhenFilledWith(mlir::TypedAttr value);
 
 } // namespace distopt::nn
 

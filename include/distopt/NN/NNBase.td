@@ -19,6 +19,9 @@ def NN_Dialect : Dialect {
     that a type gives. So one rank's version of an op is the same op with
     smaller types.
 
+    A dim may be dynamic. No op says how large it is: that follows from the
+    arguments, through the ops that tie dims to one another.
+
     An op may carry `nn.module`, the dotted path of the model's module that it
     came from, which a plan's patterns match.
   }];
@@ -31,12 +34,12 @@ def NN_Dialect : Dialect {
 def NN_Float : AnyTypeOf<[F16, BF16, F32, F64], "f16, bf16, f32 or f64">;
 def NN_Integer : AnyTypeOf<[I8, I16, I32, I64], "i8, i16, i32 or i64">;
 
-def NN_Tensor : StaticShapeTensorOf<[NN_Float, NN_Integer, I1]>;
-def NN_NumberTensor : StaticShapeTensorOf<[NN_Float, NN_Integer]>;
-def NN_FloatTensor : StaticShapeTensorOf<[NN_Float]>;
-def NN_BitsTensor : StaticShapeTensorOf<[NN_Integer, I1]>;
-def NN_BoolTensor : StaticShapeTensorOf<[I1]>;
-def NN_IndexTensor : StaticShapeTensorOf<[I64]>;
+def NN_Tensor : RankedTensorOf<[NN_Float, NN_Integer, I1]>;
+def NN_NumberTensor : RankedTensorOf<[NN_Float, NN_Integer]>;
+def NN_FloatTensor : RankedTensorOf<[NN_Float]>;
+def NN_BitsTensor : RankedTensorOf<[NN_Integer, I1]>;
+def NN_BoolTensor : RankedTensorOf<[I1]>;
+def NN_IndexTensor : RankedTensorOf<[I64]>;
 def NN_Offset : 0DTensorOf<[I64]>;
 
 def NN_Comparison : I32Enum<"Comparison", "a comparison", [

@@ -24,17 +24,49 @@ def NN_IotaOp : NN_Op<"iota", [Rematerializable,
   let hasVerifier = 1;
 }
 
+def NN_SizeOp : NN_Op<"size", [Implements<ShardableOpInterface>,
+    Implements<ElementOpInterface>]> {
+  let summary = "The size of a dim, which may be dynamic";
+  let description = [{
+    ```mlir
+    %n = nn.size %x along 1 : tensor<2x5xf32> -> tensor<i64>
+    ```
+  }];
+  let arguments = (ins NN_Tensor:$input, I64Attr:$dim);
+  let results = (outs NN_Offset:$result);
+  let assemblyFormat =
+      "$input `along` $dim attr-dict `:` type($input) `->` type($result)";
+  let hasFolder = 1;
+  let hasVerifier = 1;
+}
+
+def NN_WithShapeOp : NN_Op<"with_shape", [AllTypesMatch<["input", "result"]>,
+    Implements<CompositeOpInterface>]> {
+  let summary = "The input, with the promise that it has that shape";
+  let description = [{
+    `shape` is a 1-D tensor of integers, made from constants and `nn.size` by
+    arithmetic. This gives a size to a dynamic dim that no other op decides.
+  }];
+  let arguments = (ins NN_Tensor:$input, 1DTensorOf<[NN_Integer]>:$shape);
+  let results = (outs NN_Tensor:$result);
+  let assemblyFormat = "$input `,` $shape attr-dict `:` type($input) `,` type($shape)";
+  let hasVerifier = 1;
+}
+
 // An op that moves elements and computes nothing.
-class NN_MovementOp<string mnemonic, list<Trait> traits>
-    : NN_Op<mnemonic, !listconcat([Implements<ShardableOpInterface>,
+class NN_MovementOp<string mnemonic, list<Trait> traits, list<string> adapts = []>
+    : NN_Op<mnemonic, !listconcat([Implements<ShardableOpInterface, adapts>,
         Implements<DifferentiableOpInterface>], traits)> {
   let results = (outs NN_Tensor:$result);
   let hasVerifier = 1;
 }
 
-class NN_ViewOp<string mnemonic, string details, list<Trait> traits = []>
+defvar Localizes = ["localize"];
+
+class NN_ViewOp<string mnemonic, string details, list<Trait> traits = [],
+                list<string> adapts = []>
     : NN_MovementOp<mnemonic, !listconcat([Implements<ViewOpInterface>,
-        AllElementTypesMatch<["input", "result"]>], traits)> {
+        AllElementTypesMatch<["input", "result"]>], traits), adapts> {
   let assemblyFormat =
       "$input " # details # " attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
@@ -60,14 +92,14 @@ def NN_BroadcastOp : NN_ViewOp<"broadcast", "`to` $dims", [Rematerializable]> {
   let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$dims);
 }
 
-def NN_SliceOp : NN_ViewOp<"slice", "`from` $starts `by` $steps"> {
+def NN_SliceOp : NN_ViewOp<"slice", "`from` $starts `by` $steps", [], Localizes> {
   let summary = "The input's elements at `starts + index * steps`";
   let description = "Steps are not zero. A negative one reverses its dim.";
   let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$starts,
                        DenseI64ArrayAttr:$steps);
 }
 
-def NN_DynamicSliceOp : NN_ViewOp<"dynamic_slice", "`[` $starts `]`"> {
+def NN_DynamicSliceOp : NN_ViewOp<"dynamic_slice", "`[` $starts `]`", [], Localizes> {
   let summary = "A window whose start is known only at run time";
   let description = "The starts are clamped so that the window fits.";
   let arguments = (ins NN_Tensor:$input, Variadic<NN_Offset>:$starts);
@@ -79,7 +111,7 @@ def NN_DynamicSliceOp : NN_ViewOp<"dynamic_slice", "`[` $starts `]`"> {
 defvar Assembles = Implements<BufferOpInterface, ["fusesOperand"]>;
 
 def NN_PadOp : NN_MovementOp<"pad",
-    [Assembles, AllElementTypesMatch<["input", "result"]>]> {
+    [Assembles, AllElementTypesMatch<["input", "result"]>], Localizes> {
   let summary = "The inverse of `slice`, with `value` everywhere else";
   let description = [{
     ```mlir
@@ -96,7 +128,8 @@ def NN_PadOp : NN_MovementOp<"pad",
 }
 
 def NN_UpdateSliceOp : NN_MovementOp<"update_slice", [Assembles,
-    AllTypesMatch<["input", "result"]>, AllElementTypesMatch<["input", "update"]>]> {
+    AllTypesMatch<["input", "result"]>, AllElementTypesMatch<["input", "update"]>],
+    Localizes> {
   let summary = "The input with one window replaced; see `dynamic_slice`";
   let arguments = (ins NN_Tensor:$input, NN_Tensor:$update,
                        Variadic<NN_Offset>:$starts);
@@ -107,11 +140,34 @@ def NN_UpdateSliceOp : NN_MovementOp<"update_slice", [Assembles,
 }
 
 def NN_ConcatOp : NN_MovementOp<"concat",
-    [Assembles, SameOperandsAndResultElementType]> {
+    [Assembles, SameOperandsAndResultElementType], Localizes> {
   let summary = "Joins tensors along one dim";
   let arguments = (ins Variadic<NN_Tensor>:$inputs, I64Attr:$dim);
   let assemblyFormat =
       "$inputs `along` $dim attr-dict `:` functional-type(operands, results)";
+}
+
+def NN_WindowsOp : NN_MovementOp<"windows", [Implements<ElementOpInterface>,
+    AllElementTypesMatch<["input", "result"]>], Localizes> {
+  let summary = "Sliding windows, from which convolutions and pooling are made";
+  let description = [{
+    The result has the input's dims, with the windows' positions on those in
+    `dims`, and then one dim of offsets for each of those. Its element is the
+    input's at `start + position * step + offset * spacing`, or `value` outside
+    the input. Where such a dim is cut, ranks exchange only their halos.
+
+    ```mlir
+    %w = nn.windows %x along [1] from [-1] by [2] spaced [1] with (0.0 : f32)
+        : tensor<2x7xf32> -> tensor<2x4x3xf32>
+    ```
+  }];
+  let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$dims,
+                       DenseI64ArrayAttr:$starts, DenseI64ArrayAttr:$steps,
+                       DenseI64ArrayAttr:$spacings, TypedAttrInterface:$value);
+  let assemblyFormat = [{
+    $input `along` $dims `from` $starts `by` $steps `spaced` $spacings
+    `with` ` ` `(` $value `)` attr-dict `:` type($input) `->` type($result)
+  }];
 }
 
 #endif // DISTOPT_NN_SHAPEOPS_TD

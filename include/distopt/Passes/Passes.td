@@ -30,6 +30,19 @@ def ImportLinalg : DistOptPass<"import-linalg"> {
   }];
 }
 
+def Specialize : DistOptPass<"nn-specialize"> {
+  let summary = "Gives dynamic dims the sizes that follow from the arguments'";
+  let description = [{
+    Kernels and bundles are static, so this comes first when a program is to run.
+    A size follows from the ops that tie it to others, forward or backward. One
+    that nothing decides, or on which two ops disagree, is an error.
+  }];
+  let options = [
+    ListOption<"shapes", "shapes", "std::string",
+               "For each argument with dynamic dims, its name and shape: `x:8x16`">,
+  ];
+}
+
 def ApplyPlan : DistOptPass<"dist-apply-plan"> {
   let summary = "Turns a plan into a mesh, annotations and split points";
   let description = [{
@@ -89,6 +102,16 @@ def Decompose : DistOptPass<"nn-decompose"> {
 //===----------------------------------------------------------------------===//
 // Sharding
 //===----------------------------------------------------------------------===//
+
+def UnifyMeshes : DistOptPass<"dist-unify-meshes"> {
+  let summary = "Leaves one mesh on which ops run";
+  let description = [{
+    Meshes that divide the same ranks in different ways become parts of the axes
+    of one, so that ops can run on any of them. A value on any other mesh, such as
+    a sub-mesh or one with its ranks in another order, only rests there:
+    `dist.remesh` moves it to where it is needed.
+  }];
+}
 
 def TagChunks : DistOptPass<"dist-tag-chunks"> {
   let summary = "Gives every op a phase, a chunk and stages";
@@ -187,12 +210,43 @@ def Verify : DistOptPass<"dist-verify"> {
   let description = [{
     `placed`: every op has a place, and uses no value from a later phase.
     `sharded`: also, every value has a sharding, every operand is as its op needs
-    it and on its stages, and no reshard is left. `local`: only pruned programs
+    it and on its stages, and no reshard is left; each op's shardings follow its
+    rule, and each collective turns its operand's sharding into its result's.
+    `dist-outline` checks the same, so every compilation does. `local`: only pruned programs
     are left, with no op that should have been expanded.
   }];
   let options = [
     Option<"state", "state", "std::string", "", "placed, sharded or local">,
   ];
+}
+
+//===----------------------------------------------------------------------===//
+// Checking against one device
+//===----------------------------------------------------------------------===//
+
+def Strip : DistOptPass<"dist-strip"> {
+  let summary = "Removes all that is said of distribution";
+  let description = [{
+    What is left gives the result against which any other is right or wrong. Local
+    regions have no meaning without their mesh, so a program that has some keeps
+    it, and is replicated everywhere else.
+  }];
+}
+
+def NumberOps : DistOptPass<"dist-number-ops"> {
+  let summary = "Numbers the ops, so that two compilations can be compared";
+  let description = [{
+    The number is part of an op's location, and so changes no decision.
+  }];
+}
+
+def Probe : DistOptPass<"dist-probe"> {
+  let summary = "Makes the value of every numbered op a result";
+  let description = [{
+    Needs `dist-select-impl`, so that watching the ops does not change how they
+    run. The new results come first, in the order of the ops, and are named for
+    the ops and their locations.
+  }];
 }
 
 //===----------------------------------------------------------------------===//

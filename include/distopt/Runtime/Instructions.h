@@ -2,7 +2,9 @@
 #define DISTOPT_RUNTIME_INSTRUCTIONS_H
 
 #include "distopt/Runtime/Communicator.h"
+#include "distopt/Sharding/Exchange.h"
 
+#include <map>
 #include <variant>
 
 /// The steps of a bundle. Each mirrors the `exec` op of the same name, whose
@@ -91,7 +93,7 @@ struct Collective {
 
 struct Exchange {
   DType type = DType::F32;
-  Layout source, target;
+  distopt::Exchange what;
   Address from, to, scratch;
   std::optional<Register> microBatch;
   Stream stream = 0;
@@ -151,6 +153,9 @@ struct Instruction {
                step::Call, step::For, step::While, step::If>
       step;
 };
+
+/// How often a rank ran each body of a `While` or an `If` in one step.
+using BodyRuns = std::map<const Instructions *, int64_t>;
 
 struct Function {
   std::string name;

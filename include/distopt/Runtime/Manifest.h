@@ -41,6 +41,8 @@ struct TensorInfo {
   Role role = Role::Input;
   DType type = DType::F32;
   Layout layout;
+  /// The mesh of `layout`, if that is not the program's.
+  std::optional<Mesh> mesh;
   /// The stages that hold it.
   std::vector<int64_t> stages;
   /// Whether a step writes it.
@@ -92,6 +94,14 @@ struct Manifest {
   std::vector<Program> programs;
 
   const Program &programAt(const Coordinates &at) const;
+  const Mesh &meshOf(const TensorInfo &tensor) const {
+    return tensor.mesh ? *tensor.mesh : mesh;
+  }
+  /// Where a rank is on the tensor's mesh, if it holds the tensor.
+  std::optional<Coordinates> positionOf(const TensorInfo &tensor,
+                                        int64_t rank) const;
+  /// The size of a rank's block.
+  int64_t bytesOf(const TensorInfo &tensor, int64_t rank) const;
   /// The tensor with that name or alias, or null.
   const TensorInfo *findTensor(std::string_view name) const;
 

@@ -32,6 +32,9 @@ inline std::string settingName(size_t group, std::string_view key) {
   return concat("optimizer.groups.", group, ".", key);
 }
 
+/// Begins the name of a result that holds the value of one op, for comparison.
+constexpr std::string_view kProbePrefix = "op ";
+
 } // namespace distopt
 
 #endif // DISTOPT_RUNTIME_TENSORNAMES_H

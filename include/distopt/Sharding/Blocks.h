@@ -46,22 +46,6 @@ struct TensorBlock {
   auto operator<=>(const TensorBlock &) const = default;
 };
 
-/// One rank's part in an exchange from one layout to another: the elements
-/// that it keeps, and those that it sends to and receives from each peer.
-/// Nothing arrives that the rank already has, and nothing arrives twice.
-struct ExchangePlan {
-  struct Piece {
-    int64_t peer = 0;
-    TensorBlock block;
-  };
-
-  ExchangePlan(const Mesh &mesh, const Layout &from, const Layout &to,
-               const Coordinates &at);
-
-  TensorBlock source, target, kept;
-  std::vector<Piece> sends, receives;
-};
-
 } // namespace distopt
 
 #endif // DISTOPT_SHARDING_BLOCKS_H

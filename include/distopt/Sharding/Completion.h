@@ -24,7 +24,7 @@ struct ShardingGraph {
 
   Mesh mesh;
   std::vector<Node> nodes;
-  /// For each value.
+  /// For each value, and times the runs of the loops around it.
   std::vector<int64_t> elementBytes;
 };
 

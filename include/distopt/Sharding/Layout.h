@@ -111,6 +111,8 @@ struct Layout {
 
   Shape shape() const;
   Shape localShape(const Mesh &mesh, const Coordinates &at) const;
+  /// All zeros, for a rank that the mesh lacks.
+  Shape localShapeOf(const Mesh &mesh, int64_t rank) const;
   /// The axes that cut some dim.
   Axes cutAxes() const;
   /// Those, and the partial axes.

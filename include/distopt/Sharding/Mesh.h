@@ -24,7 +24,7 @@ struct MeshAxis {
   int64_t size = 1;
   AxisKind kind = AxisKind::Space;
 
-  bool operator==(const MeshAxis &) const = default;
+  auto operator<=>(const MeshAxis &) const = default;
 };
 
 /// A mesh axis, or a part of one. Viewed as `major` x `size` x the rest, the
@@ -58,8 +58,8 @@ using Coordinates = std::vector<int64_t>;
 /// Named axes, and the rank at each of their positions.
 ///
 /// Invariants, which `whyInvalid` checks: names are distinct, sizes positive,
-/// at most one axis is of stages and one of time, and `rankIds` is empty or a
-/// permutation of the ranks.
+/// at most one axis is of stages and one of time, and `rankIds` is empty or has
+/// another rank for each position.
 struct Mesh {
   static constexpr int64_t kMaxRanks = 1 << 20;
 
@@ -86,6 +86,10 @@ struct Mesh {
   int64_t numStages() const;
   int64_t numMicroBatches() const;
 
+  bool holds(int64_t rank) const;
+  int64_t lastRank() const;
+  /// Whether its ranks are all those from 0 on. Otherwise it is a *sub-mesh*.
+  bool isGlobal() const { return lastRank() < numRanks(); }
   /// Where `rank` is, at the first micro-batch.
   Coordinates coordinatesOf(int64_t rank) const;
   int64_t rankAt(const Coordinates &at) const;
@@ -99,7 +103,7 @@ struct Mesh {
   /// The first of those.
   Coordinates firstOf(const Coordinates &at, const Axes &over) const;
 
-  bool operator==(const Mesh &) const = default;
+  auto operator<=>(const Mesh &) const = default;
 };
 
 } // namespace distopt

@@ -3,6 +3,7 @@
 
 #include "distopt/Sharding/Layout.h"
 
+#include <functional>
 #include <set>
 
 namespace distopt {
@@ -15,6 +16,8 @@ public:
       : mesh(mesh), breaks(mesh.axes.size()) {}
 
   void add(const Layout &layout);
+  /// A layout on another mesh.
+  void add(const Layout &layout, const Mesh &other);
 
   /// Cuts an axis into runs of coordinates, within which no block changes its
   /// shape. A class is one run of each axis.
@@ -22,6 +25,8 @@ public:
 
 private:
   void add(const Factor &uneven);
+  void breakWhereChanged(const Coordinates &at,
+                    const std::function<Shape(const Coordinates &)> &shapeAt);
 
   const Mesh &mesh;
   std::set<Factor> seen;

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_SHARDING_RULE_H
 #define DISTOPT_SHARDING_RULE_H
 
-#include "distopt/Sharding/Layout.h"
+#include "distopt/Sharding/Exchange.h"
 
 namespace distopt {
 
@@ -19,6 +19,16 @@ struct Rule {
     Reduced,
     /// It cannot be cut.
     Whole,
+    /// A dim of the result that is shifted or strided in the operands. Where it
+    /// is cut, each rank fetches the elements that its block needs.
+    Mapped,
+    /// The same, for the positions and the offsets of windows. A rank's share of
+    /// those is one stretch.
+    Window,
+    /// Only an operand has it, and it may be cut however that is.
+    Taken,
+    /// The op itself says how it is cut.
+    Given,
   };
 
   /// In which operands the op commutes with `reduction`. Only those may arrive
@@ -37,6 +47,15 @@ struct Rule {
   struct SizedFactor {
     int64_t size = 1;
     Kind kind = Kind::Parallel;
+    /// A mapped factor moves in whole multiples of this, so cuts within one
+    /// such *granule* need nothing of other ranks.
+    int64_t granule = 1;
+    /// The axes of a given factor.
+    Axes axes;
+
+    bool isMapped() const {
+      return kind == Kind::Mapped || kind == Kind::Window;
+    }
   };
 
   /// For each dim of a tensor, the factors whose product it is, major first.
@@ -44,6 +63,12 @@ struct Rule {
 
   std::vector<SizedFactor> factors;
   std::vector<TensorMap> operands, results;
+  /// If there are mapped factors, which have the result's sizes: where each
+  /// operand lies in the result.
+  std::vector<IndexMap> maps;
+  /// The axes over which the op itself takes its operand as pieces, and those
+  /// over which it gives pieces.
+  Axes partialIn, partialOut;
   Reduction reduction = Reduction::Sum;
   Linearity linearity = Linearity::None;
   /// Whether the op's work matters more than any traffic, as a matmul's does.
@@ -68,11 +93,32 @@ struct Rule {
   static Rule einsum(const std::vector<Labelled> &operands,
                      const Labelled &result, Linearity linearity);
 
-  /// The assignment that cuts nothing.
+  /// An op whose result is made of its operands' elements.
+  static Rule mapped(std::vector<IndexMap> maps, const Shape &result,
+                     Linearity linearity);
+
+  int addFactor(int64_t size, Kind kind, Axes given = {});
+  /// Keeps all other factors from being cut by `axes`.
+  void reserve(const Axes &axes);
+
+  /// The assignment that cuts only the given factors.
   Assignment uncut() const;
+  /// As much of the results' cuts as the factors can have.
+  Assignment assignmentOf(const std::vector<Layout> &layouts) const;
   /// The layout that `assignment` gives a tensor, leaving aside partial axes.
   static Layout layoutOf(const TensorMap &tensor, const Assignment &assignment);
   Layout resultLayout(size_t result, const Assignment &assignment) const;
+  /// On a mapped dim, this is the cut from which the least is to fetch.
+  Layout operandLayout(size_t operand, const Assignment &assignment) const;
+
+  /// `assignment`, less the cuts for which a rank would have to fetch.
+  Assignment withoutFetching(Assignment assignment) const;
+  /// Whether the op fetches if its tensors are laid out so.
+  bool fetches(const std::vector<Layout> &operandLayouts,
+               const std::vector<Layout> &resultLayouts) const;
+  /// Fetching moves no pieces, and nothing between micro-batches.
+  bool canFetch(const Mesh &mesh, const std::vector<Layout> &operandLayouts,
+                const Layout &result) const;
 
   /// What the layout of a dim, made of `dimFactors`, says of each of them.
   std::vector<DimLayout> splitDim(const std::vector<int> &dimFactors,
@@ -83,9 +129,6 @@ struct Rule {
   /// The same for every factor of `kind` in a tensor that is laid out so.
   void tryCut(Assignment &assignment, const TensorMap &tensor,
               const Layout &layout, Kind kind) const;
-
-private:
-  int addFactor(int64_t size, Kind kind);
 };
 
 Axes axesOf(const Assignment &assignment);

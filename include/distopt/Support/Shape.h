@@ -10,12 +10,15 @@ namespace distopt {
 
 using Shape = std::vector<int64_t>;
 
+/// The size of a dim that is known only when the program is to run. It is MLIR's.
+constexpr int64_t kDynamic = INT64_MIN;
+
 int64_t product(std::span<const int64_t> sizes);
 
 /// The strides, in elements, of a dense row-major tensor.
 Shape rowMajorStrides(std::span<const int64_t> shape);
 
-/// As in `[8, 16]`.
+/// As in `[?, 16]`.
 std::string toString(std::span<const int64_t> shape);
 
 constexpr int64_t ceilDiv(int64_t value, int64_t divisor) {

@@ -1,0 +1,217 @@
+// The rules of the ops that shift elements along dims, and what changes when
+// they run on blocks.
+
+#include "distopt/NN/Expr.h"
+
+#include <numeric>
+
+using namespace mlir;
+using distopt::dist::shapeOf;
+
+namespace distopt::nn {
+
+using Linearity = Rule::Linearity;
+
+Linearity linearityWhenFilledWith(TypedAttr value) {
+  return value == Builder(value.getContext()).getZeroAttr(value.getType())
+             ? Linearity::FirstOnly
+             : Linearity::None;
+}
+
+//===----------------------------------------------------------------------===//
+// Starts that are known
+//===----------------------------------------------------------------------===//
+
+/// An op that does not fetch is cut only within granules, so its starts shrink
+/// as the dims of `outer` do.
+static Shape localStarts(LocalContext &context, ArrayRef<int64_t> starts,
+                         Value outer) {
+  Shape local;
+  for (auto [start, own, whole] :
+       llvm::zip(starts, shapeOf(outer), context.wholeShape(outer))) {
+    int64_t common = std::gcd(start, whole);
+    local.push_back(own == whole ? start
+                                 : start / common * (own / (whole / common)));
+  }
+  return local;
+}
+
+Rule SliceOp::getRule() {
+  IndexMap map;
+  for (auto [size, start, step] :
+       llvm::zip(shapeOf(getInput()), getStarts(), getSteps()))
+    map.push_back({size, start, step});
+  return Rule::mapped({map}, shapeOf(getResult()), Linearity::Moves);
+}
+
+void SliceOp::localize(LocalContext &context) {
+  if (Value block = context.fetch({}))
+    return context.replace(block);
+  setStarts(localStarts(context, getStarts(), getInput()));
+}
+
+Rule PadOp::getRule() {
+  IndexMap map;
+  for (auto [size, start, step] :
+       llvm::zip(shapeOf(getInput()), getStarts(), getSteps())) {
+    int64_t sign = step < 0 ? -1 : 1;
+    map.push_back({size, -sign * start, sign, std::abs(step)});
+  }
+  return Rule::mapped({map}, shapeOf(getResult()),
+                      linearityWhenFilledWith(getValue()));
+}
+
+void PadOp::localize(LocalContext &context) {
+  if (Value block = context.fetch(getValue()))
+    return context.replace(block);
+  setStarts(localStarts(context, getStarts(), getResult()));
+}
+
+Rule ConcatOp::getRule() {
+  std::vector<IndexMap> maps;
+  int64_t start = 0;
+  for (Value input : getInputs()) {
+    IndexMap &map = maps.emplace_back();
+    for (int64_t size : shapeOf(input))
+      map.push_back({size});
+    map[getDim()].start = start;
+    start -= map[getDim()].size;
+  }
+  return Rule::mapped(maps, shapeOf(getResult()), Linearity::Together);
+}
+
+void ConcatOp::localize(LocalContext &context) {
+  if (Value block = context.fetch({}))
+    context.replace(block);
+}
+
+//===----------------------------------------------------------------------===//
+// Starts that depend on the data
+//===----------------------------------------------------------------------===//
+
+// No exchange can be planned for these. Where a dim that they move along is
+// cut, they look their elements up as a gather does.
+
+/// The dims on which a window is smaller than the tensor that it is in.
+static SmallVector<int64_t> movingDims(const Shape &window, const Shape &outer) {
+  return llvm::filter_to_vector(llvm::seq(std::ssize(outer)), [&](int64_t dim) {
+    return window[dim] != outer[dim];
+  });
+}
+
+static Rule::Labelled labelled(Value tensor, ArrayRef<int64_t> moving = {},
+                               bool isWhole = false) {
+  Rule::Labelled dims{{}, shapeOf(tensor)};
+  int rank = static_cast<int>(dims.shape.size());
+  for (int dim = 0; dim < rank; ++dim)
+    dims.labels.push_back(!llvm::is_contained(moving, dim) ? dim
+                          : isWhole                        ? Rule::kWhole
+                                                           : rank + dim);
+  return dims;
+}
+
+namespace {
+
+/// One rank's view of a window whose start is known only at run time.
+class LocalWindow {
+public:
+  LocalWindow(LocalContext &context, Value window, Value outer,
+              ValueRange starts)
+      : context(context), window(window), outer(outer), starts(starts),
+        dims(movingDims(context.wholeShape(window), context.wholeShape(outer))) {}
+
+  /// Blocks of one shape may be whole on some ranks and not on others, so sizes
+  /// do not tell.
+  bool isCut() const {
+    return llvm::any_of(dims, [&](int64_t dim) {
+      return context.globalIndices(window, dim) ||
+             context.globalIndices(outer, dim);
+    });
+  }
+
+  /// Where the positions of the rank's block of the window are in `outer`.
+  Expr inOuter(int64_t dim) const {
+    Expr indices = indicesOf(window, dim);
+    return indices + startOn(dim).broadcast(indices.shape());
+  }
+
+  /// Where those of its block of `outer` are in the window.
+  Expr inWindow(int64_t dim) const {
+    Expr indices = indicesOf(outer, dim);
+    return indices - startOn(dim).broadcast(indices.shape());
+  }
+
+  ArrayRef<int64_t> moving() const { return dims; }
+
+private:
+  Expr indicesOf(Value tensor, int64_t dim) const {
+    if (Value indices = context.globalIndices(tensor, dim))
+      return {context.builder(), indices};
+    return Expr::iota(context.builder(), {shapeOf(tensor)[dim]}, 0);
+  }
+
+  Expr startOn(int64_t dim) const {
+    Expr start(context.builder(), starts[dim]);
+    int64_t last =
+        context.wholeShape(outer)[dim] - context.wholeShape(window)[dim];
+    return start.apply<MinOp>(Value(start.like(last)))
+        .apply<MaxOp>(Value(start.like(0)));
+  }
+
+  LocalContext &context;
+  Value window, outer;
+  ValueRange starts;
+  SmallVector<int64_t> dims;
+};
+
+} // namespace
+
+Rule DynamicSliceOp::getRule() {
+  std::vector<Rule::Labelled> operands(getNumOperands());
+  operands[0] = labelled(getInput(),
+                         movingDims(shapeOf(getResult()), shapeOf(getInput())));
+  Rule rule = Rule::einsum(operands, labelled(getResult()), Linearity::Moves);
+  if (getType().getElementType().isInteger(1))
+    rule.reduction = Reduction::Max;
+  return rule;
+}
+
+void DynamicSliceOp::localize(LocalContext &context) {
+  LocalWindow window(context, getResult(), getInput(), getStarts());
+  if (!window.isCut())
+    return;
+  Expr block(context.builder(), getInput());
+  for (int64_t dim : window.moving())
+    block = block.take(
+        dim, context.toLocalIndices(window.inOuter(dim), getInput(), dim));
+  context.replace(block);
+}
+
+Rule UpdateSliceOp::getRule() {
+  std::vector<Rule::Labelled> operands(getNumOperands());
+  operands[0] = labelled(getInput());
+  operands[1] = labelled(getUpdate(),
+                         movingDims(shapeOf(getUpdate()), shapeOf(getInput())),
+                         /*isWhole=*/true);
+  return Rule::einsum(operands, labelled(getResult()), Linearity::None);
+}
+
+void UpdateSliceOp::localize(LocalContext &context) {
+  LocalWindow window(context, getUpdate(), getInput(), getStarts());
+  if (!window.isCut())
+    return;
+  Expr update(context.builder(), getUpdate());
+  Shape shape = shapeOf(getInput());
+  Expr isInside = Expr::splat(
+      context.builder(), getType().clone(context.builder().getI1Type()), 1);
+  for (int64_t dim : window.moving()) {
+    Expr indices = window.inWindow(dim);
+    isInside = isInside.apply<AndOp>(
+        Value(indices.isIndexBelow(update.shape()[dim])
+                  .repeat(shape, otherDims(std::ssize(shape), dim))));
+    update = update.take(dim, indices);
+  }
+  context.replace(isInside.select(update, getInput()));
+}
+
+} // namespace distopt::nn

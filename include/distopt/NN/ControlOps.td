@@ -1,0 +1,67 @@
+#ifndef DISTOPT_NN_CONTROLOPS_TD
+#define DISTOPT_NN_CONTROLOPS_TD
+
+include "distopt/NN/NNBase.td"
+
+// A body sees only its arguments, so most passes can treat the op as any other.
+// It may come to hold collectives, and is then no longer pure.
+class NN_ControlOp<string mnemonic>
+    : Op<NN_Dialect, mnemonic, [IsolatedFromAbove, SingleBlock,
+        RecursiveMemoryEffects, RecursivelySpeculatable,
+        Implements<ControlOpInterface>,
+        Implements<BufferOpInterface, ["fusesOperand"]>]> {
+  let results = (outs Variadic<NN_Tensor>:$outputs);
+  let hasRegionVerifier = 1;
+}
+
+def NN_ForOp : NN_ControlOp<"for"> {
+  let summary = "Runs its body `count` times";
+  let description = [{
+    The first inputs, one for each result, are *carried*: the body yields their
+    next values. The others stay the same in every run.
+
+    ```mlir
+    %y = nn.for 3 (%x, %w) : (tensor<8xf32>, tensor<8xf32>) -> tensor<8xf32> {
+    ^body(%sofar: tensor<8xf32>, %factor: tensor<8xf32>):
+      %next = nn.mul %sofar, %factor : tensor<8xf32>
+      nn.yield %next : tensor<8xf32>
+    }
+    ```
+  }];
+  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$count,
+                       Variadic<NN_Tensor>:$inputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat = [{
+    $count `(` $inputs `)` attr-dict `:` functional-type($inputs, results) $region
+  }];
+}
+
+def NN_WhileOp : NN_ControlOp<"while"> {
+  let summary = "Runs its body for as long as the first carried value holds";
+  let description = "That value is a `tensor<i1>`. The rest is as in `nn.for`.";
+  let arguments = (ins Variadic<NN_Tensor>:$inputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat =
+      "`(` $inputs `)` attr-dict `:` functional-type($inputs, results) $region";
+}
+
+def NN_Condition : Type<0DTensorOf<[I1]>.predicate, "tensor<i1>">,
+    BuildableType<"::mlir::RankedTensorType::get({}, $_builder.getI1Type())">;
+
+def NN_IfOp : NN_ControlOp<"if"> {
+  let summary = "Runs one of two bodies, whose arguments are the inputs";
+  let arguments = (ins NN_Condition:$condition, Variadic<NN_Tensor>:$inputs);
+  let regions = (region SizedRegion<1>:$thenRegion, SizedRegion<1>:$elseRegion);
+  let assemblyFormat = [{
+    $condition `(` $inputs `)` attr-dict `:` functional-type($inputs, results)
+    $thenRegion `else` $elseRegion
+  }];
+}
+
+def NN_YieldOp : NN_Op<"yield", [Terminator, ParentOneOf<["ForOp", "WhileOp", "IfOp"]>]> {
+  let summary = "Ends a body, and gives its results";
+  let arguments = (ins Variadic<NN_Tensor>:$values);
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
+}
+
+#endif // DISTOPT_NN_CONTROLOPS_TD

@@ -1,0 +1,73 @@
+#ifndef DISTOPT_SHARDING_EXCHANGE_H
+#define DISTOPT_SHARDING_EXCHANGE_H
+
+#include "distopt/Sharding/Blocks.h"
+
+namespace distopt {
+
+/// Where the indices of one dim of a source tensor go in a target tensor.
+/// Source index `i` is at target index `j`, and at offset `k` of its window, if
+/// `i * scale == start + j * step + k * spacing`.
+struct DimMap {
+  /// Of the source's dim.
+  int64_t size = 1;
+  int64_t start = 0;
+  int64_t step = 1;
+  int64_t scale = 1;
+  /// The target's dim of window offsets, if it has one for this dim.
+  std::optional<int64_t> window;
+  int64_t spacing = 1;
+
+  auto operator<=>(const DimMap &) const = default;
+};
+
+/// One for each dim of the source, or none if the two tensors are the same.
+using IndexMap = std::vector<DimMap>;
+
+/// Gives each rank the elements of a source that its block of a target needs.
+///
+/// They arrive in the source's order. So a dim whose step is negative is the
+/// wrong way round, and a dim with windows is the one stretch that all of the
+/// rank's windows cover. Positions that the source lacks are left as they were.
+struct Exchange {
+  Layout source, target;
+  IndexMap map;
+  /// For a side that is not on the program's mesh, the mesh that it is on.
+  std::optional<Mesh> sourceMesh, targetMesh;
+
+  /// What the rank at `at` of the program's mesh has and what it wants, both
+  /// in the terms of `i * scale`. Nothing, if that side's mesh lacks the rank.
+  std::optional<TensorBlock> held(const Mesh &mesh,
+                                  const Coordinates &at) const;
+  std::optional<TensorBlock> wanted(const Mesh &mesh,
+                                    const Coordinates &at) const;
+
+  /// How many elements that rank receives.
+  int64_t missing(const Mesh &mesh, const Coordinates &at) const;
+  /// The mean of that over the ranks, or over a sample of them if they are many.
+  int64_t meanMissing(const Mesh &mesh) const;
+  /// In how many different wanted blocks one element can be.
+  int64_t largestOverlap(const Mesh &mesh) const;
+
+  auto operator<=>(const Exchange &) const = default;
+};
+
+/// One rank's part in an exchange: the elements that it keeps, and those that
+/// it sends to and receives from each peer. Nothing arrives that the rank
+/// already has, and nothing arrives twice.
+struct ExchangePlan {
+  struct Piece {
+    int64_t peer = 0;
+    TensorBlock block;
+  };
+
+  ExchangePlan(const Mesh &mesh, const Exchange &exchange,
+               const Coordinates &at);
+
+  std::optional<TensorBlock> source, target, kept;
+  std::vector<Piece> sends, receives;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_SHARDING_EXCHANGE_H

@@ -1,0 +1,59 @@
+#include "distopt/Sharding/Embedding.h"
+
+namespace distopt {
+
+/// The part of an axis of `base` on which every rank has the coordinate that it
+/// has on one axis of `mesh`.
+static std::optional<Axis> findPart(const Mesh &mesh, int index,
+                                    const Mesh &base) {
+  const MeshAxis &axis = mesh.axes[index];
+  auto agrees = [&](const Axis &part) {
+    for (int64_t rank = 0; rank < base.numRanks(); ++rank)
+      if (base.coordinate(base.coordinatesOf(rank), part) !=
+          mesh.coordinatesOf(rank)[index])
+        return false;
+    return true;
+  };
+  if (axis.size == 1)
+    return Axis();
+  for (int own = 0; own < std::ssize(base.axes); ++own) {
+    const MeshAxis &whole = base.axes[own];
+    for (int64_t major = 1; major * axis.size <= whole.size; ++major)
+      if (Axis part{own, major, axis.size};
+          whole.kind == axis.kind && whole.size % (major * axis.size) == 0 &&
+          agrees(part))
+        return part;
+  }
+  return std::nullopt;
+}
+
+std::optional<Embedding> Embedding::find(const Mesh &mesh, const Mesh &base) {
+  if (mesh.numRanks() != base.numRanks() || !mesh.isGlobal())
+    return std::nullopt;
+  Embedding embedding;
+  for (int index = 0; index < std::ssize(mesh.axes); ++index) {
+    std::optional<Axis> part = findPart(mesh, index, base);
+    if (!part)
+      return std::nullopt;
+    embedding.parts.push_back(*part);
+  }
+  return embedding;
+}
+
+Axes Embedding::translate(const Axes &axes) const {
+  Axes translated;
+  for (const Axis &axis : axes)
+    if (const Axis &part = parts[axis.index]; axis.size > 1)
+      translated.push_back({part.index, part.major * axis.major, axis.size});
+  return translated;
+}
+
+Sharding Embedding::translate(Sharding sharding) const {
+  sharding.partial = translate(sharding.partial);
+  for (DimSharding &dim : sharding.dims)
+    for (Factor &factor : dim.factors)
+      factor.axes = translate(factor.axes);
+  return sharding;
+}
+
+} // namespace distopt

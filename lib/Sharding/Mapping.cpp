@@ -1,0 +1,92 @@
+// The parts of a rule that concern mapped factors.
+
+#include "Mapping.h"
+
+#include "distopt/Sharding/Rule.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace distopt {
+
+/// The cuts of a granule, if `layout` has no others.
+static std::optional<DimLayout> withinGranule(const DimLayout &layout,
+                                              int64_t granule) {
+  if (layout.isWhole())
+    return DimLayout(granule);
+  DimLayout major(layout.size() / granule);
+  DimLayout minor = layout.split({major.size(), granule})[1];
+  if (DimLayout::join({major, minor}) != layout)
+    return std::nullopt;
+  return minor;
+}
+
+DimLayout resized(const DimLayout &layout, int64_t size, int64_t granule) {
+  if (size == layout.size())
+    return layout;
+  if (std::optional<DimLayout> minor = withinGranule(layout, granule))
+    return DimLayout::join({DimLayout(size / granule), *minor});
+  if (size < sizeOf(layout.axes()))
+    return DimLayout(size);
+  return DimLayout({{size, layout.axes()}});
+}
+
+Rule Rule::mapped(std::vector<IndexMap> maps, const Shape &result,
+                  Linearity linearity) {
+  Rule rule = elementwise(result, maps.size(), linearity);
+  for (size_t i = 0; i < maps.size(); ++i) {
+    rule.operands[i].resize(maps[i].size());
+    for (size_t dim = 0; dim < maps[i].size(); ++dim) {
+      const DimMap &map = maps[i][dim];
+      SizedFactor &factor = rule.factors[dim];
+      if (map.window) {
+        factor.kind = rule.factors[*map.window].kind = Kind::Window;
+      } else if (map != DimMap{factor.size}) {
+        int64_t granule =
+            factor.isMapped() ? factor.granule : std::max<int64_t>(factor.size, 1);
+        factor.kind = Kind::Mapped;
+        factor.granule = map.step == 1 && map.scale == 1
+                             ? std::gcd(granule, std::gcd(map.size, map.start))
+                             : 1;
+      }
+    }
+  }
+  rule.maps = std::move(maps);
+  return rule;
+}
+
+Assignment Rule::withoutFetching(Assignment assignment) const {
+  for (size_t i = 0; i < factors.size(); ++i)
+    if (factors[i].isMapped() &&
+        !withinGranule(assignment[i], factors[i].granule))
+      assignment[i] = DimLayout(factors[i].size);
+  return assignment;
+}
+
+bool Rule::fetches(const std::vector<Layout> &operandLayouts,
+                   const std::vector<Layout> &resultLayouts) const {
+  if (maps.empty())
+    return false;
+  Assignment assignment = assignmentOf(resultLayouts);
+  for (size_t i = 0; i < operandLayouts.size(); ++i)
+    if (operandLayouts[i].dims != operandLayout(i, assignment).dims)
+      return true;
+  return withoutFetching(assignment) != assignment;
+}
+
+bool Rule::canFetch(const Mesh &mesh, const std::vector<Layout> &operandLayouts,
+                    const Layout &result) const {
+  Axes time = mesh.timeAxes();
+  return result.partial.empty() &&
+         std::ranges::all_of(operandLayouts, [&](const Layout &operand) {
+           for (size_t dim = 0; dim < operand.dims.size(); ++dim) {
+             DimLayout inTime = operand.dims[dim].only(time);
+             if (!inTime.isWhole() && (factors[dim].isMapped() ||
+                                       inTime != result.dims[dim].only(time)))
+               return false;
+           }
+           return operand.partial.empty();
+         });
+}
+
+} // namespace distopt

@@ -1,0 +1,82 @@
+#include "Bodies.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+SmallVector<Block *> bodiesOf(Operation *op) {
+  SmallVector<Block *> bodies;
+  auto enter = [&](Operation &outer) {
+    if (outer.getNumRegions() > 0 && isa<func::FuncOp, ControlOpInterface>(outer))
+      for (Region &region : outer.getRegions())
+        llvm::append_range(bodies, llvm::make_pointer_range(region));
+  };
+  enter(*op);
+  // NOLINTNEXTLINE(modernize-loop-convert): the list grows in the loop.
+  for (size_t next = 0; next < bodies.size(); ++next)
+    llvm::for_each(*bodies[next], enter);
+  return bodies;
+}
+
+SmallVector<Operation *> opsIn(Operation *op) {
+  SmallVector<Operation *> ops;
+  for (Block *body : bodiesOf(op))
+    llvm::append_range(ops, llvm::make_pointer_range(*body));
+  return ops;
+}
+
+SmallVector<Value> valuesIn(Operation *op) {
+  SmallVector<Value> values;
+  for (Block *body : bodiesOf(op)) {
+    llvm::append_range(values, body->getArguments());
+    for (Operation &inner : *body)
+      llvm::append_range(values, inner.getResults());
+  }
+  return values;
+}
+
+SmallVector<Tie> tiesOf(ControlOpInterface op) {
+  SmallVector<Tie> ties;
+  for (OpOperand &operand : op->getOpOperands())
+    ties.push_back({{&operand}, {}});
+  size_t firstArgument = ties.size() - op->getRegion(0).getNumArguments();
+  size_t firstResult = op.isLoop() ? firstArgument : ties.size();
+  ties.resize(std::max(ties.size(), firstResult + op->getNumResults()));
+  for (Region &region : op->getRegions()) {
+    for (BlockArgument argument : region.getArguments())
+      ties[firstArgument + argument.getArgNumber()].targets.push_back(argument);
+    for (OpOperand &given : region.front().getTerminator()->getOpOperands())
+      ties[firstResult + given.getOperandNumber()].sources.push_back(&given);
+  }
+  for (OpResult result : op->getResults())
+    ties[firstResult + result.getResultNumber()].targets.push_back(result);
+  return ties;
+}
+
+/// Sets one entry of a list with a sharding for each of `values`. If the list is
+/// new, the others start out replicated.
+static void setEntry(Operation *op, StringRef name, ValueRange values,
+                     unsigned number, const Layout &layout) {
+  MeshAttr mesh = getMesh(op);
+  SmallVector<Attribute> list;
+  if (auto known = op->getAttrOfType<ArrayAttr>(name))
+    list.assign(known.begin(), known.end());
+  for (Value value : values.drop_front(list.size()))
+    list.push_back(ShardingAttr::get(mesh, Layout::replicated(shapeOf(value))));
+  list[number] = ShardingAttr::get(mesh, layout);
+  op->setDiscardableAttr(name, ArrayAttr::get(op->getContext(), list));
+}
+
+void setLayout(const Tie &tie, const Layout &layout) {
+  for (OpOperand *source : tie.sources)
+    setEntry(source->getOwner(), kNeeds, source->getOwner()->getOperands(),
+             source->getOperandNumber(), layout);
+  if (!tie.hasResult())
+    return;
+  auto result = cast<OpResult>(tie.targets.back());
+  setEntry(result.getOwner(), kSharding, result.getOwner()->getResults(),
+           result.getResultNumber(), layout);
+}
+
+} // namespace distopt

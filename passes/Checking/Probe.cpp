@@ -1,0 +1,87 @@
+#include "../Entry.h"
+#include "../Locality.h"
+#include "distopt/NN/Signature.h"
+#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Support/Error.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_NUMBEROPS
+#define GEN_PASS_DEF_PROBE
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+/// Such as `op 7, nn.add at model.mlir:12:8`.
+std::string nameOf(Operation *op, size_t number) {
+  std::string name = concat(kProbePrefix, number, ", ", describe(op));
+  if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
+    name += concat(" at ", place.getFilename().str(), ":", place.getLine(), ":",
+                   place.getColumn());
+  return name;
+}
+
+struct NumberOpsPass : impl::NumberOpsBase<NumberOpsPass> {
+  void runOnOperation() override {
+    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
+    if (failed(function))
+      return signalPassFailure();
+    Builder builder(&getContext());
+    for (auto [number, op] :
+         llvm::enumerate(function->front().without_terminator()))
+      op.setLoc(builder.getFusedLoc(
+          op.getLoc(), builder.getArrayAttr({builder.getI64IntegerAttr(number),
+                                             builder.getStringAttr(nameOf(&op, number))})));
+  }
+};
+
+struct ProbePass : impl::ProbeBase<ProbePass> {
+  /// By the ops' numbers: their names, and the first copy of each.
+  static std::map<int64_t, std::pair<std::string, Operation *>>
+  findNumbered(func::FuncOp function) {
+    std::map<int64_t, std::pair<std::string, Operation *>> numbered;
+    for (Operation &op : function.front().without_terminator()) {
+      auto fused = dyn_cast<FusedLocWith<ArrayAttr>>(op.getLoc());
+      ArrayAttr mark = fused ? fused.getMetadata() : ArrayAttr();
+      if (mark && mark.size() == 2 && isa<IntegerAttr>(mark[0]) &&
+          isa<StringAttr>(mark[1]) && !isa<ConstraintOp, RemeshOp>(op))
+        numbered.try_emplace(cast<IntegerAttr>(mark[0]).getInt(),
+                             cast<StringAttr>(mark[1]).str(), &op);
+    }
+    return numbered;
+  }
+
+  void runOnOperation() override {
+    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Selected);
+    if (failed(function))
+      return signalPassFailure();
+    MeshAttr mesh = getMesh(*function);
+    Axes time = mesh.getValue().timeAxes();
+    Locality locality(*function);
+    nn::SignatureEditor editor(*function);
+    size_t numOld = editor.results.size();
+    for (const auto &[number, entry] : findNumbered(*function)) {
+const auto &[name, op] = entry;
+      for (OpResult value : op->getResults()) {
+        // Only a value that the host can put together is watched.
+        Layout layout = getLayout(value), whole = layout.without(time);
+        if (!locality.of(value).empty() ||
+            whole.cutAxes() != subtract(layout.cutAxes(), time))
+          continue;
+        editor.addResult(value, op->getNumResults() == 1
+                                    ? name
+                                    : concat(name, ", result ", value.getResultNumber()));
+        NamedAttrList &attrs = editor.results.back().attrs;
+        attrs.set(kSharding, ShardingAttr::get(mesh, whole));
+        attrs.set(kStages, DenseI64ArrayAttr::get(&getContext(), getPlace(op).getStages()));
+      }
+    }
+    std::ranges::rotate(editor.results, editor.results.begin() + numOld);
+  }
+};
+
+} // namespace
+} // namespace distopt

@@ -1,0 +1,49 @@
+#include "../Entry.h"
+#include "../Locality.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_STRIP
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+void stripSignature(func::FuncOp function) {
+  for (StringRef name : {kSharding, kStages}) {
+    auto key = StringAttr::get(function.getContext(), name);
+    for (unsigned i = 0; i < function.getNumArguments(); ++i)
+      function.removeArgAttr(i, key);
+    for (unsigned i = 0; i < function.getNumResults(); ++i)
+      function.removeResultAttr(i, key);
+  }
+}
+
+struct StripPass : impl::StripBase<StripPass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    bool keepsMesh = hasLocalRegions(module);
+    if (!keepsMesh)
+      module->removeAttr(kMesh);
+    module.walk([&](Operation *op) {
+      for (StringRef name : {kSharding, kNeeds, kImpl})
+        op->removeDiscardableAttr(name);
+      // Phases follow from the program, but chunks from its distribution.
+      if (PlaceAttr place = getPlace(op); place && place.isComplete())
+        setPlace(op, phaseOnly(op->getContext(), place.getPhase()));
+      if (auto function = dyn_cast<func::FuncOp>(op)) {
+        stripSignature(function);
+      } else if (op->hasTrait<Relayout>()) {
+        op->getResult(0).replaceAllUsesWith(op->getOperand(0));
+        op->erase();
+      } else if (isa<SplitPointOp>(op) && !keepsMesh) {
+        op->erase();
+      }
+    });
+  }
+};
+
+} // namespace
+} // namespace distopt

@@ -1,0 +1,78 @@
+#include "LocalOp.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+using distopt::nn::Expr;
+
+namespace distopt {
+
+Expr LocalOp::offsetOf(const Factor &factor) {
+  auto type = RankedTensorType::get({}, ops.getI64Type());
+  if (factor.axes.empty())
+    return Expr::splat(ops, type, 0);
+  return {ops, BlockOffsetOp::create(ops, type, factor.size,
+                                     AxesAttr::get(meshAttr, factor.axes))};
+}
+
+Value LocalOp::fetch(TypedAttr fill) {
+  auto found = whole.maps.find(op);
+  if (found == whole.maps.end())
+    return {};
+  const Layout &target = layoutOf(op->getResult(0));
+  Value block;
+  for (auto [operand, map] : llvm::zip(op->getOperands(), found->second)) {
+    Exchange exchange{layoutOf(operand), target, map};
+    Type type = cast<RankedTensorType>(operand.getType())
+                    .clone(exchange.wanted(mesh, at)->shape());
+    if (fill && !block)
+      block = Expr::splat(ops, type, fill);
+    block = ExchangeOp::create(
+        ops, type, operand, ShardingAttr::get(meshAttr, target),
+        ShardingAttr::get(meshAttr, exchange.source), target.shape(),
+        IndexMapAttr::get(ops.getContext(), map), block);
+  }
+  for (auto [dim, map] : llvm::enumerate(found->second.front()))
+    if (map.step < 0)
+      block = Expr(ops, block).reverse(dim);
+  return block;
+}
+
+  Value LocalOp::globalIndices(Value value, unsigned dim) {
+    const DimLayout &layout = layoutOf(value).dims[dim];
+    if (layout.isWhole())
+      return {};
+    Factors factors = layout.factors();
+    Shape sizes;
+    for (const Factor &factor : factors)
+      sizes.push_back(sizeOf(factor));
+    std::optional<Expr> indices;
+    for (auto [number, factor] : llvm::enumerate(factors)) {
+      Expr digit =
+          Expr::iota(ops, sizes, number) + offsetOf(factor).broadcast(sizes);
+      indices = indices ? *indices * factor.size + digit : digit;
+    }
+    return indices->reshape({product(sizes)});
+  }
+
+  Value LocalOp::toLocalIndices(Value indices, Value value, unsigned dim) {
+    const DimLayout &layout = layoutOf(value).dims[dim];
+    Factors factors = layout.factors();
+    Expr global(ops, indices);
+    if (layout.isWhole())
+      return global;
+    if (factors.size() == 1)
+      return global - offsetOf(factors[0]).broadcast(global.shape());
+
+    Expr local = global.like(0), isHeld = global.isIndexBelow(layout.size());
+    int64_t stride = layout.size();
+    for (const Factor &factor : factors) {
+      stride /= factor.size;
+      Expr digit = global / stride % factor.size -
+                   offsetOf(factor).broadcast(global.shape());
+      local = local * sizeOf(factor) + digit;
+      isHeld = isHeld.apply<nn::AndOp>(Value(digit.isIndexBelow(sizeOf(factor))));
+    }
+    return isHeld.select(local, local.like(-1));
+  }
+
+} // namespace distopt

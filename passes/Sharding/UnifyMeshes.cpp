@@ -1,0 +1,191 @@
+#include "../Bodies.h"
+#include "../Entry.h"
+#include "distopt/NN/Signature.h"
+#include "distopt/Sharding/Embedding.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_UNIFYMESHES
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+/// Whether ops could run as well on another mesh of the same ranks.
+bool isPlain(const Mesh &mesh) {
+  return !mesh.find(AxisKind::Stages) && !mesh.find(AxisKind::Time);
+}
+
+/// Rewrites every mesh that it can in terms of the program's.
+void embedMeshes(ModuleOp module, ArrayRef<MeshAttr> meshes) {
+  Mesh base = getMesh(module).getValue();
+  auto countEmbedded = [&](const Mesh &into) {
+    return llvm::count_if(meshes, [&](MeshAttr mesh) {
+      return Embedding::find(mesh.getValue(), into).has_value();
+    });
+  };
+  if (Mesh flat{{{"all", base.numRanks()}}, base.rankIds};
+      isPlain(base) && countEmbedded(flat) > countEmbedded(base))
+    base = flat;
+  auto unified = MeshAttr::get(module.getContext(), base);
+
+  AttrTypeReplacer replacer;
+  auto translate = [&]<typename Attr>(Attr attr) {
+    auto embedding = Embedding::find(attr.getMeshAttr().getValue(), base);
+    return std::pair<Attribute, WalkResult>(
+        embedding ? Attr::get(unified, embedding->translate(attr.getValue()))
+                  : attr,
+        WalkResult::skip());
+  };
+  replacer.addReplacement([&](ShardingAttr attr) { return translate(attr); });
+  replacer.addReplacement([&](AxesAttr attr) { return translate(attr); });
+  replacer.recursivelyReplaceElementsIn(module);
+  module->setAttr(kMesh, unified);
+}
+
+/// Puts `dist.remesh` ops around the values that rest on other meshes.
+class Remesher {
+public:
+  explicit Remesher(func::FuncOp function)
+      : function(function), mesh(getMesh(function)) {}
+
+  LogicalResult run() {
+    nn::SignatureEditor editor(function);
+    for (auto [argument, attrs] :
+         llvm::zip(function.getArguments(), editor.arguments))
+      if (ShardingAttr home = moveHome(attrs, argument)) {
+        InheritingBuilder builder(&function.front().front());
+        builder.setPlace({});
+        fetchUsesOf(builder, argument, argument, home);
+      }
+    for (Operation *op : opsIn(function))
+      if (failed(visit(op)))
+        return failure();
+    Operation *end = function.front().getTerminator();
+    for (auto [number, result] : llvm::enumerate(editor.results)) {
+      result.value = end->getOperand(number);
+      ShardingAttr home = moveHome(result.attrs, result.value);
+      if (std::optional<int64_t> argument = TensorAttrs(function, number).updates())
+        home = cast_if_present<ShardingAttr>(editor.arguments[*argument].get(kHome));
+      if (!home)
+        continue;
+      InheritingBuilder builder(end);
+      Operation *source = result.value.getDefiningOp();
+      builder.setPlace(source ? getPlace(source) : PlaceAttr());
+      end->setOperand(number, result.value = send(builder, result.value, home));
+    }
+    llvm::for_each(fetches, finish);
+    return success();
+  }
+
+private:
+  bool isElsewhere(ShardingAttr sharding) const {
+    return sharding && sharding.getMeshAttr() != mesh;
+  }
+
+  ShardingAttr moveHome(NamedAttrList &attrs, Value value) const {
+    auto home = cast_if_present<ShardingAttr>(attrs.get(kSharding));
+    if (!isElsewhere(home))
+      return {};
+    attrs.set(kHome, home);
+    attrs.set(kSharding,
+              ShardingAttr::get(mesh, Layout::replicated(shapeOf(value))));
+    return home;
+  }
+
+  /// From one other mesh to the next, a value goes directly.
+  static Value send(ImplicitLocOpBuilder &builder, Value value,
+                    ShardingAttr home) {
+    if (auto fetch = value.getDefiningOp<RemeshOp>(); fetch && !fetch.getTarget())
+      return RemeshOp::create(builder, fetch.getInput(), fetch.getSourceAttr(), home);
+    return RemeshOp::create(builder, value, ShardingAttr(), home);
+  }
+
+  void fetchUsesOf(ImplicitLocOpBuilder &builder, Value value, Value resting,
+                   ShardingAttr home) {
+    auto fetch = RemeshOp::create(builder, resting, home, ShardingAttr());
+    value.replaceAllUsesExcept(fetch, fetch);
+    fetches.push_back(fetch);
+  }
+
+  LogicalResult visit(Operation *op) {
+    if (auto blocks = op->getAttrOfType<ShardingAttr>("blocks");
+        isElsewhere(blocks))
+      return op->emitOpError("must be on the program's mesh, ") << mesh;
+    if (llvm::none_of(op->getResults(), [&](Value result) {
+          return isElsewhere(getSharding(result));
+        }))
+      return success();
+    InheritingBuilder builder(op);
+    builder.setInsertionPointAfter(op);
+    if (!isa<ConstraintOp, ReshardOp>(op))
+      return op->emitOpError("can run only on the program's mesh; use a "
+                             "dist.constraint to move its result to another");
+    ShardingAttr home = getSharding(op->getResult(0));
+    fetchUsesOf(builder, op->getResult(0), send(builder, op->getOperand(0), home),
+                home);
+    op->erase();
+    return success();
+  }
+
+  /// Ops that use a value from a mesh of the same shape cut it as that does.
+  static void finish(RemeshOp fetch) {
+    if (fetch->use_empty())
+      return fetch.erase();
+    MeshAttr mesh = getMesh(fetch);
+    ShardingAttr home = fetch.getSourceAttr();
+    if (!llvm::equal(mesh.getValue().axes, home.getMeshAttr().getValue().axes,
+                     [](const MeshAxis &left, const MeshAxis &right) {
+                       return left.size == right.size;
+                     }) ||
+        llvm::all_of(fetch->getUsers(),
+                     llvm::IsaPred<func::ReturnOp, ConstraintOp, ReshardOp>))
+      return;
+    Sharding cuts{home.getValue().dims};
+    for (DimSharding &dim : cuts.dims)
+      dim.open = true;
+    fetch->setDiscardableAttr(
+        kSharding, Builder(fetch).getArrayAttr(ShardingAttr::get(mesh, cuts)));
+  }
+
+  func::FuncOp function;
+  MeshAttr mesh;
+  SmallVector<RemeshOp> fetches;
+};
+
+LogicalResult unify(ModuleOp module) {
+  FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+  if (failed(function))
+    return failure();
+  auto others = [&] {
+    SetVector<MeshAttr> meshes = meshesOf(*function);
+    meshes.remove(getMesh(module));
+    return meshes.takeVector();
+  };
+  if (others().empty())
+    return success();
+  embedMeshes(module, meshesOf(*function).getArrayRef());
+  const Mesh &mesh = getMesh(module).getValue();
+  for (MeshAttr other : others()) {
+    if (!isPlain(mesh) || !isPlain(other.getValue()))
+      return function->emitError("with stages or micro-batches, all meshes must "
+                                 "be made of parts of the program's axes, but ")
+             << other << " is not made of " << getMesh(module);
+    if (other.getValue().lastRank() >= mesh.numRanks())
+      return function->emitError()
+             << other << " has ranks that the program's mesh lacks";
+  }
+  return Remesher(*function).run();
+}
+
+struct UnifyMeshesPass : impl::UnifyMeshesBase<UnifyMeshesPass> {
+  void runOnOperation() override {
+    if (failed(unify(getOperation())))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt
