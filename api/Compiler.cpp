@@ -1,8 +1,11 @@
 #include "distopt/Api/Compiler.h"
 
+#include "../passes/Locality.h"
 #include "distopt/Api/Pipelines.h"
 #include "distopt/Passes/Codegen.h"
 #include "distopt/Passes/Passes.h"
+#include "distopt/Runtime/Checker.h"
+#include "distopt/Runtime/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
@@ -22,25 +25,27 @@ Source Source::read(const Path &path) {
   return {text.erase(0, text.starts_with(mark) ? mark.size() : 0), path};
 }
 
-static void eraseAnnotations(ModuleOp module) {
-  module->removeAttr(dist::kMesh);
-  module.walk([](Operation *op) {
-    for (StringRef name :
-         {dist::kSharding, dist::kPlace, dist::kNeeds, dist::kImpl})
-      op->removeDiscardableAttr(name);
-    if (auto function = dyn_cast<func::FuncOp>(op)) {
-      for (StringRef name : {dist::kSharding, dist::kStages}) {
-        auto key = StringAttr::get(op->getContext(), name);
-        for (unsigned i = 0; i < function.getNumArguments(); ++i)
-          function.removeArgAttr(i, key);
-        for (unsigned i = 0; i < function.getNumResults(); ++i)
-          function.removeResultAttr(i, key);
-      }
-    } else if (op->hasTrait<dist::Relayout>()) {
-      op->getResult(0).replaceAllUsesWith(op->getOperand(0));
-      op->erase();
-    }
-  });
+/// The passes that follow the import.
+static void buildPipeline(OpPassManager &passes, const Compiler &compiler,
+                          ModuleOp imported) {
+  // To be compared op by op, both sides must start from the same step.
+  bool stripsFirst =
+      compiler.onOneDevice && !compiler.probesOps && !hasLocalRegions(imported);
+  passes.addPass(createSpecializeTo(compiler.shapes));
+  if (stripsFirst)
+    passes.addPass(createStrip());
+  const std::optional<Plan> &plan = compiler.plan;
+  buildStepPipeline(
+      passes,
+      plan ? createApplyPlan(stripsFirst ? plan->onOneDevice() : *plan)
+           : createApplyPlan(),
+      compiler.keepGradients);
+  if (compiler.probesOps)
+    passes.addPass(createNumberOps());
+  if (compiler.onOneDevice && !stripsFirst)
+    passes.addPass(createStrip());
+  buildDistributionPipeline(passes, compiler.probesOps);
+  buildLoweringPipeline(passes);
 }
 
 Bundle Compiler::compile(const Source &source) const {
@@ -67,27 +72,23 @@ Bundle Compiler::compile(const Source &source) const {
     return success();
   });
 
-  PassManager passes(&context);
-  passes.enableVerifier(false);
-  buildDistributionPipeline(
-      passes,
-      plan ? createApplyPlan(onOneDevice ? plan->onOneDevice() : *plan)
-           : createApplyPlan(),
-      keepGradients);
-  buildLoweringPipeline(passes);
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, &context);
   if (module &&
       ((*module)->hasAttr(dist::kPlan) || !module->getOps<ModuleOp>().empty()))
     throw errorIn(
         source.name,
         "this program is partly compiled already; give the model itself");
-  if (module && onOneDevice) {
-    PassManager import(&context);
-    import.addPass(createImportStablehlo());
-    if (succeeded(import.run(*module)))
-      eraseAnnotations(*module);
-  }
-  if (!module || failed(passes.run(*module)) || failed(verify(*module)))
+  auto run = [&](function_ref<void(OpPassManager &)> build) {
+    PassManager passes(&context);
+    passes.enableVerifier(false);
+    build(passes);
+    return passes.run(*module);
+  };
+  if (!module || failed(run(buildImportPipeline)) ||
+      failed(run([&](OpPassManager &passes) {
+        buildPipeline(passes, *this, *module);
+      })) ||
+      failed(verify(*module)))
     throw Error(StringRef(diagnostics).rtrim().str());
   llvm::errs() << diagnostics;
 
@@ -99,6 +100,26 @@ Bundle Compiler::compile(const Source &source) const {
   else
     compileForCpu(kernels.kernels(), bundle, toBeSaved);
   return bundle;
+}
+
+std::optional<std::string>
+Compiler::findFirstDifference(const Source &source,
+                              const HostTensors &start) const {
+  Compiler probing = *this;
+  probing.probesOps = true;
+  Session subject(probing.compile(source), target);
+  probing.onOneDevice = true;
+  probing.target = "cpu";
+  Session reference(probing.compile(source), "cpu");
+  for (const auto &[name, value] : start)
+    subject.write(subject.tensor(name), value.data);
+  try {
+    Checker(subject, reference).step();
+  } catch (const Mismatch &mismatch) {
+    if (mismatch.tensor.starts_with(kProbePrefix))
+      return mismatch.what();
+  }
+  return std::nullopt;
 }
 
 } // namespace distopt

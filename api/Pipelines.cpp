@@ -21,23 +21,30 @@ void registerDialects(DialectRegistry &registry) {
   registerLinalgAsHost(registry);
 }
 
-void buildDistributionPipeline(OpPassManager &passes,
-                               std::unique_ptr<Pass> applyPlan,
-                               bool keepGradients) {
+void buildImportPipeline(OpPassManager &passes) {
   passes.addPass(createImportStablehlo());
   passes.addPass(createImportLinalg());
+}
+
+void buildStepPipeline(OpPassManager &passes, std::unique_ptr<Pass> applyPlan,
+                       bool keepGradients) {
   passes.addPass(std::move(applyPlan));
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createAutodiff({.onlyWithOptimizer = true}));
   passes.addPass(createOptimizer({.keepGradients = keepGradients}));
   passes.addPass(createDecompose());
-  passes.addPass(createUnifyMeshes());
   passes.addPass(createCanonicalizerPass());
+}
+
+void buildDistributionPipeline(OpPassManager &passes, bool probe) {
+  passes.addPass(createUnifyMeshes());
   // Only now do places keep CSE from merging ops of different chunks.
   passes.addPass(createTagChunks());
   passes.addPass(createCSEPass());
   passes.addPass(createComplete());
   passes.addPass(createSelectImpl());
+  if (probe)
+    passes.addPass(createProbe());
   passes.addPass(createInsertReshard());
   passes.addPass(createLowerReshard());
   passes.addPass(createOutline());
@@ -103,8 +110,10 @@ void registerPassesAndPipelines() {
       "dist-pipeline",
       "Everything from a model to its ranks' programs, before kernels",
       [](OpPassManager &passes, const PipelineOptions &options) {
-        buildDistributionPipeline(
-            passes, createApplyPlan(ApplyPlanOptions{options.plan}));
+        buildImportPipeline(passes);
+        buildStepPipeline(passes,
+                          createApplyPlan(ApplyPlanOptions{options.plan}));
+        buildDistributionPipeline(passes);
         if (!options.report.empty())
           passes.addPass(std::make_unique<WriteReportPass>(options.report));
         if (options.rank != -1)

@@ -8,7 +8,8 @@ namespace distopt {
 SmallVector<Block *> bodiesOf(Operation *op) {
   SmallVector<Block *> bodies;
   auto enter = [&](Operation &outer) {
-    if (outer.getNumRegions() > 0 && isa<func::FuncOp, ControlOpInterface>(outer))
+    if (outer.getNumRegions() > 0 &&
+        isa<func::FuncOp, ControlOpInterface>(outer))
       for (Region &region : outer.getRegions())
         llvm::append_range(bodies, llvm::make_pointer_range(region));
   };
@@ -54,8 +55,8 @@ SmallVector<Tie> tiesOf(ControlOpInterface op) {
   return ties;
 }
 
-/// Sets one entry of a list with a sharding for each of `values`. If the list is
-/// new, the others start out replicated.
+/// Sets one entry of a list with a sharding for each of `values`. If the list
+/// is new, the others start out replicated.
 static void setEntry(Operation *op, StringRef name, ValueRange values,
                      unsigned number, const Layout &layout) {
   MeshAttr mesh = getMesh(op);

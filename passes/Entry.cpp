@@ -46,7 +46,8 @@ static LogicalResult settleMesh(ModuleOp module, func::FuncOp function,
                                 State state) {
   SetVector<MeshAttr> meshes = meshesOf(function);
   if (!getMesh(module))
-    module->setAttr(kMesh, chooseMesh(module.getContext(), meshes.getArrayRef()));
+    module->setAttr(kMesh,
+                    chooseMesh(module.getContext(), meshes.getArrayRef()));
   if (!getMesh(module).getValue().isGlobal())
     return module.emitError("the program's mesh must have each rank from 0 to ")
            << getMesh(module).getValue().lastRank();
@@ -61,11 +62,14 @@ static LogicalResult settleMesh(ModuleOp module, func::FuncOp function,
 LogicalResult checkTensor(Value value) {
   constexpr int64_t kMaxRank = 24, kMaxElements = int64_t{1} << 48;
   auto type = dyn_cast<RankedTensorType>(value.getType());
-  if (!type || !type.hasStaticShape() || !dtypeOf(type.getElementType()))
+  if (!type || !dtypeOf(type.getElementType()))
     return emitError(value.getLoc())
            << value.getType()
-           << " is not supported: values are tensors of static shape, with "
+           << " is not supported: values are ranked tensors, with "
               "elements of f16, bf16, f32, f64, i1, i8, i16, i32 or i64";
+  if (!type.hasStaticShape())
+    return emitError(value.getLoc())
+           << type << " has a dynamic dim, but no argument has one";
   int64_t elements = 1;
   for (int64_t size : type.getShape())
     if (llvm::MulOverflow(elements, std::max<int64_t>(size, 1), elements) ||

@@ -79,10 +79,11 @@ LogicalResult Locality::verify() const {
       return op->emitOpError("takes a value that is local along one of its "
                              "axes already");
     if (auto leave = dyn_cast<FromLocalOp>(op);
-        leave && overlaps(decidedAlong.at(op->getBlock()), leave.getLocalAxes()))
-      return op->emitOpError(
-          "could hang: the ranks that it joins may disagree on the condition of "
-          "the loop or the branch around it");
+        leave &&
+        overlaps(decidedAlong.at(op->getBlock()), leave.getLocalAxes()))
+      return op->emitOpError("could hang: the ranks that it joins may disagree "
+                             "on the condition of "
+                             "the loop or the branch around it");
     for (Value result : op->getResults())
       if (getSharding(result) && !isa<ToLocalOp, FromLocalOp>(op) &&
           overlaps(of(op), getLayout(result).usedAxes()))

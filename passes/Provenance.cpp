@@ -25,8 +25,9 @@ Rule ruleOf(Operation *op) {
 }
 
 static bool isHeavy(Operation *op) {
-  return ownRuleOf(op).heavy ||
-         llvm::any_of(opsIn(op), [](Operation *inner) { return ownRuleOf(inner).heavy; });
+  return ownRuleOf(op).heavy || llvm::any_of(opsIn(op), [](Operation *inner) {
+           return ownRuleOf(inner).heavy;
+         });
 }
 
 Provenance::Provenance(func::FuncOp function) {

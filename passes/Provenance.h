@@ -7,8 +7,8 @@
 
 namespace distopt {
 
-/// The op's rule, or one that replicates it if it has none. In a local region it
-/// leaves that region's axes alone.
+/// The op's rule, or one that replicates it if it has none. In a local region
+/// it leaves that region's axes alone.
 Rule ruleOf(mlir::Operation *op);
 
 /// What each value of a function is computed from.

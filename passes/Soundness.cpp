@@ -77,11 +77,24 @@ Why whyControlUnsound(ControlOpInterface op) {
   return std::nullopt;
 }
 
+/// A reshape is right whenever each rank has the same elements on both sides.
+bool keepsBlocks(Operation *op) {
+  auto view = dyn_cast<ViewOpInterface>(op);
+  if (!view || !view.keepsOrder())
+    return false;
+  Layout from = getLayout(op->getOperand(0)), to = getLayout(op->getResult(0));
+  return DimLayout::join(std::exchange(from.dims, {})) ==
+             DimLayout::join(std::exchange(to.dims, {})) &&
+         from == to;
+}
+
 Why whyUnsound(Operation *op, const Mesh &mesh) {
   if (op->hasTrait<Relayout>())
     return whyMoveUnsound(op, mesh);
   if (auto control = dyn_cast<ControlOpInterface>(op))
     return whyControlUnsound(control);
+  if (keepsBlocks(op))
+    return std::nullopt;
   return whyInvalid(mesh, ruleOf(op), layoutsOf(op->getOperands()),
                     layoutsOf(op->getResults()));
 }

@@ -11,8 +11,8 @@ namespace {
 using Resize = function_ref<int64_t(int64_t)>;
 
 DenseI64ArrayAttr resized(DenseI64ArrayAttr shape, Resize resize) {
-  return DenseI64ArrayAttr::get(shape.getContext(),
-                                llvm::map_to_vector(shape.asArrayRef(), resize));
+  return DenseI64ArrayAttr::get(
+      shape.getContext(), llvm::map_to_vector(shape.asArrayRef(), resize));
 }
 
 /// Besides types, exchanges and signatures hold the shapes of whole tensors.
@@ -50,7 +50,8 @@ void resizeAll(ModuleOp module, Resize resize) {
 /// A literal has a static shape, so one that is to be dynamic is a broadcast.
 void broadcastSplats(ModuleOp module) {
   module.walk([&](nn::ConstantOp op) {
-    if (llvm::none_of(shapeOf(op), [&](int64_t size) { return isDynamic(op, size); }))
+    if (llvm::none_of(shapeOf(op),
+                      [&](int64_t size) { return isDynamic(op, size); }))
       return;
     InheritingBuilder builder(op);
     nn::Expr scalar = nn::Expr::splat(
@@ -79,7 +80,8 @@ int64_t findStandIn(ModuleOp module, int64_t least) {
     for (int64_t divisor = 2; divisor * divisor <= candidate; ++divisor)
       if (candidate % divisor == 0)
         return false;
-    return llvm::none_of(sizes, [&](int64_t size) { return size % candidate == 0; });
+    return llvm::none_of(sizes,
+                         [&](int64_t size) { return size % candidate == 0; });
   };
   while (!fits(least))
     ++least;
@@ -88,11 +90,14 @@ int64_t findStandIn(ModuleOp module, int64_t least) {
 
 LogicalResult runWith(int64_t standIn, ModuleOp module, PassBody body) {
   module->setAttr(kStandIn, Builder(module).getI64IntegerAttr(standIn));
-  resizeAll(module, [&](int64_t size) { return size == kDynamic ? standIn : size; });
+  resizeAll(module,
+            [&](int64_t size) { return size == kDynamic ? standIn : size; });
   if (failed(body(module)))
     return failure();
   broadcastSplats(module);
-  resizeAll(module, [&](int64_t size) { return isDynamic(module, size) ? kDynamic : size; });
+  resizeAll(module, [&](int64_t size) {
+    return isDynamic(module, size) ? kDynamic : size;
+  });
   module->removeAttr(kStandIn);
   return success();
 }
@@ -128,14 +133,16 @@ LogicalResult runForAnySize(ModuleOp module, PassBody body) {
   OwningOpRef<ModuleOp> other = module.clone();
   int64_t first = findStandIn(module, kLeastStandIn);
   int64_t second = findStandIn(module, 2 * first);
-  if (failed(runWith(first, module, body)) || failed(runWith(second, *other, body)))
+  if (failed(runWith(first, module, body)) ||
+      failed(runWith(second, *other, body)))
     return failure();
   for (auto [own, theirs] : llvm::zip(allOpsOf(module), allOpsOf(*other)))
     if (own->getName() != theirs->getName() ||
         own->getResultTypes() != theirs->getResultTypes() ||
         own->getAttrDictionary() != theirs->getAttrDictionary())
-      return emitError(own->getLoc(), "this needs to know the size of a dynamic "
-                                      "dim; run nn-specialize first");
+      return emitError(own->getLoc(),
+                       "this needs to know the size of a dynamic "
+                       "dim; run nn-specialize first");
   return success();
 }
 

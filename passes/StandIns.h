@@ -5,8 +5,8 @@
 
 /// Passes reason about static sizes only. While one runs, every dynamic dim has
 /// the same size, a prime. No axis divides it, so whatever is decided for it is
-/// right for any size; and no static dim is a multiple of it, so afterwards each
-/// multiple can become `?` again.
+/// right for any size; and no static dim is a multiple of it, so afterwards
+/// each multiple can become `?` again.
 namespace distopt {
 
 using PassBody = llvm::function_ref<mlir::LogicalResult(mlir::ModuleOp)>;
@@ -17,9 +17,9 @@ bool hasDynamicDims(mlir::ModuleOp module);
 /// For a pass whose choices are right whatever sizes led to them.
 mlir::LogicalResult runWithStandIns(mlir::ModuleOp module, PassBody body);
 
-/// For a pass that may write sizes into the program, as the divisor of a mean or
-/// the start of a slice. It runs with two different stand-ins, and any op that
-/// does not come out the same is refused.
+/// For a pass that may write sizes into the program, as the divisor of a mean
+/// or the start of a slice. It runs with two different stand-ins, and any op
+/// that does not come out the same is refused.
 mlir::LogicalResult runForAnySize(mlir::ModuleOp module, PassBody body);
 
 } // namespace distopt

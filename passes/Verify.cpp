@@ -1,5 +1,6 @@
 #include "Bodies.h"
 #include "Entry.h"
+#include "StandIns.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -19,9 +20,11 @@ LogicalResult verifyLocal(ModuleOp module) {
       return failure();
     for (auto function : program.getOps<func::FuncOp>())
       for (Operation *op : opsIn(function))
-        if (!isa<BufferOpInterface, ElementOpInterface, ViewOpInterface, TaskOp>(op) &&
+        if (!isa<BufferOpInterface, ElementOpInterface, ViewOpInterface,
+                 TaskOp>(op) &&
             !op->hasTrait<OpTrait::IsTerminator>())
-          return op->emitError() << describe(op) << " has no lowering to kernels";
+          return op->emitError()
+                 << describe(op) << " has no lowering to kernels";
   }
   return success();
 }
@@ -42,7 +45,8 @@ struct VerifyPass : impl::VerifyBase<VerifyPass> {
   }
 
   void runOnOperation() override {
-    if (failed(verify(getOperation())))
+    if (failed(runWithStandIns(
+            getOperation(), [&](ModuleOp module) { return verify(module); })))
       signalPassFailure();
   }
 };

@@ -2,6 +2,7 @@
 #define DISTOPT_TOOLS_COMMANDLINE_H
 
 #include "distopt/Api/Compiler.h"
+#include "distopt/Support/NamedShape.h"
 
 #include <CLI/CLI.hpp>
 #include <iostream>
@@ -32,6 +33,20 @@ inline std::optional<Plan> readPlan(const std::string &path) {
   if (path.empty())
     return std::nullopt;
   return Plan::parse(readFile(path), path);
+}
+
+inline void addShapeOption(CLI::App &app, std::vector<std::string> &entries) {
+  app.add_option("--shape", entries,
+                 "The shape of an argument with dynamic dims, as in x:8x16")
+      ->allow_extra_args(false);
+}
+
+inline std::map<std::string, Shape>
+readShapes(const std::vector<std::string> &entries) {
+  std::map<std::string, Shape> shapes;
+  for (const std::string &entry : entries)
+    shapes.insert(parseNamedShape(entry));
+  return shapes;
 }
 
 } // namespace distopt

@@ -7,11 +7,13 @@ using namespace distopt;
 int main(int argc, char **argv) {
   CLI::App app("Compiles a program and a plan into a bundle", "dist-compile");
   std::string model, plan, report, output;
+  std::vector<std::string> shapes;
   Compiler compiler{.toBeSaved = true};
   app.add_option("MODEL", model, "The program, in MLIR")->required();
   app.add_option("--plan", plan, "The plan, in JSON");
   app.add_option("--target", compiler.target, "cpu (the default) or cuda");
   app.add_option("--arch", compiler.arch, "For cuda; sm_90 by default");
+  addShapeOption(app, shapes);
   app.add_option("--report", report, "Where to write the report");
   app.add_option("-o", output, "The bundle's folder")->required();
 
@@ -19,6 +21,7 @@ int main(int argc, char **argv) {
     if (!report.empty())
       Report::requireWritable(report);
     compiler.plan = readPlan(plan);
+    compiler.shapes = readShapes(shapes);
     Bundle bundle = compiler.compile(Source::read(model));
     bundle.save(output);
     if (!report.empty())

@@ -12,20 +12,25 @@ namespace {
 
 struct Options {
   std::string model, plan, backend, arch, inputs, outputs, report;
+  std::vector<std::string> shapes;
   int64_t steps = 1;
   bool check = false;
 };
 
-Bundle loadOrCompile(const Options &options) {
+Bundle loadOrCompile(const Options &options, const HostTensors &inputs) {
   if (std::filesystem::is_directory(options.model)) {
-    if (!options.plan.empty() || !options.arch.empty())
+    if (!options.plan.empty() || !options.arch.empty() ||
+        !options.shapes.empty())
       throw errorIn(
           options.model,
-          "a bundle is compiled already; leave out --plan and --arch");
+          "a bundle is compiled already; leave out --plan, --arch and --shape");
     return Bundle::load(options.model);
   }
   Compiler compiler{.plan = readPlan(options.plan),
-                    .keepGradients = options.check};
+                    .keepGradients = options.check,
+                    .shapes = readShapes(options.shapes)};
+  for (const auto &[name, tensor] : inputs)
+    compiler.shapes.try_emplace(name, tensor.shape);
   if (!options.backend.empty())
     compiler.target = options.backend;
   if (!options.arch.empty())
@@ -33,13 +38,65 @@ Bundle loadOrCompile(const Options &options) {
   return compiler.compile(Source::read(options.model));
 }
 
-Bundle compileForOneDevice(const Bundle &bundle) {
-  Compiler compiler{.keepGradients = true, .onOneDevice = true};
-  if (bundle.manifest.plan != "null")
-    compiler.plan = Plan::parse(bundle.manifest.plan, Bundle::kManifestFile);
-  return compiler.compile(
-      {bundle.file(Bundle::kSourceFile), Bundle::kSourceFile});
-}
+/// Steps a session beside its program on one device.
+class Check {
+public:
+  Check(Session &session, const std::string &model)
+      : compiler(compilerOf(session.manifest())),
+        source{session.bundle().file(Bundle::kSourceFile),
+               std::filesystem::is_directory(model)
+                   ? (Path(model) / Bundle::kSourceFile).string()
+                   : model},
+        reference(compileForOneDevice(), "cpu"), checker(session, reference) {}
+
+  void step() {
+    try {
+      checker.step();
+    } catch (const Mismatch &mismatch) {
+      std::optional<std::string> first =
+          compiler.findFirstDifference(source, checker.start());
+      throw Error(
+          mismatch.what(), "\nnote: ",
+          first ? "it begins where " + *first
+                : "compiled again from its source, no op of the model differs");
+    }
+  }
+
+  void print(int64_t ranks) const {
+    std::cout << "check: " << ranks
+              << (ranks == 1 ? " rank equals" : " ranks equal")
+              << " one device in all " << checker.tensorsCompared()
+              << " tensors of every step, to within " << std::setprecision(2)
+              << checker.largestError() << " of each tensor's magnitude\n";
+    if (checker.notFinite() > 0)
+      std::cout << "check: " << checker.notFinite()
+                << " elements were infinite or NaN, on one device too\n";
+  }
+
+private:
+  static Compiler compilerOf(const Manifest &manifest) {
+    Compiler compiler{.target = manifest.target, .keepGradients = true};
+    if (manifest.target == "cuda")
+      compiler.arch = manifest.arch;
+    if (manifest.plan != "null")
+      compiler.plan = Plan::parse(manifest.plan, Bundle::kManifestFile);
+    for (const TensorInfo &tensor : manifest.tensors)
+      compiler.shapes[tensor.name] = tensor.layout.shape();
+    return compiler;
+  }
+
+  Bundle compileForOneDevice() const {
+    Compiler plain = compiler;
+    plain.target = "cpu";
+    plain.onOneDevice = true;
+    return plain.compile(source);
+  }
+
+  Compiler compiler;
+  Source source;
+  Session reference;
+  Checker checker;
+};
 
 /// Prints about ten of the steps, and besides those one every few seconds.
 class Progress {
@@ -76,33 +133,26 @@ void run(const Options &options) {
     requireWritableFile(options.outputs);
   if (!options.report.empty())
     Report::requireWritable(options.report);
-  Bundle bundle = loadOrCompile(options);
+  HostTensors inputs;
+  if (!options.inputs.empty())
+    inputs = parseSafetensors(readFile(options.inputs), options.inputs);
+  Bundle bundle = loadOrCompile(options, inputs);
   std::string backend =
       options.backend.empty() ? bundle.manifest.target : options.backend;
   Session session(std::move(bundle), backend);
   if (!options.inputs.empty())
-    loadInputs(session, options.inputs);
+    loadInputs(session, std::exchange(inputs, {}), options.inputs);
 
-  std::optional<Session> reference;
-  std::optional<Checker> checker;
+  std::optional<Check> check;
   if (options.check)
-    checker.emplace(session, reference.emplace(
-                                 compileForOneDevice(session.bundle()), "cpu"));
+    check.emplace(session, options.model);
   Progress progress(options.steps);
   for (int64_t step = 1; step <= options.steps; ++step) {
-    checker ? checker->step() : session.step();
+    check ? check->step() : session.step();
     progress.note(step, session);
   }
-  if (int64_t ranks = session.manifest().mesh.numRanks(); checker)
-    std::cout << "check: " << ranks
-              << (ranks == 1 ? " rank equals" : " ranks equal")
-              << " one device in all " << checker->tensorsCompared()
-              << " tensors of every step, to within " << std::setprecision(2)
-              << checker->largestError() << " of each tensor's magnitude\n";
-
-  if (checker && checker->notFinite() > 0)
-    std::cout << "check: " << checker->notFinite()
-              << " elements were infinite or NaN, on one device too\n";
+  if (check)
+    check->print(session.manifest().mesh.numRanks());
 
   if (!options.outputs.empty())
     saveOutputs(session, options.outputs);
@@ -123,6 +173,7 @@ int main(int argc, char **argv) {
                  "cpu or cuda; by default a bundle's own, or cpu");
   app.add_option("--arch", options.arch,
                  "What to compile for on cuda; sm_90 by default");
+  addShapeOption(app, options.shapes);
   app.add_option("--steps", options.steps,
                  "How many steps to run; 1 by default");
   app.add_flag(

@@ -309,7 +309,8 @@ Attribute IndexMapAttr::parse(AsmParser &parser, Type) {
       dim.window = window;
     return success();
   };
-  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::LessGreater, parseDim))
+  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::LessGreater,
+                                     parseDim))
     return {};
   return get(parser.getContext(), map);
 }

@@ -97,8 +97,8 @@ LogicalResult verifyTensorAttr(Operation *op, NamedAttribute attr, Type type,
                 {kAliases, "a list of strings", isListOf<StringAttr>},
                 {kSharding, "a #dist.sharding", is<ShardingAttr>},
                 {kHome, "a #dist.sharding", is<ShardingAttr>},
-{kUnsigned, "a unit attribute", is<UnitAttr>},
-{kStages, "an array<i64>", is<DenseI64ArrayAttr>},
+                {kUnsigned, "a unit attribute", is<UnitAttr>},
+                {kStages, "an array<i64>", is<DenseI64ArrayAttr>},
                 {kShape, "an array<i64>", is<DenseI64ArrayAttr>}});
   if (failed(verifyKnown(op, attr, known)))
     return failure();
@@ -137,8 +137,12 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
                        {{kMesh, "a #dist.mesh", is<MeshAttr>},
                         {kPlan, "a string", is<StringAttr>},
                         {kSeed, "an i64 of at least 0", isCount},
-                        {kStandIn, "an i64 of at least 1", [](Attribute value) { return isCount(value) && cast<IntegerAttr>(value).getInt() > 0; }},
-{kSchedule, "a string", is<StringAttr>},
+                        {kStandIn, "an i64 of at least 1",
+                         [](Attribute value) {
+                           return isCount(value) &&
+                                  cast<IntegerAttr>(value).getInt() > 0;
+                         }},
+                        {kSchedule, "a string", is<StringAttr>},
                         {kRanks, "two numbers for each mesh axis", isBox}});
   }
   static const std::vector<Requirement> kOnOps = {
@@ -146,7 +150,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
       {kSharding, "a list of #dist.sharding", isListOf<ShardingAttr>},
       {kNeeds, "a list of #dist.sharding", isListOf<ShardingAttr>},
       {kLocal, "a #dist.axes", is<AxesAttr>},
-{kImpl, "a dictionary", is<DictionaryAttr>}};
+      {kImpl, "a dictionary", is<DictionaryAttr>}};
   if (failed(verifyKnown(op, attr, kOnOps)))
     return failure();
   if (attr.getName() == kSharding)

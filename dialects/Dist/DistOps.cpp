@@ -59,8 +59,9 @@ static ParseResult parseSizes(OpAsmParser &parser, DenseI64ArrayAttr &attr) {
   SmallVector<int64_t> sizes;
   if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
         int64_t &size = sizes.emplace_back(ShapedType::kDynamic);
-        return succeeded(parser.parseOptionalQuestion()) ? ParseResult(success())
-                                                         : parser.parseInteger(size);
+        return succeeded(parser.parseOptionalQuestion())
+                   ? ParseResult(success())
+                   : parser.parseInteger(size);
       }))
     return failure();
   attr = parser.getBuilder().getDenseI64ArrayAttr(sizes);
@@ -210,7 +211,8 @@ LogicalResult verifyExchange(Operation *op, ShardingAttr source,
                              ShardingAttr target, ArrayRef<int64_t> shape,
                              IndexMapAttr map) {
   auto isValid = [&](const DimMap &dim) {
-    return dim.size >= 0 && dim.step != 0 && dim.scale > 0 && dim.spacing > 0 &&
+    return (dim.size >= 0 || dim.size == kDynamic) && dim.step != 0 &&
+           dim.scale > 0 && dim.spacing > 0 &&
            (!dim.window || (dim.step > 0 && *dim.window >= 0 &&
                             *dim.window < std::ssize(shape)));
   };
@@ -238,12 +240,14 @@ Exchange exchangeOf(Operation *op, ShardingAttr source, ShardingAttr target,
 }
 
 Exchange ExchangeOp::describe() {
-  return exchangeOf(*this, getSource(), getSharding(), getShape(), getMapAttr());
+  return exchangeOf(*this, getSource(), getSharding(), getShape(),
+                    getMapAttr());
 }
 
 LogicalResult ExchangeOp::verify() {
-  if (!getRanks(*this) && (getMap() || getAround() ||
-                           getSource().getMeshAttr() != getSharding().getMeshAttr()))
+  if (!getRanks(*this) &&
+      (getMap() || getAround() ||
+       getSource().getMeshAttr() != getSharding().getMeshAttr()))
     return emitOpError("has a map, or shardings of different meshes, before "
                        "partitioning");
   if (getAround() && getAround().getType() != getType())

@@ -38,6 +38,8 @@ static LogicalResult verifyBlocks(Op op, Value whole, Value block) {
         Sharding{{}, op.getLocalAxes()}.whyInvalid(mesh)})
     if (why)
       return op.emitOpError() << *why;
+  if (llvm::is_contained(shapeOf(whole), kDynamic))
+    return op.emitOpError("needs a static shape");
   if (!blocks.isClosed() || overlaps(op.getLocalAxes(), mesh.timeAxes()))
     return op.emitOpError("needs a closed sharding, without the time axis");
   Layout layout = layoutOf(op.getBlocks(), whole);
@@ -74,10 +76,10 @@ static Rule toLocalRule(const Layout &layout, const Axes &axes) {
     std::vector<int> &all = rule.operands[0].emplace_back();
     std::vector<int> &kept = rule.results[0].emplace_back();
     for (const Factor &digit : dim.digits()) {
-      all.push_back(rule.addFactor(
-          digit.size,
-          digit.axes.empty() ? Rule::Kind::Parallel : Rule::Kind::Given,
-          digit.axes));
+      all.push_back(rule.addFactor(digit.size,
+                                   digit.axes.empty() ? Rule::Kind::Parallel
+                                                      : Rule::Kind::Given,
+                                   digit.axes));
       if (digit.axes.empty())
         kept.push_back(all.back());
     }

@@ -49,9 +49,10 @@ void ExchangeOp::lower(exec::Lowering &lowering) {
   exec::Buffer scratch = lowering.allocate(to.type.clone(
       {from.type.getNumElements() * exchange.largestOverlap(mesh.getValue()) +
        to.type.getNumElements()}));
-  Value microBatch = exchange.targetMesh
-                         ? Value()
-                         : microBatchFor(lowering, mesh, exchange.target.cutAxes());
+  Value microBatch =
+      exchange.targetMesh
+          ? Value()
+          : microBatchFor(lowering, mesh, exchange.target.cutAxes());
   exec::ExchangeOp::create(lowering.builder(), lowering.flatView(from),
                            lowering.flatView(to), lowering.flatView(scratch),
                            microBatch, getSource(), getSharding(), getShape(),

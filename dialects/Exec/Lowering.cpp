@@ -68,7 +68,7 @@ Operation *Lowering::lastReaderOf(Value argument) const {
 }
 
 void Lowering::run(Block &body, ArrayRef<Buffer> arguments,
-                            ArrayRef<Buffer> results) {
+                   ArrayRef<Buffer> results) {
   for (Operation &op : body)
     if (Attribute number = op.getDiscardableAttr(kFusion))
       groups[number].push_back(&op);

@@ -44,7 +44,8 @@ LogicalResult ForOp::verifyRegions() { return verifyLoop(*this); }
 
 LogicalResult WhileOp::verifyRegions() {
   if (getNumResults() == 0 ||
-      getType(0) != RankedTensorType::get({}, IntegerType::get(getContext(), 1)))
+      getType(0) !=
+          RankedTensorType::get({}, IntegerType::get(getContext(), 1)))
     return emitOpError("needs a tensor<i1> as its first carried value");
   return verifyLoop(*this);
 }
@@ -102,7 +103,8 @@ void IfOp::lower(Lowering &lowering) {
   auto results = llvm::map_to_vector(
       getResults(), [&](Value result) { return lowering.define(result); });
   auto branch = exec::IfOp::create(lowering.builder(), condition);
-  for (auto [into, from] : llvm::zip(branch->getRegions(), (*this)->getRegions()))
+  for (auto [into, from] :
+       llvm::zip(branch->getRegions(), (*this)->getRegions()))
     lowering.runInside(into.emplaceBlock(), from.front(), inputs, results);
 }
 

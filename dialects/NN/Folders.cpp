@@ -12,10 +12,11 @@ namespace distopt::nn {
 static OpFoldResult foldView(Operation *op, Attribute input,
                              bool changesNothing) {
   auto type = cast<ShapedType>(op->getResult(0).getType());
-  if (changesNothing && type == op->getOperand(0).getType())
+  if (changesNothing && type == op->getOperand(0).getType() &&
+      (!isa<ReshapeOp>(op) || type.getNumDynamicDims() < 2))
     return op->getOperand(0);
   auto dense = dyn_cast_if_present<DenseElementsAttr>(input);
-  if (dense && dense.isSplat() && !dense.empty())
+  if (dense && dense.isSplat() && !dense.empty() && type.hasStaticShape())
     return dense.resizeSplat(type);
   return {};
 }

@@ -12,6 +12,18 @@ namespace distopt::nn {
 
 using Linearity = Rule::Linearity;
 
+/// Dims are labelled by their numbers, but for those along which elements move.
+static Rule::Labelled labelled(Value tensor, ArrayRef<int64_t> moving = {},
+                               bool isWhole = false) {
+  Rule::Labelled dims{{}, shapeOf(tensor)};
+  int rank = static_cast<int>(dims.shape.size());
+  for (int dim = 0; dim < rank; ++dim)
+    dims.labels.push_back(!llvm::is_contained(moving, dim) ? dim
+                          : isWhole                        ? Rule::kWhole
+                                                           : rank + dim);
+  return dims;
+}
+
 Linearity linearityWhenFilledWith(TypedAttr value) {
   return value == Builder(value.getContext()).getZeroAttr(value.getType())
              ? Linearity::FirstOnly
@@ -68,6 +80,14 @@ void PadOp::localize(LocalContext &context) {
 }
 
 Rule ConcatOp::getRule() {
+  if (dist::isDynamic(*this, getType().getDimSize(getDim()))) {
+    std::vector<Rule::Labelled> inputs;
+    for (Value input : getInputs())
+      inputs.push_back(labelled(input, getDim(), /*isWhole=*/true));
+    return Rule::einsum(inputs,
+                        labelled(getResult(), getDim(), /*isWhole=*/true),
+                        Linearity::Together);
+  }
   std::vector<IndexMap> maps;
   int64_t start = 0;
   for (Value input : getInputs()) {
@@ -93,21 +113,11 @@ void ConcatOp::localize(LocalContext &context) {
 // cut, they look their elements up as a gather does.
 
 /// The dims on which a window is smaller than the tensor that it is in.
-static SmallVector<int64_t> movingDims(const Shape &window, const Shape &outer) {
+static SmallVector<int64_t> movingDims(const Shape &window,
+                                       const Shape &outer) {
   return llvm::filter_to_vector(llvm::seq(std::ssize(outer)), [&](int64_t dim) {
     return window[dim] != outer[dim];
   });
-}
-
-static Rule::Labelled labelled(Value tensor, ArrayRef<int64_t> moving = {},
-                               bool isWhole = false) {
-  Rule::Labelled dims{{}, shapeOf(tensor)};
-  int rank = static_cast<int>(dims.shape.size());
-  for (int dim = 0; dim < rank; ++dim)
-    dims.labels.push_back(!llvm::is_contained(moving, dim) ? dim
-                          : isWhole                        ? Rule::kWhole
-                                                           : rank + dim);
-  return dims;
 }
 
 namespace {
@@ -118,7 +128,8 @@ public:
   LocalWindow(LocalContext &context, Value window, Value outer,
               ValueRange starts)
       : context(context), window(window), outer(outer), starts(starts),
-        dims(movingDims(context.wholeShape(window), context.wholeShape(outer))) {}
+        dims(movingDims(context.wholeShape(window),
+                        context.wholeShape(outer))) {}
 
   /// Blocks of one shape may be whole on some ranks and not on others, so sizes
   /// do not tell.

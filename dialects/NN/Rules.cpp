@@ -1,6 +1,7 @@
 // The ops' sharding rules, and what changes when an op runs on blocks.
 
 #include "EinsumSpec.h"
+#include "Sizes.h"
 #include "distopt/NN/Expr.h"
 
 using namespace mlir;
@@ -77,7 +78,28 @@ void IotaOp::localize(LocalContext &context) {
 }
 
 Rule ReshapeOp::getRule() {
-  return Rule::reshape(shapeOf(getInput()), shapeOf(getResult()));
+  Shape from = shapeOf(getInput()), to = shapeOf(getResult());
+  auto isDynamic = [&](int64_t size) { return dist::isDynamic(*this, size); };
+  if (!hasDynamicDim(getInput()) ||
+      (product(from) == product(to) &&
+       llvm::count_if(from, isDynamic) == llvm::count_if(to, isDynamic)))
+    return Rule::reshape(from, to);
+  // A dynamic dim that is joined or split has no sized factors. Only the static
+  // dims that both sides start or end with can be cut.
+  Labelled input{std::vector(from.size(), Rule::kWhole), from},
+      result{std::vector(to.size(), Rule::kWhole), to};
+  auto share = [&](size_t own, size_t other) {
+    if (own >= from.size() || other >= to.size() || from[own] != to[other] ||
+        isDynamic(from[own]))
+      return false;
+    input.labels[own] = result.labels[other] = own;
+    return true;
+  };
+  for (size_t dim = 0; share(dim, dim);)
+    ++dim;
+  for (size_t back = 1; share(from.size() - back, to.size() - back);)
+    ++back;
+  return Rule::einsum({input}, result, Linearity::Moves);
 }
 
 Rule TransposeOp::getRule() {

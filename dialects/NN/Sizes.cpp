@@ -1,5 +1,7 @@
 // The ops that speak of sizes.
 
+#include "Sizes.h"
+
 #include "distopt/Exec/KernelBuilder.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/NN.h"
@@ -8,6 +10,12 @@ using namespace mlir;
 using distopt::dist::shapeOf;
 
 namespace distopt::nn {
+
+bool hasDynamicDim(Value tensor) {
+  return llvm::any_of(shapeOf(tensor), [&](int64_t size) {
+    return dist::isDynamic(tensor.getParentBlock()->getParentOp(), size);
+  });
+}
 
 LogicalResult SizeOp::verify() {
   if (getDim() >= shapeOf(getInput()).size())
@@ -24,8 +32,7 @@ OpFoldResult SizeOp::fold(FoldAdaptor) {
 
 /// The sizes of the blocks add up to that of the dim.
 Rule SizeOp::getRule() {
-  Rule rule =
-      Rule::elementwise(shapeOf(getInput()), 1, Rule::Linearity::None);
+  Rule rule = Rule::elementwise(shapeOf(getInput()), 1, Rule::Linearity::None);
   rule.results = {{}};
   for (Rule::SizedFactor &factor : rule.factors)
     factor.kind = Rule::Kind::Taken;

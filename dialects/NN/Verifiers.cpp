@@ -1,4 +1,5 @@
 #include "EinsumSpec.h"
+#include "Sizes.h"
 #include "distopt/NN/Expr.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -62,7 +63,10 @@ LogicalResult IotaOp::verify() {
 }
 
 LogicalResult ReshapeOp::verify() {
-  if (getInput().getType().getNumElements() != getType().getNumElements())
+  if (hasDynamicDim(getInput()) != hasDynamicDim(getResult()))
+    return emitOpError("needs dynamic dims on both sides, or on neither");
+  if (!hasDynamicDim(getInput()) &&
+      getInput().getType().getNumElements() != getType().getNumElements())
     return emitOpError("cannot change the number of elements");
   return success();
 }
@@ -92,6 +96,13 @@ static LogicalResult requireInside(Operation *op, Value part, Value whole,
         "needs one rank, and a start and a step for each dim");
   for (size_t dim = 0; dim < outer.size(); ++dim) {
     int64_t first = starts[dim], last = 0;
+    if (dist::isDynamic(op, inner[dim])) {
+      if (inner[dim] != outer[dim] || first != 0 || steps[dim] != 1)
+        return op->emitOpError("cannot change the dynamic dim ") << dim;
+      continue;
+    }
+    if (dist::isDynamic(op, outer[dim]))
+      outer[dim] = INT64_MAX;
     bool overflows = llvm::MulOverflow(inner[dim] - 1, steps[dim], last) ||
                      llvm::AddOverflow(first, last, last);
     if (steps[dim] == 0 ||
@@ -131,13 +142,19 @@ LogicalResult ConcatOp::verify() {
     return failure();
   Shape expected = shapeOf(getResult());
   int64_t total = 0;
+  bool isDynamic = false;
   for (Value input : getInputs()) {
     Shape shape = shapeOf(input);
-    if (shape.size() == expected.size())
-      total += expected[getDim()] = shape[getDim()];
+    if (shape.size() == expected.size()) {
+      int64_t size = expected[getDim()] = shape[getDim()];
+      isDynamic |= dist::isDynamic(*this, size);
+      total += isDynamic ? 0 : size;
+    }
     if (failed(requireShape(*this, "an input", input, expected)))
       return failure();
   }
+  if (int64_t size = getType().getDimSize(getDim()); isDynamic)
+    total = dist::isDynamic(*this, size) ? size : kDynamic;
   expected[getDim()] = total;
   return requireResult(*this, expected);
 }

@@ -26,14 +26,18 @@ LogicalResult WindowsOp::verify() {
                         getSpacings().size(), result.size() - input.size()}) ||
       otherDims(std::ssize(input), getDims()).size() + getDims().size() !=
           input.size())
-    return emitOpError("needs distinct dims of its input, and for each a start, "
-                       "a step, a spacing and one more dim in its result");
+    return emitOpError(
+        "needs distinct dims of its input, and for each a start, "
+        "a step, a spacing and one more dim in its result");
   if (getValue().getType() != getType().getElementType())
     return emitOpError("needs a value of type ") << getType().getElementType();
   constexpr int64_t kLargest = int64_t{1} << 30;
   for (auto [map, size] : llvm::zip(mapOf(*this), result)) {
     if (!map.window && map.size != size)
       return emitOpError("cannot change the size of a dim without windows");
+    if (map.window &&
+        (dist::isDynamic(*this, map.size) || dist::isDynamic(*this, size)))
+      return emitOpError("cannot slide along a dynamic dim");
     if (std::min(map.step, map.spacing) < 1 || map.start < -kLargest ||
         std::max({map.start, map.step, map.spacing}) > kLargest)
       return emitOpError("needs steps and spacings of at least 1, and has a "
@@ -101,8 +105,9 @@ Value WindowsOp::buildElement(exec::KernelBuilder &kernel,
       continue;
     Value position = kernel.valueOf(index);
     index = exec::Index::of(exec::buildClamp(body, position, map.size - 1));
-    Value fits = arith::CmpIOp::create(body, arith::CmpIPredicate::ult, position,
-                                       exec::buildInteger(body, map.size));
+    Value fits =
+        arith::CmpIOp::create(body, arith::CmpIPredicate::ult, position,
+                              exec::buildInteger(body, map.size));
     isInside = body.createOrFold<arith::AndIOp>(fits, isInside);
   }
   return body.createOrFold<arith::SelectOp>(

@@ -35,7 +35,8 @@ struct Tally {
 
 class Counter {
 public:
-  Counter(const Manifest &manifest, const Program &program, const BodyRuns &runs)
+  Counter(const Manifest &manifest, const Program &program,
+          const BodyRuns &runs)
       : manifest(manifest), unknownRuns(runs.empty() ? 1 : 0) {
     for (const Function &function : program.functions)
       functions.push_back(count(function.body));
@@ -95,7 +96,8 @@ private:
   }
 
   const Manifest &manifest;
-  /// What a body counts for where it stands, if the data decides whether it runs.
+  /// What a body counts for where it stands, if the data decides whether it
+  /// runs.
   int64_t unknownRuns;
   std::vector<Tally> functions;
 };

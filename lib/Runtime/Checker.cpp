@@ -68,11 +68,19 @@ bool isGradient(const TensorInfo &tensor) {
          tensor.name.starts_with(kGradientPrefix);
 }
 
+bool isProbe(const TensorInfo &tensor) {
+  return tensor.role == Role::Result && tensor.name.starts_with(kProbePrefix);
+}
+
+/// A bundle has no gradients, and an op may be merged with another on one side.
+bool isOptional(const TensorInfo &tensor) {
+  return isGradient(tensor) || isProbe(tensor);
+}
+
 } // namespace
 
 void Checker::step() {
   const std::vector<TensorInfo> &tensors = reference.manifest().tensors;
-  HostTensors before;
   for (const TensorInfo &tensor : tensors) {
     if (tensor.role == Role::Result || tensor.role == Role::Constant)
       continue;
@@ -92,16 +100,17 @@ void Checker::step() {
   compared = 0;
   for (const TensorInfo &tensor : tensors)
     if (tensor.role == Role::Result &&
-        (!isGradient(tensor) || subject.manifest().findTensor(tensor.name)))
-      compare(subject.tensor(tensor.name), nullptr);
+        (!isOptional(tensor) || subject.manifest().findTensor(tensor.name)))
+      compare(subject.tensor(tensor.name));
   for (const auto &[name, value] : before)
-    compare(subject.tensor(name), &value);
+    compare(subject.tensor(name));
 }
 
-void Checker::compare(const TensorInfo &tensor, const HostTensor *before) {
+void Checker::compare(const TensorInfo &tensor) {
+  std::string name = isProbe(tensor) ? tensor.name : inQuotes(tensor.name);
   if (auto ranks = subject.findUnequalReplicas(tensor))
-    throw Error("ranks ", ranks->first, " and ", ranks->second,
-                " hold different copies of ", inQuotes(tensor.name));
+    throw Mismatch(tensor.name, "ranks ", ranks->first, " and ", ranks->second,
+                   " hold different copies of ", name);
   HostTensor actual = subject.read(tensor);
   HostTensor expected = reference.read(reference.tensor(tensor.name));
   auto [tolerance, epsilon] = precisionOf(tensor.type);
@@ -109,10 +118,11 @@ void Checker::compare(const TensorInfo &tensor, const HostTensor *before) {
   double scale =
       std::max(magnitudeOf(expected), isGradient(tensor) ? noise : 0);
   double change = HUGE_VAL;
-  if (before && tensor.role == Role::Parameter) {
+  if (tensor.role == Role::Parameter) {
     change = 0;
+    const HostTensor &old = before.at(tensor.name);
     for (int64_t i = 0; i < expected.numElements(); ++i)
-      change = std::max(change, distance(expected[i], (*before)[i]));
+      change = std::max(change, distance(expected[i], old[i]));
   }
 
   // Adam turns even noise into a full step, so what the optimizer writes is
@@ -134,9 +144,9 @@ void Checker::compare(const TensorInfo &tensor, const HostTensor *before) {
     if (error > tolerance * scale ||
         error > kChangeSlack * tolerance * change +
                     2 * epsilon * std::abs(expected[i]))
-      throw Error(inQuotes(tensor.name), " differs from one device's at ",
-                  toString(indexOf(i, actual.shape)), ": ",
-                  std::setprecision(9), actual[i], " against ", expected[i]);
+      throw Mismatch(tensor.name, name, " differs from one device's at ",
+                     toString(indexOf(i, actual.shape)), ": ",
+                     std::setprecision(9), actual[i], " against ", expected[i]);
     largest = std::max(largest, error / scale);
   }
   ++compared;

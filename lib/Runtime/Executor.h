@@ -17,7 +17,6 @@ public:
   Executor(const Manifest &manifest, int64_t rank, Device &device,
            Communicator &communicator);
 
-  
   /// This rank's block of one of the manifest's tensors, or null.
   std::byte *blockOf(const TensorInfo &tensor) const {
     return tensors[&tensor - manifest.tensors.data()];

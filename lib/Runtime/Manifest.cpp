@@ -41,7 +41,8 @@ const Program &Manifest::programAt(const Coordinates &at) const {
 std::optional<Coordinates> Manifest::positionOf(const TensorInfo &tensor,
                                                 int64_t rank) const {
   const Mesh &own = meshOf(tensor);
-  if (!own.holds(rank) || !tensor.isHeldBy(own.stageAt(own.coordinatesOf(rank))))
+  if (!own.holds(rank) ||
+      !tensor.isHeldBy(own.stageAt(own.coordinatesOf(rank))))
     return std::nullopt;
   return own.coordinatesOf(rank);
 }

@@ -109,8 +109,7 @@ DISTOPT_JSON_STRUCT(Gemm, shape, a, b, c, stream)
 DISTOPT_JSON_STRUCT(Copy, from, to, bytes, stream)
 DISTOPT_JSON_STRUCT(Collective, kind, group, type, reduction, count, from, to,
                     stream)
-DISTOPT_JSON_STRUCT(Exchange, type, what, from, to, scratch,
-                    microBatch, stream)
+DISTOPT_JSON_STRUCT(Exchange, type, what, from, to, scratch, microBatch, stream)
 DISTOPT_JSON_STRUCT(Transfer, isSend, stage, buffer, bytes, stream)
 DISTOPT_JSON_STRUCT(Group, body, stream)
 DISTOPT_JSON_STRUCT(Event, isRecord, event, stream)

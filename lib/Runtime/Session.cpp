@@ -181,8 +181,8 @@ Session::download(const TensorInfo &tensor, bool withReplicas) {
   std::map<int64_t, std::vector<std::byte>> blocks;
   for (Rank &rank : ranks) {
     int64_t bytes = manifest().bytesOf(tensor, rank.number);
-    if (bytes > 0 &&
-        (withReplicas || rank.number == firstReplica(mesh, tensor, rank.number)))
+    if (bytes > 0 && (withReplicas ||
+                      rank.number == firstReplica(mesh, tensor, rank.number)))
       blocks[rank.number].resize(bytes);
   }
   onRanks([&](Rank &rank) {

@@ -31,8 +31,8 @@ static void load(Session &session, const HostTensors &tensors) {
       session.write(*tensor, entry->second.data);
 }
 
-void loadInputs(Session &session, const Path &path) {
-  HostTensors tensors = parseSafetensors(readFile(path), path);
+void loadInputs(Session &session, const HostTensors &tensors,
+                const Path &path) {
   try {
     load(session, tensors);
   } catch (const Error &error) {

@@ -13,7 +13,8 @@ namespace {
 /// Splitting heavy work comes first, and traffic only then.
 struct Cost {
   int64_t work = 0;
-  int64_t bytes = 0;
+  /// Summed over the ranks and the runs of loops, bytes can pass 2^63.
+  __int128 bytes = 0;
 
   auto operator<=>(const Cost &) const = default;
 };
@@ -48,10 +49,11 @@ public:
     auto [entry, isNew] = fetches.try_emplace({from, map, to}, 0);
     if (isNew)
       entry->second =
-          Exchange{*layouts[from], *layouts[to], *maps[map]}.meanMissing(mesh);
+          Exchange{*layouts[from], *layouts[to], *maps[map]}.traffic(mesh);
     return entry->second;
   }
 
+  const Layout &operator[](int layout) const { return *layouts[layout]; }
   bool isPartial(int layout) const { return !layouts[layout]->partial.empty(); }
 
 private:
@@ -72,10 +74,15 @@ public:
         states(graph.nodes.size()) {
     std::vector<std::vector<Offer>> offers = propagateOffers(graph);
     for (int node = 0; node < std::ssize(offers); ++node) {
-      for (const Offer &offer : offers[node])
-        if (members[offer.cutClass].empty() ||
-            members[offer.cutClass].back() != node)
-          members[offer.cutClass].push_back(node);
+      auto join = [&](std::vector<int> &nodes) {
+        if (nodes.empty() || nodes.back() != node)
+          nodes.push_back(node);
+      };
+      for (const Offer &offer : offers[node]) {
+        join(members[offer.cutClass]);
+        if (offer.strand != -1)
+          join(strands[offer.strand]);
+      }
       states[node].offers = std::move(offers[node]);
     }
     // The classes that reach furthest start out ahead.
@@ -88,9 +95,10 @@ public:
   }
 
   std::vector<Assignment> run() && {
-    constexpr int kMaxRounds = 4;
+    constexpr int kMaxRounds = 8;
     for (int round = 0; round < kMaxRounds; ++round)
-      if (!promoteClasses() && !dropRegions() && !adjustNodes())
+      if (!promote(members, &Offer::cutClass) &&
+          !promote(strands, &Offer::strand) && !dropRegions() && !adjustNodes())
         break;
     while (dropRegions() || adjustNodes()) {
     }
@@ -102,6 +110,8 @@ public:
   }
 
 private:
+  static constexpr int kNoClass = -1;
+
   struct State {
     /// In order of precedence. An offer that is dropped leaves the list.
     std::vector<Offer> offers;
@@ -151,7 +161,7 @@ private:
 
   /// Each layout that the users need is made once, from the cheaper of the
   /// producer's and, if that is partial, the first one made from it.
-  int64_t bytesOf(int value) {
+  __int128 bytesOf(int value) {
     const Port &producer = ports[value].front();
     int produced = states[producer.node].results[producer.index];
     std::vector<int> made{produced};
@@ -168,7 +178,7 @@ private:
       if (least <= fetched)
         made.push_back(needed);
     }
-    return elements * graph.elementBytes[value];
+    return __int128{elements} * graph.elementBytes[value];
   }
 
   Cost costAround(const std::vector<int> &nodes) {
@@ -215,21 +225,20 @@ private:
     return cut.merge(offer.layout) == cut;
   }
 
-  /// Tries to let each class win wherever it loses.
-  bool promoteClasses() {
+  /// Tries to let each class, or each strand, win wherever it loses.
+  bool promote(const std::map<int, std::vector<int>> &groups,
+               int Offer::*group) {
     bool improved = false;
-    for (const auto &[cutClass, nodes] : members) {
-      auto inClass = [&](const Offer &offer) {
-        return offer.cutClass == cutClass;
-      };
+    for (const auto &[number, nodes] : groups) {
+      auto inGroup = [&](const Offer &offer) { return offer.*group == number; };
       std::vector<int> losing;
       for (int node : nodes)
         if (std::ranges::any_of(states[node].offers, [&](const Offer &offer) {
-              return inClass(offer) && !isHonoured(node, offer);
+              return inGroup(offer) && !isHonoured(node, offer);
             }))
           losing.push_back(node);
       improved |= attempt(losing, [&](std::vector<Offer> &offers) {
-        std::ranges::stable_partition(offers, inClass);
+        std::ranges::stable_partition(offers, inGroup);
       });
     }
     return improved;
@@ -277,6 +286,37 @@ private:
     return improved;
   }
 
+  /// The offers that would give one of a node's tensors that layout.
+  std::vector<Offer> offersFor(int index, const Rule::TensorMap &tensor,
+                               const Layout &layout) const {
+    const ShardingGraph::Node &node = graph.nodes[index];
+    std::vector<Offer> offers;
+    for (size_t dim = 0; dim < tensor.size(); ++dim) {
+      std::vector<DimLayout> parts =
+          node.rule.splitDim(tensor[dim], layout.dims[dim]);
+      for (size_t i = 0; i < parts.size(); ++i)
+        if (!parts[i].isWhole() && !node.closed[tensor[dim][i]])
+          offers.push_back(
+              {kNoClass, tensor[dim][i], parts[i].without(node.reserved)});
+    }
+    return offers;
+  }
+
+  /// Tries to cut a node just as one of its users wants its result, which may
+  /// be several changes of offers away.
+  bool followUsers(int index) {
+    const ShardingGraph::Node &node = graph.nodes[index];
+    bool improved = false;
+    for (size_t i = 0; i < node.results.size(); ++i)
+      for (const Port &user : std::span(ports[node.results[i]]).subspan(1))
+        if (int wanted = states[user.node].operands[user.index];
+            wanted != states[index].results[i])
+          improved |= attempt({index}, [&](std::vector<Offer> &offers) {
+            offers = offersFor(index, node.rule.results[i], table[wanted]);
+          });
+    return improved;
+  }
+
   /// Tries, node by node, to put each offer first or to drop it.
   bool adjustNodes() {
     bool improved = false;
@@ -291,6 +331,7 @@ private:
             std::rotate(offers.begin(), offer, offer + 1);
         });
       }
+      improved |= followUsers(node);
     }
     return improved;
   }
@@ -299,8 +340,8 @@ private:
   std::vector<std::vector<Port>> ports;
   TrafficTable table;
   std::vector<State> states;
-  /// The nodes that each class reaches.
-  std::map<int, std::vector<int>> members;
+  /// The nodes that each class reaches, and each strand.
+  std::map<int, std::vector<int>> members, strands;
 };
 
 } // namespace

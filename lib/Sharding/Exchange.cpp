@@ -1,6 +1,7 @@
 #include "distopt/Sharding/Exchange.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 namespace distopt {
@@ -97,6 +98,10 @@ Axes wholeAxes(const Mesh &mesh, const Axes &parts) {
 
 } // namespace
 
+int64_t toTraffic(double elements) {
+  return std::llround(std::min(elements, 0x1p52));
+}
+
 std::optional<TensorBlock> Exchange::held(const Mesh &mesh,
                                           const Coordinates &at) const {
   std::optional<TensorBlock> block = blockOn(sourceMesh, source, mesh, at);
@@ -131,7 +136,7 @@ int64_t Exchange::missing(const Mesh &mesh, const Coordinates &at) const {
   return wantedOf(all) - wantedOf(held(mesh, at));
 }
 
-int64_t Exchange::meanMissing(const Mesh &mesh) const {
+int64_t Exchange::traffic(const Mesh &mesh) const {
   constexpr size_t kMostSamples = 64;
   Axes cuts = source.cutAxes();
   std::ranges::copy(target.cutAxes(), std::back_inserter(cuts));
@@ -142,7 +147,10 @@ int64_t Exchange::meanMissing(const Mesh &mesh) const {
   int64_t total = 0, samples = 0;
   for (size_t i = 0; i < ranks.size(); i += stride, ++samples)
     total += missing(mesh, ranks[i]);
-  return ceilDiv(total, std::max<int64_t>(samples, 1));
+  double all = static_cast<double>(total) *
+               static_cast<double>(mesh.numRanks() * mesh.numMicroBatches()) /
+               static_cast<double>(samples);
+  return toTraffic(all);
 }
 
 int64_t Exchange::largestOverlap(const Mesh &mesh) const {

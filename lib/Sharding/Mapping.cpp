@@ -42,8 +42,8 @@ Rule Rule::mapped(std::vector<IndexMap> maps, const Shape &result,
       if (map.window) {
         factor.kind = rule.factors[*map.window].kind = Kind::Window;
       } else if (map != DimMap{factor.size}) {
-        int64_t granule =
-            factor.isMapped() ? factor.granule : std::max<int64_t>(factor.size, 1);
+        int64_t granule = factor.isMapped() ? factor.granule
+                                            : std::max<int64_t>(factor.size, 1);
         factor.kind = Kind::Mapped;
         factor.granule = map.step == 1 && map.scale == 1
                              ? std::gcd(granule, std::gcd(map.size, map.start))

@@ -4,7 +4,7 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <set>
+#include <utility>
 
 namespace distopt {
 
@@ -24,6 +24,26 @@ std::vector<std::vector<Port>> portsByValue(const ShardingGraph &graph) {
 
 namespace {
 
+/// A union-find forest.
+class Partition {
+public:
+  int add() {
+    leaders.push_back(static_cast<int>(leaders.size()));
+    return leaders.back();
+  }
+  int leaderOf(int member) {
+    while (leaders[member] != member)
+      member = leaders[member] = leaders[leaders[member]];
+    return member;
+  }
+  void unite(int known, int arriving) {
+    leaders[leaderOf(arriving)] = leaderOf(known);
+  }
+
+private:
+  std::vector<int> leaders;
+};
+
 /// Carries cuts from factors to the dims that hold them, and on to the factors
 /// of the nodes at those dims' other ends.
 class Flood {
@@ -37,91 +57,152 @@ public:
         offers(graph.nodes.size()) {}
 
   /// Starts from `seed(cut)` for each fixed cut.
-  std::vector<std::vector<Offer>>
-  run(const std::function<DimLayout(const DimLayout &)> &seed) && {
+  void spread(const std::function<DimLayout(const DimLayout &)> &seed) {
     for (int node = 0; node < std::ssize(graph.nodes); ++node) {
       const Assignment &fixed = graph.nodes[node].fixed;
-      for (int factor = 0; factor < std::ssize(fixed); ++factor) {
-        DimLayout cut = seed(fixed[factor]);
-        if (cut.isWhole())
-          continue;
-        int cutClass = static_cast<int>(leaders.size());
-        leaders.push_back(cutClass);
-        arrive(node, {cutClass, factor, cut});
-        for (; !pending.empty(); pending.pop_front())
-          leave(pending.front().first, pending.front().second);
-      }
+      for (int factor = 0; factor < std::ssize(fixed); ++factor)
+        start(node, factor, seed(fixed[factor]), kUnlimited);
     }
-    numberClasses();
+  }
+
+  void addDetours() {
+    constexpr int kReach = 4;
+    for (const auto &[port, axes] : std::exchange(blocked, {}))
+      if (std::optional<int> factor = detourFor(port, axes)) {
+        int64_t size = graph.nodes[port.node].rule.factors[*factor].size;
+        start(port.node, *factor,
+              filter(port.node, *factor, DimLayout({{size, axes}})), kReach);
+      }
+  }
+
+  std::vector<std::vector<Offer>> finish() && {
+    for (std::vector<Offer> &list : offers)
+      for (Offer &offer : list)
+        offer.cutClass = classes.leaderOf(offer.cutClass);
+    findStrands();
     return std::move(offers);
   }
 
 private:
-  int leaderOf(int cutClass) {
-    while (leaders[cutClass] != cutClass)
-      cutClass = leaders[cutClass] = leaders[leaders[cutClass]];
-    return cutClass;
+  static constexpr int kUnlimited = -1;
+
+  /// An offer, as its node and its number there.
+  using Place = std::pair<int, size_t>;
+
+  /// A dim of a value with one cut, and the offers that meet there.
+  struct Crossing {
+    int cutClass = 0;
+    std::vector<Place> ends;
+  };
+
+  void start(int node, int factor, const DimLayout &cut, int reach) {
+    if (cut.isWhole())
+      return;
+    arrive(node, {classes.add(), factor, cut}, reach);
+    for (; !pending.empty(); pending.pop_front())
+      if (pending.front().second != 0)
+        leave(pending.front().first, pending.front().second);
   }
 
-  void unite(int known, int arriving) {
-    leaders[leaderOf(arriving)] = leaderOf(known);
+  /// The operand's largest factor that nothing else wants and that `axes`
+  /// divide.
+  std::optional<int> detourFor(const Port &port, const Axes &axes) const {
+    const Rule &rule = graph.nodes[port.node].rule;
+    std::optional<int> best;
+    for (const std::vector<int> &dim : rule.operands[port.index])
+      for (int factor : dim)
+        if (rule.factors[factor].kind == Rule::Kind::Parallel &&
+            rule.factors[factor].size % sizeOf(axes) == 0 &&
+            std::ranges::count(offers[port.node], factor, &Offer::factor) ==
+                0 &&
+            (!best || rule.factors[factor].size > rule.factors[*best].size))
+          best = factor;
+    return best;
   }
 
-  void numberClasses() {
-    std::map<int, int> numbers;
+  void findStrands() {
+    Partition strands;
     for (std::vector<Offer> &list : offers)
       for (Offer &offer : list)
-        offer.cutClass =
-            numbers.try_emplace(leaderOf(offer.cutClass), numbers.size())
-                .first->second;
+        if (std::ranges::any_of(list, [&](const Offer &other) {
+              return other.factor != offer.factor &&
+                     overlaps(other.layout.axes(), offer.layout.axes());
+            }))
+          offer.strand = strands.add();
+    for (const auto &[key, crossing] : crossings) {
+      int first = -1;
+      for (auto [node, number] : crossing.ends)
+        if (int strand = offers[node][number].strand; strand != -1) {
+          first = first == -1 ? strand : first;
+          strands.unite(first, strand);
+        }
+    }
+    for (std::vector<Offer> &list : offers)
+      for (Offer &offer : list)
+        if (offer.strand != -1)
+          offer.strand = strands.leaderOf(offer.strand);
   }
 
-  void arrive(int node, const Offer &offer) {
+  void arrive(int node, const Offer &offer, int reach) {
     for (const Offer &known : offers[node])
       if (known.factor == offer.factor && known.layout == offer.layout)
-        return unite(known.cutClass, offer.cutClass);
+        return classes.unite(known.cutClass, offer.cutClass);
+    pending.emplace_back(Place(node, offers[node].size()), reach);
     offers[node].push_back(offer);
-    pending.emplace_back(node, offer);
   }
 
-  void leave(int node, const Offer &offer) {
-    const ShardingGraph::Node &from = graph.nodes[node];
+  void leave(Place place, int reach) {
+    const ShardingGraph::Node &from = graph.nodes[place.first];
+    Offer offer = offers[place.first][place.second];
     Assignment alone = from.rule.uncut();
     alone[offer.factor] = offer.layout;
-    auto spread = [&](int value, const Rule::TensorMap &tensor,
-                      const auto &layoutOf) {
-      for (size_t dim = 0; dim < tensor.size(); ++dim)
-        if (std::ranges::count(tensor[dim], offer.factor) != 0)
-          cross(value, dim, layoutOf().dims[dim], offer.cutClass);
+    auto spreadTo = [&](int value, const Rule::TensorMap &tensor,
+                        const auto &layoutOf) {
+      for (size_t dim = 0; dim < tensor.size(); ++dim) {
+        if (std::ranges::count(tensor[dim], offer.factor) == 0)
+          continue;
+        DimLayout cut = layoutOf().dims[dim];
+        if (cut.isWhole())
+          continue;
+        auto [entry, isNew] =
+            crossings.try_emplace({value, dim, cut}, Crossing{offer.cutClass});
+        entry->second.ends.push_back(place);
+        classes.unite(entry->second.cutClass, offer.cutClass);
+        if (isNew)
+          for (const Port &port : ports[value])
+            enter(port, dim, cut, offer.cutClass, reach);
+      }
     };
     for (size_t i = 0; i < from.operands.size(); ++i)
-      spread(from.operands[i], from.rule.operands[i],
-             [&] { return from.rule.operandLayout(i, alone); });
+      spreadTo(from.operands[i], from.rule.operands[i],
+               [&] { return from.rule.operandLayout(i, alone); });
     for (size_t i = 0; i < from.results.size(); ++i)
-      spread(from.results[i], from.rule.results[i],
-             [&] { return Rule::layoutOf(from.rule.results[i], alone); });
+      spreadTo(from.results[i], from.rule.results[i],
+               [&] { return Rule::layoutOf(from.rule.results[i], alone); });
   }
 
-  void cross(int value, size_t dim, const DimLayout &layout, int cutClass) {
-    if (layout.isWhole())
+  void enter(const Port &port, size_t dim, const DimLayout &layout,
+             int cutClass, int reach) {
+    const Rule &rule = graph.nodes[port.node].rule;
+    if (reach != kUnlimited &&
+        (rule.heavy || graph.nodes[port.node].operands.empty()))
       return;
-    auto [known, isNew] = crossed.try_emplace({value, dim, layout}, cutClass);
-    if (!isNew)
-      return unite(known->second, cutClass);
-    for (const Port &port : ports[value]) {
-      const Rule &rule = graph.nodes[port.node].rule;
-      const std::vector<int> &factors =
-          (port.isResult ? rule.results : rule.operands)[port.index][dim];
-      std::vector<DimLayout> parts = rule.splitDim(factors, layout);
-      for (size_t i = 0; i < parts.size(); ++i) {
-        Rule::Kind kind = rule.factors[factors[i]].kind;
-        if (parts[i].isWhole() || kind == Rule::Kind::Whole ||
-            kind == Rule::Kind::Given)
-          continue;
-        DimLayout passed = filter(port.node, factors[i], parts[i]);
-        if (!passed.isWhole())
-          arrive(port.node, {cutClass, factors[i], passed});
+    const std::vector<int> &factors =
+        (port.isResult ? rule.results : rule.operands)[port.index][dim];
+    std::vector<DimLayout> parts = rule.splitDim(factors, layout);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      Rule::Kind kind = rule.factors[factors[i]].kind;
+      if (parts[i].isWhole() || kind == Rule::Kind::Given)
+        continue;
+      if (kind == Rule::Kind::Whole) {
+        if (!port.isResult)
+          blocked.emplace_back(port, parts[i].axes());
+        continue;
       }
+      DimLayout passed = filter(port.node, factors[i], parts[i]);
+      if (!passed.isWhole())
+        arrive(port.node, {cutClass, factors[i], passed},
+               reach == kUnlimited ? reach : reach - 1);
     }
   }
 
@@ -129,10 +210,12 @@ private:
   std::vector<std::vector<Port>> ports;
   Filter filter;
   std::vector<std::vector<Offer>> offers;
-  std::deque<std::pair<int, Offer>> pending;
-  std::map<std::tuple<int, size_t, DimLayout>, int> crossed;
-  /// A union-find forest over the classes.
-  std::vector<int> leaders;
+  /// Each with the number of further ops that it may reach.
+  std::deque<std::pair<Place, int>> pending;
+  std::map<std::tuple<int, size_t, DimLayout>, Crossing> crossings;
+  /// The cuts that met a factor which is needed whole.
+  std::vector<std::pair<Port, Axes>> blocked;
+  Partition classes;
 };
 
 } // namespace
@@ -144,10 +227,13 @@ void propagateTime(ShardingGraph &graph) {
   auto onlyTime = [&](const DimLayout &cut) { return cut.only(time); };
   auto filter = [&](int index, int factor, const DimLayout &cut) {
     const ShardingGraph::Node &node = graph.nodes[index];
-    return node.repeated && !node.rule.factors[factor].isMapped() ? cut.without(node.reserved).only(time)
-                         : DimLayout(cut.size());
+    return node.repeated && !node.rule.factors[factor].isMapped()
+               ? cut.without(node.reserved).only(time)
+               : DimLayout(cut.size());
   };
-  std::vector<std::vector<Offer>> offers = Flood(graph, filter).run(onlyTime);
+  Flood flood(graph, filter);
+  flood.spread(onlyTime);
+  std::vector<std::vector<Offer>> offers = std::move(flood).finish();
   for (size_t i = 0; i < offers.size(); ++i)
     for (const Offer &offer : offers[i])
       graph.nodes[i].rule.tryCut(graph.nodes[i].fixed, offer.factor,
@@ -166,7 +252,10 @@ std::vector<std::vector<Offer>> propagateOffers(const ShardingGraph &graph) {
                          .without(node.reserved);
     return own.merge(free) ? free : DimLayout(cut.size());
   };
-  return Flood(graph, filter).run(withoutTime);
+  Flood flood(graph, filter);
+  flood.spread(withoutTime);
+  flood.addDetours();
+  return std::move(flood).finish();
 }
 
 } // namespace distopt

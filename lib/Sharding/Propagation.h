@@ -21,13 +21,20 @@ struct Offer {
   int cutClass = 0;
   int factor = 0;
   DimLayout layout;
+  /// Where the offer competes with another of its node, the number of its
+  /// *strand*: the part of its class that competes without a break. One class
+  /// can be its own rival, as the sequence is on both dims of attention's
+  /// scores.
+  int strand = -1;
 };
 
 /// Adds the time axis to the fixed cuts of every node that it reaches.
 void propagateTime(ShardingGraph &graph);
 
 /// Spreads the fixed cuts of the other axes as far as they go, as if none were
-/// in another's way, and returns each node's offers. Classes count from 0.
+/// in another's way, and returns each node's offers. Where an op needs a cut
+/// dim whole, its axes are offered to another dim, there and on the light ops
+/// nearby: an all-to-all moves less than a gather.
 std::vector<std::vector<Offer>> propagateOffers(const ShardingGraph &graph);
 
 } // namespace distopt

@@ -224,35 +224,26 @@ std::vector<ReshardStep> planReshard(const Layout &from, const Layout &to) {
 }
 
 int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
-  // The first rank has the largest block of any layout.
-  Coordinates first(mesh.axes.size(), 0);
-  int64_t traffic = 0;
+  double traffic = 0;
   Layout before = from;
   for (const ReshardStep &step : planReshard(from, to)) {
-    int64_t block = product(step.result.localShape(mesh, first));
-    int64_t ranks = sizeOf(step.axes);
-    switch (step.kind) {
-    case Kind::LocalSlice:
-    case Kind::MakePartial:
-      break;
-    case Kind::AllReduce:
-      traffic += ceilDiv(2 * block * (ranks - 1), ranks);
-      break;
-    case Kind::ReduceScatter:
-      traffic += block * (ranks - 1);
-      break;
-    case Kind::AllGather:
-    case Kind::AllToAll:
-      traffic += ceilDiv(block * (ranks - 1), ranks);
-      break;
-    case Kind::Exchange:
-      traffic += ranks > 1 ? block * (ranks - 1)
-                           : Exchange{before, step.result}.meanMissing(mesh);
-      break;
-    }
+    // The elements that all ranks hold of the step's result.
+    double held = static_cast<double>(product(to.shape())) *
+                  static_cast<double>(mesh.numRanks() * mesh.numMicroBatches() /
+                                      sizeOf(step.result.cutAxes()));
+    auto ranks = static_cast<double>(sizeOf(step.axes));
+    if (step.kind == Kind::AllReduce)
+      traffic += 2 * held * (ranks - 1) / ranks;
+    else if (step.kind == Kind::AllGather || step.kind == Kind::AllToAll)
+      traffic += held * (ranks - 1) / ranks;
+    else if (step.kind == Kind::Exchange && step.axes.empty())
+      traffic +=
+          static_cast<double>(Exchange{before, step.result}.traffic(mesh));
+    else
+      traffic += held * (ranks - 1);
     before = step.result;
   }
-  return traffic;
+  return toTraffic(traffic);
 }
 
 } // namespace distopt

@@ -93,13 +93,14 @@ private:
         fetching.operands[i] = arrival;
       fetched += Exchange{fetching.operands[i].without(time),
                           result.without(time), rule.maps[i]}
-                     .meanMissing(mesh);
+                     .traffic(mesh);
     }
     bool isCheaper =
         trafficOfOperands(fetching) + fetched <
         trafficOfOperands(local) + trafficBetween(local.results[0], result);
-    return isCheaper && rule.canFetch(mesh, fetching.operands, result) ? fetching
-                                                                     : local;
+    return isCheaper && rule.canFetch(mesh, fetching.operands, result)
+               ? fetching
+               : local;
   }
 
   void cutReducedFactors(Assignment &assignment, size_t operand) const {

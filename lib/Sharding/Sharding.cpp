@@ -61,6 +61,8 @@ Sharding::whyUnfitFor(std::span<const int64_t> shape) const {
   for (size_t dim = 0; dim < dims.size(); ++dim) {
     if (dims[dim].factors[0].size == DimSharding::kUnsized)
       continue;
+    if (shape[dim] == kDynamic)
+      return concat("dim ", dim, " is dynamic, so it has no sized factors");
     int64_t left = shape[dim];
     for (const Factor &factor : dims[dim].factors)
       left = left % factor.size == 0 ? left / factor.size : 0;

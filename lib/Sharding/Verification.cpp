@@ -57,8 +57,9 @@ Why whyPiecesInvalid(const Rule &rule, const Assignment &assignment,
   for (size_t i = 0; i < results.size(); ++i) {
     Axes made = rule.resultLayout(i, assignment).partial;
     if (!sameAxes(results[i].partial, joined(made, *passed)))
-      return concat("result ", i, " is not partial over just the axes that cut "
-                                  "a reduced factor or that come partial");
+      return concat("result ", i,
+                    " is not partial over just the axes that cut "
+                    "a reduced factor or that come partial");
     bool isFree = rule.linearity == Rule::Linearity::Moves && made.empty();
     Reduction reduction = isFree ? results[i].reduction : rule.reduction;
     auto differs = [&](const Layout &layout) {

@@ -20,7 +20,8 @@ Shape rowMajorStrides(std::span<const int64_t> shape) {
 std::string toString(std::span<const int64_t> shape) {
   std::string text;
   for (int64_t size : shape)
-    text += (text.empty() ? "" : ", ") + (size == kDynamic ? "?" : std::to_string(size));
+    text += (text.empty() ? "" : ", ") +
+            (size == kDynamic ? "?" : std::to_string(size));
   return "[" + text + "]";
 }
 

@@ -31,10 +31,16 @@ struct NumberOpsPass : impl::NumberOpsBase<NumberOpsPass> {
       return signalPassFailure();
     Builder builder(&getContext());
     for (auto [number, op] :
-         llvm::enumerate(function->front().without_terminator()))
+         llvm::enumerate(function->front().without_terminator())) {
+      // An optimizer magnifies mere rounding, which would hide the real cause.
+      if (PlaceAttr place = getPlace(&op);
+          place && place.getPhase() == Phase::After)
+        continue;
       op.setLoc(builder.getFusedLoc(
-          op.getLoc(), builder.getArrayAttr({builder.getI64IntegerAttr(number),
-                                             builder.getStringAttr(nameOf(&op, number))})));
+          op.getLoc(),
+          builder.getArrayAttr({builder.getI64IntegerAttr(number),
+                                builder.getStringAttr(nameOf(&op, number))})));
+    }
   }
 };
 
@@ -55,7 +61,8 @@ struct ProbePass : impl::ProbeBase<ProbePass> {
   }
 
   void runOnOperation() override {
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Selected);
+    FailureOr<func::FuncOp> function =
+        getEntry(getOperation(), State::Selected);
     if (failed(function))
       return signalPassFailure();
     MeshAttr mesh = getMesh(*function);
@@ -64,19 +71,21 @@ struct ProbePass : impl::ProbeBase<ProbePass> {
     nn::SignatureEditor editor(*function);
     size_t numOld = editor.results.size();
     for (const auto &[number, entry] : findNumbered(*function)) {
-const auto &[name, op] = entry;
+      const auto &[name, op] = entry;
       for (OpResult value : op->getResults()) {
         // Only a value that the host can put together is watched.
         Layout layout = getLayout(value), whole = layout.without(time);
         if (!locality.of(value).empty() ||
             whole.cutAxes() != subtract(layout.cutAxes(), time))
           continue;
-        editor.addResult(value, op->getNumResults() == 1
-                                    ? name
-                                    : concat(name, ", result ", value.getResultNumber()));
+        editor.addResult(
+            value, op->getNumResults() == 1
+                       ? name
+                       : concat(name, ", result ", value.getResultNumber()));
         NamedAttrList &attrs = editor.results.back().attrs;
         attrs.set(kSharding, ShardingAttr::get(mesh, whole));
-        attrs.set(kStages, DenseI64ArrayAttr::get(&getContext(), getPlace(op).getStages()));
+        attrs.set(kStages, DenseI64ArrayAttr::get(&getContext(),
+                                                  getPlace(op).getStages()));
       }
     }
     std::ranges::rotate(editor.results, editor.results.begin() + numOld);

@@ -134,7 +134,8 @@ LogicalResult SizeSolver::solve(nn::ConcatOp op) {
 }
 
 LogicalResult SizeSolver::solve(nn::WithShapeOp op) {
-  for (auto [dim, size] : llvm::enumerate(evaluate(op.getShape()).value_or(Shape())))
+  for (auto [dim, size] :
+       llvm::enumerate(evaluate(op.getShape()).value_or(Shape())))
     if (failed(learn({op.getResult(), dim}, size, op)))
       return failure();
   return success();
@@ -172,7 +173,9 @@ std::optional<Shape> SizeSolver::evaluate(Value value) const {
       .Case([&](nn::AddOp) { return Shape{(x + y).getSExtValue()}; })
       .Case([&](nn::SubOp) { return Shape{(x - y).getSExtValue()}; })
       .Case([&](nn::MulOp) { return Shape{(x * y).getSExtValue()}; })
-      .Case([&](nn::DivOp) { return Shape{y == 0 ? -1 : x.sdiv(y).getSExtValue()}; })
+      .Case([&](nn::DivOp) {
+        return Shape{y == 0 ? -1 : x.sdiv(y).getSExtValue()};
+      })
       .Case([&](nn::MaxOp) { return Shape{std::max(all[0], all[1])}; })
       .Case([&](nn::MinOp) { return Shape{std::min(all[0], all[1])}; })
       .Default([](Operation *) { return std::nullopt; });

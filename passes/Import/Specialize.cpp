@@ -3,6 +3,7 @@
 #include "../StandIns.h"
 #include "SizeSolver.h"
 #include "distopt/Support/Error.h"
+#include "distopt/Support/NamedShape.h"
 #include "distopt/Support/Spelling.h"
 
 #include "mlir/IR/Verifier.h"
@@ -30,10 +31,12 @@ LogicalResult giveArguments(func::FuncOp main, const Shapes &shapes,
     std::vector<std::string> names = TensorAttrs(argument).names();
     if (names[0].empty())
       names[0] = concat("arg", argument.getArgNumber());
-    auto name = llvm::find_if(names, [&](auto &each) { return shapes.contains(each); });
+    auto name =
+        llvm::find_if(names, [&](auto &each) { return shapes.contains(each); });
     if (name == names.end())
       return emitError(argument.getLoc())
-             << inQuotes(names[0]) << " has dynamic dims, so its shape must be given";
+             << inQuotes(names[0])
+             << " has dynamic dims, so its shape must be given";
     const Shape &given = shapes.at(*name);
     if (failed(verifyCompatibleShape(declared, given)))
       return emitError(argument.getLoc())
@@ -57,10 +60,12 @@ LogicalResult specialize(ModuleOp module, const Shapes &shapes) {
           return failure();
         SmallVector<Value> values = valuesIn(*main);
         SizeSolver solver(*main);
-        if (failed(giveArguments(*main, shapes, solver)) || failed(solver.solve()))
+        if (failed(giveArguments(*main, shapes, solver)) ||
+            failed(solver.solve()))
           return failure();
         for (Value value : values)
-          if (!value.use_empty() && llvm::is_contained(solver.shapeOf(value), kDynamic))
+          if (!value.use_empty() &&
+              llvm::is_contained(solver.shapeOf(value), kDynamic))
             return emitError(value.getLoc(), "nothing decides the size of this "
                                              "value's dynamic dim");
         for (Value value : values)
@@ -72,10 +77,11 @@ LogicalResult specialize(ModuleOp module, const Shapes &shapes) {
   func::FuncOp main = *findMain(module);
   for (auto [value, shape] : llvm::zip(valuesIn(main), solved))
     Value(value).setType(cast<RankedTensorType>(value.getType()).clone(shape));
-  main.setFunctionType(FunctionType::get(
-      module.getContext(), main.front().getArgumentTypes(),
-      main.front().getTerminator()->getOperandTypes()));
-  for (Operation *op : llvm::reverse(opsIn(main)))
+  main.setFunctionType(
+      FunctionType::get(module.getContext(), main.front().getArgumentTypes(),
+                        main.front().getTerminator()->getOperandTypes()));
+  SmallVector<Operation *> ops = opsIn(main);
+  for (Operation *op : llvm::reverse(ops))
     if (isOpTriviallyDead(op))
       op->erase();
   return verify(module);
@@ -86,15 +92,10 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
   explicit SpecializePass(Shapes given) : given(std::move(given)) {}
 
   LogicalResult readOption() {
-    for (StringRef entry : shapes) {
-      auto [name, text] = entry.rsplit(':');
-      Shape &shape = given[name.str()] = {};
-      for (StringRef size : llvm::split(text, 'x'))
-        if (size.getAsInteger(10, shape.emplace_back()) || shape.back() < 0)
-          return getOperation().emitError()
-                 << inQuotes(entry.str()) << " is not like x:8x16";
-    }
-    return success();
+    return diagnoseErrors(getOperation(), [&] {
+      for (const std::string &entry : shapes)
+        given.insert(parseNamedShape(entry));
+    });
   }
 
   void runOnOperation() override {

@@ -1,4 +1,5 @@
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "Frames.h"
 #include "distopt/Exec/Lowering.h"
 #include "distopt/Support/Error.h"
@@ -250,9 +251,17 @@ private:
   SmallVector<Value> rings;
 };
 
+LogicalResult verifyStatic(ModuleOp module) {
+  if (llvm::any_of(module.getOps<ModuleOp>(), hasDynamicDims))
+    return module.emitError("kernels need static shapes; run nn-specialize "
+                            "before the other passes");
+  return success();
+}
+
 struct ToLinalgPass : impl::ToLinalgBase<ToLinalgPass> {
   void runOnOperation() override {
-    if (failed(verifyLocal(getOperation())))
+    if (failed(verifyLocal(getOperation())) ||
+        failed(verifyStatic(getOperation())))
       return signalPassFailure();
     for (auto program : getOperation().getOps<ModuleOp>())
       if (failed(ProgramLowering(program).run()))

@@ -1,4 +1,5 @@
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "SavedValues.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
@@ -214,8 +215,11 @@ private:
             inputs, [&](Value input) { return inMain.lookupOrDefault(input); }),
         key.target.has_value(), ArrayAttr(), DenseI64ArrayAttr());
     setPlace(task, placeOf(key));
-    task->setDiscardableAttr(kSharding, builder.getArrayAttr(llvm::map_to_vector(
-        outputs, [](Value output) -> Attribute { return getRealSharding(output); })));
+    task->setDiscardableAttr(kSharding,
+                             builder.getArrayAttr(llvm::map_to_vector(
+                                 outputs, [](Value output) -> Attribute {
+                                   return getRealSharding(output);
+                                 })));
     if (key.phase != Phase::After)
       return inMain.map(outputs, task.getResults());
     for (auto [number, value] : llvm::zip(lateResults, task.getResults()))
@@ -235,14 +239,19 @@ private:
 };
 
 struct OutlinePass : impl::OutlineBase<OutlinePass> {
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Sharded);
+  static LogicalResult run(ModuleOp module) {
+
+    FailureOr<func::FuncOp> function = getEntry(module, State::Sharded);
     if (failed(function))
-      return signalPassFailure();
+      return failure();
     joinBackwardPhases(*function);
     recomputeFreeValues(*function);
     startAccumulators(*function);
-    if (failed(Outliner(*function).run()))
+    return Outliner(*function).run();
+  }
+
+  void runOnOperation() override {
+    if (failed(runWithStandIns(getOperation(), run)))
       signalPassFailure();
   }
 };

@@ -1,5 +1,6 @@
 #include "../Entry.h"
 #include "../Provenance.h"
+#include "../StandIns.h"
 #include "distopt/NN/Signature.h"
 
 using namespace mlir;
@@ -207,19 +208,26 @@ private:
 };
 
 struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
+  static LogicalResult run(ModuleOp module) {
+
+    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
     if (failed(function))
-      return signalPassFailure();
+      return failure();
     if (llvm::any_of(llvm::make_pointer_range(function->front()), isTagged)) {
       tagByNeighbours(*function);
     } else {
       if (failed(tagByPosition(*function)))
-        return signalPassFailure();
+        return failure();
       postponeSumsAcrossChunks(*function);
       repeatCheapOps(*function);
     }
     StageSolver(*function).run();
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(runWithStandIns(getOperation(), run)))
+      signalPassFailure();
   }
 };
 

@@ -2,6 +2,7 @@
 #include "../Entry.h"
 #include "../Locality.h"
 #include "../Provenance.h"
+#include "../StandIns.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/Completion.h"
 #include "distopt/Support/Spelling.h"
@@ -33,8 +34,7 @@ void copyFreeOpsPerUse(Block &body) {
 
 /// A reshard that the user wrote asks for its result and nothing more.
 void turnReshardsIntoConstraints(Block &body) {
-  for (auto reshard :
-       llvm::make_early_inc_range(body.getOps<ReshardOp>())) {
+  for (auto reshard : llvm::make_early_inc_range(body.getOps<ReshardOp>())) {
     InheritingBuilder builder(reshard);
     reshard.replaceAllUsesWith(Value(ConstraintOp::create(
         builder, reshard.getInput(), reshard.getSharding())));
@@ -48,7 +48,8 @@ void fix(Node &node, const Rule::TensorMap &tensor, ShardingAttr annotation,
     return;
   const Sharding &sharding = annotation.getValue();
   Layout layout = sharding.layout(shape);
-  for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Reduced, Rule::Kind::Mapped, Rule::Kind::Window})
+  for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Reduced,
+                          Rule::Kind::Mapped, Rule::Kind::Window})
     node.rule.tryCut(node.fixed, tensor, layout, kind);
   for (auto [factors, dim] : llvm::zip(tensor, sharding.dims))
     for (int factor : factors)
@@ -70,7 +71,8 @@ int64_t runsOf(Block *body) {
   auto control = dyn_cast<ControlOpInterface>(body->getParentOp());
   if (!control)
     return 1;
-  int64_t runs = control.getRuns().value_or(control.isLoop() ? kUnknownRuns : 1);
+  int64_t runs =
+      control.getRuns().value_or(control.isLoop() ? kUnknownRuns : 1);
   return std::min(std::clamp<int64_t>(runs, 1, kMostRuns) *
                       runsOf(control->getBlock()),
                   kMostRuns);
@@ -80,7 +82,9 @@ class Completer {
 public:
   explicit Completer(func::FuncOp function)
       : function(function), ops(opsIn(function)), mesh(getMesh(function)) {
-    llvm::erase_if(ops, [](Operation *op) { return op->hasTrait<OpTrait::IsTerminator>(); });
+    llvm::erase_if(ops, [](Operation *op) {
+      return op->hasTrait<OpTrait::IsTerminator>();
+    });
     graph.mesh = mesh.getValue();
   }
 
@@ -141,7 +145,8 @@ private:
     Node &node = addNode(ruleOf(op), op->getOperands(), op->getResults());
     node.repeated = getPlace(op).isRepeated();
     // An op that can fetch takes any operand as it is.
-    for (auto [operand, tensor] : llvm::zip(op->getOperands(), node.rule.operands))
+    for (auto [operand, tensor] :
+         llvm::zip(op->getOperands(), node.rule.operands))
       if (auto source = operand.getDefiningOp<ConstraintOp>();
           source && source.getPinned() && node.rule.maps.empty())
         fix(node, tensor, source.getSharding(), shapeOf(operand));
@@ -213,7 +218,8 @@ private:
     for (Operation *op : ops) {
       if (auto control = dyn_cast<ControlOpInterface>(op)) {
         for (const Tie &tie : tiesOf(control)) {
-          setLayout(tie, graph.nodes[next].rule.operandLayout(0, assignments[next]));
+          setLayout(tie,
+                    graph.nodes[next].rule.operandLayout(0, assignments[next]));
           ++next;
         }
         continue;
@@ -248,19 +254,24 @@ private:
 };
 
 struct CompletePass : impl::CompleteBase<CompletePass> {
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Placed);
+  static LogicalResult run(ModuleOp module) {
+
+    FailureOr<func::FuncOp> function = getEntry(module, State::Placed);
     if (failed(function) || failed(stackLocalResults(*function)))
-      return signalPassFailure();
+      return failure();
     for (Block *body : bodiesOf(*function)) {
       turnReshardsIntoConstraints(*body);
       copyFreeOpsPerUse(*body);
     }
     Locality locality(*function);
     if (failed(locality.verify()))
-      return signalPassFailure();
+      return failure();
     locality.annotate();
-    if (failed(Completer(*function).run()))
+    return Completer(*function).run();
+  }
+
+  void runOnOperation() override {
+    if (failed(runWithStandIns(getOperation(), run)))
       signalPassFailure();
   }
 };

@@ -43,13 +43,18 @@ private:
       window.outer.push_back(local.sizeOf(from));
       window.inner.push_back(local.sizeOf(to));
       Expr start = local.offsetOf(from == to ? Factor() : to);
-      window.starts.push_back(
-          from == to || from.axes.empty() ? start : start - local.offsetOf(from));
+      window.starts.push_back(from == to || from.axes.empty()
+                                  ? start
+                                  : start - local.offsetOf(from));
     }
     return window;
   }
 
   Value expand(LocalSliceOp) {
+    // Where a block of a dynamic dim starts, only its sharding can say.
+    for (auto [from, to] : llvm::zip(source().dims, target().dims))
+      if (from != to && isDynamic(op, from.size()))
+        return exchange(local.meshAttr, {}, local.meshAttr, target());
     Window window = windowOf(source(), target());
     Expr part(ops, nn::DynamicSliceOp::create(
                        ops, input().type().clone(window.inner),
@@ -157,9 +162,10 @@ private:
   Expr exchange(MeshAttr fromMesh, const Axes &reduced, MeshAttr toMesh,
                 const Layout &to) {
     if (reduced.empty())
-      return {ops, ExchangeOp::create(ops, op->getResult(0).getType(), input(),
-                                      ShardingAttr::get(fromMesh, source()),
-                                      ShardingAttr::get(toMesh, to), to.shape())};
+      return {ops,
+              ExchangeOp::create(ops, op->getResult(0).getType(), input(),
+                                 ShardingAttr::get(fromMesh, source()),
+                                 ShardingAttr::get(toMesh, to), to.shape())};
     int64_t pieces = sizeOf(reduced);
     Layout from = stacked(pieces, reduced, source().without(reduced));
     Expr all(ops, ExchangeOp::create(
@@ -196,14 +202,16 @@ private:
       all.push_back(local.mesh.axis(index));
     for (const Coordinates &at : local.mesh.group(local.at, all)) {
       int64_t rank = local.mesh.rankAt(at);
-      isFirst.push_back(other.holds(rank) &&
-                        rank == other.rankAt(other.firstOf(
-                                    other.coordinatesOf(rank), target().partial)));
+      isFirst.push_back(
+          other.holds(rank) &&
+          rank == other.rankAt(other.firstOf(other.coordinatesOf(rank),
+                                             target().partial)));
     }
-    Expr table(ops, nn::ConstantOp::create(
-                        ops, DenseElementsAttr::get(
-                                 RankedTensorType::get(sizeOf(all), ops.getI1Type()),
-                                 isFirst)));
+    Expr table(ops,
+               nn::ConstantOp::create(
+                   ops, DenseElementsAttr::get(
+                            RankedTensorType::get(sizeOf(all), ops.getI1Type()),
+                            isFirst)));
     Expr own = table.take(0, local.offsetOf({sizeOf(all), all}).reshape({1}));
     return whole.onlyWhere(own.reshape({}).broadcast(resultShape()));
   }

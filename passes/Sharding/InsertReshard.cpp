@@ -1,5 +1,6 @@
 #include "../Bodies.h"
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "AcrossReshapes.h"
 #include "distopt/Sharding/Reshard.h"
 
@@ -118,13 +119,19 @@ void insertReshards(Block &body) {
 }
 
 struct InsertReshardPass : impl::InsertReshardBase<InsertReshardPass> {
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function =
-        getEntry(getOperation(), State::Selected);
+  static LogicalResult run(ModuleOp module) {
+
+    FailureOr<func::FuncOp> function = getEntry(module, State::Selected);
     if (failed(function))
-      return signalPassFailure();
+      return failure();
     for (Block *body : bodiesOf(*function))
       insertReshards(*body);
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(runWithStandIns(getOperation(), run)))
+      signalPassFailure();
   }
 };
 

@@ -22,8 +22,11 @@ Value LocalOp::fetch(TypedAttr fill) {
   Value block;
   for (auto [operand, map] : llvm::zip(op->getOperands(), found->second)) {
     Exchange exchange{layoutOf(operand), target, map};
-    Type type = cast<RankedTensorType>(operand.getType())
-                    .clone(exchange.wanted(mesh, at)->shape());
+    Shape shape = exchange.wanted(mesh, at)->shape();
+    for (auto [size, dim] : llvm::zip(shape, target.dims))
+      if (isDynamic(op, dim.size()))
+        size = dim.size();
+    Type type = cast<RankedTensorType>(operand.getType()).clone(shape);
     if (fill && !block)
       block = Expr::splat(ops, type, fill);
     block = ExchangeOp::create(
@@ -37,42 +40,42 @@ Value LocalOp::fetch(TypedAttr fill) {
   return block;
 }
 
-  Value LocalOp::globalIndices(Value value, unsigned dim) {
-    const DimLayout &layout = layoutOf(value).dims[dim];
-    if (layout.isWhole())
-      return {};
-    Factors factors = layout.factors();
-    Shape sizes;
-    for (const Factor &factor : factors)
-      sizes.push_back(sizeOf(factor));
-    std::optional<Expr> indices;
-    for (auto [number, factor] : llvm::enumerate(factors)) {
-      Expr digit =
-          Expr::iota(ops, sizes, number) + offsetOf(factor).broadcast(sizes);
-      indices = indices ? *indices * factor.size + digit : digit;
-    }
-    return indices->reshape({product(sizes)});
+Value LocalOp::globalIndices(Value value, unsigned dim) {
+  const DimLayout &layout = layoutOf(value).dims[dim];
+  if (layout.isWhole())
+    return {};
+  Factors factors = layout.factors();
+  Shape sizes;
+  for (const Factor &factor : factors)
+    sizes.push_back(sizeOf(factor));
+  std::optional<Expr> indices;
+  for (auto [number, factor] : llvm::enumerate(factors)) {
+    Expr digit =
+        Expr::iota(ops, sizes, number) + offsetOf(factor).broadcast(sizes);
+    indices = indices ? *indices * factor.size + digit : digit;
   }
+  return indices->reshape({product(sizes)});
+}
 
-  Value LocalOp::toLocalIndices(Value indices, Value value, unsigned dim) {
-    const DimLayout &layout = layoutOf(value).dims[dim];
-    Factors factors = layout.factors();
-    Expr global(ops, indices);
-    if (layout.isWhole())
-      return global;
-    if (factors.size() == 1)
-      return global - offsetOf(factors[0]).broadcast(global.shape());
+Value LocalOp::toLocalIndices(Value indices, Value value, unsigned dim) {
+  const DimLayout &layout = layoutOf(value).dims[dim];
+  Factors factors = layout.factors();
+  Expr global(ops, indices);
+  if (layout.isWhole())
+    return global;
+  if (factors.size() == 1)
+    return global - offsetOf(factors[0]).broadcast(global.shape());
 
-    Expr local = global.like(0), isHeld = global.isIndexBelow(layout.size());
-    int64_t stride = layout.size();
-    for (const Factor &factor : factors) {
-      stride /= factor.size;
-      Expr digit = global / stride % factor.size -
-                   offsetOf(factor).broadcast(global.shape());
-      local = local * sizeOf(factor) + digit;
-      isHeld = isHeld.apply<nn::AndOp>(Value(digit.isIndexBelow(sizeOf(factor))));
-    }
-    return isHeld.select(local, local.like(-1));
+  Expr local = global.like(0), isHeld = global.isIndexBelow(layout.size());
+  int64_t stride = layout.size();
+  for (const Factor &factor : factors) {
+    stride /= factor.size;
+    Expr digit = global / stride % factor.size -
+                 offsetOf(factor).broadcast(global.shape());
+    local = local * sizeOf(factor) + digit;
+    isHeld = isHeld.apply<nn::AndOp>(Value(digit.isIndexBelow(sizeOf(factor))));
   }
+  return isHeld.select(local, local.like(-1));
+}
 
 } // namespace distopt

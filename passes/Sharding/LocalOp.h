@@ -21,7 +21,9 @@ public:
         ops(op) {}
 
   mlir::ImplicitLocOpBuilder &builder() override { return ops; }
-  Shape wholeShape(mlir::Value value) override { return layoutOf(value).shape(); }
+  Shape wholeShape(mlir::Value value) override {
+    return layoutOf(value).shape();
+  }
   void replace(mlir::Value value) override { replacement = value; }
   mlir::Value fetch(mlir::TypedAttr fill) override;
   mlir::Value globalIndices(mlir::Value value, unsigned dim) override;
@@ -33,7 +35,8 @@ public:
   }
   /// Of the rank's block of the factor.
   int64_t sizeOf(const Factor &factor) const {
-    return factor.block(mesh, at).size;
+    return dist::isDynamic(op, factor.size) ? factor.size
+                                            : factor.block(mesh, at).size;
   }
   nn::Expr offsetOf(const Factor &factor);
 

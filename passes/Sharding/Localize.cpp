@@ -12,7 +12,8 @@ namespace distopt {
 static WholeTensors recordWholeTensors(func::FuncOp function) {
   WholeTensors whole;
   for (Value value : valuesIn(function))
-    whole.layouts[value] = getRealSharding(value).getValue().layout(shapeOf(value));
+    whole.layouts[value] =
+        getRealSharding(value).getValue().layout(shapeOf(value));
   auto layoutsOf = [&](ValueRange values) {
     std::vector<Layout> layouts;
     for (Value value : values)
@@ -33,9 +34,13 @@ void localize(func::FuncOp function, const Coordinates &at) {
   for (auto &[key, layout] : whole.layouts) {
     Value value = key;
     MeshAttr own = getRealSharding(value).getMeshAttr();
-    value.setType(cast<RankedTensorType>(value.getType())
-                      .clone(own == mesh ? layout.localShape(mesh.getValue(), at)
-                                         : layout.localShapeOf(own.getValue(), mesh.getValue().rankAt(at))));
+    Shape shape = own == mesh ? layout.localShape(mesh.getValue(), at)
+                              : layout.localShapeOf(own.getValue(),
+                                                    mesh.getValue().rankAt(at));
+    for (auto [size, dim] : llvm::zip(shape, layout.dims))
+      if (size != dim.size() && isDynamic(function, dim.size()))
+        size = dim.size();
+    value.setType(cast<RankedTensorType>(value.getType()).clone(shape));
   }
   Block &body = function.front();
   function.setFunctionType(
@@ -50,7 +55,8 @@ void localize(func::FuncOp function, const Coordinates &at) {
     LocalOp local(op, mesh, at, whole);
     if (auto shardable = dyn_cast<ShardableOpInterface>(op))
       shardable.localize(local);
-    if (Value other = local.replacement ? local.replacement : expandMove(local)) {
+    if (Value other =
+            local.replacement ? local.replacement : expandMove(local)) {
       op->getResult(0).replaceAllUsesWith(other);
       op->erase();
     }

@@ -1,5 +1,6 @@
 #include "../Bodies.h"
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "distopt/Sharding/Reshard.h"
 
 using namespace mlir;
@@ -72,21 +73,26 @@ FailureOr<Value> lower(ReshardOp op) {
 }
 
 struct LowerReshardPass : impl::LowerReshardBase<LowerReshardPass> {
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function =
-        getEntry(getOperation(), State::Resharded);
+  static LogicalResult run(ModuleOp module) {
+
+    FailureOr<func::FuncOp> function = getEntry(module, State::Resharded);
     if (failed(function))
-      return signalPassFailure();
-    for (Operation *any : opsIn(*function)) {
-      auto op = dyn_cast<ReshardOp>(any);
-      if (!op)
+      return failure();
+    for (Operation *op : opsIn(*function)) {
+      if (!isa<ReshardOp>(op))
         continue;
-      FailureOr<Value> lowered = lower(op);
+      FailureOr<Value> lowered = lower(cast<ReshardOp>(op));
       if (failed(lowered))
-        return signalPassFailure();
-      op.replaceAllUsesWith(*lowered);
-      op.erase();
+        return failure();
+      op->getResult(0).replaceAllUsesWith(*lowered);
+      op->erase();
     }
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(runWithStandIns(getOperation(), run)))
+      signalPassFailure();
   }
 };
 

@@ -1,5 +1,6 @@
 #include "../Bodies.h"
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "Localize.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/RankClasses.h"
@@ -71,6 +72,10 @@ private:
         if (!sharding)
           return emitError(value.getLoc(), "this has no sharding");
         Layout layout = sharding.getValue().layout(shapeOf(value));
+        // A dynamic dim's blocks are dynamic on every rank.
+        for (DimLayout &dim : layout.dims)
+          if (isDynamic(module, dim.size()))
+            dim = DimLayout(dim.size());
         if (sharding.getMeshAttr() == getMesh(module))
           classes.add(layout);
         else
@@ -127,13 +132,19 @@ private:
 };
 
 struct PartitionPass : impl::PartitionBase<PartitionPass> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+  static LogicalResult run(ModuleOp module) {
+
     FailureOr<func::FuncOp> main = getOutlinedEntry(module);
-    if (succeeded(main) && module.getOps<ScheduleOp>().empty())
-      main =
-          module.emitError("the tasks have no order; run dist-schedule first");
-    if (failed(main) || failed(Partitioner(module, *main).run()))
+    if (failed(main))
+      return failure();
+    if (module.getOps<ScheduleOp>().empty())
+      return module.emitError(
+          "the tasks have no order; run dist-schedule first");
+    return Partitioner(module, *main).run();
+  }
+
+  void runOnOperation() override {
+    if (failed(runForAnySize(getOperation(), run)))
       signalPassFailure();
   }
 };

@@ -1,6 +1,7 @@
 #include "../Bodies.h"
 #include "../Entry.h"
 #include "../Provenance.h"
+#include "../StandIns.h"
 #include "distopt/Sharding/Selection.h"
 
 using namespace mlir;
@@ -139,12 +140,13 @@ private:
     return success();
   }
 
-  /// If `op` only adds pieces to what its loop carries, lets that be partial, so
-  /// that it is reduced once, after the loop.
+  /// If `op` only adds pieces to what its loop carries, lets that be partial,
+  /// so that it is reduced once, after the loop.
   void carryPieces(Operation *op, const Rule &rule) const {
     auto loop = dyn_cast<ControlOpInterface>(op->getParentOp());
     if (!loop || !loop.isLoop() || !op->hasOneUse() ||
-        rule.linearity != Rule::Linearity::Together || op->getNumOperands() != 2)
+        rule.linearity != Rule::Linearity::Together ||
+        op->getNumOperands() != 2)
       return;
     for (const Tie &tie : tiesOf(loop)) {
       Value sofar = tie.targets[0];
@@ -168,8 +170,8 @@ private:
     });
     auto provideAll = [&](Operation *user) {
       return llvm::all_of(user->getOpOperands(), [&](OpOperand &operand) {
-        return succeeded(
-            provideWholeBatch(user, operand.get(), neededOf(operand), isPerRow));
+        return succeeded(provideWholeBatch(user, operand.get(),
+                                           neededOf(operand), isPerRow));
       });
     };
     if (!provideAll(op))
@@ -213,10 +215,15 @@ private:
 };
 
 struct SelectImplPass : impl::SelectImplBase<SelectImplPass> {
+  static LogicalResult run(ModuleOp module) {
+
+    FailureOr<func::FuncOp> function = getEntry(module, State::Complete);
+    return failed(function) ? failure()
+                            : Selector(*function).run(function->front());
+  }
+
   void runOnOperation() override {
-    FailureOr<func::FuncOp> function =
-        getEntry(getOperation(), State::Complete);
-    if (failed(function) || failed(Selector(*function).run(function->front())))
+    if (failed(runWithStandIns(getOperation(), run)))
       signalPassFailure();
   }
 };

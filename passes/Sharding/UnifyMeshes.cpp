@@ -1,5 +1,6 @@
 #include "../Bodies.h"
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/Embedding.h"
 
@@ -67,8 +68,10 @@ public:
     for (auto [number, result] : llvm::enumerate(editor.results)) {
       result.value = end->getOperand(number);
       ShardingAttr home = moveHome(result.attrs, result.value);
-      if (std::optional<int64_t> argument = TensorAttrs(function, number).updates())
-        home = cast_if_present<ShardingAttr>(editor.arguments[*argument].get(kHome));
+      if (std::optional<int64_t> argument =
+              TensorAttrs(function, number).updates())
+        home = cast_if_present<ShardingAttr>(
+            editor.arguments[*argument].get(kHome));
       if (!home)
         continue;
       InheritingBuilder builder(end);
@@ -98,8 +101,10 @@ private:
   /// From one other mesh to the next, a value goes directly.
   static Value send(ImplicitLocOpBuilder &builder, Value value,
                     ShardingAttr home) {
-    if (auto fetch = value.getDefiningOp<RemeshOp>(); fetch && !fetch.getTarget())
-      return RemeshOp::create(builder, fetch.getInput(), fetch.getSourceAttr(), home);
+    if (auto fetch = value.getDefiningOp<RemeshOp>();
+        fetch && !fetch.getTarget())
+      return RemeshOp::create(builder, fetch.getInput(), fetch.getSourceAttr(),
+                              home);
     return RemeshOp::create(builder, value, ShardingAttr(), home);
   }
 
@@ -124,8 +129,8 @@ private:
       return op->emitOpError("can run only on the program's mesh; use a "
                              "dist.constraint to move its result to another");
     ShardingAttr home = getSharding(op->getResult(0));
-    fetchUsesOf(builder, op->getResult(0), send(builder, op->getOperand(0), home),
-                home);
+    fetchUsesOf(builder, op->getResult(0),
+                send(builder, op->getOperand(0), home), home);
     op->erase();
     return success();
   }
@@ -170,8 +175,9 @@ LogicalResult unify(ModuleOp module) {
   const Mesh &mesh = getMesh(module).getValue();
   for (MeshAttr other : others()) {
     if (!isPlain(mesh) || !isPlain(other.getValue()))
-      return function->emitError("with stages or micro-batches, all meshes must "
-                                 "be made of parts of the program's axes, but ")
+      return function->emitError(
+                 "with stages or micro-batches, all meshes must "
+                 "be made of parts of the program's axes, but ")
              << other << " is not made of " << getMesh(module);
     if (other.getValue().lastRank() >= mesh.numRanks())
       return function->emitError()
@@ -182,7 +188,7 @@ LogicalResult unify(ModuleOp module) {
 
 struct UnifyMeshesPass : impl::UnifyMeshesBase<UnifyMeshesPass> {
   void runOnOperation() override {
-    if (failed(unify(getOperation())))
+    if (failed(runWithStandIns(getOperation(), unify)))
       signalPassFailure();
   }
 };

@@ -1,4 +1,6 @@
+#include "../Bodies.h"
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "PlanSteps.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Plan/Pattern.h"
@@ -141,22 +143,30 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
   using ApplyPlanBase::ApplyPlanBase;
   explicit ApplyPlanPass(Plan given) : plan(std::move(given)) {}
 
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
-    if (failed(function) || failed(diagnoseErrors(getOperation(), [&] {
+  LogicalResult run(ModuleOp module) {
+
+    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    if (failed(function) || failed(diagnoseErrors(module, [&] {
           nameTensors(*function);
           if (!planFile.empty())
             plan = Plan::parse(readFile(planFile.getValue()), planFile);
           if (plan)
-            apply(*plan, getOperation(), *function);
+            apply(*plan, module, *function);
         })))
-      return signalPassFailure();
+      return failure();
 
     // From here on a module's path serves only to explain errors.
-    for (Operation &op : function->front())
+    for (Operation *op : opsIn(*function))
       if (auto path = dyn_cast_if_present<StringAttr>(
-              op.removeDiscardableAttr(nn::kModule)))
-        op.setLoc(NameLoc::get(path, op.getLoc()));
+              op->removeDiscardableAttr(nn::kModule)))
+        op->setLoc(NameLoc::get(path, op->getLoc()));
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(runForAnySize(getOperation(),
+                             [&](ModuleOp module) { return run(module); })))
+      signalPassFailure();
   }
 
   std::optional<Plan> plan;

@@ -2,6 +2,7 @@
 #include "../Entry.h"
 #include "../Locality.h"
 #include "../Provenance.h"
+#include "../StandIns.h"
 #include "Decompose.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -169,16 +170,21 @@ LogicalResult checkTrainable(func::FuncOp function) {
 struct AutodiffPass : impl::AutodiffBase<AutodiffPass> {
   using AutodiffBase::AutodiffBase;
 
+  LogicalResult run(ModuleOp module) {
+
+    if (onlyWithOptimizer && !module->hasAttr(nn::kOptimizer))
+      return success();
+    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    return failure(failed(function) || failed(checkTrainable(*function)) ||
+                   failed(unrollTrainedLoops(*function)) ||
+                   failed(decomposeComposites(
+                       *function, llvm::IsaPred<DifferentiableOpInterface>)) ||
+                   failed(Differentiator(*function).run()));
+  }
+
   void runOnOperation() override {
-    if (onlyWithOptimizer && !getOperation()->hasAttr(nn::kOptimizer))
-      return;
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
-    if (failed(function) || failed(checkTrainable(*function)))
-      return signalPassFailure();
-    if (failed(unrollTrainedLoops(*function)) ||
-        failed(decomposeComposites(*function,
-                                   llvm::IsaPred<DifferentiableOpInterface>)) ||
-        failed(Differentiator(*function).run()))
+    if (failed(runForAnySize(getOperation(),
+                             [&](ModuleOp module) { return run(module); })))
       signalPassFailure();
   }
 };

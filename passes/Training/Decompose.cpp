@@ -3,6 +3,7 @@
 #include "../Bodies.h"
 #include "../Entry.h"
 #include "../Provenance.h"
+#include "../StandIns.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
 
@@ -13,8 +14,7 @@ namespace distopt {
 #define GEN_PASS_DEF_DECOMPOSE
 #include "distopt/Passes/Passes.h.inc"
 
-static void decomposeIn(Block &body,
-                         function_ref<bool(Operation *)> keep) {
+static void decomposeIn(Block &body, function_ref<bool(Operation *)> keep) {
   // New ops come before the one that they replace, so a walk from the end
   // meets the composites among them too.
   for (Operation *op = &body.back(); op;) {
@@ -76,13 +76,20 @@ void widenSums(Block &body) {
 }
 
 struct DecomposePass : impl::DecomposeBase<DecomposePass> {
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
-    if (failed(function) ||
-        failed(decomposeComposites(*function, [](Operation *) { return false; })))
-      return signalPassFailure();
+  static LogicalResult run(ModuleOp module) {
+
+    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    if (failed(function) || failed(decomposeComposites(
+                                *function, [](Operation *) { return false; })))
+      return failure();
     for (Block *body : bodiesOf(*function))
       widenSums(*body);
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(runForAnySize(getOperation(), run)))
+      signalPassFailure();
   }
 };
 

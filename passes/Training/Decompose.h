@@ -6,8 +6,9 @@
 namespace distopt {
 
 /// Decomposes composites until all that are left are ones to `keep`.
-mlir::LogicalResult decomposeComposites(mlir::func::FuncOp function,
-                         llvm::function_ref<bool(mlir::Operation *)> keep);
+mlir::LogicalResult
+decomposeComposites(mlir::func::FuncOp function,
+                    llvm::function_ref<bool(mlir::Operation *)> keep);
 
 } // namespace distopt
 

@@ -1,4 +1,5 @@
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -226,18 +227,23 @@ void addUpdates(const OptimizerConfig &config, func::FuncOp function,
 struct OptimizerPass : impl::OptimizerBase<OptimizerPass> {
   using OptimizerBase::OptimizerBase;
 
-  void runOnOperation() override {
-    auto json = getOperation()->getAttrOfType<StringAttr>(nn::kOptimizer);
+  LogicalResult run(ModuleOp module) {
+
+    auto json = module->getAttrOfType<StringAttr>(nn::kOptimizer);
     if (!json)
-      return;
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
-    if (failed(function) || failed(diagnoseErrors(getOperation(), [&] {
-          addUpdates(
-              OptimizerConfig::parse(json.getValue(), nn::kOptimizer.str()),
-              *function, keepGradients);
-        })))
-      return signalPassFailure();
-    getOperation()->removeAttr(nn::kOptimizer);
+      return success();
+    module->removeAttr(nn::kOptimizer);
+    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    return failed(function) ? failure() : diagnoseErrors(module, [&] {
+      addUpdates(OptimizerConfig::parse(json.getValue(), nn::kOptimizer.str()),
+                 *function, keepGradients);
+    });
+  }
+
+  void runOnOperation() override {
+    if (failed(runForAnySize(getOperation(),
+                             [&](ModuleOp module) { return run(module); })))
+      signalPassFailure();
   }
 };
 

@@ -96,8 +96,8 @@ TEST(ExchangePlan, DeliversEachMissingElementOnce) {
       ExchangePlan plan(mesh, {from, to}, mesh.coordinatesOf(rank));
       Values result(plan.target->numElements(), -1);
       if (plan.kept)
-      copy(*plan.kept, *plan.source, positionsIn(*plan.source, from.shape()),
-           *plan.target, result);
+        copy(*plan.kept, *plan.source, positionsIn(*plan.source, from.shape()),
+             *plan.target, result);
       int64_t received = 0;
       for (const auto &[peer, piece] : plan.receives) {
         ExchangePlan sender(mesh, {from, to}, mesh.coordinatesOf(peer));
@@ -110,7 +110,8 @@ TEST(ExchangePlan, DeliversEachMissingElementOnce) {
         received += piece.numElements();
       }
       ASSERT_EQ(result, positionsIn(*plan.target, from.shape()));
-      ASSERT_EQ(received, plan.target->numElements() - (plan.kept ? plan.kept->numElements() : 0));
+      ASSERT_EQ(received, plan.target->numElements() -
+                              (plan.kept ? plan.kept->numElements() : 0));
     }
   }
 }

@@ -3,6 +3,7 @@
 
 #include "distopt/Plan/Plan.h"
 #include "distopt/Runtime/Bundle.h"
+#include "distopt/Runtime/Safetensors.h"
 
 namespace distopt {
 
@@ -33,9 +34,18 @@ struct Compiler {
   /// Whether to ignore all that is said of distribution, in the plan and in the
   /// program. That gives the result against which any other is right or wrong.
   bool onOneDevice = false;
+  /// Whether the value of every op is a result too, named for its location.
+  bool probesOps = false;
+  /// By name, the shapes of the arguments that have dynamic dims.
+  std::map<std::string, Shape> shapes;
 
   /// Throws an `Error` with the diagnostics. Warnings go to standard error.
   Bundle compile(const Source &source) const;
+
+  /// Runs one step from `start`, distributed and on one device, and says which
+  /// op is the first whose values differ. Nothing, if none does.
+  std::optional<std::string>
+  findFirstDifference(const Source &source, const HostTensors &start) const;
 };
 
 } // namespace distopt

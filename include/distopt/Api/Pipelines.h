@@ -13,11 +13,18 @@ void registerDialects(mlir::DialectRegistry &registry);
 /// Makes every pass, and `dist-pipeline`, available by name.
 void registerPassesAndPipelines();
 
-/// From a single-device program to each class of ranks' own, with its
-/// collectives. `applyPlan` is a `dist-apply-plan` pass.
-void buildDistributionPipeline(mlir::OpPassManager &passes,
-                               std::unique_ptr<mlir::Pass> applyPlan,
-                               bool keepGradients = false);
+/// From any of the dialects that programs are written in, to `nn` and `dist`.
+void buildImportPipeline(mlir::OpPassManager &passes);
+
+/// From there to a whole step in primitives, still for one device. `applyPlan`
+/// is a `dist-apply-plan` pass.
+void buildStepPipeline(mlir::OpPassManager &passes,
+                       std::unique_ptr<mlir::Pass> applyPlan,
+                       bool keepGradients = false);
+
+/// From there to each class of ranks' own program, with its collectives. With
+/// `probe`, the values of numbered ops become results.
+void buildDistributionPipeline(mlir::OpPassManager &passes, bool probe = false);
 
 /// From there to `exec`, with planned buffers.
 void buildLoweringPipeline(mlir::OpPassManager &passes);

@@ -15,12 +15,14 @@ constexpr llvm::StringLiteral kMesh = "dist.mesh", kPlan = "dist.plan",
                               kRanks = "dist.ranks", kStandIn = "dist.stand_in";
 constexpr llvm::StringLiteral kPlace = "dist.place",
                               kSharding = "dist.sharding",
-                              kNeeds = "dist.needs", kImpl = "dist.impl", kLocal = "dist.local";
+                              kNeeds = "dist.needs", kImpl = "dist.impl",
+                              kLocal = "dist.local";
 constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
                               kStages = "dist.stages", kShape = "dist.shape",
                               kRole = "dist.role", kInit = "dist.init",
                               kBound = "dist.bound", kIgnored = "dist.ignored",
-                              kUpdates = "dist.updates", kHome = "dist.home", kUnsigned = "dist.unsigned";
+                              kUpdates = "dist.updates", kHome = "dist.home",
+                              kUnsigned = "dist.unsigned";
 
 Shape shapeOf(mlir::Value value);
 /// Nothing, for a type that the runtime lacks.

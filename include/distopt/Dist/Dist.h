@@ -56,8 +56,9 @@ mlir::LogicalResult verifyExchange(mlir::Operation *op, ShardingAttr source,
                                    ShardingAttr target,
                                    llvm::ArrayRef<int64_t> shape,
                                    IndexMapAttr map);
-Exchange exchangeOf(mlir::Operation *op, ShardingAttr source, ShardingAttr target,
-                    llvm::ArrayRef<int64_t> shape, IndexMapAttr map);
+Exchange exchangeOf(mlir::Operation *op, ShardingAttr source,
+                    ShardingAttr target, llvm::ArrayRef<int64_t> shape,
+                    IndexMapAttr map);
 
 } // namespace distopt::dist
 

@@ -47,10 +47,10 @@ public:
   Lowering(const mlir::OpBuilder &builder, ProgramSymbols &symbols,
            mlir::Value microBatch);
 
-  /// Every op must have a lowering. A result's buffer may be that of an argument,
-  /// which it then updates.
+  /// Every op must have a lowering. A result's buffer may be that of an
+  /// argument, which it then updates.
   void run(mlir::Block &body, llvm::ArrayRef<Buffer> arguments,
-                          llvm::ArrayRef<Buffer> results);
+           llvm::ArrayRef<Buffer> results);
 
   // The rest is for the ops' own lowerings.
 
@@ -62,7 +62,8 @@ public:
 
   /// Lowers the body of a loop or a branch into a block of an `exec` op.
   void runInside(mlir::Block &into, mlir::Block &body,
-                 llvm::ArrayRef<Buffer> arguments, llvm::ArrayRef<Buffer> results);
+                 llvm::ArrayRef<Buffer> arguments,
+                 llvm::ArrayRef<Buffer> results);
 
   std::optional<Buffer> findBuffer(mlir::Value tensor) const;
   /// Computes the tensor into a buffer if it has none yet.

@@ -17,7 +17,8 @@ namespace distopt {
 std::unique_ptr<mlir::Pass> createApplyPlan(const Plan &plan);
 
 /// `nn-specialize` for shapes by the arguments' names. It ignores other names.
-std::unique_ptr<mlir::Pass> createSpecializeTo(std::map<std::string, Shape> shapes);
+std::unique_ptr<mlir::Pass>
+createSpecializeTo(std::map<std::string, Shape> shapes);
 
 /// Lets `stablehlo`, `chlo` and `sdy` parse in the generic form.
 void registerForeignDialects(mlir::DialectRegistry &registry);

@@ -2,8 +2,18 @@
 #define DISTOPT_RUNTIME_CHECKER_H
 
 #include "distopt/Runtime/Session.h"
+#include "distopt/Support/Error.h"
 
 namespace distopt {
+
+/// A tensor is not what one device gives, or its replicas differ.
+struct Mismatch : Error {
+  template <typename... Parts>
+  explicit Mismatch(std::string tensor, const Parts &...parts)
+      : Error(parts...), tensor(std::move(tensor)) {}
+
+  std::string tensor;
+};
 
 /// Steps a session beside the same program on one device, and compares them.
 ///
@@ -15,9 +25,12 @@ public:
   Checker(Session &subject, Session &reference)
       : subject(subject), reference(reference) {}
 
-  /// Throws an `Error` that names the first tensor, and the element, that
+  /// Throws a `Mismatch` that names the first tensor, and the element, that
   /// differs; or two replicas that are not equal bit for bit.
   void step();
+
+  /// The tensors from which the last step started.
+  const HostTensors &start() const { return before; }
 
   /// The largest difference so far, as a share of its tensor's magnitude.
   double largestError() const { return largest; }
@@ -28,11 +41,11 @@ public:
   int64_t notFinite() const { return numNotFinite; }
 
 private:
-  /// `before` is what the tensor was before the step, unless it is a result.
-  void compare(const TensorInfo &tensor, const HostTensor *before);
+  void compare(const TensorInfo &tensor);
 
   Session &subject;
   Session &reference;
+  HostTensors before;
   double largest = 0;
   int64_t compared = 0;
   int64_t numNotFinite = 0;

@@ -24,7 +24,7 @@ struct ShardingGraph {
 
   Mesh mesh;
   std::vector<Node> nodes;
-  /// For each value, and times the runs of the loops around it.
+  /// For each value: an element's bytes, times the runs of the loops around it.
   std::vector<int64_t> elementBytes;
 };
 
@@ -34,9 +34,10 @@ struct ShardingGraph {
 /// factors that are tied to its own. Cuts that meet form a *class*: the batch,
 /// the residual width, one layer's heads. Where two classes want one axis on
 /// one op, whole classes are tried against each other by the traffic of the
-/// whole program, and only then single ops; a choice made op by op would stop
-/// at the first op that prefers otherwise. No choice leaves heavy work less
-/// split, and the time axis is never chosen by cost.
+/// whole program, then connected stretches of them, and only then single ops; a
+/// choice made op by op would stop at the first op that prefers otherwise. No
+/// choice leaves heavy work less split, and the time axis is never chosen by
+/// cost.
 std::vector<Assignment> completeSharding(const ShardingGraph &graph);
 
 } // namespace distopt

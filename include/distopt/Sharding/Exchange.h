@@ -24,6 +24,10 @@ struct DimMap {
 /// One for each dim of the source, or none if the two tensors are the same.
 using IndexMap = std::vector<DimMap>;
 
+/// Rounds a count of elements, and caps it so that sums of many do not
+/// overflow.
+int64_t toTraffic(double elements);
+
 /// Gives each rank the elements of a source that its block of a target needs.
 ///
 /// They arrive in the source's order. So a dim whose step is negative is the
@@ -44,8 +48,9 @@ struct Exchange {
 
   /// How many elements that rank receives.
   int64_t missing(const Mesh &mesh, const Coordinates &at) const;
-  /// The mean of that over the ranks, or over a sample of them if they are many.
-  int64_t meanMissing(const Mesh &mesh) const;
+  /// The sum of that over the ranks and micro-batches. If they are many, it is
+  /// estimated from a sample.
+  int64_t traffic(const Mesh &mesh) const;
   /// In how many different wanted blocks one element can be.
   int64_t largestOverlap(const Mesh &mesh) const;
 

@@ -25,7 +25,8 @@ public:
 
 private:
   void add(const Factor &uneven);
-  void breakWhereChanged(const Coordinates &at,
+  void
+  breakWhereChanged(const Coordinates &at,
                     const std::function<Shape(const Coordinates &)> &shapeAt);
 
   const Mesh &mesh;

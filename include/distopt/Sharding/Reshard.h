@@ -42,7 +42,7 @@ struct ReshardStep {
 /// says of the time axis, `to` must say too.
 std::vector<ReshardStep> planReshard(const Layout &from, const Layout &to);
 
-/// About how many elements a rank receives in those steps.
+/// How many elements all ranks together receive in those steps.
 int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to);
 
 } // namespace distopt

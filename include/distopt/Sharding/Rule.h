@@ -22,7 +22,8 @@ struct Rule {
     /// A dim of the result that is shifted or strided in the operands. Where it
     /// is cut, each rank fetches the elements that its block needs.
     Mapped,
-    /// The same, for the positions and the offsets of windows. A rank's share of
+    /// The same, for the positions and the offsets of windows. A rank's share
+    /// of
     /// those is one stretch.
     Window,
     /// Only an operand has it, and it may be cut however that is.

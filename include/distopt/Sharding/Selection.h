@@ -24,13 +24,15 @@ struct Implementation {
 /// Chooses the implementation that gives the results the cuts that completion
 /// chose, as far as the rule allows. Axes that those leave free go to reduced
 /// factors on which an operand arrives cut, which makes the results partial.
-/// Partial operands of a linear op stay partial where that costs nothing. An op with mapped factors fetches if that moves less.
+/// Partial operands of a linear op stay partial where that costs nothing. An op
+/// with mapped factors fetches if that moves less.
 Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
                                     const std::vector<Arrival> &operands,
                                     const std::vector<Layout> &results);
 
-/// What an axis on a factor is called: `row` if the factor is reduced, `local` if it is given, `column`
-/// if the op is heavy and its first operand lacks it, and otherwise `batch`.
+/// What an axis on a factor is called: `row` if the factor is reduced, `local`
+/// if it is given, `column` if the op is heavy and its first operand lacks it,
+/// and otherwise `batch`.
 std::string_view labelOf(const Rule &rule, int factor);
 
 } // namespace distopt

@@ -10,7 +10,8 @@ namespace distopt {
 
 using Shape = std::vector<int64_t>;
 
-/// The size of a dim that is known only when the program is to run. It is MLIR's.
+/// The size of a dim that is known only when the program is to run. It is
+/// MLIR's.
 constexpr int64_t kDynamic = INT64_MIN;
 
 int64_t product(std::span<const int64_t> sizes);

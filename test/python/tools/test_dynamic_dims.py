@@ -1,0 +1,56 @@
+"""Programs with dynamic dims, specialised to the shapes that they are given."""
+
+import numpy as np
+import pytest
+
+from commands import ToolError, run
+from ir_text import execute
+
+MODEL = """#mesh = #dist.mesh<x = 2, y = 2>
+!x = tensor<?x?x4xf32>
+!flat = tensor<?x4xf32>
+func.func @main(%x: !x {dist.sharding = #dist.sharding<#mesh, [{x}, {}, {y}]>},
+                %bias: tensor<4xf32>, %more: !flat) -> (!flat, tensor<f32>) {
+  %0 = nn.broadcast %bias to [2] : tensor<4xf32> -> !x
+  %1 = nn.add %0, %x : !x
+  %2 = nn.softmax %1 along 1 : !x
+  %3 = nn.reshape %2 : !x -> !flat
+  %4 = nn.concat %3, %more along 0 : (!flat, !flat) -> !flat
+  %sum = nn.reduce sum %1 over [0, 1, 2] : !x -> tensor<f32>
+  %rows = nn.size %x along 0 : !x -> tensor<i64>
+  %count = nn.convert %rows : tensor<i64> -> tensor<f32>
+  %mean = nn.div %sum, %count : tensor<f32>
+  return %4, %mean : !flat, tensor<f32>
+}"""
+RANDOM = np.random.default_rng(0)
+BIAS, MORE = RANDOM.standard_normal(4, "f"), RANDOM.standard_normal((3, 4), "f")
+
+
+@pytest.mark.parametrize("shape", [(4, 6, 4), (3, 5, 4), (1, 1009, 4)], ids=str)
+def test_runs_on_the_shapes_of_its_inputs(shape, tmp_path):
+    x = RANDOM.standard_normal(shape, "f")
+    joined, mean = execute(MODEL, [x, BIAS, MORE], tmp_path, "--check").results
+    shares = np.exp(x + BIAS) / np.exp(x + BIAS).sum(1, keepdims=True)
+    np.testing.assert_allclose(joined, [*shares.reshape(-1, 4), *MORE], rtol=1e-4)
+    np.testing.assert_allclose(mean, (x + BIAS).sum() / len(x), rtol=1e-4)
+
+
+def test_a_bundle_is_compiled_for_given_shapes(tmp_path):
+    (tmp_path / "model.mlir").write_text(MODEL)
+    shapes = ["--shape", "arg0:3x5x4", "--shape", "arg2:2x4"]
+    run("dist-compile", tmp_path / "model.mlir", *shapes, "-o", tmp_path / "bundle")
+    assert "4 ranks equal" in run("dist-run", tmp_path / "bundle", "--check")
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        (["arg0:3x5x4"], '"arg2" has dynamic dims, so its shape must be given'),
+        (["arg0:3x5x5", "arg2:2x4"], r"is \[3, 5, 5\], but the program needs \[\?, \?, 4\]"),
+        (["arg0:3x"], "is not a name and a shape"),
+    ],
+)
+def test_bad_shapes_are_refused(shapes, message, tmp_path):
+    (tmp_path / "model.mlir").write_text(MODEL)
+    with pytest.raises(ToolError, match=message):
+        run("dist-run", tmp_path / "model.mlir", *(f"--shape={shape}" for shape in shapes))
