@@ -49,6 +49,8 @@ GRADIENT(NegOp) { return -g; }
 GRADIENT(FloorOp) { return g.like(0); }
 GRADIENT(ExpOp) { return g * result; }
 GRADIENT(LogOp) { return g / x; }
+GRADIENT(Expm1Op) { return g * x.apply<ExpOp>(); }
+GRADIENT(Log1pOp) { return g / (1 + x); }
 GRADIENT(SqrtOp) { return g / (2 * result); }
 GRADIENT(RsqrtOp) { return g * (-0.5 * result * result * result); }
 GRADIENT(SinOp) { return g * x.apply<CosOp>(); }
@@ -61,10 +63,14 @@ GRADIENT(SubOp) { return operand == 0 ? g : -g; }
 GRADIENT(MulOp) { return g * (operand == 0 ? y : x); }
 GRADIENT(DivOp) { return operand == 0 ? g / y : g * -(result / y); }
 GRADIENT(RemOp) { return operand == 0 ? g : g * ((result - x) / y); }
+GRADIENT(Atan2Op) { return g * ((operand == 0 ? y : -x) / (x * x + y * y)); }
 
-GRADIENT(ErfOp) {
-  return g * (2 * std::numbers::inv_sqrtpi * (-(x * x)).apply<ExpOp>());
+static Expr slopeOfErf(Expr x) {
+  return 2 * std::numbers::inv_sqrtpi * (-(x * x)).apply<ExpOp>();
 }
+
+GRADIENT(ErfOp) { return g * slopeOfErf(x); }
+GRADIENT(ErfcOp) { return g * -slopeOfErf(x); }
 
 GRADIENT(AbsOp) {
   Expr ifNotPositive = (-g).onlyWhere(x.compare(Comparison::lt, 0));

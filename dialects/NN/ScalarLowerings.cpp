@@ -77,6 +77,8 @@ SCALAR(SinOp) { return math::SinOp::create(b, x); }
 SCALAR(CosOp) { return math::CosOp::create(b, x); }
 SCALAR(TanhOp) { return math::TanhOp::create(b, x); }
 SCALAR(ErfOp) { return math::ErfOp::create(b, x); }
+SCALAR(ErfcOp) { return math::ErfcOp::create(b, x); }
+SCALAR(Atan2Op) { return math::Atan2Op::create(b, x); }
 SCALAR(PowOp) { return math::PowFOp::create(b, x); }
 SCALAR(AddOp) { return byType<AddFOp, AddIOp>(b, x); }
 SCALAR(SubOp) { return byType<SubFOp, SubIOp>(b, x); }
@@ -101,6 +103,41 @@ SCALAR(SigmoidOp) {
   Value odds = math::ExpOp::create(b, negate(b, x[0]));
   return DivFOp::create(b, one, AddFOp::create(b, one, odds));
 }
+
+// The next two round `u` once, and then divide that error out again, since
+// `log(u) / (u - 1)` hardly changes near 1 (Kahan). Unlike libm's, they
+// vectorise.
+
+SCALAR(Log1pOp) {
+  Value one = like(b, x[0], 1), u = AddFOp::create(b, one, x[0]);
+  Value rounded = SubFOp::create(b, u, one), log = math::LogOp::create(b, u);
+  Value corrected = MulFOp::create(b, log, DivFOp::create(b, x[0], rounded));
+  Value isExact = compare(b, Comparison::eq, rounded, x[0]);
+  Value isTiny = compare(b, Comparison::eq, u, one);
+  return choose(b, isTiny, x[0], choose(b, isExact, log, corrected));
+}
+
+SCALAR(Expm1Op) {
+  Value one = like(b, x[0], 1), u = math::ExpOp::create(b, x);
+  Value rounded = SubFOp::create(b, u, one), log = math::LogOp::create(b, u);
+  Value corrected = MulFOp::create(b, rounded, DivFOp::create(b, x[0], log));
+  Value cancels = compare(b, Comparison::lt, math::AbsFOp::create(b, x), one);
+  Value isTiny = compare(b, Comparison::eq, u, one);
+  return choose(b, isTiny, x[0], choose(b, cancels, corrected, rounded));
+}
+
+/// Hardware shifts by less than the width, so a longer shift takes two steps.
+template <typename Op>
+static Value shift(ImplicitLocOpBuilder &b, Value x, Value amount) {
+  Value most = like(b, x, x.getType().getIntOrFloatBitWidth() - 1);
+  Value isLong = CmpIOp::create(b, CmpIPredicate::ugt, amount, most);
+  Value shifted = Op::create(b, x, choose(b, isLong, most, amount));
+  return choose(b, isLong, Op::create(b, shifted, like(b, x, 1)), shifted);
+}
+
+SCALAR(ShlOp) { return shift<ShLIOp>(b, x[0], x[1]); }
+SCALAR(ShrOp) { return shift<ShRUIOp>(b, x[0], x[1]); }
+SCALAR(SarOp) { return shift<ShRSIOp>(b, x[0], x[1]); }
 
 SCALAR(DivOp) {
   return isFloat(x[0]) ? DivFOp::create(b, x) : divideIntegers(b, x[0], x[1]);
@@ -158,6 +195,14 @@ SCALAR(ConvertOp) {
   if (from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth())
     return ExtSIOp::create(b, to, value);
   return TruncIOp::create(b, to, value);
+}
+
+SCALAR(BitcastOp) {
+  Type from = getInput().getType().getElementType(),
+       to = getType().getElementType();
+  Value bits =
+      b.createOrFold<arith::BitcastOp>(to, exec::buildFloatCast(b, x[0], from));
+  return exec::buildFloatCast(b, bits, exec::computeType(to));
 }
 
 } // namespace distopt::nn

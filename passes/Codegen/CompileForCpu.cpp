@@ -71,6 +71,11 @@ void scaleDenormals(math::LogOp log) {
 /// A call of libm would keep a loop from being vectorised. Sines and cosines
 /// stay with it all the same: their polynomials fail on large arguments.
 void inlineMathFunctions(ModuleOp module) {
+  // The form of erfc has an exponential, so it comes first.
+  RewritePatternSet first(module.getContext());
+  populatePolynomialApproximateErfcPattern(first);
+  walkAndApplyPatterns(module, std::move(first));
+
   module.walk(scaleDenormals);
   RewritePatternSet patterns(module.getContext());
   populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {

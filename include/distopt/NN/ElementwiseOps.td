@@ -54,12 +54,15 @@ def NN_AbsOp : NN_UnaryOp<"abs", "Absolute value", NN_NumberTensor>;
 def NN_FloorOp : NN_UnaryOp<"floor", "Rounds down to a whole number">;
 def NN_ExpOp : NN_UnaryOp<"exp", "Exponential">;
 def NN_LogOp : NN_UnaryOp<"log", "Natural logarithm">;
+def NN_Expm1Op : NN_UnaryOp<"expm1", "`exp(x) - 1`, accurate for small `x`">;
+def NN_Log1pOp : NN_UnaryOp<"log1p", "`log(1 + x)`, accurate for small `x`">;
 def NN_SqrtOp : NN_UnaryOp<"sqrt", "Square root">;
 def NN_RsqrtOp : NN_UnaryOp<"rsqrt", "One over the square root">;
 def NN_SinOp : NN_UnaryOp<"sin", "Sine">;
 def NN_CosOp : NN_UnaryOp<"cos", "Cosine">;
 def NN_TanhOp : NN_UnaryOp<"tanh", "Hyperbolic tangent">;
 def NN_ErfOp : NN_UnaryOp<"erf", "The error function">;
+def NN_ErfcOp : NN_UnaryOp<"erfc", "`1 - erf(x)`, accurate for large `x`">;
 def NN_SigmoidOp : NN_UnaryOp<"sigmoid", "The logistic function">;
 def NN_NotOp : NN_UnaryOp<"not", "Bitwise or logical complement",
                           NN_BitsTensor, "None", []>;
@@ -74,12 +77,23 @@ def NN_DivOp : NN_BinaryOp<"div", "Quotient", NN_NumberTensor, "FirstOnly"> {
 }
 def NN_RemOp : NN_BinaryOp<"rem", "Remainder, with the dividend's sign">;
 def NN_PowOp : NN_BinaryOp<"pow", "Power", NN_FloatTensor>;
+def NN_Atan2Op : NN_BinaryOp<"atan2", "The angle of the point (`rhs`, `lhs`)",
+                             NN_FloatTensor>;
 def NN_MaxOp : NN_BinaryOp<"max", "The larger, or NaN if either is", NN_Tensor>;
 def NN_MinOp : NN_BinaryOp<"min", "The smaller, or NaN if either is", NN_Tensor>;
 def NN_AndOp : NN_BinaryOp<"and", "Bitwise or logical and", NN_BitsTensor, "None", []>;
 def NN_OrOp : NN_BinaryOp<"or", "Bitwise or logical or", NN_BitsTensor, "None", []>;
 def NN_XorOp : NN_BinaryOp<"xor", "Bitwise or logical exclusive or",
                            NN_BitsTensor, "None", []>;
+
+class NN_ShiftOp<string mnemonic, string text>
+    : NN_BinaryOp<mnemonic, text, StaticShapeTensorOf<[NN_Integer]>, "None", []> {
+  let description = "A negative `rhs`, or one of the width or more, shifts all bits out.";
+}
+
+def NN_ShlOp : NN_ShiftOp<"shl", "Shifts left">;
+def NN_ShrOp : NN_ShiftOp<"shr", "Shifts right, and fills with zeros">;
+def NN_SarOp : NN_ShiftOp<"sar", "Shifts right, and fills with the sign">;
 
 def NN_HashOp : NN_BinaryOp<"hash", "Pseudo-random bits for a key and a counter",
                             NN_IndexTensor, "None", []> {
@@ -118,6 +132,17 @@ def NN_ConvertOp : NN_ElementwiseOp<"convert", "None", [Differentiable]> {
   let results = (outs NN_Tensor:$result);
   let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
+}
+
+def NN_BitcastOp : NN_ElementwiseOp<"bitcast", "None",
+    [AllMatchSameOperatorTrait<["input", "result"],
+        "::mlir::getElementTypeOrSelf($_self).getIntOrFloatBitWidth()",
+        "element width">]> {
+  let summary = "The same bits as another element type of that width";
+  let description = "A NaN of 16 bits may become another NaN, as kernels compute in f32.";
+  let arguments = (ins NN_NumberTensor:$input);
+  let results = (outs NN_NumberTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
 }
 
 #endif // DISTOPT_NN_ELEMENTWISEOPS_TD

@@ -8,6 +8,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 // The names here are NVIDIA's and the linker's, and are all for one file.
 // NOLINTBEGIN
