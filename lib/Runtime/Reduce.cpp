@@ -45,6 +45,12 @@ T wrappingSum(T left, T right) {
   return left;
 }
 
+/// As in the kernels, -0 is below 0.
+template <typename T>
+bool isBelow(T left, T right) {
+  return left < right || (left == right && std::signbit(left));
+}
+
 template <typename Stored, typename Widen = std::identity,
           typename Narrow = std::identity>
 void reduceAs(Reduction reduction, const Request &request, Widen widen = {},
@@ -56,9 +62,9 @@ void reduceAs(Reduction reduction, const Request &request, Widen widen = {},
   if (reduction == Reduction::Sum)
     with([](auto a, auto b) { return wrappingSum(a, b); });
   else if (reduction == Reduction::Max)
-    with([](auto a, auto b) { return a > b || std::isnan(a) ? a : b; });
+    with([](auto a, auto b) { return isBelow(b, a) || std::isnan(a) ? a : b; });
   else
-    with([](auto a, auto b) { return a < b || std::isnan(a) ? a : b; });
+    with([](auto a, auto b) { return isBelow(a, b) || std::isnan(a) ? a : b; });
 }
 
 } // namespace
@@ -77,6 +83,14 @@ void reduceArrays(DType type, Reduction reduction,
     return reduceAs<int32_t>(reduction, request);
   case DType::I64:
     return reduceAs<int64_t>(reduction, request);
+  case DType::U8:
+    return reduceAs<uint8_t>(reduction, request);
+  case DType::U16:
+    return reduceAs<uint16_t>(reduction, request);
+  case DType::U32:
+    return reduceAs<uint32_t>(reduction, request);
+  case DType::U64:
+    return reduceAs<uint64_t>(reduction, request);
   case DType::F16:
     return reduceAs<uint16_t>(reduction, request, widenF16, narrowToF16);
   case DType::BF16:

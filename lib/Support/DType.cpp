@@ -9,9 +9,11 @@
 namespace distopt {
 namespace {
 
-constexpr std::array<std::string_view, 9> kTypeNames = {
-    "BOOL", "I8", "I16", "I32", "I64", "F16", "BF16", "F32", "F64"};
-constexpr std::array<int64_t, 9> kByteWidths = {1, 1, 2, 4, 8, 2, 2, 4, 8};
+constexpr std::array<std::string_view, 13> kTypeNames = {
+    "BOOL", "I8",  "I16", "I32", "I64", "F16", "BF16",
+    "F32",  "F64", "U8",  "U16", "U32", "U64"};
+constexpr std::array<int64_t, 13> kByteWidths = {1, 1, 2, 4, 8, 2, 2,
+                                                 4, 8, 1, 2, 4, 8};
 constexpr std::array<std::string_view, 3> kReductionNames = {"sum", "max",
                                                              "min"};
 
@@ -40,7 +42,15 @@ void store(std::byte *data, int64_t index, T value) {
 
 int64_t byteWidth(DType type) { return kByteWidths[static_cast<int>(type)]; }
 
-bool isFloat(DType type) { return type >= DType::F16; }
+bool isFloat(DType type) { return type >= DType::F16 && type <= DType::F64; }
+
+DType unsignedOf(DType type) {
+  constexpr int kOffset =
+      static_cast<int>(DType::U8) - static_cast<int>(DType::I8);
+  if (type < DType::I8 || type > DType::I64)
+    return type;
+  return static_cast<DType>(static_cast<int>(type) + kOffset);
+}
 
 std::string_view toString(DType type) {
   return kTypeNames[static_cast<int>(type)];
@@ -69,6 +79,14 @@ double loadElement(DType type, const std::byte *data, int64_t index) {
     return load<int32_t>(data, index);
   case DType::I64:
     return static_cast<double>(load<int64_t>(data, index));
+  case DType::U8:
+    return load<uint8_t>(data, index);
+  case DType::U16:
+    return load<uint16_t>(data, index);
+  case DType::U32:
+    return load<uint32_t>(data, index);
+  case DType::U64:
+    return static_cast<double>(load<uint64_t>(data, index));
   case DType::F16:
     return widenF16(load<uint16_t>(data, index));
   case DType::BF16:
@@ -93,6 +111,14 @@ void storeElement(DType type, std::byte *data, int64_t index, double value) {
     return store(data, index, static_cast<int32_t>(value));
   case DType::I64:
     return store(data, index, static_cast<int64_t>(value));
+  case DType::U8:
+    return store(data, index, static_cast<uint8_t>(std::max(value, 0.0)));
+  case DType::U16:
+    return store(data, index, static_cast<uint16_t>(std::max(value, 0.0)));
+  case DType::U32:
+    return store(data, index, static_cast<uint32_t>(std::max(value, 0.0)));
+  case DType::U64:
+    return store(data, index, static_cast<uint64_t>(std::max(value, 0.0)));
   case DType::F16:
     return store(data, index, narrowToF16(static_cast<float>(value)));
   case DType::BF16:

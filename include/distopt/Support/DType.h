@@ -8,14 +8,32 @@
 
 namespace distopt {
 
-/// An element type. A `Bool` is stored as one byte that holds 0 or 1.
-enum class DType : uint8_t { Bool, I8, I16, I32, I64, F16, BF16, F32, F64 };
+/// An element type. A `Bool` is stored as one byte that holds 0 or 1. The
+/// unsigned types are for a program's arguments and results; inside it, their
+/// bits are in the signed ones.
+enum class DType : uint8_t {
+  Bool,
+  I8,
+  I16,
+  I32,
+  I64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  U8,
+  U16,
+  U32,
+  U64
+};
 
 /// How the pieces of a partial value, or the elements of a dim, combine.
 enum class Reduction : uint8_t { Sum, Max, Min };
 
 int64_t byteWidth(DType type);
 bool isFloat(DType type);
+/// `U32` for `I32`, and so on. A type that has no such twin stays as it is.
+DType unsignedOf(DType type);
 
 /// The name that safetensors gives the type, such as `BF16`.
 std::string_view toString(DType type);

@@ -25,7 +25,7 @@ ncclDataType_t reducedAs(DType type) {
     return ncclFloat32;
   case DType::F64:
     return ncclFloat64;
-  case DType::I16:
+  default:
     break;
   }
   throw Error("NCCL cannot reduce ", toString(type),
