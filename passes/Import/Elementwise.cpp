@@ -1,9 +1,11 @@
-#include "ForeignOp.h"
+#include "Bits.h"
+#include "Formulas.h"
 
 using namespace mlir;
 using namespace distopt::nn;
 
 namespace distopt {
+using namespace formulas;
 
 template <typename Op>
 static Expr unary(ForeignOp op) {
@@ -30,23 +32,25 @@ static Expr compare(ForeignOp op) {
       symbolizeComparison(op.keyword("comparison_direction").lower());
   if (!comparison)
     throw Error("needs a comparison_direction");
-  if (op.keyword("compare_type") == "TOTALORDER")
-    throw Error("is not supported with TOTALORDER");
-  return op.operand(0).compare(*comparison, op.operand(1));
+  if (op.keyword("compare_type") != "TOTALORDER")
+    return op.operand(0).compare(*comparison, op.operand(1));
+  Expr lhs = totalOrderKey(floatOperand(op));
+  return lhs.compare(*comparison, totalOrderKey(floatOperand(op, 1)));
 }
 
 /// Zeros keep their signs, and NaN stays NaN.
 static Expr sign(ForeignOp op) {
   Expr x = op.operand(0);
-  Expr ifNotPositive = x.compare(Comparison::lt, 0).select(x.like(-1), x);
-  return x.compare(Comparison::gt, 0).select(x.like(1), ifNotPositive);
+  return (x > 0).select(x.like(1), (x < 0).select(x.like(-1), x));
 }
 
-static Expr isFinite(ForeignOp op) {
-  Expr x = op.operand(0);
-  if (!isa<FloatType>(x.elementType()))
-    throw Error("needs floats");
-  return x.apply<AbsOp>().compare(Comparison::lt, HUGE_VAL);
+/// A negative power of an integer rounds to zero, unless that is 1 or -1.
+static Expr power(ForeignOp op) {
+  if (holdsFloats(op.operand(0)))
+    return binary<PowOp>(op);
+  Expr base = integerOperand(op), exponent = integerOperand(op, 1);
+  return unsignedPower(base, exponent)
+      .onlyWhere((exponent >= 0) | (abs(base) == 1));
 }
 
 void addElementwiseConverters(Converters &converters) {
@@ -56,8 +60,10 @@ void addElementwiseConverters(Converters &converters) {
   add("abs", unary<AbsOp>);
   add("cosine", unary<CosOp>);
   add("exponential", unary<ExpOp>);
+  add("exponential_minus_one", unary<Expm1Op>);
   add("floor", unary<FloorOp>);
   add("log", unary<LogOp>);
+  add("log_plus_one", unary<Log1pOp>);
   add("logistic", unary<SigmoidOp>);
   add("negate", unary<NegOp>);
   add("not", unary<NotOp>);
@@ -67,19 +73,25 @@ void addElementwiseConverters(Converters &converters) {
   add("tanh", unary<TanhOp>);
   add("add", binary<AddOp, OrOp>);
   add("and", binary<AndOp>);
+  add("atan2", binary<Atan2Op>);
   add("divide", binary<DivOp>);
   add("maximum", binary<MaxOp>);
   add("minimum", binary<MinOp>);
   add("multiply", binary<MulOp, AndOp>);
   add("or", binary<OrOp>);
-  add("power", binary<PowOp>);
   add("remainder", binary<RemOp>);
+  add("shift_left", binary<ShlOp>);
+  add("shift_right_arithmetic", binary<SarOp>);
+  add("shift_right_logical", binary<ShrOp>);
   add("subtract", binary<SubOp>);
   add("xor", binary<XorOp>);
   add("compare", compare);
-  add("is_finite", isFinite);
+  add("power", power);
   add("sign", sign);
-  add("ceil", [](ForeignOp op) { return -(-op.operand(0)).apply<FloorOp>(); });
+  add("is_finite",
+      [](ForeignOp op) { return abs(floatOperand(op)) < HUGE_VAL; });
+  add("real", [](ForeignOp op) { return floatOperand(op); });
+  add("imag", [](ForeignOp op) { return floatOperand(op).like(0); });
   add("convert", [](ForeignOp op) {
     return op.operand(0).convert(op.type().getElementType());
   });
@@ -87,16 +99,13 @@ void addElementwiseConverters(Converters &converters) {
     return spread(op, 0).select(op.operand(1), op.operand(2));
   });
   add("clamp", [](ForeignOp op) {
-    return op.operand(1)
-        .apply<MaxOp>(Value(spread(op, 0)))
-        .apply<MinOp>(Value(spread(op, 2)));
+    Expr raised = max(op.operand(1), spread(op, 0));
+    return min(raised, spread(op, 2));
   });
-  converters["chlo.erf"] = [](ForeignOp op) -> SmallVector<Value, 1> {
-    return {unary<ErfOp>(op)};
-  };
-  converters["chlo.square"] = [](ForeignOp op) -> SmallVector<Value, 1> {
-    return {op.operand(0) * op.operand(0)};
-  };
+  addFormula(converters, "chlo.erf", unary<ErfOp>);
+  addFormula(converters, "chlo.erfc", unary<ErfcOp>);
+  addFormula(converters, "chlo.square",
+             [](ForeignOp op) { return op.operand(0) * op.operand(0); });
 }
 
 } // namespace distopt

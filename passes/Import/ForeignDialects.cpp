@@ -7,13 +7,14 @@ using namespace mlir;
 namespace distopt {
 namespace {
 
-/// A dialect whose ops parse in the generic form, and whose attributes are kept
-/// as text. Other unknown dialects stay errors.
+/// A dialect whose ops parse in the generic form, and whose attributes and
+/// types are kept as text. Other unknown dialects stay errors.
 template <typename Self>
 struct ForeignDialect : Dialect {
   explicit ForeignDialect(MLIRContext *context)
       : Dialect(Self::getDialectNamespace(), context, TypeID::get<Self>()) {
     allowUnknownOperations();
+    allowUnknownTypes();
   }
 
   Attribute parseAttribute(DialectAsmParser &parser, Type) const override {

@@ -9,6 +9,28 @@ StringRef opaqueText(Attribute attr) {
   return opaque ? opaque.getAttrData() : "";
 }
 
+bool holdsCode(Operation *op) {
+  return llvm::is_contained({"stablehlo.while", "stablehlo.case",
+                             "stablehlo.if", "sdy.manual_computation",
+                             "sdy.named_computation"},
+                            op->getName().getStringRef());
+}
+
+bool hasScalarBodies(Operation *op) {
+  return !op->isRegistered() && op->getNumRegions() > 0 && !holdsCode(op);
+}
+
+LogicalResult blame(Operation *op, function_ref<void()> work) {
+  try {
+    work();
+    return success();
+  } catch (const Error &error) {
+    return op->emitOpError(error.what());
+  } catch (const std::out_of_range &) {
+    return op->emitOpError("has attributes that do not fit its types");
+  }
+}
+
 nn::Expr ForeignOp::operand(size_t number) const {
   if (number >= op->getNumOperands())
     throw Error("has too few operands");

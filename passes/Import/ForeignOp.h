@@ -43,6 +43,14 @@ public:
 /// What follows the dialect's name in an attribute of an unknown dialect.
 llvm::StringRef opaqueText(mlir::Attribute attr);
 
+/// Whether the op's regions are code on whole tensors, as a loop's are.
+bool holdsCode(mlir::Operation *op);
+/// Whether they are functions of single elements, as a reduction's is.
+bool hasScalarBodies(mlir::Operation *op);
+
+/// Runs `work`, and reports what it throws as said of `op`.
+mlir::LogicalResult blame(mlir::Operation *op, llvm::function_ref<void()> work);
+
 /// By an op's name, what builds its results.
 using Converters = llvm::StringMap<
     std::function<llvm::SmallVector<mlir::Value, 1>(ForeignOp)>>;
@@ -56,6 +64,9 @@ void addConverter(Converters &converters, llvm::StringRef name, Build build) {
 }
 
 void addElementwiseConverters(Converters &converters);
+void addElementaryConverters(Converters &converters);
+void addSpecialConverters(Converters &converters);
+void addBitConverters(Converters &converters);
 void addShapeConverters(Converters &converters);
 void addContractionConverters(Converters &converters);
 void addIndexingConverters(Converters &converters);

@@ -1,9 +1,8 @@
 #include "../Entry.h"
-#include "ForeignOp.h"
-#include "Sdy.h"
+#include "Calls.h"
+#include "Unsigned.h"
 #include "distopt/NN/Signature.h"
 
-#include "mlir/IR/IRMapping.h"
 #include "mlir/IR/Verifier.h"
 
 using namespace mlir;
@@ -15,97 +14,122 @@ namespace distopt {
 
 namespace {
 
-constexpr StringLiteral kSdySharding = "sdy.sharding";
+bool endsRegion(Operation *op) {
+  return !op->isRegistered() && op->getName().stripDialect() == "return" &&
+         !op->getNextNode();
+}
 
-/// Runs `work`, and reports what it throws as said of `op`.
-LogicalResult blame(Operation *op, function_ref<void()> work) {
-  try {
-    work();
-    return success();
-  } catch (const Error &error) {
-    return op->emitOpError(error.what());
-  } catch (const std::out_of_range &) {
-    return op->emitOpError("has attributes that do not fit its types");
+/// MLIR takes the regions of unknown ops on trust, even if they hold cycles.
+WalkResult checkStructure(Operation *op) {
+  for (Value operand : op->getOperands()) {
+    Operation *maker = operand.getDefiningOp();
+    if (maker && !maker->getParentOp()->isRegistered() &&
+        !maker->isBeforeInBlock(maker->getBlock()->findAncestorOpInBlock(*op)))
+      return op->emitOpError("uses a value before it is defined");
   }
+  for (Region &region : op->getRegions())
+    if (!op->isRegistered() &&
+        (!region.hasOneBlock() || region.front().empty() ||
+         !endsRegion(&region.front().back())))
+      return op->emitOpError(
+          "needs regions of one block that ends in a return");
+  return WalkResult::advance();
 }
 
 class Importer {
 public:
-  explicit Importer(ModuleOp module) : module(module), symbols(module) {
+  explicit Importer(ModuleOp module) : module(module) {
     addElementwiseConverters(converters);
+    addElementaryConverters(converters);
+    addSpecialConverters(converters);
+    addBitConverters(converters);
+    addUnsignedConverters(converters);
     addShapeConverters(converters);
     addContractionConverters(converters);
     addIndexingConverters(converters);
-    for (const char *name : {"sdy.sharding_constraint", "sdy.reshard"})
-      converters[name] = [&](ForeignOp op) -> SmallVector<Value, 1> {
-        return {constrain(op.builder, op.operand(0),
-                          sdy.read(op.op->getAttr("sharding"))[0])};
-      };
+    addSdyConverters(converters, sdy);
   }
 
   LogicalResult run(func::FuncOp main) {
+    if (module.walk(checkStructure).wasInterrupted() ||
+        failed(importMeshes()) ||
+        failed(blame(main, [&] { importSignature(main); })) ||
+        failed(inlineCalls(main, sdy)))
+      return failure();
+    dropConstraintsOnElements(main);
+    makeSignless(main);
+    auto check = [&](Operation *op) -> WalkResult {
+      return checkSupported(op);
+    };
+    if (main.walk<WalkOrder::PreOrder>(check).wasInterrupted() ||
+        failed(importRegions(main)))
+      return failure();
+    return verify(module);
+  }
+
+private:
+  LogicalResult importMeshes() {
     for (Operation &op : llvm::make_early_inc_range(*module.getBody())) {
-      if (op.getName().getStringRef() != "sdy.mesh")
+      if (op.getName().getStringRef() != "sdy.mesh" || !op.use_empty())
         continue;
       if (failed(blame(&op, [&] { sdy.addMesh(&op); })))
         return failure();
       op.erase();
     }
-    if (failed(blame(main, [&] { importSignature(main); })))
-      return failure();
-    for (Operation &op :
-         llvm::make_early_inc_range(main.front().without_terminator()))
-      if (failed(import(&op)))
-        return failure();
-    for (Operation *callee : inlined)
-      callee->erase();
-    return verify(module);
-  }
-
-private:
-  static Value constrain(ImplicitLocOpBuilder &builder, Value value,
-                         dist::ShardingAttr sharding) {
-    return sharding ? dist::ConstraintOp::create(builder, value, sharding)
-                    : value;
+    return success();
   }
 
   void importSignature(func::FuncOp main) const {
     nn::SignatureEditor editor(main);
-    auto import = [&](NamedAttrList &attrs) {
-      if (Attribute given = attrs.erase(kSdySharding))
-        if (dist::ShardingAttr sharding = sdy.read(given)[0])
-          attrs.set(dist::kSharding, sharding);
+    auto import = [&](Type type, NamedAttrList &attrs) {
+      if (dist::ShardingAttr sharding =
+              sdy.read(attrs.erase(SdyReader::kSharding), type)[0])
+        attrs.set(dist::kSharding, sharding);
     };
-    llvm::for_each(editor.arguments, import);
-    for (nn::SignatureEditor::Result &result : editor.results)
-      import(result.attrs);
+    for (auto [type, attrs] :
+         llvm::zip(main.getArgumentTypes(), editor.arguments))
+      import(type, attrs);
+    for (auto &[value, attrs] : editor.results)
+      import(value.getType(), attrs);
+  }
+
+  LogicalResult checkSupported(Operation *op) const {
+    if (op->isRegistered())
+      return success();
+    if (auto target = op->getAttrOfType<StringAttr>("call_target_name"))
+      return op->emitOpError("calls ") << target << ", which is not supported";
+    if (!endsRegion(op) && !converters.contains(op->getName().getStringRef()))
+      return op->emitOpError("is not supported");
+    SmallVector<Value> values(op->getOperands());
+    llvm::append_range(values, op->getResults());
+    for (Region &region : op->getRegions())
+      llvm::append_range(values, region.getArguments());
+    return success(llvm::all_of(
+        values, [](Value value) { return succeeded(checkTensor(value)); }));
+  }
+
+  /// Code is imported from the inside out. A body of scalars is left to its
+  /// op's converter.
+  LogicalResult importRegions(Operation *parent) {
+    for (Region &region : parent->getRegions())
+      for (Operation &op : llvm::make_early_inc_range(region.getOps()))
+        if ((!hasScalarBodies(&op) && failed(importRegions(&op))) ||
+            (!op.isRegistered() && !endsRegion(&op) && failed(import(&op))))
+          return failure();
+    return success();
   }
 
   LogicalResult import(Operation *op) {
-    if (auto call = dyn_cast<func::CallOp>(op))
-      return inlineCall(call);
-    if (op->isRegistered())
-      return success();
-    auto converter = converters.find(op->getName().getStringRef());
-    if (converter == converters.end())
-      return op->emitOpError("is not supported");
-    for (ValueRange values :
-         {ValueRange(op->getOperands()), ValueRange(op->getResults())})
-      for (Value value : values)
-        if (failed(checkTensor(value)))
-          return failure();
-
     Operation *previous = op->getPrevNode();
     ImplicitLocOpBuilder builder(op->getLoc(), op);
     SmallVector<Value, 1> results;
     if (failed(blame(op, [&] {
-          results = converter->second({op, builder});
+          results = converters.at(op->getName().getStringRef())({op, builder});
           if (ValueRange(results).getTypes() != op->getResultTypes())
             throw Error(
                 "has results whose types do not follow from its operands");
-          if (Attribute given = op->getDiscardableAttr(kSdySharding))
-            for (auto [result, sharding] : llvm::zip(results, sdy.read(given)))
-              result = constrain(builder, result, sharding);
+          results = sdy.constrain(builder, results,
+                                  op->getDiscardableAttr(SdyReader::kSharding));
         })))
       return failure();
     for (Operation *made = op->getPrevNode(); made != previous;
@@ -113,58 +137,26 @@ private:
       if (failed(verify(made)))
         return failure();
 
-    // Converters look for constants, which JAX broadcasts from scalars.
-    SmallVector<Value> folded;
-    if (auto broadcast = results[0].getDefiningOp<nn::BroadcastOp>();
-        broadcast && broadcast.getInput().getDefiningOp<nn::ConstantOp>() &&
-        succeeded(builder.tryFold(broadcast, folded)) && !folded.empty())
-      results[0] = folded[0];
+    for (Value &result : results)
+      result = foldBroadcastConstant(builder, result);
     op->replaceAllUsesWith(results);
     op->erase();
     return success();
   }
 
-  /// Each call gets code of its own, and so shardings of its own.
-  LogicalResult inlineCall(func::CallOp call) {
-    constexpr size_t kMaxDepth = 200;
-    constexpr int64_t kMaxOps = 10'000'000;
-    auto callee = symbols.lookup<func::FuncOp>(call.getCallee());
-    if (!callee.getBody().hasOneBlock())
-      return call.emitOpError("needs a callee with one block");
-    if (callee == call->getParentOp() || active.contains(callee))
-      return call.emitOpError("is recursive, which is not supported");
-    numInlined += callee.front().getOperations().size();
-    if (active.size() == kMaxDepth || numInlined > kMaxOps)
-      return call.emitOpError() << "is past the limit of " << kMaxDepth
-                                << " nested calls or " << kMaxOps << " ops";
-    active.insert(callee);
-    inlined.insert(callee);
-
-    OpBuilder builder(call);
-    IRMapping mapping;
-    mapping.map(callee.getArguments(), call.getOperands());
-    // The terminator's copy keeps track of the results as they are replaced.
-    SmallVector<Operation *> copies;
-    for (Operation &op : callee.front())
-      copies.push_back(builder.clone(op, mapping));
-    Operation *end = copies.pop_back_val();
-    for (Operation *copy : copies)
-      if (failed(import(copy)))
-        return failure();
-    call.replaceAllUsesWith(end->getOperands());
-    end->erase();
-    call.erase();
-    active.erase(callee);
-    return success();
+  /// Converters look for constants, which JAX broadcasts from scalars.
+  static Value foldBroadcastConstant(OpBuilder &builder, Value value) {
+    SmallVector<Value> folded;
+    auto broadcast = value.getDefiningOp<nn::BroadcastOp>();
+    if (broadcast && broadcast.getInput().getDefiningOp<nn::ConstantOp>() &&
+        succeeded(builder.tryFold(broadcast, folded)) && !folded.empty())
+      return folded[0];
+    return value;
   }
 
   ModuleOp module;
-  SymbolTable symbols;
   Converters converters;
   SdyReader sdy;
-  DenseSet<Operation *> active;
-  SetVector<Operation *> inlined;
-  int64_t numInlined = 0;
 };
 
 struct ImportStablehloPass : impl::ImportStablehloBase<ImportStablehloPass> {

@@ -3,8 +3,6 @@
 
 #include "Sdy.h"
 
-#include "ForeignOp.h"
-
 #include "mlir/AsmParser/AsmParser.h"
 #include "llvm/Support/Regex.h"
 
@@ -27,47 +25,132 @@ static Error unsupported(StringRef text) {
   return Error("has an annotation that is not supported: ", text.str());
 }
 
-void SdyReader::addMesh(Operation *op) {
+/// With a device but no axes, it is Shardy's *maximal* mesh: that rank alone.
+static dist::MeshAttr parseMesh(StringRef text, MLIRContext *context) {
   static const llvm::Regex kForm(
       R"(^mesh<\[([^]]*)\](, *device_ids *= *(\[[^]]*\]))?>$)");
-  StringRef text = opaqueText(op->getAttr("mesh"));
-  auto name = op->getAttrOfType<StringAttr>("sym_name");
   SmallVector<StringRef> parts;
-  if (!name || !kForm.match(text, &parts))
+  if (!kForm.match(text, &parts))
     throw unsupported(text);
-  meshes[name.getValue()] =
-      parts[1].empty()
-          ? dist::MeshAttr()
-          : parse<dist::MeshAttr>(concat("#dist.mesh<", parts[1].str(),
-                                         parts[3].empty() ? "" : ", ranks ",
-                                         parts[3].str(), ">"),
-                                  op->getContext());
+  std::string axes = parts[1].str(), ranks = parts[3].str();
+  if (axes.empty() && ranks.empty())
+    return {};
+  if (!ranks.empty())
+    axes += concat(axes.empty() ? "" : ", ", "ranks ", ranks);
+  return parse<dist::MeshAttr>(concat("#dist.mesh<", axes, ">"), context);
 }
 
-SmallVector<dist::ShardingAttr> SdyReader::read(Attribute attr) const {
+/// Priorities only order Shardy's propagation, where `dist-complete` goes by
+/// cost. The way to keep `replicated` axes off the dims is to close them.
+static dist::ShardingAttr parseSharding(dist::MeshAttr mesh, std::string dims,
+                                        bool hasReplicated,
+                                        StringRef unreduced) {
+  static const llvm::Regex kPriority(R"(\}p[0-9]+)"), kOpen(R"((, *)?\?\})");
+  while (kPriority.match(dims))
+    dims = kPriority.sub("}", dims);
+  while (hasReplicated && kOpen.match(dims))
+    dims = kOpen.sub("}", dims);
+  std::string text;
+  llvm::raw_string_ostream(text)
+      << "#dist.sharding<" << Attribute(mesh) << ", " << dims
+      << (unreduced.empty() ? "" : ", sum") << unreduced << ">";
+  return parse<dist::ShardingAttr>(text, mesh.getContext());
+}
+
+void SdyReader::addMesh(Operation *op) {
+  auto name = op->getAttrOfType<StringAttr>("sym_name");
+  if (!name)
+    throw Error("needs a sym_name");
+  meshes[name.getValue()] =
+      parseMesh(opaqueText(op->getAttr("mesh")), op->getContext());
+}
+
+dist::MeshAttr SdyReader::findMesh(StringRef text, MLIRContext *context) const {
+  if (!text.consume_front("@"))
+    return parseMesh(text, context);
+  auto found = meshes.find(text.trim('"'));
+  if (found == meshes.end())
+    throw Error("uses @", text.str(), ", which is not an sdy.mesh");
+  return found->second;
+}
+
+SmallVector<dist::ShardingAttr> SdyReader::read(Attribute attr,
+                                                TypeRange types) const {
   static const llvm::Regex kForm(
-      R"(^([^,]+), *(\[[^]]*\])(, *unreduced *= *(\{[^}]*\}))?>)");
-  SmallVector<StringRef> pieces;
-  opaqueText(attr).split(pieces, "<@");
-  if (pieces.size() < 2)
-    throw unsupported(opaqueText(attr));
-  SmallVector<dist::ShardingAttr> shardings;
-  for (StringRef piece : llvm::drop_begin(pieces)) {
+      R"(^[, ]*<(@[^,]+|mesh<[^>]*>), *(\[[^]]*\]))"
+      R"((, *replicated *= *\{[^}]*\})?(, *unreduced *= *(\{[^}]*\}))?>)");
+  SmallVector<dist::ShardingAttr> shardings(types.size());
+  if (!attr || types.empty())
+    return shardings;
+  StringRef text = opaqueText(attr);
+  bool isList =
+      text.consume_front("sharding_per_value<[") && text.consume_back("]>");
+  if (!isList && !text.consume_front("sharding"))
+    throw Error("needs an #sdy.sharding");
+
+  auto miscounted = [&] {
+    return Error("needs a sharding for each of ", types.size(), " values");
+  };
+  for (auto [sharding, type] : llvm::zip(shardings, types)) {
     SmallVector<StringRef> parts;
-    if (!kForm.match(piece, &parts))
-      throw unsupported(opaqueText(attr));
-    if (!meshes.contains(parts[1]))
-      throw Error("uses @", parts[1].str(), ", which is not an sdy.mesh");
-    dist::ShardingAttr &sharding = shardings.emplace_back();
-    if (dist::MeshAttr mesh = meshes.at(parts[1])) {
-      std::string text;
-      llvm::raw_string_ostream(text)
-          << "#dist.sharding<" << Attribute(mesh) << ", " << parts[2]
-          << (parts[4].empty() ? "" : ", sum") << parts[4] << ">";
-      sharding = parse<dist::ShardingAttr>(text, mesh.getContext());
-    }
+    if (!kForm.match(text, &parts))
+      throw text.empty() ? miscounted() : unsupported(opaqueText(attr));
+    text = text.drop_front(parts[0].size());
+    dist::MeshAttr mesh = findMesh(parts[1], attr.getContext());
+    auto tensor = dyn_cast<RankedTensorType>(type);
+    if (!mesh || !tensor)
+      continue;
+    // On a maximal mesh, Shardy lists no dims.
+    sharding =
+        mesh.getValue().axes.empty() && parts[2] == "[]"
+            ? dist::ShardingAttr::get(mesh,
+                                      Sharding::uncut(tensor.getRank(), false))
+            : parseSharding(mesh, parts[2].str(), !parts[3].empty(), parts[5]);
   }
+  if (!text.empty())
+    throw miscounted();
   return shardings;
+}
+
+SmallVector<Value, 1> SdyReader::constrain(ImplicitLocOpBuilder &builder,
+                                           ValueRange values,
+                                           Attribute attr) const {
+  SmallVector<Value, 1> results;
+  for (auto [value, sharding] :
+       llvm::zip(values, read(attr, values.getTypes())))
+    results.push_back(sharding
+                          ? dist::ConstraintOp::create(builder, value, sharding)
+                          : value);
+  return results;
+}
+
+void dropConstraintsOnElements(func::FuncOp function) {
+  function.getBody().walk([](Operation *op) {
+    bool constrains = isa<dist::ConstraintOp>(op) ||
+                      op->getName().getStringRef() == "sdy.sharding_constraint";
+    if (constrains && hasScalarBodies(op->getParentOp()) &&
+        op->getOperandTypes() == op->getResultTypes()) {
+      op->replaceAllUsesWith(op->getOperands());
+      op->erase();
+    }
+  });
+}
+
+void addSdyConverters(Converters &converters, const SdyReader &sdy) {
+  for (const char *name : {"sdy.sharding_constraint", "sdy.reshard"})
+    converters[name] = [&sdy](ForeignOp op) {
+      Attribute sharding = op.op->getAttr("sharding");
+      if (!sharding)
+        throw Error("needs a sharding");
+      return sdy.constrain(op.builder, Value(op.operand(0)), sharding);
+    };
+  // These two only steer Shardy's propagation.
+  converters["sdy.sharding_group"] = [](ForeignOp) {
+    return SmallVector<Value, 1>();
+  };
+  converters["sdy.propagation_barrier"] = [](ForeignOp op) {
+    return SmallVector<Value, 1>{op.operand(0)};
+  };
 }
 
 } // namespace distopt

@@ -12,7 +12,11 @@ static Value constant(ForeignOp op) {
   auto value = op.op->getAttrOfType<DenseIntOrFPElementsAttr>("value");
   if (!value)
     throw Error("needs a dense value");
-  return ConstantOp::create(op.builder, value);
+  Type element = value.getElementType();
+  if (!element.isUnsignedInteger())
+    return ConstantOp::create(op.builder, value);
+  return ConstantOp::create(op.builder, value.bitcast(op.builder.getIntegerType(
+                                            element.getIntOrFloatBitWidth())));
 }
 
 static Expr iota(ForeignOp op) {
@@ -94,6 +98,11 @@ void addShapeConverters(Converters &converters) {
     addConverter(converters, name, build);
   };
   add("constant", constant);
+  converters["sdy.constant"] = converters["stablehlo.constant"];
+  // It only keeps XLA from moving work, so it changes no value.
+  converters["stablehlo.optimization_barrier"] = [](ForeignOp op) {
+    return SmallVector<Value, 1>(op.op->getOperands());
+  };
   add("iota", iota);
   add("broadcast_in_dim", broadcastInDim);
   add("slice", slice);

@@ -27,6 +27,7 @@ public:
   Shape shape() const { return type().getShape().vec(); }
   int64_t rank() const { return type().getRank(); }
 
+  mlir::ImplicitLocOpBuilder &getBuilder() const { return *builder; }
   /// Another value with the same builder.
   Expr with(mlir::Value other) const { return {*builder, other}; }
   Expr like(double element) const { return splat(*builder, type(), element); }

@@ -28,8 +28,8 @@ func.func private @dot(%a: tensor<3x2x4xf32>, %b: tensor<4x2x5xf32>) -> tensor<2
 // -----
 
 func.func @main(%a: tensor<4xf32>) {
-  // expected-error @below {{'stablehlo.cbrt' op is not supported}}
-  %0 = "stablehlo.cbrt"(%a) : (tensor<4xf32>) -> tensor<4xf32>
+  // expected-error @below {{'stablehlo.cholesky' op is not supported}}
+  %0 = "stablehlo.cholesky"(%a) : (tensor<4xf32>) -> tensor<4xf32>
   return
 }
 
