@@ -1,6 +1,9 @@
 #ifndef DISTOPT_DIALECTS_NN_EINSUMSPEC_H
 #define DISTOPT_DIALECTS_NN_EINSUMSPEC_H
 
+#include "distopt/Sharding/Rule.h"
+
+#include "mlir/IR/Operation.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/ADT/Twine.h"
 
@@ -28,6 +31,15 @@ struct EinsumSpec {
 
   llvm::StringRef lhs, rhs, result;
 };
+
+/// Checks that `letters` names the dims of each tensor, that a letter has one
+/// size, and that none stands in one part of `spec` alone.
+mlir::LogicalResult
+requireLetters(mlir::Operation *op, llvm::StringRef spec,
+               llvm::ArrayRef<std::pair<llvm::StringRef, mlir::Value>> tensors);
+
+/// Labels a tensor's dims for a rule. Each `*` is a factor of its own.
+Rule::Labelled byLetters(mlir::Value tensor, llvm::StringRef letters);
 
 } // namespace distopt::nn
 

@@ -1,6 +1,5 @@
 // How the ops that are not elementwise become kernels, or parts of them.
 
-#include "EinsumSpec.h"
 #include "distopt/Exec/KernelBuilder.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
@@ -149,7 +148,7 @@ void ConcatOp::lower(Lowering &lowering) {
 }
 
 //===----------------------------------------------------------------------===//
-// Reducing and indexing
+// Reducing
 //===----------------------------------------------------------------------===//
 
 bool ReduceOp::fusesOperand(unsigned) { return true; }
@@ -182,71 +181,6 @@ void CumsumOp::lower(Lowering &lowering) {
                                           previous, clamped);
     kernel.storeInOrder(result, at,
                         arith::SelectOp::create(body, isLater, sum, element));
-    kernel.launch();
-  });
-}
-
-/// The position in the table that belongs to position `at` of the elements, and
-/// whether its indices were in range. Those that were not are clamped.
-static std::pair<Indices, Value> lookUp(KernelBuilder &kernel, StringRef text,
-                                        Value table, ValueRange indices,
-                                        const Indices &at) {
-  EinsumSpec spec(text);
-  ImplicitLocOpBuilder &body = kernel.body();
-  Indices indexAt, tableAt;
-  for (char letter : spec.rhs)
-    indexAt.push_back(at[spec.result.find(letter)]);
-  Value inRange = exec::buildConstant(body, body.getI1Type(), 1);
-  for (auto [letter, size] : llvm::zip(spec.lhs, shapeOf(table))) {
-    if (letter != '*') {
-      tableAt.push_back(at[spec.result.find(letter)]);
-      continue;
-    }
-    Value index = kernel.element(indices.front(), indexAt);
-    indices = indices.drop_front();
-    tableAt.push_back(Index::of(exec::buildClamp(body, index, size - 1)));
-    Value fits = arith::CmpIOp::create(body, arith::CmpIPredicate::ult, index,
-                                       exec::buildInteger(body, size));
-    inRange = body.createOrFold<arith::AndIOp>(fits, inRange);
-  }
-  return {tableAt, inRange};
-}
-
-static Value orZero(ImplicitLocOpBuilder &body, Value condition, Value value) {
-  return arith::SelectOp::create(body, condition, value,
-                                 exec::buildConstant(body, value.getType(), 0));
-}
-
-Value GatherOp::buildElement(KernelBuilder &kernel, const Indices &at) {
-  auto [from, inRange] =
-      lookUp(kernel, getSpec(), getInput(), getIndices(), at);
-  return orZero(kernel.body(), inRange, kernel.element(getInput(), from));
-}
-
-bool ScatterAddOp::fusesOperand(unsigned operand) { return operand == 0; }
-
-void ScatterAddOp::lower(Lowering &lowering) {
-  // Elements that differ only in letters that the table lacks may collide.
-  EinsumSpec spec(getSpec());
-  SmallVector<int64_t> colliding;
-  for (auto [dim, letter] : llvm::enumerate(spec.result))
-    if (!spec.lhs.contains(letter))
-      colliding.push_back(dim);
-
-  lowering.defineWide(getResult(), [&](Buffer result) {
-    if (result.isEmpty())
-      return;
-    lowering.fill(result, exec::scalarAttr(result.type.getElementType(), 0));
-    KernelBuilder kernel(lowering);
-    Indices at = kernel.addLoops(shapeOf(getInput()), colliding);
-    auto [to, inRange] =
-        lookUp(kernel, getSpec(), getResult(), getIndices(), at);
-    Value element =
-        orZero(kernel.body(), inRange, kernel.element(getInput(), at));
-    kernel.storeInOrder(result, to,
-                        exec::buildCombine(kernel.body(), Reduction::Sum,
-                                           kernel.loadInOrder(result, to),
-                                           element));
     kernel.launch();
   });
 }

@@ -24,8 +24,7 @@ static Labelled byDims(Value tensor, ArrayRef<int64_t> dims) {
   return {{dims.begin(), dims.end()}, shapeOf(tensor)};
 }
 
-/// Each `*` is a factor of its own.
-static Labelled byLetters(Value tensor, StringRef letters) {
+Labelled byLetters(Value tensor, StringRef letters) {
   Labelled labelled{{}, shapeOf(tensor)};
   for (auto [dim, letter] : llvm::enumerate(letters))
     labelled.labels.push_back(letter == '*' ? 256 + dim : letter);
@@ -117,52 +116,6 @@ Rule ReduceOp::getRule() {
 
 Rule CumsumOp::getRule() {
   return alongDims(*this, getDim(), Linearity::FirstOnly);
-}
-
-static Rule indexingRule(Operation *op, StringRef input, StringRef indices,
-                         StringRef result) {
-  std::vector<Labelled> operands{byLetters(op->getOperand(0), input)};
-  for (Value index : op->getOperands().drop_front())
-    operands.push_back(byLetters(index, indices));
-  Rule rule = Rule::einsum(operands, byLetters(op->getResult(0), result),
-                           Linearity::FirstOnly);
-  if (getElementTypeOrSelf(op->getResult(0)).isInteger(1))
-    rule.reduction = Reduction::Max;
-  return rule;
-}
-
-static void localizeIndices(Operation *op, StringRef spec, Value table,
-                            LocalContext &context) {
-  unsigned operand = 0;
-  for (auto [dim, letter] : llvm::enumerate(EinsumSpec(spec).lhs)) {
-    if (letter != '*')
-      continue;
-    OpOperand &indices = op->getOpOperand(++operand);
-    indices.set(context.toLocalIndices(indices.get(), table, dim));
-  }
-}
-
-Rule GatherOp::getRule() {
-  EinsumSpec spec(getSpec());
-  return indexingRule(*this, spec.lhs, spec.rhs, spec.result);
-}
-
-void GatherOp::localize(LocalContext &context) {
-  localizeIndices(*this, getSpec(), getInput(), context);
-}
-
-Rule ScatterAddOp::getRule() {
-  EinsumSpec spec(getSpec());
-  return indexingRule(*this, spec.result, spec.rhs, spec.lhs);
-}
-
-void ScatterAddOp::localize(LocalContext &context) {
-  localizeIndices(*this, getSpec(), getResult(), context);
-}
-
-Rule EmbeddingOp::getRule() {
-  std::string ids = EinsumSpec::leadingLetters(getIds().getType().getRank());
-  return indexingRule(*this, "*h", ids, ids + "h");
 }
 
 } // namespace distopt::nn

@@ -146,11 +146,8 @@ LogicalResult ConcatOp::verify() {
 // Contractions
 //===----------------------------------------------------------------------===//
 
-/// Checks that `letters` names the dims of each tensor, that a letter has one
-/// size, and that none stands in one part of `spec` alone.
-static LogicalResult
-requireLetters(Operation *op, StringRef spec,
-               ArrayRef<std::pair<StringRef, Value>> tensors) {
+LogicalResult requireLetters(Operation *op, StringRef spec,
+                             ArrayRef<std::pair<StringRef, Value>> tensors) {
   if (spec.count(',') != 1 || spec.count("->") != 1)
     return op->emitOpError(R"(needs a spec like "mk,kn->mn")");
   DenseMap<char, int64_t> sizes;
@@ -184,37 +181,6 @@ LogicalResult MatmulOp::verify() {
   return requireLetters(
       *this, getSpec(),
       {{spec.lhs, getLhs()}, {spec.rhs, getRhs()}, {spec.result, getResult()}});
-}
-
-static LogicalResult verifyIndexing(Operation *op, StringRef text, Value table,
-                                    ValueRange indices, Value elements) {
-  EinsumSpec spec(text);
-  if (indices.empty() || spec.lhs.count('*') != indices.size() ||
-      text.count('*') != indices.size())
-    return op->emitOpError(
-        "needs a '*' in the table for each tensor of indices");
-  SmallVector<std::pair<StringRef, Value>> tensors{{spec.lhs, table},
-                                                   {spec.result, elements}};
-  for (Value index : indices)
-    tensors.emplace_back(spec.rhs, index);
-  if (failed(requireLetters(op, text, tensors)))
-    return failure();
-  if (!llvm::all_of(spec.rhs,
-                    [&](char letter) { return spec.result.contains(letter); }))
-    return op->emitOpError("needs all of the indices' letters after the '->'");
-  return success();
-}
-
-LogicalResult GatherOp::verify() {
-  return verifyIndexing(*this, getSpec(), getInput(), getIndices(),
-                        getResult());
-}
-
-LogicalResult ScatterAddOp::verify() {
-  if (getType().getElementType().isInteger(1))
-    return emitOpError("cannot add elements of i1");
-  return verifyIndexing(*this, getSpec(), getResult(), getIndices(),
-                        getInput());
 }
 
 LogicalResult ReduceOp::verify() {

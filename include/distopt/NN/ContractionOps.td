@@ -54,6 +54,26 @@ def NN_CumsumOp : NN_ContractionOp<"cumsum", [SameOperandsAndResultType,
   let assemblyFormat = "$input `along` $dim attr-dict `:` type($result)";
 }
 
+def NN_ArgsortOp : NN_Op<"argsort", [SameOperandsAndResultShape,
+    Implements<ShardableOpInterface>, Implements<BufferOpInterface>]> {
+  let summary = "The positions along a dim, in the ascending order of their keys";
+  let description = [{
+    Each key decides only where all earlier ones tie, and positions whose keys
+    all tie keep their order. NaN is the largest, and -0 equals 0. A `gather` by
+    the result sorts a tensor.
+
+    ```mlir
+    %order = nn.argsort %scores, %ids along 1
+        : (tensor<8x64xf32>, tensor<8x64xi32>) -> tensor<8x64xi64>
+    ```
+  }];
+  let arguments = (ins Variadic<NN_Tensor>:$keys, I64Attr:$dim);
+  let results = (outs NN_IndexTensor:$result);
+  let assemblyFormat =
+      "$keys `along` $dim attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
 class NN_IndexingOp<string mnemonic, list<Trait> traits>
     : NN_ContractionOp<mnemonic, !listconcat([
         AllElementTypesMatch<["input", "result"]>,
@@ -90,6 +110,30 @@ def NN_ScatterAddOp : NN_IndexingOp<"scatter_add",
     `spec` is that of the `gather` whose result has the input's shape. Elements
     with an index out of range are dropped. The order of the additions is fixed,
     so replicas stay equal bit for bit.
+  }];
+}
+
+def NN_ScatterOp : NN_ContractionOp<"scatter", [
+    AllTypesMatch<["table", "result"]>, AllElementTypesMatch<["table", "updates"]>,
+    Implements<ShardableOpInterface, ["localize"]>,
+    Implements<BufferOpInterface, ["fusesOperand"]>]> {
+  let summary = "A table with some elements replaced by, or combined with, updates";
+  let description = [{
+    `spec` is that of the `gather` whose result has the updates' shape. Updates
+    apply in row-major order, so the last to `set` an element wins. Those with an
+    index out of range are dropped. Elements that tie for a maximum or a minimum
+    share its gradient.
+
+    ```mlir
+    %y = nn.scatter max "*h,b->bh" %table[%ids] with %rows
+        : (tensor<128x64xf32>, tensor<8x64xf32>, tensor<8xi64>) -> tensor<128x64xf32>
+    ```
+  }];
+  let arguments = (ins NN_ScatterKindAttr:$kind, StrAttr:$spec, NN_Tensor:$table,
+                       NN_Tensor:$updates, Variadic<NN_IndexTensor>:$indices);
+  let assemblyFormat = [{
+    `` $kind $spec $table `[` $indices `]` `with` $updates attr-dict
+    `:` functional-type(operands, results)
   }];
 }
 

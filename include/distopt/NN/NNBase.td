@@ -49,6 +49,13 @@ def NN_Comparison : I32Enum<"Comparison", "a comparison", [
 }
 def NN_ComparisonAttr : EnumAttr<NN_Dialect, NN_Comparison, "comparison">;
 
+def NN_ScatterKind : I32Enum<"ScatterKind", "a kind of scatter", [
+    I32EnumCase<"set", 0>, I32EnumCase<"mul", 1>, I32EnumCase<"min", 2>,
+    I32EnumCase<"max", 3>]> {
+  let cppNamespace = "::distopt::nn";
+}
+def NN_ScatterKindAttr : EnumAttr<NN_Dialect, NN_ScatterKind, "scatter_kind">;
+
 class NN_Op<string mnemonic, list<Trait> traits = []>
     : Op<NN_Dialect, mnemonic, !listconcat([Pure], traits)>;
 

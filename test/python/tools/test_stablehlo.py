@@ -64,10 +64,7 @@ def test_equals_jax(name, tmp_path):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x, _: jnp.sort(x), "'stablehlo.sort' op is not supported"),
-        (lambda x, _: x.prod(0), "supported only as a sum"),
-        (lambda x, _: lax.cummax(x, 0), "supported only as a cumulative sum"),
-        (lambda x, ids: x.at[ids].set(0), "supported only where it adds"),
+        (lambda x, _: jnp.linalg.cholesky(x @ x.T), "'stablehlo.custom_call' op"),
     ],
 )
 def test_refuses_the_rest_by_name(function, message, tmp_path):

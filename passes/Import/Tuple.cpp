@@ -1,0 +1,118 @@
+#include "Tuple.h"
+
+#include "distopt/Exec/Scalars.h"
+
+using namespace mlir;
+using namespace distopt::nn;
+
+namespace distopt {
+
+Tuple operandTuple(ForeignOp op, size_t first) {
+  Tuple tuple;
+  do {
+    Expr operand = op.operand(first + tuple.size());
+    if (operand.shape() != op.operand(first).shape())
+      throw Error("needs operands of one shape, not ",
+                  toString(op.operand(first).shape()), " and ",
+                  toString(operand.shape()));
+    tuple.push_back(operand.convert(op.type(tuple.size()).getElementType()));
+  } while (tuple.size() < op.op->getNumResults());
+  return tuple;
+}
+
+SmallVector<Value, 1> valuesOf(const Tuple &tuple) {
+  return {tuple.begin(), tuple.end()};
+}
+
+Tuple broadcast(const Tuple &scalars, const Shape &shape) {
+  if (scalars[0].rank() != 0)
+    throw Error("needs scalars, not tensors of shape ",
+                toString(scalars[0].shape()));
+  return llvm::map_to_vector<2>(
+      scalars, [&](Expr scalar) { return scalar.broadcast(shape); });
+}
+
+Tuple select(Expr condition, const Tuple &ifTrue, const Tuple &ifFalse) {
+  Tuple chosen;
+  for (auto [first, second] : llvm::zip_equal(ifTrue, ifFalse))
+    chosen.push_back(condition.select(first, second));
+  return chosen;
+}
+
+Tuple take(const Tuple &x, int64_t dim, int64_t first, int64_t count,
+           int64_t step) {
+  Shape shape = x[0].shape(), starts(shape.size(), 0), steps(shape.size(), 1);
+  shape[dim] = count;
+  starts[dim] = first;
+  steps[dim] = step;
+  return llvm::map_to_vector<2>(
+      x, [&](Expr each) { return each.slice(shape, starts, steps); });
+}
+
+/// Puts elements at every other place from `first` on, in a dim of `size`.
+/// Those that come to lie outside are dropped.
+static Tuple spread(ImplicitLocOpBuilder &builder, const Tuple &x, int64_t dim,
+                    int64_t first, int64_t size) {
+  Shape shape = x[0].shape(), starts(shape.size(), 0), steps(shape.size(), 1);
+  int64_t skipped = first < 0 ? 1 : 0;
+  starts[dim] = first + 2 * skipped;
+  steps[dim] = 2;
+  int64_t count =
+      std::min(shape[dim] - skipped, ceilDiv(size - starts[dim], 2));
+  shape[dim] = size;
+  return llvm::map_to_vector<2>(take(x, dim, skipped, count), [&](Expr each) {
+    return each.with(PadOp::create(builder, each.type().clone(shape), each,
+                                   starts, steps,
+                                   exec::scalarAttr(each.elementType(), 0)));
+  });
+}
+
+static Tuple combinePairs(const Tuple &x, int64_t dim, int64_t first,
+                          Combine combine) {
+  int64_t pairs = x[0].shape()[dim] / 2;
+  return combine(take(x, dim, first, pairs, 2),
+                 take(x, dim, first + 1, pairs, 2));
+}
+
+/// Leaves `dim` with one element.
+static Tuple foldDim(const Tuple &x, int64_t dim, Combine combine) {
+  int64_t size = x[0].shape()[dim];
+  if (size == 1)
+    return x;
+  Tuple total = foldDim(combinePairs(x, dim, 0, combine), dim, combine);
+  return size % 2 == 0 ? total : combine(total, take(x, dim, size - 1, 1));
+}
+
+Tuple fold(Tuple x, ArrayRef<int64_t> dims, Combine combine) {
+  Shape shape = x[0].shape();
+  for (int64_t dim : llvm::reverse(dims)) {
+    x = foldDim(x, dim, combine);
+    shape.erase(shape.begin() + dim);
+  }
+  return llvm::map_to_vector<2>(x,
+                                [&](Expr each) { return each.reshape(shape); });
+}
+
+/// A scan of the pairs gives the result at each pair's far end, and every other
+/// element but the very first lies next to one of those.
+Tuple scan(ImplicitLocOpBuilder &builder, const Tuple &x, int64_t dim,
+           bool backward, Combine combine) {
+  int64_t size = x[0].shape()[dim];
+  if (size < 2)
+    return x;
+  int64_t firstEnd = backward ? size % 2 : 1;
+  Tuple totals =
+      scan(builder, combinePairs(x, dim, backward ? firstEnd : 0, combine), dim,
+           backward, combine);
+  Tuple beside =
+      spread(builder, totals, dim, firstEnd + (backward ? -1 : 1), size);
+  Tuple between = backward ? combine(x, beside) : combine(beside, x);
+
+  Expr place = Expr::iota(builder, x[0].shape(), dim);
+  Expr isEnd = (place % 2).compare(Comparison::eq, firstEnd);
+  Expr isFirst = place.compare(Comparison::eq, backward ? size - 1 : 0);
+  return select(isEnd, spread(builder, totals, dim, firstEnd, size),
+                select(isFirst, x, between));
+}
+
+} // namespace distopt

@@ -1,0 +1,162 @@
+// RUN: dist-opt %s --import-stablehlo --canonicalize --split-input-file --verify-diagnostics | FileCheck %s
+
+// Neighbours are combined, then the one that is left over, and the initial value goes first.
+// CHECK:      %[[EVEN:.*]] = nn.slice %arg0 from [0] by [2]
+// CHECK-NEXT: %[[ODD:.*]] = nn.slice %arg0 from [1] by [2]
+// CHECK-NEXT: %[[PAIR:.*]] = nn.mul %[[EVEN]], %[[ODD]]
+// CHECK-NEXT: %[[LAST:.*]] = nn.slice %arg0 from [2]
+// CHECK-NEXT: nn.mul %[[PAIR]], %[[LAST]]
+// CHECK:      nn.mul %arg1,
+!s = tensor<f32>
+func.func @main(%a: tensor<3xf32>, %b: !s) -> !s {
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> !s
+    "stablehlo.return"(%r) : (!s) -> ()
+  }) : (tensor<3xf32>, !s) -> !s
+  return %0 : !s
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{needs a body of one block}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({}) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{needs a body that ends in a stablehlo.return}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> !s
+  }) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{needs a body whose arguments are scalars}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: tensor<4xf32>):
+    "stablehlo.return"(%x) : (tensor<4xf32>) -> ()
+  }) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{only with a straight-line body on scalars, not with this stablehlo.dot}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.dot"(%a, %a) : (tensor<4xf32>, tensor<4xf32>) -> !s
+    "stablehlo.return"(%r) : (!s) -> ()
+  }) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{has a body that uses a value before it is defined}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.multiply"(%r, %x) : (!s, !s) -> !s
+    "stablehlo.return"(%r) : (!s) -> ()
+  }) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{has a body whose stablehlo.cholesky is not supported}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.cholesky"(%x, %y) : (!s, !s) -> !s
+    "stablehlo.return"(%r) : (!s) -> ()
+  }) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{has a body whose stablehlo.multiply has results whose types do not follow}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> tensor<i1>
+    "stablehlo.return"(%x) : (!s) -> ()
+  }) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{has a body whose arguments do not fit its operands}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s):
+    "stablehlo.return"(%x) : (!s) -> ()
+  }) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{has a body whose results do not fit its arguments}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.compare"(%x, %y) <{comparison_direction = #stablehlo<comparison_direction LT>}> : (!s, !s) -> tensor<i1>
+    "stablehlo.return"(%r) : (tensor<i1>) -> ()
+  }) : (tensor<4xf32>, !s) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{needs scalars, not tensors of shape [4]}}
+  %0 = "stablehlo.reduce"(%a, %a) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> !s
+    "stablehlo.return"(%r) : (!s) -> ()
+  }) : (tensor<4xf32>, tensor<4xf32>) -> !s
+  return
+}
+
+// -----
+
+!s = tensor<f32>
+func.func @main(%a: tensor<4xf32>, %b: !s) {
+  // expected-error @below {{needs operands of one shape, not [4] and []}}
+  %0:2 = "stablehlo.reduce"(%a, %b, %b, %b) <{dimensions = array<i64: 0>}> ({
+  ^bb0(%x: !s, %y: !s):
+    %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> !s
+    "stablehlo.return"(%r) : (!s) -> ()
+  }) : (tensor<4xf32>, !s, !s, !s) -> (!s, !s)
+  return
+}
+
+// -----
+
+func.func @main(%a: tensor<4xf32>) {
+  // expected-error @below {{needs as many contracting dims on both sides}}
+  %0 = "stablehlo.dot_general"(%a, %a) <{dot_dimension_numbers = #stablehlo.dot<lhs_contracting_dimensions = [0]>}> : (tensor<4xf32>, tensor<4xf32>) -> tensor<4xf32>
+  return
+}
