@@ -1,7 +1,5 @@
 #include "Body.h"
 
-#include "distopt/Dist/Annotations.h"
-
 #include "mlir/IR/Matchers.h"
 
 using namespace mlir;
@@ -11,8 +9,7 @@ namespace distopt {
 
 static bool isScalar(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.getRank() == 0 &&
-         dist::dtypeOf(tensor.getElementType());
+  return tensor && tensor.getRank() == 0;
 }
 
 static bool isNamed(Operation &op, StringRef name) {
@@ -21,27 +18,18 @@ static bool isNamed(Operation &op, StringRef name) {
 
 Body::Body(ForeignOp owner, const Converters &converters, unsigned region)
     : owner(owner), converters(converters) {
-  if (region >= owner.op->getNumRegions() ||
-      !owner.op->getRegion(region).hasOneBlock())
-    throw Error("needs a body of one block");
+  if (region >= owner.op->getNumRegions())
+    throw Error("has too few bodies");
   code = &owner.op->getRegion(region).front();
-  if (code->empty() || !isNamed(code->back(), "return"))
-    throw Error("needs a body that ends in a stablehlo.return");
   if (!llvm::all_of(code->getArgumentTypes(), isScalar))
     throw Error("needs a body whose arguments are scalars");
-  for (Operation &op : *code) {
+  for (Operation &op : *code)
     if (op.getNumRegions() > 0 ||
         !llvm::all_of(op.getOperandTypes(), isScalar) ||
         !llvm::all_of(op.getResultTypes(), isScalar))
       throw Error("is supported only with a straight-line body on scalars, "
                   "not with this ",
                   op.getName().getStringRef().str());
-    // Nothing else checks the order in a region of an unknown op.
-    for (Value operand : op.getOperands())
-      if (Operation *maker = operand.getDefiningOp();
-          maker && maker->getBlock() == code && !maker->isBeforeInBlock(&op))
-        throw Error("has a body that uses a value before it is defined");
-  }
 }
 
 bool Body::is(StringRef name) const {

@@ -1,11 +1,13 @@
 #include "Lookup.h"
 
+#include "Formulas.h"
 #include "Structured.h"
 
 using namespace mlir;
 using namespace distopt::nn;
 
 namespace distopt {
+using namespace formulas;
 
 /// What gather and scatter call the same things.
 struct Lookup::Names {
@@ -135,12 +137,11 @@ Expr Lookup::buildIndex(const Indexed &entry, bool clamps) const {
   Expr index = Expr::splat(op.builder, starts.type().clone(shape), 0);
   if (entry.component) {
     Expr start = componentOf(*entry.component);
-    Expr nearest = start.apply<MinOp>(Value(start.like(entry.lastStart)))
-                       .apply<MaxOp>(Value(start.like(0)));
+    Expr nearest = max(min(start, start.like(entry.lastStart)), start.like(0));
     if (clamps)
       start = nearest;
     else if (entry.window)
-      start = start.compare(Comparison::eq, nearest)
+      start = (start == nearest)
                   .select(start, start.like(-elements[*entry.window]));
     index = start.repeat(
         shape,
@@ -160,8 +161,7 @@ Lookup Lookup::onlyRival(int64_t number) const {
     numbers = numbers * elements[dim] + Expr::iota(op.builder, first.shape(),
                                                    *positionIn(indexDims, dim));
   Lookup only = *this;
-  only.indices[0] =
-      numbers.compare(Comparison::eq, number).select(first, first.like(-1));
+  only.indices[0] = (numbers == number).select(first, first.like(-1));
   return only;
 }
 

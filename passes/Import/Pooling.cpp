@@ -6,10 +6,10 @@ using namespace distopt::nn;
 
 namespace distopt {
 
-static Tuple cumulate(ForeignOp op, const Body &body, const Tuple &x,
-                      int64_t dim, bool backward) {
+static Tuple cumulate(const Body &body, const Tuple &x, int64_t dim,
+                      bool backward) {
   if (body.reduction() != Reduction::Sum)
-    return scan(op.builder, x, dim, backward, body);
+    return scan(x, dim, backward, body);
   Expr sums = (backward ? x[0].reverse(dim) : x[0])
                   .apply<CumsumOp>(static_cast<uint64_t>(dim));
   return {backward ? sums.reverse(dim) : sums};
@@ -31,8 +31,7 @@ static Tuple reduceWindow(ForeignOp op, const Converters &converters) {
       padding[2 * dim + (backward ? 1 : 0)] = sizes[dim] - 1;
       if (op.integers("window_dimensions", rank) == window &&
           op.integers("padding", 2 * rank, 0) == padding)
-        return startingFrom(body, initial,
-                            cumulate(op, body, x, dim, backward));
+        return startingFrom(body, initial, cumulate(body, x, dim, backward));
     }
   }
   throw Error("is supported only as a cumulative reduction");

@@ -1,5 +1,6 @@
 #include "Reductions.h"
 
+#include "Comparator.h"
 #include "Structured.h"
 #include "distopt/Exec/Scalars.h"
 
@@ -46,7 +47,7 @@ static bool findsPosition(ForeignOp op, const Shape &dims, Reduction extreme) {
 
 static Expr positionOf(ForeignOp op, Reduction extreme, Expr x, int64_t dim) {
   if (extreme == Reduction::Min)
-    x = isa<FloatType>(x.elementType()) ? -x : x.apply<NotOp>();
+    x = descending(x);
   return x
       .with(ArgmaxOp::create(op.builder,
                              op.type().clone(op.builder.getI64Type()), x, dim))

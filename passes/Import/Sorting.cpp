@@ -1,5 +1,6 @@
 #include "Bits.h"
 #include "Comparator.h"
+#include "Formulas.h"
 #include "Structured.h"
 #include "distopt/Exec/Scalars.h"
 
@@ -7,6 +8,7 @@ using namespace mlir;
 using namespace distopt::nn;
 
 namespace distopt {
+using namespace formulas;
 
 static Expr argsort(ForeignOp op, const Tuple &keys, int64_t dim) {
   return {op.builder,
@@ -53,11 +55,10 @@ static Expr findLargest(ForeignOp op, Expr key, int64_t count) {
   SmallVector<Value> found;
   while (std::ssize(found) < count) {
     Expr largest = key.reduce(Reduction::Max, dim).repeat(shape, dim);
-    Expr first = key.compare(Comparison::eq, largest)
-                     .select(places, pastEnd)
-                     .reduce(Reduction::Min, dim);
+    Expr first =
+        (key == largest).select(places, pastEnd).reduce(Reduction::Min, dim);
     found.push_back(first.reshape(column));
-    Expr isTaken = places.compare(Comparison::eq, first.repeat(shape, dim));
+    Expr isTaken = places == first.repeat(shape, dim);
     key = isTaken.select(least, key);
     places = isTaken.select(pastEnd, places);
   }
@@ -74,18 +75,19 @@ static SmallVector<Value, 1> topK(ForeignOp op) {
   int64_t size = std::exchange(shape[dim], count);
   if (op.type(1) != RankedTensorType::get(shape, op.builder.getI32Type()))
     throw Error("needs positions of i32 and of shape ", toString(shape));
-  Expr key = isa<FloatType>(x.elementType()) ? totalOrderKey(x) : x;
+  Expr key = holdsFloats(x) ? totalOrderKey(x) : x;
 
   // Over a cut dim, a round moves as many bytes as a gather of six elements.
   constexpr int64_t kMostRounds = 64, kElementsPerRound = 6;
   bool inRounds =
       count > 0 && count <= std::min(kMostRounds, size / kElementsPerRound);
-  Expr positions =
-      inRounds ? findLargest(op, key, count)
-               : argsort(op, {descending(key)}, dim)
-                     .slice(shape, Shape(x.rank(), 0), Shape(x.rank(), 1));
-  return {takeAlong(op, x, dim, positions.convert(op.builder.getI64Type())),
-          positions.convert(op.builder.getI32Type())};
+  Expr positions = inRounds ? findLargest(op, key, count)
+                            : argsort(op, {descending(key)}, dim);
+  // Looking up all of a sort lets the values come from the rows that it
+  // gathers.
+  Tuple found{takeAlong(op, x, dim, positions.convert(op.builder.getI64Type())),
+              positions.convert(op.builder.getI32Type())};
+  return valuesOf(take(found, dim, 0, count));
 }
 
 void addSortingConverters(Converters &converters) {

@@ -1,11 +1,13 @@
 #include "Tuple.h"
 
+#include "Formulas.h"
 #include "distopt/Exec/Scalars.h"
 
 using namespace mlir;
 using namespace distopt::nn;
 
 namespace distopt {
+using namespace formulas;
 
 Tuple operandTuple(ForeignOp op, size_t first) {
   Tuple tuple;
@@ -51,8 +53,7 @@ Tuple take(const Tuple &x, int64_t dim, int64_t first, int64_t count,
 
 /// Puts elements at every other place from `first` on, in a dim of `size`.
 /// Those that come to lie outside are dropped.
-static Tuple spread(ImplicitLocOpBuilder &builder, const Tuple &x, int64_t dim,
-                    int64_t first, int64_t size) {
+static Tuple spread(const Tuple &x, int64_t dim, int64_t first, int64_t size) {
   Shape shape = x[0].shape(), starts(shape.size(), 0), steps(shape.size(), 1);
   int64_t skipped = first < 0 ? 1 : 0;
   starts[dim] = first + 2 * skipped;
@@ -61,8 +62,8 @@ static Tuple spread(ImplicitLocOpBuilder &builder, const Tuple &x, int64_t dim,
       std::min(shape[dim] - skipped, ceilDiv(size - starts[dim], 2));
   shape[dim] = size;
   return llvm::map_to_vector<2>(take(x, dim, skipped, count), [&](Expr each) {
-    return each.with(PadOp::create(builder, each.type().clone(shape), each,
-                                   starts, steps,
+    return each.with(PadOp::create(each.getBuilder(), each.type().clone(shape),
+                                   each, starts, steps,
                                    exec::scalarAttr(each.elementType(), 0)));
   });
 }
@@ -95,24 +96,19 @@ Tuple fold(Tuple x, ArrayRef<int64_t> dims, Combine combine) {
 
 /// A scan of the pairs gives the result at each pair's far end, and every other
 /// element but the very first lies next to one of those.
-Tuple scan(ImplicitLocOpBuilder &builder, const Tuple &x, int64_t dim,
-           bool backward, Combine combine) {
+Tuple scan(const Tuple &x, int64_t dim, bool backward, Combine combine) {
   int64_t size = x[0].shape()[dim];
   if (size < 2)
     return x;
   int64_t firstEnd = backward ? size % 2 : 1;
-  Tuple totals =
-      scan(builder, combinePairs(x, dim, backward ? firstEnd : 0, combine), dim,
-           backward, combine);
-  Tuple beside =
-      spread(builder, totals, dim, firstEnd + (backward ? -1 : 1), size);
+  Tuple totals = scan(combinePairs(x, dim, backward ? firstEnd : 0, combine),
+                      dim, backward, combine);
+  Tuple beside = spread(totals, dim, firstEnd + (backward ? -1 : 1), size);
   Tuple between = backward ? combine(x, beside) : combine(beside, x);
 
-  Expr place = Expr::iota(builder, x[0].shape(), dim);
-  Expr isEnd = (place % 2).compare(Comparison::eq, firstEnd);
-  Expr isFirst = place.compare(Comparison::eq, backward ? size - 1 : 0);
-  return select(isEnd, spread(builder, totals, dim, firstEnd, size),
-                select(isFirst, x, between));
+  Expr place = Expr::iota(x[0].getBuilder(), x[0].shape(), dim);
+  return select(place % 2 == firstEnd, spread(totals, dim, firstEnd, size),
+                select(place == (backward ? size - 1 : 0), x, between));
 }
 
 } // namespace distopt

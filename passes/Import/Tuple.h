@@ -28,8 +28,7 @@ using Combine = llvm::function_ref<Tuple(const Tuple &, const Tuple &)>;
 /// Combines all elements along `dims`, which ascend and are not empty dims.
 Tuple fold(Tuple x, llvm::ArrayRef<int64_t> dims, Combine combine);
 /// Combines each element with all before it, or with all after it.
-Tuple scan(mlir::ImplicitLocOpBuilder &builder, const Tuple &x, int64_t dim,
-           bool backward, Combine combine);
+Tuple scan(const Tuple &x, int64_t dim, bool backward, Combine combine);
 
 } // namespace distopt
 

@@ -21,20 +21,8 @@ func.func @main(%a: tensor<3xf32>, %b: !s) -> !s {
 
 !s = tensor<f32>
 func.func @main(%a: tensor<4xf32>, %b: !s) {
-  // expected-error @below {{needs a body of one block}}
-  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({}) : (tensor<4xf32>, !s) -> !s
-  return
-}
-
-// -----
-
-!s = tensor<f32>
-func.func @main(%a: tensor<4xf32>, %b: !s) {
-  // expected-error @below {{needs a body that ends in a stablehlo.return}}
-  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
-  ^bb0(%x: !s, %y: !s):
-    %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> !s
-  }) : (tensor<4xf32>, !s) -> !s
+  // expected-error @below {{has too few bodies}}
+  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> : (tensor<4xf32>, !s) -> !s
   return
 }
 
@@ -54,11 +42,11 @@ func.func @main(%a: tensor<4xf32>, %b: !s) {
 
 !s = tensor<f32>
 func.func @main(%a: tensor<4xf32>, %b: !s) {
-  // expected-error @below {{only with a straight-line body on scalars, not with this stablehlo.dot}}
+  // expected-error @below {{only with a straight-line body on scalars, not with this stablehlo.reshape}}
   %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
   ^bb0(%x: !s, %y: !s):
-    %r = "stablehlo.dot"(%a, %a) : (tensor<4xf32>, tensor<4xf32>) -> !s
-    "stablehlo.return"(%r) : (!s) -> ()
+    %r = "stablehlo.reshape"(%x) : (!s) -> tensor<1xf32>
+    "stablehlo.return"(%x) : (!s) -> ()
   }) : (tensor<4xf32>, !s) -> !s
   return
 }
@@ -67,23 +55,10 @@ func.func @main(%a: tensor<4xf32>, %b: !s) {
 
 !s = tensor<f32>
 func.func @main(%a: tensor<4xf32>, %b: !s) {
-  // expected-error @below {{has a body that uses a value before it is defined}}
+  // expected-error @below {{has a body whose nn.mul is not supported}}
   %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
   ^bb0(%x: !s, %y: !s):
-    %r = "stablehlo.multiply"(%r, %x) : (!s, !s) -> !s
-    "stablehlo.return"(%r) : (!s) -> ()
-  }) : (tensor<4xf32>, !s) -> !s
-  return
-}
-
-// -----
-
-!s = tensor<f32>
-func.func @main(%a: tensor<4xf32>, %b: !s) {
-  // expected-error @below {{has a body whose stablehlo.cholesky is not supported}}
-  %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
-  ^bb0(%x: !s, %y: !s):
-    %r = "stablehlo.cholesky"(%x, %y) : (!s, !s) -> !s
+    %r = nn.mul %x, %y : !s
     "stablehlo.return"(%r) : (!s) -> ()
   }) : (tensor<4xf32>, !s) -> !s
   return
