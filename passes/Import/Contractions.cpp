@@ -5,10 +5,7 @@ using namespace distopt::nn;
 
 namespace distopt {
 
-/// The type in which a dot or a convolution multiplies: the result's, unless
-/// that would round an operand. It is as precise as any `precision_config` or
-/// `algorithm` can ask for with these types, so neither is read.
-static Type productType(ForeignOp op) {
+Type productType(ForeignOp op) {
   Type type = op.type().getElementType(), f32 = op.builder.getF32Type();
   if (type.isInteger(1))
     return f32;
@@ -53,6 +50,7 @@ static Expr dotGeneral(ForeignOp op) {
 
 void addContractionConverters(Converters &converters) {
   addConverter(converters, "dot_general", dotGeneral);
+  addConverter(converters, "convolution", convolution);
   addPoolingConverters(converters);
   addReductionConverters(converters);
 }

@@ -23,6 +23,12 @@ inline std::string lettersOf(llvm::ArrayRef<int64_t> dims) {
   return letters;
 }
 
+/// The type in which a dot or a convolution multiplies: the result's, unless
+/// that would round an operand. It is as precise as any `precision_config` or
+/// `algorithm` can ask for with these types, so neither is read.
+mlir::Type productType(ForeignOp op);
+nn::Expr convolution(ForeignOp op);
+
 void addPoolingConverters(Converters &converters);
 void addReductionConverters(Converters &converters);
 void addSortingConverters(Converters &converters);
