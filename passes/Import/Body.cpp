@@ -21,8 +21,9 @@ Body::Body(ForeignOp owner, const Converters &converters, unsigned region)
   if (region >= owner.op->getNumRegions())
     throw Error("has too few bodies");
   code = &owner.op->getRegion(region).front();
-  if (!llvm::all_of(code->getArgumentTypes(), isScalar))
-    throw Error("needs a body whose arguments are scalars");
+  if (code->getNumArguments() != 2 * owner.op->getNumResults() ||
+      !llvm::all_of(code->getArgumentTypes(), isScalar))
+    throw Error("needs a body that takes two scalars for each result");
   for (Operation &op : *code)
     if (op.getNumRegions() > 0 ||
         !llvm::all_of(op.getOperandTypes(), isScalar) ||

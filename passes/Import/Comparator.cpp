@@ -115,15 +115,14 @@ private:
                : nullptr;
   }
 
-  static StringRef directionOf(Operation *compare) {
+  StringRef keywordOf(Operation *op, StringRef name) const {
+    return ForeignOp(op, arguments[0].getBuilder()).keyword(name);
+  }
+  StringRef directionOf(Operation *compare) const {
     return keywordOf(compare, "comparison_direction");
   }
-  static bool isTotal(Operation *compare) {
+  bool isTotal(Operation *compare) const {
     return keywordOf(compare, "compare_type") == "TOTALORDER";
-  }
-  static StringRef keywordOf(Operation *op, StringRef name) {
-    ImplicitLocOpBuilder unused(op->getLoc(), op);
-    return ForeignOp(op, unused).keyword(name);
   }
 
   bool isTieOf(Operation *decides, Value condition) {

@@ -70,7 +70,7 @@ static Tuple reduceWindow(ForeignOp op, const Converters &converters) {
                     });
 }
 
-/// For each window, the place of the element that `select` prefers.
+/// For each window, the place of the element that it selects.
 static Expr selectPlaces(ForeignOp op, const Body &prefers, Expr x,
                          const Slides &slides) {
   Expr zero = Expr::splat(op.builder, x.type().clone(Shape()), 0);

@@ -67,12 +67,12 @@ static Expr windowsOf(Expr x, TypedAttr outside, const Slides &slides) {
     steps.push_back(slide.step);
     spacings.push_back(slide.spacing);
   }
-  if (isPlain)
-    return x.reshape(shape);
-  return x
-      .with(WindowsOp::create(x.getBuilder(), x.type().clone(shape), x, dims,
-                              starts, steps, spacings, outside))
-      .transpose(order);
+  Expr windows =
+      isPlain
+          ? x.reshape(shape)
+          : x.with(WindowsOp::create(x.getBuilder(), x.type().clone(shape), x,
+                                     dims, starts, steps, spacings, outside));
+  return windows.transpose(order);
 }
 
 Expr placesOf(Expr x, const Slides &slides) {
@@ -98,7 +98,7 @@ Expr placesOf(Expr x, const Slides &slides) {
 
 Tuple windowsOf(const Tuple &x, const Tuple &outside, const Slides &slides) {
   Tuple windows;
-  for (auto [each, value] : llvm::zip_equal(x, outside)) {
+  for (auto [each, value] : llvm::zip(x, outside)) {
     SplatElementsAttr known;
     if (matchPattern(Value(value), m_Constant(&known))) {
       windows.push_back(windowsOf(

@@ -36,7 +36,7 @@ Tuple broadcast(const Tuple &scalars, const Shape &shape) {
 
 Tuple select(Expr condition, const Tuple &ifTrue, const Tuple &ifFalse) {
   Tuple chosen;
-  for (auto [first, second] : llvm::zip_equal(ifTrue, ifFalse))
+  for (auto [first, second] : llvm::zip(ifTrue, ifFalse))
     chosen.push_back(condition.select(first, second));
   return chosen;
 }

@@ -126,6 +126,19 @@ func.func @contractions(%a: !t, %v: !v, %i: !i) {
   return
 }
 
+// CHECK-LABEL: func.func @sorts_and_scatters
+func.func @sorts_and_scatters(%a: !t, %flags: tensor<4x8xi1>, %v: !v, %i: !i) {
+  // CHECK-NEXT: nn.argsort %arg1, %arg0 along 1 : (tensor<4x8xi1>, tensor<4x8xf32>) -> tensor<4x8xi64>
+  %0 = nn.argsort %flags, %a along 1 : (tensor<4x8xi1>, !t) -> tensor<4x8xi64>
+  // CHECK-NEXT: nn.scatter set "*h,t->th" %arg0[%arg3] with %arg0 : (tensor<4x8xf32>, tensor<4x8xf32>, tensor<4xi64>) -> tensor<4x8xf32>
+  %1 = nn.scatter set "*h,t->th" %a[%i] with %a : (!t, !t, !i) -> !t
+  // CHECK-NEXT: nn.scatter max "*,t->t" %arg2[%arg3] with %arg2
+  %2 = nn.scatter max "*,t->t" %v[%i] with %v : (!v, !v, !i) -> !v
+  // CHECK-NEXT: nn.scatter mul "t*,t->t" %arg0[%arg3] with %arg2
+  %3 = nn.scatter mul "t*,t->t" %a[%i] with %v : (!t, !v, !i) -> !t
+  return
+}
+
 // CHECK-LABEL: func.func @composites
 func.func @composites(%a: !t, %i: !i, %mask: tensor<4x4xi1>) {
   // CHECK-NEXT: nn.stop_gradient %arg0 : tensor<4x8xf32>

@@ -30,7 +30,7 @@ func.func @main(%a: tensor<4xf32>, %b: !s) {
 
 !s = tensor<f32>
 func.func @main(%a: tensor<4xf32>, %b: !s) {
-  // expected-error @below {{needs a body whose arguments are scalars}}
+  // expected-error @below {{needs a body that takes two scalars for each result}}
   %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
   ^bb0(%x: tensor<4xf32>):
     "stablehlo.return"(%x) : (tensor<4xf32>) -> ()
@@ -72,7 +72,7 @@ func.func @main(%a: tensor<4xf32>, %b: !s) {
   %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
   ^bb0(%x: !s, %y: !s):
     %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> tensor<i1>
-    "stablehlo.return"(%x) : (!s) -> ()
+    "stablehlo.return"(%r) : (tensor<i1>) -> ()
   }) : (tensor<4xf32>, !s) -> !s
   return
 }
@@ -83,7 +83,7 @@ func.func @main(%a: tensor<4xf32>, %b: !s) {
 func.func @main(%a: tensor<4xf32>, %b: !s) {
   // expected-error @below {{has a body whose arguments do not fit its operands}}
   %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
-  ^bb0(%x: !s):
+  ^bb0(%x: !s, %y: tensor<i1>):
     "stablehlo.return"(%x) : (!s) -> ()
   }) : (tensor<4xf32>, !s) -> !s
   return
@@ -121,9 +121,8 @@ func.func @main(%a: tensor<4xf32>, %b: !s) {
 func.func @main(%a: tensor<4xf32>, %b: !s) {
   // expected-error @below {{needs operands of one shape, not [4] and []}}
   %0:2 = "stablehlo.reduce"(%a, %b, %b, %b) <{dimensions = array<i64: 0>}> ({
-  ^bb0(%x: !s, %y: !s):
-    %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> !s
-    "stablehlo.return"(%r) : (!s) -> ()
+  ^bb0(%x: !s, %y: !s, %z: !s, %w: !s):
+    "stablehlo.return"(%x, %y) : (!s, !s) -> ()
   }) : (tensor<4xf32>, !s, !s, !s) -> (!s, !s)
   return
 }
