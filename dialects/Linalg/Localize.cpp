@@ -1,0 +1,123 @@
+// What a `linalg.generic` becomes on one rank's blocks.
+
+#include "Models.h"
+
+using namespace mlir;
+using distopt::nn::Expr;
+
+namespace distopt::structured {
+
+/// For each iteration of a loop, its number in the loop over whole tensors.
+static Value globalIndices(linalg::GenericOp op, int64_t loop,
+                           LocalContext &context) {
+  SmallVector<std::pair<Value, unsigned>> holders;
+  op.mapIterationSpaceDimToAllOperandDims(loop, holders);
+  auto [tensor, dim] = holders.front();
+  if (Value indices = context.globalIndices(tensor, dim))
+    return indices;
+  return Expr::iota(context.builder(), {dist::shapeOf(tensor)[dim]}, 0);
+}
+
+static Value addInput(linalg::GenericOp op, Value tensor, AffineMap map) {
+  unsigned position = op.getNumDpsInputs();
+  SmallVector<AffineMap> maps = op.getIndexingMapsArray();
+  maps.insert(maps.begin() + position, map);
+  op.setIndexingMapsAttr(Builder(op).getAffineMapArrayAttr(maps));
+  op.getInputsMutable().append(tensor);
+  return op.getBody()->insertArgument(position, getElementTypeOrSelf(tensor),
+                                      op.getLoc());
+}
+
+/// A `linalg.index` would count from the start of the block.
+static void readIndicesFromInputs(linalg::GenericOp op, LocalContext &context) {
+  auto indices = llvm::to_vector(op.getBody()->getOps<linalg::IndexOp>());
+  auto tensors = llvm::map_to_vector(indices, [&](linalg::IndexOp index) {
+    return globalIndices(op, index.getDim(), context);
+  });
+  for (auto [index, tensor] : llvm::zip(indices, tensors)) {
+    Loops loop(1, index.getDim());
+    Value element =
+        addInput(op, tensor, mapOnto(loop, op.getNumLoops(), op.getContext()));
+    ImplicitLocOpBuilder body(index.getLoc(), index);
+    index.replaceAllUsesWith(
+        Value(arith::IndexCastOp::create(body, index.getType(), element)));
+    index.erase();
+  }
+}
+
+/// The input with one dim for each of its loops, and those loops. For a
+/// convolution, that is a copy of each window.
+static std::pair<Expr, Loops> byLoops(ImplicitLocOpBuilder &builder,
+                                      linalg::GenericOp op, unsigned number) {
+  Expr input(builder, op.getInputs()[number]);
+  AffineMap map = op.getIndexingMapsArray()[number];
+  if (map.isProjectedPermutation())
+    return {input, loopsByDim(map)};
+  Loops loops = loopsIn(map);
+  Value blank = Expr::splat(
+      builder, input.type().clone(sizesOf(loops, op.getStaticLoopRanges())), 0);
+  linalg::GenericOp copy = createGeneric(
+      builder, Value(input), blank,
+      {renumbered(map, loops), builder.getMultiDimIdentityMap(loops.size())});
+  auto body = ImplicitLocOpBuilder::atBlockEnd(op.getLoc(), copy.getBody());
+  linalg::YieldOp::create(body, copy.getBody()->getArgument(0));
+  return {input.with(copy.getResult(0)), loops};
+}
+
+static std::string lettersOf(const Loops &loops) {
+  std::string letters;
+  for (int64_t loop : loops)
+    letters += static_cast<char>('a' + loop);
+  return letters;
+}
+
+static Value asMatmul(ImplicitLocOpBuilder &builder, linalg::GenericOp op) {
+  auto [lhs, lhsLoops] = byLoops(builder, op, 0);
+  auto [rhs, rhsLoops] = byLoops(builder, op, 1);
+  return lhs.matmul(lettersOf(lhsLoops) + "," + lettersOf(rhsLoops) + "->" +
+                        lettersOf(loopsByDim(op.getIndexingMapsArray().back())),
+                    rhs);
+}
+
+static bool isMapOfViews(linalg::GenericOp op) {
+  return op.getNumResults() == 1 &&
+         op.getIndexingMapsArray().back().isIdentity() &&
+         llvm::all_of(op.getIndexingMapsArray(), [](AffineMap map) {
+           return map.isProjectedPermutation();
+         });
+}
+
+static Value asMap(ImplicitLocOpBuilder &builder, linalg::GenericOp op) {
+  Value result = op.getResult(0);
+  SmallVector<Value> views;
+  SmallVector<Value> elements;
+  for (OpOperand &operand : op->getOpOperands()) {
+    if (!op.payloadUsesValueFromOperand(&operand))
+      continue;
+    views.push_back(spread({builder, operand.get()},
+                           op.getMatchingIndexingMap(&operand),
+                           dist::shapeOf(result)));
+    elements.push_back(op.getMatchingBlockArgument(&operand));
+  }
+  Value blank = Expr::splat(builder, result.getType(), 0);
+  auto map = linalg::MapOp::create(builder, views, blank,
+                                   [](OpBuilder &, Location, ValueRange) {});
+  IRMapping scalars;
+  scalars.map(elements, map.getBody()->getArguments());
+  auto body = OpBuilder::atBlockEnd(map.getBody());
+  for (Operation &scalar : *op.getBody())
+    body.clone(scalar, scalars);
+  return map->getResult(0);
+}
+
+void ShardableGeneric::localize(Operation *operation,
+                                LocalContext &context) const {
+  auto op = cast<linalg::GenericOp>(operation);
+  readIndicesFromInputs(op, context);
+  if (isContraction(op))
+    op.getResult(0).replaceAllUsesWith(asMatmul(context.builder(), op));
+  else if (isMapOfViews(op))
+    op.getResult(0).replaceAllUsesWith(asMap(context.builder(), op));
+}
+
+} // namespace distopt::structured

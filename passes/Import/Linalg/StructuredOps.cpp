@@ -1,0 +1,217 @@
+// Takes a structured op apart, into one op for each result that can stand
+// alone. Each is then cut as far as that result allows.
+
+#include "Nest.h"
+#include "Replacements.h"
+#include "distopt/Exec/Scalars.h"
+#include "distopt/Support/Error.h"
+
+using namespace mlir;
+using distopt::nn::Expr;
+
+namespace distopt::structured {
+namespace {
+
+/// Bounds on an index, as floats so that none overflows. Dividends must not be
+/// negative, because a kernel's division rounds toward zero.
+std::pair<double, double> rangeOf(AffineExpr index, const Shape &sizes) {
+  if (auto loop = dyn_cast<AffineDimExpr>(index))
+    return {0, sizes[loop.getPosition()] - 1};
+  if (auto constant = dyn_cast<AffineConstantExpr>(index))
+    return {constant.getValue(), constant.getValue()};
+  auto binary = cast<AffineBinaryOpExpr>(index);
+  auto [low, high] = rangeOf(binary.getLHS(), sizes);
+  auto [by, byAtMost] = rangeOf(binary.getRHS(), sizes);
+  if (index.getKind() == AffineExprKind::Add)
+    return {low + by, high + byAtMost};
+  if (index.getKind() == AffineExprKind::Mul)
+    return std::minmax({low * by, high * by});
+  if (low < 0 || by <= 0)
+    throw Error("divides a negative index, or by a number that is not "
+                "positive, in an indexing map");
+  if (index.getKind() == AffineExprKind::Mod)
+    return {0, std::min(high, by - 1)};
+  if (index.getKind() == AffineExprKind::CeilDiv)
+    return {std::ceil(low / by), std::ceil(high / by)};
+  return {std::floor(low / by), std::floor(high / by)};
+}
+
+/// MLIR's verifier tries only the first and the last iteration.
+void checkBounds(linalg::LinalgOp op, const Shape &sizes) {
+  bool isEmpty = llvm::is_contained(sizes, 0);
+  for (OpOperand &operand : op->getOpOperands()) {
+    for (auto [index, size] :
+         llvm::zip(op.getMatchingIndexingMap(&operand).getResults(),
+                   op.getShape(&operand))) {
+      auto [low, high] = rangeOf(index, sizes);
+      bool isPlain = isa<AffineDimExpr>(index);
+      if (isPlain ? high + 1 != size : !isEmpty && (low < 0 || high >= size))
+        throw Error("has loops that do not fit operand ",
+                    operand.getOperandNumber());
+    }
+  }
+}
+
+Shape loopSizesOf(linalg::LinalgOp op) {
+  return ArrayRef<int64_t>(op.getStaticLoopRanges()).vec();
+}
+
+class Splitter {
+public:
+  Splitter(ImplicitLocOpBuilder &builder, linalg::LinalgOp op)
+      : builder(builder), op(op), nest(builder, loopSizesOf(op)),
+        yielded(op.getBlock()->getTerminator()->getOperands()) {
+    checkBounds(op, nest.sizes());
+    for (OpOperand *operand : op.getOpOperandsMatchingBBargs()) {
+      Value element = op.getMatchingBlockArgument(operand);
+      Nest::Access access{operand->get(), op.getMatchingIndexingMap(operand)};
+      if (op.isScalar(operand))
+        element.replaceAllUsesWith(operand->get());
+      else if (op.isDpsInput(operand))
+        nest.read(element, access);
+      else
+        addOutput(element, nest.squeezed(access));
+    }
+    for (auto index : op.getBlock()->getOps<linalg::IndexOp>())
+      nest.count(index, index.getDim());
+  }
+
+  SmallVector<Value> run() {
+    SmallVector<Value> results;
+    if (areCoupled())
+      results = keepTogether(llvm::to_vector(llvm::seq(outputs.size())));
+    for (size_t number = results.size(); number < outputs.size(); ++number)
+      results.push_back(split(number));
+    for (auto [result, old] : llvm::zip(results, op->getResults()))
+      result = Expr(builder, result).reshape(dist::shapeOf(old));
+    return results;
+  }
+
+private:
+  /// An output that each iteration has to itself is read like an input.
+  void addOutput(Value element, Nest::Access access) {
+    outputs.push_back(access);
+    sofar.push_back(element);
+    if (access.map.isPermutation())
+      nest.read(element, access);
+  }
+
+  /// Whether a result needs the running value of another, as an argmax does.
+  bool areCoupled() const {
+    return llvm::any_of(llvm::seq(outputs.size()), [&](size_t number) {
+      return nest.dependsOn(
+          yielded[number], llvm::filter_to_vector(sofar, [&](Value other) {
+            return other != sofar[number] && !nest.isRead(other);
+          }));
+    });
+  }
+
+  Value split(size_t number) {
+    AffineMap map = outputs[number].map;
+    if (map.isPermutation())
+      return nest.evaluate(yielded[number], loopsByDim(map));
+    if (std::optional<Fold> fold = matchFold(op, number);
+        fold && map.isProjectedPermutation())
+      return foldOnce(*fold, outputs[number]);
+    return keepTogether({number}).front();
+  }
+
+  SmallVector<Value> keepTogether(ArrayRef<size_t> numbers) {
+    SmallVector<Value> scalars, running;
+    SmallVector<Nest::Access> accesses;
+    for (size_t number : numbers) {
+      scalars.push_back(yielded[number]);
+      running.push_back(sofar[number]);
+      accesses.push_back(outputs[number]);
+    }
+    return nest
+        .build(nest.allLoops(), scalars, accesses, running,
+               [](ImplicitLocOpBuilder &, ValueRange copies) {
+                 return SmallVector<Value>(copies);
+               })
+        .getResults();
+  }
+
+  /// Every rank that has a part of the fold would count its initial value, so
+  /// that is combined with the total. Sums of 16-bit floats are kept in f32.
+  Value foldOnce(Fold fold, Nest::Access output) {
+    Expr start(builder, output.tensor);
+    Type narrow = start.elementType();
+    Type wide =
+        fold.reduction == Reduction::Sum ? exec::computeType(narrow) : narrow;
+    output.tensor = Expr::splat(builder, start.type().clone(wide),
+                                exec::identityOf(fold.reduction, wide));
+    Expr total(builder, foldFromNothing(fold, output));
+
+    SplatElementsAttr known;
+    if (matchPattern(start, m_Constant(&known)) &&
+        known.getSplatValue<Attribute>() ==
+            exec::identityOf(fold.reduction, narrow))
+      return total.convert(narrow);
+    if (fold.reduction == Reduction::Sum)
+      return (total + start.convert(wide)).convert(narrow);
+    return fold.reduction == Reduction::Max
+               ? total.apply<nn::MaxOp>(Value(start))
+               : total.apply<nn::MinOp>(Value(start));
+  }
+
+  /// The two sides of a contraction, or nothing. What they compute, such as a
+  /// cast or the removal of a zero point, is done ahead of it.
+  ValueRange factorsOf(Fold fold, AffineMap output) {
+    Operation *product = fold.term.getDefiningOp();
+    if (fold.reduction != Reduction::Sum ||
+        !isa_and_present<arith::MulFOp, arith::MulIOp>(product))
+      return {};
+    Value lhs = product->getOperand(0), rhs = product->getOperand(1);
+    Loops left = nest.loopsOf(lhs), right = nest.loopsOf(rhs);
+    // Over the same loops, computed sides are better fused with the sum.
+    bool isWorthIt =
+        left != right || (lhs != rhs && nest.isRead(lhs) && nest.isRead(rhs));
+    return isWorthIt && nest.loopsOf(fold.term) == nest.allLoops() &&
+                   formMatmul(left, right, loopsIn(output))
+               ? ValueRange(product->getOperands())
+               : ValueRange();
+  }
+
+  Value foldFromNothing(Fold fold, Nest::Access blank) {
+    Type element = getElementTypeOrSelf(blank.tensor);
+    ValueRange factors = factorsOf(fold, blank.map);
+    Nest contraction(builder, nest.sizes());
+    for (Value factor : factors) {
+      auto [tensor, map] = nest.locate(factor);
+      contraction.read(factor, {Expr(builder, tensor).convert(element), map});
+    }
+    linalg::GenericOp made =
+        (factors.empty() ? nest : contraction)
+            .build(nest.allLoops(),
+                   factors.empty() ? ValueRange(fold.term) : factors, blank, {},
+                   [&](ImplicitLocOpBuilder &body, ValueRange x) {
+                     Value term =
+                         x.size() == 2
+                             ? exec::buildProduct(body, x[0], x[1])
+                             : exec::buildFloatCast(body, x[0], element);
+                     return SmallVector<Value>{exec::buildCombine(
+                         body, fold.reduction,
+                         body.getBlock()->getArguments().back(), term)};
+                   });
+    made->setAttr(kBlankOuts, builder.getUnitAttr());
+    return made.getResult(0);
+  }
+
+  ImplicitLocOpBuilder &builder;
+  linalg::LinalgOp op;
+  Nest nest;
+  ValueRange yielded;
+  SmallVector<Nest::Access> outputs;
+  /// For each output, its element before the iteration.
+  SmallVector<Value> sofar;
+};
+
+} // namespace
+
+SmallVector<Value> replaceStructuredOp(ImplicitLocOpBuilder &builder,
+                                       linalg::LinalgOp op) {
+  return Splitter(builder, op).run();
+}
+
+} // namespace distopt::structured

@@ -1,0 +1,34 @@
+"""Runs a program that is given as text."""
+
+import json
+from dataclasses import dataclass
+
+from safetensors.torch import load_file, save_file
+
+from commands import run
+
+
+@dataclass
+class Outcome:
+    results: list
+    report: dict
+
+    @property
+    def result(self):
+        (only,) = self.results
+        return only
+
+
+def evaluate(folder, text, *arguments, plan=None, options=(), doubles=False):
+    """Arguments and results are in the order of the signature, and have no names in it."""
+    model, inputs, outputs, report = (folder / name for name in ["m.mlir", "in", "out", "r.json"])
+    model.write_text(text)
+    save_file({f"arg{i}": each.contiguous().clone() for i, each in enumerate(arguments)}, inputs)
+    files = ["--inputs", inputs, "--outputs", outputs, "--report", report]
+    if plan is not None:
+        (folder / "plan.json").write_text(json.dumps(plan))
+        files += ["--plan", folder / "plan.json"]
+    run("dist-run", model, *files, *options, doubles=doubles)
+    tensors = load_file(outputs)
+    count = sum(name.startswith("result") for name in tensors)
+    return Outcome([tensors[f"result{i}"] for i in range(count)], json.loads(report.read_text()))
