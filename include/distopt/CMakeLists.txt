@@ -36,6 +36,24 @@ distopt_tablegen(Passes/Passes.td
   Passes.h.inc,-gen-pass-decls,-name=DistOpt)
 add_public_tablegen_target(distopt-generated)
 
+# The target `reference` makes the pages of docs/reference in the build folder.
+file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/reference")
+foreach(Part Dist NN Exec Passes)
+  string(TOLOWER ${Part} part)
+  if(Part STREQUAL Passes)
+    distopt_tablegen(${Part}/${Part}.td Reference.md,-gen-pass-doc)
+  else()
+    distopt_tablegen(${Part}/${Part}.td Reference.md,-gen-dialect-doc,-dialect=${part})
+  endif()
+  set(tidy "${PROJECT_SOURCE_DIR}/scripts/tidy_reference.py")
+  set(page "${PROJECT_BINARY_DIR}/reference/${part}.md")
+  add_custom_command(OUTPUT "${page}"
+    COMMAND python3 "${tidy}" ${Part}/Reference.md "${page}"
+    DEPENDS "${tidy}" "${CMAKE_CURRENT_BINARY_DIR}/${Part}/Reference.md")
+  list(APPEND pages "${page}")
+endforeach()
+add_custom_target(reference DEPENDS ${pages})
+
 # What a target needs to compile against MLIR and the generated headers.
 add_library(distopt-mlir INTERFACE)
 target_include_directories(distopt-mlir SYSTEM INTERFACE

@@ -1,0 +1,78 @@
+// Runs every op that has a sharding rule under every sharding of small meshes,
+// against one device. A new op is covered once its syntax is tested.
+
+#include "Trial.h"
+#include "distopt/Api/Pipelines.h"
+
+#include "llvm/Support/Parallel.h"
+
+#include <gmock/gmock.h>
+
+namespace distopt::test {
+namespace {
+
+mlir::DialectRegistry allDialects() {
+  mlir::DialectRegistry dialects;
+  registerDialects(dialects);
+  return dialects;
+}
+
+void expectToPass(const std::vector<Trial> &trials) {
+  ASSERT_THAT(trials, testing::Not(testing::IsEmpty()));
+  std::atomic<int64_t> numCases = 0;
+  llvm::parallelForEach(trials, [&](const Trial &trial) {
+    Trial::Verdict verdict = trial.run(allDialects());
+    numCases += verdict.numCases;
+    EXPECT_TRUE(verdict.failures.empty())
+        << trial.instance.program << "\nfails in " << verdict.failures.size()
+        << " of " << verdict.numCases << " cases. In the first, "
+        << verdict.failures.front();
+  });
+  std::cout << numCases << " shardings of " << trials.size() << " ops\n";
+}
+
+/// Those of `DISTOPT_RULE_OP`, if that is set.
+std::vector<Instance> chosenInstances() {
+  std::vector<Instance> instances = findInstances(allDialects());
+  if (const char *name = std::getenv("DISTOPT_RULE_OP"))
+    std::erase_if(instances,
+                  [&](const Instance &each) { return each.opName != name; });
+  return instances;
+}
+
+TEST(Rules, EveryOpHasAnInstance) {
+  std::vector<std::string> covered;
+  for (const Instance &instance : findInstances(allDialects()))
+    covered.push_back(instance.opName);
+  for (const std::string &name : findOpsWithRules(allDialects()))
+    EXPECT_TRUE(llvm::is_contained(covered, name))
+        << name
+        << " has a rule but no instance; add it to test/lit/Dialects/nn.mlir";
+}
+
+TEST(Rules, HoldUnderEveryShardingOfOneAxis) {
+  std::vector<Trial> trials;
+  for (const Instance &instance : chosenInstances())
+    trials.push_back({instance, {{{"x", 3}}}});
+  expectToPass(trials);
+}
+
+/// Two axes give an op of two operands some ten thousand cases. Unless
+/// `DISTOPT_RULE_CASES` allows more, each distinct rule gets a sample of them.
+TEST(Rules, HoldOnTwoAxes) {
+  constexpr int64_t kUsualLimit = 400;
+  const char *limit = std::getenv("DISTOPT_RULE_CASES");
+  std::vector<Trial> trials;
+  for (const Instance &instance : chosenInstances()) {
+    if (limit)
+      trials.push_back({instance, {{{"x", 2}, {"y", 3}}}, std::stoll(limit)});
+    if (limit || !instance.repeatsARule)
+      trials.push_back({instance,
+                        {{{"x", 2}, {"y", 2}}},
+                        limit ? std::stoll(limit) : kUsualLimit});
+  }
+  expectToPass(trials);
+}
+
+} // namespace
+} // namespace distopt::test

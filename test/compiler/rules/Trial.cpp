@@ -1,0 +1,255 @@
+#include "Trial.h"
+
+#include "Data.h"
+#include "Layouts.h"
+#include "distopt/Api/Pipelines.h"
+#include "distopt/NN/Expr.h"
+#include "distopt/Passes/Codegen.h"
+#include "distopt/Passes/Passes.h"
+#include "distopt/Runtime/Session.h"
+#include "distopt/Support/Error.h"
+
+#include "mlir/IR/IRMapping.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Parser/Parser.h"
+
+using namespace mlir;
+
+namespace distopt::test {
+namespace {
+
+/// As `Compiler` does, but in a context that may have dialects of the test.
+Bundle compile(ModuleOp module) {
+  std::string diagnostics;
+  ScopedDiagnosticHandler handler(module.getContext(), [&](Diagnostic &each) {
+    diagnostics += each.str();
+  });
+  PassManager passes(module.getContext());
+  passes.enableVerifier(false);
+  buildDistributionPipeline(passes, createApplyPlan());
+  buildLoweringPipeline(passes);
+  if (failed(verify(module)) || failed(passes.run(module)))
+    throw Error(diagnostics);
+  exec::KernelTable kernels;
+  Bundle bundle = exportPrograms(module, kernels);
+  compileForCpu(kernels.kernels(), bundle, /*toBeSaved=*/false);
+  return bundle;
+}
+
+const TensorInfo &numbered(Session &session, const char *kind, size_t number) {
+  return session.tensor(concat(kind, number));
+}
+
+/// One program with a copy of the op for each case, so that they share kernels.
+class PackedProgram {
+public:
+  /// What an argument holds: one of the op's own, or its pieces.
+  struct Argument {
+    size_t original;
+    Layout layout;
+
+    auto operator<=>(const Argument &) const = default;
+  };
+
+  PackedProgram(func::FuncOp instance, const Mesh &mesh)
+      : instance(instance), builder(instance.getLoc(), instance.getContext()),
+        mesh(dist::MeshAttr::get(instance.getContext(), mesh)),
+        module(ModuleOp::create(instance.getLoc())) {
+    builder.setInsertionPointToEnd(module->getBody());
+    main =
+        func::FuncOp::create(builder, "main", builder.getFunctionType({}, {}));
+    builder.setInsertionPointToEnd(main.addEntryBlock());
+  }
+
+  void add(const Case &layouts) {
+    IRMapping values;
+    for (BlockArgument argument : instance.getArguments()) {
+      const Layout &layout = layouts[argument.getArgNumber()];
+      values.map(argument,
+                 pin(operandAs({argument.getArgNumber(), layout}), layout));
+    }
+    Operation *op = nullptr;
+    for (Operation &each : instance.front().without_terminator())
+      op = builder.clone(each, values);
+    ArrayRef wanted = ArrayRef(layouts).take_back(op->getNumResults());
+    dist::setLayouts(op, mesh, wanted);
+    llvm::append_range(results, op->getResults());
+    for (const Layout &layout : wanted)
+      resultAttrs.push_back(annotation(layout));
+  }
+
+  Bundle finish() {
+    func::ReturnOp::create(builder, results);
+    main.setFunctionType(builder.getFunctionType(
+        main.front().getArgumentTypes(), ValueRange(results).getTypes()));
+    main.setAllArgAttrs(argumentAttrs);
+    main.setAllResultAttrs(resultAttrs);
+    return compile(*module);
+  }
+
+  std::vector<Argument> arguments;
+
+private:
+  DictionaryAttr annotation(const Layout &layout) {
+    return builder.getDictionaryAttr(
+        {{dist::kSharding, dist::ShardingAttr::get(mesh, layout)}});
+  }
+
+  /// The op must take the value as it is, and be its only user: a partial value
+  /// that has several is reduced first. A number keeps CSE from merging them.
+  Value pin(Value value, const Layout &layout) {
+    auto pinned = dist::ConstraintOp::create(
+        builder, value, dist::ShardingAttr::get(mesh, layout), /*pinned=*/true);
+    pinned->setAttr("number", builder.getI64IntegerAttr(numPinned++));
+    return pinned;
+  }
+
+  /// The runtime would load a partial argument as one value and zeros, so its
+  /// pieces come as a first dim that is cut, and then reduced.
+  Value operandAs(const Argument &argument) {
+    Value &operand = operands[argument];
+    if (operand)
+      return operand;
+    const Axes &partial = argument.layout.partial;
+    Layout given = argument.layout.withPartial({});
+    if (!partial.empty())
+      given.dims.insert(given.dims.begin(),
+                        DimLayout({{sizeOf(partial), partial}}));
+    auto type =
+        cast<ShapedType>(instance.getArgumentTypes()[argument.original]);
+    operand =
+        main.front().addArgument(type.clone(given.shape()), builder.getLoc());
+    arguments.push_back(argument);
+    argumentAttrs.push_back(annotation(given));
+    if (!partial.empty())
+      operand = nn::Expr(builder, pin(operand, given))
+                    .reduce(argument.layout.reduction, 0);
+    return operand;
+  }
+
+  func::FuncOp instance, main;
+  ImplicitLocOpBuilder builder;
+  dist::MeshAttr mesh;
+  OwningOpRef<ModuleOp> module;
+  std::map<Argument, Value> operands;
+  SmallVector<Value> results;
+  SmallVector<DictionaryAttr> argumentAttrs, resultAttrs;
+  int64_t numPinned = 0;
+};
+
+/// The arguments and results of one step on one device.
+struct Reference {
+  Signs signs;
+  std::vector<HostTensor> arguments, results;
+};
+
+std::vector<Reference> runOnOneDevice(ModuleOp module, FunctionType signature) {
+  OwningOpRef<ModuleOp> copy = module.clone();
+  Session session(compile(*copy), "cpu");
+  std::vector<Reference> references;
+  for (Signs signs : {Signs::Mixed, Signs::Negative, Signs::Positive}) {
+    Reference &reference = references.emplace_back(Reference{signs});
+    DataSource data(signs);
+    for (size_t number = 0; number < signature.getNumInputs(); ++number) {
+      const TensorInfo &tensor = numbered(session, "arg", number);
+      reference.arguments.push_back(
+          data.tensor(tensor.type, tensor.layout.shape()));
+      session.write(tensor, reference.arguments.back().data);
+    }
+    session.step();
+    for (size_t number = 0; number < signature.getNumResults(); ++number)
+      reference.results.push_back(
+          session.read(numbered(session, "result", number)));
+  }
+  return references;
+}
+
+/// An argument may be any kind of partial value. What becomes of a result after
+/// the op is a reshard, for which one kind is enough.
+std::vector<std::vector<Layout>> choicesOf(FunctionType signature,
+                                           const Mesh &mesh) {
+  std::vector<std::vector<Layout>> choices;
+  for (Type type : llvm::concat<const Type>(signature.getInputs(),
+                                            signature.getResults())) {
+    auto tensor = cast<ShapedType>(type);
+    std::vector reductions{Reduction::Sum, Reduction::Max, Reduction::Min};
+    if (tensor.getElementType().isInteger(1))
+      std::erase(reductions, Reduction::Sum);
+    if (choices.size() >= signature.getNumInputs())
+      reductions.resize(1);
+    choices.push_back(everyLayout(mesh, tensor.getShape().vec(), reductions));
+  }
+  return choices;
+}
+
+std::string describe(const Case &layouts, const Mesh &mesh,
+                     MLIRContext *context) {
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  for (const Layout &layout : layouts)
+    stream << "  "
+           << dist::ShardingAttr::get(dist::MeshAttr::get(context, mesh),
+                                      layout)
+           << "\n";
+  return text;
+}
+
+/// By the number of each case that fails, what is wrong with it first.
+std::map<size_t, std::string> runCases(func::FuncOp instance, const Mesh &mesh,
+                                       ArrayRef<Case> cases,
+                                       ArrayRef<Reference> references) {
+  PackedProgram program(instance, mesh);
+  for (const Case &layouts : cases)
+    program.add(layouts);
+  Session session(program.finish(), "cpu");
+
+  std::map<size_t, std::string> failures;
+  for (const Reference &reference : references) {
+    DataSource data(reference.signs);
+    for (auto [number, argument] : llvm::enumerate(program.arguments)) {
+      HostTensor value = reference.arguments[argument.original];
+      if (const Layout &layout = argument.layout; !layout.partial.empty())
+        value = data.pieces(value, sizeOf(layout.partial), layout.reduction);
+      session.write(numbered(session, "arg", number), value.data);
+    }
+    session.step();
+    size_t perCase = reference.results.size();
+    for (size_t number = 0; number < cases.size() * perCase; ++number) {
+      const TensorInfo &result = numbered(session, "result", number);
+      if (auto difference = findDifference(session.read(result),
+                                           reference.results[number % perCase]))
+        failures.emplace(number / perCase, *difference);
+      else if (session.findUnequalReplicas(result))
+        failures.emplace(number / perCase, "replicas differ");
+    }
+  }
+  return failures;
+}
+
+} // namespace
+
+Trial::Verdict Trial::run(const DialectRegistry &dialects) const {
+  constexpr size_t kCasesInAProgram = 1000;
+  MLIRContext context(dialects, MLIRContext::Threading::DISABLED);
+  context.loadDialect<nn::NNDialect>();
+  auto module = parseSourceString<ModuleOp>(instance.program, &context);
+  auto main = module->lookupSymbol<func::FuncOp>("main");
+  std::vector<Case> cases =
+      combine(choicesOf(main.getFunctionType(), mesh), limit);
+  Verdict verdict{std::ssize(cases)};
+  try {
+    auto references = runOnOneDevice(*module, main.getFunctionType());
+    for (size_t first = 0; first < cases.size(); first += kCasesInAProgram) {
+      ArrayRef some =
+          ArrayRef(cases).drop_front(first).take_front(kCasesInAProgram);
+      for (const auto &[number, what] : runCases(main, mesh, some, references))
+        verdict.failures.push_back(what + ", with operands and results as\n" +
+                                   describe(some[number], mesh, &context));
+    }
+  } catch (const Error &error) {
+    verdict.failures.emplace_back(error.what());
+  }
+  return verdict;
+}
+
+} // namespace distopt::test

@@ -1,0 +1,23 @@
+// Instances for the test of all rules, with the shapes that the tests of syntax do not have.
+
+!t = tensor<4x6xf32>
+
+func.func @corners(%a: !t, %b: tensor<2x5x3xf32>, %c: tensor<2x3xf32>, %v: tensor<7xf32>,
+                   %w: tensor<2xf32>, %i: tensor<2x5xi32>, %start: tensor<i64>) {
+  // Factors that are shared in part, and not at all; and dims of size 1.
+  %0 = nn.reshape %a : !t -> tensor<6x4xf32>
+  %1 = nn.reshape %a : !t -> tensor<3x8xf32>
+  %2 = nn.reshape %a : !t -> tensor<2x1x12xf32>
+  // Batch dims, an outer product, and integers.
+  %3 = nn.matmul "bmk,bk->mb" %b, %c : (tensor<2x5x3xf32>, tensor<2x3xf32>) -> tensor<5x2xf32>
+  %4 = nn.matmul "m,n->mn" %v, %w : (tensor<7xf32>, tensor<2xf32>) -> tensor<7x2xf32>
+  %5 = nn.reduce max %i over [0] : tensor<2x5xi32> -> tensor<5xi32>
+  // One dim that changes, beside one that does not.
+  %6 = nn.slice %a from [0, 1] by [1, 1] : !t -> tensor<4x4xf32>
+  %7 = nn.pad %c from [0, 2] by [1, 1] with (0.0 : f32) : tensor<2x3xf32> -> tensor<2x6xf32>
+  %8 = nn.concat %v, %w along 0 : (tensor<7xf32>, tensor<2xf32>) -> tensor<9xf32>
+  %9 = nn.update_slice %v[%start] = %w : (tensor<7xf32>, tensor<2xf32>, tensor<i64>) -> tensor<7xf32>
+  %10 = nn.iota along 1 : tensor<2x10xi64>
+  %11 = nn.constant dense<-1.5> : !t
+  return
+}
