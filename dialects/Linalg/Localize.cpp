@@ -10,12 +10,13 @@ namespace distopt::structured {
 /// For each iteration of a loop, its number in the loop over whole tensors.
 static Value globalIndices(linalg::GenericOp op, int64_t loop,
                            LocalContext &context) {
-  SmallVector<std::pair<Value, unsigned>> holders;
-  op.mapIterationSpaceDimToAllOperandDims(loop, holders);
-  auto [tensor, dim] = holders.front();
-  if (Value indices = context.globalIndices(tensor, dim))
-    return indices;
-  return Expr::iota(context.builder(), {dist::shapeOf(tensor)[dim]}, 0);
+  AffineExpr counter = getAffineDimExpr(loop, op.getContext());
+  for (auto [tensor, map] :
+       llvm::zip(op.getOperands(), op.getIndexingMapsArray()))
+    if (std::optional<unsigned> dim = map.getResultPosition(counter))
+      if (Value indices = context.globalIndices(tensor, *dim))
+        return indices;
+  return Expr::iota(context.builder(), {op.getStaticLoopRanges()[loop]}, 0);
 }
 
 static Value addInput(linalg::GenericOp op, Value tensor, AffineMap map) {

@@ -31,8 +31,11 @@ bool makesTensors(Operation *op) {
 /// Leaves scalars to `arith` and `math` as far as possible, and folds them, so
 /// that sizes and initial values are seen to be constants.
 void simplifyScalar(Operation *op) {
-  // These guard lookups. An index out of range gives zero, as in `nn.gather`.
-  if (isa<cf::AssertOp>(op) && isa<linalg::LinalgOp>(op->getParentOp()))
+  // In a body, an assertion guards a lookup. An index out of range gives zero
+  // instead, as in `nn.gather`.
+  if (auto check = dyn_cast<cf::AssertOp>(op);
+      check && (isa<linalg::LinalgOp>(op->getParentOp()) ||
+                matchPattern(check.getArg(), m_One())))
     return op->erase();
   OpBuilder builder(op);
   SmallVector<Value> results;
@@ -103,6 +106,23 @@ LogicalResult import(Operation *op) {
   return success();
 }
 
+/// Each op that needs a scalar has a copy of it by now. The `outs` that nothing
+/// reads go with them.
+LogicalResult eraseScalars(func::FuncOp main) {
+  main.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
+    if ((isOfHost(op) || isa<nn::ConstantOp>(op)) && isOpTriviallyDead(op))
+      op->erase();
+  });
+  for (Operation &op : main.front())
+    for (Value operand : op.getOperands())
+      if (!isOfHost(&op) && operand.getDefiningOp() &&
+          isOfHost(operand.getDefiningOp()) &&
+          !isa<ShapedType>(operand.getType()))
+        return op.emitOpError("is not supported with a scalar operand, of ")
+               << operand.getType();
+  return success();
+}
+
 struct ImportLinalgPass : impl::ImportLinalgBase<ImportLinalgPass> {
   void getDependentDialects(DialectRegistry &registry) const override {
     ImportLinalgBase::getDependentDialects(registry);
@@ -127,12 +147,8 @@ struct ImportLinalgPass : impl::ImportLinalgBase<ImportLinalgPass> {
       if (failed(import(op)))
         return signalPassFailure();
 
-    // Each user of a scalar has a copy of it by now, and `outs` that nothing
-    // reads are gone.
-    main->walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
-      if ((isOfHost(op) || isa<nn::ConstantOp>(op)) && isOpTriviallyDead(op))
-        op->erase();
-    });
+    if (failed(eraseScalars(*main)))
+      signalPassFailure();
   }
 };
 

@@ -135,3 +135,19 @@ func.func @main() {
   %0 = arith.constant sparse<[[1]], [2.0]> : tensor<4xf32>
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<f32>) -> f32 {
+  %0 = tensor.extract %x[] : tensor<f32>
+  // expected-error @+1 {{'func.return' op is not supported with a scalar operand, of 'f32'}}
+  return %0 : f32
+}
+
+// -----
+
+func.func @main(%x: tensor<4xf32, "sparse">) {
+  // expected-error @+1 {{'math.exp' op is not supported with a result of 'tensor<4xf32, "sparse">'}}
+  %0 = math.exp %x : tensor<4xf32, "sparse">
+  return
+}

@@ -12,6 +12,11 @@ from commands import run
 class Outcome:
     results: list
     report: dict
+    tensors: dict
+
+    @property
+    def collectives(self):
+        return {kind: count for kind, count in self.report["collectives"].items() if count}
 
     @property
     def result(self):
@@ -31,4 +36,5 @@ def evaluate(folder, text, *arguments, plan=None, options=(), doubles=False):
     run("dist-run", model, *files, *options, doubles=doubles)
     tensors = load_file(outputs)
     count = sum(name.startswith("result") for name in tensors)
-    return Outcome([tensors[f"result{i}"] for i in range(count)], json.loads(report.read_text()))
+    results = [tensors[f"result{i}"] for i in range(count)]
+    return Outcome(results, json.loads(report.read_text()), tensors)

@@ -76,7 +76,7 @@ def checker(folder, cut, **how):
         )
         actual = dict(zip(results, outcome.results, strict=True))
         torch.testing.assert_close(actual, results, equal_nan=True)
-        return outcome.report
+        return outcome
 
     return check
 
@@ -322,7 +322,11 @@ def test_maps_that_are_not_permutations(check):
       %0 = arith.constant dense<0.0> : !trace
       %trace = linalg.generic "ii->" ins(%x : !x) outs(%0 : !trace) {
       ^bb0(%in: f32, %sofar: f32):
-        %s = arith.addf %in, %sofar : f32
+        %i = linalg.index 0 : index
+        %n = arith.index_cast %i : index to i32
+        %weight = arith.sitofp %n : i32 to f32
+        %term = arith.mulf %in, %weight : f32
+        %s = arith.addf %term, %sofar : f32
         linalg.yield %s : f32
       } -> !trace
       %diagonals = linalg.generic {indexing_maps = [affine_map<(i, j) -> (i, j)>,
@@ -337,16 +341,20 @@ def test_maps_that_are_not_permutations(check):
           affine_map<(i, j) -> (i, j floordiv 2 + j mod 2)>, affine_map<(i, j) -> (j, i)>],
           iterator_types = ["parallel", "parallel"]} ins(%x : !x) outs(%1 : !picked) {
       ^bb0(%in: f32, %unused: f32):
-        linalg.yield %in : f32
+        %i = linalg.index 0 : index
+        %n = arith.index_cast %i : index to i32
+        %row = arith.sitofp %n : i32 to f32
+        %s = arith.addf %in, %row : f32
+        linalg.yield %s : f32
       } -> !picked
     """
     positions = (torch.arange(5)[:, None] + torch.arange(5)).flatten()
     check(
         body,
         {"x": x, "start": start},
-        trace=x.trace(),
+        trace=x.diagonal() @ torch.arange(5.0),
         diagonals=start.index_add(0, positions, x.flatten()),
-        picked=x[:, [0, 1, 1, 2, 2, 3, 3, 4]].T,
+        picked=x[:, [0, 1, 1, 2, 2, 3, 3, 4]].T + torch.arange(5),
     )
 
 
@@ -454,12 +462,15 @@ def test_comparisons_with_nan(check_kernels):
     body += """
       %most = arith.maxnumf %x, %y : !x
       %least = arith.minnumf %x, %y : !x
+      %low = arith.constant dense<0.0> : !x
+      %high = arith.constant dense<1.5> : !x
+      %clamped = math.clampf %x to [%low, %high] : !x
       %nan = math.isnan %x : !x
       %inf = math.isinf %x : !x
       %finite = math.isfinite %x : !x
     """
     expected |= {"most": x.fmax(y), "least": x.fmin(y), "nan": x.isnan(), "inf": x.isinf()}
-    check_kernels(body, {"x": x, "y": y}, finite=x.isfinite(), **expected)
+    check_kernels(body, {"x": x, "y": y}, finite=x.isfinite(), clamped=x.clamp(0, 1.5), **expected)
 
 
 def test_integers_and_their_casts(check_kernels):
@@ -549,7 +560,7 @@ def test_a_megatron_mlp_needs_one_all_reduce(tmp_path):
     }}"""
     outcome = evaluate(tmp_path, expand(text, types | {"h": type_of(x @ up)}), x, up, down, bias)
     torch.testing.assert_close(outcome.result, (x @ up).relu() @ down + bias)
-    assert {kind: n for kind, n in outcome.report["collectives"].items() if n} == {"all_reduce": 1}
+    assert outcome.collectives == {"all_reduce": 1}
     assert outcome.report["comm_bytes"] == 2 * (ranks - 1) * x.nbytes
     assert outcome.report["matmul_flops"] == 2 * 2 * rows * width * hidden // ranks
 
@@ -563,8 +574,8 @@ def test_partial_values_are_added_before_they_are_reduced(tmp_path):
       %2 = linalg.sub ins(%0, %1 : !r, !r) outs(%zeros : !r) -> !r
       %r = dist.constraint %2 to <#mesh, [{}]> : !r
     """
-    report = checker(tmp_path, lambda _: ["", "y"])(body, {"a": a, "b": b}, r=(a - b).sum(1))
-    assert {kind: n for kind, n in report["collectives"].items() if n} == {"all_reduce": 1}
+    outcome = checker(tmp_path, lambda _: ["", "y"])(body, {"a": a, "b": b}, r=(a - b).sum(1))
+    assert outcome.collectives == {"all_reduce": 1}
 
 
 def test_an_ops_annotation_cuts_its_work(tmp_path):
@@ -574,8 +585,8 @@ def test_an_ops_annotation_cuts_its_work(tmp_path):
       %r = linalg.matmul {{dist.sharding = [{sharding(["x", "y"])}]}}
           ins(%a, %b : !a, !b) outs(%zeros : !r) -> !r
     """
-    report = checker(tmp_path, CUTS["whole"])(body, {"a": a, "b": b}, r=a @ b)
-    assert report["matmul_flops"] == 2 * 2 * 5 * 2
+    outcome = checker(tmp_path, CUTS["whole"])(body, {"a": a, "b": b}, r=a @ b)
+    assert outcome.report["matmul_flops"] == 2 * 2 * 5 * 2
 
 
 def test_a_plan_cuts_the_batch_into_micro_batches(tmp_path):
