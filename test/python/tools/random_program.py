@@ -30,11 +30,11 @@ class Value:
 
 
 class Program:
-    def __init__(self, seed, *, stages=1, micro_batches=1):
+    def __init__(self, seed, *, stages=1, micro_batches=1, trains=True):
         self.random = random.Random(seed)
         self.generator = torch.Generator().manual_seed(seed)
         self.axes = self.random.choice(MESHES if stages == 1 else MESHES[:2])
-        self.stages, self.micro_batches = stages, micro_batches
+        self.stages, self.micro_batches, self.trains = stages, micro_batches, trains
         self.arguments, self.lines, self.values = [], [], []
 
     def cuts(self, shape, axes):
@@ -297,7 +297,85 @@ def indexing(p, x, dim):
     return p.general(f"nn.{name} {spec} {x.name}[{ids.name}]", moved, x, ids)
 
 
+def windows(p, x, dim):
+    length, step, spacing = (p.random.randint(1, bound) for bound in (3, 2, 2))
+    start, count = p.random.randint(-2, 1), p.random.choice(SIZES)
+    at = start + step * torch.arange(count)[:, None] + spacing * torch.arange(length)
+    rows = torch.nn.functional.pad(x.tensor.movedim(dim, -1), (0, 1), value=1.5)
+    taken = rows[..., at.where((at >= 0) & (at < x.shape[dim]), -1)].movedim(-2, dim)
+    text = f"along [{dim}] from [{start}] by [{step}] spaced [{spacing}] with (1.5 : f32)"
+    return p.op(f"nn.windows {x.name} {text}", taken, x)
+
+
+def body(p, x, y):
+    """Returns a body that makes another `x` from the two, and the function that it computes."""
+    dim, name = p.dim(x), f"%in{len(p.lines)}_{p.random.randrange(10**6)}"
+    text, function = p.random.choice(
+        [
+            (f"nn.tanh {name}y", torch.tanh),
+            (f"nn.cumsum {name}y along {dim}", lambda y: y.cumsum(dim)),
+            (f"nn.softmax {name}y along {dim}", lambda y: y.softmax(dim)),
+        ]
+        + [(f"dist.constraint {name}y to {p.sharding(x.shape, partial=True)}", lambda y: y)]
+        * (p.micro_batches == 1)
+    )
+    lines = [
+        f"^body({name}x: {x.type}, {name}y: {y.type}):",
+        f"{name}a = {text} : {x.type}",
+        f"{name}b = nn.sub {name}a, {name}x : {x.type}",
+        f"nn.yield {name}b : {x.type}",
+    ]
+    return "\n".join(["{", *lines, "}"]), lambda x: function(y.tensor) - x
+
+
+def loop(p, x, _):
+    y, count = p.like(x), p.random.randrange(4)
+    (text, function), carried = body(p, x, y), x.tensor
+    for _ in range(count):
+        carried = function(carried)
+    result = p.general(f"nn.for {count} ({x.name}, {y.name})", carried, x, y)
+    p.lines[-1] += text
+    return result
+
+
+def branch(p, x, _):
+    """A branch has no gradient."""
+    if p.trains:
+        return x
+    y, condition = p.like(x), p.argument(p.floats([]) > 0, "input", "<#mesh, []>")
+    bodies = [body(p, x, y) for _ in range(2)]
+    taken = bodies[0 if condition.tensor else 1][1](x.tensor)
+    result = p.general(f"nn.if {condition.name} ({x.name}, {y.name})", taken, x, y)
+    p.lines[-1] += " else ".join(text for text, _ in bodies)
+    return result
+
+
+def local_region(p, x, dim):
+    """Each rank takes the running sum of its own block."""
+    axis, ranks = p.random.choice(list(p.axes.items()))
+    if x.shape[dim] % ranks:
+        return x
+    cuts = ", ".join(f"{{{axis * (each == dim)}}}" for each in range(len(x.shape)))
+    blocks = x.tensor.unflatten(dim, (ranks, -1))
+    own = p.op(f"dist.to_local {x.name} as <#mesh, [{cuts}]>", blocks.select(dim, 0), x)
+    own = p.same(f"nn.cumsum {own.name} along {dim}", own.tensor)
+    whole = blocks.cumsum(dim + 1).flatten(dim, dim + 1)
+    return p.op(f"dist.from_local {own.name} as <#mesh, [{cuts}]>", whole, own)
+
+
+def other_mesh(p, x, dim):
+    """Some of the ranks, in any order, as a mesh of one axis."""
+    if p.stages > 1 or p.micro_batches > 1:
+        return x
+    count = math.prod(p.axes.values())
+    ranks = p.random.sample(range(count), p.random.randint(1, count))
+    cuts = ", ".join(f"{{{'z' * (each == dim)}}}" for each in range(len(x.shape)))
+    mesh = f"#dist.mesh<z = {len(ranks)}, ranks {ranks}>"
+    return p.same(f"dist.constraint {x.name} to <{mesh}, [{cuts}]>", x.tensor)
+
+
 STEPS = [
     *[unary, binary, binary, mask, constrain, constrain, reshape, reshape, transpose, broadcast],
     *[slice_, pad, concat, window, reduce, along, matmul, matmul, matmul, indexing],
+    *[windows, loop, branch, local_region, other_mesh],
 ]

@@ -41,7 +41,8 @@ def test_the_report_counts_the_runs_that_the_data_decided(runs, doubles, tmp_pat
 
 def test_a_sum_that_a_loop_carries_is_reduced_once(tmp_path):
     text = f"""{PRELUDE}
-    func.func @main(%x: !m {{dist.sharding = #rows}}, %w: !m {{dist.sharding = #whole}}) -> (!m, !m) {{
+    func.func @main(%x: !m {{dist.sharding = #rows}}, %w: !m {{dist.sharding = #whole}})
+        -> (!m, !m) {{
       %0:2 = nn.for 4 (%w, %x) : (!m, !m) -> (!m, !m) {{
       ^body(%sum: !m, %now: !m):
         %piece = nn.matmul "km,kn->mn" %now, %now : (!m, !m) -> !m
@@ -80,7 +81,8 @@ def test_what_a_loop_does_not_change_is_resharded_before_it(tmp_path):
 @pytest.mark.parametrize("count", [0, 1, 2, 3])
 def test_carried_values_may_swap(count, tmp_path):
     text = f"""{PRELUDE}
-    func.func @main(%x: !m {{dist.sharding = #rows}}, %w: !m {{dist.sharding = #columns}}) -> (!m, !m) {{
+    func.func @main(%x: !m {{dist.sharding = #rows}}, %w: !m {{dist.sharding = #columns}})
+        -> (!m, !m) {{
       %0:2 = nn.for {count} (%x, %w) : (!m, !m) -> (!m, !m) {{
       ^body(%a: !m, %b: !m):
         %turned = nn.transpose %a by [1, 0] : !m -> !m

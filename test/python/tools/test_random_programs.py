@@ -40,7 +40,7 @@ def assert_close(actual, expected):
 
 
 def check_forward(seed, folder, backend):
-    program = Program(seed)
+    program = Program(seed, trains=False)
     program.batch()
     program.grow(14)
     results = program.values[::2]

@@ -1,0 +1,54 @@
+// RUN: dist-opt %s --split-input-file --verify-diagnostics --nn-decompose %{before-dist-prune} | FileCheck %s
+
+// A dynamic dim stays so from the whole tensor to its blocks, and back.
+// CHECK: func.func private @forward0(%arg0: tensor<?x8xf32> {{.*}}, %arg1: tensor<8x3xf32>
+// CHECK: nn.matmul {{.*}} -> tensor<?x3xf32>
+// CHECK: dist.exchange {{.*}} to <#mesh, [{}, {}]> from <#mesh, [{x}, {y}]> shape [?, 6] : tensor<?x3xf32> -> tensor<?x6xf32>
+#mesh = #dist.mesh<x = 4, y = 2>
+func.func @main(%x: tensor<?x8xf32> {dist.sharding = #dist.sharding<#mesh, [{x}, {}]>},
+                %w: tensor<8x6xf32> {dist.sharding = #dist.sharding<#mesh, [{}, {y}]>})
+    -> (tensor<?x6xf32> {dist.sharding = #dist.sharding<#mesh, [{}, {}]>}) {
+  %0 = nn.matmul "mk,kn->mn" %x, %w : (tensor<?x8xf32>, tensor<8x6xf32>) -> tensor<?x6xf32>
+  return %0 : tensor<?x6xf32>
+}
+
+// -----
+
+// Cutting a dynamic dim that arrives whole.
+// CHECK: dist.exchange %arg0 to <#mesh, [{x}]> from <#mesh, [{}]> shape [?] : tensor<?xf32>
+#mesh = #dist.mesh<x = 4>
+func.func @main(%x: tensor<?xf32> {dist.sharding = #dist.sharding<#mesh, [{}]>})
+    -> (tensor<?xf32> {dist.sharding = #dist.sharding<#mesh, [{x}]>}) {
+  return %x : tensor<?xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
+  // expected-error @+1 {{this needs to know the size of a dynamic dim}}
+  %0 = nn.rms_norm %x epsilon 0.001 : tensor<?xf32>
+  return %0 : tensor<?xf32>
+}
+
+// -----
+
+func.func @main(%x: tensor<?xf32>) {
+  // expected-error @+1 {{cannot change the dynamic dim 0}}
+  %0 = nn.slice %x from [1] by [1] : tensor<?xf32> -> tensor<?xf32>
+  return
+}
+
+// -----
+
+func.func @main(%x: tensor<?xf32>) {
+  // expected-error @+1 {{needs dynamic dims on both sides, or on neither}}
+  %0 = nn.reshape %x : tensor<?xf32> -> tensor<4xf32>
+  return
+}
+
+// -----
+
+// expected-error @+1 {{dim 0 is dynamic, so it has no sized factors}}
+func.func @main(%x: tensor<?xf32> {dist.sharding = #dist.sharding<#dist.mesh<x = 2>, [3 * 4{x}]>}) {
+  return
+}
