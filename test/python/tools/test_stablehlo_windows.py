@@ -106,7 +106,7 @@ test_on_cuda = needs_cuda(equals_jax(ON_CUDA, (X,), backend="cuda"))
 def report_of(function, layouts, result_layout, folder):
     options = {"in_shardings": tuple(on_mesh(*axes) for axes in layouts)}
     write_model(function, (IMAGE, KERNEL), folder, out_shardings=on_mesh(*result_layout), **options)
-    run("dist-compile", folder / "model.mlir", "--report", folder / "report", "-o", folder / "out")
+    run("dist-run", folder / "model.mlir", "--report", folder / "report", "--check")
     return json.loads((folder / "report").read_text())
 
 
