@@ -36,7 +36,8 @@ Slides readSlides(ForeignOp op, const Shape &tensor, ArrayRef<int64_t> dims,
                   low, high}) > kLargest ||
         std::min(low, high) < -kLargest)
       throw Error("has a size, a stride or a padding past the limit of 2^30");
-    if ((phases *= dilations[i]) > kMostPhases)
+    phases *= dilations[i];
+    if (phases > kMostPhases)
       throw Error("dilates its input past the limit of ", kMostPhases,
                   " times");
     int64_t padded = low + extentOf(tensor[dim], dilations[i]) + high;

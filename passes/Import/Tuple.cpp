@@ -68,20 +68,32 @@ static Tuple spread(const Tuple &x, int64_t dim, int64_t first, int64_t size) {
   });
 }
 
-static Tuple combinePairs(const Tuple &x, int64_t dim, int64_t first,
-                          Combine combine) {
-  int64_t pairs = x[0].shape()[dim] / 2;
-  return combine(take(x, dim, first, pairs, 2),
-                 take(x, dim, first + 1, pairs, 2));
+/// Combines each `length` neighbours from `first` on.
+static Tuple combineRuns(const Tuple &x, int64_t dim, int64_t first,
+                         int64_t length, Combine combine) {
+  int64_t runs = x[0].shape()[dim] / length;
+  Tuple totals = take(x, dim, first, runs, length);
+  for (int64_t next = 1; next < length; ++next)
+    totals = combine(totals, take(x, dim, first + next, runs, length));
+  return totals;
+}
+
+/// Most meshes cut by powers of two. Taking the odd factors out first keeps a
+/// run within one block until each block is one element.
+static int64_t runLengthFor(int64_t size) {
+  for (int64_t factor : {3, 5, 7, 11, 13})
+    if (size % factor == 0)
+      return factor;
+  return 2;
 }
 
 /// Leaves `dim` with one element.
 static Tuple foldDim(const Tuple &x, int64_t dim, Combine combine) {
-  int64_t size = x[0].shape()[dim];
+  int64_t size = x[0].shape()[dim], length = runLengthFor(size);
   if (size == 1)
     return x;
-  Tuple total = foldDim(combinePairs(x, dim, 0, combine), dim, combine);
-  return size % 2 == 0 ? total : combine(total, take(x, dim, size - 1, 1));
+  Tuple total = foldDim(combineRuns(x, dim, 0, length, combine), dim, combine);
+  return size % length == 0 ? total : combine(total, take(x, dim, size - 1, 1));
 }
 
 Tuple fold(Tuple x, ArrayRef<int64_t> dims, Combine combine) {
@@ -101,7 +113,7 @@ Tuple scan(const Tuple &x, int64_t dim, bool backward, Combine combine) {
   if (size < 2)
     return x;
   int64_t firstEnd = backward ? size % 2 : 1;
-  Tuple totals = scan(combinePairs(x, dim, backward ? firstEnd : 0, combine),
+  Tuple totals = scan(combineRuns(x, dim, backward ? firstEnd : 0, 2, combine),
                       dim, backward, combine);
   Tuple beside = spread(totals, dim, firstEnd + (backward ? -1 : 1), size);
   Tuple between = backward ? combine(x, beside) : combine(beside, x);

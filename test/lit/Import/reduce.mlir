@@ -1,19 +1,20 @@
 // RUN: dist-opt %s --import-stablehlo --canonicalize --split-input-file --verify-diagnostics | FileCheck %s
 
-// Neighbours are combined, then the one that is left over, and the initial value goes first.
-// CHECK:      %[[EVEN:.*]] = nn.slice %arg0 from [0] by [2]
-// CHECK-NEXT: %[[ODD:.*]] = nn.slice %arg0 from [1] by [2]
-// CHECK-NEXT: %[[PAIR:.*]] = nn.mul %[[EVEN]], %[[ODD]]
-// CHECK-NEXT: %[[LAST:.*]] = nn.slice %arg0 from [2]
-// CHECK-NEXT: nn.mul %[[PAIR]], %[[LAST]]
+// Neighbours are combined in threes and then in pairs, and the initial value goes first.
+// CHECK:      %[[A:.*]] = nn.slice %arg0 from [0] by [3]
+// CHECK-NEXT: %[[B:.*]] = nn.slice %arg0 from [1] by [3]
+// CHECK-NEXT: %[[AB:.*]] = nn.mul %[[A]], %[[B]]
+// CHECK-NEXT: %[[C:.*]] = nn.slice %arg0 from [2] by [3]
+// CHECK-NEXT: %[[ABC:.*]] = nn.mul %[[AB]], %[[C]]
+// CHECK-NEXT: nn.slice %[[ABC]] from [0] by [2]
 // CHECK:      nn.mul %arg1,
 !s = tensor<f32>
-func.func @main(%a: tensor<3xf32>, %b: !s) -> !s {
+func.func @main(%a: tensor<6xf32>, %b: !s) -> !s {
   %0 = "stablehlo.reduce"(%a, %b) <{dimensions = array<i64: 0>}> ({
   ^bb0(%x: !s, %y: !s):
     %r = "stablehlo.multiply"(%x, %y) : (!s, !s) -> !s
     "stablehlo.return"(%r) : (!s) -> ()
-  }) : (tensor<3xf32>, !s) -> !s
+  }) : (tensor<6xf32>, !s) -> !s
   return %0 : !s
 }
 

@@ -8,7 +8,7 @@ from jax import lax
 from jax_suites import equals_jax
 
 RANDOM = np.random.default_rng(0)
-X = RANDOM.standard_normal((6, 11), np.float32)
+X = RANDOM.standard_normal((6, 17), np.float32)
 IDS = RANDOM.integers(-99, 99, X.shape, np.int32)
 
 
@@ -50,7 +50,7 @@ DOTS = {
     "many_dims": lambda x, _: jnp.einsum(
         "abcdef,bgaehc->hagfbd",
         x[:, :8].reshape(2, 3, 2, 1, 2, 2),
-        x[:, 3:].reshape(3, 2, 2, 2, 1, 2),
+        x[:, 9:].reshape(3, 2, 2, 2, 1, 2),
     ),
     "scalars": lambda x, _: lax.dot_general(x[0, 0], x, (((), ()), ((), ()))),
     "empty": lambda x, _: (x[:, :0] @ x.T[:0], x[:0] @ x.T),
