@@ -116,9 +116,9 @@ void ShardableGeneric::localize(Operation *operation,
   auto op = cast<linalg::GenericOp>(operation);
   readIndicesFromInputs(op, context);
   if (isContraction(op))
-    op.getResult(0).replaceAllUsesWith(asMatmul(context.builder(), op));
+    context.replace(asMatmul(context.builder(), op));
   else if (isMapOfViews(op))
-    op.getResult(0).replaceAllUsesWith(asMap(context.builder(), op));
+    context.replace(asMap(context.builder(), op));
 }
 
 } // namespace distopt::structured

@@ -48,17 +48,12 @@ Rule ShardableGeneric::getRule(Operation *operation) const {
   std::optional<Fold> fold = matchBlankFold(op);
   Loops sequential = sequentialLoops(op);
   Rule rule;
-  auto addFactor = [&](int64_t size, Rule::Kind kind) {
-    rule.factors.push_back({size, kind});
-    return static_cast<int>(rule.factors.size()) - 1;
-  };
-
   DenseMap<AffineExpr, int> factorOf;
   SmallVector<int64_t> sizes = op.getStaticLoopRanges();
   for (auto [loop, size] : llvm::enumerate(sizes)) {
     bool isParallel = !llvm::is_contained(sequential, loop);
     if (canBeCut(op, loop) && (isParallel || fold))
-      factorOf[getAffineDimExpr(loop, op.getContext())] = addFactor(
+      factorOf[getAffineDimExpr(loop, op.getContext())] = rule.addFactor(
           size, isParallel ? Rule::Kind::Parallel : Rule::Kind::Reduced);
   }
   for (OpOperand &operand : op->getOpOperands()) {
@@ -68,7 +63,7 @@ Rule ShardableGeneric::getRule(Operation *operation) const {
                    op.getShape(&operand)))
       tensor.push_back({factorOf.contains(index)
                             ? factorOf[index]
-                            : addFactor(size, Rule::Kind::Whole)});
+                            : rule.addFactor(size, Rule::Kind::Whole)});
     if (op.isDpsInit(&operand))
       rule.results.push_back(tensor);
   }

@@ -16,10 +16,20 @@ using namespace mlir;
 namespace distopt::test {
 namespace {
 
-/// Under `test/`. An op that is in none of these fails the test of all rules.
-constexpr std::array kSources = {"lit/Dialects/nn.mlir",
-                                 "lit/Linalg/rules.mlir",
-                                 "compiler/rules/corners.mlir"};
+/// The tests of the dialects' syntax, which have every op, and two more files.
+std::vector<Path> sourceFiles() {
+  const Path tests = DISTOPT_TEST_FOLDER;
+  std::vector<Path> files{tests / "lit/Linalg/rules.mlir",
+                          tests / "compiler/rules/corners.mlir"};
+  for (const Path &file :
+       std::filesystem::directory_iterator(tests / "lit/Dialects"))
+    if (std::string name = file.filename();
+        !StringRef(name).contains("invalid") &&
+        !StringRef(name).contains("folders"))
+      files.push_back(file);
+  std::ranges::sort(files);
+  return files;
+}
 
 /// The ops of `dist` name a mesh and shardings of their own, and mean nothing
 /// or the identity on one device.
@@ -44,8 +54,8 @@ public:
     for (RegisteredOperationName name : context.getRegisteredOperations())
       if (hasRuleToTest(name) && isElementwise(name))
         buildElementwise(name);
-    for (const char *source : kSources)
-      takeFrom(Path(DISTOPT_TEST_FOLDER) / source);
+    for (const Path &file : sourceFiles())
+      takeFrom(file);
     return std::move(instances);
   }
 

@@ -19,5 +19,10 @@ func.func @corners(%a: !t, %b: tensor<2x5x3xf32>, %c: tensor<2x3xf32>, %v: tenso
   %9 = nn.update_slice %v[%start] = %w : (tensor<7xf32>, tensor<2xf32>, tensor<i64>) -> tensor<7xf32>
   %10 = nn.iota along 1 : tensor<2x10xi64>
   %11 = nn.constant dense<-1.5> : !t
+  %12 = nn.size %a along 1 : !t -> tensor<i64>
+  // Windows that overlap and reach outside, and ones that skip elements.
+  %13 = nn.windows %a along [1] from [-1] by [1] spaced [1] with (0.0 : f32) : !t -> tensor<4x6x3xf32>
+  %14 = nn.windows %v along [0] from [-1] by [3] spaced [2] with (-9.0 : f32)
+      : tensor<7xf32> -> tensor<3x2xf32>
   return
 }
