@@ -17,15 +17,14 @@ namespace distopt::test {
 namespace {
 
 /// The tests of the dialects' syntax, which have every op, and two more files.
+/// The ops in the test of folders would be folded away.
 std::vector<Path> sourceFiles() {
   const Path tests = DISTOPT_TEST_FOLDER;
   std::vector<Path> files{tests / "lit/Linalg/rules.mlir",
                           tests / "compiler/rules/corners.mlir"};
   for (const Path &file :
        std::filesystem::directory_iterator(tests / "lit/Dialects"))
-    if (std::string name = file.filename();
-        !StringRef(name).contains("invalid") &&
-        !StringRef(name).contains("folders"))
+    if (file.filename() != "nn-folders.mlir")
       files.push_back(file);
   std::ranges::sort(files);
   return files;
@@ -92,6 +91,8 @@ private:
   void takeFrom(const Path &file) {
     std::string text = readFile(file);
     for (StringRef part : llvm::split(text, "// -----")) {
+      if (part.contains("expected-error"))
+        continue;
       OwningOpRef<ModuleOp> module =
           parseSourceString<ModuleOp>(part, &context);
       if (!module)
