@@ -31,12 +31,15 @@ void expectToPass(const std::vector<Trial> &trials) {
   std::cout << numCases << " shardings of " << trials.size() << " ops\n";
 }
 
-/// Those of `DISTOPT_RULE_OP`, if that is set.
+/// If `DISTOPT_RULE_OP` is set, those of that op, and no other stands for them.
 std::vector<Instance> chosenInstances() {
   std::vector<Instance> instances = findInstances(allDialects());
-  if (const char *name = std::getenv("DISTOPT_RULE_OP"))
+  if (const char *name = std::getenv("DISTOPT_RULE_OP")) {
     std::erase_if(instances,
                   [&](const Instance &each) { return each.opName != name; });
+    for (Instance &instance : instances)
+      instance.repeatsARule = false;
+  }
   return instances;
 }
 
