@@ -21,8 +21,8 @@ Axes intersect(const Axes &left, const Axes &right) {
 class Selector {
 public:
   Selector(const Mesh &mesh, const Rule &rule,
-           const std::vector<Arrival> &operands)
-      : mesh(mesh), rule(rule), operands(operands), first(mesh.axes.size(), 0) {
+           const std::vector<Arrival> &operands, bool feedsSum)
+      : mesh(mesh), rule(rule), operands(operands), feedsSum(feedsSum), first(mesh.axes.size(), 0) {
   }
 
   Implementation select(const std::vector<Layout> &results) const {
@@ -140,10 +140,9 @@ private:
     return axes;
   }
 
-  void keep(Implementation &chosen, size_t operand, const Axes &axes) const {
+  void keep(Implementation &chosen, size_t operand, const Axes &axes, Reduction reduction) const {
     if (axes.empty())
       return;
-    Reduction reduction = operands[operand].layout.reduction;
     chosen.operands[operand] =
         chosen.operands[operand].withPartial(axes, reduction);
     for (Layout &result : chosen.results) {
@@ -161,18 +160,23 @@ private:
       break;
     case Linearity::FirstOnly:
     case Linearity::Moves:
-      keep(chosen, 0, passable(chosen, 0));
+      keep(chosen, 0, passable(chosen, 0), operands[0].layout.reduction);
       break;
     case Linearity::Separately:
       for (size_t i = 0; i < operands.size(); ++i)
-        keep(chosen, i, passable(chosen, i));
+        keep(chosen, i, passable(chosen, i), rule.reduction);
       break;
     case Linearity::Together: {
       Axes common = passable(chosen, 0);
       for (size_t i = 1; i < operands.size(); ++i)
         common = intersect(common, passable(chosen, i));
+      bool joins = feedsSum && std::ranges::none_of(operands, [&](const Arrival &term) {
+        return overlaps(term.layout.partial, mesh.timeAxes());
+      });
+      for (size_t i = 0; joins && common.empty() && i < operands.size(); ++i)
+          common = passable(chosen, i);
       for (size_t i = 0; i < operands.size(); ++i)
-        keep(chosen, i, common);
+        keep(chosen, i, common, rule.reduction);
       break;
     }
     }
@@ -181,6 +185,7 @@ private:
   const Mesh &mesh;
   const Rule &rule;
   const std::vector<Arrival> &operands;
+  bool feedsSum;
   Coordinates first;
 };
 
@@ -188,8 +193,8 @@ private:
 
 Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
                                     const std::vector<Arrival> &operands,
-                                    const std::vector<Layout> &results) {
-  return Selector(mesh, rule, operands).select(results);
+                                    const std::vector<Layout> &results, bool feedsSum) {
+  return Selector(mesh, rule, operands, feedsSum).select(results);
 }
 
 std::string_view labelOf(const Rule &rule, int factor) {

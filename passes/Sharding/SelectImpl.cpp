@@ -14,6 +14,15 @@ namespace distopt {
 
 namespace {
 
+bool isSum(const Rule &rule) {
+  return rule.linearity == Rule::Linearity::Together &&
+         rule.operands.size() == 2 && rule.maps.empty();
+}
+
+bool feedsSum(Operation *op) {
+  return op->hasOneUse() && isSum(ruleOf(*op->user_begin()));
+}
+
 class Selector {
 public:
   explicit Selector(func::FuncOp function)
@@ -46,7 +55,7 @@ private:
     for (Value result : op->getResults())
       results.push_back(getLayout(result));
     Implementation chosen =
-        selectImplementation(mesh.getValue(), rule, arrivals, results);
+        selectImplementation(mesh.getValue(), rule, arrivals, results, isSum(rule) && feedsSum(op));
     if (isa<ConstraintOp>(op) && !results[0].partial.empty())
       chosen.operands = chosen.results = results;
     return chosen;
@@ -145,8 +154,7 @@ private:
   void carryPieces(Operation *op, const Rule &rule) const {
     auto loop = dyn_cast<ControlOpInterface>(op->getParentOp());
     if (!loop || !loop.isLoop() || !op->hasOneUse() ||
-        rule.linearity != Rule::Linearity::Together ||
-        op->getNumOperands() != 2)
+        !isSum(rule))
       return;
     for (const Tie &tie : tiesOf(loop)) {
       Value sofar = tie.targets[0];
