@@ -126,4 +126,27 @@ std::string ForeignOp::body() const {
   return llvm::join(steps, " ");
 }
 
+Block &ForeignOp::region(unsigned number, TypeRange arguments,
+                         std::optional<TypeRange> results) const {
+  if (number >= op->getNumRegions())
+    throw Error("has too few regions");
+  Block &block = op->getRegion(number).front();
+  if (block.getArgumentTypes() != arguments)
+    throw Error("has a region whose arguments do not fit its operands");
+  if (results && block.back().getOperandTypes() != *results)
+    throw Error("has a region that returns the wrong types");
+  return block;
+}
+
+SmallVector<Value, 1> ForeignOp::inlineRegion(Block &block,
+                                              ValueRange arguments) const {
+  for (auto [argument, value] : llvm::zip(block.getArguments(), arguments))
+    argument.replaceAllUsesWith(value);
+  SmallVector<Value, 1> results(block.back().getOperands());
+  block.back().erase();
+  builder.getBlock()->getOperations().splice(builder.getInsertionPoint(),
+                                             block.getOperations());
+  return results;
+}
+
 } // namespace distopt

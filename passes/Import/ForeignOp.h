@@ -36,6 +36,13 @@ public:
   /// `add(0,1) return(2)`, by which known bodies are recognised.
   std::string body() const;
 
+  /// A region's block, which must take and return values of these types.
+  mlir::Block &region(unsigned number, mlir::TypeRange arguments,
+                      std::optional<mlir::TypeRange> results = {}) const;
+  /// Moves such a block's ops to the builder, and gives what it returns.
+  llvm::SmallVector<mlir::Value, 1>
+  inlineRegion(mlir::Block &block, mlir::ValueRange arguments) const;
+
   mlir::Operation *op;
   mlir::ImplicitLocOpBuilder &builder;
 };
@@ -70,6 +77,7 @@ void addBitConverters(Converters &converters);
 void addShapeConverters(Converters &converters);
 void addContractionConverters(Converters &converters);
 void addIndexingConverters(Converters &converters);
+void addControlConverters(Converters &converters);
 
 } // namespace distopt
 

@@ -1,5 +1,6 @@
 #include "../Entry.h"
 #include "Calls.h"
+#include "Manual.h"
 #include "Unsigned.h"
 #include "distopt/NN/Signature.h"
 
@@ -47,7 +48,10 @@ public:
     addShapeConverters(converters);
     addContractionConverters(converters);
     addIndexingConverters(converters);
+    addControlConverters(converters);
     addSdyConverters(converters, sdy);
+    addManualConverters(converters, sdy);
+    addCollectiveConverters(converters, sdy);
   }
 
   LogicalResult run(func::FuncOp main) {

@@ -155,10 +155,10 @@ void makeSignless(func::FuncOp function) {
   for (auto [value, attrs] :
        llvm::zip(function.getArguments(), editor.arguments))
     if (isUnsigned(value))
-      attrs.set("dist.unsigned", flag);
+      attrs.set(dist::kUnsigned, flag);
   for (auto &[value, attrs] : editor.results)
     if (isUnsigned(value))
-      attrs.set("dist.unsigned", flag);
+      attrs.set(dist::kUnsigned, flag);
   function.walk([](Block *block) {
     llvm::for_each(block->getArguments(), dropSign);
     for (Operation &op : *block)

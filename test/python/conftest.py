@@ -1,5 +1,10 @@
+import os
+
 import pytest
 import torch
+
+# A `shard_map` runs in JAX only with a device for each rank.
+os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 
 pytest.register_assert_rewrite("expressions", "reference")
 
