@@ -87,7 +87,7 @@ def NN_XorOp : NN_BinaryOp<"xor", "Bitwise or logical exclusive or",
                            NN_BitsTensor, "None", []>;
 
 class NN_ShiftOp<string mnemonic, string text>
-    : NN_BinaryOp<mnemonic, text, StaticShapeTensorOf<[NN_Integer]>, "None", []> {
+    : NN_BinaryOp<mnemonic, text, RankedTensorOf<[NN_Integer]>, "None", []> {
   let description = "A negative `rhs`, or one of the width or more, shifts all bits out.";
 }
 
