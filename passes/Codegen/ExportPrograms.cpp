@@ -87,6 +87,8 @@ private:
                       .ignored = attrs.integer(kIgnored)};
     if (MeshAttr own = op.getSharding().getMeshAttr(); own != getMesh(op))
       tensor.mesh = own.getValue();
+    if (attrs.get<UnitAttr>(kUnsigned))
+      tensor.type = unsignedOf(tensor.type);
     if (op.getValue()) {
       tensor.name = concat("<constant ", constants.size(), ">");
       tensor.role = Role::Constant;
