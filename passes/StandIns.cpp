@@ -142,7 +142,7 @@ LogicalResult runForAnySize(ModuleOp module, PassBody body) {
         own->getAttrDictionary() != theirs->getAttrDictionary())
       return emitError(own->getLoc(),
                        "this needs to know the size of a dynamic "
-                       "dim; run nn-specialize first");
+                       "dim; give the program static shapes first");
   return success();
 }
 

@@ -5,6 +5,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "llvm/ADT/StringMap.h"
+#include "llvm/ADT/StringSet.h"
 
 #include <iomanip>
 
@@ -105,6 +106,8 @@ std::string cudaExpression(Operation *op, ArrayRef<std::string> operands) {
       {"arith.shrsi", "(T)(0 >> 1)"},
       {"arith.divsi", "(T)(0 / 1)"},
       {"arith.remsi", "(T)(0 % 1)"},
+      {"arith.divui", "(T)((U)0 / (U)1)"},
+      {"arith.remui", "(T)((U)0 % (U)1)"},
       {"arith.andi", "(T)(0 & 1)"},
       {"arith.ori", "(T)(0 | 1)"},
       {"arith.xori", "(T)(0 ^ 1)"},
@@ -116,20 +119,17 @@ std::string cudaExpression(Operation *op, ArrayRef<std::string> operands) {
       {"arith.trunci", "(T)0"},
       {"arith.sitofp", "(T)0"},
       {"arith.fptosi", "(T)0"},
+      {"arith.fptoui", "(T)(U)0"},
       {"arith.bitcast", "bitcast<T>(0)"},
       {"math.absf", "fabsF(0)"},
-      {"math.floor", "floorF(0)"},
-      {"math.exp", "expF(0)"},
-      {"math.log", "logF(0)"},
-      {"math.sqrt", "sqrtF(0)"},
-      {"math.rsqrt", "rsqrtF(0)"},
-      {"math.sin", "sinF(0)"},
-      {"math.cos", "cosF(0)"},
-      {"math.tanh", "tanhF(0)"},
-      {"math.erf", "erfF(0)"},
-      {"math.erfc", "erfcF(0)"},
-      {"math.atan2", "atan2F(0, 1)"},
+      {"math.roundeven", "rintF(0)"},
       {"math.powf", "powF(0, 1)"}};
+  // The `math` ops that have the names of C's functions.
+  static const llvm::StringSet<> kFunctions = {
+      "acos",  "acosh",    "asin", "asinh", "atan",  "atan2", "atanh", "cbrt",
+      "ceil",  "copysign", "cos",  "cosh",  "erf",   "erfc",  "exp",   "exp2",
+      "expm1", "floor",    "fma",  "log",   "log10", "log1p", "log2",  "round",
+      "rsqrt", "sin",      "sinh", "sqrt",  "tan",   "tanh",  "trunc"};
 
   Type type = op->getResult(0).getType();
   if (auto constant = dyn_cast<arith::ConstantOp>(op))
@@ -142,11 +142,15 @@ std::string cudaExpression(Operation *op, ArrayRef<std::string> operands) {
     return floatCast(op->getOperand(0).getType(), type, operands[0]);
 
   StringRef name = op->getName().getStringRef();
+  if (StringRef function = name;
+      function.consume_front("math.") && kFunctions.contains(function))
+    return concat(function.str(), type.isF32() ? "f(" : "(",
+                  llvm::join(operands, ", "), ")");
   if (!kForms.contains(name))
     throw Error(name.str(), " has no CUDA form");
   std::string text;
   for (char letter : StringRef(kForms.at(name))) {
-    if (llvm::isDigit(letter) && (text.empty() || !llvm::isAlpha(text.back())))
+    if (llvm::isDigit(letter))
       text += operands[letter - '0'];
     else if (letter == 'T')
       text += cudaType(type);

@@ -78,6 +78,10 @@ void addShapeConverters(Converters &converters);
 void addContractionConverters(Converters &converters);
 void addIndexingConverters(Converters &converters);
 void addControlConverters(Converters &converters);
+void addDynamicConverters(Converters &converters);
+
+/// `nn-specialize` checks what the ops need of the shapes by itself.
+void dropShapeAssertions(mlir::Operation *root);
 
 } // namespace distopt
 

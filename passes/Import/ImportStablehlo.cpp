@@ -1,4 +1,5 @@
 #include "../Entry.h"
+#include "../StandIns.h"
 #include "Calls.h"
 #include "Manual.h"
 #include "Unsigned.h"
@@ -49,6 +50,7 @@ public:
     addContractionConverters(converters);
     addIndexingConverters(converters);
     addControlConverters(converters);
+    addDynamicConverters(converters);
     addSdyConverters(converters, sdy);
     addManualConverters(converters, sdy);
     addCollectiveConverters(converters, sdy);
@@ -61,6 +63,7 @@ public:
         failed(inlineCalls(main, sdy)))
       return failure();
     dropConstraintsOnElements(main);
+    dropShapeAssertions(main);
     makeSignless(main);
     auto check = [&](Operation *op) -> WalkResult {
       return checkSupported(op);
@@ -164,9 +167,13 @@ private:
 };
 
 struct ImportStablehloPass : impl::ImportStablehloBase<ImportStablehloPass> {
+  static LogicalResult run(ModuleOp module) {
+    FailureOr<func::FuncOp> main = findMain(module);
+    return failed(main) ? failure() : Importer(module).run(*main);
+  }
+
   void runOnOperation() override {
-    FailureOr<func::FuncOp> main = findMain(getOperation());
-    if (failed(main) || failed(Importer(getOperation()).run(*main)))
+    if (failed(runForAnySize(getOperation(), run)))
       signalPassFailure();
   }
 };

@@ -35,8 +35,6 @@ private:
   mlir::LogicalResult solve(nn::ReshapeOp op);
   mlir::LogicalResult solve(nn::ConcatOp op);
   mlir::LogicalResult solve(nn::WithShapeOp op);
-  /// The elements of a small tensor of integers, once they can be known.
-  std::optional<Shape> evaluate(mlir::Value value) const;
 
   mlir::func::FuncOp function;
   std::vector<Equality> equalities;

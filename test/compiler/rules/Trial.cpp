@@ -26,7 +26,9 @@ Bundle compile(ModuleOp module) {
   });
   PassManager passes(module.getContext());
   passes.enableVerifier(false);
-  buildDistributionPipeline(passes, createApplyPlan());
+  buildImportPipeline(passes);
+  buildStepPipeline(passes, createApplyPlan());
+  buildDistributionPipeline(passes);
   buildLoweringPipeline(passes);
   if (failed(verify(module)) || failed(passes.run(module)))
     throw Error(diagnostics);

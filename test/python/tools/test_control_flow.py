@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from commands import ToolError, needs_cuda
-from ir_text import execute
+from evaluation import execute
 
 PRELUDE = """#mesh = #dist.mesh<x = 2, y = 3>
 #rows = #dist.sharding<#mesh, [{x}, {}]>

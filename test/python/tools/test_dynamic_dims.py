@@ -1,10 +1,14 @@
 """Programs with dynamic dims, specialised to the shapes that they are given."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters import mlir
 
 from commands import ToolError, run
-from ir_text import execute
+from evaluation import execute
+from jax_programs import assert_close, on_mesh
 
 MODEL = """#mesh = #dist.mesh<x = 2, y = 2>
 !x = tensor<?x?x4xf32>
@@ -54,3 +58,23 @@ def test_bad_shapes_are_refused(shapes, message, tmp_path):
     (tmp_path / "model.mlir").write_text(MODEL)
     with pytest.raises(ToolError, match=message):
         run("dist-run", tmp_path / "model.mlir", *(f"--shape={shape}" for shape in shapes))
+
+
+def polymorphic(x, w):
+    batch, length, _ = x.shape
+    hidden = jax.nn.softmax(jnp.tanh(x @ w) + jnp.arange(length)[:, None], axis=1)
+    return hidden[..., 1:4].reshape(batch * length, 3), hidden.mean((0, 1)), jnp.ones((2 * batch,))
+
+
+@pytest.mark.parametrize("shape", [(4, 2, 6), (2, 7, 6)], ids=str)
+def test_jax_programs_with_symbolic_shapes(shape, tmp_path):
+    x, w = RANDOM.standard_normal(shape, "f"), RANDOM.standard_normal((6, 6), "f")
+    symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2 * b, s, 6"), x.dtype)
+    function = jax.jit(polymorphic, in_shardings=(on_mesh("x"), on_mesh(None, "y")))
+    exported = jax.export.export(function, platforms=["cpu"])(symbolic, w)
+    with mlir.make_ir_context():
+        module = mlir.ir.Module.parse(exported.mlir_module())
+        text = module.operation.get_asm(print_generic_op_form=True)
+    outcome = execute(text, [x, w], tmp_path, "--check")
+    assert_close(outcome.results, list(polymorphic(x, w)), rtol=1e-5)
+    assert "tensor<?x?x2xf32>" in run("dist-opt", tmp_path / "model.mlir", "--dist-pipeline")

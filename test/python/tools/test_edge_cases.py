@@ -1,26 +1,17 @@
 """Small programs whose right values follow from their definitions."""
 
-import json
 import math
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
-from commands import run
+import evaluation
 
 
 @pytest.fixture
 def evaluate(tmp_path):
     def evaluate(text, *arguments, **plan):
-        (tmp_path / "model.mlir").write_text(text)
-        save_file({f"arg{i}": each for i, each in enumerate(arguments)}, tmp_path / "in")
-        files = ["--inputs", tmp_path / "in", "--outputs", tmp_path / "out"]
-        if plan:
-            (tmp_path / "plan.json").write_text(json.dumps(plan))
-            files += ["--plan", tmp_path / "plan.json"]
-        run("dist-run", tmp_path / "model.mlir", *files)
-        return load_file(tmp_path / "out")["result0"]
+        return evaluation.evaluate(tmp_path, text, *arguments, plan=plan or None).results[0]
 
     return evaluate
 

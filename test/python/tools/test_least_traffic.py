@@ -13,9 +13,13 @@ import numpy as np
 import pytest
 
 from commands import needs_cuda
-from ir_text import execute, tensor
+from evaluation import execute
 
 FILL = -1
+
+
+def tensor(shape):
+    return f"tensor<{'x'.join([*map(str, shape), 'f32'])}>"
 
 
 @dataclass

@@ -5,7 +5,7 @@ import re
 import numpy as np
 
 from commands import ROOT, run
-from ir_text import execute
+from evaluation import execute
 
 
 def test_the_column_and_row_example(tmp_path):

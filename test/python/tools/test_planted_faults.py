@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from commands import LLAMA, ToolError, run
-from ir_text import execute
+from evaluation import execute
 
 SHARDED = [
     *["--nn-autodiff", "--nn-optimizer", "--nn-decompose", "--dist-tag-chunks", "--dist-complete"],

@@ -222,7 +222,7 @@ class TestUnevenBlocks:
         )
         assert torch.equal(outcome.result, -((counting(8) + 1) ** 2))
         assert outcome.report["comm_bytes"] == 2 * 4 * (3 + 3 + 2)
-        middle = run("dist-opt", tmp_path / "m.mlir", "--dist-pipeline=rank=1")
+        middle = run("dist-opt", tmp_path / "model.mlir", "--dist-pipeline=rank=1")
         sizes = [line.split()[-1] for line in middle.splitlines() if "nn.mul" in line]
         assert sizes == ["tensor<3xf32>", "tensor<2xf32>"]
         assert "from [2]" in middle
