@@ -12,24 +12,37 @@ namespace distopt {
 static Shape numbersOf(ForeignOp op, size_t operand) {
   std::optional<Shape> numbers =
       evaluateSizes(op.operand(operand), dist::shapeOf);
-  if (!numbers || numbers->size() != op.shape().size())
+  if (!numbers || std::ssize(*numbers) != op.operand(0).rank())
     throw Error(
         "needs an operand ", operand,
         " with a number for each dim that follows from the shapes alone");
   return *numbers;
 }
 
-/// Dynamic dims must stay as they are, since a slice's starts are numbers.
+/// Starts and steps are numbers, so a slice leaves dynamic dims as they are.
 static Expr slice(ForeignOp op) {
   Expr x = op.operand(0);
-  Shape starts = numbersOf(op, 1), limits = numbersOf(op, 2),
-        steps = numbersOf(op, 3);
-  for (auto [start, limit, step, size] :
-       llvm::zip(starts, limits, steps, op.shape()))
-    if (step < 1 || start < 0 || limit < start ||
-        ceilDiv(limit - start, step) != size)
-      throw Error("is supported only where it leaves dynamic dims as they are");
-  return x.slice(op.shape(), starts, steps);
+  Shape starts = numbersOf(op, 1), steps = numbersOf(op, 3);
+  Expr extents =
+      (op.operand(2) - op.operand(1) + op.operand(3) - 1) / op.operand(3);
+  return x.slice(op.shape(), starts, steps).apply<WithShapeOp>(Value(extents));
+}
+
+/// A window must span each dynamic dim of the table.
+static void promiseWholeWindows(ForeignOp op) {
+  Expr table = op.operand(0);
+  Shape isDynamic, others = table.shape();
+  for (int64_t &size : others) {
+    isDynamic.push_back(dist::isDynamic(op.op, size) ? 1 : 0);
+    size *= 1 - isDynamic.back();
+  }
+  auto constant = [&](const Shape &numbers) {
+    return table.with(
+        ConstantOp::create(op.builder, op.builder.getI64TensorAttr(numbers)));
+  };
+  Expr given = op.operand(2).convert(op.builder.getI64Type());
+  op.op->setOperand(0, table.apply<WithShapeOp>(Value(
+                           given * constant(isDynamic) + constant(others))));
 }
 
 void addDynamicConverters(Converters &converters) {
@@ -44,6 +57,10 @@ void addDynamicConverters(Converters &converters) {
   addTwin("dynamic_reshape", "stablehlo.reshape", 1);
   addTwin("dynamic_iota", "stablehlo.iota", 0);
   addConverter(converters, "real_dynamic_slice", slice);
+  addConverter(converters, "dynamic_gather", [&converters](ForeignOp op) {
+    promiseWholeWindows(op);
+    return converters.at("stablehlo.gather")(op)[0];
+  });
   addConverter(converters, "get_dimension_size", [](ForeignOp op) {
     Expr x = op.operand(0);
     auto type = RankedTensorType::get({}, op.builder.getI64Type());

@@ -132,10 +132,13 @@ LogicalResult SizeSolver::solve(nn::ConcatOp op) {
   return learn({op.getResult(), op.getDim()}, total, op);
 }
 
+std::optional<Shape> SizeSolver::promisedBy(nn::WithShapeOp op) const {
+  return evaluateSizes(op.getShape(),
+                       [&](Value value) { return shapeOf(value); });
+}
+
 LogicalResult SizeSolver::solve(nn::WithShapeOp op) {
-  std::optional<Shape> promised =
-      evaluateSizes(op.getShape(), [&](Value value) { return shapeOf(value); });
-  for (auto [dim, size] : llvm::enumerate(promised.value_or(Shape())))
+  for (auto [dim, size] : llvm::enumerate(promisedBy(op).value_or(Shape())))
     if (failed(learn({op.getResult(), dim}, size, op)))
       return failure();
   return success();
@@ -155,6 +158,12 @@ LogicalResult SizeSolver::solve() {
     // What users decide spreads as fast as what producers do.
     std::ranges::reverse(equalities);
   }
+  for (Operation *op : others)
+    if (auto promise = dyn_cast<nn::WithShapeOp>(op);
+        promise && !promisedBy(promise))
+      return emitError(
+          op->getLoc(),
+          "this shape does not follow from those of the arguments");
   return success();
 }
 

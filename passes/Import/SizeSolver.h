@@ -35,6 +35,7 @@ private:
   mlir::LogicalResult solve(nn::ReshapeOp op);
   mlir::LogicalResult solve(nn::ConcatOp op);
   mlir::LogicalResult solve(nn::WithShapeOp op);
+  std::optional<Shape> promisedBy(nn::WithShapeOp op) const;
 
   mlir::func::FuncOp function;
   std::vector<Equality> equalities;

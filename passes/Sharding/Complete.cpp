@@ -19,11 +19,32 @@ namespace {
 
 using Node = ShardingGraph::Node;
 
-/// A constant or a broadcast that is shared would tie its users' shardings
-/// together for no reason.
+/// The masks and indices that a few ops make out of nothing, with the number of
+/// those ops.
+DenseMap<Operation *, int> findPositional(Block &body) {
+  constexpr int kMostOps = 32;
+  DenseMap<Operation *, int> found;
+  for (Operation &op : body) {
+    if (op.getNumResults() != 1 || !isa<ShardableOpInterface>(op) ||
+        isa<DistDialect>(op.getDialect()) ||
+        !getElementTypeOrSelf(op.getResult(0)).isInteger())
+      continue;
+    int count = 1;
+    for (Value operand : op.getOperands())
+      count += found.lookup_or(operand.getDefiningOp(), kMostOps);
+    if (count <= kMostOps && !ruleOf(&op).heavy)
+      found[&op] = count;
+  }
+  return found;
+}
+
+/// A constant, a broadcast or a mask that is shared would tie its users'
+/// shardings together for no reason. Copies that end up alike are merged again.
 void copyFreeOpsPerUse(Block &body) {
+  DenseMap<Operation *, int> positional = findPositional(body);
   for (Operation &op : llvm::reverse(body)) {
-    if (!op.hasTrait<Rematerializable>() || op.hasAttr(kSharding))
+    if ((!op.hasTrait<Rematerializable>() && !positional.contains(&op)) ||
+        op.hasAttr(kSharding))
       continue;
     OpBuilder builder(op.getContext());
     builder.setInsertionPointAfter(&op);

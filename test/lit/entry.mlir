@@ -8,15 +8,16 @@ module {
 
 // -----
 
-// expected-error @below {{is not supported: values are tensors of static shape}}
-func.func @main(%a: tensor<?xf32>) {
+func.func @main() {
+  // expected-error @below {{has a dynamic dim, but no argument has one}}
+  %0 = nn.iota along 0 : tensor<?xi64>
   return
 }
 
 // -----
 
 func.func @main() {
-  // expected-error @below {{'i32' is not supported: values are tensors}}
+  // expected-error @below {{'i32' is not supported: values are ranked tensors}}
   %0 = arith.constant 1 : i32
   return
 }
@@ -32,23 +33,7 @@ func.func @main(%a: tensor<4294967296x4294967296xf32>) {
 
 func.func private @other()
 func.func @main() {
-  // expected-error @below {{@main must be straight-line code}}
+  // expected-error @below {{the loops and branches are nn.for, nn.while and nn.if}}
   call @other() : () -> ()
   return
-}
-
-// -----
-
-func.func @main(%a: tensor<4xf32> {dist.sharding = #dist.sharding<#dist.mesh<x = 2>, [0]>},
-                // expected-error @below {{a program has one mesh}}
-                %b: tensor<4xf32> {dist.sharding = #dist.sharding<#dist.mesh<y = 2>, [0]>}) {
-  return
-}
-
-// -----
-
-func.func @main(%a: tensor<4xf32> {dist.sharding = #dist.sharding<#dist.mesh<x = 2>, [0]>})
-    -> (tensor<4xf32> {dist.sharding = #dist.sharding<#dist.mesh<y = 2, z = 2>, [1]>}) {
-  // expected-error @below {{a program has one mesh}}
-  return %a : tensor<4xf32>
 }

@@ -20,7 +20,7 @@
 
 // -----
 
-// expected-error @below {{the rank ids must list each of 0 to 1 once}}
+// expected-error @below {{the rank ids must be 2 different numbers}}
 #bad = #dist.mesh<x = 2, ranks [1, 1]>
 
 // -----

@@ -110,7 +110,7 @@ module attributes {dist.mesh = #mesh, dist.ranks = array<i64: 0, 4>} {
 
 #mesh = #dist.mesh<x = 4>
 func.func @f(%a: tensor<8xf32>) {
-  // expected-error @below {{has shardings of different meshes}}
+  // expected-error @below {{has a map, or shardings of different meshes, before partitioning}}
   %0 = dist.exchange %a to <#mesh, [{x}]> from <#dist.mesh<y = 2>, [{y}]> shape [8] : tensor<8xf32>
   return
 }

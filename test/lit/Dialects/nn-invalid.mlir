@@ -1,15 +1,7 @@
 // RUN: dist-opt %s --split-input-file --verify-diagnostics
 
-func.func @f(%d: tensor<?xf32>) {
-  // expected-error @below {{must be statically shaped tensor}}
-  %0 = nn.neg %d : tensor<?xf32>
-  return
-}
-
-// -----
-
 func.func @f(%i: tensor<4xi64>) {
-  // expected-error @below {{must be statically shaped tensor of f16, bf16, f32 or f64}}
+  // expected-error @below {{must be ranked tensor of f16, bf16, f32 or f64}}
   %0 = nn.exp %i : tensor<4xi64>
   return
 }

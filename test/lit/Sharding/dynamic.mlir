@@ -3,7 +3,7 @@
 // A dynamic dim stays so from the whole tensor to its blocks, and back.
 // CHECK: func.func private @forward0(%arg0: tensor<?x8xf32> {{.*}}, %arg1: tensor<8x3xf32>
 // CHECK: nn.matmul {{.*}} -> tensor<?x3xf32>
-// CHECK: dist.exchange {{.*}} to <#mesh, [{}, {}]> from <#mesh, [{x}, {y}]> shape [?, 6] : tensor<?x3xf32> -> tensor<?x6xf32>
+// CHECK: dist.exchange {{.*}} to <#mesh, [{}, {}]> from <#mesh, [{x}, {y}]> shape [?, 6] {{.*}} : tensor<?x3xf32> -> tensor<?x6xf32>
 #mesh = #dist.mesh<x = 4, y = 2>
 func.func @main(%x: tensor<?x8xf32> {dist.sharding = #dist.sharding<#mesh, [{x}, {}]>},
                 %w: tensor<8x6xf32> {dist.sharding = #dist.sharding<#mesh, [{}, {y}]>})
@@ -15,7 +15,7 @@ func.func @main(%x: tensor<?x8xf32> {dist.sharding = #dist.sharding<#mesh, [{x},
 // -----
 
 // Cutting a dynamic dim that arrives whole.
-// CHECK: dist.exchange %arg0 to <#mesh, [{x}]> from <#mesh, [{}]> shape [?] : tensor<?xf32>
+// CHECK: dist.exchange %arg0 to <#mesh, [{x}]> from <#mesh, [{}]> shape [?] {{.*}} : tensor<?xf32>
 #mesh = #dist.mesh<x = 4>
 func.func @main(%x: tensor<?xf32> {dist.sharding = #dist.sharding<#mesh, [{}]>})
     -> (tensor<?xf32> {dist.sharding = #dist.sharding<#mesh, [{x}]>}) {

@@ -37,7 +37,7 @@ func.func @main(%x: tensor<2xf32>) {
 // -----
 
 #mesh = #dist.mesh<x = 2>
-func.func @main(%x: tensor<4xf32>) {
+func.func @main(%x: tensor<4xf32> {dist.role = "parameter"}) {
   %0 = dist.to_local %x as <#mesh, [{x}]> : tensor<4xf32> -> tensor<2xf32>
   // expected-error @+1 {{takes a value that is local along one of its axes already}}
   %1 = dist.to_local %0 as <#mesh, [{x}]> : tensor<2xf32> -> tensor<1xf32>

@@ -1,6 +1,7 @@
 // RUN: dist-opt %s --split-input-file %{before-dist-prune} | FileCheck %s
 
 // A slice across a cut dim is one exchange, and a reversal is local.
+// CHECK-LABEL: func.func private @forward0
 // CHECK: %[[FETCHED:.*]] = dist.exchange %arg0 to <#mesh, [{x}]> from <#mesh, [{x}]> shape [8] map <16 from 15 by -2>
 // CHECK-SAME: tensor<4xf32> -> tensor<2xf32>
 // CHECK-NEXT: nn.slice %[[FETCHED]] from [1] by [-1]
@@ -26,6 +27,7 @@ func.func @main(%x: tensor<24xf32> {dist.sharding = #dist.sharding<#mesh, [3 * 8
 // -----
 
 // Windows fetch a halo, and then need no padding.
+// CHECK-LABEL: func.func private @forward0
 // CHECK: %[[COVERED:.*]] = dist.exchange {{.*}} map <16 from -1 window 1> into {{.*}} tensor<4xf32> -> tensor<6xf32>
 // CHECK-NEXT: nn.windows %[[COVERED]] along [0] from [0]
 #mesh = #dist.mesh<x = 4>

@@ -611,5 +611,5 @@ def test_training_is_refused(tmp_path):
       %0 = math.exp %w : tensor<f32>
       return %0 : tensor<f32>
     }"""
-    with pytest.raises(ToolError, match=r"m.mlir:2:.*linalg.generic has no gradient"):
+    with pytest.raises(ToolError, match=r"model.mlir:2:.*linalg.generic has no gradient"):
         evaluate(tmp_path, text, torch.tensor(1.0), plan={"mesh": {}, "optimizer": {"type": "sgd"}})
