@@ -121,7 +121,7 @@ Rule MatmulOp::getRule() {
       {byLetters(getLhs(), spec.lhs), byLetters(getRhs(), spec.rhs)},
       byLetters(getResult(), spec.result), Linearity::Separately);
   // An outer product is no more work than writing its result.
-  rule.heavy = llvm::any_of(rule.factors, [](Rule::SizedFactor factor) {
+  rule.heavy = llvm::any_of(rule.factors, [](const Rule::SizedFactor &factor) {
     return factor.kind == Rule::Kind::Reduced && factor.size > 1;
   });
   return rule;

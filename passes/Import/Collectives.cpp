@@ -5,6 +5,8 @@
 #include "Manual.h"
 #include "RankGroups.h"
 
+#include "mlir/IR/Matchers.h"
+
 #include <set>
 
 using namespace mlir;
@@ -22,6 +24,20 @@ Sharding cut(Expr x, int64_t dim, const Axes &axes) {
 Shape inserted(Shape shape, int64_t dim, int64_t size) {
   shape.insert(shape.begin() + dim, size);
   return shape;
+}
+
+/// If the only use of `op` is an op of that name with a positive constant on
+/// its right, moves on to that and returns the constant.
+std::optional<int64_t> followUse(Operation *&op, StringRef name) {
+  Operation *user = op->hasOneUse() ? *op->user_begin() : nullptr;
+  APInt number;
+  if (!user || user->getName().stripDialect() != name ||
+      user->getNumOperands() != 2 ||
+      !matchPattern(user->getOperand(1), m_ConstantInt(&number)) ||
+      !number.isStrictlyPositive())
+    return std::nullopt;
+  op = user;
+  return number.getSExtValue();
 }
 
 class Collective {
@@ -71,16 +87,40 @@ public:
 
   /// Along free axes, the code runs as one program, with the first rank's id.
   Expr partitionId() const {
+    Axes axes = axesThatMatter();
     SmallVector<int32_t> ids;
     for (const Coordinates &at :
-         mesh.group(Coordinates(mesh.axes.size(), 0), manual.axes))
+         mesh.group(Coordinates(mesh.axes.size(), 0), axes))
       ids.push_back(static_cast<int32_t>(mesh.rankAt(at)));
     Expr table(op.builder, nn::ConstantOp::create(
                                op.builder, op.builder.getI32TensorAttr(ids)));
-    return manual.toLocal(table, cut(table, 0, manual.axes)).reshape({});
+    return manual.toLocal(table, cut(table, 0, axes)).reshape({});
   }
 
 private:
+  /// JAX's `axis_index` is one digit of the id, and is local along its axis
+  /// alone.
+  Axes axesThatMatter() const {
+    Operation *last = op.op;
+    std::optional<int64_t> stride = followUse(last, "unsigned_divide");
+    std::optional<int64_t> size =
+        stride ? followUse(last, "unsigned_remainder") : std::nullopt;
+    if (!stride || !size)
+      return manual.axes;
+    auto digitAt = [&](const Coordinates &at) {
+      return mesh.rankAt(at) / *stride % *size;
+    };
+    std::vector<Coordinates> all =
+        mesh.group(Coordinates(mesh.axes.size(), 0), manual.axes);
+    Axes axes = manual.axes;
+    std::erase_if(axes, [&](const Axis &axis) {
+      return llvm::all_of(all, [&](const Coordinates &at) {
+        return digitAt(at) == digitAt(mesh.firstOf(at, {axis}));
+      });
+    });
+    return axes;
+  }
+
   int64_t dimOf(Expr x, StringRef name) const {
     return op.dims(name, x.rank()).at(0);
   }

@@ -19,13 +19,25 @@ static Shape numbersOf(ForeignOp op, size_t operand) {
   return *numbers;
 }
 
-/// Starts and steps are numbers, so a slice leaves dynamic dims as they are.
+/// A slice leaves dynamic dims as they are. Its starts may depend on the data.
 static Expr slice(ForeignOp op) {
-  Expr x = op.operand(0);
-  Shape starts = numbersOf(op, 1), steps = numbersOf(op, 3);
-  Expr extents =
-      (op.operand(2) - op.operand(1) + op.operand(3) - 1) / op.operand(3);
-  return x.slice(op.shape(), starts, steps).apply<WithShapeOp>(Value(extents));
+  Expr x = op.operand(0), starts = op.operand(1);
+  Shape steps = numbersOf(op, 3);
+  if (evaluateSizes(starts, dist::shapeOf)) {
+    Expr extents = (op.operand(2) - starts + op.operand(3) - 1) / op.operand(3);
+    return x.slice(op.shape(), numbersOf(op, 1), steps)
+        .apply<WithShapeOp>(Value(extents));
+  }
+  auto limits = Value(op.operand(2)).getDefiningOp<AddOp>();
+  if (!limits || limits.getLhs() != starts || steps != Shape(steps.size(), 1))
+    throw Error(
+        "needs limits that are its starts plus sizes, and strides of 1");
+  SmallVector<Value> each;
+  for (int64_t dim = 0; dim < x.rank(); ++dim)
+    each.push_back(
+        starts.slice({1}, dim, 1).reshape({}).convert(op.builder.getI64Type()));
+  return x.with(DynamicSliceOp::create(op.builder, op.type(), x, each))
+      .apply<WithShapeOp>(limits.getRhs());
 }
 
 /// A window must span each dynamic dim of the table.

@@ -44,18 +44,24 @@ private:
     // Outside the micro-batches, putting a reduction off only splits kernels,
     // unless it merges two of them.
     bool mayPutOff = isRepeated || rule.linearity == Rule::Linearity::Together;
+    bool scales = rule.linearity == Rule::Linearity::Separately ||
+                  (rule.linearity == Rule::Linearity::FirstOnly &&
+                   op->hasTrait<OpTrait::SameOperandsAndResultType>() &&
+                   op->getNumOperands() > 1);
     std::vector<Arrival> arrivals;
     for (Value operand : op->getOperands()) {
       auto source = operand.getDefiningOp<ConstraintOp>();
       arrivals.push_back(
           {getLayout(operand).without(isRepeated ? Axes() : time),
-           source && source.getPinned(), mayPutOff && operand.hasOneUse()});
+           source && source.getPinned(),
+           mayPutOff && operand.hasOneUse() &&
+               !(scales && lookedUp.contains(operand))});
     }
     std::vector<Layout> results;
     for (Value result : op->getResults())
       results.push_back(getLayout(result));
-    Implementation chosen =
-        selectImplementation(mesh.getValue(), rule, arrivals, results, isSum(rule) && feedsSum(op));
+    Implementation chosen = selectImplementation(
+        mesh.getValue(), rule, arrivals, results, isSum(rule) && feedsSum(op));
     if (isa<ConstraintOp>(op) && !results[0].partial.empty())
       chosen.operands = chosen.results = results;
     return chosen;
@@ -126,6 +132,21 @@ private:
     return success();
   }
 
+  /// An op that works element by element makes pieces only by looking them up.
+  void noteLookUps(Operation *op, const Implementation &chosen) {
+    if (chosen.results.size() != 1 || chosen.results[0].partial.empty())
+      return;
+    bool arrivesWhole = true, arrivesLookedUp = false;
+    for (auto [operand, layout] :
+         llvm::zip(op->getOperands(), chosen.operands)) {
+      arrivesWhole &= layout.partial.empty();
+      arrivesLookedUp |= !layout.partial.empty() && lookedUp.contains(operand);
+    }
+    if (arrivesLookedUp ||
+        (arrivesWhole && isa<ElementOpInterface, ViewOpInterface>(op)))
+      lookedUp.insert(op->getResult(0));
+  }
+
   LogicalResult select(Operation *op) {
     Rule rule = ruleOf(op);
     carryPieces(op, rule);
@@ -138,6 +159,7 @@ private:
     if (getPlace(op) != place)
       chosen = implement(op, rule);
 
+    noteLookUps(op, chosen);
     setLayouts(op, mesh, chosen.results);
     setNeeds(op, mesh, chosen.operands);
     NamedAttrList labels;
@@ -153,8 +175,7 @@ private:
   /// so that it is reduced once, after the loop.
   void carryPieces(Operation *op, const Rule &rule) const {
     auto loop = dyn_cast<ControlOpInterface>(op->getParentOp());
-    if (!loop || !loop.isLoop() || !op->hasOneUse() ||
-        !isSum(rule))
+    if (!loop || !loop.isLoop() || !op->hasOneUse() || !isSum(rule))
       return;
     for (const Tie &tie : tiesOf(loop)) {
       Value sofar = tie.targets[0];
@@ -218,6 +239,9 @@ private:
   MeshAttr mesh;
   Axes time;
   Provenance provenance;
+  /// Partial values whose pieces are mostly zeros that the program never had.
+  /// They are reduced before they are scaled, since 0 / 0 would be NaN.
+  DenseSet<Value> lookedUp;
   /// For an op that moved after the micro-batches, the op whose total it needs.
   DenseMap<Operation *, Operation *> postponedBy;
 };

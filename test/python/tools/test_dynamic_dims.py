@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import lax
 from jax.interpreters import mlir
 
 from commands import ToolError, run
@@ -63,18 +64,44 @@ def test_bad_shapes_are_refused(shapes, message, tmp_path):
 def polymorphic(x, w):
     batch, length, _ = x.shape
     hidden = jax.nn.softmax(jnp.tanh(x @ w) + jnp.arange(length)[:, None], axis=1)
-    return hidden[..., 1:4].reshape(batch * length, 3), hidden.mean((0, 1)), jnp.ones((2 * batch,))
+    window = lax.dynamic_slice_in_dim(x, w.argmax(0)[0], 2, axis=2)
+    return (
+        window,
+        hidden[..., 1:4].reshape(batch * length, 3),
+        hidden.mean((0, 1)),
+        jnp.ones((2 * batch,)),
+    )
+
+
+def export(function, *arguments):
+    exported = jax.export.export(function, platforms=["cpu"])(*arguments)
+    with mlir.make_ir_context():
+        module = mlir.ir.Module.parse(exported.mlir_module())
+        return module.operation.get_asm(print_generic_op_form=True)
+
+
+def symbolic(shape):
+    return jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), np.float32)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.reshape(x.shape[::-1]).sum(0),
+        lambda x: lax.dynamic_update_slice(jnp.zeros((x.shape[0] + 2, x.shape[1])), x, (1, 0)),
+    ],
+)
+def test_dynamic_dims_that_are_not_what_they_seem_are_refused(function, tmp_path):
+    text = export(jax.jit(function), symbolic("2 * a, b"))
+    with pytest.raises(ToolError, match="with the shapes given"):
+        execute(text, [np.ones((4, 3), "f")], tmp_path)
 
 
 @pytest.mark.parametrize("shape", [(4, 2, 6), (2, 7, 6)], ids=str)
 def test_jax_programs_with_symbolic_shapes(shape, tmp_path):
     x, w = RANDOM.standard_normal(shape, "f"), RANDOM.standard_normal((6, 6), "f")
-    symbolic = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2 * b, s, 6"), x.dtype)
     function = jax.jit(polymorphic, in_shardings=(on_mesh("x"), on_mesh(None, "y")))
-    exported = jax.export.export(function, platforms=["cpu"])(symbolic, w)
-    with mlir.make_ir_context():
-        module = mlir.ir.Module.parse(exported.mlir_module())
-        text = module.operation.get_asm(print_generic_op_form=True)
+    text = export(function, symbolic("2 * b, s, 6"), w)
     outcome = execute(text, [x, w], tmp_path, "--check")
     assert_close(outcome.results, list(polymorphic(x, w)), rtol=1e-5)
     assert "tensor<?x?x2xf32>" in run("dist-opt", tmp_path / "model.mlir", "--dist-pipeline")

@@ -74,3 +74,17 @@ def test_a_chain_of_gathers_compiles_in_linear_time(evaluate):
       return %x40 : !values
     }}"""
     assert evaluate(text, torch.tensor([1.0, 3.0]), torch.tensor([1, 0])).tolist() == [2**41] * 2
+
+
+@pytest.mark.parametrize(("scale", "by"), [("div", 0.0), ("mul", math.inf)])
+def test_a_row_of_a_cut_table_is_whole_before_it_is_scaled(scale, by, evaluate):
+    text = f"""#cut = #dist.sharding<#dist.mesh<x = 2>, [{{x}}]>
+    !row = tensor<1xf32>
+    func.func @main(%table: tensor<8xf32> {{dist.sharding = #cut}}, %id: tensor<1xi64>, %by: !row)
+        -> !row {{
+      %0 = nn.gather "*,i->i" %table[%id] : (tensor<8xf32>, tensor<1xi64>) -> !row
+      %1 = nn.neg %0 : !row
+      %2 = nn.{scale} %1, %by : !row
+      return %2 : !row
+    }}"""
+    assert evaluate(text, torch.ones(8), torch.tensor([5]), torch.tensor([by])) == -math.inf

@@ -121,6 +121,13 @@ def test_regions(tmp_path):
     assert_equals_jax(REGIONS, tmp_path)
 
 
+def test_ranks_that_agree_on_a_condition_may_communicate_under_it(tmp_path):
+    def uneven(a):
+        return lax.fori_loop(0, lax.axis_index("x") + 1, lambda _, b: lax.psum(b, "y") / 2, a)
+
+    assert_equals_jax({"uneven": on_blocks(uneven)}, tmp_path)
+
+
 def test_explicit_axes(tmp_path):
     def unreduced(x):
         pieces = P("x", None, unreduced={"y"})
