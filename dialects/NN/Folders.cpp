@@ -61,7 +61,7 @@ OpFoldResult SliceOp::fold(FoldAdaptor adaptor) {
 }
 
 OpFoldResult DynamicSliceOp::fold(FoldAdaptor adaptor) {
-  return foldView(*this, adaptor.getInput(), true);
+  return foldView(*this, adaptor.getInput(), getType().hasStaticShape());
 }
 
 OpFoldResult ConvertOp::fold(FoldAdaptor) {

@@ -112,12 +112,20 @@ void ConcatOp::localize(LocalContext &context) {
 // No exchange can be planned for these. Where a dim that they move along is
 // cut, they look their elements up as a gather does.
 
-/// The dims on which a window is smaller than the tensor that it is in.
-static SmallVector<int64_t> movingDims(const Shape &window,
+/// The dims on which a window may be smaller than the tensor that it is in.
+static SmallVector<int64_t> movingDims(Operation *op, const Shape &window,
                                        const Shape &outer) {
   return llvm::filter_to_vector(llvm::seq(std::ssize(outer)), [&](int64_t dim) {
-    return window[dim] != outer[dim];
+    return window[dim] != outer[dim] || dist::isDynamic(op, outer[dim]);
   });
+}
+
+/// To look elements up on a dim takes its size.
+static Rule withDynamicDimsWhole(Operation *op, Rule rule) {
+  for (Rule::SizedFactor &factor : rule.factors)
+    if (dist::isDynamic(op, factor.size))
+      factor.kind = Rule::Kind::Whole;
+  return rule;
 }
 
 namespace {
@@ -128,7 +136,8 @@ public:
   LocalWindow(LocalContext &context, Value window, Value outer,
               ValueRange starts)
       : context(context), window(window), outer(outer), starts(starts),
-        dims(movingDims(context.wholeShape(window),
+        dims(movingDims(outer.getParentBlock()->getParentOp(),
+                        context.wholeShape(window),
                         context.wholeShape(outer))) {}
 
   /// Blocks of one shape may be whole on some ranks and not on others, so sizes
@@ -179,12 +188,12 @@ private:
 
 Rule DynamicSliceOp::getRule() {
   std::vector<Rule::Labelled> operands(getNumOperands());
-  operands[0] = labelled(getInput(),
-                         movingDims(shapeOf(getResult()), shapeOf(getInput())));
+  operands[0] = labelled(
+      getInput(), movingDims(*this, shapeOf(getResult()), shapeOf(getInput())));
   Rule rule = Rule::einsum(operands, labelled(getResult()), Linearity::Moves);
   if (getType().getElementType().isInteger(1))
     rule.reduction = Reduction::Max;
-  return rule;
+  return withDynamicDimsWhole(*this, rule);
 }
 
 void DynamicSliceOp::localize(LocalContext &context) {
@@ -201,10 +210,11 @@ void DynamicSliceOp::localize(LocalContext &context) {
 Rule UpdateSliceOp::getRule() {
   std::vector<Rule::Labelled> operands(getNumOperands());
   operands[0] = labelled(getInput());
-  operands[1] = labelled(getUpdate(),
-                         movingDims(shapeOf(getUpdate()), shapeOf(getInput())),
-                         /*isWhole=*/true);
-  return Rule::einsum(operands, labelled(getResult()), Linearity::None);
+  operands[1] = labelled(
+      getUpdate(), movingDims(*this, shapeOf(getUpdate()), shapeOf(getInput())),
+      /*isWhole=*/true);
+  return withDynamicDimsWhole(
+      *this, Rule::einsum(operands, labelled(getResult()), Linearity::None));
 }
 
 void UpdateSliceOp::localize(LocalContext &context) {

@@ -77,16 +77,17 @@ bool Rule::fetches(const std::vector<Layout> &operandLayouts,
 bool Rule::canFetch(const Mesh &mesh, const std::vector<Layout> &operandLayouts,
                     const Layout &result) const {
   Axes time = mesh.timeAxes();
-  return result.partial.empty() &&
-         std::ranges::all_of(operandLayouts, [&](const Layout &operand) {
-           for (size_t dim = 0; dim < operand.dims.size(); ++dim) {
-             DimLayout inTime = operand.dims[dim].only(time);
-             if (!inTime.isWhole() && (factors[dim].isMapped() ||
-                                       inTime != result.dims[dim].only(time)))
-               return false;
-           }
-           return operand.partial.empty();
-         });
+  for (const Layout &operand : operandLayouts) {
+    if (!operand.partial.empty())
+      return false;
+    for (size_t dim = 0; dim < operand.dims.size(); ++dim) {
+      DimLayout inTime = operand.dims[dim].only(time);
+      if (!inTime.isWhole() &&
+          (factors[dim].isMapped() || inTime != result.dims[dim].only(time)))
+        return false;
+    }
+  }
+  return result.partial.empty();
 }
 
 } // namespace distopt

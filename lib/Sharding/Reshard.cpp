@@ -228,9 +228,10 @@ int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
   Layout before = from;
   for (const ReshardStep &step : planReshard(from, to)) {
     // The elements that all ranks hold of the step's result.
-    double held = static_cast<double>(product(to.shape())) *
-                  static_cast<double>(mesh.numRanks() * mesh.numMicroBatches() /
-                                      sizeOf(step.result.cutAxes()));
+    int64_t copies = mesh.numRanks() * mesh.numMicroBatches() /
+                     sizeOf(step.result.cutAxes());
+    double held =
+        static_cast<double>(product(to.shape())) * static_cast<double>(copies);
     auto ranks = static_cast<double>(sizeOf(step.axes));
     if (step.kind == Kind::AllReduce)
       traffic += 2 * held * (ranks - 1) / ranks;

@@ -19,6 +19,15 @@ static Shape numbersOf(ForeignOp op, size_t operand) {
   return *numbers;
 }
 
+/// It goes by way of one dim, since `nn.reshape` would take the dynamic dims of
+/// its two sides to match in order.
+static Expr reshape(ForeignOp op) {
+  Expr x = op.operand(0);
+  return x.reshape({product(x.shape())})
+      .reshape(op.shape())
+      .apply<WithShapeOp>(Value(op.operand(1)));
+}
+
 /// A slice leaves dynamic dims as they are. Its starts may depend on the data.
 static Expr slice(ForeignOp op) {
   Expr x = op.operand(0), starts = op.operand(1);
@@ -66,8 +75,8 @@ void addDynamicConverters(Converters &converters) {
         });
   };
   addTwin("dynamic_broadcast_in_dim", "stablehlo.broadcast_in_dim", 1);
-  addTwin("dynamic_reshape", "stablehlo.reshape", 1);
   addTwin("dynamic_iota", "stablehlo.iota", 0);
+  addConverter(converters, "dynamic_reshape", reshape);
   addConverter(converters, "real_dynamic_slice", slice);
   addConverter(converters, "dynamic_gather", [&converters](ForeignOp op) {
     promiseWholeWindows(op);

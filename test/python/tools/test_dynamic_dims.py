@@ -84,17 +84,19 @@ def symbolic(shape):
     return jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape), np.float32)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: x.reshape(x.shape[::-1]).sum(0),
-        lambda x: lax.dynamic_update_slice(jnp.zeros((x.shape[0] + 2, x.shape[1])), x, (1, 0)),
-    ],
-)
-def test_dynamic_dims_that_are_not_what_they_seem_are_refused(function, tmp_path):
-    text = export(jax.jit(function), symbolic("2 * a, b"))
-    with pytest.raises(ToolError, match="with the shapes given"):
-        execute(text, [np.ones((4, 3), "f")], tmp_path)
+def test_a_reshape_may_change_several_dynamic_dims(tmp_path):
+    text = export(jax.jit(lambda x: x.reshape(x.shape[::-1]).sum(0)), symbolic("2 * a, b"))
+    x = np.arange(12, dtype="f").reshape(4, 3)
+    assert execute(text, [x], tmp_path).result.tolist() == [12, 15, 18, 21]
+
+
+def test_a_dynamic_window_may_be_smaller_than_a_dynamic_dim(tmp_path):
+    def framed(x):
+        return lax.dynamic_update_slice(jnp.zeros((x.shape[0] + 2, x.shape[1])), x, (1, 0))
+
+    x = RANDOM.standard_normal((4, 3), "f")
+    text = export(jax.jit(framed, in_shardings=on_mesh("x")), symbolic("2 * a, b"))
+    np.testing.assert_array_equal(execute(text, [x], tmp_path).result, framed(x))
 
 
 @pytest.mark.parametrize("shape", [(4, 2, 6), (2, 7, 6)], ids=str)
