@@ -22,8 +22,8 @@ class Selector {
 public:
   Selector(const Mesh &mesh, const Rule &rule,
            const std::vector<Arrival> &operands, bool feedsSum)
-      : mesh(mesh), rule(rule), operands(operands), feedsSum(feedsSum), first(mesh.axes.size(), 0) {
-  }
+      : mesh(mesh), rule(rule), operands(operands), feedsSum(feedsSum),
+        first(mesh.axes.size(), 0) {}
 
   Implementation select(const std::vector<Layout> &results) const {
     Assignment assignment = rule.assignmentOf(results);
@@ -140,7 +140,8 @@ private:
     return axes;
   }
 
-  void keep(Implementation &chosen, size_t operand, const Axes &axes, Reduction reduction) const {
+  void keep(Implementation &chosen, size_t operand, const Axes &axes,
+            Reduction reduction) const {
     if (axes.empty())
       return;
     chosen.operands[operand] =
@@ -170,11 +171,12 @@ private:
       Axes common = passable(chosen, 0);
       for (size_t i = 1; i < operands.size(); ++i)
         common = intersect(common, passable(chosen, i));
-      bool joins = feedsSum && std::ranges::none_of(operands, [&](const Arrival &term) {
-        return overlaps(term.layout.partial, mesh.timeAxes());
-      });
+      bool joins =
+          feedsSum && std::ranges::none_of(operands, [&](const Arrival &term) {
+            return overlaps(term.layout.partial, mesh.timeAxes());
+          });
       for (size_t i = 0; joins && common.empty() && i < operands.size(); ++i)
-          common = passable(chosen, i);
+        common = passable(chosen, i);
       for (size_t i = 0; i < operands.size(); ++i)
         keep(chosen, i, common, rule.reduction);
       break;
@@ -193,7 +195,8 @@ private:
 
 Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
                                     const std::vector<Arrival> &operands,
-                                    const std::vector<Layout> &results, bool feedsSum) {
+                                    const std::vector<Layout> &results,
+                                    bool feedsSum) {
   return Selector(mesh, rule, operands, feedsSum).select(results);
 }
 

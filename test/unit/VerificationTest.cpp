@@ -16,28 +16,33 @@ constexpr Axis kX{0, 1, 2}, kY{1, 1, 3};
 Mesh mesh() { return {{{"x", 2}, {"y", 3}}}; }
 
 Layout matrix(const Axes &rows, const Axes &columns, const Axes &partial = {}) {
-  return Layout{{DimLayout({{6, rows}}), DimLayout({{6, columns}})}}.withPartial(partial);
+  return Layout{{DimLayout({{6, rows}}), DimLayout({{6, columns}})}}
+      .withPartial(partial);
 }
 
-bool isSound(const Rule &rule, const std::vector<Layout> &operands, const Layout &result) {
+bool isSound(const Rule &rule, const std::vector<Layout> &operands,
+             const Layout &result) {
   return !whyInvalid(mesh(), rule, operands, {result});
 }
 
 TEST(Verification, AMatmulIsPartialJustWhereItsSumIsCut) {
-  Rule rule = Rule::einsum({{{0, 1}, {6, 6}}, {{1, 2}, {6, 6}}}, {{0, 2}, {6, 6}},
-                           Rule::Linearity::Separately);
+  Rule rule = Rule::einsum({{{0, 1}, {6, 6}}, {{1, 2}, {6, 6}}},
+                           {{0, 2}, {6, 6}}, Rule::Linearity::Separately);
   std::vector<Layout> row{matrix({kX}, {kY}), matrix({kY}, {})};
   EXPECT_TRUE(isSound(rule, row, matrix({kX}, {}, {kY})));
   EXPECT_FALSE(isSound(rule, row, matrix({kX}, {})));
   EXPECT_FALSE(isSound(rule, row, matrix({}, {kX}, {kY})));
-  EXPECT_FALSE(isSound(rule, row, matrix({kX}, {}).withPartial({kY}, Reduction::Max)));
+  EXPECT_FALSE(
+      isSound(rule, row, matrix({kX}, {}).withPartial({kY}, Reduction::Max)));
   EXPECT_FALSE(isSound(rule, {row[0], matrix({}, {})}, matrix({kX}, {}, {kY})));
 }
 
 TEST(Verification, PiecesPassOnlyThroughLinearOps) {
-  auto passes = [](Rule::Linearity linearity, const Axes &left, const Axes &right, const Axes &result) {
+  auto passes = [](Rule::Linearity linearity, const Axes &left,
+                   const Axes &right, const Axes &result) {
     return isSound(Rule::elementwise({6, 6}, 2, linearity),
-                   {matrix({}, {}, left), matrix({}, {}, right)}, matrix({}, {}, result));
+                   {matrix({}, {}, left), matrix({}, {}, right)},
+                   matrix({}, {}, result));
   };
   using enum Rule::Linearity;
   EXPECT_TRUE(passes(Together, {kX}, {kX}, {kX}));
@@ -55,7 +60,8 @@ TEST(Verification, ACollectivesAxesAreInTheOrderOfItsPieces) {
   EXPECT_TRUE(whyInvalid(mesh(), cut, {Kind::AllGather, {kY, kX}, whole}));
   EXPECT_TRUE(whyInvalid(mesh(), cut, {Kind::AllGather, {kX}, whole}));
   EXPECT_TRUE(whyInvalid(mesh(), cut, {Kind::LocalSlice, {}, whole}));
-  EXPECT_TRUE(whyInvalid(mesh(), cut, {Kind::AllToAll, {kX, kY}, matrix({}, {kY, kX})}));
+  EXPECT_TRUE(whyInvalid(mesh(), cut,
+                         {Kind::AllToAll, {kX, kY}, matrix({}, {kY, kX})}));
 }
 
 TEST(Verification, AcceptsEveryPlannedStepAndNoPlanThatLacksOne) {

@@ -27,11 +27,12 @@ struct Implementation {
 /// Partial operands of a linear op stay partial where that costs nothing. An op
 /// with mapped factors fetches if that moves less.
 ///
-/// With `feedsSum`, the result is only a term of another sum. Whole operands of an
-/// addition then become pieces too, so that all terms are reduced together.
+/// With `feedsSum`, the result is only a term of another sum. Whole operands of
+/// an addition then become pieces too, so that all terms are reduced together.
 Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
                                     const std::vector<Arrival> &operands,
-                                    const std::vector<Layout> &results, bool feedsSum = false);
+                                    const std::vector<Layout> &results,
+                                    bool feedsSum = false);
 
 /// What an axis on a factor is called: `row` if the factor is reduced, `local`
 /// if it is given, `column` if the op is heavy and its first operand lacks it,
