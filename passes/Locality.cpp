@@ -81,9 +81,9 @@ LogicalResult Locality::verify() const {
     if (auto leave = dyn_cast<FromLocalOp>(op);
         leave &&
         overlaps(decidedAlong.at(op->getBlock()), leave.getLocalAxes()))
-      return op->emitOpError("could hang: the ranks that it joins may disagree "
-                             "on the condition of "
-                             "the loop or the branch around it");
+      return op->emitOpError(
+          "could hang: the ranks that it joins may disagree on the condition "
+          "of the loop or the branch around it");
     for (Value result : op->getResults())
       if (getSharding(result) && !isa<ToLocalOp, FromLocalOp>(op) &&
           overlaps(of(op), getLayout(result).usedAxes()))

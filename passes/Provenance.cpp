@@ -24,6 +24,13 @@ Rule ruleOf(Operation *op) {
   return rule;
 }
 
+std::vector<Layout> layoutsOf(ValueRange values) {
+  std::vector<Layout> layouts;
+  for (Value value : values)
+    layouts.push_back(dist::getLayout(value));
+  return layouts;
+}
+
 static bool isHeavy(Operation *op) {
   return ownRuleOf(op).heavy || llvm::any_of(opsIn(op), [](Operation *inner) {
            return ownRuleOf(inner).heavy;

@@ -11,6 +11,8 @@ namespace distopt {
 /// it leaves that region's axes alone.
 Rule ruleOf(mlir::Operation *op);
 
+std::vector<Layout> layoutsOf(mlir::ValueRange values);
+
 /// What each value of a function is computed from.
 class Provenance {
 public:

@@ -16,13 +16,6 @@ namespace {
 using Why = std::optional<std::string>;
 using Kind = ReshardStep::Kind;
 
-std::vector<Layout> layoutsOf(ValueRange values) {
-  std::vector<Layout> layouts;
-  for (Value value : values)
-    layouts.push_back(getLayout(value));
-  return layouts;
-}
-
 Why whyMoveUnsound(Operation *op, const Mesh &mesh) {
   Layout from = getLayout(op->getOperand(0)), to = getLayout(op->getResult(0));
   auto step = [&](Kind kind, const Axes &axes = {}) {

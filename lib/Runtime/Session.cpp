@@ -252,11 +252,12 @@ Report Session::report() const {
   std::vector<BodyRuns> runs;
   for (const Rank &rank : ranks) {
     measured.add(rank.executor->traffic());
-    if (!rank.executor->bodyRuns().empty())
-      runs.resize(ranks.size());
-    if (!runs.empty())
-      runs[rank.number] = rank.executor->bodyRuns();
+    runs.push_back(rank.executor->bodyRuns());
   }
+  // Where the data decides nothing, ranks that share a program count as one.
+  if (std::ranges::all_of(runs,
+                          [](const BodyRuns &own) { return own.empty(); }))
+    runs.clear();
   Report report = Report::of(manifest(), runs);
   report.measuredCommBytes = measured.bytes();
   report.stepSeconds = stepSeconds;

@@ -240,7 +240,6 @@ private:
 
 struct OutlinePass : impl::OutlineBase<OutlinePass> {
   static LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> function = getEntry(module, State::Sharded);
     if (failed(function))
       return failure();

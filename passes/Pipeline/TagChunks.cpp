@@ -209,7 +209,6 @@ private:
 
 struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
   static LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
     if (failed(function))
       return failure();

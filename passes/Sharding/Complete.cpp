@@ -276,7 +276,6 @@ private:
 
 struct CompletePass : impl::CompleteBase<CompletePass> {
   static LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> function = getEntry(module, State::Placed);
     if (failed(function) || failed(stackLocalResults(*function)))
       return failure();

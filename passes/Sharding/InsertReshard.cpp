@@ -120,7 +120,6 @@ void insertReshards(Block &body) {
 
 struct InsertReshardPass : impl::InsertReshardBase<InsertReshardPass> {
   static LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> function = getEntry(module, State::Selected);
     if (failed(function))
       return failure();

@@ -14,12 +14,6 @@ static WholeTensors recordWholeTensors(func::FuncOp function) {
   for (Value value : valuesIn(function))
     whole.layouts[value] =
         getRealSharding(value).getValue().layout(shapeOf(value));
-  auto layoutsOf = [&](ValueRange values) {
-    std::vector<Layout> layouts;
-    for (Value value : values)
-      layouts.push_back(whole.layouts.at(value));
-    return layouts;
-  };
   for (Operation *op : opsIn(function))
     if (Rule rule = ruleOf(op);
         !rule.maps.empty() &&

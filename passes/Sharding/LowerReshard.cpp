@@ -74,7 +74,6 @@ FailureOr<Value> lower(ReshardOp op) {
 
 struct LowerReshardPass : impl::LowerReshardBase<LowerReshardPass> {
   static LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> function = getEntry(module, State::Resharded);
     if (failed(function))
       return failure();

@@ -133,7 +133,6 @@ private:
 
 struct PartitionPass : impl::PartitionBase<PartitionPass> {
   static LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> main = getOutlinedEntry(module);
     if (failed(main))
       return failure();

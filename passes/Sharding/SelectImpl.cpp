@@ -57,9 +57,7 @@ private:
            mayPutOff && operand.hasOneUse() &&
                !(scales && lookedUp.contains(operand))});
     }
-    std::vector<Layout> results;
-    for (Value result : op->getResults())
-      results.push_back(getLayout(result));
+    std::vector<Layout> results = layoutsOf(op->getResults());
     Implementation chosen = selectImplementation(
         mesh.getValue(), rule, arrivals, results, isSum(rule) && feedsSum(op));
     if (isa<ConstraintOp>(op) && !results[0].partial.empty())
@@ -248,7 +246,6 @@ private:
 
 struct SelectImplPass : impl::SelectImplBase<SelectImplPass> {
   static LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> function = getEntry(module, State::Complete);
     return failed(function) ? failure()
                             : Selector(*function).run(function->front());

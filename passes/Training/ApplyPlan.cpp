@@ -144,7 +144,6 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
   explicit ApplyPlanPass(Plan given) : plan(std::move(given)) {}
 
   LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
     if (failed(function) || failed(diagnoseErrors(module, [&] {
           nameTensors(*function);

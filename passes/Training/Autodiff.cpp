@@ -171,7 +171,6 @@ struct AutodiffPass : impl::AutodiffBase<AutodiffPass> {
   using AutodiffBase::AutodiffBase;
 
   LogicalResult run(ModuleOp module) {
-
     if (onlyWithOptimizer && !module->hasAttr(nn::kOptimizer))
       return success();
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);

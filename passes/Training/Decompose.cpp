@@ -77,7 +77,6 @@ void widenSums(Block &body) {
 
 struct DecomposePass : impl::DecomposeBase<DecomposePass> {
   static LogicalResult run(ModuleOp module) {
-
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
     if (failed(function) || failed(decomposeComposites(
                                 *function, [](Operation *) { return false; })))

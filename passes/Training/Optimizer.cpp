@@ -228,7 +228,6 @@ struct OptimizerPass : impl::OptimizerBase<OptimizerPass> {
   using OptimizerBase::OptimizerBase;
 
   LogicalResult run(ModuleOp module) {
-
     auto json = module->getAttrOfType<StringAttr>(nn::kOptimizer);
     if (!json)
       return success();
