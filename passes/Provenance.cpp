@@ -38,9 +38,13 @@ static bool isHeavy(Operation *op) {
 }
 
 Provenance::Provenance(func::FuncOp function) {
-  for (BlockArgument argument : function.getArguments())
-    sources[argument].set(
-        static_cast<size_t>(dist::TensorAttrs(argument).role()));
+  for (BlockArgument argument : function.getArguments()) {
+    dist::TensorAttrs attrs(argument);
+    // The model reads a parameter's copy in its place.
+    Role role =
+        attrs.get<StringAttr>(dist::kCopyOf) ? Role::Parameter : attrs.role();
+    sources[argument].set(static_cast<size_t>(role));
+  }
   for (Operation &op : function.front().without_terminator()) {
     std::bitset<kHeavy + 1> all;
     for (Value operand : op.getOperands())

@@ -27,6 +27,13 @@ public:
     return !dependsOn(value, Role::Parameter) && !sources.lookup(value)[kHeavy];
   }
 
+  /// Whether it is made of the model's tensors, and of nothing from the batch.
+  bool isWeight(mlir::Value value) const {
+    return (dependsOn(value, Role::Parameter) ||
+            dependsOn(value, Role::Frozen)) &&
+           !dependsOn(value, Role::Input);
+  }
+
 private:
   /// The bits below it are roles.
   static constexpr size_t kHeavy = 15;

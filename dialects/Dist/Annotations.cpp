@@ -215,17 +215,21 @@ std::optional<Initializer> TensorAttrs::initializer() const {
     auto value = init.getAs<FloatAttr>(key);
     return value ? value.getValueAsDouble() : 0;
   };
-  return Initializer{field("mean"), field("deviation")};
+  return Initializer{field("mean"), field("deviation"),
+                     init.contains("uniform")};
 }
 
 InheritingBuilder::InheritingBuilder(Operation *served)
-    : ImplicitLocOpBuilder(served->getLoc(), served), place(getPlace(served)) {
+    : ImplicitLocOpBuilder(served->getLoc(), served), place(getPlace(served)),
+      recompute(served->getDiscardableAttr(kRecompute)) {
   setListener(this);
 }
 
 void InheritingBuilder::notifyOperationInserted(Operation *op, InsertPoint) {
   if (place)
     dist::setPlace(op, place);
+  if (recompute)
+    op->setDiscardableAttr(kRecompute, recompute);
 }
 
 } // namespace distopt::dist

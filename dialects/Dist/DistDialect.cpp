@@ -150,6 +150,8 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
       {kSharding, "a list of #dist.sharding", isListOf<ShardingAttr>},
       {kNeeds, "a list of #dist.sharding", isListOf<ShardingAttr>},
       {kLocal, "a #dist.axes", is<AxesAttr>},
+      {kRecompute, "a group's number, or a unit attribute",
+       llvm::IsaPred<IntegerAttr, UnitAttr>},
       {kImpl, "a dictionary", is<DictionaryAttr>}};
   if (failed(verifyKnown(op, attr, kOnOps)))
     return failure();
@@ -171,6 +173,8 @@ LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
   auto isInit = [](Attribute value) {
     auto fields = dyn_cast<DictionaryAttr>(value);
     return fields && llvm::all_of(fields, [](NamedAttribute field) {
+             if (field.getName() == "uniform")
+               return isa<UnitAttr>(field.getValue());
              return isa<FloatAttr>(field.getValue()) &&
                     (field.getName() == "mean" ||
                      field.getName() == "deviation");
@@ -181,6 +185,10 @@ LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
       {{kRole, R"("input", "parameter", "frozen", "state" or "setting")",
         isRole},
        {kInit, "like {mean = 0.0, deviation = 0.02}", isInit},
+       {kOffloaded, "a unit attribute", is<UnitAttr>},
+       {kCopyOf, "a string", is<StringAttr>},
+       {kStateSharding, "a #dist.sharding", is<ShardingAttr>},
+       {kGradientSharding, "a #dist.sharding", is<ShardingAttr>},
        {kBound, "an i64 of at least 0", isCount},
        {kIgnored, "an integer", is<IntegerAttr>}});
 }

@@ -111,16 +111,17 @@ namespace distopt::dist {
 //===----------------------------------------------------------------------===//
 
 Rule ConstraintOp::getRule() {
-  Rule::Linearity linearity = getSharding().getValue().isClosed()
-                                  ? Rule::Linearity::None
-                                  : Rule::Linearity::Moves;
+  Rule::Linearity linearity =
+      getSharding().getValue().isClosed() && !getIsolated()
+          ? Rule::Linearity::None
+          : Rule::Linearity::Moves;
   return Rule::elementwise(shapeOf(getResult()), 1, linearity);
 }
 
 Value ConstraintOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,
                                   Value gradient) {
   // A weight's gradient stays partial until the optimizer needs it.
-  if (getPinned())
+  if (getPinned() || getIsolated())
     return gradient;
   Sharding cuts{getSharding().getValue().dims};
   return ConstraintOp::create(

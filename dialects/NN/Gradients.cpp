@@ -58,6 +58,7 @@ GRADIENT(CosOp) { return g * -x.apply<SinOp>(); }
 GRADIENT(TanhOp) { return g * (1 - result * result); }
 GRADIENT(SigmoidOp) { return g * (result * (1 - result)); }
 GRADIENT(ConvertOp) { return g.convert(x.elementType()); }
+GRADIENT(ConvertPiecesOp) { return g.convert(x.elementType()); }
 GRADIENT(AddOp) { return g; }
 GRADIENT(SubOp) { return operand == 0 ? g : -g; }
 GRADIENT(MulOp) { return g * (operand == 0 ? y : x); }
@@ -149,6 +150,7 @@ GRADIENT(ConcatOp) {
 
 GRADIENT(MatmulOp) {
   EinsumSpec spec(op.getSpec());
+  g = g.convert(x.elementType());
   if (operand == 0)
     return g.matmul(EinsumSpec::join(spec.result, spec.rhs, spec.lhs), y);
   return x.matmul(EinsumSpec::join(spec.lhs, spec.result, spec.rhs), g);

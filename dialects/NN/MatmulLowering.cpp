@@ -201,12 +201,12 @@ public:
   }
 
   void lowerToGemm() {
-    if (op.getType().getElementType().isF32()) {
+    if (op.getLhs().getType().getElementType().isF32())
       for (Tensor tensor : {A, B})
         inPlace[tensor] = probe.locate(letters.tensors[tensor],
                                        indicesOf(letters.of(tensor)));
+    if (op.getType().getElementType().isF32())
       inPlace[C] = Access{{}, positionIn(letters.of(C))};
-    }
     auto [packed, gemm] = choosePacking();
 
     // A sum into an accumulator needs no kernel of its own.

@@ -30,11 +30,30 @@ void NNDialect::initialize() {
 
 LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
                                                   NamedAttribute attr) {
-  StringRef expected = isa<ModuleOp>(op) ? kOptimizer : kModule;
-  if (attr.getName() != expected || !isa<StringAttr>(attr.getValue()))
+  StringRef name = attr.getName();
+  Attribute value = attr.getValue();
+  auto require = [&](bool holds, const char *what) -> LogicalResult {
+    if (holds)
+      return success();
+    return op->emitError() << name << " must be " << what;
+  };
+  if (!isa<ModuleOp>(op) && (name != kModule || !isa<StringAttr>(value)))
     return op->emitError() << "the only attribute of nn for here is the string "
-                           << expected;
-  return success();
+                           << kModule;
+  if (!isa<ModuleOp>(op) || name == kOptimizer)
+    return require(isa<StringAttr>(value), "a string");
+  if (name == kOffload)
+    return require(isa<UnitAttr>(value), "a unit attribute");
+  if (name == kPrecision || name == kReductionType) {
+    auto type = dyn_cast<TypeAttr>(value);
+    return require(type && isa<BFloat16Type, Float16Type>(type.getValue()),
+                   "bf16 or f16");
+  }
+  if (name == kLossScale || name == kClipNorm) {
+    auto number = dyn_cast<FloatAttr>(value);
+    return require(number && number.getValueAsDouble() > 0, "a float above 0");
+  }
+  return op->emitError() << name << " is not an attribute for a module";
 }
 
 Operation *NNDialect::materializeConstant(OpBuilder &builder, Attribute value,

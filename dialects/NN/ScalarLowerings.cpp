@@ -177,9 +177,8 @@ static Value floatToInteger(ImplicitLocOpBuilder &b, Value x, Type to) {
   return choose(b, high, most, choose(b, low, least, rounded));
 }
 
-SCALAR(ConvertOp) {
-  Value value = x[0];
-  Type from = value.getType(), to = getType().getElementType();
+static Value converted(ImplicitLocOpBuilder &b, Value value, Type to) {
+  Type from = value.getType();
   Type computed = exec::computeType(to);
   if (from == to)
     return value;
@@ -195,6 +194,11 @@ SCALAR(ConvertOp) {
   if (from.getIntOrFloatBitWidth() < to.getIntOrFloatBitWidth())
     return ExtSIOp::create(b, to, value);
   return TruncIOp::create(b, to, value);
+}
+
+SCALAR(ConvertOp) { return converted(b, x[0], getType().getElementType()); }
+SCALAR(ConvertPiecesOp) {
+  return converted(b, x[0], getType().getElementType());
 }
 
 SCALAR(BitcastOp) {

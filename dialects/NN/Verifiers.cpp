@@ -1,5 +1,6 @@
 #include "EinsumSpec.h"
 #include "Sizes.h"
+#include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -195,6 +196,10 @@ LogicalResult MatmulOp::verify() {
   EinsumSpec spec(getSpec());
   if (getSpec().contains('*'))
     return emitOpError("takes no '*'");
+  Type given = getLhs().getType().getElementType(),
+       made = getType().getElementType();
+  if (made != given && made != exec::computeType(given))
+    return emitOpError("cannot make elements of ") << made << " of " << given;
   return requireLetters(
       *this, getSpec(),
       {{spec.lhs, getLhs()}, {spec.rhs, getRhs()}, {spec.result, getResult()}});

@@ -154,14 +154,17 @@ void addRanks(Report &report, Traffic &traffic, const Manifest &manifest,
   for (const char *name : kCommunicationNames)
     keepLargest(report.collectives[name], tally.communications[name]);
 
-  int64_t state = 0, others = 0;
+  int64_t state = 0, offloaded = 0, others = 0;
   for (const TensorInfo &tensor : manifest.tensors) {
     bool isState = tensor.role == Role::Parameter ||
                    tensor.role == Role::Frozen || tensor.role == Role::State;
-    (isState ? state : others) += manifest.bytesOf(tensor, mesh.rankAt(first));
+    int64_t &onDevice = isState ? state : others;
+    (tensor.offloaded ? offloaded : onDevice) +=
+        manifest.bytesOf(tensor, mesh.rankAt(first));
   }
   keepLargest(report.matmulFlops, tally.flops);
   keepLargest(report.stateBytes, state);
+  keepLargest(report.offloadedBytes, offloaded);
   keepLargest(report.tempBytes, program.arenaBytes);
   keepLargest(report.peakBytes, state + others + program.arenaBytes);
 }
@@ -205,6 +208,7 @@ std::string Report::toJson() const {
             {"collectives", collectives},
             {"matmul_flops", matmulFlops},
             {"state_bytes", stateBytes},
+            {"offloaded_bytes", offloadedBytes},
             {"temp_bytes", tempBytes},
             {"peak_bytes", peakBytes}};
   if (measuredCommBytes) {

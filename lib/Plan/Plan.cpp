@@ -4,6 +4,8 @@
 #include "distopt/Support/Spelling.h"
 
 #include <algorithm>
+#include <array>
+#include <limits>
 
 namespace distopt {
 namespace {
@@ -35,9 +37,7 @@ std::vector<MeshAxis> readAxes(const Setting &mesh, const Setting &order) {
   auto degree = [&](const std::string &name) {
     return mesh[name] ? mesh[name].integer(1, Mesh::kMaxRanks) : 1;
   };
-  for (const char *name : {"ep", "sep"})
-    if (degree(name) > 1)
-      throw unsupported(mesh[name]);
+
   if (degree("mp") == 1 && degree("sharding") == 1)
     std::swap(names[0], names[1]);
 
@@ -64,57 +64,102 @@ std::vector<MeshAxis> readAxes(const Setting &mesh, const Setting &order) {
   return axes;
 }
 
-Style readStyle(const Setting &setting) {
-  if (setting.json().is_array() && setting.json().size() == 1)
-    return readStyle(setting.elements().front());
-  if (setting.json().is_array())
-    throw unsupported(setting);
-  if (setting.json().is_object()) {
-    Style style = readStyle(setting["style"]);
-    setting.allowKeys({"style"});
-    return style;
-  }
-  std::string name = setting.keyword();
-  std::erase(name, '_');
-  if (name.ends_with("parallel"))
-    name.resize(name.size() - std::string_view("parallel").size());
-  if (name == "colwise")
-    return Style::Colwise;
-  if (name == "rowwise" || name == "embeddingrowwise")
-    return Style::Rowwise;
-  if (name == "replicate")
-    return Style::Replicate;
-  if (name.starts_with("sequence") || name.starts_with("packed"))
-    throw unsupported(setting);
-  throw setting.error("is the unknown style ", inQuotes(setting.text()),
-                      suggest(name, {"colwise", "rowwise", "replicate"}));
+std::vector<std::string> readPatterns(const Setting &setting) {
+  std::vector<std::string> patterns;
+  for (const Setting &pattern : setting.oneOrMany())
+    patterns.push_back(pattern.text());
+  return patterns;
 }
 
-void readDataParallel(const Setting &config, const Plan &plan) {
-  config.allowKeys({"sharding_level", "offload", "exclude_layer"});
-  Setting level = config["sharding_level"];
-  bool isNamed = level.json() == "os" || level.json() == "os_g" ||
-                 level.json() == "p_g_os";
-  bool shards = isNamed || (level && level.integer(0, 3) > 0);
-  if (plan.degree("dp") * plan.degree("sharding") == 1)
-    return;
-  if (shards)
-    throw unsupported(level);
-  requireDefault(config["offload"], {false});
+int64_t readLevel(const Setting &level) {
+  std::vector<std::string> names{"os", "os_g", "p_g_os"};
+  if (!level.json().is_string() ||
+      level.text().find_first_of("0123456789") != std::string::npos)
+    return level ? level.integer(0, 3) : 0;
+  auto found = std::ranges::find(names, level.keyword());
+  if (found == names.end())
+    throw level.error("is the unknown level ", inQuotes(level.text()),
+                      suggest(level.keyword(), names));
+  return found - names.begin() + 1;
+}
+
+void readDataParallel(const Setting &config, Plan &plan) {
+  config.allowKeys(
+      {"sharding_level", "offload", "exclude_layer", "reduce_dtype"});
+  Plan::Zero zero{readLevel(config["sharding_level"]),
+                  config["offload"] && config["offload"].boolean(),
+                  readPatterns(config["exclude_layer"])};
+  if (plan.degree("dp") * plan.degree("sharding") > 1)
+    plan.zero = zero;
 }
 
 void readTensorParallel(const Setting &config, Plan &plan) {
   config.allowKeys({"parallelize_plan", "sequence_parallel"});
   if (plan.degree("mp") == 1)
     return;
-  requireDefault(config["sequence_parallel"], {false});
-  Setting styles = config["parallelize_plan"];
-  for (const std::string &pattern : styles.keys())
-    if (styles[pattern])
-      plan.styles.push_back({pattern, readStyle(styles[pattern])});
-  if (plan.styles.empty())
-    throw styles.error("must say which layers to split, since mesh.mp is ",
-                       plan.degree("mp"));
+  if (Setting sequence = config["sequence_parallel"])
+    plan.sequenceParallel = sequence.boolean();
+  readStyles(config["parallelize_plan"], plan);
+  if (plan.weightStyles.empty() && plan.sequenceStyles.empty())
+    throw config["parallelize_plan"].error(
+        "must say which layers to split, since mesh.mp is ", plan.degree("mp"));
+}
+
+constexpr std::array kFloatNames{
+    std::pair{"f32", DType::F32},     std::pair{"bf16", DType::BF16},
+    std::pair{"f16", DType::F16},     std::pair{"fp32", DType::F32},
+    std::pair{"float32", DType::F32}, std::pair{"bfloat16", DType::BF16},
+    std::pair{"fp16", DType::F16},    std::pair{"float16", DType::F16}};
+
+DType readFloatType(const Setting &setting) {
+  if (!setting)
+    return DType::F32;
+  for (auto [name, type] : kFloatNames)
+    if (setting.keyword() == name)
+      return type;
+  throw setting.expected(R"("f32", "bf16" or "f16")");
+}
+
+const char *nameOf(DType type) {
+  return std::ranges::find_if(kFloatNames,
+                              [&](auto each) { return each.second == type; })
+      ->first;
+}
+
+double readPositive(const Setting &setting) {
+  using Limits = std::numeric_limits<float>;
+  double number = setting.number(0, Limits::max());
+  if (number < Limits::min())
+    throw setting.expected("a number above 0");
+  return number;
+}
+
+Plan::Training readTraining(const Setting &root, bool hasReplicas) {
+  constexpr double kFirstLossScale = 65536;
+  Plan::Training training;
+  if (Setting seed = root["seed"])
+    training.seed = seed.integer(0, kMaxExactInteger);
+  if (Setting optimizer = root["optimizer"])
+    training.optimizer = readOptimizer(optimizer);
+  if (Setting norm = root["clip_grad_norm"])
+    training.clipNorm = readPositive(norm);
+
+  training.precision = readFloatType(root["precision"]);
+  Setting reduction = root["dp_config"]["reduce_dtype"],
+          scale = root["loss_scale"];
+  bool isScaled = training.precision == DType::F16;
+  if (scale && !isScaled)
+    throw scale.error("is only for f16, but precision is ",
+                      nameOf(training.precision));
+  if (readFloatType(reduction) == DType::F16 && !isScaled)
+    throw reduction.error(
+        "is f16, which needs the loss scaling of f16, but precision is ",
+        nameOf(training.precision));
+  if (hasReplicas)
+    training.reductionType = readFloatType(reduction);
+  if (isScaled)
+    training.lossScale = scale ? readPositive(scale) : kFirstLossScale;
+  return training;
 }
 
 void readSplit(const Setting &split, Plan &plan) {
@@ -156,12 +201,6 @@ void readPipeline(const Setting &config, Plan &plan) {
 
 } // namespace
 
-std::string_view toString(Style style) {
-  if (style == Style::Replicate)
-    return "replicate";
-  return style == Style::Colwise ? "colwise" : "rowwise";
-}
-
 Plan Plan::parse(std::string_view text, const std::string &source) {
   Json json = parseJson(text, source);
   Setting root(json, source);
@@ -169,10 +208,7 @@ Plan Plan::parse(std::string_view text, const std::string &source) {
                   "dp_config", "mp_config", "pp_config", "ep_config",
                   "sequence_dim", "precision", "loss_scale", "recompute",
                   "clip_grad_norm", "seed", "optimizer", "cluster", "auto"});
-  for (const char *key : {"auto", "loss_scale", "clip_grad_norm"})
-    requireDefault(root[key]);
-  requireDefault(root["precision"], {"f32"});
-  requireDefault(root["recompute"], {Json::array()});
+  requireDefault(root["auto"]);
   requireDefault(root["cluster"], {"cpu"});
   root["ep_config"].allowKeys({"experts"});
   if (!root["mesh"])
@@ -191,10 +227,13 @@ Plan Plan::parse(std::string_view text, const std::string &source) {
   readDataParallel(root["dp_config"], plan);
   readTensorParallel(root["mp_config"], plan);
   readPipeline(root["pp_config"], plan);
-  if (Setting seed = root["seed"])
-    plan.seed = seed.integer(0, kMaxExactInteger);
-  if (Setting optimizer = root["optimizer"])
-    plan.optimizer = readOptimizer(optimizer);
+  if (plan.degree("ep") > 1)
+    plan.experts = readPatterns(root["ep_config"]["experts"]);
+  if (Setting dim = root["sequence_dim"])
+    plan.sequenceDim = dim.integer(0, kMaxExactInteger);
+  plan.recomputed = readPatterns(root["recompute"]);
+  plan.training =
+      readTraining(root, !plan.find({"dp", "sharding", "ep", "sep"}).empty());
   return plan;
 }
 
@@ -208,19 +247,30 @@ std::string Plan::toJson() const {
     json["micro_batch_size"] = *microBatchSize;
   else
     json["micro_batches"] = microBatches;
-  for (const StyleEntry &entry : styles)
-    json["mp_config"]["parallelize_plan"][entry.pattern] =
-        toString(entry.style);
+  json["dp_config"] = {{"sharding_level", zero.level},
+                       {"offload", zero.offload},
+                       {"exclude_layer", zero.excluded},
+                       {"reduce_dtype", nameOf(training.reductionType)}};
+  json["mp_config"] = {{"parallelize_plan", writeStyles(*this)},
+                       {"sequence_parallel", sequenceParallel}};
+  if (sequenceDim)
+    json["sequence_dim"] = *sequenceDim;
   if (layerPrefix)
     json["pp_config"]["split_spec"] = *layerPrefix;
   for (const SplitPoint &point : splitPoints)
     json["pp_config"]["split_spec"][point.pattern] =
         point.atEnd ? "end" : "beginning";
   json["pp_config"]["schedule"] = toString(schedule);
-  json["precision"] = "f32";
-  json["seed"] = seed;
-  if (optimizer)
-    json["optimizer"] = Json::parse(optimizer->toJson());
+  json["ep_config"]["experts"] = experts;
+  json["recompute"] = recomputed;
+  json["precision"] = nameOf(training.precision);
+  if (training.lossScale)
+    json["loss_scale"] = *training.lossScale;
+  if (training.clipNorm)
+    json["clip_grad_norm"] = *training.clipNorm;
+  json["seed"] = training.seed;
+  if (training.optimizer)
+    json["optimizer"] = Json::parse(training.optimizer->toJson());
   return toText(json);
 }
 
@@ -236,19 +286,20 @@ Mesh Plan::mesh() const {
   return mesh;
 }
 
-Axes Plan::dataAxes() const {
+Axes Plan::dataAxes() const { return find({"dp", "sharding", "ep"}); }
+
+Axes Plan::find(std::initializer_list<std::string_view> names) const {
   Mesh grid = mesh();
-  Axes data;
-  for (const char *name : {"dp", "sharding", "ep"})
+  Axes found;
+  for (std::string_view name : names)
     if (std::optional<Axis> axis = grid.find(name))
-      data.push_back(*axis);
-  return data;
+      found.push_back(*axis);
+  return found;
 }
 
 Plan Plan::onOneDevice() const {
   Plan single = parse(R"({"mesh": {}})", source);
-  single.seed = seed;
-  single.optimizer = optimizer;
+  single.training = training;
   return single;
 }
 

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_LIB_PLAN_SETTING_H
 #define DISTOPT_LIB_PLAN_SETTING_H
 
-#include "distopt/Plan/OptimizerConfig.h"
+#include "distopt/Plan/Plan.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
 
@@ -32,6 +32,8 @@ public:
   /// An object's keys, in the file's order.
   std::vector<std::string> keys() const;
   std::vector<Setting> elements() const;
+  /// A value that is no list counts as a list of one.
+  std::vector<Setting> oneOrMany() const;
 
   /// Whole numbers may be written as floats or as text.
   int64_t integer(int64_t least, int64_t limit) const;
@@ -48,6 +50,8 @@ private:
 };
 
 OptimizerConfig readOptimizer(const Setting &setting);
+void readStyles(const Setting &styles, Plan &plan);
+Json writeStyles(const Plan &plan);
 
 } // namespace distopt
 

@@ -17,6 +17,11 @@ static double standardNormal(uint64_t bits) {
          std::cos(2 * std::numbers::pi * turns);
 }
 
+/// With a mean of 0 and a deviation of 1.
+static double standardUniform(uint64_t bits) {
+  return (static_cast<double>(bits >> 11) * 0x1p-52 - 1) * std::numbers::sqrt3;
+}
+
 static Initializer initializerOf(const TensorInfo &tensor) {
   if (tensor.initializer)
     return *tensor.initializer;
@@ -28,7 +33,7 @@ static Initializer initializerOf(const TensorInfo &tensor) {
 
 void generateBlock(const TensorInfo &tensor, uint64_t seed,
                    const TensorBlock &block, std::byte *data) {
-  auto [mean, deviation] = initializerOf(tensor);
+  auto [mean, deviation, uniform] = initializerOf(tensor);
   if (mean == 0 && deviation == 0) {
     std::memset(data, 0, block.numElements() * byteWidth(tensor.type));
     return;
@@ -36,8 +41,9 @@ void generateBlock(const TensorInfo &tensor, uint64_t seed,
   uint64_t key = seed;
   for (char letter : tensor.name)
     key = splitmix::hash(key, static_cast<unsigned char>(letter));
-  bool isUniform = !isFloat(tensor.type) &&
-                   (!tensor.initializer || (tensor.bound && deviation != 0));
+  auto *draw = uniform ? standardUniform : standardNormal;
+  bool isIndex = !isFloat(tensor.type) &&
+                 (!tensor.initializer || (tensor.bound && deviation != 0));
   uint64_t bound = std::max<int64_t>(tensor.bound.value_or(2), 1);
 
   // With elements one byte wide, the copies' offsets are element indices.
@@ -48,8 +54,8 @@ void generateBlock(const TensorInfo &tensor, uint64_t seed,
         uint64_t bits =
             splitmix::hash(key, run.fromOffset + row * run.fromStride + i);
         storeElement(tensor.type, data, run.toOffset + row * run.toStride + i,
-                     isUniform ? static_cast<double>(bits % bound)
-                               : mean + deviation * standardNormal(bits));
+                     isIndex ? static_cast<double>(bits % bound)
+                             : mean + deviation * draw(bits));
       }
     }
   }

@@ -152,6 +152,17 @@ void Session::upload(
                                   std::ssize(staged));
   });
   unset.erase(&tensor);
+
+  for (const TensorInfo &copy : manifest().tensors)
+    if (copy.copyOf == tensor.name)
+      upload(copy, [&](const TensorBlock &block, std::byte *staged) {
+        std::vector<std::byte> original(block.numElements() *
+                                        byteWidth(tensor.type));
+        fill(block, original.data());
+        for (int64_t i = 0; i < block.numElements(); ++i)
+          storeElement(copy.type, staged, i,
+                       loadElement(tensor.type, original.data(), i));
+      });
 }
 
 void Session::write(const TensorInfo &tensor, std::span<const std::byte> data) {
@@ -166,6 +177,8 @@ void Session::write(const TensorInfo &tensor, std::span<const std::byte> data) {
 }
 
 void Session::generateIfUnset(const TensorInfo &tensor) {
+  if (unset.contains(&tensor) && tensor.copyOf)
+    generateIfUnset(this->tensor(*tensor.copyOf));
   if (unset.contains(&tensor))
     upload(tensor, [&](const TensorBlock &block, std::byte *staged) {
       generateBlock(tensor, manifest().seed, block, staged);

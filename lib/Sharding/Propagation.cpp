@@ -173,7 +173,7 @@ private:
             enter(port, dim, cut, offer.cutClass, reach);
       }
     };
-    for (size_t i = 0; i < from.operands.size(); ++i)
+    for (size_t i = 0; i < from.operands.size() && !from.isolated; ++i)
       spreadTo(from.operands[i], from.rule.operands[i],
                [&] { return from.rule.operandLayout(i, alone); });
     for (size_t i = 0; i < from.results.size(); ++i)

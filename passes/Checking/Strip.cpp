@@ -12,7 +12,8 @@ namespace distopt {
 namespace {
 
 void stripSignature(func::FuncOp function) {
-  for (StringRef name : {kSharding, kStages}) {
+  for (StringRef name :
+       {kSharding, kStateSharding, kGradientSharding, kStages}) {
     auto key = StringAttr::get(function.getContext(), name);
     for (unsigned i = 0; i < function.getNumArguments(); ++i)
       function.removeArgAttr(i, key);

@@ -82,11 +82,14 @@ private:
                       .type = *dtypeOf(type.getElementType()),
                       .layout =
                           op.getSharding().getValue().layout(type.getShape()),
+                      .offloaded = bool(attrs.get<UnitAttr>(kOffloaded)),
                       .initializer = attrs.initializer(),
                       .bound = attrs.integer(kBound),
                       .ignored = attrs.integer(kIgnored)};
     if (MeshAttr own = op.getSharding().getMeshAttr(); own != getMesh(op))
       tensor.mesh = own.getValue();
+    if (auto original = attrs.get<StringAttr>(kCopyOf))
+      tensor.copyOf = original.str();
     if (attrs.get<UnitAttr>(kUnsigned))
       tensor.type = unsignedOf(tensor.type);
     if (op.getValue()) {

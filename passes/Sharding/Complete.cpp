@@ -165,6 +165,8 @@ private:
                         << " has no sharding rule, so it runs replicated";
     Node &node = addNode(ruleOf(op), op->getOperands(), op->getResults());
     node.repeated = getPlace(op).isRepeated();
+    node.isolated =
+        isa<ConstraintOp>(op) && cast<ConstraintOp>(op).getIsolated();
     // An op that can fetch takes any operand as it is.
     for (auto [operand, tensor] :
          llvm::zip(op->getOperands(), node.rule.operands))

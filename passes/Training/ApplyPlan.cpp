@@ -126,11 +126,11 @@ void apply(Plan plan, ModuleOp module, func::FuncOp function) {
   Builder builder(module);
   module->setAttr(kMesh, MeshAttr::get(module.getContext(), plan.mesh()));
   module->setAttr(kPlan, builder.getStringAttr(plan.toJson()));
-  module->setAttr(kSeed, builder.getI64IntegerAttr(plan.seed));
+  module->setAttr(kSeed, builder.getI64IntegerAttr(plan.training.seed));
   module->setAttr(kSchedule, builder.getStringAttr(toString(plan.schedule)));
-  if (plan.optimizer)
+  if (plan.training.optimizer)
     module->setAttr(nn::kOptimizer,
-                    builder.getStringAttr(plan.optimizer->toJson()));
+                    builder.getStringAttr(plan.training.optimizer->toJson()));
   // Split points come first, so that none parts a weight's constraint from its
   // op.
   insertSplitPoints(plan, function);

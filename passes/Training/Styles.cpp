@@ -61,7 +61,7 @@ public:
   }
 
   void run() {
-    for (const Plan::StyleEntry &entry : plan.styles)
+    for (const WeightStyle &entry : plan.weightStyles)
       match(entry);
     nn::SignatureEditor editor(function);
     for (auto &[use, choice] : choices) {
@@ -74,18 +74,18 @@ public:
       use->set(ConstraintOp::create(builder, use->getOwner()->getLoc(),
                                     use->get(), choice.sharding,
                                     /*pinned=*/true));
-      if (choice.entry->style == Style::Colwise)
+      if (choice.entry->kind == WeightStyle::Kind::Colwise)
         gatherLookup(use->getOwner());
     }
   }
 
 private:
   struct Choice {
-    const Plan::StyleEntry *entry;
+    const WeightStyle *entry;
     ShardingAttr sharding;
   };
 
-  void match(const Plan::StyleEntry &entry) {
+  void match(const WeightStyle &entry) {
     bool matched = false;
     for (const auto &[name, weight] : weights) {
       if (!matches(entry.pattern, name))
@@ -98,10 +98,11 @@ private:
       if (!matches(entry.pattern, module))
         continue;
       matched = true;
-      bool suits = entry.style == Style::Replicate;
+      bool suits = entry.kind == WeightStyle::Kind::Replicate;
       for (auto each = weights.lower_bound(module + ".");
            each != weights.end() && isWithin(each->first, module); ++each)
-        if (entry.style == Style::Replicate || parentOf(each->first) == module)
+        if (entry.kind == WeightStyle::Kind::Replicate ||
+            parentOf(each->first) == module)
           suits |= choose(entry, each->first);
       if (!suits)
         throw unsuitable(entry, module);
@@ -115,16 +116,15 @@ private:
                   suggestPattern(entry.pattern, names));
   }
 
-  Error unsuitable(const Plan::StyleEntry &entry,
-                   const std::string &name) const {
+  Error unsuitable(const WeightStyle &entry, const std::string &name) const {
     return errorIn(
-        plan.source, inQuotes(entry.pattern), " is ", toString(entry.style),
-        ", but ", inQuotes(name),
+        plan.source, inQuotes(entry.pattern), " is ", entry.name(), ", but ",
+        inQuotes(name),
         " is not a linear layer or an embedding, or the weight of one");
   }
 
   /// Returns whether the style suits the weight.
-  bool choose(const Plan::StyleEntry &entry, const std::string &name) {
+  bool choose(const WeightStyle &entry, const std::string &name) {
     BlockArgument weight = weights.at(name);
     auto uses = llvm::to_vector(llvm::make_pointer_range(weight.getUses()));
     // Of a tied weight, each name stands for the uses inside its own module.
@@ -134,27 +134,28 @@ private:
     if (!llvm::all_of(uses, isElsewhere))
       llvm::erase_if(uses, isElsewhere);
 
-    bool suits = uses.empty() || entry.style == Style::Replicate;
+    bool suits = uses.empty() || entry.kind == WeightStyle::Kind::Replicate;
     for (OpOperand *use : uses) {
       Sharding sharding =
           Sharding::uncut(shapeOf(weight).size(), /*open=*/false);
       std::optional<size_t> dim;
-      if (entry.style != Style::Replicate)
-        dim = featureDim(*use, /*ofInput=*/entry.style == Style::Rowwise);
+      if (entry.kind != WeightStyle::Kind::Replicate)
+        dim = featureDim(*use,
+                         /*ofInput=*/entry.kind == WeightStyle::Kind::Rowwise);
       suits |= dim.has_value();
       // A bias has the output features.
-      if (!dim && entry.style == Style::Colwise && sharding.dims.size() == 1)
+      if (!dim && entry.kind == WeightStyle::Kind::Colwise &&
+          sharding.dims.size() == 1)
         dim = 0;
       if (dim)
         sharding.dims[*dim].factors[0].axes = {*mesh.getValue().find("mp")};
       Choice choice{&entry, ShardingAttr::get(mesh, sharding)};
-      const Plan::StyleEntry *other =
+      const WeightStyle *other =
           choices.insert({use, choice}).first->second.entry;
-      if (other->style != entry.style)
+      if (other->kind != entry.kind)
         throw errorIn(plan.source, inQuotes(other->pattern), " makes ",
-                      inQuotes(name), " ", toString(other->style), ", and ",
-                      inQuotes(entry.pattern), " makes it ",
-                      toString(entry.style));
+                      inQuotes(name), " ", other->name(), ", and ",
+                      inQuotes(entry.pattern), " makes it ", entry.name());
     }
     return suits;
   }

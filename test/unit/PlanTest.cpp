@@ -36,10 +36,10 @@ TEST(Plan, ReadsWhatPeopleWrite) {
       "mp_config": {"parallelize_plan": {"a": "ColWiseParallel", "b": {"style": "row_wise"}}},
       "optimizer": {"type": "AdamW", "betas": [0.5, 0.6]}})");
   EXPECT_EQ(plan.mesh().numRanks(), 4);
-  EXPECT_EQ(plan.styles[0].style, Style::Colwise);
-  EXPECT_EQ(plan.styles[1].style, Style::Rowwise);
-  EXPECT_EQ(plan.optimizer->groups[0].beta2, 0.6);
-  EXPECT_EQ(plan.optimizer->groups[0].weightDecay, 0.01);
+  EXPECT_EQ(plan.weightStyles[0].kind, WeightStyle::Kind::Colwise);
+  EXPECT_EQ(plan.weightStyles[1].kind, WeightStyle::Kind::Rowwise);
+  EXPECT_EQ(plan.training.optimizer->groups[0].beta2, 0.6);
+  EXPECT_EQ(plan.training.optimizer->groups[0].weightDecay, 0.01);
   EXPECT_EQ(parse(plan.toJson()).toJson(), plan.toJson());
 }
 

@@ -20,6 +20,7 @@ struct Report {
   std::map<std::string, int64_t> collectives;
   int64_t matmulFlops = 0;
   int64_t stateBytes = 0;
+  int64_t offloadedBytes = 0;
   int64_t tempBytes = 0;
   int64_t peakBytes = 0;
 

@@ -16,13 +16,18 @@ constexpr llvm::StringLiteral kMesh = "dist.mesh", kPlan = "dist.plan",
 constexpr llvm::StringLiteral kPlace = "dist.place",
                               kSharding = "dist.sharding",
                               kNeeds = "dist.needs", kImpl = "dist.impl",
-                              kLocal = "dist.local";
+                              kLocal = "dist.local",
+                              kRecompute = "dist.recompute";
 constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
                               kStages = "dist.stages", kShape = "dist.shape",
                               kRole = "dist.role", kInit = "dist.init",
                               kBound = "dist.bound", kIgnored = "dist.ignored",
                               kUpdates = "dist.updates", kHome = "dist.home",
-                              kUnsigned = "dist.unsigned";
+                              kUnsigned = "dist.unsigned",
+                              kOffloaded = "dist.offloaded",
+                              kCopyOf = "dist.copy_of",
+                              kStateSharding = "dist.state_sharding",
+                              kGradientSharding = "dist.gradient_sharding";
 
 Shape shapeOf(mlir::Value value);
 /// Nothing, for a type that the runtime lacks.
@@ -94,8 +99,8 @@ private:
   mlir::DictionaryAttr attrs;
 };
 
-/// Builds ops that inherit the place and the location of the op that they
-/// serve. Every pass inserts its ops through one of these.
+/// Builds ops that inherit the place, the location and the `dist.recompute` of
+/// the op that they serve. Every pass inserts its ops through one of these.
 class InheritingBuilder : public mlir::ImplicitLocOpBuilder,
                           private mlir::OpBuilder::Listener {
 public:
@@ -110,6 +115,7 @@ private:
   void notifyOperationInserted(mlir::Operation *op, InsertPoint) override;
 
   PlaceAttr place;
+  mlir::Attribute recompute;
 };
 
 } // namespace distopt::dist

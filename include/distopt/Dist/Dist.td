@@ -33,12 +33,15 @@ class Dist_RelayoutOp<string mnemonic, list<Trait> traits = [], dag more = (ins)
 def Dist_ConstraintOp : Dist_RelayoutOp<"constraint", [Pure,
     SameOperandsAndResultType, DeclareOpInterfaceMethods<ShardableOpInterface>,
     DeclareOpInterfaceMethods<DifferentiableOpInterface>],
-    (ins UnitAttr:$pinned), "(`pinned` $pinned^)?"> {
+    (ins UnitAttr:$pinned, UnitAttr:$isolated),
+    "(`pinned` $pinned^)? (`isolated` $isolated^)?"> {
   let summary = "Says how a value is sharded at this point";
   let description = [{
     Completion may add axes to open dims, and lets partial values through unless
     every dim is closed. If `pinned`, the ops that use the result must take it as
-    it is, whatever that costs: this is how a style fixes a weight's use.
+    it is, whatever that costs: this is how a style fixes a weight's use. If
+    `isolated`, it says nothing of the ops before it or of the gradient, and always
+    lets partial values through: this is how ZeRO's cuts stay out of the model.
   }];
 }
 

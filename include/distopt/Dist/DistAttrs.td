@@ -24,13 +24,18 @@ def Dist_Dialect : Dialect {
     | op | `dist.needs` | The sharding that each operand must have |
     | op | `dist.impl` | For each axis that splits its work: `batch`, `column`, `row` or `local`. It is `replicate` on the others |
     | op | `dist.local` | The axes along which it is in a local region |
+    | op | `dist.recompute` | The backward pass runs it again, and does not save its result. With a number: unless a forward op without that number uses the result |
     | argument, result | `dist.name`, `dist.aliases` | Its key in tensor files, and other names of it |
     | argument, result | `dist.sharding`, `dist.stages` | Where it lives |
     | argument, result | `dist.home` | Its real sharding, if that is on another mesh than the program's |
     | argument, result | `dist.unsigned` | Tensor files hold its integers as unsigned ones |
     | argument, result | `dist.shape` | After partitioning: the whole tensor's shape |
     | argument | `dist.role` | `"input"` (the default), `"parameter"`, `"frozen"`, `"state"` or `"setting"` |
-    | argument | `dist.init` | `{mean = 0.0, deviation = 0.02}`: the normal distribution to draw it from if it is not supplied |
+    | argument | `dist.init` | `{mean = 0.0, deviation = 0.02}`: the distribution to draw it from if it is not supplied; a normal one, unless `uniform` is a third entry |
+    | argument | `dist.state_sharding` | How a parameter's update and its optimizer state are cut, if not as it is itself |
+    | argument | `dist.gradient_sharding` | How a parameter's gradient is cut as soon as it is made |
+    | argument | `dist.offloaded` | It lives in the host's memory |
+    | argument | `dist.copy_of` | The name of the argument whose values it starts with, in a type of its own |
     | argument | `dist.bound`, `dist.ignored` | Its integers are in `[0, bound)`, or equal to `ignored` |
     | result | `dist.updates` | The number of the argument whose next value it is |
   }];

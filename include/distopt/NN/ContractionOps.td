@@ -11,14 +11,14 @@ class NN_ContractionOp<string mnemonic, list<Trait> traits>
   let hasVerifier = 1;
 }
 
-def NN_MatmulOp : NN_ContractionOp<"matmul", [SameOperandsAndResultElementType,
+def NN_MatmulOp : NN_ContractionOp<"matmul", [AllElementTypesMatch<["lhs", "rhs"]>,
     Implements<ShardableOpInterface>, Implements<BufferOpInterface>]> {
   let summary = "The product of two tensors, written as an einsum";
   let description = [{
     A letter names each dim, at most once in a tensor, and appears in at least
     two of the three. Letters that the result lacks are summed over. That covers
     transposed and 1-D operands, and batch dims that one operand or both have.
-    Sums of 16-bit floats are kept in f32.
+    Sums of 16-bit floats are kept in f32, which the result may be too.
 
     ```mlir
     %y = nn.matmul "bsk,nk->bsn" %x, %w

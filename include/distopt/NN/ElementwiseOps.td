@@ -134,6 +134,17 @@ def NN_ConvertOp : NN_ElementwiseOp<"convert", "None", [Differentiable]> {
   let hasFolder = 1;
 }
 
+def NN_ConvertPiecesOp : NN_ElementwiseOp<"convert_pieces", "Together", [Differentiable]> {
+  let summary = "`convert` between floats, which may round each piece of a sum by itself";
+  let description = [{
+    A partial value stays partial, so this chooses the type in which ranks add it
+    up. It is the one op whose rounding is meant to depend on the plan.
+  }];
+  let arguments = (ins NN_FloatTensor:$input);
+  let results = (outs NN_FloatTensor:$result);
+  let assemblyFormat = "$input attr-dict `:` type($input) `->` type($result)";
+}
+
 def NN_BitcastOp : NN_ElementwiseOp<"bitcast", "None",
     [AllMatchSameOperatorTrait<["input", "result"],
         "::mlir::getElementTypeOrSelf($_self).getIntOrFloatBitWidth()",

@@ -16,8 +16,13 @@ namespace distopt::nn {
 
 /// On an op: the path of the module that it came from.
 constexpr llvm::StringLiteral kModule = "nn.module";
-/// On the module: a plan's `optimizer`, as JSON text.
-constexpr llvm::StringLiteral kOptimizer = "nn.optimizer";
+/// On the module: how it is to be trained. `NNBase.td` says what each means.
+constexpr llvm::StringLiteral kOptimizer = "nn.optimizer",
+                              kPrecision = "nn.precision",
+                              kReductionType = "nn.reduction_type",
+                              kLossScale = "nn.loss_scale",
+                              kClipNorm = "nn.clip_norm",
+                              kOffload = "nn.offload";
 
 Rule elementwiseRule(mlir::Operation *op, Rule::Linearity linearity);
 /// Of an op that puts `value` wherever its operand has no element.

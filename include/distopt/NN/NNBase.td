@@ -23,7 +23,17 @@ def NN_Dialect : Dialect {
     arguments, through the ops that tie dims to one another.
 
     An op may carry `nn.module`, the dotted path of the model's module that it
-    came from, which a plan's patterns match.
+    came from, which a plan's patterns match. The module may say how it is to be
+    trained, until the pass that does so:
+
+    | Attribute | Meaning |
+    |---|---|
+    | `nn.optimizer` | A plan's `optimizer`, as JSON text |
+    | `nn.precision` | `bf16` or `f16`: the type of matmuls' operands |
+    | `nn.reduction_type` | `bf16` or `f16`: the type in which the ranks add their gradients |
+    | `nn.loss_scale` | The first scale of the loss, which then adapts |
+    | `nn.clip_norm` | The largest norm of all gradients together |
+    | `nn.offload` | The optimizer's state lives in the host's memory |
   }];
   let dependentDialects = ["::distopt::dist::DistDialect"];
   let hasConstantMaterializer = 1;

@@ -46,10 +46,13 @@ def Specialize : DistOptPass<"nn-specialize"> {
 def ApplyPlan : DistOptPass<"dist-apply-plan"> {
   let summary = "Turns a plan into a mesh, annotations and split points";
   let description = [{
-    The batch is cut over the data axes and the micro-batches. A style cuts a
-    weight, and pins it so where it is used; which dim that is, the rule of the op
-    that uses it tells. Other parameters are replicated. The optimizer's settings
-    are left in `nn.optimizer`.
+    The batch is cut over the data axes and the micro-batches, and the sequence
+    over `sep`. A style or `ep` cuts a weight, and pins it so where it is used;
+    which dim that is, the rule of the op that uses it tells. Other parameters are
+    replicated. ZeRO adds its axis to the shardings of a parameter's state, its
+    gradient and itself. Sequence and context parallelism are constraints on
+    activations, recomputation is a mark on ops, and the settings of training are
+    attributes of the module.
 
     Later passes never read the plan. Without one, this pass only finds the mesh
     of the program's own annotations, and names its arguments and results.
@@ -64,7 +67,8 @@ def Autodiff : DistOptPass<"nn-autodiff"> {
   let description = [{
     Afterwards each parameter on which the loss depends has a result named
     `gradient.` and its name. New ops have the phase `W` if they lead only to
-    weights, and `I` otherwise.
+    weights, and `I` otherwise. With `nn.loss_scale`, the gradients are those of the
+    loss times a new argument, which `nn-optimizer` divides by.
 
     Differentiating before sharding makes the data-parallel sum and the backward
     all-reduces fall out of partial values, so that none is inserted by hand.
@@ -82,6 +86,9 @@ def Optimizer : DistOptPass<"nn-optimizer"> {
     a plan's `optimizer` as JSON, and does nothing without one. The arithmetic is
     that of `torch.optim`. State and numeric settings become arguments, so a
     learning rate can change with no new compilation.
+
+    Gradients are cut as their parameters' attributes say, unscaled, and clipped.
+    If a scaled one overflows, nothing is updated but the scale.
   }];
   let options = [
     Option<"keepGradients", "keep-gradients", "bool", "false",
@@ -96,6 +103,19 @@ def Decompose : DistOptPass<"nn-decompose"> {
     before completion, so a softmax or a cross entropy over a cut dim reduces
     partial maxima and sums, and gathers nothing. Sums of 16-bit floats become sums
     in f32 that are rounded once, however they are cut.
+  }];
+}
+
+def MixPrecision : DistOptPass<"nn-mix-precision"> {
+  let summary = "Gives matmuls operands of the type `nn.precision`";
+  let description = [{
+    Needs `nn-decompose`, and does nothing without that attribute. Products are
+    summed in f32. The forward results of layers with a weight are rounded too,
+    so those are what the backward pass saves. A trained weight of two dims or
+    more becomes the master of a 16-bit copy, which the model reads.
+
+    It runs after `nn-autodiff`, so gradients add up in f32 with no rounding
+    between the ranks, the micro-batches or the uses of a weight.
   }];
 }
 
@@ -173,7 +193,10 @@ def Outline : DistOptPass<"dist-outline"> {
   let description = [{
     Needs `dist-lower-reshard`. Afterwards `@main` holds only tasks. Saved values
     are operands of the backward tasks, and accumulators are explicit. A value is
-    computed again in the backward pass, and not saved, where that is free.
+    computed again in the backward pass, and not saved, where that is free or its op
+    is marked `dist.recompute`. Collectives are ops like any other by now, so a
+    weight or a sequence that was gathered is gathered again. The copies are in
+    another function than the originals, where no later pass can merge the two.
   }];
 }
 

@@ -2,21 +2,35 @@
 #define DISTOPT_PLAN_PLAN_H
 
 #include "distopt/Plan/OptimizerConfig.h"
+#include "distopt/Plan/Styles.h"
 #include "distopt/Schedule/Actions.h"
 #include "distopt/Sharding/Mesh.h"
+#include "distopt/Support/DType.h"
 
 namespace distopt {
-
-enum class Style : uint8_t { Colwise, Rowwise, Replicate };
-
-std::string_view toString(Style style);
 
 /// A plan file, checked as far as it can be without the model. `docs/plan.md`
 /// describes the keys.
 struct Plan {
-  struct StyleEntry {
-    std::string pattern;
-    Style style = Style::Replicate;
+  /// `dp_config`.
+  struct Zero {
+    /// 1 cuts the optimizer's state, 2 the gradients too, and 3 the weights
+    /// too.
+    int64_t level = 0;
+    bool offload = false;
+    std::vector<std::string> excluded;
+  };
+
+  /// What decides the result, and so holds on one device too.
+  struct Training {
+    uint64_t seed = 0;
+    std::optional<OptimizerConfig> optimizer;
+    DType precision = DType::F32;
+    /// The type in which ranks add their gradients.
+    DType reductionType = DType::F32;
+    /// Given if, and only if, the precision is `F16`.
+    std::optional<double> lossScale;
+    std::optional<double> clipNorm;
   };
 
   struct SplitPoint {
@@ -32,13 +46,18 @@ struct Plan {
   int64_t microBatches = 1;
   /// If given, `microBatches` follows from it and the batch.
   std::optional<int64_t> microBatchSize;
-  std::vector<StyleEntry> styles;
+  Zero zero;
+  std::vector<WeightStyle> weightStyles;
+  std::vector<SequenceStyle> sequenceStyles;
+  bool sequenceParallel = false;
+  std::optional<int64_t> sequenceDim;
+  /// Patterns of modules.
+  std::vector<std::string> experts, recomputed;
   /// At most one of these two is given.
   std::optional<std::string> layerPrefix;
   std::vector<SplitPoint> splitPoints;
   ScheduleKind schedule = ScheduleKind::OneFOneB;
-  uint64_t seed = 0;
-  std::optional<OptimizerConfig> optimizer;
+  Training training;
 
   /// Throws an `Error` that names `source` and the key at fault.
   static Plan parse(std::string_view text, const std::string &source);
@@ -50,6 +69,8 @@ struct Plan {
   Mesh mesh() const;
   /// The axes of `mesh` that split the batch, major first, without `mb`.
   Axes dataAxes() const;
+  /// Those of `names` that `mesh` has.
+  Axes find(std::initializer_list<std::string_view> names) const;
 
   /// The same training on one device, with the whole batch at once.
   Plan onOneDevice() const;

@@ -27,10 +27,12 @@ enum class Role : uint8_t {
 std::string_view toString(Role role);
 std::optional<Role> parseRole(std::string_view name);
 
-/// A normal distribution, from which a tensor that is not supplied is drawn.
+/// The distribution from which a tensor that is not supplied is drawn.
 struct Initializer {
   double mean = 0;
   double deviation = 0;
+  /// Otherwise it is normal.
+  bool uniform = false;
 };
 
 /// A tensor that outlives a step, or that the host writes or reads.
@@ -47,6 +49,11 @@ struct TensorInfo {
   std::vector<int64_t> stages;
   /// Whether a step writes it.
   bool written = false;
+  /// Whether it lives in the host's memory, where kernels reach it.
+  bool offloaded = false;
+  /// The name of a tensor of the same values in another type, as master weights
+  /// and their 16-bit copies are. What the host gives that one, this gets too.
+  std::optional<std::string> copyOf;
   std::optional<Initializer> initializer;
   /// For integers that index something: they are in [0, `bound`), or equal
   /// to `ignored`.

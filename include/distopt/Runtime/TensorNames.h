@@ -8,6 +8,13 @@ namespace distopt {
 
 /// The number of steps done so far.
 constexpr std::string_view kStepName = "optimizer.step";
+/// Of the gradients before clipping, if the step needs it.
+constexpr std::string_view kGradientNormName = "optimizer.gradient_norm";
+/// With loss scaling: the scale, the steps since it changed, and the number of
+/// steps that overflowed.
+constexpr std::string_view kLossScaleName = "optimizer.loss_scale",
+                           kSteadyStepsName = "optimizer.steady_steps",
+                           kSkippedStepsName = "optimizer.skipped_steps";
 constexpr std::string_view kGradientPrefix = "gradient.";
 constexpr std::string_view kStatePrefix = "optimizer.state.";
 

@@ -20,6 +20,8 @@ struct ShardingGraph {
     Axes reserved;
     /// Whether it runs once for each micro-batch, and so may be cut over time.
     bool repeated = true;
+    /// Whether its cuts are kept from spreading to its operands.
+    bool isolated = false;
   };
 
   Mesh mesh;

@@ -1,0 +1,188 @@
+#include "../Bodies.h"
+#include "../Entry.h"
+#include "../Provenance.h"
+#include "../StandIns.h"
+#include "distopt/NN/Expr.h"
+#include "distopt/NN/Signature.h"
+#include "distopt/Runtime/TensorNames.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_MIXPRECISION
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+Phase phaseOf(Operation *op) {
+  return getPlace(op) ? getPlace(op).getPhase() : Phase::Forward;
+}
+
+class Mixer {
+public:
+  Mixer(func::FuncOp function, Type narrow)
+      : function(function), narrow(narrow),
+        wide(Float32Type::get(narrow.getContext())) {}
+
+  void run() {
+    addCopiesOfWeights();
+    Provenance provenance(function);
+    auto isWeight = [&](Value value) { return provenance.isWeight(value); };
+    SmallVector<std::pair<Operation *, bool>> ops;
+    for (Operation *op : opsIn(function))
+      ops.emplace_back(op, llvm::any_of(op->getOperands(), isWeight));
+    for (auto [op, hasWeight] : ops) {
+      if (isa<ConstraintOp>(op))
+        widenAfter(op);
+      if (!isa<nn::MatmulOp>(op) || !ruleOf(op).heavy ||
+          getElementTypeOrSelf(op->getOperand(0)) != wide)
+        continue;
+      for (OpOperand &operand : op->getOpOperands())
+        operand.set(narrowed(operand.get(), op, isWeight(operand.get())));
+      if (hasWeight && phaseOf(op) == Phase::Forward)
+        round(op->getResult(0));
+    }
+  }
+
+private:
+  /// Gains and biases are few, and most need the bits.
+  bool needsCopy(BlockArgument argument) const {
+    return TensorAttrs(argument).role() == Role::Parameter &&
+           getElementTypeOrSelf(argument) == wide &&
+           shapeOf(argument).size() > 1;
+  }
+
+  void addCopiesOfWeights() {
+    InheritingBuilder builder(function.front().getTerminator());
+    builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
+    nn::SignatureEditor editor(function);
+    for (size_t i = 0, count = editor.results.size(); i < count; ++i) {
+      std::optional<int64_t> number = TensorAttrs(function, i).updates();
+      if (!number || !needsCopy(function.getArgument(*number)))
+        continue;
+      BlockArgument master = function.getArgument(*number);
+      builder.setLoc(master.getLoc());
+      editor.addUpdate(
+          nn::Expr(builder, editor.results[i].value).convert(narrow),
+          addCopy(master, editor));
+    }
+  }
+
+  /// The copy is stored as the weight was, and the master as its state is.
+  BlockArgument addCopy(BlockArgument master, nn::SignatureEditor &editor) {
+    TensorAttrs attrs(master);
+    BlockArgument copy = editor.addArgument(
+        cast<RankedTensorType>(master.getType()).clone(narrow),
+        stateName(attrs.name(), "rounded"), Role::State);
+    NamedAttrList &ofCopy = editor.arguments.back(),
+                  &ofMaster = editor.arguments[master.getArgNumber()];
+    ofCopy.set(kCopyOf, attrs.get<StringAttr>(kName));
+    if (attrs.sharding())
+      ofCopy.set(kSharding, attrs.sharding());
+    if (auto state = attrs.get<ShardingAttr>(kStateSharding))
+      ofMaster.set(kSharding, state);
+    if (Attribute offload = getModuleAttr(function, nn::kOffload))
+      ofMaster.set(kOffloaded, offload);
+
+    for (OpOperand &use : llvm::make_early_inc_range(master.getUses())) {
+      if (phaseOf(use.getOwner()) == Phase::After)
+        continue;
+      InheritingBuilder builder(use.getOwner());
+      use.set(nn::Expr(builder, copy).convert(wide));
+    }
+    return copy;
+  }
+
+  /// The 16-bit value of which `value` is a widening, if it is one.
+  Value sourceOf(Value value) const {
+    auto convert = value.getDefiningOp<nn::ConvertOp>();
+    return convert && getElementTypeOrSelf(convert.getInput()) == narrow
+               ? convert.getInput()
+               : Value();
+  }
+
+  /// A twin of `op` that works on a 16-bit `operand`.
+  Value twinOf(Operation *op, Value operand) const {
+    OpBuilder builder(op);
+    Operation *twin = builder.clone(*op);
+    twin->setOperand(0, operand);
+    twin->getResult(0).setType(
+        cast<RankedTensorType>(op->getResult(0).getType()).clone(narrow));
+    return twin->getResult(0);
+  }
+
+  /// Has a constraint move 16 bits, where its operand has no more.
+  void widenAfter(Operation *constraint) const {
+    Value source = sourceOf(constraint->getOperand(0));
+    if (!source || getElementTypeOrSelf(constraint->getResult(0)) != wide)
+      return;
+    Value twin = twinOf(constraint, source);
+    InheritingBuilder builder(constraint);
+    constraint->getResult(0).replaceAllUsesWith(
+        nn::Expr(builder, twin).convert(wide));
+  }
+
+  /// Rounds as early as it can, so that what is gathered, sent or saved on the
+  /// way is half the size. All users share one rounding.
+  Value narrowed(Value value, Operation *user, bool isWeight) {
+    if (Value known = roundings.lookup_or(value, sourceOf(value)))
+      return known;
+    Operation *op = value.getDefiningOp();
+    if (isa_and_present<ConstraintOp, ViewOpInterface>(op) &&
+        product(shapeOf(op->getOperand(0))) <= product(shapeOf(value)))
+      return roundings[value] =
+                 twinOf(op, narrowed(op->getOperand(0), op, isWeight));
+
+    // An argument is at hand in every chunk and phase, so each rounds its own.
+    InheritingBuilder builder(op ? op : user);
+    if (!op)
+      return mark(nn::Expr(builder, value).convert(narrow), isWeight);
+    builder.setInsertionPointAfter(op);
+    return roundings[value] =
+               mark(nn::Expr(builder, value).convert(narrow), isWeight);
+  }
+
+  /// Saved, a weight would take room once for each micro-batch.
+  static Value mark(Value rounded, bool isWeight) {
+    if (isWeight)
+      rounded.getDefiningOp()->setDiscardableAttr(
+          kRecompute, UnitAttr::get(rounded.getContext()));
+    return rounded;
+  }
+
+  void round(Value result) const {
+    InheritingBuilder builder(result.getDefiningOp());
+    builder.setInsertionPointAfterValue(result);
+    nn::Expr rounded = nn::Expr(builder, result).convert(narrow);
+    result.replaceAllUsesExcept(rounded.convert(wide),
+                                Value(rounded).getDefiningOp());
+  }
+
+  func::FuncOp function;
+  Type narrow, wide;
+  DenseMap<Value, Value> roundings;
+};
+
+struct MixPrecisionPass : impl::MixPrecisionBase<MixPrecisionPass> {
+  static LogicalResult run(ModuleOp module) {
+    auto precision = module->getAttrOfType<TypeAttr>(nn::kPrecision);
+    if (!precision)
+      return success();
+    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    if (failed(function))
+      return failure();
+    Mixer(*function, precision.getValue()).run();
+    module->removeAttr(nn::kPrecision);
+    return success();
+  }
+
+  void runOnOperation() override {
+    if (failed(runForAnySize(getOperation(), run)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt
