@@ -1,6 +1,6 @@
 #include "../Entry.h"
 #include "../StandIns.h"
-#include "SavedValues.h"
+#include "Recompute.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/Support/Error.h"
@@ -244,6 +244,7 @@ struct OutlinePass : impl::OutlineBase<OutlinePass> {
     if (failed(function))
       return failure();
     joinBackwardPhases(*function);
+    recomputeMarkedOps(*function);
     recomputeFreeValues(*function);
     startAccumulators(*function);
     return Outliner(*function).run();

@@ -133,6 +133,7 @@ public:
   }
 
   void run() {
+    anchorScalars();
     while (spreadNeeds() || placeUnneeded()) {
     }
     for (Operation &op : function.front().without_terminator())
@@ -161,6 +162,26 @@ private:
     for (Value value : values)
       all.insert(stages[value].begin(), stages[value].end());
     return all.empty() ? SmallVector<int64_t>{0} : llvm::to_vector(all);
+  }
+
+  /// A scalar that sums up one stage's tensors, as a norm does, is made there,
+  /// so that it is sent and they are not.
+  void anchorScalars() {
+    DenseMap<Value, std::set<int64_t>> homes;
+    auto isScalar = [](Value value) { return shapeOf(value).empty(); };
+    for (Operation &op : function.front().without_terminator()) {
+      std::set<int64_t> home;
+      for (Value operand : op.getOperands())
+        home.merge(homes.lookup(operand));
+      if (!isTagged(&op) && !home.empty() && op.getNumResults() == 1 &&
+          isScalar(op.getResult(0)) &&
+          (home.size() == 1 || !llvm::all_of(op.getOperands(), isScalar))) {
+        stages[op.getResult(0)] = {*home.begin()};
+        setPlace(&op, getPlace(&op).withStages(*home.begin()));
+      }
+      for (Value result : op.getResults())
+        homes[result] = isTagged(&op) ? stages.at(result) : home;
+    }
   }
 
   bool spreadNeeds() {

@@ -1,10 +1,8 @@
 #include "../Bodies.h"
 #include "../Entry.h"
 #include "../StandIns.h"
-#include "PlanSteps.h"
+#include "Plan/Steps.h"
 #include "distopt/NN/Signature.h"
-#include "distopt/Plan/Pattern.h"
-#include "distopt/Support/Error.h"
 #include "distopt/Support/Files.h"
 
 using namespace mlir;
@@ -14,26 +12,6 @@ namespace distopt {
 
 #define GEN_PASS_DEF_APPLYPLAN
 #include "distopt/Passes/Passes.h.inc"
-
-std::string_view moduleOf(Operation *op) {
-  auto path =
-      dyn_cast_if_present<StringAttr>(op->getDiscardableAttr(nn::kModule));
-  return path ? path.getValue() : "";
-}
-
-std::set<std::string> moduleNames(func::FuncOp function) {
-  std::set<std::string> names;
-  auto add = [&](std::string_view path) {
-    while (!path.empty() && names.emplace(path).second)
-      path = parentOf(path);
-  };
-  for (Operation &op : function.front())
-    add(moduleOf(&op));
-  for (BlockArgument argument : function.getArguments())
-    for (const std::string &name : TensorAttrs(argument).names())
-      add(parentOf(name));
-  return names;
-}
 
 namespace {
 
@@ -49,94 +27,62 @@ void nameTensors(func::FuncOp function) {
       result.attrs.set(kName, builder.getStringAttr("result" + Twine(number)));
 }
 
-/// The inputs whose dim 0 is the batch. Beside those, one with a single row,
-/// such as the positions, is shared by all rows.
-SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
-  auto inputs = llvm::filter_to_vector(
-      function.getArguments(), [](BlockArgument argument) {
-        return TensorAttrs(argument).role() == Role::Input &&
-               !shapeOf(argument).empty();
-      });
-  auto isSingleRow = [](Value input) { return shapeOf(input)[0] == 1; };
-  if (!llvm::all_of(inputs, isSingleRow))
-    llvm::erase_if(inputs, isSingleRow);
-  return inputs;
-}
-
-void countMicroBatches(Plan &plan, ArrayRef<BlockArgument> batch) {
-  int64_t replicas = sizeOf(plan.dataAxes());
-  if (batch.empty()) {
-    if (replicas > 1 || plan.microBatches > 1 || plan.microBatchSize)
-      throw errorIn(plan.source, "the plan splits the batch, but the model has "
-                                 "no input with a dim to split");
-    return;
-  }
-  int64_t rows = shapeOf(batch.front())[0];
-  if (std::optional<int64_t> size = std::exchange(plan.microBatchSize, {}))
-    plan.microBatches =
-        std::max<int64_t>(ceilDiv(ceilDiv(rows, replicas), *size), 1);
-  if (plan.microBatches > std::max<int64_t>(rows, 1))
-    throw errorIn(plan.source, "micro_batches is ", plan.microBatches,
-                  ", but the batch has only ", rows, " rows");
-}
-
-/// An input is stored cut over the data axes. Each micro-batch takes its part.
-void cutBatch(const Plan &plan, func::FuncOp function,
-              ArrayRef<BlockArgument> batch) {
-  MeshAttr mesh = getMesh(function);
-  Axes time = mesh.getValue().timeAxes();
-  auto builder = OpBuilder::atBlockBegin(&function.front());
-  for (BlockArgument input : batch) {
-    Sharding sharding = Sharding::uncut(shapeOf(input).size(), /*open=*/false);
-    sharding.dims[0].factors[0].axes = plan.dataAxes();
-    if (ShardingAttr given = getSharding(input))
-      sharding = given.getValue();
-    function.setArgAttr(input.getArgNumber(), kSharding,
-                        ShardingAttr::get(mesh, sharding));
-    if (time.empty() ||
-        overlaps(sharding.layout(shapeOf(input)).usedAxes(), time))
-      continue;
-    sharding.dims[0].factors[0].axes.push_back(time.front());
-    auto piece = ConstraintOp::create(builder, input.getLoc(), input,
-                                      ShardingAttr::get(mesh, sharding));
-    input.replaceAllUsesExcept(piece, piece);
-  }
-}
-
-void replicateOtherArguments(func::FuncOp function) {
-  nn::SignatureEditor editor(function);
-  for (auto [argument, attrs] :
-       llvm::zip(function.getArguments(), editor.arguments))
-    if (!attrs.get(kSharding))
-      attrs.set(kSharding,
-                ShardingAttr::get(getMesh(function),
-                                  Layout::replicated(shapeOf(argument))));
-}
-
-void apply(Plan plan, ModuleOp module, func::FuncOp function) {
-  SmallVector<BlockArgument> batch = batchInputs(function);
-  countMicroBatches(plan, batch);
+void setMesh(const Plan &plan, ModuleOp module) {
   const Mesh &annotated = getMesh(module).getValue();
   if (!annotated.axes.empty() && annotated != plan.mesh())
     throw errorIn(plan.source, "the program is annotated for another mesh; "
                                "leave out the plan, or make the two agree");
   if (std::optional<std::string> why = plan.mesh().whyInvalid())
     throw errorIn(plan.source, *why);
-
-  Builder builder(module);
   module->setAttr(kMesh, MeshAttr::get(module.getContext(), plan.mesh()));
+}
+
+void recordSettings(const Plan &plan, ModuleOp module) {
+  Builder builder(module);
+  auto setType = [&](StringRef name, DType type) {
+    if (type != DType::F32)
+      module->setAttr(name, TypeAttr::get(type == DType::F16
+                                              ? builder.getF16Type()
+                                              : builder.getBF16Type()));
+  };
+  auto setNumber = [&](StringRef name, std::optional<double> number) {
+    if (number)
+      module->setAttr(name, builder.getF64FloatAttr(*number));
+  };
+  const Plan::Training &training = plan.training;
   module->setAttr(kPlan, builder.getStringAttr(plan.toJson()));
-  module->setAttr(kSeed, builder.getI64IntegerAttr(plan.training.seed));
+  module->setAttr(kSeed, builder.getI64IntegerAttr(training.seed));
   module->setAttr(kSchedule, builder.getStringAttr(toString(plan.schedule)));
-  if (plan.training.optimizer)
-    module->setAttr(nn::kOptimizer,
-                    builder.getStringAttr(plan.training.optimizer->toJson()));
-  // Split points come first, so that none parts a weight's constraint from its
-  // op.
-  insertSplitPoints(plan, function);
-  applyStyles(plan, function);
-  cutBatch(plan, function, batch);
-  replicateOtherArguments(function);
+  setType(nn::kPrecision, training.precision);
+  if (!training.optimizer)
+    return;
+  module->setAttr(nn::kOptimizer,
+                  builder.getStringAttr(training.optimizer->toJson()));
+  setType(nn::kReductionType, training.reductionType);
+  setNumber(nn::kLossScale, training.lossScale);
+  setNumber(nn::kClipNorm, training.clipNorm);
+  if (plan.zero.offload)
+    module->setAttr(nn::kOffload, builder.getUnitAttr());
+}
+
+void apply(Plan plan, ModuleOp module, func::FuncOp function) {
+  countMicroBatches(plan, function);
+  setMesh(plan, module);
+  recordSettings(plan, module);
+
+  // Split points come first, so that none parts a constraint from its op.
+  Model model(plan, function);
+  insertSplitPoints(model);
+  markRecomputed(model);
+  std::vector<ParallelLayer> layers = applyStyles(model);
+  cutExperts(model);
+  splitSequence(model, layers);
+  splitContext(model);
+  applyZero(model);
+  cutBatch(model);
+  for (BlockArgument argument : function.getArguments())
+    if (!model.givenLayout(argument))
+      model.annotate(argument, kSharding, model.storedLayout(argument));
 }
 
 struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
@@ -145,21 +91,22 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
 
   LogicalResult run(ModuleOp module) {
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
-    if (failed(function) || failed(diagnoseErrors(module, [&] {
-          nameTensors(*function);
-          if (!planFile.empty())
-            plan = Plan::parse(readFile(planFile.getValue()), planFile);
-          if (plan)
-            apply(*plan, module, *function);
-        })))
+    if (failed(function))
       return failure();
-
-    // From here on a module's path serves only to explain errors.
+    // After this pass, a module's path serves only to explain errors.
     for (Operation *op : opsIn(*function))
-      if (auto path = dyn_cast_if_present<StringAttr>(
-              op->removeDiscardableAttr(nn::kModule)))
+      if (auto path = op->getAttrOfType<StringAttr>(nn::kModule))
         op->setLoc(NameLoc::get(path, op->getLoc()));
-    return success();
+    LogicalResult applied = diagnoseErrors(module, [&] {
+      nameTensors(*function);
+      if (!planFile.empty())
+        plan = Plan::parse(readFile(planFile.getValue()), planFile);
+      if (plan)
+        apply(*plan, module, *function);
+    });
+    for (Operation *op : opsIn(*function))
+      op->removeDiscardableAttr(nn::kModule);
+    return applied;
   }
 
   void runOnOperation() override {

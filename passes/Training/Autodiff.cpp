@@ -4,6 +4,7 @@
 #include "../Provenance.h"
 #include "../StandIns.h"
 #include "Decompose.h"
+#include "LossScale.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Runtime/TensorNames.h"
@@ -30,7 +31,11 @@ public:
         llvm::make_pointer_range(function.front().without_terminator()));
     Value loss = end->getOperand(0);
     builder.setPlace(placeOfGradient(loss));
-    gradients[loss] = nn::Expr::splat(builder, loss.getType(), 1);
+    Value scale = getLossScale(function);
+    gradients[loss] = scale ? nn::Expr(builder, scale)
+                                  .convert(getElementTypeOrSelf(loss))
+                                  .broadcast(shapeOf(loss))
+                            : nn::Expr::splat(builder, loss.getType(), 1);
     for (Operation *op : llvm::reverse(forward))
       if (failed(differentiate(op)))
         return failure();

@@ -14,7 +14,7 @@ namespace distopt {
 #define GEN_PASS_DEF_DECOMPOSE
 #include "distopt/Passes/Passes.h.inc"
 
-static void decomposeIn(Block &body, function_ref<bool(Operation *)> keep) {
+void decomposeIn(Block &body, function_ref<bool(Operation *)> keep) {
   // New ops come before the one that they replace, so a walk from the end
   // meets the composites among them too.
   for (Operation *op = &body.back(); op;) {
@@ -48,6 +48,15 @@ LogicalResult decomposeComposites(func::FuncOp function,
 
 namespace {
 
+Value isolatedUser(Value value) {
+  auto user = value.hasOneUse()
+                  ? dyn_cast<dist::ConstraintOp>(*value.user_begin())
+                  : nullptr;
+  return user && user.getIsolated() && dist::getPlace(user.getResult())
+             ? user
+             : Value();
+}
+
 /// One device keeps a sum of 16-bit floats in f32 until it ends. Written out,
 /// that holds too for its pieces on other ranks and in other micro-batches.
 void widenSums(Block &body) {
@@ -66,11 +75,19 @@ void widenSums(Block &body) {
       continue;
     dist::InheritingBuilder builder(&op);
     for (OpOperand &operand : op.getOpOperands())
-      if (getElementTypeOrSelf(operand.get()) == narrow)
+      if (!isa<nn::MatmulOp>(op) &&
+          getElementTypeOrSelf(operand.get()) == narrow)
         operand.set(nn::Expr(builder, operand.get()).convert(wide));
-    result.setType(cast<RankedTensorType>(result.getType()).clone(wide));
-    builder.setInsertionPointAfter(&op);
-    Value rounded = nn::Expr(builder, result).convert(narrow);
+    Type type = cast<RankedTensorType>(result.getType()).clone(wide);
+    result.setType(type);
+    // A gradient is rounded once its pieces have reached their ranks.
+    while (Value next = isolatedUser(result)) {
+      next.setType(type);
+      result = next;
+    }
+    dist::InheritingBuilder rounder(result.getDefiningOp());
+    rounder.setInsertionPointAfterValue(result);
+    Value rounded = nn::Expr(rounder, result).convert(narrow);
     result.replaceAllUsesExcept(rounded, rounded.getDefiningOp());
   }
 }

@@ -5,7 +5,11 @@
 
 namespace distopt {
 
-/// Decomposes composites until all that are left are ones to `keep`.
+/// Decomposes a block's composites until all that are left are ones to `keep`.
+void decomposeIn(mlir::Block &body,
+                 llvm::function_ref<bool(mlir::Operation *)> keep);
+
+/// The same for a function and all bodies in it.
 mlir::LogicalResult
 decomposeComposites(mlir::func::FuncOp function,
                     llvm::function_ref<bool(mlir::Operation *)> keep);

@@ -1,5 +1,7 @@
 #include "../Entry.h"
 #include "../StandIns.h"
+#include "Gradients.h"
+#include "LossScale.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -20,14 +22,26 @@ namespace {
 
 using Type = OptimizerConfig::Type;
 
+/// What the updates of all groups have in common.
+struct Step {
+  /// The number of updates so far.
+  Expr count;
+  /// Whether this one takes place. Null if it always does.
+  Value applies;
+  /// Whether 16-bit parameters have their state, and a master, in f32.
+  bool hasMasters = false;
+  /// Null, or the attribute that offloads a tensor.
+  Attribute offload;
+};
+
 /// Builds the updates of one group's parameters. Scalars are worked out in
 /// f64, as PyTorch does, and once for the whole group.
 class GroupUpdater {
 public:
-  GroupUpdater(const OptimizerConfig &config, size_t number, Expr step,
+  GroupUpdater(const OptimizerConfig &config, size_t number, const Step &step,
                ImplicitLocOpBuilder &builder, nn::SignatureEditor &editor)
-      : type(config.type), group(config.groups[number]), builder(builder),
-        editor(editor) {
+      : type(config.type), group(config.groups[number]), step(step),
+        builder(builder), editor(editor) {
     auto setting = [&](const char *key, double value) {
       BlockArgument argument =
           editor.addArgument(RankedTensorType::get({}, builder.getF64Type()),
@@ -46,11 +60,11 @@ public:
       // zero.
       firstDecay = setting("momentum", group.momentum);
       firstGain = 1 - setting("dampening", group.dampening)
-                          .onlyWhere(step.compare(nn::Comparison::ne, 0));
+                          .onlyWhere(step.count.compare(nn::Comparison::ne, 0));
     } else if (type != Type::Sgd) {
       Expr beta1 = setting("beta1", group.beta1);
       Expr beta2 = setting("beta2", group.beta2);
-      Value count = (step + 1).convert(builder.getF64Type());
+      Value count = (step.count + 1).convert(builder.getF64Type());
       epsilon = setting("eps", group.eps);
       firstGain = 1 - beta1;
       secondDecay = beta2;
@@ -62,7 +76,21 @@ public:
 
   void update(BlockArgument argument, Value gradientValue) {
     parameter = argument;
-    Expr weight = widened(argument), gradient = widened(gradientValue);
+    Expr gradient(builder, gradientValue);
+    auto next = [&](Expr weight) { return stepped(weight, gradient); };
+    if (stateType() != parameter.getType()) {
+      Expr master = advance("master_weight", next, /*isMaster=*/true);
+      return editor.addUpdate(master.convert(getElementTypeOrSelf(parameter)),
+                              parameter);
+    }
+    Expr own =
+        isolate({builder, parameter},
+                TensorAttrs(parameter).get<ShardingAttr>(kStateSharding));
+    store(parameter, own, next);
+  }
+
+private:
+  Expr stepped(Expr weight, Expr gradient) {
     if (group.maximize)
       gradient = -gradient;
     if (type == Type::AdamW)
@@ -70,13 +98,7 @@ public:
     else
       gradient = gradient + decayOf(weight);
     Expr direction = type == Type::Sgd ? sgd(gradient) : adam(gradient);
-    store(parameter, weight - spread(rate) * direction);
-  }
-
-private:
-  Expr widened(Value value) {
-    return Expr(builder, value)
-        .convert(exec::computeType(getElementTypeOrSelf(value)));
+    return weight - spread(rate) * direction;
   }
 
   /// A scalar, shaped like the parameter.
@@ -95,21 +117,38 @@ private:
         .onlyWhere(decays.broadcast(weight.shape()));
   }
 
-  void store(BlockArgument argument, Expr value) {
-    editor.addUpdate(value.convert(getElementTypeOrSelf(argument)), argument);
+  /// Makes the argument, whose value is `old`, what `next` makes of that, and
+  /// returns the same before it is rounded.
+  Expr store(BlockArgument argument, Expr old, function_ref<Expr(Expr)> next) {
+    Expr wide = old.convert(exec::computeType(old.elementType()));
+    Expr value = next(wide);
+    if (step.applies)
+      value =
+          wide.with(step.applies).broadcast(wide.shape()).select(value, wide);
+    editor.addUpdate(value.convert(old.elementType()), argument);
+    return value;
   }
 
-  /// Adds a tensor of state, stored like the parameter, and returns what `next`
-  /// makes of it.
-  Expr advance(const char *key, function_ref<Expr(Expr)> next) {
+  RankedTensorType stateType() const {
+    auto own = cast<RankedTensorType>(parameter.getType());
+    return step.hasMasters ? own.clone(exec::computeType(own.getElementType()))
+                           : own;
+  }
+
+  /// Adds a tensor of state, and returns what `next` makes of it.
+  Expr advance(const char *key, function_ref<Expr(Expr)> next,
+               bool isMaster = false) {
     TensorAttrs attrs(parameter);
     BlockArgument state = editor.addArgument(
-        parameter.getType(), stateName(attrs.name(), key), Role::State);
-    if (attrs.sharding())
-      editor.arguments.back().set(kSharding, attrs.sharding());
-    Expr value = next(widened(state));
-    store(state, value);
-    return value;
+        stateType(), stateName(attrs.name(), key), Role::State);
+    NamedAttrList &own = editor.arguments.back();
+    if (ShardingAttr sharding = stateShardingOf(attrs))
+      own.set(kSharding, sharding);
+    if (step.offload)
+      own.set(kOffloaded, step.offload);
+    if (isMaster)
+      own.set(kCopyOf, attrs.get<StringAttr>(kName));
+    return store(state, {builder, state}, next);
   }
 
   Expr sgd(Expr gradient) {
@@ -139,6 +178,7 @@ private:
 
   Type type;
   const OptimizerConfig::Group &group;
+  Step step;
   ImplicitLocOpBuilder &builder;
   nn::SignatureEditor &editor;
   Value weightDecay, rate, firstDecay, firstGain, secondDecay, secondGain,
@@ -189,38 +229,79 @@ DenseMap<Value, size_t> assignGroups(const OptimizerConfig &config,
   return groups;
 }
 
-void addUpdates(const OptimizerConfig &config, func::FuncOp function,
-                bool keepGradients) {
-  DenseMap<Value, size_t> groups = assignGroups(config, function);
-  std::map<std::string, Value> results, gradients;
-  Operation *end = function.front().getTerminator();
-  for (auto [number, value] : llvm::enumerate(end->getOperands()))
-    results[TensorAttrs(function, number).name()] = value;
+/// The numbers of the results that are gradients, by their parameters.
+llvm::MapVector<BlockArgument, size_t> findGradients(func::FuncOp function) {
+  std::map<std::string, size_t> results;
+  for (size_t number = 0; number < function.getNumResults(); ++number)
+    results[TensorAttrs(function, number).name()] = number;
+  llvm::MapVector<BlockArgument, size_t> found;
   for (BlockArgument argument : function.getArguments())
     if (TensorAttrs attrs(argument); attrs.role() == Role::Parameter)
-      gradients.insert(results.extract(gradientName(attrs.name())));
-  if (gradients.empty())
+      if (auto result = results.find(gradientName(attrs.name()));
+          result != results.end())
+        found[argument] = result->second;
+  if (found.empty())
     throw Error("the program has no gradients; run nn-autodiff first");
+  return found;
+}
 
-  InheritingBuilder builder(end);
+/// As `torch.nn.utils.clip_grad_norm_` has it.
+Expr clippingFactor(Expr norm, double limit) {
+  constexpr double kGuard = 1e-6;
+  return (limit / (norm + kGuard)).apply<nn::MinOp>(Value(norm.like(1)));
+}
+
+void addUpdates(const OptimizerConfig &config, ModuleOp module,
+                func::FuncOp function, bool keepGradients) {
+  DenseMap<Value, size_t> groups = assignGroups(config, function);
+  llvm::MapVector<BlockArgument, size_t> results = findGradients(function);
+  InheritingBuilder builder(function.front().getTerminator());
   builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
-  Expr step(builder, nn::getStepCounter(function));
-  SmallVector<BlockArgument> arguments(function.getArguments());
+  Step step{.count = {builder, nn::getStepCounter(function)},
+            .hasMasters = module->hasAttr(nn::kPrecision),
+            .offload = module->getAttr(nn::kOffload)};
+  BlockArgument scale = getLossScale(function);
+  auto limit = module->getAttrOfType<FloatAttr>(nn::kClipNorm);
   nn::SignatureEditor editor(function);
-  if (!keepGradients)
-    std::erase_if(editor.results, [&](nn::SignatureEditor::Result &result) {
-      auto name = dyn_cast_if_present<StringAttr>(result.attrs.get(kName));
-      return name && gradients.contains(name.str());
-    });
+
+  Gradients gradients(function, builder);
+  for (auto [parameter, number] : results)
+    if (groups.contains(parameter))
+      gradients.add(parameter, editor.results[number].value);
+  if (scale)
+    gradients.scale(1 / Expr(builder, scale));
+  for (auto [parameter, number] : results) {
+    Value &result = editor.results[number].value,
+          gradient = gradients.of(parameter);
+    if (!keepGradients)
+      result = {};
+    else if (gradient)
+      result = Expr(builder, gradient).convert(getElementTypeOrSelf(result));
+  }
+  std::erase_if(editor.results,
+                [](const auto &result) { return !result.value; });
+
+  if (scale || limit) {
+    builder.setLoc(function.getLoc());
+    Expr norm = gradients.norm();
+    editor.addResult(norm.convert(builder.getF32Type()),
+                     std::string(kGradientNormName));
+    if (scale) {
+      Expr isFinite = norm.compare(nn::Comparison::lt, HUGE_VAL);
+      step.applies = isFinite;
+      step.count = step.count - adaptLossScale(scale, isFinite, editor);
+    }
+    if (limit)
+      gradients.scale(clippingFactor(norm, limit.getValueAsDouble()));
+  }
 
   std::vector<GroupUpdater> updaters;
   for (size_t number = 0; number < config.groups.size(); ++number)
     updaters.emplace_back(config, number, step, builder, editor);
-  for (BlockArgument argument : arguments) {
-    auto gradient = gradients.find(gradientName(TensorAttrs(argument).name()));
-    builder.setLoc(argument.getLoc());
-    if (gradient != gradients.end() && groups.contains(argument))
-      updaters[groups[argument]].update(argument, gradient->second);
+  for (BlockArgument parameter : llvm::make_first_range(results)) {
+    builder.setLoc(parameter.getLoc());
+    if (Value gradient = gradients.of(parameter))
+      updaters[groups[parameter]].update(parameter, gradient);
   }
 }
 
@@ -235,7 +316,9 @@ struct OptimizerPass : impl::OptimizerBase<OptimizerPass> {
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
     return failed(function) ? failure() : diagnoseErrors(module, [&] {
       addUpdates(OptimizerConfig::parse(json.getValue(), nn::kOptimizer.str()),
-                 *function, keepGradients);
+                 module, *function, keepGradients);
+      for (StringRef name : {nn::kReductionType, nn::kLossScale, nn::kClipNorm})
+        module->removeAttr(name);
     });
   }
 

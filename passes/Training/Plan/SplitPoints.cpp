@@ -1,6 +1,5 @@
-#include "PlanSteps.h"
+#include "Steps.h"
 #include "distopt/Plan/Pattern.h"
-#include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
 using namespace mlir;
@@ -10,7 +9,8 @@ namespace distopt {
 /// The ops with which the stages after the first begin.
 using Starts = SetVector<Operation *>;
 
-static Starts splitLayers(const Plan &plan, func::FuncOp function) {
+static Starts splitLayers(const Model &model, func::FuncOp function) {
+  const Plan &plan = model.plan;
   const std::string &prefix = *plan.layerPrefix;
   std::set<int64_t> seen;
   SmallVector<Operation *> firstOps;
@@ -21,17 +21,17 @@ static Starts splitLayers(const Plan &plan, func::FuncOp function) {
 
   if (firstOps.empty()) {
     std::set<std::string> prefixes;
-    for (const std::string &module : moduleNames(function))
+    for (const std::string &module : model.modules)
       if (layerNumber(module, parentOf(module)))
         prefixes.emplace(parentOf(module));
-    throw errorIn(plan.source, "pp_config.split_spec is ", inQuotes(prefix),
-                  ", which is not the prefix of any numbered layers",
-                  suggest(prefix, {prefixes.begin(), prefixes.end()}));
+    throw model.error("pp_config.split_spec is ", inQuotes(prefix),
+                      ", which is not the prefix of any numbered layers",
+                      suggest(prefix, {prefixes.begin(), prefixes.end()}));
   }
   int64_t layers = std::ssize(firstOps), stages = plan.degree("pp");
   if (layers < stages)
-    throw errorIn(plan.source, "mesh.pp is ", stages, ", but ",
-                  inQuotes(prefix), " has only ", layers, " layers");
+    throw model.error("mesh.pp is ", stages, ", but ", inQuotes(prefix),
+                      " has only ", layers, " layers");
   // The last stage also has the loss, so spare layers go to the first ones.
   Starts starts;
   for (int64_t stage = 1; stage < stages; ++stage)
@@ -40,8 +40,9 @@ static Starts splitLayers(const Plan &plan, func::FuncOp function) {
   return starts;
 }
 
-static Starts splitAtModules(const Plan &plan, func::FuncOp function) {
-  std::set<std::string> modules = moduleNames(function);
+static Starts splitAtModules(const Model &model, func::FuncOp function) {
+  const Plan &plan = model.plan;
+  const std::set<std::string> &modules = model.modules;
   Starts starts;
   for (const Plan::SplitPoint &point : plan.splitPoints) {
     bool matched = false;
@@ -58,22 +59,22 @@ static Starts splitAtModules(const Plan &plan, func::FuncOp function) {
                                 : inside.front());
     }
     if (!matched)
-      throw errorIn(
-          plan.source, inQuotes(point.pattern),
-          " matches no module that has ops",
+      throw model.error(
+          inQuotes(point.pattern), " matches no module that has ops",
           suggestPattern(point.pattern, {modules.begin(), modules.end()}));
   }
   if (std::ssize(starts) + 1 != plan.degree("pp"))
-    throw errorIn(plan.source, "pp_config.split_spec makes ", starts.size() + 1,
-                  " stages, but mesh.pp is ", plan.degree("pp"));
+    throw model.error("pp_config.split_spec makes ", starts.size() + 1,
+                      " stages, but mesh.pp is ", plan.degree("pp"));
   return starts;
 }
 
-void insertSplitPoints(const Plan &plan, func::FuncOp function) {
-  if (plan.degree("pp") == 1)
+void insertSplitPoints(const Model &model) {
+  if (model.plan.degree("pp") == 1)
     return;
-  for (Operation *start : plan.layerPrefix ? splitLayers(plan, function)
-                                           : splitAtModules(plan, function)) {
+  for (Operation *start : model.plan.layerPrefix
+                              ? splitLayers(model, model.function)
+                              : splitAtModules(model, model.function)) {
     OpBuilder builder(start);
     dist::SplitPointOp::create(builder, start->getLoc());
   }

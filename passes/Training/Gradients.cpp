@@ -1,0 +1,113 @@
+#include "Gradients.h"
+
+#include "distopt/Exec/Scalars.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+using distopt::nn::Expr;
+
+namespace distopt {
+
+ShardingAttr stateShardingOf(const TensorAttrs &parameter) {
+  auto own = parameter.get<ShardingAttr>(kStateSharding);
+  return own ? own : parameter.sharding();
+}
+
+Expr isolate(Expr value, ShardingAttr sharding) {
+  if (!sharding)
+    return value;
+  return value.apply<ConstraintOp>(sharding, /*pinned=*/false,
+                                   /*isolated=*/true);
+}
+
+static Expr convertPieces(Expr value, Type element) {
+  if (!element || element == value.elementType())
+    return value;
+  return value.with(nn::ConvertPiecesOp::create(
+      value.getBuilder(), value.type().clone(element), value));
+}
+
+Gradients::Gradients(func::FuncOp function, ImplicitLocOpBuilder &builder)
+    : builder(builder) {
+  if (Attribute type = getModuleAttr(function, nn::kReductionType))
+    reductionType = cast<TypeAttr>(type).getValue();
+  int64_t chunk = 0;
+  for (Operation &op : function.front()) {
+    if (auto split = dyn_cast<SplitPointOp>(op))
+      chunk += split.getBackward() ? -1 : 1;
+    chunks[&op] = chunk;
+  }
+}
+
+bool Gradients::spansChunks(Value gradient) const {
+  auto sum = gradient.getDefiningOp<nn::AddOp>();
+  return sum && getPlace(gradient) &&
+         getPlace(gradient).getPhase() == Phase::WeightGradient &&
+         llvm::any_of(sum->getOperands(), [&](Value term) {
+           return chunkOf(term) != chunkOf(sum) || spansChunks(term);
+         });
+}
+
+Expr Gradients::reduce(const TensorAttrs &parameter, Value gradient) {
+  auto early = parameter.get<ShardingAttr>(kGradientSharding),
+       late = parameter.get<ShardingAttr>(kStateSharding);
+  // Each stage cuts its own part of a tied weight's gradient.
+  if (late && spansChunks(gradient)) {
+    auto sum = gradient.getDefiningOp<nn::AddOp>();
+    Expr first = reduce(parameter, sum.getLhs());
+    return first + reduce(parameter, sum.getRhs());
+  }
+  Type own = getElementTypeOrSelf(gradient);
+  if (Operation *source = gradient.getDefiningOp(); source && early) {
+    InheritingBuilder inPlace(source);
+    inPlace.setInsertionPointAfter(source);
+    inPlace.setPlace(phaseOnly(source->getContext(), Phase::WeightGradient));
+    gradient = convertPieces(
+        isolate(convertPieces({inPlace, gradient}, reductionType), early), own);
+  }
+  return isolate(convertPieces({builder, gradient}, reductionType), late);
+}
+
+void Gradients::add(BlockArgument parameter, Value gradient) {
+  builder.setLoc(parameter.getLoc());
+  Type wide = exec::computeType(getElementTypeOrSelf(gradient));
+  entries[parameter] = {reduce(TensorAttrs(parameter), gradient).convert(wide),
+                        chunkOf(gradient)};
+}
+
+void Gradients::scale(Expr factor) {
+  for (auto &[parameter, entry] : entries) {
+    builder.setLoc(parameter.getLoc());
+    Expr gradient(builder, entry.gradient);
+    entry.gradient =
+        gradient *
+        factor.convert(gradient.elementType()).broadcast(gradient.shape());
+  }
+}
+
+Expr Gradients::norm() const {
+  // The squares that are on one stage, and partial over the same axes, are
+  // added up first. So a few scalars cross the network, and not one for each
+  // tensor.
+  std::map<std::tuple<int64_t, Axes, unsigned>, Value> sums;
+  for (const auto &[parameter, entry] : entries) {
+    TensorAttrs attrs(cast<BlockArgument>(parameter));
+    Axes axes;
+    if (ShardingAttr sharding = stateShardingOf(attrs))
+      axes = sharding.getValue().layout(shapeOf(parameter)).cutAxes();
+    llvm::sort(axes);
+    Expr gradient(builder, entry.gradient);
+    Expr squares =
+        (gradient * gradient).sum(nn::otherDims(gradient.rank(), {}));
+    Value &sum = sums[{entry.chunk, axes,
+                       gradient.elementType().getIntOrFloatBitWidth()}];
+    sum = sum ? squares.with(sum) + squares : squares;
+  }
+  Type wide = builder.getF64Type();
+  Expr total = Expr::splat(builder, RankedTensorType::get({}, wide), 0);
+  for (Value sum : llvm::make_second_range(sums))
+    total = total + total.with(sum).convert(wide);
+  return total.apply<nn::SqrtOp>();
+}
+
+} // namespace distopt

@@ -1,0 +1,87 @@
+#include "Attention.h"
+
+#include "Model.h"
+
+using namespace mlir;
+
+namespace distopt {
+
+static bool joinsActivations(Operation *op, const Provenance &provenance) {
+  return isa<nn::MatmulOp>(op) && ruleOf(op).heavy &&
+         llvm::all_of(op->getOperands(), [&](Value operand) {
+           return provenance.dependsOn(operand, Role::Input);
+         });
+}
+
+static Operation *findScores(Value weights, const Provenance &provenance) {
+  SetVector<Value> values;
+  values.insert(weights);
+  for (size_t next = 0; next < values.size(); ++next) {
+    Operation *op = values[next].getDefiningOp();
+    if (op && joinsActivations(op, provenance))
+      return op;
+    if (!op || isa<nn::MatmulOp, ViewOpInterface>(op))
+      continue;
+    for (Value operand : op->getOperands())
+      if (dist::shapeOf(operand) == dist::shapeOf(weights))
+        values.insert(operand);
+  }
+  return nullptr;
+}
+
+/// Reads the roles off the dims of the scores, which are operand `side` of
+/// `mix`. That sums over the keys' positions. The last dim that the keys lack
+/// is the queries' positions, and the last that all have, unless it is the
+/// batch, is the heads.
+static std::optional<Attention> describe(Operation *scores, Operation *mix,
+                                         unsigned side) {
+  Rule first = ruleOf(scores), second = ruleOf(mix);
+  auto inScores = [&](unsigned operand, size_t dim) {
+    return dimWith(first.operands[operand], first.results[0][dim][0]);
+  };
+  auto inMix = [&](const Rule::TensorMap &tensor, size_t dim) {
+    return dimWith(tensor, second.operands[side][dim][0]);
+  };
+  auto dims = llvm::seq<size_t>(first.results[0].size());
+  auto summed = llvm::filter_to_vector(
+      dims, [&](size_t dim) { return !inMix(second.results[0], dim); });
+  if (summed.size() != 1)
+    return std::nullopt;
+  unsigned keys = inScores(0, summed[0]) ? 0 : 1;
+  if (inScores(1 - keys, summed[0]))
+    return std::nullopt;
+
+  Attention found;
+  found.key = {{*inScores(keys, summed[0])}, &scores->getOpOperand(keys)};
+  found.value = {{*inMix(second.operands[1 - side], summed[0])},
+                 &mix->getOpOperand(1 - side)};
+  for (size_t dim : dims) {
+    std::optional<size_t> query = inScores(1 - keys, dim),
+                          key = inScores(keys, dim),
+                          value = inMix(second.operands[1 - side], dim),
+                          output = inMix(second.results[0], dim);
+    if (query && output && !key && !value) {
+      found.query.use = &scores->getOpOperand(1 - keys);
+      found.query.sequence = *query;
+      found.output.sequence = *output;
+    } else if (query && key && value && dim > 0) {
+      found.query.heads = query;
+      found.key.heads = key;
+      found.value.heads = value;
+      found.output.heads = output;
+    }
+  }
+  return found.query.use ? std::optional(found) : std::nullopt;
+}
+
+std::optional<Attention> Attention::endingIn(nn::MatmulOp op,
+                                             const Provenance &provenance) {
+  if (!joinsActivations(op, provenance))
+    return std::nullopt;
+  for (OpOperand &weights : op->getOpOperands())
+    if (Operation *scores = findScores(weights.get(), provenance))
+      return describe(scores, op, weights.getOperandNumber());
+  return std::nullopt;
+}
+
+} // namespace distopt

@@ -1,0 +1,170 @@
+#include "Batch.h"
+
+#include "../../Provenance.h"
+#include "Steps.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+/// The inputs whose dim 0 is the batch. Beside those, one with a single row,
+/// such as the positions, is shared by all rows.
+static SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
+  auto inputs = llvm::filter_to_vector(
+      function.getArguments(), [](BlockArgument argument) {
+        return TensorAttrs(argument).role() == Role::Input &&
+               !shapeOf(argument).empty();
+      });
+  auto isSingleRow = [](Value input) { return shapeOf(input)[0] == 1; };
+  if (!llvm::all_of(inputs, isSingleRow))
+    llvm::erase_if(inputs, isSingleRow);
+  return inputs;
+}
+
+void countMicroBatches(Plan &plan, func::FuncOp function) {
+  SmallVector<BlockArgument> batch = batchInputs(function);
+  int64_t replicas = sizeOf(plan.dataAxes());
+  if (batch.empty()) {
+    if (replicas > 1 || plan.microBatches > 1 || plan.microBatchSize)
+      throw errorIn(plan.source, "the plan splits the batch, but the model has "
+                                 "no input with a dim to split");
+    return;
+  }
+  int64_t rows = shapeOf(batch.front())[0];
+  if (std::optional<int64_t> size = std::exchange(plan.microBatchSize, {}))
+    plan.microBatches =
+        std::max<int64_t>(ceilDiv(ceilDiv(rows, replicas), *size), 1);
+  if (plan.microBatches > std::max<int64_t>(rows, 1))
+    throw errorIn(plan.source, "micro_batches is ", plan.microBatches,
+                  ", but the batch has only ", rows, " rows");
+}
+
+/// An input's own annotation, or else its rows over the data axes and its
+/// positions over `sequenceAxes`.
+static Layout storedInput(const Model &model, BlockArgument input,
+                          const Axes &sequenceAxes) {
+  Layout layout = model.storedLayout(input);
+  if (!model.givenLayout(input))
+    layout.dims[0] = cutFurther(layout.dims[0], model.plan.dataAxes());
+  if (layout.dims.size() > 1 && layout.dims[1].size() > 1)
+    layout.dims[1] =
+        cutFurther(layout.dims[1], subtract(sequenceAxes, layout.usedAxes()));
+  return layout;
+}
+
+static Layout inMicroBatches(const Model &model, Layout layout) {
+  layout.dims[0] =
+      cutFurther(layout.dims[0],
+                 subtract(model.mesh.getValue().timeAxes(), layout.usedAxes()));
+  return layout;
+}
+
+void cutBatch(Model &model) {
+  Axes context = model.plan.sequenceDim ? Axes() : model.plan.find({"sep"});
+  auto builder = OpBuilder::atBlockBegin(&model.function.front());
+  bool hasSequence = context.empty();
+  for (BlockArgument input : batchInputs(model.function)) {
+    bool isGiven = model.givenLayout(input).has_value();
+    Layout stored = storedInput(model, input, isGiven ? Axes() : context);
+    hasSequence |= isGiven || overlaps(stored.cutAxes(), context);
+    if (!isGiven)
+      model.annotate(input, kSharding, stored);
+    Layout piece = inMicroBatches(model, stored);
+    if (piece == stored)
+      continue;
+    auto constraint = ConstraintOp::create(
+        builder, input.getLoc(), input, ShardingAttr::get(model.mesh, piece));
+    input.replaceAllUsesExcept(constraint, constraint);
+  }
+  if (!hasSequence)
+    throw model.error("mesh.sep splits the sequence, but no input has a dim 1 "
+                      "to split; say with sequence_dim where activations have "
+                      "the sequence");
+}
+
+BatchTracker::BatchTracker(const Model &model, const Axes &sequenceAxes)
+    : model(model), sequenceAxes(sequenceAxes) {
+  func::FuncOp function = model.function;
+  for (BlockArgument input : batchInputs(function))
+    layouts[input] =
+        inMicroBatches(model, storedInput(model, input, sequenceAxes));
+  for (Operation &op : function.front().without_terminator())
+    if (llvm::any_of(op.getOperands(),
+                     [&](Value operand) { return layouts.contains(operand); }))
+      follow(&op);
+}
+
+/// Composites and loops have no rule. Their results are taken to be like the
+/// first operand that has the same leading dims.
+static Rule likeOperands(Operation *op, Value result) {
+  Shape shape = shapeOf(result);
+  Rule rule = Rule::elementwise(shape, 0, Rule::Linearity::None);
+  for (Value operand : op->getOperands()) {
+    Shape own = shapeOf(operand);
+    Rule::TensorMap &tensor = rule.operands.emplace_back();
+    for (auto [dim, size] : llvm::enumerate(own))
+      tensor.push_back(
+          dim < shape.size() && size == shape[dim]
+              ? rule.results[0][dim]
+              : std::vector{rule.addFactor(size, Rule::Kind::Whole)});
+  }
+  return rule;
+}
+
+void BatchTracker::follow(Operation *op) {
+  for (OpResult result : op->getResults()) {
+    bool hasRule = isa<ShardableOpInterface>(op);
+    Rule rule = hasRule ? ruleOf(op) : likeOperands(op, result);
+    Assignment assignment = rule.uncut();
+    for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands))
+      for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Mapped})
+        rule.tryCut(assignment, tensor, follow(operand), kind);
+    layouts[result] = Rule::layoutOf(
+        rule.results[hasRule ? result.getResultNumber() : 0], assignment);
+  }
+}
+
+Layout BatchTracker::follow(Value value) const {
+  if (auto found = layouts.find(value); found != layouts.end())
+    return found->second;
+  auto constraint = value.getDefiningOp<ConstraintOp>();
+  return constraint ? follow(constraint.getInput())
+                    : Layout::replicated(shapeOf(value));
+}
+
+std::optional<Layout> BatchTracker::withSequence(Value value) const {
+  constexpr size_t kRankOfActivations = 3;
+  Layout layout = follow(value);
+  std::optional<int64_t> dim = model.plan.sequenceDim;
+  if (dim && layout.dims.size() >= kRankOfActivations) {
+    if (*dim >= std::ssize(layout.dims))
+      throw model.error("sequence_dim is ", *dim,
+                        ", but an activation has only ", layout.dims.size(),
+                        " dims");
+    layout = layout.without(sequenceAxes);
+    layout.dims[*dim] = cutFurther(layout.dims[*dim], sequenceAxes);
+  }
+  if (!subtract(sequenceAxes, layout.cutAxes()).empty())
+    return std::nullopt;
+  return layout;
+}
+
+static Sharding closedWhere(const Layout &layout, const Layout &cut,
+                            const Axes &axes) {
+  Sharding sharding = Sharding::of(layout);
+  for (auto [dim, own] : llvm::zip(sharding.dims, cut.dims))
+    if (!overlaps(own.axes(), axes))
+      dim = {.open = true};
+  return sharding;
+}
+
+Sharding cutBy(const Layout &layout, const Axes &axes) {
+  return closedWhere(layout, layout, axes);
+}
+
+Sharding gatheredOver(const Layout &layout, const Axes &axes) {
+  return closedWhere(layout.without(axes), layout, axes);
+}
+
+} // namespace distopt

@@ -1,0 +1,38 @@
+#ifndef DISTOPT_PASSES_TRAINING_PLAN_BATCH_H
+#define DISTOPT_PASSES_TRAINING_PLAN_BATCH_H
+
+#include "Model.h"
+
+namespace distopt {
+
+/// Follows the inputs' rows and positions forward through a model, to tell
+/// where an activation has them.
+class BatchTracker {
+public:
+  /// `sequenceAxes` are to cut the sequence.
+  BatchTracker(const Model &model, const Axes &sequenceAxes);
+
+  /// How a value is cut if it is cut like the inputs. A constraint that was
+  /// added since is like its operand.
+  Layout follow(mlir::Value value) const;
+  /// The same, but with the sequence where `sequence_dim` says, if it does.
+  /// Nothing, for a value without the sequence.
+  std::optional<Layout> withSequence(mlir::Value value) const;
+
+private:
+  void follow(mlir::Operation *op);
+
+  const Model &model;
+  Axes sequenceAxes;
+  llvm::DenseMap<mlir::Value, Layout> layouts;
+};
+
+/// The sharding that has the dims of `layout` which `axes` cut, and leaves all
+/// others open.
+Sharding cutBy(const Layout &layout, const Axes &axes);
+/// The same, but with those dims gathered over `axes`.
+Sharding gatheredOver(const Layout &layout, const Axes &axes);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_TRAINING_PLAN_BATCH_H

@@ -1,0 +1,43 @@
+#ifndef DISTOPT_PASSES_TRAINING_PLAN_STEPS_H
+#define DISTOPT_PASSES_TRAINING_PLAN_STEPS_H
+
+#include "Model.h"
+
+/// The parts of `dist-apply-plan`, in the order in which they run. Each only
+/// adds annotations, so they combine. They throw an `Error` that names the
+/// plan.
+namespace distopt {
+
+/// Turns `micro_batch_size` into a count, and checks that against the batch.
+void countMicroBatches(Plan &plan, mlir::func::FuncOp function);
+
+void insertSplitPoints(const Model &model);
+
+void markRecomputed(const Model &model);
+
+/// An op whose weight a style cuts.
+struct ParallelLayer {
+  mlir::Operation *op = nullptr;
+  /// Of a colwise matmul, the operand that it needs whole. Null for layers that
+  /// end a tensor-parallel region.
+  mlir::OpOperand *input = nullptr;
+};
+
+/// Cuts the weights that have a style, and pins their uses.
+std::vector<ParallelLayer> applyStyles(Model &model);
+
+void cutExperts(Model &model);
+
+/// Over `mp`, as the switch and the sequence styles say.
+void splitSequence(const Model &model, llvm::ArrayRef<ParallelLayer> layers);
+
+/// Says how each attention gets its keys and values from the ranks of `sep`.
+void splitContext(const Model &model);
+
+void applyZero(Model &model);
+
+void cutBatch(Model &model);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_TRAINING_PLAN_STEPS_H

@@ -1,0 +1,184 @@
+#include "../../Provenance.h"
+#include "Steps.h"
+#include "distopt/Plan/Pattern.h"
+#include "distopt/Support/Spelling.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+namespace {
+
+using Kind = WeightStyle::Kind;
+
+/// A dim of a weight, and the operand by which a layer's op takes that weight.
+struct Features {
+  size_t dim = 0;
+  OpOperand *operand = nullptr;
+};
+
+/// The dim of a weight that holds a layer's input features, which its op sums
+/// over or looks up, or else the output features, which only the result shares.
+/// A cast or a transpose on the way to that op is looked through.
+std::optional<Features> findFeatures(OpOperand &use, bool ofInput) {
+  Operation *op = use.getOwner();
+  Rule rule = ruleOf(op);
+  const Rule::TensorMap &weight = rule.operands[use.getOperandNumber()];
+  auto featuresAt = [](std::optional<size_t> dim, OpOperand *operand) {
+    return dim ? std::optional(Features{*dim, operand}) : std::nullopt;
+  };
+  if (op->getNumOperands() == 1 && op->getNumResults() == 1) {
+    for (OpOperand &next : op->getUses())
+      if (std::optional<Features> later = findFeatures(next, ofInput))
+        if (const std::vector<int> &factors = rule.results[0][later->dim];
+            factors.size() == 1)
+          return featuresAt(dimWith(weight, factors[0]), later->operand);
+    return std::nullopt;
+  }
+
+  std::optional<size_t> input, output;
+  for (int factor = 0; factor < std::ssize(rule.factors); ++factor) {
+    std::optional<size_t> dim = dimWith(weight, factor);
+    auto holders = llvm::count_if(rule.operands, [&](const auto &operand) {
+      return dimWith(operand, factor).has_value();
+    });
+    if (dim && rule.factors[factor].kind == Rule::Kind::Reduced)
+      input = input.value_or(*dim);
+    else if (dim && rule.factors[factor].kind == Rule::Kind::Parallel &&
+             holders == 1)
+      output = output.value_or(*dim);
+  }
+  return featuresAt(ofInput || !input ? input : output, &use);
+}
+
+std::string describe(const WeightStyle &style) {
+  return style.name() +
+         (style.parts > 1 ? concat(" in ", style.parts, " parts") : "");
+}
+
+class StyleApplier {
+public:
+  explicit StyleApplier(Model &model) : model(model) {}
+
+  std::vector<ParallelLayer> run() {
+    for (const WeightStyle &style : model.plan.weightStyles)
+      match(style);
+    std::vector<ParallelLayer> layers;
+    for (auto &[use, choice] : choices) {
+      // A tied weight is stored as its first styled use wants it.
+      auto weight = cast<BlockArgument>(use->get());
+      if (!model.givenLayout(weight))
+        model.annotate(weight, kSharding, choice.layout);
+      model.constrainUses(use, Sharding::of(choice.layout)).setPinned(true);
+      if (choice.operand)
+        layers.push_back(layerOf(*choice.operand, choice.style->kind));
+    }
+    return layers;
+  }
+
+private:
+  struct Choice {
+    const WeightStyle *style = nullptr;
+    Layout layout;
+    /// Null for a bias, and for a weight that stays whole.
+    OpOperand *operand = nullptr;
+  };
+
+  void match(const WeightStyle &style) {
+    Model::Matches matched = model.match(style.pattern);
+    for (const std::string &name : matched.weights)
+      if (!choose(style, name) && shapeOf(model.weights.at(name)).size() != 1)
+        throw unsuitable(style, name);
+    for (const std::string &module : matched.modules) {
+      bool suits = style.kind == Kind::Replicate;
+      for (const std::string &name : model.weightsIn(module))
+        if (style.kind == Kind::Replicate || parentOf(name) == module)
+          suits |= choose(style, name);
+      if (!suits)
+        throw unsuitable(style, module);
+    }
+  }
+
+  Error unsuitable(const WeightStyle &style, const std::string &name) const {
+    return model.error(
+        inQuotes(style.pattern), " is ", style.name(), ", but ", inQuotes(name),
+        " is not a linear layer or an embedding, or the weight of one");
+  }
+
+  DimLayout cut(const WeightStyle &style, const std::string &name,
+                int64_t features) const {
+    if (features % style.parts != 0)
+      throw model.error(inQuotes(style.pattern), " is ", describe(style),
+                        ", but ", inQuotes(name), " has ", features,
+                        " features, which make no equal parts");
+    return DimLayout(
+        {{style.parts, {}}, {features / style.parts, model.plan.find({"mp"})}});
+  }
+
+  /// Returns whether the style suits the weight.
+  bool choose(const WeightStyle &style, const std::string &name) {
+    BlockArgument weight = model.weights.at(name);
+    Shape shape = shapeOf(weight);
+    Uses uses = usesOf(weight);
+    // Of a tied weight, each name stands for the uses inside its own module.
+    auto isElsewhere = [&](OpOperand *use) {
+      return !isWithin(moduleOf(use->getOwner()), parentOf(name));
+    };
+    if (!llvm::all_of(uses, isElsewhere))
+      llvm::erase_if(uses, isElsewhere);
+
+    bool suits = uses.empty() || style.kind == Kind::Replicate;
+    for (OpOperand *use : uses) {
+      std::optional<Features> features;
+      if (style.kind != Kind::Replicate)
+        features = findFeatures(*use, /*ofInput=*/style.kind == Kind::Rowwise);
+      suits |= features.has_value();
+      // A bias has the output features.
+      if (!features && style.kind == Kind::Colwise && shape.size() == 1)
+        features.emplace();
+      Choice choice{&style, Layout::replicated(shape)};
+      if (features) {
+        choice.layout.dims[features->dim] =
+            cut(style, name, shape[features->dim]);
+        choice.operand = features->operand;
+      }
+      const WeightStyle &other =
+          *choices.insert({use, choice}).first->second.style;
+      if (describe(other) != describe(style))
+        throw model.error(inQuotes(other.pattern), " makes ", inQuotes(name),
+                          " ", describe(other), ", and ",
+                          inQuotes(style.pattern), " makes it ",
+                          describe(style));
+    }
+    return suits;
+  }
+
+  ParallelLayer layerOf(OpOperand &weight, Kind kind) const {
+    Operation *op = weight.getOwner();
+    if (kind == Kind::Rowwise)
+      return {op};
+    if (!isa<nn::EmbeddingOp, nn::GatherOp>(op))
+      return {op, &op->getOpOperand(weight.getOperandNumber() == 0 ? 1 : 0)};
+
+    // A colwise matmul leaves its features cut for the rowwise one that
+    // follows. A lookup has no such partner, and its cut would spread through
+    // the model.
+    Value rows = op->getResult(0);
+    Sharding sharding = Sharding::uncut(shapeOf(rows).size(), /*open=*/true);
+    if (rows.use_empty() || sharding.dims.empty())
+      return {op};
+    sharding.dims.back().open = false;
+    return {model.constrainResult(usesOf(rows), sharding)};
+  }
+
+  Model &model;
+  llvm::MapVector<OpOperand *, Choice> choices;
+};
+
+} // namespace
+
+std::vector<ParallelLayer> applyStyles(Model &model) {
+  return StyleApplier(model).run();
+}
+
+} // namespace distopt

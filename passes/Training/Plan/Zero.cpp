@@ -1,0 +1,68 @@
+#include "../../Provenance.h"
+#include "Steps.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+/// Cuts the dim that leaves the smallest blocks; if there is a choice, evenly,
+/// and then the first, whose blocks are contiguous.
+static Layout withAxis(const Mesh &mesh, const Layout &layout, Axis axis) {
+  auto costOf = [&](const Layout &each) {
+    int64_t block = product(each.localShape(mesh, mesh.coordinatesOf(0)));
+    return std::pair(block,
+                     block * sizeOf(each.cutAxes()) != product(each.shape()));
+  };
+  Layout best = layout;
+  for (size_t dim = 0; dim < layout.dims.size(); ++dim) {
+    Layout cut = layout;
+    cut.dims[dim] =
+        cutFurther(cut.dims[dim], subtract({axis}, layout.usedAxes()));
+    if (costOf(cut) < costOf(best))
+      best = cut;
+  }
+  return best;
+}
+
+/// Each use gets the weight as it would without ZeRO.
+static void gatherForUse(const Model &model, BlockArgument weight) {
+  Sharding used = Sharding::of(model.storedLayout(weight));
+  for (OpOperand *use : usesOf(weight))
+    if (auto pin = dyn_cast<ConstraintOp>(use->getOwner());
+        !pin || !pin.getPinned())
+      model.constrainUses(use, used).setIsolated(true);
+}
+
+void applyZero(Model &model) {
+  const Plan::Zero &zero = model.plan.zero;
+  SetVector<BlockArgument> excluded = model.matchWeights(zero.excluded);
+  if (zero.level == 0)
+    return;
+  Axis axis = model.plan.find({"sharding", "dp"}).front();
+  for (BlockArgument weight : model.function.getArguments()) {
+    Role role = TensorAttrs(weight).role();
+    Layout whole = model.storedLayout(weight),
+           cut = withAxis(model.mesh.getValue(), whole, axis);
+    if ((role != Role::Parameter && role != Role::Frozen) || cut == whole ||
+        excluded.contains(weight))
+      continue;
+    if (role == Role::Parameter)
+      model.annotate(weight, kStateSharding, cut);
+    if (role == Role::Parameter && zero.level >= 2)
+      model.annotate(weight, kGradientSharding, cut);
+    if (zero.level == 3) {
+      gatherForUse(model, weight);
+      model.annotate(weight, kSharding, cut);
+    }
+  }
+  if (zero.level < 3)
+    return;
+  // Nothing that is made of whole weights is kept for the backward pass.
+  Provenance provenance(model.function);
+  for (Operation &op : model.function.front())
+    if (op.getNumResults() > 0 && provenance.isWeight(op.getResult(0)))
+      alwaysRecompute(&op);
+}
+
+} // namespace distopt
