@@ -1,5 +1,6 @@
 #include "distopt/Runtime/Checker.h"
 
+#include "distopt/Plan/Plan.h"
 #include "distopt/Runtime/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
@@ -30,6 +31,16 @@ Precision precisionOf(DType type) {
   default:
     return {};
   }
+}
+
+/// A plan's 16-bit floats round what they pass on to tensors of any type.
+double toleranceOfPlan(const Manifest &manifest) {
+  if (manifest.plan == "null")
+    return 0;
+  Plan::Training training =
+      Plan::parse(manifest.plan, Bundle::kManifestFile).training;
+  return std::max(precisionOf(training.precision).tolerance,
+                  precisionOf(training.reductionType).tolerance);
 }
 
 /// A small update would hide within its weight's tolerance, so it must also be
@@ -79,6 +90,10 @@ bool isOptional(const TensorInfo &tensor) {
 
 } // namespace
 
+Checker::Checker(Session &subject, Session &reference)
+    : subject(subject), reference(reference),
+      planTolerance(toleranceOfPlan(subject.manifest())) {}
+
 void Checker::step() {
   const std::vector<TensorInfo> &tensors = reference.manifest().tensors;
   for (const TensorInfo &tensor : tensors) {
@@ -96,10 +111,18 @@ void Checker::step() {
       gradientScale =
           std::max(gradientScale, magnitudeOf(reference.read(tensor)));
 
+  // Where an overflow makes NaN depends on the order of sums. What counts is
+  // that both sides skip the step.
+  const TensorInfo *skips = reference.manifest().findTensor(kSkippedStepsName);
+  bool overflowed =
+      skips && reference.read(*skips).data != before.at(skips->name).data;
+
   // Results come first: a wrong loss or gradient explains a wrong update.
   compared = 0;
   for (const TensorInfo &tensor : tensors)
     if (tensor.role == Role::Result &&
+        !(overflowed &&
+          (isOptional(tensor) || tensor.name == kGradientNormName)) &&
         (!isOptional(tensor) || subject.manifest().findTensor(tensor.name)))
       compare(subject.tensor(tensor.name));
   for (const auto &[name, value] : before)
@@ -114,7 +137,9 @@ void Checker::compare(const TensorInfo &tensor) {
   HostTensor actual = subject.read(tensor);
   HostTensor expected = reference.read(reference.tensor(tensor.name));
   auto [tolerance, epsilon] = precisionOf(tensor.type);
-  double noise = kNoiseShare * gradientScale;
+  if (isFloat(tensor.type))
+    tolerance = std::max(tolerance, planTolerance);
+  double noise = std::max(kNoiseShare, planTolerance) * gradientScale;
   double scale =
       std::max(magnitudeOf(expected), isGradient(tensor) ? noise : 0);
   double change = HUGE_VAL;

@@ -35,7 +35,7 @@ public:
       ops.emplace_back(op, llvm::any_of(op->getOperands(), isWeight));
     for (auto [op, hasWeight] : ops) {
       if (isa<ConstraintOp>(op))
-        widenAfter(op);
+        moveNarrow(op);
       if (!isa<nn::MatmulOp>(op) || !ruleOf(op).heavy ||
           getElementTypeOrSelf(op->getOperand(0)) != wide)
         continue;
@@ -113,15 +113,15 @@ private:
     return twin->getResult(0);
   }
 
-  /// Has a constraint move 16 bits, where its operand has no more.
-  void widenAfter(Operation *constraint) const {
+  /// Where a constraint's operand has only 16 bits to it, a twin moves those.
+  /// The constraint itself stays, since it may pin its users.
+  void moveNarrow(Operation *constraint) const {
     Value source = sourceOf(constraint->getOperand(0));
     if (!source || getElementTypeOrSelf(constraint->getResult(0)) != wide)
       return;
     Value twin = twinOf(constraint, source);
     InheritingBuilder builder(constraint);
-    constraint->getResult(0).replaceAllUsesWith(
-        nn::Expr(builder, twin).convert(wide));
+    constraint->setOperand(0, nn::Expr(builder, twin).convert(wide));
   }
 
   /// Rounds as early as it can, so that what is gathered, sent or saved on the

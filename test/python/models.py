@@ -62,3 +62,92 @@ class Regression(nn.Module):
 
 def regression_batches(rows=6, steps=3):
     return [{"x": torch.randn(rows, 6), "y": torch.randn(rows, 3)} for _ in range(steps)]
+
+
+def token_loss(logits, labels):
+    return nn.functional.cross_entropy(logits.flatten(0, 1), labels.flatten())
+
+
+class Experts(nn.Module):
+    def __init__(self, count, width):
+        super().__init__()
+        self.up = nn.Parameter(torch.randn(count, width, 24) * 0.2)
+        self.bias = nn.Parameter(torch.randn(count, 24) * 0.2)
+        self.down = nn.Parameter(torch.randn(count, 24, width) * 0.2)
+
+    def forward(self, slots):
+        hidden = torch.einsum("ebcw,ewf->ebcf", slots, self.up) + self.bias[:, None, None]
+        return torch.einsum("ebcf,efw->ebcw", hidden.tanh(), self.down)
+
+
+class Routed(nn.Module):
+    """Sends each token to its best expert, which takes the first `capacity` of a row."""
+
+    def __init__(self, count, width, capacity):
+        super().__init__()
+        self.router = nn.Linear(width, count)
+        self.experts = Experts(count, width)
+        self.register_buffer("places", torch.arange(capacity), persistent=False)
+
+    def forward(self, x):
+        chances = self.router(x).softmax(-1)
+        best = chances.argmax(-1)[..., None] == torch.arange(chances.shape[-1])
+        dispatch = (best[..., None] & (best.cumsum(1)[..., None] - 1 == self.places)).float()
+        results = self.experts(torch.einsum("bsec,bsw->ebcw", dispatch, x))
+        return x + torch.einsum("bsec,ebcw->bsw", dispatch * chances[..., None], results)
+
+
+class Mixture(nn.Module):
+    def __init__(self, count=4, width=16, capacity=3):
+        super().__init__()
+        self.embed = nn.Embedding(VOCABULARY, width)
+        self.layers = nn.Sequential(*(Routed(count, width, capacity) for _ in range(2)))
+        self.head = nn.Linear(width, VOCABULARY)
+
+    def forward(self, input_ids, labels):
+        return token_loss(self.head(self.layers(self.embed(input_ids))), labels)
+
+
+class Block(nn.Module):
+    """A layer on `[sequence, batch, width]`, with its attention written out."""
+
+    def __init__(self, width, heads):
+        super().__init__()
+        self.heads = heads
+        self.norm = nn.LayerNorm(width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.out = nn.Linear(width, width)
+        self.gate_up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(2 * width, width)
+
+    def forward(self, x):
+        q, k, v = (
+            part.unflatten(-1, (self.heads, -1)) for part in self.qkv(self.norm(x)).chunk(3, -1)
+        )
+        weights = torch.einsum("sbhd,tbhd->bhst", q, k).softmax(-1)
+        x = x + self.out(torch.einsum("bhst,tbhd->sbhd", weights, v).flatten(2))
+        gate, up = self.gate_up(x).chunk(2, -1)
+        return x + self.down(gate.sigmoid() * up)
+
+
+class SequenceFirst(nn.Module):
+    def __init__(self, width=16, heads=4):
+        super().__init__()
+        self.embed = nn.Embedding(VOCABULARY, width)
+        self.layers = nn.Sequential(Block(width, heads), Block(width, heads))
+        self.head = nn.Linear(width, VOCABULARY)
+
+    def forward(self, input_ids, labels):
+        return token_loss(self.head(self.layers(self.embed(input_ids.t()))), labels.t())
+
+
+BLOCK_STYLES = {
+    "layers.*.qkv": {"style": "packed_colwise", "parts": 3},
+    "layers.*.out": "rowwise",
+    "layers.*.gate_up": "packed_colwise",
+    "layers.*.down": "rowwise",
+}
+EXPERT_STYLES = {
+    "layers.*.experts.up": "colwise",
+    "layers.*.experts.down": "rowwise",
+}

@@ -22,8 +22,7 @@ struct Mismatch : Error {
 /// would hide real faults.
 class Checker {
 public:
-  Checker(Session &subject, Session &reference)
-      : subject(subject), reference(reference) {}
+  Checker(Session &subject, Session &reference);
 
   /// Throws a `Mismatch` that names the first tensor, and the element, that
   /// differs; or two replicas that are not equal bit for bit.
@@ -45,6 +44,7 @@ private:
 
   Session &subject;
   Session &reference;
+  double planTolerance;
   HostTensors before;
   double largest = 0;
   int64_t compared = 0;

@@ -38,6 +38,12 @@ void countMicroBatches(Plan &plan, func::FuncOp function) {
   if (plan.microBatches > std::max<int64_t>(rows, 1))
     throw errorIn(plan.source, "micro_batches is ", plan.microBatches,
                   ", but the batch has only ", rows, " rows");
+  // Uneven micro-batches are cut from a rank's rows, so they cannot leave it.
+  if (!plan.experts.empty() && plan.microBatches > 1 && rows % replicas != 0)
+    throw errorIn(plan.source, "with experts and micro-batches, the ", replicas,
+                  " ranks of dp, sharding and ep need equal shares of the "
+                  "batch, but it has ",
+                  rows, " rows");
 }
 
 /// An input's own annotation, or else its rows over the data axes and its

@@ -1,0 +1,60 @@
+"""Random valid plans against one device: results, gradients, state and replicas.
+
+DISTOPT_SEEDS=first:last runs other seeds.
+"""
+
+import functools
+import json
+import os
+import random
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+import distopt
+from commands import needs_cuda, run
+from models import token_batches
+from random_plan import FAMILIES, draw_plan
+
+SEEDS = range(*map(int, os.environ.get("DISTOPT_SEEDS", "0:40").split(":")))
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    @functools.cache
+    def export(family, rows):
+        folder = tmp_path_factory.mktemp(family)
+        torch.manual_seed(0)
+        model, batch = FAMILIES[family].build(), token_batches(rows)[0]
+        distopt.export(model, batch, folder / "model.mlir")
+        tensors = {name: weight.detach() for name, weight in model.named_parameters()}
+        save_file(tensors | batch, folder / "inputs.safetensors")
+        return [folder / "model.mlir", "--inputs", folder / "inputs.safetensors"]
+
+    return export
+
+
+def check(seed, exported, folder, backend):
+    rng = random.Random(seed)
+    family, rows = list(FAMILIES)[seed % len(FAMILIES)], rng.choice((24, 24, 7))
+    plan = draw_plan(rng, FAMILIES[family], rows)
+    print(family, rows, json.dumps(plan))
+    (folder / "plan.json").write_text(json.dumps(plan))
+    options = ["--plan", folder / "plan.json", "--report", folder / "report.json"]
+    options += ["--check", "--steps", 2, "--backend", backend]
+    output = run("dist-run", *exported(family, rows), *options, doubles=backend == "cuda")
+    assert "ranks equal one device" in output
+    report = json.loads((folder / "report.json").read_text())
+    assert report["measured_comm_bytes"] == report["comm_bytes"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_plan(seed, exported, tmp_path):
+    check(seed, exported, tmp_path, "cpu")
+
+
+@needs_cuda
+@pytest.mark.parametrize("seed", SEEDS[:2])
+def test_a_random_plan_over_the_cuda_doubles(seed, exported, tmp_path):
+    check(seed, exported, tmp_path, "cuda")
