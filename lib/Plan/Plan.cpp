@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 
 namespace distopt {
@@ -128,9 +129,9 @@ const char *nameOf(DType type) {
 
 double readPositive(const Setting &setting) {
   using Limits = std::numeric_limits<float>;
-  double number = setting.number(0, Limits::max());
-  if (number < Limits::min())
-    throw setting.expected("a number above 0");
+  double number = setting.number(-HUGE_VAL, HUGE_VAL);
+  if (number < Limits::min() || number > Limits::max())
+    throw setting.expected("a number above 0, within the range of f32");
   return number;
 }
 

@@ -73,9 +73,9 @@ int64_t Setting::integer(int64_t least, int64_t limit) const {
 double Setting::number(double least, double below) const {
   double number = numberIn(value);
   if (std::isnan(number) || number < least || number >= below)
-    throw expected(
-        concat("a number of at least ", least,
-               std::isinf(below) ? "" : concat(" and below ", below)));
+    throw expected(concat(
+        "a number", std::isinf(least) ? "" : concat(" of at least ", least),
+        std::isinf(below) ? "" : concat(" and below ", below)));
   return number;
 }
 

@@ -306,17 +306,17 @@ private:
   /// be several changes of offers away.
   bool followUsers(int index) {
     const ShardingGraph::Node &node = graph.nodes[index];
-    // Pieces pass through other ops on their way to an isolated user, which
-    // then reduces them just once.
-    bool makesPieces =
-        std::ranges::count(node.rule.factors, Rule::Kind::Reduced,
-                           &Rule::SizedFactor::kind) != 0;
+    // An isolated user has its operand's pieces reduced once, so most ops gain
+    // nothing by its cut. A lookup's gradient may, if it has few rows.
+    bool followsAny = !node.rule.heavy &&
+                      std::ranges::count(node.rule.factors, Rule::Kind::Reduced,
+                                         &Rule::SizedFactor::kind) != 0;
     bool improved = false;
     for (size_t i = 0; i < node.results.size(); ++i)
       for (const Port &user : std::span(ports[node.results[i]]).subspan(1))
         if (int wanted = states[user.node].operands[user.index];
             wanted != states[index].results[i] &&
-            (makesPieces || !graph.nodes[user.node].isolated))
+            (followsAny || !graph.nodes[user.node].isolated))
           improved |= attempt({index}, [&](std::vector<Offer> &offers) {
             offers = offersFor(index, node.rule.results[i], table[wanted]);
           });

@@ -14,7 +14,8 @@ ShardingAttr stateShardingOf(const TensorAttrs &parameter) {
 }
 
 Expr isolate(Expr value, ShardingAttr sharding) {
-  if (!sharding)
+  if (!sharding || !sharding.getValue().isClosed() ||
+      sharding.getMeshAttr().getValue().numRanks() == 1)
     return value;
   return value.apply<ConstraintOp>(sharding, /*pinned=*/false,
                                    /*isolated=*/true);
@@ -50,7 +51,7 @@ bool Gradients::spansChunks(Value gradient) const {
 
 Expr Gradients::reduce(const TensorAttrs &parameter, Value gradient) {
   auto early = parameter.get<ShardingAttr>(kGradientSharding),
-       late = parameter.get<ShardingAttr>(kStateSharding);
+       late = stateShardingOf(parameter);
   // Each stage cuts its own part of a tied weight's gradient.
   if (late && spansChunks(gradient)) {
     auto sum = gradient.getDefiningOp<nn::AddOp>();

@@ -8,8 +8,9 @@ namespace distopt {
 /// Null if it is left to completion.
 dist::ShardingAttr stateShardingOf(const dist::TensorAttrs &parameter);
 
-/// A constraint that cuts a value for the optimizer alone; or, with no
-/// `sharding`, the value itself.
+/// A constraint that cuts a value for the optimizer alone, and keeps the
+/// model's cuts out of it; or, if `sharding` leaves anything to completion, the
+/// value itself.
 nn::Expr isolate(nn::Expr value, dist::ShardingAttr sharding);
 
 /// What happens to gradients between the backward pass and the update.

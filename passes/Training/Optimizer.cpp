@@ -84,8 +84,7 @@ public:
                               parameter);
     }
     Expr own =
-        isolate({builder, parameter},
-                TensorAttrs(parameter).get<ShardingAttr>(kStateSharding));
+        isolate({builder, parameter}, stateShardingOf(TensorAttrs(parameter)));
     store(parameter, own, next);
   }
 

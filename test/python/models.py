@@ -13,6 +13,7 @@ LLAMA_STYLES = {
     "model.layers.*.mlp.up_proj": "colwise",
     "model.layers.*.mlp.down_proj": "rowwise",
 }
+BY_VOCABULARY = {"model.embed_tokens": "rowwise", "lm_head": "colwise"}
 GPT2_STYLES = {
     "transformer.h.*.attn.c_attn": "colwise",
     "transformer.h.*.attn.c_proj": "rowwise",
@@ -44,10 +45,10 @@ def gpt2(dropout=0.0):
     return transformers.GPT2LMHeadModel(config).train()
 
 
-def token_batches(rows=8, steps=2):
+def token_batches(rows=8, steps=2, sequence=SEQUENCE):
     """The first row has all of its labels and the last has none, so local means would show."""
-    ignored = torch.arange(SEQUENCE) < torch.linspace(0, SEQUENCE, rows)[:, None]
-    ids = torch.randint(VOCABULARY, (steps, rows, SEQUENCE))
+    ignored = torch.arange(sequence) < torch.linspace(0, sequence, rows)[:, None]
+    ids = torch.randint(VOCABULARY, (steps, rows, sequence))
     return [{"input_ids": step, "labels": step.masked_fill(ignored, -100)} for step in ids]
 
 

@@ -23,10 +23,12 @@ def adamw(model):
     return torch.optim.AdamW(model.parameters(), lr=1e-2, eps=1e-3)
 
 
-def step_in_pytorch(model, optimizer, batch):
+def step_in_pytorch(model, optimizer, batch, clip_grad_norm=None):
     optimizer.zero_grad()
     loss = loss_of(model, batch)
     loss.backward()
+    if clip_grad_norm:
+        torch.nn.utils.clip_grad_norm_(model.parameters(), clip_grad_norm)
     optimizer.step()
     return loss.item()
 
@@ -54,7 +56,7 @@ def assert_trains_like_pytorch(model, batches, make_optimizer=sgd, **plan):
     plan.setdefault("mesh", {})
     with distopt.parallelize(model, make_optimizer(model), batches[0], **plan) as trainer:
         for batch in batches:
-            expected = step_in_pytorch(twin, twin_optimizer, batch)
+            expected = step_in_pytorch(twin, twin_optimizer, batch, plan.get("clip_grad_norm"))
             assert trainer.step(**batch) == pytest.approx(expected, rel=1e-5)
         assert_same_training(trainer.state_dict(), twin.state_dict(), model.state_dict())
         return trainer.report

@@ -43,6 +43,33 @@ TEST(Plan, ReadsWhatPeopleWrite) {
   EXPECT_EQ(parse(plan.toJson()).toJson(), plan.toJson());
 }
 
+TEST(Plan, WritesEveryStrategyBackAsItWasRead) {
+  Plan plan = parse(R"({"mesh": {"sharding": 2, "ep": 2, "sep": 2, "mp": 2},
+      "dp_config": {"sharding_level": "OS_G", "offload": true, "exclude_layer": "head", "reduce_dtype": "bfloat16"},
+      "mp_config": {"sequence_parallel": true, "parallelize_plan": {
+          "qkv": {"style": "packed_colwise", "parts": 3}, "gate_up": "PackedColwiseParallel",
+          "head": ["colwise_gather_output", "SequenceParallelEnd"], "experts": "moe_tp_experts"}},
+      "ep_config": {"experts": "experts"}, "sequence_dim": 0, "recompute": ["a", "b"],
+      "precision": "f16", "clip_grad_norm": 0.5})");
+  for (const Plan &each : {plan, parse(plan.toJson())}) {
+    EXPECT_EQ(each.zero.level, 2);
+    EXPECT_TRUE(each.zero.offload && each.sequenceParallel);
+    EXPECT_THAT(each.zero.excluded, testing::ElementsAre("head"));
+    std::string styles;
+    for (const WeightStyle &style : each.weightStyles)
+      styles += concat(style.name(), style.parts, " ");
+    EXPECT_EQ(styles, "packed_colwise3 packed_colwise2 colwise1 ");
+    EXPECT_EQ(each.sequenceStyles.at(0).name(), "sequence_parallel_end");
+    EXPECT_THAT(each.experts, testing::ElementsAre("experts"));
+    EXPECT_THAT(each.recomputed, testing::ElementsAre("a", "b"));
+    EXPECT_EQ(each.sequenceDim, 0);
+    EXPECT_EQ(each.training.precision, DType::F16);
+    EXPECT_EQ(each.training.reductionType, DType::BF16);
+    EXPECT_EQ(each.training.lossScale, 65536);
+    EXPECT_EQ(each.training.clipNorm, 0.5);
+  }
+}
+
 TEST(Plan, AcceptsTheSettingsOfAnAxisOfDegreeOne) {
   EXPECT_EQ(parse(R"({"mesh": {}, "dp_config": {"sharding_level": 3},
                       "pp_config": {"schedule": "zbv"}})")
@@ -71,9 +98,26 @@ TEST(Plan, NamesThePlaceAndTheCause) {
            R"(did you mean "colwise"?)"},
           {R"({"mesh": {}, "micro_batches": 2, "micro_batch_size": 2})",
            "cannot both"},
-          {R"({"mesh": {}, "precision": "bf16"})", "does not support"},
-          {R"({"mesh": {"dp": 2}, "dp_config": {"sharding_level": "os"}})",
-           "does not support"},
+          {R"({"mesh": {}, "auto": {"devices": 8}})", "does not support"},
+          {R"({"mesh": {}, "precision": "f8"})",
+           R"(precision must be "f32", "bf16" or "f16", not "f8")"},
+          {R"({"mesh": {}, "precision": "bf16", "loss_scale": 8})",
+           "loss_scale is only for f16, but precision is bf16"},
+          {R"({"mesh": {}, "precision": "f16", "loss_scale": 0})",
+           "loss_scale must be a number above 0"},
+          {R"({"mesh": {}, "clip_grad_norm": -1})",
+           "clip_grad_norm must be a number above 0"},
+          {R"({"mesh": {}, "dp_config": {"reduce_dtype": "f16"}})",
+           "needs the loss scaling of f16, but precision is f32"},
+          {R"({"mesh": {}, "dp_config": {"sharding_level": "os_p"}})",
+           R"(did you mean "os_g"?)"},
+          {R"({"mesh": {}, "dp_config": {"sharding_level": 4}})",
+           "sharding_level is past the limit of 3"},
+          {R"({"mesh": {}, "recompute": true})", "recompute must be text"},
+          {R"({"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"a": {"style": "colwise", "parts": 2}}}})",
+           "a.parts is only for packed_colwise"},
+          {R"({"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"a": ["colwise", "sequence_paralel_end"]}}})",
+           R"(did you mean "sequence_parallel_end"?)"},
           {R"({"mesh": {}, "optimizer": {"type": "sgd", "eps": 1}})",
            R"(unknown key "eps")"},
           {R"({"mesh": {}, "optimizer": {"type": "adam", "betas": [0.9, 1]}})",

@@ -1,0 +1,109 @@
+"""Peak memory falls as each strategy promises. The figures are those of the real buffer plan."""
+
+import itertools
+
+import pytest
+
+from estimates import Estimator, styled, zero
+from models import BY_VOCABULARY, LLAMA_STYLES, llama, token_batches
+
+LAYERS, RANKS = 8, 8
+
+
+def estimator(folder, rows, sequence, layers=LAYERS):
+    model = llama(num_hidden_layers=layers, hidden_size=64, intermediate_size=128)
+    return Estimator(model, token_batches(rows, sequence=sequence)[0], folder)
+
+
+@pytest.fixture(scope="module")
+def by_weights(tmp_path_factory):
+    """So few tokens that activations hardly count."""
+    return estimator(tmp_path_factory.mktemp("weights"), rows=2 * RANKS, sequence=2)
+
+
+@pytest.fixture(scope="module")
+def per_layer(tmp_path_factory):
+    """What each further layer adds, with so many tokens that weights hardly count."""
+    shallow, deep = (
+        estimator(tmp_path_factory.mktemp("activations"), 256, 16, layers) for layers in (2, 4)
+    )
+    return lambda **plan: (deep(**plan)["temp_bytes"] - shallow(**plan)["temp_bytes"]) / 2
+
+
+ACTIVATION = 4 * 256 * 16 * 64
+
+
+@pytest.mark.parametrize("micro_batches", [1, 2])
+def test_each_zero_level_cuts_one_more_kind(by_weights, micro_batches):
+    """In copies of the weights: themselves, their gradients and Adam's two moments."""
+    reports = [
+        by_weights(mesh={"dp": RANKS}, dp_config=zero(level), micro_batches=micro_batches)
+        for level in range(4)
+    ]
+    peaks = [report["peak_bytes"] / by_weights.parameter_bytes for report in reports]
+    assert all(more > less for more, less in itertools.pairwise(peaks))
+    for peak, least in zip(peaks, [4, 2 + 2 / RANKS, 1 + 3 / RANKS, 4 / RANKS], strict=True):
+        # Beyond that come the activations, and less than one layer's weights at a time.
+        assert least <= peak <= least + 2 / LAYERS
+
+
+def test_offloaded_state_is_not_on_the_device(by_weights):
+    kept, offloaded = (
+        by_weights(mesh={"dp": 2}, dp_config=zero(1, offload=each)) for each in (False, True)
+    )
+    assert offloaded["offloaded_bytes"] == by_weights.parameter_bytes
+    assert kept["offloaded_bytes"] == 0
+    for figure in ("state_bytes", "peak_bytes"):
+        assert kept[figure] - offloaded[figure] == by_weights.parameter_bytes
+
+
+def test_an_excluded_layer_stays_whole(by_weights):
+    cut, kept = (
+        by_weights(mesh={"dp": 2}, dp_config=zero(3, exclude_layer=each))["state_bytes"]
+        for each in ([], ["model.layers.*.mlp"])
+    )
+    assert kept - cut == 3 * LAYERS * 4 * (3 * 64 * 128) / 2
+
+
+@pytest.mark.parametrize(
+    ("level", "offload", "bytes_per_parameter"),
+    [(0, False, 14), (1, False, 2 + 12 / RANKS), (3, False, 14 / RANKS), (1, True, 2)],
+)
+def test_master_weights_are_a_part_of_the_state(by_weights, level, offload, bytes_per_parameter):
+    report = by_weights(
+        mesh={"dp": RANKS}, dp_config=zero(level, offload=offload), precision="bf16"
+    )
+    expected = bytes_per_parameter * by_weights.parameter_bytes / 4
+    assert report["state_bytes"] == pytest.approx(expected, rel=0.01)
+
+
+def test_sequence_parallelism_cuts_all_of_a_layers_activations(per_layer):
+    plain, split = (
+        per_layer(
+            mesh={"mp": 2}, mp_config=styled(LLAMA_STYLES, BY_VOCABULARY, sequence_parallel=each)
+        )
+        for each in (False, True)
+    )
+    whole = per_layer()
+    assert split == pytest.approx(whole / 2, rel=0.01)
+    assert plain > 1.2 * split
+
+
+def test_context_parallelism_does_too(per_layer):
+    assert per_layer(mesh={"sep": 4}) <= 1.05 * per_layer() / 4
+
+
+def test_a_recomputed_layer_keeps_only_its_input(per_layer):
+    assert per_layer() > 10 * ACTIVATION
+    assert per_layer(recompute="model.layers.*") == pytest.approx(ACTIVATION, rel=0.2)
+
+
+def test_that_input_is_cut_with_the_sequence(per_layer):
+    config = styled(LLAMA_STYLES, BY_VOCABULARY, sequence_parallel=True)
+    kept = per_layer(mesh={"mp": 2}, mp_config=config, recompute="model.layers.*")
+    assert kept == pytest.approx(ACTIVATION / 2, rel=0.2)
+
+
+def test_16_bit_activations_are_smaller(per_layer):
+    """The residual stream and attention's probabilities stay in f32."""
+    assert per_layer(precision="bf16") < 0.7 * per_layer()
