@@ -1,4 +1,4 @@
-#include "distopt-c/distopt.h"
+#include "CApiError.h"
 
 #include "distopt/Api/Compiler.h"
 #include "distopt/Runtime/Session.h"
@@ -6,25 +6,11 @@
 
 using namespace distopt;
 
-struct DistOptError {
-  std::string message;
-};
-
 struct DistOptSession {
   Session session;
   /// The text that the last call gave out.
   std::string text;
 };
-
-template <typename Work>
-static DistOptError *guarded(Work work) {
-  try {
-    work();
-    return nullptr;
-  } catch (const std::exception &error) {
-    return new DistOptError{error.what()};
-  }
-}
 
 const char *distoptVersion() { return DISTOPT_VERSION; }
 

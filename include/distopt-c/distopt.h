@@ -8,6 +8,7 @@
 #define DISTOPT_C_DISTOPT_H
 
 #include <stddef.h>
+#include <stdint.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -51,6 +52,67 @@ DistOptError *distoptSessionRead(DistOptSession *session, const char *name,
 /* Runs one step. A tensor that was never written starts from its initializer
  * and the plan's seed. */
 DistOptError *distoptSessionStep(DistOptSession *session);
+
+/* Where each rank of a plan is. It never changes, so threads may share it. */
+typedef struct DistOptTopology DistOptTopology;
+
+/* dp, pp, sharding, ep, sep and mp. */
+#define DISTOPT_NUM_AXES 6
+
+/* Reads "mesh", "order" and "seed" of the JSON text `plan`. */
+DistOptError *distoptTopologyCreate(const char *plan, const char *planName,
+                                    DistOptTopology **topology);
+void distoptTopologyDestroy(DistOptTopology *topology);
+
+/* Fills two arrays of DISTOPT_NUM_AXES, from the slowest axis to the fastest.
+ * The names live as long as the topology. */
+void distoptTopologyAxes(const DistOptTopology *topology, const char **names,
+                         int64_t *degrees);
+int64_t distoptTopologyWorldSize(const DistOptTopology *topology);
+
+/* Fills an array of DISTOPT_NUM_AXES, in that same order. */
+DistOptError *distoptTopologyCoordinates(const DistOptTopology *topology,
+                                         int64_t rank, int64_t *coordinates);
+/* The rank with a coordinate for each of `axes`, and 0 on the others. */
+DistOptError *distoptTopologyRankAt(const DistOptTopology *topology,
+                                    const char *const *axes, size_t numAxes,
+                                    const int64_t *coordinates, int64_t *rank);
+
+/* A group is the ranks that differ on `axes` alone, in row-major order of those
+ * axes as they are given. `ranks` has room for `capacity` of them: a group's
+ * size for the group of one rank, and the world size for all groups, which
+ * come one after another. */
+DistOptError *distoptTopologyGroupSize(const DistOptTopology *topology,
+                                       const char *const *axes, size_t numAxes,
+                                       int64_t *size);
+DistOptError *distoptTopologyGroup(const DistOptTopology *topology,
+                                   int64_t rank, const char *const *axes,
+                                   size_t numAxes, int64_t *ranks,
+                                   size_t capacity);
+DistOptError *distoptTopologyGroups(const DistOptTopology *topology,
+                                    const char *const *axes, size_t numAxes,
+                                    int64_t *ranks, size_t capacity);
+
+/* A rank's node, and its number within that node. */
+DistOptError *distoptTopologyPlacement(const DistOptTopology *topology,
+                                       int64_t rank, int64_t ranksPerNode,
+                                       int64_t *node, int64_t *localRank);
+
+/* Into how many parts the batch is cut, which of them a rank reads, and that
+ * part's rows, from `begin` up to but not including `end`. */
+int64_t distoptTopologyDataWorldSize(const DistOptTopology *topology);
+DistOptError *distoptTopologyDataRank(const DistOptTopology *topology,
+                                      int64_t rank, int64_t *dataRank);
+DistOptError *distoptTopologyRows(const DistOptTopology *topology, int64_t rank,
+                                  int64_t batchSize, int64_t *begin,
+                                  int64_t *end);
+
+/* Seeds for generators outside the program. The global one is equal within an
+ * mp group, and the data one on the ranks of one data rank. All others differ.
+ */
+DistOptError *distoptTopologySeeds(const DistOptTopology *topology,
+                                   int64_t rank, uint32_t *globalSeed,
+                                   uint32_t *localSeed, uint32_t *dataSeed);
 
 #ifdef __cplusplus
 }

@@ -134,11 +134,14 @@ double readPositive(const Setting &setting) {
   return number;
 }
 
+uint64_t readSeed(const Setting &seed) {
+  return seed ? seed.integer(0, kMaxExactInteger) : 0;
+}
+
 Plan::Training readTraining(const Setting &root, bool hasReplicas) {
   constexpr double kFirstLossScale = 65536;
   Plan::Training training;
-  if (Setting seed = root["seed"])
-    training.seed = seed.integer(0, kMaxExactInteger);
+  training.seed = readSeed(root["seed"]);
   if (Setting optimizer = root["optimizer"])
     training.optimizer = readOptimizer(optimizer);
   if (Setting norm = root["clip_grad_norm"])
@@ -199,24 +202,37 @@ void readPipeline(const Setting &config, Plan &plan) {
     requireDefault(config["enable_partial_send_recv"], {false});
 }
 
-} // namespace
-
-Plan Plan::parse(std::string_view text, const std::string &source) {
-  Json json = parseJson(text, source);
-  Setting root(json, source);
+Plan readRanks(const Setting &root, const std::string &source) {
   root.allowKeys({"mesh", "order", "micro_batches", "micro_batch_size",
                   "dp_config", "mp_config", "pp_config", "ep_config",
                   "sequence_dim", "precision", "loss_scale", "recompute",
                   "clip_grad_norm", "seed", "optimizer", "cluster", "auto"});
   requireDefault(root["auto"]);
-  requireDefault(root["cluster"], {"cpu"});
-  root["ep_config"].allowKeys({"experts"});
   if (!root["mesh"])
     throw root.error(R"(needs a "mesh"; {} is one rank)");
 
   Plan plan;
   plan.source = source;
   plan.axes = readAxes(root["mesh"], root["order"]);
+  return plan;
+}
+
+} // namespace
+
+Plan Plan::parseRanks(std::string_view text, const std::string &source) {
+  Json json = parseJson(text, source);
+  Setting root(json, source);
+  Plan plan = readRanks(root, source);
+  plan.training.seed = readSeed(root["seed"]);
+  return plan;
+}
+
+Plan Plan::parse(std::string_view text, const std::string &source) {
+  Json json = parseJson(text, source);
+  Setting root(json, source);
+  Plan plan = readRanks(root, source);
+  requireDefault(root["cluster"], {"cpu"});
+  root["ep_config"].allowKeys({"experts"});
   if (Setting count = root["micro_batches"])
     plan.microBatches = count.integer(1, kMaxMicroBatches);
   if (Setting size = root["micro_batch_size"]) {

@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from distopt.errors import Error
 from distopt.plan import Plan, PlanSource
+from distopt.topology import Topology
 
 if TYPE_CHECKING:
     import torch
 
     from distopt.trainer import Trainer
 
-__all__ = ["Error", "Trainer", "export", "parallelize"]
+__all__ = ["Error", "Topology", "Trainer", "export", "parallelize"]
 
 
 def parallelize(

@@ -6,13 +6,18 @@ import json
 import os
 import threading
 import weakref
-from ctypes import POINTER, byref, c_char_p, c_size_t, c_void_p
+from ctypes import POINTER, byref, c_char_p, c_int64, c_size_t, c_uint32, c_void_p
 from pathlib import Path
 from typing import Any
 
 from distopt.errors import Error
 
 _LIBRARY = "libdistopt.so"
+
+NUM_AXES = 6
+
+_INTEGERS = POINTER(c_int64)
+_NAMES = (POINTER(c_char_p), c_size_t)
 
 # Each function's result, then its parameters. A result of `c_void_p` is an error or null.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -25,6 +30,20 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptSessionWrite": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionRead": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionStep": (c_void_p, c_void_p),
+    "distoptTopologyCreate": (c_void_p, c_char_p, c_char_p, POINTER(c_void_p)),
+    "distoptTopologyDestroy": (None, c_void_p),
+    "distoptTopologyAxes": (None, c_void_p, POINTER(c_char_p), _INTEGERS),
+    "distoptTopologyWorldSize": (c_int64, c_void_p),
+    "distoptTopologyCoordinates": (c_void_p, c_void_p, c_int64, _INTEGERS),
+    "distoptTopologyRankAt": (c_void_p, c_void_p, *_NAMES, _INTEGERS, _INTEGERS),
+    "distoptTopologyGroupSize": (c_void_p, c_void_p, *_NAMES, _INTEGERS),
+    "distoptTopologyGroup": (c_void_p, c_void_p, c_int64, *_NAMES, _INTEGERS, c_size_t),
+    "distoptTopologyGroups": (c_void_p, c_void_p, *_NAMES, _INTEGERS, c_size_t),
+    "distoptTopologyPlacement": (c_void_p, c_void_p, c_int64, c_int64, _INTEGERS, _INTEGERS),
+    "distoptTopologyDataWorldSize": (c_int64, c_void_p),
+    "distoptTopologyDataRank": (c_void_p, c_void_p, c_int64, _INTEGERS),
+    "distoptTopologyRows": (c_void_p, c_void_p, c_int64, c_int64, _INTEGERS, _INTEGERS),
+    "distoptTopologySeeds": (c_void_p, c_void_p, c_int64, *[POINTER(c_uint32)] * 3),
 }
 
 
@@ -57,17 +76,35 @@ def _load(path: Path) -> ctypes.CDLL:
     return library
 
 
+def load_library() -> ctypes.CDLL:
+    return _load(find_library())
+
+
+def check(library: ctypes.CDLL, error: int | None) -> None:
+    """Raises the error that a function of the library returned, if any."""
+    if error:
+        message = library.distoptErrorMessage(error).decode(errors="replace")
+        library.distoptErrorDestroy(error)
+        raise Error(message.rstrip())
+
+
+def encode(text: str) -> bytes:
+    if "\0" in text:
+        raise Error(f"{text!r} has a null character")
+    return text.encode(errors="replace")
+
+
 class Session:
     """A compiled program with its ranks. Calls release the GIL, and take turns."""
 
     def __init__(
         self, program: str, program_name: str, plan: str, plan_name: str, backend: str
     ) -> None:
-        self._library = _load(find_library())
+        self._library = load_library()
         self._handle = c_void_p()
         self._lock = threading.RLock()
-        texts = map(_encode, (program, program_name, plan, plan_name, backend))
-        self._check(self._library.distoptSessionCreate(*texts, byref(self._handle)))
+        texts = map(encode, (program, program_name, plan, plan_name, backend))
+        check(self._library, self._library.distoptSessionCreate(*texts, byref(self._handle)))
         self._destroy = weakref.finalize(self, self._library.distoptSessionDestroy, self._handle)
 
     def close(self) -> None:
@@ -81,10 +118,10 @@ class Session:
         return dict(self._query(self._library.distoptSessionReport))
 
     def write(self, name: str, address: int, size: int) -> None:
-        self._call(self._library.distoptSessionWrite, _encode(name), address, size)
+        self._call(self._library.distoptSessionWrite, encode(name), address, size)
 
     def read(self, name: str, address: int, size: int) -> None:
-        self._call(self._library.distoptSessionRead, _encode(name), address, size)
+        self._call(self._library.distoptSessionRead, encode(name), address, size)
 
     def step(self) -> None:
         self._call(self._library.distoptSessionStep)
@@ -100,16 +137,4 @@ class Session:
         with self._lock:
             if not self._destroy.alive:
                 raise Error("the trainer is closed")
-            self._check(function(self._handle, *arguments))
-
-    def _check(self, error: int | None) -> None:
-        if error:
-            message = self._library.distoptErrorMessage(error).decode(errors="replace")
-            self._library.distoptErrorDestroy(error)
-            raise Error(message.rstrip())
-
-
-def _encode(text: str) -> bytes:
-    if "\0" in text:
-        raise Error(f"{text!r} has a null character")
-    return text.encode(errors="replace")
+            check(self._library, function(self._handle, *arguments))

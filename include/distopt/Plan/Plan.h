@@ -61,6 +61,9 @@ struct Plan {
 
   /// Throws an `Error` that names `source` and the key at fault.
   static Plan parse(std::string_view text, const std::string &source);
+  /// The same for `mesh`, `order` and `seed` alone, which is enough for a
+  /// `Topology`. The other keys need only be keys of a plan.
+  static Plan parseRanks(std::string_view text, const std::string &source);
   /// With everything filled in. It parses to the same plan.
   std::string toJson() const;
 
