@@ -21,10 +21,14 @@ Executor::Executor(const Manifest &manifest, int64_t rank, Device &device,
 
   device.prepareQueues(program.streams, program.events);
   arena = device.allocate(program.arenaBytes);
-  for (const TensorInfo &tensor : manifest.tensors)
-    tensors.push_back(tensor.isHeldBy(mesh.stageAt(at))
-                          ? device.allocate(manifest.bytesOf(tensor, rank))
-                          : nullptr);
+  for (const TensorInfo &tensor : manifest.tensors) {
+    int64_t bytes = manifest.bytesOf(tensor, rank);
+    if (!tensor.isHeldBy(mesh.stageAt(at)))
+      tensors.push_back(nullptr);
+    else
+      tensors.push_back(tensor.offloaded ? device.allocateOnHost(bytes)
+                                         : device.allocate(bytes));
+  }
   for (const Function &function : program.functions) {
     registers.emplace_back(function.registers);
     prepare(function.body);

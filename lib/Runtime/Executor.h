@@ -22,6 +22,9 @@ public:
     return tensors[&tensor - manifest.tensors.data()];
   }
 
+  /// The communicator's number for each of the manifest's groups.
+  const std::vector<int> &groupNumbers() const { return groups; }
+
   /// Returns when the device has finished the step.
   void step();
   /// What this rank received in the last step.

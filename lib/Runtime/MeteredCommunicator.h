@@ -22,6 +22,12 @@ public:
     inner.collective(call, stream);
   }
 
+  /// Only start-up broadcasts, and that is no part of a step's traffic.
+  void broadcast(int group, std::byte *data, int64_t bytes,
+                 Stream stream) override {
+    inner.broadcast(group, data, bytes, stream);
+  }
+
   void transfer(std::span<const Message> messages, Stream stream) override {
     for (const Message &message : messages)
       traffic.addReceived(message.isSend ? 0 : message.bytes);

@@ -26,9 +26,11 @@ static void load(Session &session, const HostTensors &tensors) {
     if (isRequired && !given.contains(&tensor))
       throw Error("it has no tensor ", inQuotes(tensor.name));
   }
-  for (auto [tensor, entry] : given)
-    if (tensor->role != Role::Result)
-      session.write(*tensor, entry->second.data);
+  // An original fills its copies, so a copy's own value has to come after it.
+  for (bool isCopy : {false, true})
+    for (auto [tensor, entry] : given)
+      if (tensor->role != Role::Result && tensor->copyOf.has_value() == isCopy)
+        session.write(*tensor, entry->second.data);
 }
 
 void loadInputs(Session &session, const HostTensors &tensors,

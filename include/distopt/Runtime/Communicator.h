@@ -51,6 +51,11 @@ public:
 
   virtual void collective(const CollectiveCall &call, Stream stream) = 0;
 
+  /// Copies the first member's `data` into that of the others. `bytes` is
+  /// positive, and the same on every member.
+  virtual void broadcast(int group, std::byte *data, int64_t bytes,
+                         Stream stream) = 0;
+
   /// Runs the messages together. They progress independently, except that
   /// those between the same two ranks are matched in order.
   virtual void transfer(std::span<const Message> messages, Stream stream) = 0;

@@ -62,6 +62,9 @@ public:
 
   /// Uninitialised memory that lives as long as the device.
   virtual std::byte *allocate(int64_t bytes) = 0;
+  /// The same in the host's memory, which spares the device's own. Every call
+  /// here and of the communicator takes it, except `gemm`.
+  virtual std::byte *allocateOnHost(int64_t bytes) = 0;
   /// Makes streams 0 to `streams` - 1 and events 0 to `events` - 1 usable.
   virtual void prepareQueues(int streams, int events) = 0;
   /// Does the costly set-up of a GEMM, and returns a number for `gemm`.

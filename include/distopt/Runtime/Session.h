@@ -7,10 +7,10 @@
 #include "distopt/Runtime/Safetensors.h"
 
 #include <functional>
-#include <set>
 
 namespace distopt {
 
+class TensorTable;
 class ThreadTeam;
 
 /// A bundle that is loaded on all of its ranks, each a thread of this process.
@@ -20,7 +20,12 @@ public:
   /// Each rank is a thread, so there cannot be as many as on a cluster.
   static constexpr int64_t kMaxRanks = 1024;
 
+  /// The bundle that it is given outlives the back end that it returns.
+  using BackendFactory =
+      std::function<std::unique_ptr<Backend>(const Bundle &)>;
+
   Session(Bundle bundle, const std::string &backendName);
+  Session(Bundle bundle, const BackendFactory &makeBackend);
   Session(const Session &) = delete;
   Session &operator=(const Session &) = delete;
   ~Session();
@@ -30,7 +35,9 @@ public:
   /// The tensor with that name or alias, which must exist.
   const TensorInfo &tensor(std::string_view name) const;
 
-  /// Refuses values that are out of the tensor's bound, and changes nothing.
+  /// Fills the tensor, and those that are a `copyOf` it. Weights and state go
+  /// to one rank for each block, which broadcasts it to its replicas. Refuses
+  /// values that are out of the tensor's bound, and then changes nothing.
   void write(const TensorInfo &tensor, std::span<const std::byte> data);
   void read(const TensorInfo &tensor, std::span<std::byte> data);
   HostTensor read(const TensorInfo &tensor);
@@ -49,22 +56,19 @@ private:
 
   void onRanks(const std::function<void(Rank &)> &work);
   void close();
-  void generateIfUnset(const TensorInfo &tensor);
-  /// `fill` writes a rank's block into host memory.
-  void
-  upload(const TensorInfo &tensor,
-         const std::function<void(const TensorBlock &, std::byte *)> &fill);
+  /// Each rank draws its own blocks of these tensors, so nothing is sent.
+  void generate(const std::vector<const TensorInfo *> &tensors);
   /// The blocks of the ranks that hold the tensor; of replicas only the first,
   /// unless `withReplicas`.
   std::map<int64_t, std::vector<std::byte>> download(const TensorInfo &tensor,
                                                      bool withReplicas);
 
   Bundle loaded;
+  std::unique_ptr<TensorTable> table;
   std::unique_ptr<Backend> backend;
   std::vector<Rank> ranks;
   std::unique_ptr<ThreadTeam> threads;
   std::optional<std::string> failure;
-  std::set<const TensorInfo *> unset;
   std::vector<double> stepSeconds;
 };
 

@@ -17,6 +17,7 @@ public:
             std::span<CpuKernel *const> kernels, int64_t cores);
 
   std::byte *allocate(int64_t bytes) override;
+  std::byte *allocateOnHost(int64_t bytes) override { return allocate(bytes); }
   void prepareQueues(int, int) override {}
   int prepareGemm(const GemmShape &shape, int64_t alignment) override;
   void upload(std::byte *to, const std::byte *from, int64_t bytes) override;

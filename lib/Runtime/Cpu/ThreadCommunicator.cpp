@@ -65,20 +65,25 @@ static void allReduceShare(const Group &group, int64_t self) {
   }
 }
 
-void ThreadCommunicator::collective(const CollectiveCall &call, Stream) {
-  Group &group = *groups.at(call.group);
+int64_t ThreadCommunicator::meet(Group &group, const ThreadWorld::Call &call) {
   int64_t self = std::ranges::find(group.members, rank) - group.members.begin();
   group.calls[self] = call;
   group.sources[self] = call.from;
   barrier(group);
-  for (size_t i = 0; i < group.calls.size(); ++i) {
-    const CollectiveCall &other = group.calls[i];
-    if (std::tie(other.kind, other.type, other.reduction, other.count) !=
-        std::tie(call.kind, call.type, call.reduction, call.count))
+  auto termsOf = [](const ThreadWorld::Call &each) {
+    return std::tie(each.isBroadcast, each.kind, each.type, each.reduction,
+                    each.count);
+  };
+  for (size_t i = 0; i < group.calls.size(); ++i)
+    if (termsOf(group.calls[i]) != termsOf(call))
       throw Error("its collective does not match that of rank ",
                   group.members[i]);
-  }
+  return self;
+}
 
+void ThreadCommunicator::collective(const CollectiveCall &call, Stream) {
+  Group &group = *groups.at(call.group);
+  int64_t self = meet(group, {call});
   int64_t bytes = call.count * byteWidth(call.type);
   if (call.kind == CollectiveKind::AllReduce) {
     allReduceShare(group, self);
@@ -90,6 +95,14 @@ void ThreadCommunicator::collective(const CollectiveCall &call, Stream) {
     for (int64_t i = 0; i < std::ssize(group.sources); ++i)
       std::memcpy(call.to + i * bytes, group.sources[i] + offset, bytes);
   }
+  barrier(group);
+}
+
+void ThreadCommunicator::broadcast(int number, std::byte *data, int64_t bytes,
+                                   Stream) {
+  Group &group = *groups.at(number);
+  if (meet(group, {{.count = bytes, .from = data}, /*isBroadcast=*/true}) > 0)
+    std::memcpy(data, group.sources.front(), bytes);
   barrier(group);
 }
 

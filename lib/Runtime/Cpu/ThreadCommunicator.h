@@ -13,10 +13,15 @@ namespace distopt {
 struct ThreadWorld {
   ThreadWorld(int64_t ranks, bool spin) : inboxes(ranks), spin(spin) {}
 
+  /// A broadcast counts bytes, and has no use for the other settings.
+  struct Call : CollectiveCall {
+    bool isBroadcast = false;
+  };
+
   struct Group {
     std::vector<int64_t> members;
     /// What each member has brought to the present collective.
-    std::vector<CollectiveCall> calls;
+    std::vector<Call> calls;
     std::vector<const std::byte *> sources;
     /// Counts every arrival at every barrier so far.
     std::atomic<int64_t> arrivals = 0;
@@ -53,6 +58,7 @@ public:
 
   int addGroup(const std::vector<int64_t> &members) override;
   void collective(const CollectiveCall &call, Stream) override;
+  void broadcast(int number, std::byte *data, int64_t bytes, Stream) override;
   void transfer(std::span<const Message> messages, Stream) override;
   void abort() override;
 
@@ -60,6 +66,9 @@ private:
   template <typename Condition>
   void waitUntil(Condition condition);
   void barrier(ThreadWorld::Group &group);
+  /// Waits until all members have brought the same call, and returns this
+  /// rank's place among them.
+  int64_t meet(ThreadWorld::Group &group, const ThreadWorld::Call &call);
   bool tryReceive(const Message &message);
 
   ThreadWorld &world;

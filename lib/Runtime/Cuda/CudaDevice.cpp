@@ -12,6 +12,12 @@ namespace distopt {
 /// A kernel's parameters may total 32,764 bytes, and each of ours takes 8.
 constexpr size_t kMaxArguments = 4095;
 
+static cudaMemcpyKind directionOf(bool isToHost, bool isFromHost) {
+  if (isFromHost)
+    return isToHost ? cudaMemcpyHostToHost : cudaMemcpyHostToDevice;
+  return isToHost ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
+}
+
 CudaDevice::CudaDevice(int gpu, const CudaKernels &kernels)
     : gpu(gpu), kernels(kernels) {
   makeCurrent();
@@ -42,6 +48,26 @@ CudaDevice::Memory CudaDevice::reserve(int64_t bytes) const {
 
 std::byte *CudaDevice::allocate(int64_t bytes) {
   return allocations.emplace_back(reserve(bytes)).get();
+}
+
+/// Addressing is unified in every 64-bit process, so kernels and NCCL reach
+/// this memory through the host's own pointer.
+std::byte *CudaDevice::allocateOnHost(int64_t bytes) {
+  bytes = std::max<int64_t>(bytes, 1);
+  void *pinned = nullptr;
+  check(cudaHostAlloc(&pinned, bytes, cudaHostAllocMapped),
+        concat("pin ", bytes, " bytes of host memory for GPU ", gpu));
+  auto *data = static_cast<std::byte *>(pinned);
+  hostAllocations.emplace(data, HostMemory{{data, {}}, bytes});
+  return data;
+}
+
+bool CudaDevice::isOnHost(const std::byte *data) const {
+  auto next = hostAllocations.upper_bound(data);
+  if (next == hostAllocations.begin())
+    return false;
+  const auto &[start, memory] = *std::prev(next);
+  return std::less()(data, start + memory.bytes);
 }
 
 void CudaDevice::prepareQueues(int streamCount, int eventCount) {
@@ -94,11 +120,11 @@ void CudaDevice::copyWithHost(std::byte *to, const std::byte *from,
 }
 
 void CudaDevice::upload(std::byte *to, const std::byte *from, int64_t bytes) {
-  copyWithHost(to, from, bytes, cudaMemcpyHostToDevice);
+  copyWithHost(to, from, bytes, directionOf(isOnHost(to), /*isFromHost=*/true));
 }
 
 void CudaDevice::download(std::byte *to, const std::byte *from, int64_t bytes) {
-  copyWithHost(to, from, bytes, cudaMemcpyDeviceToHost);
+  copyWithHost(to, from, bytes, directionOf(/*isToHost=*/true, isOnHost(from)));
 }
 
 void CudaDevice::launch(int kernel, std::span<std::byte *const> buffers,
@@ -122,20 +148,20 @@ void CudaDevice::copy(std::byte *to, const std::byte *from,
                       const StridedCopy &copy, Stream stream) {
   if (copy.bytes == 0)
     return;
+  cudaMemcpyKind direction = directionOf(isOnHost(to), isOnHost(from));
   to += copy.toOffset;
   from += copy.fromOffset;
   if (copy.rows > 1 && std::max(copy.toStride, copy.fromStride) <= maxPitch) {
     check(cudaMemcpy2DAsync(to, copy.toStride, from, copy.fromStride,
-                            copy.bytes, copy.rows, cudaMemcpyDeviceToDevice,
-                            handleOf(stream)),
-          "copy rows within a GPU");
+                            copy.bytes, copy.rows, direction, handleOf(stream)),
+          "copy rows");
     return;
   }
   for (int64_t row = 0; row < copy.rows; ++row)
     check(cudaMemcpyAsync(to + (row * copy.toStride),
-                          from + (row * copy.fromStride), copy.bytes,
-                          cudaMemcpyDeviceToDevice, handleOf(stream)),
-          "copy within a GPU");
+                          from + (row * copy.fromStride), copy.bytes, direction,
+                          handleOf(stream)),
+          "copy memory");
 }
 
 void CudaDevice::record(int event, Stream stream) {

@@ -5,6 +5,7 @@
 #include "CudaKernels.h"
 
 #include <functional>
+#include <map>
 
 namespace distopt {
 
@@ -27,6 +28,7 @@ public:
   }
 
   std::byte *allocate(int64_t bytes) override;
+  std::byte *allocateOnHost(int64_t bytes) override;
   void prepareQueues(int streamCount, int eventCount) override;
   int prepareGemm(const GemmShape &shape, int64_t alignment) override;
 
@@ -47,6 +49,11 @@ public:
 private:
   using Memory = Owned<std::byte *, cudaFree>;
 
+  struct HostMemory {
+    Owned<std::byte *, cudaFreeHost> data;
+    int64_t bytes;
+  };
+
   /// GEMMs on different streams can overlap, so each has its own workspace.
   struct Queue {
     Owned<cudaStream_t, cudaStreamDestroy> stream;
@@ -54,6 +61,8 @@ private:
   };
 
   Memory reserve(int64_t bytes) const;
+  /// Whether `allocateOnHost` gave the memory at `data`.
+  bool isOnHost(const std::byte *data) const;
   void waitUntilIdle(cudaStream_t stream) const;
   void copyWithHost(std::byte *to, const std::byte *from, int64_t bytes,
                     cudaMemcpyKind direction) const;
@@ -67,6 +76,8 @@ private:
   std::vector<Queue> queues;
   std::vector<Owned<cudaEvent_t, cudaEventDestroy>> events;
   std::vector<Memory> allocations;
+  /// By their starts.
+  std::map<const std::byte *, HostMemory> hostAllocations;
   /// Reused by every launch.
   std::vector<void *> arguments;
   /// It is destroyed first, and with it any communicators that it keeps alive,

@@ -106,6 +106,14 @@ void NcclCommunicator::collective(const CollectiveCall &call, Stream stream) {
   }
 }
 
+void NcclCommunicator::broadcast(int group, std::byte *data, int64_t bytes,
+                                 Stream stream) {
+  cudaStream_t queue = device.handleOf(stream);
+  comms->enqueue(groups.at(group).comm, "broadcast", [&](ncclComm_t comm) {
+    return ncclBroadcast(data, data, bytes, ncclUint8, /*root=*/0, comm, queue);
+  });
+}
+
 /// NCCL's own all-to-all is these same transfers. Making them in the world
 /// communicator spares each group a set of connections and their buffers.
 void NcclCommunicator::allToAll(std::span<const int64_t> members,

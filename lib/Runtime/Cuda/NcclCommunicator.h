@@ -16,6 +16,8 @@ public:
 
   int addGroup(const std::vector<int64_t> &members) override;
   void collective(const CollectiveCall &call, Stream stream) override;
+  void broadcast(int group, std::byte *data, int64_t bytes,
+                 Stream stream) override;
   void transfer(std::span<const Message> messages, Stream stream) override;
   void abort() override { comms->abort(); }
 

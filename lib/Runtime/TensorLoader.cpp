@@ -1,0 +1,96 @@
+#include "TensorLoader.h"
+
+#include "Initialization.h"
+#include "WholeTensors.h"
+
+namespace distopt {
+
+/// Every rank has its own source of the others: inputs and settings come anew
+/// with each step, and constants with the bundle.
+static bool isBroadcast(Role role) {
+  return role == Role::Parameter || role == Role::Frozen || role == Role::State;
+}
+
+static std::vector<std::byte> convert(std::span<const std::byte> values,
+                                      DType from, DType to) {
+  int64_t count = std::ssize(values) / byteWidth(from);
+  std::vector<std::byte> converted(count * byteWidth(to));
+  for (int64_t i = 0; i < count; ++i)
+    storeElement(to, converted.data(), i, loadElement(from, values.data(), i));
+  return converted;
+}
+
+TensorLoader::TensorLoader(const Manifest &manifest, int64_t rank,
+                           const RankResources &resources,
+                           const Executor &executor)
+    : manifest(manifest), rank(rank), device(*resources.device),
+      communicator(*resources.communicator), executor(executor) {
+  for (size_t i = 0; i < manifest.groups.size(); ++i)
+    groups.try_emplace(Replicas(manifest.mesh, manifest.groups[i]),
+                       executor.groupNumbers()[i]);
+}
+
+void TensorLoader::supply(const TensorInfo &tensor, const TensorInfo &original,
+                          std::span<const std::byte> whole) {
+  auto cut = [&](const TensorBlock &block, std::vector<std::byte> &staging) {
+    return cutBlock(original, whole, block, staging);
+  };
+  if (!isBroadcast(tensor.role))
+    return upload(tensor, original.type, cut);
+  Replicas replicas(manifest, tensor);
+  if (replicas.count() == 1)
+    return upload(tensor, original.type, cut);
+
+  int group = groupOf(replicas);
+  // Replicas have the same block, so a whole group leaves here or none of it.
+  int64_t bytes = manifest.bytesOf(tensor, rank);
+  if (bytes == 0)
+    return;
+  if (rank == replicas.firstOf(rank))
+    upload(tensor, original.type, cut);
+  communicator.broadcast(group, executor.blockOf(tensor), bytes, /*stream=*/0);
+  // A step's other streams do not wait for this one.
+  device.synchronize();
+}
+
+void TensorLoader::generate(const TensorInfo &tensor,
+                            const TensorInfo &original) {
+  upload(tensor, original.type,
+         [&](const TensorBlock &block, std::vector<std::byte> &staging) {
+           staging.resize(block.numElements() * byteWidth(original.type));
+           generateBlock(original, manifest.seed, block, staging.data());
+           return std::span<const std::byte>(staging);
+         });
+}
+
+void TensorLoader::upload(const TensorInfo &tensor, DType sourceType,
+                          const Source &source) {
+  int64_t bytes = manifest.bytesOf(tensor, rank);
+  if (bytes == 0)
+    return;
+  const Mesh &mesh = manifest.meshOf(tensor);
+  const Layout &layout = tensor.layout;
+  Coordinates at = mesh.coordinatesOf(rank);
+  std::vector<std::byte> staging;
+  std::span<const std::byte> values;
+  // Of the pieces of a sum, the first has the value and the others zeros.
+  if (layout.reduction == Reduction::Sum &&
+      at != mesh.firstOf(at, layout.partial)) {
+    staging.resize(bytes);
+    values = staging;
+  } else {
+    values = source(TensorBlock::of(layout, mesh, at), staging);
+    if (sourceType != tensor.type)
+      values = staging = convert(values, sourceType, tensor.type);
+  }
+  device.upload(executor.blockOf(tensor), values.data(), bytes);
+}
+
+int TensorLoader::groupOf(const Replicas &replicas) {
+  auto [entry, isNew] = groups.try_emplace(replicas);
+  if (isNew)
+    entry->second = communicator.addGroup(replicas.groupOf(rank));
+  return entry->second;
+}
+
+} // namespace distopt

@@ -1,0 +1,49 @@
+#ifndef DISTOPT_LIB_RUNTIME_TENSORLOADER_H
+#define DISTOPT_LIB_RUNTIME_TENSORLOADER_H
+
+#include "Executor.h"
+#include "Replicas.h"
+
+#include <functional>
+
+namespace distopt {
+
+/// Gives one rank's blocks their values. It works on one block at a time, and
+/// keeps no host memory between calls.
+///
+/// In both calls, `original` is the tensor itself, or one of which it is a copy
+/// and whose values are then converted to its type.
+class TensorLoader {
+public:
+  TensorLoader(const Manifest &manifest, int64_t rank,
+               const RankResources &resources, const Executor &executor);
+
+  /// Takes the values from `whole`, which is all of `original`. Of weights and
+  /// state, only the first replica of each block reads it, and then broadcasts.
+  /// So all ranks make the same calls in the same order, holders or not.
+  void supply(const TensorInfo &tensor, const TensorInfo &original,
+              std::span<const std::byte> whole);
+  /// Draws the values that `original` has if it is not supplied.
+  void generate(const TensorInfo &tensor, const TensorInfo &original);
+
+private:
+  /// Returns a block of the original, for which it may use `staging`.
+  using Source = std::function<std::span<const std::byte>(
+      const TensorBlock &block, std::vector<std::byte> &staging)>;
+
+  void upload(const TensorInfo &tensor, DType sourceType, const Source &source);
+  int groupOf(const Replicas &replicas);
+
+  const Manifest &manifest;
+  int64_t rank;
+  Device &device;
+  Communicator &communicator;
+  const Executor &executor;
+  /// A group costs connections and buffers, so the program's own serve where
+  /// they fit, and any other is added when it is first needed.
+  std::map<Replicas, int> groups;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_RUNTIME_TENSORLOADER_H

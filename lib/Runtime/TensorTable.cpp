@@ -1,0 +1,61 @@
+#include "TensorTable.h"
+
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Spelling.h"
+
+namespace distopt {
+
+TensorTable::TensorTable(const std::vector<TensorInfo> &tensors)
+    : tensors(tensors) {
+  for (const TensorInfo &tensor : tensors) {
+    byName.try_emplace(tensor.name, &tensor);
+    for (const std::string &alias : tensor.aliases)
+      byName.try_emplace(alias, &tensor);
+    if (tensor.role != Role::Result)
+      unset.insert(&tensor);
+  }
+  for (const TensorInfo &copy : tensors) {
+    if (!copy.copyOf)
+      continue;
+    auto refusal = [&](std::string_view why) {
+      return Error(inQuotes(copy.name), " cannot be a copy of ",
+                   inQuotes(*copy.copyOf), ", which ", why);
+    };
+    if (!byName.contains(*copy.copyOf))
+      throw refusal("is not a tensor of the program");
+    const TensorInfo &original = originalOf(copy);
+    if (original.copyOf)
+      throw refusal("is a copy itself");
+    if (original.layout.shape() != copy.layout.shape())
+      throw refusal("has another shape");
+    copies[&original].push_back(&copy);
+  }
+}
+
+const TensorInfo &TensorTable::named(std::string_view name) const {
+  if (auto found = byName.find(name); found != byName.end())
+    return *found->second;
+  std::vector<std::string> names;
+  for (const TensorInfo &tensor : tensors)
+    names.push_back(tensor.name);
+  throw Error("the program has no tensor ", inQuotes(name),
+              suggest(name, names));
+}
+
+std::vector<const TensorInfo *>
+TensorTable::noteWritten(const TensorInfo &tensor) {
+  std::vector<const TensorInfo *> written{&tensor};
+  if (auto found = copies.find(&tensor); found != copies.end())
+    written.insert(written.end(), found->second.begin(), found->second.end());
+  for (const TensorInfo *each : written)
+    unset.erase(each);
+  return written;
+}
+
+std::vector<const TensorInfo *> TensorTable::takeUnset() {
+  std::vector<const TensorInfo *> taken(unset.begin(), unset.end());
+  unset.clear();
+  return taken;
+}
+
+} // namespace distopt

@@ -1,0 +1,46 @@
+#ifndef DISTOPT_LIB_RUNTIME_TENSORTABLE_H
+#define DISTOPT_LIB_RUNTIME_TENSORTABLE_H
+
+#include "distopt/Runtime/Manifest.h"
+
+#include <set>
+#include <unordered_map>
+
+namespace distopt {
+
+/// What a session knows of its tensors beside their values: their names, which
+/// are copies of which, and which have no value yet. No look-up scans them all.
+class TensorTable {
+public:
+  /// `tensors` outlives the table.
+  explicit TensorTable(const std::vector<TensorInfo> &tensors);
+
+  /// The tensor with that name or alias, which must exist.
+  const TensorInfo &named(std::string_view name) const;
+  /// The tensor of which `tensor` is a copy, or else itself.
+  const TensorInfo &originalOf(const TensorInfo &tensor) const {
+    return tensor.copyOf ? named(*tensor.copyOf) : tensor;
+  }
+
+  /// Returns the tensor and its copies, which all count as set from now on.
+  std::vector<const TensorInfo *> noteWritten(const TensorInfo &tensor);
+  /// Whether the tensor had no value. The caller gives it one.
+  bool takeIfUnset(const TensorInfo &tensor) {
+    return unset.erase(&tensor) > 0;
+  }
+  /// The same for all tensors, in the manifest's order.
+  std::vector<const TensorInfo *> takeUnset();
+
+private:
+  const std::vector<TensorInfo> &tensors;
+  std::unordered_map<std::string_view, const TensorInfo *> byName;
+  std::unordered_map<const TensorInfo *, std::vector<const TensorInfo *>>
+      copies;
+  /// A copy is here only while its original is unwritten, so generating it from
+  /// the original's initializer gives the two the same values.
+  std::set<const TensorInfo *> unset;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_RUNTIME_TENSORTABLE_H
