@@ -3,8 +3,9 @@
 #   LD_PRELOAD=build/test/doubles/libdistopt-doubles.so dist-run BUNDLE ...
 #
 # DISTOPT_DOUBLE_DEVICES is the number of GPUs (8; negative for no driver),
-# DISTOPT_DOUBLE_ARCH their compute capability (90), and DISTOPT_DOUBLE_TIMEOUT
-# the seconds after which a wait for a silent peer is a deadlock (30).
+# DISTOPT_DOUBLE_ARCH their compute capability (90), DISTOPT_DOUBLE_MEMORY the
+# MiB that each has (81920), and DISTOPT_DOUBLE_TIMEOUT the seconds after which
+# a wait for a silent peer is a deadlock (30).
 
 if(NOT TARGET distopt-cuda)
   return()
@@ -15,6 +16,7 @@ add_library(distopt-doubles SHARED
   CublasLt.cpp
   CublasLtDescriptors.cpp
   CudaLaunch.cpp
+  CudaMemory.cpp
   CudaRuntime.cpp
   Gpu.cpp
   Grid.cpp
@@ -53,10 +55,12 @@ add_executable(distopt-cuda-tests
   tests/GemmTest.cpp
   tests/Job.cpp
   tests/KernelTest.cpp
+  tests/OffloadTest.cpp
+  tests/StartUpTest.cpp
   tests/StreamTest.cpp)
-# The doubles come first, so their symbols win as they do under LD_PRELOAD. No
-# test names one, so the linker must not drop them as unused.
-target_link_options(distopt-cuda-tests PRIVATE LINKER:--no-as-needed)
+target_include_directories(distopt-cuda-tests SYSTEM PRIVATE
+  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+# The doubles come first, so their symbols win as they do under LD_PRELOAD.
 target_link_libraries(distopt-cuda-tests PRIVATE
   distopt-doubles distopt-cuda distopt-nvrtc distopt-base
   GTest::gmock GTest::gmock_main)

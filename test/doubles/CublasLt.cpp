@@ -73,7 +73,7 @@ HostGemm describe(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t aDesc,
 
 void bind(MatrixView &view, const void *data, uint32_t alignment,
           std::string_view name, const Gpu &gpu) {
-  gpu.requireMemory(data, view.spanBytes(), name);
+  gpu.requireDeviceMemory(data, view.spanBytes(), name);
   require(reinterpret_cast<uintptr_t>(data) %
                   std::max<int64_t>(alignment, byteWidth(view.type)) ==
               0,
@@ -88,7 +88,7 @@ void checkWorkspace(cublasLtContext &context, const Algorithm &algorithm,
   require(bytes >= algorithm.workspaceBytes, "the workspace is too small");
   if (bytes == 0)
     return;
-  gpu.requireMemory(workspace, bytes, "the workspace");
+  gpu.requireDeviceMemory(workspace, bytes, "the workspace");
   require(reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment == 0,
           "the workspace is not aligned to 256 bytes");
   require(context.workspaces.try_emplace(workspace, stream).first->second ==

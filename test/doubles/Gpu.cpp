@@ -1,38 +1,67 @@
 #include "Gpu.h"
 
+#include "Machine.h"
+
 #include <algorithm>
 
 namespace distopt::doubles {
 
 constexpr size_t kAllocationAlignment = 256;
 
-std::byte *Gpu::allocate(size_t bytes) {
+std::byte *Gpu::allocate(size_t bytes, Memory kind) {
+  size_t taken = kind == Memory::Device ? bytes : 0;
+  size_t capacity =
+      size_t{1 << 20} * setting("DISTOPT_DOUBLE_MEMORY", 80 << 10);
   void *storage = nullptr;
-  require(posix_memalign(&storage, kAllocationAlignment, bytes) == 0,
+  require(deviceBytes + taken <= capacity &&
+              posix_memalign(&storage, kAllocationAlignment, bytes) == 0,
           "out of memory");
+  deviceBytes += taken;
   allocations.emplace(reinterpret_cast<uintptr_t>(storage),
-                      Allocation{{storage, std::free}, bytes});
+                      Allocation{{storage, std::free}, bytes, kind});
   auto *data = static_cast<std::byte *>(storage);
   std::fill_n(data, bytes, kPoison);
   return data;
 }
 
-void Gpu::free(const void *data) {
-  require(allocations.erase(reinterpret_cast<uintptr_t>(data)) == 1,
+void Gpu::free(const void *data, Memory kind) {
+  auto found = allocations.find(reinterpret_cast<uintptr_t>(data));
+  require(found != allocations.end(),
           "the pointer is not an allocation of GPU ", index);
+  require(found->second.kind == kind,
+          "cudaFree is for device memory, and cudaFreeHost for pinned memory");
+  deviceBytes -= kind == Memory::Device ? found->second.bytes : 0;
+  allocations.erase(found);
 }
 
-void Gpu::requireMemory(const void *data, size_t bytes,
-                        std::string_view what) const {
+const Gpu::Allocation *Gpu::find(const void *data, size_t bytes) const {
   auto address = reinterpret_cast<uintptr_t>(data);
   auto next = allocations.upper_bound(address);
-  bool isInside = false;
-  if (next != allocations.begin()) {
-    const auto &[start, allocation] = *std::prev(next);
-    isInside = bytes <= allocation.bytes &&
-               address - start <= allocation.bytes - bytes;
-  }
-  require(isInside, what, " is not inside an allocation of GPU ", index);
+  if (next == allocations.begin())
+    return nullptr;
+  const auto &[start, allocation] = *std::prev(next);
+  bool isInside =
+      bytes <= allocation.bytes && address - start <= allocation.bytes - bytes;
+  return isInside ? &allocation : nullptr;
+}
+
+std::optional<Memory> Gpu::kindOf(const void *data) const {
+  const Allocation *allocation = find(data, 1);
+  return allocation ? std::optional(allocation->kind) : std::nullopt;
+}
+
+Memory Gpu::requireMemory(const void *data, size_t bytes,
+                          std::string_view what) const {
+  const Allocation *allocation = find(data, bytes);
+  require(allocation != nullptr, what, " is not inside an allocation of GPU ",
+          index);
+  return allocation->kind;
+}
+
+void Gpu::requireDeviceMemory(const void *data, size_t bytes,
+                              std::string_view what) const {
+  require(requireMemory(data, bytes, what) == Memory::Device, what,
+          " is in host memory, but must be on the device");
 }
 
 void Gpu::destroyStream(const Stream &stream) {

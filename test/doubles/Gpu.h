@@ -10,6 +10,7 @@
 #include <list>
 #include <map>
 #include <memory>
+#include <optional>
 #include <set>
 #include <span>
 
@@ -18,6 +19,9 @@ namespace distopt::doubles {
 /// Memory that nothing has written holds this byte, which makes a NaN of every
 /// floating-point type.
 constexpr std::byte kPoison{0xff};
+
+/// The largest stride of the rows of a copy.
+constexpr int kMaxPitch = INT32_MAX;
 
 /// Throws unless `condition` holds. A vendor's function turns that into its
 /// status.
@@ -48,6 +52,12 @@ struct Work {
   Turn turn = Turn::Reversed;
 };
 
+enum class Memory : uint8_t {
+  Device,
+  /// Host memory that is page-locked, and mapped for the GPU.
+  Pinned,
+};
+
 /// The memory and the streams of one pretended GPU. Work runs only within
 /// `runNext`, so it stays queued until the host asks about it.
 class Gpu {
@@ -59,11 +69,15 @@ public:
 
   explicit Gpu(int index) : index(index) {}
 
-  std::byte *allocate(size_t bytes);
-  void free(const void *data);
-  /// Requires that the bytes lie within one of this GPU's allocations.
-  void requireMemory(const void *data, size_t bytes,
-                     std::string_view what) const;
+  std::byte *allocate(size_t bytes, Memory kind);
+  void free(const void *data, Memory kind);
+  /// The kind of this GPU's allocation that has the byte at `data`, if any has.
+  std::optional<Memory> kindOf(const void *data) const;
+  /// Requires that the bytes lie within one allocation that this GPU reaches.
+  Memory requireMemory(const void *data, size_t bytes,
+                       std::string_view what) const;
+  void requireDeviceMemory(const void *data, size_t bytes,
+                           std::string_view what) const;
 
   Stream &createStream() { return streams.emplace_back(); }
   void destroyStream(const Stream &stream);
@@ -90,9 +104,14 @@ private:
   struct Allocation {
     std::unique_ptr<void, decltype(&std::free)> storage;
     size_t bytes;
+    Memory kind;
   };
 
+  /// The allocation within which the bytes lie, or null.
+  const Allocation *find(const void *data, size_t bytes) const;
+
   std::map<uintptr_t, Allocation> allocations;
+  size_t deviceBytes = 0;
   std::list<Stream> streams;
   std::set<std::string> loaded;
   int64_t issued = 0;

@@ -14,7 +14,7 @@ bool overlap(std::span<std::byte> left, std::span<std::byte> right) {
 
 bool agree(const NcclMessage &left, const NcclMessage &right) {
   return left.function == right.function && left.type == right.type &&
-         left.reduction == right.reduction &&
+         left.reduction == right.reduction && left.root == right.root &&
          left.buffer.size() == right.buffer.size();
 }
 
@@ -22,7 +22,8 @@ bool agree(const NcclMessage &left, const NcclMessage &right) {
 
 std::string NcclMessage::describe() const {
   return concat(function, " of ", buffer.size(), " bytes (type ", type,
-                reduction ? concat(", reduction ", *reduction) : "", ")");
+                reduction ? concat(", reduction ", *reduction) : "",
+                root ? concat(", root ", *root) : "", ")");
 }
 
 NcclCall::NcclCall(std::shared_ptr<Clique> shared, int rank,
@@ -30,6 +31,7 @@ NcclCall::NcclCall(std::shared_ptr<Clique> shared, int rank,
     : clique(std::move(shared)), rank(rank) {
   int unpairedWithSelf = 0;
   for (const NcclMessage &message : messages) {
+    // NCCL's guide allows all memory that the GPU reaches, the host's too.
     gpu.requireMemory(message.buffer.data(), message.buffer.size(),
                       "a NCCL buffer");
     require(reinterpret_cast<uintptr_t>(message.buffer.data()) %

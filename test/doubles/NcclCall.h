@@ -24,10 +24,11 @@ struct NcclMessage {
   bool isSend = false;
   int peer = 0;
   std::span<std::byte> buffer;
-  /// Both ends must agree on these three, and on the buffer's size.
+  /// Both ends must agree on these four, and on the buffer's size.
   std::string_view function;
   ncclDataType_t type = ncclUint8;
   std::optional<ncclRedOp_t> reduction;
+  std::optional<int> root;
 
   std::string describe() const;
 };

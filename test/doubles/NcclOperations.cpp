@@ -136,3 +136,29 @@ ncclResult_t ncclAllGather(const void *sendbuff, void *recvbuff,
   return collective("all-gather", {sendbuff, false}, {recvbuff, true},
                     sendcount, datatype, std::nullopt, comm, stream);
 }
+
+ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
+                           ncclDataType_t datatype, int root, ncclComm_t comm,
+                           cudaStream_t stream) {
+  return Machine::call(ncclInvalidArgument, [&](Machine &machine) {
+    require(group.depth == 0, "the double has no collectives in groups");
+    require(root >= 0 && root < comm->size(), "there is no rank ", root);
+    if (count == 0)
+      return ncclSuccess;
+    // NCCL passes the data along a ring, so any member may wait for any other.
+    // The pairs that move nothing here exchange empty messages.
+    auto between = [&](int sender, int receiver, const void *data) {
+      bool moves = sender == root && (receiver != root || sendbuff != recvbuff);
+      return moves ? Pieces{data, false}.of(0, count * elementBytes(datatype))
+                   : Pieces{recvbuff, false}.of(0, 0);
+    };
+    std::vector<NcclMessage> messages;
+    for (int peer = 0; peer < comm->size(); ++peer) {
+      messages.push_back({true, peer, between(comm->rank, peer, sendbuff),
+                          "broadcast", datatype, std::nullopt, root});
+      messages.push_back({false, peer, between(peer, comm->rank, recvbuff),
+                          "broadcast", datatype, std::nullopt, root});
+    }
+    return issue(machine, comm, stream, messages);
+  });
+}
