@@ -10,7 +10,10 @@ add_executable(distopt-unit-tests
   unit/PlanTest.cpp
   unit/ReshardTest.cpp
   unit/SessionTest.cpp
+  unit/SpiedSession.cpp
+  unit/StartUpTest.cpp
   unit/TimelineTest.cpp
+  unit/TopologyTest.cpp
   unit/VerificationTest.cpp)
 target_link_libraries(distopt-unit-tests PRIVATE distopt-base GTest::gmock_main)
 add_test(NAME unit COMMAND distopt-unit-tests)
