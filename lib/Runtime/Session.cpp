@@ -117,7 +117,8 @@ void Session::generate(const std::vector<const TensorInfo *> &tensors) {
     return;
   onRanks([&](Rank &rank) {
     for (const TensorInfo *tensor : tensors)
-      rank.loader->generate(*tensor, table->originalOf(*tensor));
+      rank.loader->generate(
+          *tensor, tensor->copyOf ? table->named(*tensor->copyOf) : *tensor);
   });
 }
 

@@ -23,7 +23,7 @@ TensorTable::TensorTable(const std::vector<TensorInfo> &tensors)
     };
     if (!byName.contains(*copy.copyOf))
       throw refusal("is not a tensor of the program");
-    const TensorInfo &original = originalOf(copy);
+    const TensorInfo &original = named(*copy.copyOf);
     if (original.copyOf)
       throw refusal("is a copy itself");
     if (original.layout.shape() != copy.layout.shape())

@@ -17,10 +17,6 @@ public:
 
   /// The tensor with that name or alias, which must exist.
   const TensorInfo &named(std::string_view name) const;
-  /// The tensor of which `tensor` is a copy, or else itself.
-  const TensorInfo &originalOf(const TensorInfo &tensor) const {
-    return tensor.copyOf ? named(*tensor.copyOf) : tensor;
-  }
 
   /// Returns the tensor and its copies, which all count as set from now on.
   std::vector<const TensorInfo *> noteWritten(const TensorInfo &tensor);
