@@ -7,7 +7,7 @@ import pytest
 from estimates import Estimator, styled, zero
 from models import BY_VOCABULARY, LLAMA_STYLES, llama, token_batches
 
-LAYERS, RANKS = 8, 8
+LAYERS, RANKS = 8, 32
 
 
 def estimator(folder, rows, sequence, layers=LAYERS):
@@ -17,7 +17,7 @@ def estimator(folder, rows, sequence, layers=LAYERS):
 
 @pytest.fixture(scope="module")
 def by_weights(tmp_path_factory):
-    """So few tokens that activations hardly count."""
+    """So few tokens on each rank that activations hardly count."""
     return estimator(tmp_path_factory.mktemp("weights"), rows=2 * RANKS, sequence=2)
 
 
