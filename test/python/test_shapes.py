@@ -4,7 +4,8 @@ import pytest
 import torch
 from torch.nn import functional as fn
 
-from expressions import assert_matches_pytorch, cases, integers, ir_of, normal
+import distopt
+from expressions import Expression, assert_matches_pytorch, cases, integers, ir_of, normal
 
 X, MATRIX = normal(3, 4, 5), normal(4, 6)
 
@@ -90,6 +91,16 @@ def test_assignment(case):
         integers(0, 3, 6),
     ),
     scatter_add=(lambda x, i: x.scatter_add(1, i, x[1:, 1:].sin()), MATRIX, integers(0, 6, 3, 5)),
+    scatter=(
+        lambda x, i: (x.scatter(1, i, x[:, :3].sin()), x.T.scatter(0, i[:2].T, -x[2:, 3:].T)),
+        MATRIX,
+        normal(4, 6).argsort()[:, :3],
+    ),
+    rows_by_index=(
+        lambda x, i: (x.index_put((i,), x[:2].sin()), x.index_copy(1, i + 1, x[:, :2].cos())),
+        MATRIX,
+        torch.tensor([3, 1]),
+    ),
     scatter_value=(lambda x, i: x.scatter(1, i, 2.5), MATRIX, integers(0, 6, 4, 3)),
     index_add=(lambda x, i: x.index_add(1, i, x[:, :5], alpha=2), MATRIX, integers(0, 3, 5)),
     index_add_by_counting=(lambda x: x.index_add(1, torch.arange(2), x[:, 3:5]), MATRIX),
@@ -112,3 +123,19 @@ def test_the_rows_of_a_lookup_are_not_looked_up(function, tmp_path):
 def test_indices_that_only_count_need_no_lookup(tmp_path):
     text = ir_of(lambda x: x[torch.arange(4)[:, None], torch.arange(6)], MATRIX, folder=tmp_path)
     assert "nn.gather" not in text
+
+
+def test_the_last_write_to_an_index_wins_and_alone_has_a_gradient():
+    def written(x, i):
+        return x[0].index_put((i,), x[1, :3])
+
+    model = Expression(written, (MATRIX, torch.tensor([2, 0, 2])))
+    optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    with distopt.parallelize(model, optimizer, model.batch, mesh={}) as trainer:
+        trainer.step(**model.batch)
+        state = trainer.state_dict()
+    probe = model.probes[0].detach()
+    torch.testing.assert_close((probe - state["probes.0"])[2], MATRIX[1, 2])
+    torch.testing.assert_close(
+        (MATRIX - state["x0"])[1, :3], probe[[2, 0, 2]] * torch.tensor([0, 1, 1])
+    )

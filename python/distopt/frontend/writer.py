@@ -16,7 +16,7 @@ _ONE_TO_ONE = {
     *("reduce", "logsumexp", "argmax"),
 }
 _FUNCTIONAL = {
-    *("concat", "matmul", "gather", "scatter_add"),
+    *("concat", "matmul", "gather", "scatter", "scatter_add", "argsort"),
     *("embedding", "cross_entropy", "attention"),
 }
 
@@ -107,7 +107,7 @@ def _body(op: Op, operands: list[str]) -> str:
     match op.name:
         case "iota":
             return f"along {given['dim']}"
-        case "concat" | "cumsum" | "logsumexp" | "argmax":
+        case "concat" | "cumsum" | "logsumexp" | "argmax" | "argsort":
             return f"{listed} along {given['dim']}"
         case "softmax":
             return f"{listed} along {given['dim']}{' masked' if given['masked'] else ''}"
@@ -128,6 +128,9 @@ def _body(op: Op, operands: list[str]) -> str:
             return f'"{given["spec"]}" {listed}'
         case "gather" | "scatter_add":
             return f'"{given["spec"]}" {operands[0]}[{", ".join(operands[1:])}]'
+        case "scatter":
+            table, updates, *indices = operands
+            return f'set "{given["spec"]}" {table}[{", ".join(indices)}] with {updates}'
         case "gelu":
             return f"{listed} tanh" if given["tanh"] else listed
         case "layer_norm" | "rms_norm":

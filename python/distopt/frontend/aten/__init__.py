@@ -12,6 +12,7 @@ from distopt.frontend.aten import (
     products,
     reductions,
     shapes,
+    sorting,
 )
 from distopt.frontend.aten.registry import CONVERTERS
 
@@ -28,4 +29,5 @@ __all__ = [
     "products",
     "reductions",
     "shapes",
+    "sorting",
 ]

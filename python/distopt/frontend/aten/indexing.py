@@ -30,9 +30,7 @@ class _Lookup:
     index_dims: range
 
     def read(self, table: Value) -> Value:
-        for dim, source in enumerate(self.sources):
-            if isinstance(source, int):
-                table = nn.window(table, dim, 0, self.shape[source])
+        table = _corner(table, self._reach(table.shape))
         if indices := self._indices():
             return Op("gather", [table, *indices], self.shape, table.dtype, spec=self._spec())
         dims = [source for source in self.sources if isinstance(source, int)]
@@ -41,11 +39,7 @@ class _Lookup:
 
     def scatter(self, updates: Value, table_shape: Shape) -> Value:
         """The transpose of `read`: adds the updates into a table of zeros."""
-        updates = nn.expand(updates, self.shape)
-        shape = [
-            self.shape[source] if isinstance(source, int) else size
-            for source, size in zip(self.sources, table_shape, strict=True)
-        ]
+        updates, shape = nn.expand(updates, self.shape), self._reach(table_shape)
         if indices := self._indices():
             sums: Value = Op(
                 "scatter_add", [updates, *indices], shape, updates.dtype, spec=self._spec()
@@ -59,6 +53,24 @@ class _Lookup:
     def fill(self, table: Value, value: Value) -> Value:
         hits = self.scatter(nn.full((), 1, torch.int32), table.shape)
         return nn.select(nn.compare("gt", hits, 0), nn.convert(value, table.dtype), table)
+
+    def write(self, table: Value, updates: Value) -> Value:
+        """Where an index repeats, the last update wins."""
+        updates = nn.expand(nn.convert(updates, table.dtype), self.shape)
+        if not self._indices():
+            return self.fill(table, self.scatter(updates, table.shape))
+        if (shape := self._reach(table.shape)) != table.shape:
+            part = self.write(nn.full(shape, 0, table.dtype), updates)
+            return self.fill(table, nn.pad(part, table.shape, [0] * part.rank, [1] * part.rank, 0))
+        operands = [table, updates, *self._indices()]
+        return Op("scatter", operands, table.shape, table.dtype, spec=self._spec())
+
+    def _reach(self, table_shape: Shape) -> Shape:
+        """The corner of the table that the lookup can touch."""
+        return tuple(
+            self.shape[source] if isinstance(source, int) else size
+            for source, size in zip(self.sources, table_shape, strict=True)
+        )
 
     def _indices(self) -> list[Value]:
         shape = [self.shape[dim] for dim in self.index_dims]
@@ -109,6 +121,16 @@ def take_along(x: Value, dim: int, index: Value) -> Value:
     return _lookup(index.shape, sources, range(index.rank)).read(x)
 
 
+def take_each(x: Value, dim: int, index: Value) -> Value:
+    """As `torch.gather`."""
+    return _elementwise(x, dim, index).read(x)
+
+
+def take_rows(table: Value, index: Value) -> Value:
+    """As `table[index]`, with zero for an index that is negative or too large."""
+    return _advanced(table, [index]).read(table)
+
+
 def _elementwise(x: Value, dim: int, index: Value) -> _Lookup:
     """For `gather` and `scatter`, whose indices have the table's rank."""
     index, _ = with_dim(index, 0)
@@ -122,16 +144,27 @@ def gather(out: Type, x: Value, dim: int, index: Value, sparse_grad: bool = Fals
     if sparse_grad:
         raise Unsupported("with sparse_grad=True")
     x, dim = with_dim(x, dim)
-    return nn.reshape(_elementwise(x, dim, index).read(x), out.shape)
+    return nn.reshape(take_each(x, dim, index), out.shape)
 
 
 @converts(aten.scatter_add.default)
 def scatter_add(out: Type, x: Value, dim: int, index: Value, source: Value) -> Value:
     (x, dim), (source, _) = with_dim(x, dim), with_dim(source, dim)
     lookup = _elementwise(x, dim, index)
-    for other, size in enumerate(lookup.shape):
-        source = nn.window(source, other, 0, size)
-    return nn.reshape(nn.add(x, lookup.scatter(source, x.shape)), out.shape)
+    return nn.reshape(nn.add(x, lookup.scatter(_corner(source, lookup.shape), x.shape)), out.shape)
+
+
+@converts(aten.scatter.src)
+def scatter(out: Type, x: Value, dim: int, index: Value, source: Value) -> Value:
+    (x, dim), (source, _) = with_dim(x, dim), with_dim(source, dim)
+    lookup = _elementwise(x, dim, index)
+    return nn.reshape(lookup.write(x, _corner(source, lookup.shape)), out.shape)
+
+
+def _corner(x: Value, shape: Sequence[int]) -> Value:
+    for dim, size in enumerate(shape):
+        x = nn.window(x, dim, 0, size)
+    return x
 
 
 @converts(aten.scatter.value)
@@ -178,26 +211,12 @@ def index_put(
     if accumulate:
         return nn.add(x, _subscripted(x, indices).scatter(values, x.shape))
     if any(size != 1 for size in values.shape):
-        if not _are_distinct(x, indices):
-            raise Unsupported("with several values, of which any may win where an index repeats")
-        lookup = _subscripted(x, indices)
-        return lookup.fill(x, lookup.scatter(values, x.shape))
+        return _subscripted(x, indices).write(x, values)
     value, (*skipped, mask) = nn.reshape(values, ()), indices
     if mask is not None and mask.dtype == torch.bool and not any(skipped):
         dims = range(len(skipped), len(skipped) + mask.rank)
         return nn.select(nn.spread(mask, x.shape, dims), value, x)
     return _subscripted(x, indices).fill(x, value)
-
-
-def _are_distinct(x: Value, indices: list[Value | None]) -> bool:
-    places = []
-    for index, size in zip(indices, x.shape, strict=False):
-        if isinstance(index, Known) and index.dtype != torch.bool:
-            places.append(index.tensor % size)
-        elif index is not None:
-            return False
-    rows = torch.stack(torch.broadcast_tensors(*places), -1).reshape(-1, len(places))
-    return len(rows.unique(dim=0)) == len(rows)
 
 
 def _rows(x: Value, dim: int, index: Value) -> _Lookup:
@@ -218,6 +237,12 @@ def index_add(
     x, dim = with_dim(x, dim)
     sums = _rows(x, dim, index).scatter(scaled(source, alpha), x.shape)
     return nn.reshape(nn.add(x, sums), out.shape)
+
+
+@converts(aten.index_copy.default)
+def index_copy(out: Type, x: Value, dim: int, index: Value, source: Value) -> Value:
+    x, dim = with_dim(x, dim)
+    return nn.reshape(_rows(x, dim, index).write(x, source), out.shape)
 
 
 @converts(aten.diagonal.default)

@@ -6,7 +6,7 @@ is the whole batch's however the batch is cut.
 
 from distopt.frontend import nn
 from distopt.frontend.aten.activations import log_probabilities
-from distopt.frontend.aten.indexing import in_range, take_along
+from distopt.frontend.aten.indexing import in_range, take_along, take_rows
 from distopt.frontend.aten.reductions import average
 from distopt.frontend.aten.registry import aten, converts, finish, widen
 from distopt.frontend.ir import Op, Type, Value
@@ -22,7 +22,7 @@ class _Labels:
         self.ids = in_range(ids, scores.shape[-1], ignore)
         self._dtype = scores.dtype
         self._counts = nn.compare("ne", self.ids, ignore)
-        self._weights = None if weight is None else self.masked(_take(weight, self.ids))
+        self._weights = None if weight is None else self.masked(take_rows(weight, self.ids))
 
     def masked(self, losses: Value) -> Value:
         return nn.select(self._counts, losses, 0)
@@ -91,10 +91,6 @@ def nll_loss(
 
 def _classes_last(x: Value) -> Value:
     return nn.move_last(widen(x), min(1, x.rank - 1))
-
-
-def _take(weight: Value, ids: Value) -> Value:
-    return take_along(nn.expand(weight, ids.shape + weight.shape), ids.rank, ids)
 
 
 def _sum(x: Value) -> Value:

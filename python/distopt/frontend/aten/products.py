@@ -4,9 +4,9 @@ import string
 
 from distopt.frontend import nn
 from distopt.frontend.aten.arithmetic import scaled
+from distopt.frontend.aten.indexing import diagonal
 from distopt.frontend.aten.registry import aten, converts
 from distopt.frontend.ir import Argument, Op, Scalar, Type, Value
-from distopt.frontend.problems import Unsupported
 
 # A tensor with a letter for each dim.
 Term = tuple[Value, str]
@@ -45,7 +45,8 @@ def addmm(
 def einsum(out: Type, equation: str, tensors: list[Value], path: list[int] | None = None) -> Value:
     """`path` has a pair of positions for each product; without it they go from left to right."""
     subscripts, result = _parse(equation, tensors)
-    terms = [(nn.convert(x, out.dtype), s) for x, s in zip(tensors, subscripts, strict=True)]
+    operands = [nn.convert(x, out.dtype) for x in tensors]
+    terms = [_without_repeats(term) for term in zip(operands, subscripts, strict=True)]
     pairs = zip(path[::2], path[1::2], strict=True) if path else [(0, 1)] * (len(terms) - 1)
     for pair in pairs:
         lhs, rhs = (terms[index] for index in sorted(pair))
@@ -71,9 +72,19 @@ def _parse(equation: str, tensors: list[Value]) -> tuple[list[str], str]:
         subscript.replace("...", dots[len(dots) - count :])
         for subscript, count in zip(subscripts, hidden, strict=True)
     ]
-    if any(len(set(subscript)) < len(subscript) for subscript in subscripts):
-        raise Unsupported("with a subscript repeated in one operand")
     return subscripts, result.replace("...", dots)
+
+
+def _without_repeats(term: Term) -> Term:
+    """A letter that an operand has twice stands for its diagonal."""
+    x, letters = term
+    for first, letter in enumerate(letters):
+        if (second := letters.find(letter, first + 1)) >= 0:
+            kept = [*(dim for dim in range(x.rank) if dim not in (first, second)), first]
+            out = Type(tuple(x.shape[dim] for dim in kept), x.dtype)
+            remaining = "".join(letters[dim] for dim in kept)
+            return _without_repeats((diagonal(out, x, 0, first, second), remaining))
+    return term
 
 
 def _contract(lhs: Term, rhs: Term, result: str) -> Value:
