@@ -112,6 +112,9 @@ DESCRIBED = {
     "ramp": (7.0 - 2 * ROWS).repeat(1, 50),
     "causal": COLUMNS <= ROWS,
     "future": COLUMNS > ROWS + 3,
+    "window": (COLUMNS <= ROWS) & (COLUMNS > ROWS - 7),
+    "outside_a_window": (COLUMNS - ROWS).abs() > 2,
+    "added_window": torch.where((COLUMNS <= ROWS + 9) & (COLUMNS > ROWS + 4), 0, -9.0),
     "past": torch.where(COLUMNS <= ROWS - 2, 0.5, -3.0),
 }
 

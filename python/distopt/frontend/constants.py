@@ -21,7 +21,7 @@ def materialize(tensor: torch.Tensor) -> Value:
         return _constant(core, shape)
     if len(dims) == 1 and (ramp := _ramp(core, shape, dims[0])):
         return ramp
-    described = _triangle(core) if len(dims) == 2 else None
+    described = _band(core) if len(dims) == 2 else None
     return nn.spread(described or _constant(core, tuple(core.shape)), shape, dims)
 
 
@@ -70,16 +70,27 @@ def _ramp(line: torch.Tensor, shape: Shape, dim: int) -> Value | None:
     return nn.convert(ramp, line.dtype)
 
 
-def _triangle(matrix: torch.Tensor) -> Value | None:
-    """One value up to some diagonal and another above it, as masks have."""
-    below, above = matrix[-1, 0], matrix[0, -1]
-    is_below = bits(matrix) == bits(below)
-    diagonal = int(is_below[0].sum()) - 1 if is_below[0, 0] else -int((~is_below[:, 0]).sum())
-    if not _identical(matrix, torch.where(torch.ones_like(is_below).tril(diagonal), below, above)):
+def _band(matrix: torch.Tensor) -> Value | None:
+    """One value between two diagonals and another outside, as causal and sliding masks have."""
+    rows, columns = shape = tuple(matrix.shape)
+    outside = matrix[0, -1]
+    # One element of each diagonal, from the bottom left to the top right.
+    edge = torch.cat([matrix[1:, 0].flip(0), matrix[0]])
+    diagonals = (bits(edge) != bits(outside)).nonzero().flatten().tolist()
+    if not diagonals:
         return None
-    shape = tuple(matrix.shape)
-    rows: Value = nn.add(_iota(shape, 0), diagonal) if diagonal else _iota(shape, 0)
+    inside, lowest, highest = edge[diagonals[0]], diagonals[0] - rows + 1, diagonals[-1] - rows + 1
+    is_inside = torch.ones(rows, columns, dtype=torch.bool).tril(highest).triu(lowest)
+    if not _identical(matrix, torch.where(is_inside, inside, outside)):
+        return None
+
+    def against_diagonal(comparison: str, offset: int) -> Value:
+        row = _iota(shape, 0)
+        return nn.compare(comparison, _iota(shape, 1), nn.add(row, offset) if offset else row)
+
+    mask = against_diagonal("le", highest)
+    if lowest > 1 - rows:
+        mask = nn.binary("and", mask, against_diagonal("ge", lowest))
     if matrix.dtype == torch.bool:
-        return nn.compare("le" if below else "gt", _iota(shape, 1), rows)
-    mask = nn.compare("le", _iota(shape, 1), rows)
-    return nn.select(mask, _constant(below, shape), _constant(above, shape))
+        return mask if inside else nn.unary("not", mask)
+    return nn.select(mask, _constant(inside, shape), _constant(outside, shape))
