@@ -37,6 +37,13 @@ attend = fn.scaled_dot_product_attention
         X,
         normal(4),
     ),
+    certain_layer_drop=(
+        lambda x: [
+            *(x if torch.rand([]) < rate else -x for rate in (0.0, 1)),
+            *(x if torch.rand(1) >= rate else -x for rate in (0.0, 1)),
+        ],
+        X,
+    ),
     no_dropout=(lambda x: (fn.dropout(x, 0.0), fn.dropout(x, 0.5, False), fn.dropout(x, 1.0)), X),
 )
 def test_layer(case):

@@ -9,6 +9,7 @@ from torch.export.graph_signature import OutputKind
 
 from distopt.errors import Error
 from distopt.frontend import origins
+from distopt.frontend.branches import CertainBranches
 from distopt.frontend.gradients import mark_stopped_gradients
 from distopt.frontend.problems import Problems
 from distopt.frontend.watch import GradientWatch
@@ -26,7 +27,7 @@ class _LossOf(torch.nn.Module):
         self._watch = GradientWatch(problems)
 
     def forward(self, *tensors: torch.Tensor) -> torch.Tensor:
-        with self._watch:
+        with self._watch, CertainBranches():
             output = self.model(**dict(zip(self._names, tensors, strict=True)))
         loss = getattr(output, "loss", output)
         if not isinstance(loss, torch.Tensor):
@@ -52,10 +53,7 @@ def capture(
 
     The graph's user inputs are the batch's tensors in order, and its last output is the loss.
     """
-    # Tracing would take one tensor under two names for one input.
-    examples = tuple(
-        tensor.detach().clone(memory_format=torch.contiguous_format) for tensor in batch.values()
-    )
+    examples = tuple(map(_example, batch.values()))
     table = {
         op: rule for op, rule in torch.export.default_decompositions().items() if op not in kept
     }
@@ -74,6 +72,12 @@ def capture(
         ) from cause
     _note_mutations(decomposed, problems)
     return decomposed
+
+
+def _example(tensor: torch.Tensor) -> torch.Tensor:
+    """A new tensor, since tracing would take one tensor under two names for one input."""
+    device = "cpu" if tensor.is_meta else tensor.device
+    return torch.zeros(tensor.shape, dtype=tensor.dtype, device=device)
 
 
 def _note_mutations(program: ExportedProgram, problems: Problems) -> None:
