@@ -10,6 +10,8 @@ from distopt.errors import Error
 
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
+_STYLES = "parallelize_plan"
+
 
 class Plan:
     """A keyword replaces the source's key of the same name."""
@@ -24,12 +26,25 @@ class Plan:
             raise Error(f"the plan must be a file's path or a dict, not a {type(source).__name__}")
         self._entries = {**(source or {}), **keywords}
 
-    def to_json(self, optimizer: Mapping[str, Any] | None) -> str:
-        """The optimizer object always decides, so one plan serves Python and the tools."""
+    def to_json(self, optimizer: Mapping[str, Any] | None, own_styles: Mapping[str, Any]) -> str:
+        """The optimizer object always decides, so one plan serves Python and the tools.
+
+        `own_styles` are the model's, for a plan that has an `mp` axis and names no styles.
+        """
+        entries = {**self._entries, "optimizer": optimizer}
+        if own_styles and self._lacks_styles():
+            entries["mp_config"] = {**(entries.get("mp_config") or {}), _STYLES: own_styles}
         try:
-            return json.dumps({**self._entries, "optimizer": optimizer}, allow_nan=False)
+            return json.dumps(entries, allow_nan=False)
         except (TypeError, ValueError) as cause:
             raise Error(f"{self.name}: error: not expressible in JSON: {cause}") from cause
+
+    def _lacks_styles(self) -> bool:
+        """Entries of the wrong type stay as they are, for the compiler to report."""
+        mesh, config = self._entries.get("mesh"), self._entries.get("mp_config")
+        if not isinstance(mesh, Mapping) or mesh.get("mp") in (None, 1):
+            return False
+        return config is None or (isinstance(config, Mapping) and config.get(_STYLES) is None)
 
 
 def _read(path: str) -> dict[str, Any]:

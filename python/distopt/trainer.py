@@ -8,7 +8,7 @@ import torch
 from distopt import frontend
 from distopt.errors import Error
 from distopt.frontend.arguments import LOSS
-from distopt.frontend.ir import Type
+from distopt.frontend.ir import Argument, Type
 from distopt.native import Session
 from distopt.optimizer import Optimizer
 from distopt.plan import Plan
@@ -29,20 +29,22 @@ class Trainer:
         backend: str,
     ) -> None:
         self._optimizer = None if optimizer is None else Optimizer(optimizer, model)
-        plan_text = plan.to_json(self._optimizer.describe() if self._optimizer else None)
+        settings = self._optimizer.describe() if self._optimizer else None
         trained = self._optimizer.parameters if self._optimizer else None
         function = frontend.translate(model, example_batch, trained)
         state = [argument for argument in function.arguments if argument.role != "input"]
         self._names = {argument.name: argument.aliases for argument in state}
         self._inputs = {x.name: x.type for x in function.arguments if x.role == "input"}
 
+        plan_text = plan.to_json(settings, frontend.own_styles(model, function))
         program = frontend.write(function, locations=True)
         self._session = Session(program, type(model).__name__, plan_text, plan.name, backend)
         self._tensors = Tensors(self._session)
         for argument in state:
-            self._tensors[argument.name] = argument.tensor
+            self._start(argument)
         if self._optimizer:
             self._optimizer.carry_over_state(self._tensors)
+        self._has_stepped = False
 
     def step(self, /, **batch: torch.Tensor) -> float:
         """Trains on one whole batch, and returns its loss before the update."""
@@ -54,6 +56,7 @@ class Trainer:
         if self._optimizer:
             self._optimizer.prepare_step(self._tensors)
         self._session.step()
+        self._has_stepped = True
         if self._optimizer:
             self._optimizer.note_step()
         return float(self._tensors[LOSS])
@@ -70,6 +73,22 @@ class Trainer:
         """What a step costs; after a step, also what was measured."""
         return self._session.report()
 
+    @property
+    def gradient_norm(self) -> float | None:
+        """The last step's global gradient norm before clipping, if the program computes it."""
+        return self._scalar("optimizer.gradient_norm") if self._has_stepped else None
+
+    @property
+    def loss_scale(self) -> float | None:
+        """The factor by which the next step scales its loss, if the program scales it."""
+        return self._scalar("optimizer.loss_scale")
+
+    @property
+    def skipped_steps(self) -> int | None:
+        """How many steps made no update because a gradient overflowed, if the program skips."""
+        count = self._scalar("optimizer.skipped_steps")
+        return None if count is None else int(count)
+
     def close(self) -> None:
         """Stops the ranks and frees their memory."""
         self._session.close()
@@ -79,6 +98,17 @@ class Trainer:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _start(self, argument: Argument) -> None:
+        """Each rank draws its own block of a tensor that is never written."""
+        name, distribution = argument.name, argument.distribution
+        if distribution is None:
+            self._tensors[name] = argument.tensor
+        elif distribution.patches:
+            self._tensors[name] = distribution.patched(self._tensors[name])
+
+    def _scalar(self, name: str) -> float | None:
+        return float(self._tensors[name]) if name in self._tensors else None
 
 
 def _check_input(name: str, tensor: object, expected: Type) -> None:

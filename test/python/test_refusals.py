@@ -15,7 +15,7 @@ from models import Regression, llama, regression_batches, token_batches
 class Exotic(nn.Module):
     def forward(self, x):
         x = x.lgamma()
-        return x.sort().values
+        return x.cumprod(0)
 
 
 def test_all_problems_are_reported_together(tmp_path):
@@ -28,7 +28,7 @@ def test_all_problems_are_reported_together(tmp_path):
         f"  aten.lgamma\n"
         f'    in module "layers.0", at test_refusals.py:{line + 1}\n'
         f'    in module "layers.2", at test_refusals.py:{line + 1}\n'
-        f"  aten.sort\n"
+        f"  aten.cumprod\n"
         f'    in module "layers.0", at test_refusals.py:{line + 2}\n'
     ) in message
     assert 'buffer "running_mean" in the forward pass\n    in module "layers.1"' in message
@@ -47,13 +47,12 @@ REFUSED = {
     "with sparse_grad=True": lambda x, i: x[0].gather(0, i, sparse_grad=True),
     "with a shape that depends on data": lambda x, i: x[x > 0].sum(),
     "aten._local_scalar_dense": lambda x, i: x * i[0].item(),
-    "with several values": lambda x, i: x.index_put((i,), x[0]),
     "with a mask among the indices": lambda x, i: x.index_put((i > 0, i[0]), x[0, 0]),
-    "with a subscript repeated": lambda x, i: torch.einsum("ii->i", x),
     "with a tensor of integers as the exponent": lambda x, i: i**i,
     "on torch.uint8": lambda x, i: i.to(torch.uint8),
     "result 1 of aten.native_dropout": lambda x, i: torch.native_dropout(x, 0.5, True)[1],
     "aten.randn": lambda x, i: x + torch.randn(4),
+    "Could not guard": lambda x, i: x if torch.rand([]) < 1e-9 else -x,
     "torch.export cannot capture": lambda x, i: x if x.sum() > 0 else -x,
 }
 
@@ -119,14 +118,14 @@ def share_memory(model):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda model: model.to("meta"), '"weight" has no values yet'),
+        (lambda model: model.add_module("late", nn.LazyLinear(2)), '"late.weight" has no values'),
         (
             lambda model: model.weight.register_hook(torch.neg),
             '"weight" has a hook on its gradient',
         ),
         (share_memory, '"weight" and "other" share memory'),
     ],
-    ids=["meta", "hook", "shared_memory"],
+    ids=["lazy", "hook", "shared_memory"],
 )
 def test_a_parameter(spoil, message, tmp_path):
     model = Loss(torch.sum)

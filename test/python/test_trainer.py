@@ -11,7 +11,7 @@ from torch import nn
 
 import distopt
 from models import VOCABULARY, Regression, gpt2, regression_batches, token_batches
-from reference import assert_trains_like_pytorch, loss_of, sgd
+from reference import adamw, assert_trains_like_pytorch, loss_of, sgd
 
 
 def test_importing_the_package_does_not_import_torch():
@@ -46,6 +46,33 @@ def test_buffers_and_shared_modules():
     model = Regression(shared, norm, shared, nn.Linear(6, 3))
     model.register_buffer("transient", torch.ones(2), persistent=False)
     assert_trains_like_pytorch(model, regression_batches(), mesh={"dp": 2})
+
+
+class Partly(Regression):
+    """Has a frozen layer, an unused one, and a buffer of each kind."""
+
+    def __init__(self):
+        super().__init__()
+        self.layers[0].requires_grad_(False)
+        self.unused = nn.Linear(2, 2)
+        self.register_buffer("shift", torch.randn(6))
+        self.register_buffer("order", torch.randperm(6), persistent=False)
+
+    def forward(self, x, y):
+        return super().forward((x + self.shift)[:, self.order], y)
+
+
+def test_frozen_and_unused_parameters_under_styles():
+    styles = {"layers.0": "colwise", "layers.2": "rowwise", "unused": "colwise"}
+    plan = {"mesh": {"dp": 2, "mp": 2}, "mp_config": {"parallelize_plan": styles}}
+    assert_trains_like_pytorch(Partly(), regression_batches(), adamw, micro_batches=2, **plan)
+
+
+def test_a_plain_step_has_no_norm_and_no_scale():
+    model, (batch, *_) = Regression(), regression_batches()
+    with distopt.parallelize(model, sgd(model), batch, mesh={}) as trainer:
+        trainer.step(**batch)
+        assert (trainer.gradient_norm, trainer.loss_scale, trainer.skipped_steps) == (None,) * 3
 
 
 @pytest.fixture(scope="module")

@@ -5,15 +5,16 @@ from collections.abc import Collection, Mapping
 import torch
 
 from distopt.errors import Error
-from distopt.frontend import arguments, bounds
+from distopt.frontend import arguments, bounds, meta
 from distopt.frontend.aten import CONVERTERS
 from distopt.frontend.capture import capture
 from distopt.frontend.ir import Function
 from distopt.frontend.problems import Problems
+from distopt.frontend.styles import own_styles
 from distopt.frontend.translator import Translator
 from distopt.frontend.writer import write
 
-__all__ = ["Function", "translate", "write"]
+__all__ = ["Function", "own_styles", "translate", "write"]
 
 
 def translate(
@@ -24,10 +25,14 @@ def translate(
     """The model's loss on batches like `batch`. Parameters outside `trained` are frozen."""
     if not isinstance(model, torch.nn.Module):
         raise Error(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    if torch.get_default_device().type == "meta":
+        raise Error('distopt computes constants, so call it outside `with torch.device("meta")`')
     state = arguments.of_model(model, trained)
     inputs = arguments.of_batch(batch, state)
+    starts = meta.find_starts(model)
+    arguments.start_from(starts, state)
     problems = Problems()
-    program = capture(model, batch, CONVERTERS, problems)
+    program = capture(meta.traceable(model, starts), batch, CONVERTERS, problems)
     ops, loss = Translator(state, inputs, problems).run(program)
     problems.raise_if_any(type(model).__name__)
     return Function([*state, *inputs], ops, loss, bounds.of_inputs(inputs, ops))

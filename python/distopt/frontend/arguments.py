@@ -5,7 +5,8 @@ from collections.abc import Collection, Mapping
 import torch
 
 from distopt.errors import Error
-from distopt.frontend.ir import ELEMENT_TYPES, Argument, Role
+from distopt.frontend.ir import ELEMENT_TYPES, Argument, Distribution, Role
+from distopt.frontend.meta import Starts
 
 LOSS = "loss"
 
@@ -27,6 +28,16 @@ def of_model(model: torch.nn.Module, trained: Collection[torch.Tensor] | None) -
     arguments = list(found.values())
     _check_independent(arguments)
     return arguments
+
+
+def start_from(starts: Starts, state: list[Argument]) -> None:
+    """Gives each argument that is on the meta device its distribution or its values."""
+    for argument in state:
+        start = starts.get(argument.tensor, argument.tensor)
+        if isinstance(start, Distribution):
+            argument.distribution = start
+        else:
+            argument.tensor = start
 
 
 def of_batch(batch: Mapping[str, torch.Tensor], state: list[Argument]) -> list[Argument]:
@@ -60,7 +71,7 @@ def _check_tensor(what: str, tensor: torch.Tensor) -> None:
         raise Error(f"{what} is of {tensor.dtype}, which distopt does not have")
     if tensor.layout != torch.strided:
         raise Error(f"{what} is not dense")
-    if tensor.is_meta or torch.nn.parameter.is_lazy(tensor):
+    if torch.nn.parameter.is_lazy(tensor):
         raise Error(f"{what} has no values yet")
     if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
         raise Error(f"{what} has a hook on its gradient, which distopt cannot run")
@@ -68,9 +79,9 @@ def _check_tensor(what: str, tensor: torch.Tensor) -> None:
 
 def _check_independent(arguments: list[Argument]) -> None:
     """Two tensors over one memory would be trained apart here, and together in PyTorch."""
-    first_at: dict[int, Argument] = {}
+    first_at: dict[object, Argument] = {}
     for argument in arguments:
-        first = first_at.setdefault(argument.tensor.data_ptr(), argument)
+        first = first_at.setdefault(_address(argument.tensor), argument)
         if (
             first is not argument
             and argument.tensor.numel()
@@ -80,3 +91,9 @@ def _check_independent(arguments: list[Argument]) -> None:
                 f'"{first.name}" and "{argument.name}" share memory but are different tensors; '
                 "to tie them, assign one parameter to both"
             )
+
+
+def _address(tensor: torch.Tensor) -> object:
+    if tensor.is_meta:
+        return tensor.untyped_storage()._cdata, tensor.storage_offset()
+    return tensor.data_ptr()

@@ -46,6 +46,32 @@ class Bound:
     ignored: int | None = None
 
 
+@dataclass(frozen=True)
+class Patch:
+    """A strided part of a contiguous tensor that is set to one value, such as a padding row."""
+
+    shape: Shape
+    strides: Shape
+    offset: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Normal unless it is uniform. The ranks draw from it, and know nothing of the patches."""
+
+    mean: float
+    deviation: float
+    is_uniform: bool = False
+    patches: tuple[Patch, ...] = ()
+
+    def patched(self, sample: torch.Tensor) -> torch.Tensor:
+        """Writes the patches into `sample`."""
+        for patch in self.patches:
+            sample.as_strided(patch.shape, patch.strides, patch.offset).fill_(patch.value)
+        return sample
+
+
 class Value:
     """A tensor of the program."""
 
@@ -82,6 +108,8 @@ class Argument(Value):
         self.name = name
         self.role = role
         self.tensor = tensor
+        # Stands for the value, if the tensor is on the meta device.
+        self.distribution: Distribution | None = None
         self.aliases: list[str] = []
         self.reaches_parameter = role == "parameter"
 

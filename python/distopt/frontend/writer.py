@@ -8,7 +8,7 @@ import torch
 
 from distopt.frontend import literals
 from distopt.frontend.arguments import LOSS
-from distopt.frontend.ir import Argument, Bound, Function, Op, Origin, Value
+from distopt.frontend.ir import Argument, Bound, Distribution, Function, Op, Origin, Value
 
 # The ops whose types are written as `operand -> result`, and as `(operands) -> result`.
 _ONE_TO_ONE = {
@@ -68,9 +68,10 @@ def _attributes(argument: Argument, bound: Bound | None) -> list[str]:
     if argument.aliases:
         found.append(f"dist.aliases = [{', '.join(map(literals.string, argument.aliases))}]")
     found.append(f'dist.role = "{argument.role}"')
-    if argument.role != "input" and (normal := _distribution(argument.tensor)):
-        mean, deviation = map(literals.double, normal)
-        found.append(f"dist.init = {{mean = {mean}, deviation = {deviation}}}")
+    if argument.role != "input" and (init := argument.distribution or _measured(argument.tensor)):
+        mean, deviation = literals.double(init.mean), literals.double(init.deviation)
+        uniform = ", uniform" if init.is_uniform else ""
+        found.append(f"dist.init = {{mean = {mean}, deviation = {deviation}{uniform}}}")
     if bound:
         found.append(f"dist.bound = {bound.limit} : i64")
     if bound and bound.ignored is not None:
@@ -78,7 +79,7 @@ def _attributes(argument: Argument, bound: Bound | None) -> list[str]:
     return found
 
 
-def _distribution(tensor: torch.Tensor) -> tuple[float, float] | None:
+def _measured(tensor: torch.Tensor) -> Distribution | None:
     """The mean and deviation, to two digits of the larger: further digits are sampling noise."""
     if not tensor.is_floating_point() or tensor.numel() == 0:
         return None
@@ -87,7 +88,7 @@ def _distribution(tensor: torch.Tensor) -> tuple[float, float] | None:
     if not math.isfinite(mean + deviation):
         return None
     digits = 1 - math.floor(math.log10(max(abs(mean), deviation) or 1))
-    return round(mean, digits) or 0.0, round(deviation, digits)
+    return Distribution(round(mean, digits) or 0.0, round(deviation, digits))
 
 
 def _op(op: Op, operands: list[str], locations: bool) -> str:

@@ -1,0 +1,45 @@
+"""The tensor-parallel styles that a model brings with it, as Hugging Face's do."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from distopt.frontend.ir import Function
+
+
+def own_styles(model: torch.nn.Module, function: Function) -> dict[str, Any]:
+    """One plan serves a family of models, so its patterns that match nothing here are dropped."""
+    names = _names(function)
+    return {
+        pattern: style
+        for pattern, style in _declared(model, "")
+        if any(_matches(pattern.split("."), name) for name in names)
+    }
+
+
+def _declared(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, Any]]:
+    """A module's plan covers all that is inside it."""
+    plan = getattr(module, "_tp_plan", None) or getattr(module, "tp_plan", None)
+    if not plan and getattr(module, "base_model", None) is module:
+        plan = getattr(getattr(module, "config", None), "base_model_tp_plan", None)
+    if plan and isinstance(plan, Mapping):
+        yield from ((prefix + pattern, style) for pattern, style in plan.items())
+    else:
+        for name, child in module.named_children():
+            yield from _declared(child, f"{prefix}{name}.")
+
+
+def _names(function: Function) -> set[tuple[str, ...]]:
+    """The compiler knows tensors, and the modules that have tensors or ops. Names come in parts."""
+    state = [argument for argument in function.arguments if argument.role != "input"]
+    paths = {name for argument in state for name in (argument.name, *argument.aliases)}
+    paths |= {op.origin.module for op in function.ops if op.origin and op.name != "constant"}
+    split = [tuple(path.split(".")) for path in paths if path]
+    return {parts[:end] for parts in split for end in range(1, len(parts) + 1)}
+
+
+def _matches(pattern: list[str], name: tuple[str, ...]) -> bool:
+    return len(pattern) == len(name) and all(
+        wanted in ("*", part) for wanted, part in zip(pattern, name, strict=True)
+    )
