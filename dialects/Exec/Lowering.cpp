@@ -88,6 +88,10 @@ void Lowering::run(Block &body, ArrayRef<Buffer> arguments,
   for (Operation &op : body) {
     running = &op;
     ops.setLoc(op.getLoc());
+    // Left to the end, a view that is a result would keep its operand's memory
+    // until then.
+    if (isa<ViewOpInterface>(op) && destinations.contains(op.getResult(0)))
+      bufferOf(op.getResult(0));
     // An earlier op may have computed this one along with itself.
     if (emitterOf(&op) != &op ||
         (op.getNumResults() > 0 && buffers.contains(op.getResult(0))))

@@ -98,7 +98,8 @@ public:
     constexpr int kMaxRounds = 8;
     for (int round = 0; round < kMaxRounds; ++round)
       if (!promote(members, &Offer::cutClass) &&
-          !promote(strands, &Offer::strand) && !dropRegions() && !adjustNodes())
+          !promote(strands, &Offer::strand) && !promoteRegions() &&
+          !dropRegions() && !adjustNodes())
         break;
     while (dropRegions() || adjustNodes()) {
     }
@@ -225,6 +226,14 @@ private:
     return cut.merge(offer.layout) == cut;
   }
 
+  /// Whether the node turns down any of the offers that are `chosen`.
+  template <typename Predicate>
+  bool loses(int node, Predicate chosen) const {
+    return std::ranges::any_of(states[node].offers, [&](const Offer &offer) {
+      return chosen(offer) && !isHonoured(node, offer);
+    });
+  }
+
   /// Tries to let each class, or each strand, win wherever it loses.
   bool promote(const std::map<int, std::vector<int>> &groups,
                int Offer::*group) {
@@ -233,9 +242,7 @@ private:
       auto inGroup = [&](const Offer &offer) { return offer.*group == number; };
       std::vector<int> losing;
       for (int node : nodes)
-        if (std::ranges::any_of(states[node].offers, [&](const Offer &offer) {
-              return inGroup(offer) && !isHonoured(node, offer);
-            }))
+        if (loses(node, inGroup))
           losing.push_back(node);
       improved |= attempt(losing, [&](std::vector<Offer> &offers) {
         std::ranges::stable_partition(offers, inGroup);
@@ -255,33 +262,63 @@ private:
            });
   }
 
-  /// Tries to take each class away from each connected stretch of light work.
+  /// Tries an edit on each connected stretch of a class's nodes that `qualify`.
+  template <typename Predicate, typename Edit>
+  bool attemptRegions(const std::vector<int> &nodes, Predicate qualifies,
+                      Edit edit) {
+    bool improved = false;
+    std::set<int> seenNodes, seenValues;
+    for (int start : nodes) {
+      std::vector<int> region;
+      auto visit = [&](int node) {
+        if (seenNodes.insert(node).second && qualifies(node))
+          region.push_back(node);
+      };
+      visit(start);
+      // NOLINTNEXTLINE(modernize-loop-convert): the region grows in the loop.
+      for (size_t next = 0; next < region.size(); ++next) {
+        const ShardingGraph::Node &node = graph.nodes[region[next]];
+        for (const std::vector<int> *values : {&node.operands, &node.results})
+          for (int value : *values)
+            if (seenValues.insert(value).second)
+              for (const Port &port : ports[value])
+                visit(port.node);
+      }
+      improved |= attempt(region, edit);
+    }
+    return improved;
+  }
+
+  /// Tries to let each class win on each stretch of light work where it loses,
+  /// as between an expert's two matmuls.
+  bool promoteRegions() {
+    bool improved = false;
+    for (const auto &[number, nodes] : members) {
+      auto inClass = [&](const Offer &offer) {
+        return offer.cutClass == number;
+      };
+      improved |= attemptRegions(
+          nodes,
+          [&](int node) {
+            return !graph.nodes[node].rule.heavy && loses(node, inClass);
+          },
+          [&](std::vector<Offer> &offers) {
+            std::ranges::stable_partition(offers, inClass);
+          });
+    }
+    return improved;
+  }
+
+  /// Tries to take each class away from each stretch of light work.
   bool dropRegions() {
     bool improved = false;
-    for (const auto &[cutClass, nodes] : members) {
-      std::set<int> seenNodes, seenValues;
-      for (int start : nodes) {
-        std::vector<int> region;
-        auto visit = [&](int node) {
-          if (seenNodes.insert(node).second && canDrop(node, cutClass))
-            region.push_back(node);
-        };
-        visit(start);
-        // NOLINTNEXTLINE(modernize-loop-convert): the region grows in the loop.
-        for (size_t next = 0; next < region.size(); ++next) {
-          const ShardingGraph::Node &node = graph.nodes[region[next]];
-          for (const std::vector<int> *values : {&node.operands, &node.results})
-            for (int value : *values)
-              if (seenValues.insert(value).second)
-                for (const Port &port : ports[value])
-                  visit(port.node);
-        }
-        improved |= attempt(region, [&](std::vector<Offer> &offers) {
-          std::erase_if(offers, [&](const Offer &offer) {
-            return offer.cutClass == cutClass;
-          });
-        });
-      }
+    for (const auto &[number, nodes] : members) {
+      auto inClass = [&](const Offer &offer) {
+        return offer.cutClass == number;
+      };
+      improved |= attemptRegions(
+          nodes, [&](int node) { return canDrop(node, number); },
+          [&](std::vector<Offer> &offers) { std::erase_if(offers, inClass); });
     }
     return improved;
   }

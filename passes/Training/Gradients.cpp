@@ -28,8 +28,17 @@ static Expr convertPieces(Expr value, Type element) {
       value.getBuilder(), value.type().clone(element), value));
 }
 
-Gradients::Gradients(func::FuncOp function, ImplicitLocOpBuilder &builder)
+Expr scaled(Expr tensor, Value factor) {
+  return tensor * tensor.with(factor)
+                      .convert(tensor.elementType())
+                      .broadcast(tensor.shape());
+}
+
+Gradients::Gradients(func::FuncOp function, ImplicitLocOpBuilder &builder,
+                     Value lossScale)
     : builder(builder) {
+  if (lossScale)
+    unscaling = 1 / Expr(builder, lossScale);
   if (Attribute type = getModuleAttr(function, nn::kReductionType))
     reductionType = cast<TypeAttr>(type).getValue();
   int64_t chunk = 0;
@@ -69,21 +78,16 @@ Expr Gradients::reduce(const TensorAttrs &parameter, Value gradient) {
   return isolate(convertPieces({builder, gradient}, reductionType), late);
 }
 
-void Gradients::add(BlockArgument parameter, Value gradient) {
-  builder.setLoc(parameter.getLoc());
-  Type wide = exec::computeType(getElementTypeOrSelf(gradient));
-  entries[parameter] = {reduce(TensorAttrs(parameter), gradient).convert(wide),
-                        chunkOf(gradient)};
-}
-
-void Gradients::scale(Expr factor) {
-  for (auto &[parameter, entry] : entries) {
+Expr Gradients::sum(BlockArgument parameter, Value gradient) {
+  if (!entries.contains(parameter)) {
     builder.setLoc(parameter.getLoc());
-    Expr gradient(builder, entry.gradient);
-    entry.gradient =
-        gradient *
-        factor.convert(gradient.elementType()).broadcast(gradient.shape());
+    Expr total =
+        reduce(TensorAttrs(parameter), gradient)
+            .convert(exec::computeType(getElementTypeOrSelf(gradient)));
+    entries[parameter] = {unscaling ? scaled(total, unscaling) : total,
+                          chunkOf(gradient)};
   }
+  return {builder, entries[parameter].gradient};
 }
 
 Expr Gradients::norm() const {

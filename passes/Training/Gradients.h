@@ -13,22 +13,22 @@ dist::ShardingAttr stateShardingOf(const dist::TensorAttrs &parameter);
 /// value itself.
 nn::Expr isolate(nn::Expr value, dist::ShardingAttr sharding);
 
+/// A tensor times a scalar of any float type.
+nn::Expr scaled(nn::Expr tensor, mlir::Value factor);
+
 /// What happens to gradients between the backward pass and the update.
 class Gradients {
 public:
-  /// `builder` makes ops that run after the micro-batches.
-  Gradients(mlir::func::FuncOp function, mlir::ImplicitLocOpBuilder &builder);
+  /// `builder` makes ops that run after the micro-batches. `lossScale` may be
+  /// null.
+  Gradients(mlir::func::FuncOp function, mlir::ImplicitLocOpBuilder &builder,
+            mlir::Value lossScale);
 
-  /// Has the gradient summed into the sharding of the parameter's state.
-  void add(mlir::BlockArgument parameter, mlir::Value gradient);
-  /// Multiplies all by a scalar.
-  void scale(nn::Expr factor);
-  /// The norm of all together, in f64.
+  /// The gradient of all ranks together, unscaled, and cut as the parameter's
+  /// state is. It is made on first need.
+  nn::Expr sum(mlir::BlockArgument parameter, mlir::Value gradient);
+  /// The norm of all sums so far, in f64.
   nn::Expr norm() const;
-
-  mlir::Value of(mlir::Value parameter) const {
-    return entries.lookup(parameter).gradient;
-  }
 
 private:
   struct Entry {
@@ -46,6 +46,8 @@ private:
   mlir::ImplicitLocOpBuilder &builder;
   /// Null, unless ranks are to add their pieces in 16 bits.
   mlir::Type reductionType;
+  /// Null, or one over the loss scale.
+  mlir::Value unscaling;
   llvm::DenseMap<mlir::Operation *, int64_t> chunks;
   llvm::MapVector<mlir::Value, Entry> entries;
 };

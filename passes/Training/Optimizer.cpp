@@ -263,24 +263,12 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
   auto limit = module->getAttrOfType<FloatAttr>(nn::kClipNorm);
   nn::SignatureEditor editor(function);
 
-  Gradients gradients(function, builder);
-  for (auto [parameter, number] : results)
-    if (groups.contains(parameter))
-      gradients.add(parameter, editor.results[number].value);
-  if (scale)
-    gradients.scale(1 / Expr(builder, scale));
-  for (auto [parameter, number] : results) {
-    Value &result = editor.results[number].value,
-          gradient = gradients.of(parameter);
-    if (!keepGradients)
-      result = {};
-    else if (gradient)
-      result = Expr(builder, gradient).convert(getElementTypeOrSelf(result));
-  }
-  std::erase_if(editor.results,
-                [](const auto &result) { return !result.value; });
-
+  Gradients gradients(function, builder, scale);
+  Value clipping;
   if (scale || limit) {
+    for (auto [parameter, number] : results)
+      if (groups.contains(parameter))
+        gradients.sum(parameter, editor.results[number].value);
     builder.setLoc(function.getLoc());
     Expr norm = gradients.norm();
     editor.addResult(norm.convert(builder.getF32Type()),
@@ -291,17 +279,27 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
       step.count = step.count - adaptLossScale(scale, isFinite, editor);
     }
     if (limit)
-      gradients.scale(clippingFactor(norm, limit.getValueAsDouble()));
+      clipping = clippingFactor(norm, limit.getValueAsDouble());
   }
 
   std::vector<GroupUpdater> updaters;
   for (size_t number = 0; number < config.groups.size(); ++number)
     updaters.emplace_back(config, number, step, builder, editor);
-  for (BlockArgument parameter : llvm::make_first_range(results)) {
-    builder.setLoc(parameter.getLoc());
-    if (Value gradient = gradients.of(parameter))
-      updaters[groups[parameter]].update(parameter, gradient);
+  // Unless the norm needs all, each sum is made just for its update, so that
+  // their memory is shared.
+  for (auto [parameter, number] : results) {
+    Value result = editor.results[number].value;
+    if (groups.contains(parameter)) {
+      builder.setLoc(parameter.getLoc());
+      Expr gradient = gradients.sum(parameter, result);
+      result = gradient.convert(getElementTypeOrSelf(result));
+      updaters[groups[parameter]].update(
+          parameter, clipping ? scaled(gradient, clipping) : gradient);
+    }
+    editor.results[number].value = keepGradients ? result : Value();
   }
+  std::erase_if(editor.results,
+                [](const auto &result) { return !result.value; });
 }
 
 struct OptimizerPass : impl::OptimizerBase<OptimizerPass> {

@@ -90,7 +90,7 @@ def test_sequence_parallelism_cuts_all_of_a_layers_activations(per_layer):
 
 
 def test_context_parallelism_does_too(per_layer):
-    assert per_layer(mesh={"sep": 4}) <= 1.05 * per_layer() / 4
+    assert per_layer(mesh={"sep": 2}) == pytest.approx(per_layer() / 2, rel=0.02)
 
 
 def test_a_recomputed_layer_keeps_only_its_input(per_layer):

@@ -19,7 +19,8 @@ struct Features {
 
 /// The dim of a weight that holds a layer's input features, which its op sums
 /// over or looks up, or else the output features, which only the result shares.
-/// A cast or a transpose on the way to that op is looked through.
+/// A cast, a transpose or the choice of an expert on the way to that op is
+/// looked through.
 std::optional<Features> findFeatures(OpOperand &use, bool ofInput) {
   Operation *op = use.getOwner();
   Rule rule = ruleOf(op);
@@ -27,7 +28,10 @@ std::optional<Features> findFeatures(OpOperand &use, bool ofInput) {
   auto featuresAt = [](std::optional<size_t> dim, OpOperand *operand) {
     return dim ? std::optional(Features{*dim, operand}) : std::nullopt;
   };
-  if (op->getNumOperands() == 1 && op->getNumResults() == 1) {
+  bool picksMatrices =
+      isa<nn::GatherOp>(op) && use.getOperandNumber() == 0 && weight.size() > 2;
+  if (picksMatrices ||
+      (op->getNumOperands() == 1 && op->getNumResults() == 1)) {
     for (OpOperand &next : op->getUses())
       if (std::optional<Features> later = findFeatures(next, ofInput))
         if (const std::vector<int> &factors = rule.results[0][later->dim];
