@@ -44,8 +44,14 @@ void loadInputs(Session &session, const HostTensors &tensors,
 
 void saveOutputs(Session &session, const Path &path) {
   HostTensors tensors;
+  // A rounded copy follows from its master, and would go stale if that were
+  // edited.
+  auto isRounded = [&](const TensorInfo &tensor) {
+    return tensor.copyOf &&
+           tensor.bytes() < session.tensor(*tensor.copyOf).bytes();
+  };
   for (const TensorInfo &tensor : session.manifest().tensors)
-    if (tensor.written)
+    if (tensor.written && !isRounded(tensor))
       tensors[tensor.name] = session.read(tensor);
   writeFile(path, serializeSafetensors(tensors));
 }

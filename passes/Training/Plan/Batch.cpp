@@ -132,18 +132,16 @@ void BatchTracker::follow(Operation *op) {
 }
 
 Layout BatchTracker::follow(Value value) const {
-  if (auto found = layouts.find(value); found != layouts.end())
-    return found->second;
-  auto constraint = value.getDefiningOp<ConstraintOp>();
-  return constraint ? follow(constraint.getInput())
-                    : Layout::replicated(shapeOf(value));
+  return layouts.lookup_or(beforeConstraints(value),
+                           Layout::replicated(shapeOf(value)));
 }
 
 std::optional<Layout> BatchTracker::withSequence(Value value) const {
   constexpr size_t kRankOfActivations = 3;
   Layout layout = follow(value);
   std::optional<int64_t> dim = model.plan.sequenceDim;
-  if (dim && layout.dims.size() >= kRankOfActivations) {
+  if (dim && layouts.contains(beforeConstraints(value)) &&
+      layout.dims.size() >= kRankOfActivations) {
     if (*dim >= std::ssize(layout.dims))
       throw model.error("sequence_dim is ", *dim,
                         ", but an activation has only ", layout.dims.size(),

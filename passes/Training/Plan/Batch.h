@@ -12,8 +12,7 @@ public:
   /// `sequenceAxes` are to cut the sequence.
   BatchTracker(const Model &model, const Axes &sequenceAxes);
 
-  /// How a value is cut if it is cut like the inputs. A constraint that was
-  /// added since is like its operand.
+  /// How a value is cut if it is cut like the inputs.
   Layout follow(mlir::Value value) const;
   /// The same, but with the sequence where `sequence_dim` says, if it does.
   /// Nothing, for a value without the sequence.

@@ -140,6 +140,12 @@ ConstraintOp Model::constrainResult(ArrayRef<OpOperand *> uses,
   return constraint;
 }
 
+Value beforeConstraints(Value value) {
+  while (auto constraint = value.getDefiningOp<ConstraintOp>())
+    value = constraint.getInput();
+  return value;
+}
+
 DimLayout cutFurther(const DimLayout &dim, const Axes &axes) {
   Factors factors = dim.factors();
   llvm::append_range(factors.back().axes, axes);

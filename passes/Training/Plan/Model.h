@@ -14,6 +14,7 @@ std::string_view moduleOf(mlir::Operation *op);
 using Uses = llvm::SmallVector<mlir::OpOperand *>;
 
 Uses usesOf(mlir::Value value);
+mlir::Value beforeConstraints(mlir::Value value);
 
 /// A function as a plan sees it: modules and weights with names, to which the
 /// plan's steps add annotations.

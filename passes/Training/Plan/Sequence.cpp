@@ -88,14 +88,11 @@ private:
                        " no activation with a sequence", kAdvice);
   }
 
-  /// Masks and positions are left as their users need them.
-  bool isActivation(Value value) const {
-    while (auto constraint = value.getDefiningOp<ConstraintOp>())
-      value = constraint.getInput();
-    return isa<FloatType>(getElementTypeOrSelf(value)) &&
-           provenance.dependsOn(value, Role::Input) &&
-           (isa<BlockArgument>(value) || !provenance.isCheap(value) ||
-            provenance.dependsOn(value, Role::Frozen));
+  /// Whether it is more than a mask or positions.
+  bool isComputed(Value value) const {
+    value = beforeConstraints(value);
+    return !provenance.isCheap(value) ||
+           provenance.dependsOn(value, Role::Frozen);
   }
 
   Crossings crossings(const std::string &module, bool inward) const {
@@ -108,8 +105,13 @@ private:
       if (isInside(&op) == inward)
         for (OpOperand &use : op.getOpOperands())
           if (isInside(use.get().getDefiningOp()) != inward &&
-              isActivation(use.get()))
+              isa<FloatType>(getElementTypeOrSelf(use.get())) &&
+              tracker.withSequence(use.get()))
             found[use.get()].push_back(&use);
+    // A model's first module may have nothing else.
+    auto isMask = [&](const auto &each) { return !isComputed(each.first); };
+    if (!llvm::all_of(found, isMask))
+      found.remove_if(isMask);
     return found;
   }
 

@@ -52,6 +52,8 @@ module attributes {dist.mesh = #mesh, dist.plan = "{}", dist.schedule = "1f1b", 
     %0 = dist.constraint %a to <#mesh, [{x, ?}]> : !t
     // CHECK-NEXT: dist.constraint %arg0 to <#mesh, [{x}]> pinned : tensor<8xf32>
     %1 = dist.constraint %a to <#mesh, [{x}]> pinned : !t
+    // CHECK-NEXT: dist.constraint %arg0 to <#mesh, [{x}]> isolated {dist.recompute} : tensor<8xf32>
+    %isolated = dist.constraint %a to <#mesh, [{x}]> isolated {dist.recompute} : !t
     // CHECK-NEXT: dist.split_point
     dist.split_point
     // CHECK-NEXT: dist.split_point backward

@@ -381,3 +381,26 @@ func.func @f(%q: tensor<2x4x8xf32>, %v: tensor<3x4x8xf32>) {
   %0 = nn.attention %q, %q, %v scale 1.0 : (tensor<2x4x8xf32>, tensor<2x4x8xf32>, tensor<3x4x8xf32>) -> tensor<2x4x8xf32>
   return
 }
+
+// -----
+
+func.func @f(%v: tensor<4xf32>) {
+  // expected-error @below {{cannot make elements of 'bf16' of 'f32'}}
+  %0 = nn.matmul "k,k->" %v, %v : (tensor<4xf32>, tensor<4xf32>) -> tensor<bf16>
+  return
+}
+
+// -----
+
+// expected-error @below {{nn.precision must be bf16 or f16}}
+module attributes {nn.precision = f64} {}
+
+// -----
+
+// expected-error @below {{nn.clip_norm must be a float above 0}}
+module attributes {nn.clip_norm = 0.0} {}
+
+// -----
+
+// expected-error @below {{nn.optimiser is not an attribute for a module}}
+module attributes {nn.optimiser = ""} {}

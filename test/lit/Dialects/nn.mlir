@@ -75,6 +75,8 @@ func.func @elementwise(%a: !v, %i: !i, %b: !b) {
   %31 = nn.select %b, %a, %a : !v
   // CHECK-NEXT: nn.convert %arg0 : tensor<4xf32> -> tensor<4xbf16>
   %32 = nn.convert %a : !v -> tensor<4xbf16>
+  // CHECK-NEXT: nn.convert_pieces %arg0 : tensor<4xf32> -> tensor<4xf64>
+  %33 = nn.convert_pieces %a : !v -> tensor<4xf64>
   return
 }
 
@@ -104,7 +106,9 @@ func.func @shapes(%a: !t, %v: !v, %start: tensor<i64>) {
 }
 
 // CHECK-LABEL: func.func @contractions
-func.func @contractions(%a: !t, %v: !v, %i: !i) {
+func.func @contractions(%a: !t, %v: !v, %i: !i, %h: tensor<4x3xbf16>) {
+  // CHECK-NEXT: nn.matmul "mk,nk->mn" %arg3, %arg3 : (tensor<4x3xbf16>, tensor<4x3xbf16>) -> tensor<4x4xf32>
+  %wide = nn.matmul "mk,nk->mn" %h, %h : (tensor<4x3xbf16>, tensor<4x3xbf16>) -> tensor<4x4xf32>
   // CHECK-NEXT: nn.matmul "mk,nk->mn" %arg0, %arg0 : (tensor<4x8xf32>, tensor<4x8xf32>) -> tensor<4x4xf32>
   %0 = nn.matmul "mk,nk->mn" %a, %a : (!t, !t) -> tensor<4x4xf32>
   // CHECK-NEXT: nn.matmul "k,k->" %arg1, %arg1 : (tensor<4xf32>, tensor<4xf32>) -> tensor<f32>
