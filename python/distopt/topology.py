@@ -20,7 +20,7 @@ class Topology:
 
     def __init__(self, plan: PlanSource = None, **plan_keys: Any) -> None:
         gathered = Plan(plan, plan_keys)
-        self.__setstate__((gathered.to_json(None), gathered.name))
+        self.__setstate__((gathered.to_json(None, {}), gathered.name))
 
     # A data loader's workers get their topology by pickle, which a native handle would not survive.
     def __getstate__(self) -> tuple[str, str]:
