@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 import distopt
 from commands import needs_cuda, run
 from models import token_batches
-from random_plan import FAMILIES, draw_plan
+from random_plan import FAMILIES, MOST_RANKS, draw_plan
 
 SEEDS = range(*map(int, os.environ.get("DISTOPT_SEEDS", "0:40").split(":")))
 
@@ -56,5 +56,6 @@ def test_a_random_plan(seed, exported, tmp_path):
 
 @needs_cuda
 @pytest.mark.parametrize("seed", SEEDS[:2])
-def test_a_random_plan_over_the_cuda_doubles(seed, exported, tmp_path):
+def test_a_random_plan_over_the_cuda_doubles(seed, exported, tmp_path, monkeypatch):
+    monkeypatch.setenv("DISTOPT_DOUBLE_DEVICES", str(MOST_RANKS))
     check(seed, exported, tmp_path, "cuda")
