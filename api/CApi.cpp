@@ -2,6 +2,7 @@
 
 #include "distopt/Api/Compiler.h"
 #include "distopt/Runtime/Session.h"
+#include "distopt/Schedule/Playback.h"
 #include "distopt/Support/Json.h"
 
 using namespace distopt;
@@ -55,6 +56,23 @@ DistOptError *distoptSessionReport(DistOptSession *session, const char **json) {
     session->text = session->session.report().toJson();
     *json = session->text.c_str();
   });
+}
+
+DistOptError *distoptSessionTimeline(DistOptSession *session,
+                                     const char **text) {
+  return guarded([&] {
+    session->text = draw(session->session.manifest().schedule);
+    *text = session->text.c_str();
+  });
+}
+
+DistOptError *distoptSessionStartTrace(DistOptSession *session) {
+  return guarded([&] { session->session.startTrace(); });
+}
+
+DistOptError *distoptSessionSaveTrace(DistOptSession *session,
+                                      const char *path) {
+  return guarded([&] { writeFile(path, session->session.takeTrace()); });
 }
 
 DistOptError *distoptSessionWrite(DistOptSession *session, const char *name,

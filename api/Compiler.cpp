@@ -8,6 +8,7 @@
 #include "distopt/Runtime/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
+#include "distopt/Verifier/Verifier.h"
 
 #include "mlir/IR/Verifier.h"
 #include "mlir/Parser/Parser.h"
@@ -94,6 +95,7 @@ Bundle Compiler::compile(const Source &source) const {
 
   exec::KernelTable kernels;
   Bundle bundle = exportPrograms(*module, kernels);
+  verifyPrograms(bundle.manifest);
   bundle.files[Bundle::kSourceFile] = source.text;
   if (target == "cuda")
     compileForCuda(kernels.kernels(), bundle, arch);

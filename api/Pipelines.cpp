@@ -4,6 +4,7 @@
 #include "distopt/Cost/Report.h"
 #include "distopt/Linalg/Host.h"
 #include "distopt/Passes/Codegen.h"
+#include "distopt/Verifier/Verifier.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -82,7 +83,9 @@ struct WriteReportPass : PassWrapper<WriteReportPass, OperationPass<ModuleOp>> {
     if (failed(runPipeline(lowering, copy)) ||
         failed(diagnoseErrors(getOperation(), [&] {
           exec::KernelTable kernels;
-          Report::of(exportPrograms(copy, kernels).manifest).save(path);
+          Manifest manifest = exportPrograms(copy, kernels).manifest;
+          verifyPrograms(manifest);
+          Report::of(manifest).save(path);
         })))
       signalPassFailure();
     copy.erase();

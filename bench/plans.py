@@ -50,7 +50,7 @@ PLANS = {
 }
 
 
-def export(path: Path) -> None:
+def export(path: Path, rows: int, sequence: int) -> None:
     config = transformers.LlamaConfig(
         vocab_size=128256,
         hidden_size=4096,
@@ -61,7 +61,7 @@ def export(path: Path) -> None:
     )
     with torch.device("meta"):
         model = transformers.LlamaForCausalLM(config)
-    ids = torch.zeros(ROWS, SEQUENCE, dtype=torch.long)
+    ids = torch.zeros(rows, sequence, dtype=torch.long)
     distopt.export(model, {"input_ids": ids, "labels": ids}, path)
 
 
@@ -78,7 +78,7 @@ def main() -> None:
     print("|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, "model.mlir")
-        export(model)
+        export(model, ROWS, SEQUENCE)
         for name, plan in PLANS.items():
             report = report_on(plan, model)
             sizes = [report[f"{kind}_bytes"] / GIB for kind in ("state", "temp", "peak")]

@@ -1,6 +1,7 @@
 #include "Entry.h"
 
 #include "Bodies.h"
+#include "Chunks.h"
 #include "Soundness.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
@@ -127,9 +128,6 @@ static LogicalResult checkPlace(Location location, PlaceAttr place,
         return stage < 0 || stage >= mesh.numStages();
       }))
     return emitError(location, "this is on a stage that the mesh lacks");
-  if (place.isRepeated() && place.getStages() != ArrayRef(place.getChunk()))
-    return emitError(location, "chunk ")
-           << place.getChunk() << " must be on the stage of that number";
   return success();
 }
 
@@ -184,7 +182,7 @@ static LogicalResult checkState(func::FuncOp function, State state) {
         failed(verifySound(op, mesh)))
       return failure();
   }
-  return success();
+  return verifyChunkStages(function);
 }
 
 FailureOr<func::FuncOp> findMain(ModuleOp module) {

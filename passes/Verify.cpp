@@ -1,4 +1,5 @@
 #include "Bodies.h"
+#include "Chunks.h"
 #include "Entry.h"
 #include "StandIns.h"
 
@@ -35,10 +36,11 @@ struct VerifyPass : impl::VerifyBase<VerifyPass> {
   using VerifyBase::VerifyBase;
 
   LogicalResult verify(ModuleOp module) {
-    if (state == "placed")
-      return getEntry(module, State::Placed);
-    if (state == "sharded")
-      return getEntry(module, State::Sharded);
+    if (state == "placed" || state == "sharded") {
+      FailureOr<func::FuncOp> function =
+          getEntry(module, state == "placed" ? State::Placed : State::Sharded);
+      return failed(function) ? failure() : verifyServingOps(*function);
+    }
     if (state == "local")
       return verifyLocal(module);
     return module.emitError("dist-verify needs state=placed, sharded or local");

@@ -9,16 +9,18 @@ add_executable(distopt-unit-tests
   unit/LayoutTest.cpp
   unit/PlanTest.cpp
   unit/ReshardTest.cpp
+  unit/ScheduleTest.cpp
   unit/SessionTest.cpp
   unit/SpiedSession.cpp
   unit/StartUpTest.cpp
   unit/TimelineTest.cpp
   unit/TopologyTest.cpp
-  unit/VerificationTest.cpp)
+  unit/VerificationTest.cpp
+  unit/VerifierTest.cpp)
 target_link_libraries(distopt-unit-tests PRIVATE distopt-base GTest::gmock_main)
 add_test(NAME unit COMMAND distopt-unit-tests)
 
-add_executable(distopt-compiler-tests compiler/ExecTest.cpp)
+add_executable(distopt-compiler-tests compiler/DamageTest.cpp compiler/ExecTest.cpp)
 target_link_libraries(distopt-compiler-tests PRIVATE distopt GTest::gmock_main)
 add_test(NAME compiler COMMAND distopt-compiler-tests)
 

@@ -1,5 +1,6 @@
 #include "CommandLine.h"
 #include "distopt/Cost/Report.h"
+#include "distopt/Schedule/Playback.h"
 
 using namespace distopt;
 
@@ -8,6 +9,7 @@ int main(int argc, char **argv) {
   CLI::App app("Compiles a program and a plan into a bundle", "dist-compile");
   std::string model, plan, report, output;
   std::vector<std::string> shapes;
+  bool timeline = false;
   Compiler compiler{.toBeSaved = true};
   app.add_option("MODEL", model, "The program, in MLIR")->required();
   app.add_option("--plan", plan, "The plan, in JSON");
@@ -15,6 +17,7 @@ int main(int argc, char **argv) {
   app.add_option("--arch", compiler.arch, "For cuda; sm_90 by default");
   addShapeOption(app, shapes);
   app.add_option("--report", report, "Where to write the report");
+  app.add_flag("--timeline", timeline, "Draw the pipeline's schedule");
   app.add_option("-o", output, "The bundle's folder")->required();
 
   return runTool(app, argc, argv, [&] {
@@ -26,5 +29,7 @@ int main(int argc, char **argv) {
     bundle.save(output);
     if (!report.empty())
       Report::of(bundle.manifest).save(report);
+    if (timeline)
+      std::cout << draw(bundle.manifest.schedule);
   });
 }

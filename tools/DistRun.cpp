@@ -1,6 +1,7 @@
 #include "CommandLine.h"
 #include "distopt/Runtime/Checker.h"
 #include "distopt/Runtime/TensorFiles.h"
+#include "distopt/Schedule/Playback.h"
 #include "distopt/Support/Error.h"
 
 #include <chrono>
@@ -11,10 +12,10 @@ using namespace distopt;
 namespace {
 
 struct Options {
-  std::string model, plan, backend, arch, inputs, outputs, report;
+  std::string model, plan, backend, arch, inputs, outputs, report, trace;
   std::vector<std::string> shapes;
   int64_t steps = 1;
-  bool check = false;
+  bool check = false, timeline = false;
 };
 
 Bundle loadOrCompile(const Options &options, const HostTensors &inputs) {
@@ -129,8 +130,9 @@ private:
 void run(const Options &options) {
   if (options.steps < 1)
     throw Error("--steps must be at least 1, not ", options.steps);
-  if (!options.outputs.empty())
-    requireWritableFile(options.outputs);
+  for (const std::string &path : {options.outputs, options.trace})
+    if (!path.empty())
+      requireWritableFile(path);
   if (!options.report.empty())
     Report::requireWritable(options.report);
   HostTensors inputs;
@@ -146,6 +148,10 @@ void run(const Options &options) {
   std::optional<Check> check;
   if (options.check)
     check.emplace(session, options.model);
+  if (options.timeline)
+    std::cout << draw(session.manifest().schedule);
+  if (!options.trace.empty())
+    session.startTrace();
   Progress progress(options.steps);
   for (int64_t step = 1; step <= options.steps; ++step) {
     check ? check->step() : session.step();
@@ -158,6 +164,8 @@ void run(const Options &options) {
     saveOutputs(session, options.outputs);
   if (!options.report.empty())
     session.report().save(options.report);
+  if (!options.trace.empty())
+    writeFile(options.trace, session.takeTrace());
 }
 
 } // namespace
@@ -185,5 +193,8 @@ int main(int argc, char **argv) {
   app.add_option("--outputs", options.outputs,
                  "Where to save what the last step wrote");
   app.add_option("--report", options.report, "Where to write the report");
+  app.add_option("--trace", options.trace,
+                 "Where to write all steps as Chrome's trace events");
+  app.add_flag("--timeline", options.timeline, "Draw the pipeline's schedule");
   return runTool(app, argc, argv, [&] { run(options); });
 }

@@ -143,6 +143,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
                                   cast<IntegerAttr>(value).getInt() > 0;
                          }},
                         {kSchedule, "a string", is<StringAttr>},
+                        {kSendOver, "a string", is<StringAttr>},
                         {kRanks, "two numbers for each mesh axis", isBox}});
   }
   static const std::vector<Requirement> kOnOps = {

@@ -65,15 +65,17 @@ void ExchangeOp::lower(exec::Lowering &lowering) {
 void SendOp::lower(exec::Lowering &lowering) {
   exec::Buffer buffer = lowering.bufferOf(getInput());
   if (!buffer.isEmpty())
-    exec::SendOp::create(lowering.builder(), lowering.flatView(buffer),
-                         getStage());
+    exec::SendOp::create(
+        lowering.builder(), lowering.flatView(buffer), getStage(), getMessage(),
+        lowering.builder().getDenseI64ArrayAttr(buffer.type.getShape()));
 }
 
 void RecvOp::lower(exec::Lowering &lowering) {
   exec::Buffer buffer = lowering.define(getResult());
   if (!buffer.isEmpty())
-    exec::RecvOp::create(lowering.builder(), lowering.flatView(buffer),
-                         getStage());
+    exec::RecvOp::create(
+        lowering.builder(), lowering.flatView(buffer), getStage(), getMessage(),
+        lowering.builder().getDenseI64ArrayAttr(buffer.type.getShape()));
 }
 
 Value BlockOffsetOp::buildElement(exec::KernelBuilder &kernel,

@@ -217,7 +217,10 @@ ParseResult ForOp::parse(OpAsmParser &parser, OperationState &state) {
 void ForOp::print(OpAsmPrinter &printer) {
   printer << " " << getBody()->getArgument(0) << " in " << getCount() << " ";
   printer.printRegion(getRegion(), /*printEntryBlockArgs=*/false);
-  printer.printOptionalAttrDict((*this)->getAttrs(), {getCountAttrName()});
+  SmallVector<StringRef> elided{getCountAttrName()};
+  if (getStride() == 1)
+    elided.push_back(getStrideAttrName());
+  printer.printOptionalAttrDict((*this)->getAttrs(), elided);
 }
 
 LogicalResult ForOp::verify() {

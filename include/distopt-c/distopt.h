@@ -42,6 +42,16 @@ DistOptError *distoptSessionTensors(DistOptSession *session, const char **json);
 /* The same for the report. */
 DistOptError *distoptSessionReport(DistOptSession *session, const char **json);
 
+/* The same for the pipeline's schedule, drawn as plain text. */
+DistOptError *distoptSessionTimeline(DistOptSession *session,
+                                     const char **text);
+
+/* The steps between these two calls are written to `path` as Chrome's trace
+ * events. */
+DistOptError *distoptSessionStartTrace(DistOptSession *session);
+DistOptError *distoptSessionSaveTrace(DistOptSession *session,
+                                      const char *path);
+
 /* Copy a whole tensor, dense and row-major, to or from the ranks. `bytes` must
  * be its size. */
 DistOptError *distoptSessionWrite(DistOptSession *session, const char *name,

@@ -195,14 +195,6 @@ Report Report::of(const Manifest &manifest, const std::vector<BodyRuns> &runs) {
 }
 
 std::string Report::toJson() const {
-  Json stages = Json::array();
-  for (const std::vector<Action> &actions : schedule) {
-    Json &list = stages.emplace_back(Json::array());
-    for (const Action &action : actions)
-      list.push_back({{"kind", toString(action.kind)},
-                      {"chunk", action.chunk},
-                      {"micro_batch", action.microBatch}});
-  }
   Json json{{"ranks", ranks},
             {"comm_bytes", commBytes},
             {"collectives", collectives},
@@ -216,7 +208,7 @@ std::string Report::toJson() const {
     json["step_seconds"] = stepSeconds;
   }
   json["plan"] = parseJson(plan, "the recorded plan");
-  json["schedule"] = stages;
+  json["schedule"] = Json::parse(distopt::toJson(schedule));
   return toText(json, 2) + "\n";
 }
 

@@ -1,6 +1,7 @@
 #include "distopt/Plan/Plan.h"
 
 #include "Setting.h"
+#include "distopt/Schedule/Playback.h"
 #include "distopt/Support/Spelling.h"
 
 #include <algorithm>
@@ -101,7 +102,11 @@ void readTensorParallel(const Setting &config, Plan &plan) {
   if (Setting sequence = config["sequence_parallel"])
     plan.sequenceParallel = sequence.boolean();
   readStyles(config["parallelize_plan"], plan);
-  if (plan.weightStyles.empty() && plan.sequenceStyles.empty())
+  if (plan.weightStyles.empty() &&
+      std::ranges::all_of(plan.sequenceStyles, [](const SequenceStyle &style) {
+        return style.input == SequenceStyle::Change::None &&
+               style.output == style.input;
+      }))
     throw config["parallelize_plan"].error(
         "must say which layers to split, since mesh.mp is ", plan.degree("mp"));
 }
@@ -167,9 +172,6 @@ Plan::Training readTraining(const Setting &root, bool hasReplicas) {
 }
 
 void readSplit(const Setting &split, Plan &plan) {
-  if (!split)
-    throw split.error("must say where to split the model, since mesh.pp is ",
-                      plan.degree("pp"));
   if (split.json().is_string()) {
     plan.layerPrefix = split.text();
     return;
@@ -182,25 +184,52 @@ void readSplit(const Setting &split, Plan &plan) {
   }
 }
 
-void readPipeline(const Setting &config, Plan &plan) {
+/// Runs `read`, whose errors go on from the name of the setting.
+template <typename Read>
+auto within(const Setting &setting, Read read) {
+  try {
+    return read();
+  } catch (const Error &error) {
+    throw setting.error(error.what());
+  }
+}
+
+void readChunks(const Setting &perStage, Plan &plan) {
+  constexpr int64_t kMaxChunksPerStage = 1 << 10;
+  int64_t stages = plan.degree("pp");
+  int64_t usual = plan.schedule.kind == ScheduleKind::Interleaved ? 2 : 1;
+  int64_t asked =
+      stages * (perStage ? perStage.integer(1, kMaxChunksPerStage) : usual);
+  plan.chunks = plan.schedule.fixedChunks(stages).value_or(asked);
+  if (perStage && plan.chunks != asked)
+    throw perStage.error("is ", asked / stages, ", but pp_config.schedule has ",
+                         plan.chunks, " chunks on ", stages, " stages");
+}
+
+void readPipeline(const Setting &root, Plan &plan) {
+  Setting config = root["pp_config"], schedule = config["schedule"];
   config.allowKeys({"split_spec", "schedule", "chunks_per_stage",
                     "enable_partial_send_recv"});
   if (plan.degree("pp") == 1)
     return;
   readSplit(config["split_spec"], plan);
-  if (Setting schedule = config["schedule"]) {
-    if (!schedule.json().is_string())
-      throw unsupported(schedule);
-    std::optional<ScheduleKind> kind = parseScheduleKind(schedule.keyword());
-    if (!kind)
-      throw schedule.error("is ", inQuotes(schedule.text()),
-                           ", which is not a schedule that this version has",
-                           suggest(schedule.keyword(), {"1f1b", "fthenb"}));
-    plan.schedule = *kind;
+  if (schedule) {
+    std::string text = schedule.json().is_array() ? toText(schedule.json())
+                                                  : schedule.keyword();
+    plan.schedule = within(schedule, [&] { return Pipelining::parse(text); });
   }
-  requireDefault(config["chunks_per_stage"], {1});
-  if (plan.degree("mp") > 1)
-    requireDefault(config["enable_partial_send_recv"], {false});
+  if (const Schedule &lists = plan.schedule.lists;
+      !lists.empty() && !plan.microBatchSize) {
+    if (!root["micro_batches"])
+      plan.microBatches = std::min(countMicroBatches(lists), kMaxMicroBatches);
+    within(schedule, [&] {
+      requireValid(lists, plan.degree("pp"), plan.microBatches,
+                   bool(root["optimizer"]));
+    });
+  }
+  readChunks(config["chunks_per_stage"], plan);
+  if (Setting partial = config["enable_partial_send_recv"])
+    plan.partialSends = partial.boolean() && plan.degree("mp") > 1;
 }
 
 Plan readRanks(const Setting &root, const std::string &source) {
@@ -243,7 +272,7 @@ Plan Plan::parse(std::string_view text, const std::string &source) {
   }
   readDataParallel(root["dp_config"], plan);
   readTensorParallel(root["mp_config"], plan);
-  readPipeline(root["pp_config"], plan);
+  readPipeline(root, plan);
   if (plan.degree("ep") > 1)
     plan.experts = readPatterns(root["ep_config"]["experts"]);
   if (Setting dim = root["sequence_dim"])
@@ -277,7 +306,13 @@ std::string Plan::toJson() const {
   for (const SplitPoint &point : splitPoints)
     json["pp_config"]["split_spec"][point.pattern] =
         point.atEnd ? "end" : "beginning";
-  json["pp_config"]["schedule"] = toString(schedule);
+  if (schedule.lists.empty()) {
+    json["pp_config"]["schedule"] = schedule.toText();
+    json["pp_config"]["chunks_per_stage"] = chunks / degree("pp");
+  } else {
+    json["pp_config"]["schedule"] = Json::parse(schedule.toText());
+  }
+  json["pp_config"]["enable_partial_send_recv"] = partialSends;
   json["ep_config"]["experts"] = experts;
   json["recompute"] = recomputed;
   json["precision"] = nameOf(training.precision);

@@ -59,18 +59,12 @@ void Executor::prepare(const Instructions &body) {
       for (int64_t i = 0; i < runsOf(exchange); ++i)
         exchanges[exchange].emplace_back(mesh, *exchange, atMicroBatch(i));
     } else if (const auto *branch = std::get_if<step::If>(any)) {
-      prepare(branch->thenBody);
-      prepare(branch->elseBody);
       runs[&branch->thenBody] = runs[&branch->elseBody] = 0;
     } else if (const auto *loop = std::get_if<step::While>(any)) {
       runs[&loop->body] = 0;
     }
-    std::visit(
-        [&](const auto &step) {
-          if constexpr (requires { step.body; })
-            prepare(step.body);
-        },
-        *any);
+    for (const Instructions *inner : bodiesOf(instruction))
+      prepare(*inner);
   }
 }
 
@@ -80,6 +74,8 @@ void Executor::step() {
     count = 0;
   run(program.functions.back().body, {registers.back(), arena});
   device.synchronize();
+  if (tracer)
+    tracer->endStep();
 }
 
 std::byte *Executor::resolve(const Address &address, const Frame &frame) const {
@@ -102,10 +98,35 @@ void Executor::flushMessages(Stream stream) {
   messages.clear();
 }
 
+/// What is in a group runs only at its end, as one slice.
+std::optional<Tracer::Slice> Executor::sliceOf(const Instruction &instruction,
+                                               const Frame &frame) const {
+  Tracer::Slice slice{&instruction};
+  if (const auto *call = std::get_if<step::Call>(&instruction.step)) {
+    slice.function = &program.functions.at(call->function);
+    if (slice.function->microBatch)
+      slice.microBatch = frame.registers.at(call->scalars.back()).scalar;
+  }
+  bool isWork = std::visit(
+      [](const auto &step) {
+        return requires { step.stream; } && !requires { step.event; };
+      },
+      instruction.step);
+  return !inGroup && (isWork || slice.function) ? std::optional(slice)
+                                                : std::nullopt;
+}
+
 void Executor::run(const Instructions &body, const Frame &frame) {
-  for (const Instruction &instruction : body)
+  for (const Instruction &instruction : body) {
+    std::optional<Tracer::Slice> slice =
+        tracer ? sliceOf(instruction, frame) : std::nullopt;
+    if (tracer && slice)
+      tracer->begin(*slice);
     std::visit([&](const auto &step) { this->run(step, frame); },
                instruction.step);
+    if (tracer && slice)
+      tracer->end();
+  }
 }
 
 void Executor::run(const step::Constant &constant, const Frame &frame) {
@@ -199,7 +220,7 @@ void Executor::run(const step::Call &call, const Frame &frame) {
 
 void Executor::run(const step::For &loop, const Frame &frame) {
   for (int64_t index = 0; index < loop.count; ++index) {
-    frame.registers.at(loop.index).scalar = index;
+    frame.registers.at(loop.index).scalar = index * loop.stride;
     run(loop.body, frame);
   }
 }

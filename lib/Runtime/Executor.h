@@ -3,6 +3,7 @@
 
 #include "Exchanger.h"
 #include "MeteredCommunicator.h"
+#include "Tracer.h"
 #include "distopt/Runtime/Backend.h"
 #include "distopt/Runtime/Manifest.h"
 
@@ -31,6 +32,9 @@ public:
   const Traffic &traffic() const { return communicator.traffic; }
   const BodyRuns &bodyRuns() const { return runs; }
 
+  /// While there is one, it notes all steps' work.
+  std::optional<Tracer> tracer;
+
 private:
   /// A register holds one or the other.
   struct Word {
@@ -48,6 +52,9 @@ private:
   std::byte *resolve(const Address &address, const Frame &frame) const;
   bool holds(const Address &condition, const Frame &frame);
   void flushMessages(Stream stream);
+
+  std::optional<Tracer::Slice> sliceOf(const Instruction &instruction,
+                                       const Frame &frame) const;
 
   void run(const Instructions &body, const Frame &frame);
   static void run(const step::Constant &constant, const Frame &frame);

@@ -96,6 +96,14 @@ static void from_json(const json &in, Address &address) {
              in.at(2).get<int64_t>()};
 }
 
+static void to_json(json &out, const Extent &extent) {
+  out = json::array({extent.offset, extent.bytes, extent.isWritten});
+}
+static void from_json(const json &in, Extent &extent) {
+  extent = {in.at(0).get<int64_t>(), in.at(1).get<int64_t>(),
+            in.at(2).get<bool>()};
+}
+
 static void to_json(json &out, const Instruction &instruction);
 static void from_json(const json &in, Instruction &instruction);
 
@@ -110,11 +118,12 @@ DISTOPT_JSON_STRUCT(Copy, from, to, bytes, stream)
 DISTOPT_JSON_STRUCT(Collective, kind, group, type, reduction, count, from, to,
                     stream)
 DISTOPT_JSON_STRUCT(Exchange, type, what, from, to, scratch, microBatch, stream)
-DISTOPT_JSON_STRUCT(Transfer, isSend, stage, buffer, bytes, stream)
+DISTOPT_JSON_STRUCT(Transfer, isSend, stage, buffer, bytes, stream, message,
+                    type, shape)
 DISTOPT_JSON_STRUCT(Group, body, stream)
 DISTOPT_JSON_STRUCT(Event, isRecord, event, stream)
 DISTOPT_JSON_STRUCT(Call, function, buffers, scalars, arenaOffset)
-DISTOPT_JSON_STRUCT(For, index, count, body)
+DISTOPT_JSON_STRUCT(For, index, count, body, stride)
 DISTOPT_JSON_STRUCT(While, condition, body)
 DISTOPT_JSON_STRUCT(If, condition, thenBody, elseBody)
 } // namespace step
@@ -130,6 +139,8 @@ static constexpr std::array<const char *, std::variant_size_v<Step>> kStepNames{
 static void to_json(json &out, const Instruction &instruction) {
   std::visit([&](const auto &step) { out = step; }, instruction.step);
   out["op"] = kStepNames[instruction.step.index()];
+  if (!instruction.extents.empty())
+    out["extents"] = instruction.extents;
 }
 
 template <size_t Index = 0>
@@ -142,9 +153,10 @@ static Step readStep(const json &in, size_t index) {
 
 static void from_json(const json &in, Instruction &instruction) {
   instruction.step = readStep(in, indexOfName(kStepNames, in.at("op")));
+  instruction.extents = in.value("extents", std::vector<Extent>());
 }
 
-DISTOPT_JSON_STRUCT(Function, name, registers, body)
+DISTOPT_JSON_STRUCT(Function, name, registers, body, microBatch, accumulators)
 DISTOPT_JSON_STRUCT(Program, ranks, functions, arenaBytes, streams, events)
 DISTOPT_JSON_STRUCT(Manifest, target, arch, cpuFeatures, plan, seed, mesh,
                     schedule, tensors, groups, kernels, programs)

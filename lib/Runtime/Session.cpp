@@ -179,6 +179,25 @@ void Session::step() {
           .count());
 }
 
+void Session::startTrace() {
+  for (Rank &rank : ranks)
+    rank.executor->tracer.emplace(*rank.resources.device);
+}
+
+std::string Session::takeTrace() {
+  std::vector<const Tracer *> tracers;
+  for (const Rank &rank : ranks) {
+    const std::optional<Tracer> &tracer = rank.executor->tracer;
+    if (!tracer)
+      throw Error("no trace has been started");
+    tracers.push_back(&*tracer);
+  }
+  std::string text = toChromeTrace(manifest(), tracers);
+  for (Rank &rank : ranks)
+    rank.executor->tracer.reset();
+  return text;
+}
+
 Report Session::report() const {
   if (stepSeconds.empty())
     return Report::of(manifest());

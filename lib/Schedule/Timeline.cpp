@@ -51,22 +51,34 @@ private:
   };
 
   bool playNext(size_t stage) {
+    using Kind = Action::Kind;
     const Action &action = schedule[stage][played[stage]];
-    if (auto found = taskOf.find({action.kind, action.chunk});
-        found != taskOf.end()) {
-      size_t task = found->second;
-      int64_t start = clocks[stage];
-      for (size_t input : tasks[task].inputs) {
-        auto ready = finished.find({input, action.microBatch});
-        if (ready == finished.end())
-          return false;
-        start = std::max(start, ready->second);
-      }
-      events[stage].push_back({start, true, task, action.microBatch});
-      clocks[stage] = start + (action.kind == Action::Kind::Backward ? 2 : 1);
-      finish(stage, task, action.microBatch);
+    bool isWhole = action.kind == Kind::Backward;
+    for (Kind kind : {Kind::Forward, Kind::Backward, Kind::InputGradient,
+                      Kind::WeightGradient}) {
+      auto found = taskOf.find({kind, action.chunk});
+      if (found != taskOf.end() &&
+          (isWhole ? kind != Kind::Forward : kind == action.kind) &&
+          !playTask(stage, found->second, action.microBatch))
+        return false;
     }
     ++played[stage];
+    return true;
+  }
+
+  bool playTask(size_t stage, size_t task, int64_t microBatch) {
+    if (finished.contains({task, microBatch}))
+      return true;
+    int64_t start = clocks[stage];
+    for (size_t input : tasks[task].inputs) {
+      auto ready = finished.find({input, microBatch});
+      if (ready == finished.end())
+        return false;
+      start = std::max(start, ready->second);
+    }
+    events[stage].push_back({start, true, task, microBatch});
+    clocks[stage] = start + costOf(tasks[task].kind);
+    finish(stage, task, microBatch);
     return true;
   }
 
@@ -91,12 +103,41 @@ private:
   std::vector<std::vector<Event>> events;
 };
 
+using Steps = std::span<const std::vector<TaskRun>>;
+
 bool follows(const std::vector<TaskRun> &earlier,
-             const std::vector<TaskRun> &later) {
-  return std::ranges::equal(earlier, later, [](TaskRun first, TaskRun second) {
+             const std::vector<TaskRun> &later, int64_t stride) {
+  return std::ranges::equal(earlier, later, [&](TaskRun first, TaskRun second) {
     return first.task == second.task &&
-           first.microBatch + 1 == second.microBatch;
+           first.microBatch + stride == second.microBatch;
   });
+}
+
+/// Of the loops that start at the first step, the one that saves the most. An
+/// interleaved schedule repeats only after a whole round of micro-batches.
+TaskLoop bestLoop(Steps steps) {
+  constexpr int64_t kMostTries = 512;
+  size_t bestPeriod = 1, saved = 0;
+  TaskLoop best;
+  int64_t tries = 0;
+  for (size_t period = 1;
+       period + std::max(period, saved) <= steps.size() && tries < kMostTries;
+       ++period) {
+    int64_t stride = steps[period][0].microBatch - steps[0][0].microBatch;
+    tries += steps[period][0].task == steps[0][0].task ? 1 : 0;
+    size_t end = period;
+    while (stride > 0 && end < steps.size() &&
+           follows(steps[end - period], steps[end], stride))
+      ++end;
+    if (size_t count = end / period; period * (count - 1) > saved) {
+      saved = period * (count - 1);
+      bestPeriod = period;
+      best = {{}, static_cast<int64_t>(count), stride};
+    }
+  }
+  best.body.assign(steps.begin(),
+                   steps.begin() + static_cast<ptrdiff_t>(bestPeriod));
+  return best;
 }
 
 } // namespace
@@ -109,18 +150,8 @@ orderTasks(const Schedule &schedule, std::span<const Task> tasks) {
 std::vector<TaskLoop> rollLoops(std::span<const std::vector<TaskRun>> steps) {
   std::vector<TaskLoop> loops;
   while (!steps.empty()) {
-    // The period is the distance to the first step's own successor.
-    auto successor = std::ranges::find_if(
-        steps, [&](const auto &step) { return follows(steps[0], step); });
-    size_t period = successor - steps.begin(), end = period;
-    while (end < steps.size() && follows(steps[end - period], steps[end]))
-      ++end;
-    size_t count = end / period;
-    if (count == 1)
-      period = 1;
-    std::span body = steps.first(period);
-    loops.push_back({{body.begin(), body.end()}, static_cast<int64_t>(count)});
-    steps = steps.subspan(period * count);
+    const TaskLoop &loop = loops.emplace_back(bestLoop(steps));
+    steps = steps.subspan(loop.body.size() * loop.count);
   }
   return loops;
 }

@@ -132,6 +132,12 @@ Factors DimLayout::factors() const {
   return factors;
 }
 
+DimLayout DimLayout::with(const Axes &axes) const {
+  Factors cut = factors();
+  std::ranges::copy(axes, std::back_inserter(cut.back().axes));
+  return DimLayout(cut);
+}
+
 DimLayout DimLayout::without(const Axes &axes) const {
   DimLayout result(dimSize);
   for (const auto &[major, digit] : cuts) {
@@ -304,6 +310,24 @@ Layout Layout::withPartial(Axes axes, Reduction kind) const {
     layout.reduction = kind;
   }
   return layout;
+}
+
+Layout Layout::spreadOver(const Mesh &mesh, const Axis &axis) const {
+  auto costOf = [&](const Layout &each) {
+    int64_t block =
+        product(each.localShape(mesh, Coordinates(mesh.axes.size())));
+    return std::pair(block, block * sizeOf(each.cutAxes()) != product(shape()));
+  };
+  Layout best = *this;
+  for (size_t dim = 0; dim < dims.size() && !overlaps(usedAxes(), axis);
+       ++dim) {
+    Layout cut = *this;
+    cut.dims[dim] = dims[dim].with({axis});
+    if (!overlaps(dims[dim].axes(), mesh.timeAxes()) &&
+        costOf(cut) < costOf(best))
+      best = cut;
+  }
+  return best;
 }
 
 Layout Layout::without(const Axes &axes) const {

@@ -27,7 +27,8 @@ struct StripPass : impl::StripBase<StripPass> {
     ModuleOp module = getOperation();
     bool keepsMesh = hasLocalRegions(module);
     if (!keepsMesh)
-      module->removeAttr(kMesh);
+      for (StringRef name : {kMesh, kSchedule, kSendOver})
+        module->removeAttr(name);
     module.walk([&](Operation *op) {
       for (StringRef name : {kSharding, kNeeds, kImpl})
         op->removeDiscardableAttr(name);

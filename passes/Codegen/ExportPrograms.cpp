@@ -1,3 +1,4 @@
+#include "Extents.h"
 #include "distopt/Passes/Codegen.h"
 #include "distopt/Runtime/Safetensors.h"
 #include "distopt/Support/Error.h"
@@ -135,6 +136,14 @@ private:
     program.functions.push_back({function.getName().str(),
                                  std::exchange(nextRegister, outer),
                                  std::move(body)});
+    if (auto sums =
+            function->getAttrOfType<DenseI64ArrayAttr>(exec::kAccumulators)) {
+      Function &task = program.functions.back();
+      task.microBatch = function.getNumArguments() - 1;
+      for (int64_t i = 0; i + 1 < sums.size(); i += 2)
+        task.accumulators.push_back(
+            {Address::Base::Register, static_cast<int>(sums[i]), sums[i + 1]});
+    }
     return functions[function] = std::ssize(program.functions) - 1;
   }
 
@@ -183,8 +192,9 @@ private:
                 LaunchOp, GemmOp, CopyOp, exec::AllReduceOp,
                 exec::ReduceScatterOp, exec::AllGatherOp, exec::AllToAllOp,
                 exec::ExchangeOp, exec::SendOp, exec::RecvOp, GroupOp, RecordOp,
-                WaitOp, CallOp, ForOp, WhileOp, IfOp>(
-              [&](auto typed) { body.push_back({convert(typed)}); })
+                WaitOp, CallOp, ForOp, WhileOp, IfOp>([&](auto typed) {
+            body.push_back({convert(typed), extentsOf(typed, symbols)});
+          })
           .Case<AllocOp, AddressOp, ViewOp, func::ReturnOp>([](auto) {})
           .Default([](Operation *other) {
             throw Error(other->getName().getStringRef().str(),
@@ -264,9 +274,14 @@ private:
   }
 
   step::Transfer transfer(auto op, bool isSend) {
-    return {isSend, static_cast<int64_t>(op.getStage()),
-            addressOf(op.getView()), exec::bytesOf(op.getView().getType()),
-            streamOf(op)};
+    return {isSend,
+            static_cast<int64_t>(op.getStage()),
+            addressOf(op.getView()),
+            exec::bytesOf(op.getView().getType()),
+            streamOf(op),
+            static_cast<int64_t>(op.getMessage()),
+            typeOf(op.getView()),
+            op.getShape().value_or(op.getView().getType().getShape()).vec()};
   }
   step::Transfer convert(exec::SendOp op) {
     return transfer(op, /*isSend=*/true);
@@ -295,7 +310,8 @@ private:
   }
   step::For convert(exec::ForOp op) {
     return {define(op.getBody()->getArgument(0)),
-            static_cast<int64_t>(op.getCount()), exportBlock(*op.getBody())};
+            static_cast<int64_t>(op.getCount()), exportBlock(*op.getBody()),
+            static_cast<int64_t>(op.getStride())};
   }
   step::While convert(exec::WhileOp op) {
     return {addressOf(op.getCondition()), exportBlock(*op.getBody())};

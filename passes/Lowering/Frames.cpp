@@ -12,19 +12,22 @@ using TaskSet = std::set<Operation *>;
 /// The fewest slots with which no micro-batch overwrites one that is in use.
 static int64_t countSlots(Operation *producer, const TaskSet &users,
                           ArrayRef<Frames::Step> steps) {
-  std::map<int64_t, size_t> starts, ends;
+  // In the order of their starts, which a user's schedule chooses freely.
+  llvm::MapVector<int64_t, std::pair<size_t, size_t>> spans;
   for (auto [position, step] : llvm::enumerate(steps)) {
     for (auto [task, microBatch] : step) {
       if (task == producer)
-        starts[microBatch] = ends[microBatch] = position;
-      else if (users.contains(task))
-        ends[microBatch] = position;
+        spans[microBatch] = {position, position};
+      else if (users.contains(task) && spans.contains(microBatch))
+        spans[microBatch].second = position;
     }
   }
   auto fitsIn = [&](int64_t slots) {
-    return llvm::all_of(starts, [&](auto start) {
-      auto next = starts.find(start.first + slots);
-      return next == starts.end() || next->second > ends[start.first];
+    DenseMap<int64_t, size_t> ends;
+    return llvm::all_of(spans, [&](auto each) {
+      auto [start, end] = each.second;
+      auto [slot, isNew] = ends.try_emplace(each.first % slots, end);
+      return std::exchange(slot->second, end) < start || isNew;
     });
   };
   int64_t slots = 1;

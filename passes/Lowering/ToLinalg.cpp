@@ -60,7 +60,6 @@ private:
     for (auto task : main.getOps<TaskOp>())
       tasks[task.getCalleeAttr()] = task;
 
-    SmallVector<int64_t> actions;
     for (auto [name, microBatch] :
          llvm::zip(schedule.getTasks(), schedule.getMicroBatches())) {
       TaskOp task = tasks.lookup(name);
@@ -71,12 +70,9 @@ private:
           !steps.back()[0].first.getTransfer())
         steps.emplace_back();
       steps.back().emplace_back(task, microBatch);
-      if (!task.getTransfer())
-        actions.append(
-            {static_cast<int64_t>(*parseActionKind(nameOf(phaseOf(task)))),
-             getPlace(task.getOperation()).getChunk(), microBatch});
     }
-    program->setAttr(exec::kActions, builder.getDenseI64ArrayAttr(actions));
+    if (DenseI64ArrayAttr actions = schedule.getActionsAttr())
+      program->setAttr(exec::kActions, actions);
     return success();
   }
 
@@ -165,6 +161,24 @@ private:
         takesMicroBatch(task) ? function.getArguments().back() : Value();
     exec::Lowering(builder, programSymbols, microBatch)
         .run(source.front(), arguments, results);
+    if (microBatch)
+      function->setAttr(exec::kAccumulators, accumulatorsOf(source, results));
+  }
+
+  /// Results that update an argument element by element; others only put blocks
+  /// side by side.
+  DenseI64ArrayAttr accumulatorsOf(func::FuncOp task,
+                                   ArrayRef<exec::Buffer> results) {
+    SmallVector<int64_t> places;
+    for (auto [number, value] :
+         llvm::enumerate(task.front().getTerminator()->getOperands()))
+      if (auto frame = dyn_cast<BlockArgument>(results[number].base);
+          frame && TensorAttrs(task, number).updates() &&
+          !results[number].isEmpty() &&
+          value.getDefiningOp<ElementOpInterface>() &&
+          !value.getDefiningOp<nn::UpdateSliceOp>())
+        places.append({frame.getArgNumber(), results[number].offset});
+    return builder.getDenseI64ArrayAttr(places);
   }
 
   void buildCall(Callee callee, Value microBatch) {
@@ -189,8 +203,9 @@ private:
     OpBuilder::InsertionGuard guard(builder);
     Value index;
     if (loop.count > 1) {
-      Block &body =
-          exec::ForOp::create(builder, loop.count).getRegion().emplaceBlock();
+      Block &body = exec::ForOp::create(builder, loop.count, loop.stride)
+                        .getRegion()
+                        .emplaceBlock();
       index = body.addArgument(builder.getI64Type(), builder.getLoc());
       builder.setInsertionPointToEnd(&body);
     }

@@ -1,3 +1,4 @@
+#include "../Chunks.h"
 #include "../Entry.h"
 #include "../StandIns.h"
 #include "Recompute.h"
@@ -31,8 +32,11 @@ struct TaskKey {
   std::string name() const {
     if (phase == Phase::Before || phase == Phase::After)
       return nameOf(phase).str();
-    return concat(phase == Phase::Forward ? "forward" : "backward", chunk(),
-                  target ? concat(".to", *target) : "");
+    constexpr std::array kNames{"forward", "backward", "input_gradient",
+                                "weight_gradient"};
+    return concat(
+        kNames[static_cast<int>(phase) - static_cast<int>(Phase::Forward)],
+        chunk(), target ? concat(".to", *target) : "");
   }
 };
 
@@ -54,12 +58,16 @@ TaskKey taskOf(Operation *op) {
                                 : -place.getChunk()};
 }
 
-/// The schedules run the two halves of the backward pass as one action.
-void joinBackwardPhases(func::FuncOp function) {
-  for (Operation &op : function.front().without_terminator())
-    if (PlaceAttr place = getPlace(&op);
-        place.isRepeated() && place.getPhase() != Phase::Forward)
-      setPlace(&op, place.withPhase(Phase::Backward));
+/// The backward pass is one task for each chunk, or else two.
+void settleBackwardPhases(func::FuncOp function, bool inHalves) {
+  for (Operation &op : function.front().without_terminator()) {
+    PlaceAttr place = getPlace(&op);
+    if (!place.isRepeated() || place.getPhase() == Phase::Forward)
+      continue;
+    if (!inHalves || place.getPhase() == Phase::Backward)
+      setPlace(&op, place.withPhase(inHalves ? Phase::InputGradient
+                                             : Phase::Backward));
+  }
 }
 
 /// Each sum takes its piece as soon as that is made, and starts from nothing
@@ -86,8 +94,11 @@ public:
         mesh(getMesh(main)) {}
 
   LogicalResult run() {
-    for (Operation &op : main.front().without_terminator())
+    for (Operation &op : main.front().without_terminator()) {
       tasks[keys[&op] = taskOf(&op)].push_back(&op);
+      if (PlaceAttr place = getPlace(&op); place.isRepeated())
+        stageOf[place.getChunk()] = place.getStages().front();
+    }
     for (Operation &op : main.front().without_terminator())
       for (Value operand : op.getOperands())
         if (keys.lookup(operand.getDefiningOp()) > keys.at(&op))
@@ -131,10 +142,13 @@ private:
   }
 
   PlaceAttr placeOf(const TaskKey &key) {
-    std::set<int64_t> stages{key.chunk(), key.target.value_or(key.chunk())};
+    std::set<int64_t> stages;
     if (key.phase == Phase::Before || key.phase == Phase::After)
       for (int64_t stage = 0; stage < mesh.getValue().numStages(); ++stage)
         stages.insert(stage);
+    else
+      stages = {stageOf.at(key.chunk()),
+                key.target.value_or(stageOf.at(key.chunk()))};
     return PlaceAttr::get(builder.getContext(), key.phase, key.chunk(),
                           llvm::to_vector(stages));
   }
@@ -232,6 +246,8 @@ private:
   MeshAttr mesh;
   DenseMap<Operation *, TaskKey> keys;
   std::map<TaskKey, SmallVector<Operation *>> tasks;
+  /// For each chunk.
+  DenseMap<int64_t, int64_t> stageOf;
   /// The numbers of the results that the last task gives.
   SmallVector<unsigned> lateResults;
   /// From ops' results to those of their tasks.
@@ -241,9 +257,10 @@ private:
 struct OutlinePass : impl::OutlineBase<OutlinePass> {
   static LogicalResult run(ModuleOp module) {
     FailureOr<func::FuncOp> function = getEntry(module, State::Sharded);
-    if (failed(function))
+    FailureOr<Pipelining> schedule = getPipelining(module);
+    if (failed(function) || failed(schedule))
       return failure();
-    joinBackwardPhases(*function);
+    settleBackwardPhases(*function, schedule->splitsBackward());
     recomputeMarkedOps(*function);
     recomputeFreeValues(*function);
     startAccumulators(*function);

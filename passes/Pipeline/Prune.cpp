@@ -33,8 +33,13 @@ public:
 
     OpBuilder builder(outside.getContext());
     builder.setInsertionPointToEnd(body.get());
-    for (Operation &op : function.front().without_terminator())
-      copyOp(&op, builder, mapping);
+    int64_t messages = 0;
+    for (Operation &op : function.front().without_terminator()) {
+      if (auto transfer = dyn_cast<TransferOp>(op))
+        copyTransfer(transfer, messages++, builder, mapping);
+      else
+        copyOp(&op, builder, mapping);
+    }
 
     Operation *end = function.front().getTerminator();
     SmallVector<Value> results;
@@ -74,8 +79,7 @@ private:
   void copyOp(Operation *op, OpBuilder &builder, IRMapping &mapping) {
     // A function that is pruned already has no places.
     PlaceAttr place = getPlace(op);
-    if (auto transfer = dyn_cast<TransferOp>(op))
-      return copyTransfer(transfer, builder, mapping);
+
     if (place && !isHere(place.getStages()))
       return;
     if (auto task = dyn_cast<TaskOp>(op))
@@ -83,14 +87,15 @@ private:
     builder.clone(*op, mapping)->removeDiscardableAttr(kPlace);
   }
 
-  void copyTransfer(TransferOp op, OpBuilder &builder,
+  void copyTransfer(TransferOp op, int64_t message, OpBuilder &builder,
                     IRMapping &mapping) const {
     Value own = mapping.lookupOrNull(op.getInput());
     if (std::cmp_equal(op.getSource(), stage))
       for (int64_t target : op.getTargets())
-        SendOp::create(builder, op.getLoc(), own, target);
+        SendOp::create(builder, op.getLoc(), own, target, message);
     if (isHere(op.getTargets()))
-      own = RecvOp::create(builder, op.getLoc(), op.getType(), op.getSource());
+      own = RecvOp::create(builder, op.getLoc(), op.getType(), op.getSource(),
+                           message);
     mapping.map(op.getResult(), own);
   }
 

@@ -2,6 +2,8 @@
 
 #include "../Bodies.h"
 
+#include <unordered_map>
+
 using namespace mlir;
 using namespace distopt::dist;
 
@@ -22,15 +24,29 @@ bool isIn(Phase phase, Operation *op) {
   return op && getPlace(op) && getPlace(op).getPhase() == phase;
 }
 
-/// Has the backward pass use its own copies of some forward ops.
+constexpr std::array kBackwardPhases{Phase::Backward, Phase::InputGradient,
+                                     Phase::WeightGradient};
+
+bool isBackward(Operation *op) {
+  return llvm::any_of(kBackwardPhases,
+                      [&](Phase phase) { return isIn(phase, op); });
+}
+
+/// Has the backward tasks use their own copies of some ops of their chunk's
+/// earlier tasks.
 class Repeater {
 public:
   explicit Repeater(const OpSet &repeated) : repeated(repeated) {}
 
-  void run(Block &body) {
-    for (Operation &op : body)
-      if (isIn(Phase::Backward, &op))
-        useCopies(&op, &op);
+  /// What the input gradients have computed again, the weight gradients take
+  /// from them, unless it `isFree`.
+  void run(Block &body, function_ref<bool(Operation *)> isFree) {
+    for (Phase phase : kBackwardPhases) {
+      for (Operation &op : body)
+        if (isIn(phase, &op))
+          useCopies(&op, &op);
+      std::erase_if(copies, [&](auto each) { return isFree(each.first); });
+    }
     for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
       if (repeated.contains(&op) && op.use_empty())
         op.erase();
@@ -41,14 +57,15 @@ private:
     for (OpOperand &operand : op->getOpOperands())
       if (auto result = dyn_cast<OpResult>(operand.get());
           result && repeated.contains(result.getOwner()) &&
-          getPlace(result).getChunk() == getPlace(user).getChunk())
+          getPlace(result).getChunk() == getPlace(user).getChunk() &&
+          getPlace(result).getPhase() < getPlace(user).getPhase())
         operand.set(copyOf(result.getOwner(), user)
                         ->getResult(result.getResultNumber()));
   }
 
   Operation *copyOf(Operation *op, Operation *user) {
-    if (Operation *known = copies.lookup(op))
-      return known;
+    if (auto known = copies.find(op); known != copies.end())
+      return known->second;
     Operation *copy = op->clone();
     useCopies(copy, user);
     InheritingBuilder(user).insert(copy);
@@ -56,14 +73,14 @@ private:
   }
 
   const OpSet &repeated;
-  DenseMap<Operation *, Operation *> copies;
+  std::unordered_map<Operation *, Operation *> copies;
 };
 
 /// Whether a forward op outside of `group` needs the op's results.
 bool leaves(Attribute group, Operation *op) {
   return llvm::any_of(op->getUsers(), [&](Operation *user) {
     Attribute mark = user->getDiscardableAttr(kRecompute);
-    if (isIn(Phase::Backward, user) || mark == group)
+    if (isBackward(user) || mark == group)
       return false;
     return !isa_and_present<UnitAttr>(mark) || leaves(group, user);
   });
@@ -95,14 +112,13 @@ void sinkBackwardViews(Block &body) {
   OpSet views;
   SmallVector<Operation *> inOrder;
   for (Operation &op : body) {
-    if (!isIn(Phase::Backward, &op) || op.use_empty() ||
+    if (!isBackward(&op) || op.use_empty() ||
         !(op.hasTrait<Rematerializable>() || op.hasTrait<Relayout>()))
       continue;
     if (llvm::all_of(op.getOperands(),
                      [&](Value operand) {
                        Operation *source = operand.getDefiningOp();
-                       return !isIn(Phase::Backward, source) ||
-                              views.contains(source);
+                       return !isBackward(source) || views.contains(source);
                      }) &&
         views.insert(&op).second)
       inOrder.push_back(&op);
@@ -133,7 +149,7 @@ private:
     Operation *user = use.getOwner();
     if (isView(user))
       return demandOf(user);
-    if (!isIn(Phase::Backward, user))
+    if (!isBackward(user))
       return Demand::None;
     auto whole = dyn_cast<BufferOpInterface>(user);
     bool fuses = whole ? whole.fusesOperand(use.getOperandNumber())
@@ -189,12 +205,18 @@ void recomputeMarkedOps(func::FuncOp function) {
   if (marked.empty())
     return;
   sinkBackwardViews(function.front());
-  Repeater(marked).run(function.front());
+  Repeater(marked).run(function.front(), isView);
 }
 
 void recomputeFreeValues(func::FuncOp function) {
-  OpSet free = FreeValues().find(function.front());
-  Repeater(free).run(function.front());
+  Block &body = function.front();
+  auto always = [](Operation *) { return true; };
+  OpSet free = FreeValues().find(body), views;
+  Repeater(free).run(body, always);
+  for (Operation &op : body)
+    if (isIn(Phase::InputGradient, &op) && isView(&op))
+      views.insert(&op);
+  Repeater(views).run(body, always);
 }
 
 } // namespace distopt

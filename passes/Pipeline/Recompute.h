@@ -7,7 +7,7 @@ namespace distopt {
 
 /// Gives the backward pass copies of the forward ops that are marked
 /// `dist.recompute`, each just before the first op that needs it, and removes
-/// the marks. Needs the backward phases joined.
+/// the marks.
 void recomputeMarkedOps(mlir::func::FuncOp function);
 
 /// The same for the forward values that cost it no extra pass over memory:

@@ -1,5 +1,8 @@
+#include "../Chunks.h"
 #include "../Entry.h"
+#include "distopt/Schedule/Playback.h"
 #include "distopt/Schedule/Timeline.h"
+#include "distopt/Support/Error.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -11,43 +14,69 @@ namespace distopt {
 
 namespace {
 
+int64_t stageOf(TaskOp op) {
+  return getPlace(op.getOperation()).getStages().front();
+}
+
 std::vector<Task> describeTasks(ArrayRef<TaskOp> ops) {
   std::vector<Task> tasks;
+  DenseMap<Operation *, size_t> numbers;
   for (TaskOp op : ops) {
     PlaceAttr place = getPlace(op.getOperation());
-    Task &task = tasks.emplace_back();
-    task.kind = *parseActionKind(nameOf(place.getPhase()));
-    task.chunk = place.getChunk();
-    for (auto [number, other] : llvm::enumerate(ops))
-      if (llvm::any_of(op.getInputs(), [&](Value input) {
-            return input.getDefiningOp<TaskOp>() == other;
-          }))
-        task.inputs.push_back(number);
+    std::set<size_t> inputs;
+    for (Value input : op.getInputs())
+      if (auto source = numbers.find(input.getDefiningOp());
+          source != numbers.end())
+        inputs.insert(source->second);
+    numbers[op] = tasks.size();
+    tasks.push_back({*parseActionKind(nameOf(place.getPhase())),
+                     place.getChunk(),
+                     {inputs.begin(), inputs.end()}});
     for (int64_t stage : place.getStages())
-      if (op.getTransfer() && stage != task.chunk && !task.inputs.empty())
-        task.target = stage;
+      if (op.getTransfer() && !inputs.empty() &&
+          stage != stageOf(ops[*inputs.begin()]))
+        tasks.back().target = stage;
   }
   return tasks;
 }
 
-LogicalResult schedule(ModuleOp module, func::FuncOp main) {
-  auto name = module->getAttrOfType<StringAttr>(kSchedule);
-  std::optional<ScheduleKind> kind =
-      name ? parseScheduleKind(name.getValue()) : ScheduleKind::OneFOneB;
-  if (!kind)
-    return module.emitError() << name << " is not a schedule";
+/// Throws an `Error` that goes on from what the schedule is called.
+Schedule scheduleFor(const Pipelining &pipelining, const Mesh &mesh,
+                     ArrayRef<TaskOp> ops) {
+  int64_t stages = mesh.numStages(), chunks = 1;
+  bool training = false;
+  for (TaskOp op : ops) {
+    PlaceAttr place = getPlace(op.getOperation());
+    chunks = std::max(chunks, place.getChunk() + 1);
+    training |= place.getPhase() != Phase::Forward;
+    int64_t stage = pipelining.stageOf(place.getChunk(), stages);
+    if (!op.getTransfer() && stage != stageOf(op))
+      throw Error("has chunk ", place.getChunk(), " on stage ", stage,
+                  ", but its ops are on stage ", stageOf(op));
+  }
+  if (chunks > pipelining.fixedChunks(stages).value_or(chunks))
+    throw Error("lacks chunk ", chunks - 1);
+  Schedule schedule = pipelining.make(stages, roundUp(chunks, stages),
+                                      mesh.numMicroBatches(), training);
+  if (!pipelining.lists.empty())
+    requireValid(schedule, stages, mesh.numMicroBatches(), training);
+  return schedule;
+}
 
+LogicalResult schedule(ModuleOp module, func::FuncOp main) {
+  FailureOr<Pipelining> pipelining = getPipelining(module);
+  if (failed(pipelining))
+    return failure();
   auto ops = llvm::filter_to_vector(main.getOps<TaskOp>(), [](TaskOp op) {
     return getPlace(op.getOperation()).isRepeated();
   });
-  std::vector<Task> tasks = describeTasks(ops);
-  bool training = llvm::any_of(tasks, [](const Task &task) {
-    return task.kind != Action::Kind::Forward;
-  });
-  const Mesh &mesh = getMesh(module).getValue();
-  auto runs = orderTasks(
-      makeSchedule(*kind, mesh.numStages(), mesh.numMicroBatches(), training),
-      tasks);
+  Schedule actions;
+  try {
+    actions = scheduleFor(*pipelining, getMesh(module).getValue(), ops);
+  } catch (const Error &error) {
+    return module.emitError("the schedule ") << error.what();
+  }
+  auto runs = orderTasks(actions, describeTasks(ops));
   if (!runs)
     return module.emitError("the schedule cannot run these tasks: some would "
                             "wait for one another");
@@ -57,13 +86,16 @@ LogicalResult schedule(ModuleOp module, func::FuncOp main) {
   auto builder = OpBuilder::atBlockEnd(module.getBody());
   for (auto [stage, list] : llvm::enumerate(*runs)) {
     SmallVector<Attribute> names;
-    SmallVector<int64_t> microBatches;
+    SmallVector<int64_t> microBatches, numbers;
     for (TaskRun run : list) {
       names.push_back(ops[run.task].getCalleeAttr());
       microBatches.push_back(run.microBatch);
     }
+    for (auto [kind, chunk, microBatch] : actions[stage])
+      numbers.append({static_cast<int64_t>(kind), chunk, microBatch});
     ScheduleOp::create(builder, main.getLoc(), stage,
-                       builder.getArrayAttr(names), microBatches);
+                       builder.getArrayAttr(names), microBatches,
+                       builder.getDenseI64ArrayAttr(numbers));
   }
   return success();
 }

@@ -1,3 +1,4 @@
+#include "../Chunks.h"
 #include "../Entry.h"
 #include "../Provenance.h"
 #include "../StandIns.h"
@@ -17,13 +18,7 @@ bool isTagged(Operation *op) {
   return getPlace(op) && getPlace(op).isComplete();
 }
 
-PlaceAttr inChunk(MLIRContext *context, Phase phase, int64_t chunk) {
-  if (phase == Phase::After)
-    return phaseOnly(context, phase);
-  return PlaceAttr::get(context, phase, chunk, chunk);
-}
-
-LogicalResult tagByPosition(func::FuncOp function) {
+LogicalResult tagByPosition(func::FuncOp function, const Pipelining &schedule) {
   int64_t stages = getMesh(function).getValue().numStages();
   int64_t chunk = 0, chunks = 1;
   for (Operation &op :
@@ -38,9 +33,16 @@ LogicalResult tagByPosition(func::FuncOp function) {
       continue;
     }
     Phase phase = getPlace(&op) ? getPlace(&op).getPhase() : Phase::Forward;
-    setPlace(&op, inChunk(op.getContext(), phase, chunk));
+    setPlace(&op, phase == Phase::After
+                      ? phaseOnly(op.getContext(), phase)
+                      : PlaceAttr::get(op.getContext(), phase, chunk,
+                                       schedule.stageOf(chunk, stages)));
   }
-  if (chunks != stages)
+  if (std::optional<int64_t> fixed = schedule.fixedChunks(stages);
+      fixed && chunks != *fixed)
+    return function.emitError() << "the split points make " << chunks
+                                << " chunks, but the schedule has " << *fixed;
+  if (schedule.lists.empty() && chunks % stages != 0)
     return function.emitError()
            << "the split points make " << chunks << " chunks, but the mesh has "
            << stages << " stages";
@@ -236,7 +238,8 @@ struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
     if (llvm::any_of(llvm::make_pointer_range(function->front()), isTagged)) {
       tagByNeighbours(*function);
     } else {
-      if (failed(tagByPosition(*function)))
+      FailureOr<Pipelining> schedule = getPipelining(module);
+      if (failed(schedule) || failed(tagByPosition(*function, *schedule)))
         return failure();
       postponeSumsAcrossChunks(*function);
       repeatCheapOps(*function);

@@ -14,9 +14,15 @@ namespace distopt {
 
 namespace {
 
-/// Whether an op at `user` can use what is made at `maker` as it is.
-bool isAtHand(PlaceAttr maker, PlaceAttr user) {
+/// Whether an op at `user` can use a reshard as it is. What arrives from
+/// another stage serves all chunks there; all else, only its own.
+bool isAtHand(Value made, PlaceAttr user) {
+  PlaceAttr maker = getPlace(made);
+  bool isTransfer =
+      getLayout(made) == getLayout(made.getDefiningOp()->getOperand(0));
   return maker.getPhase() <= user.getPhase() &&
+         (!maker.isRepeated() || isTransfer ||
+          maker.getChunk() == user.getChunk()) &&
          (!maker.isRepeated() || user.isRepeated()) &&
          llvm::includes(maker.getStages(), user.getStages());
 }
@@ -33,8 +39,11 @@ Value beforeTransfer(Value value) {
 
 class Resharder {
 public:
-  explicit Resharder(MeshAttr mesh)
-      : mesh(mesh), time(mesh.getValue().timeAxes()) {}
+  explicit Resharder(Operation *scope)
+      : mesh(getMesh(scope)), time(mesh.getValue().timeAxes()) {
+    if (Attribute name = getModuleAttr(scope, kSendOver))
+      senders = mesh.getValue().find(cast<StringAttr>(name).getValue());
+  }
 
   void provide(OpOperand &operand) {
     user = operand.getOwner();
@@ -52,8 +61,11 @@ public:
     if (value.getDefiningOp() && from.getPhase() == Phase::Before &&
         to.isRepeated())
       value = relayout(value, needed.without(time), from);
-    else if (isSent && !getLayout(value).partial.empty())
-      value = relayout(value, needed, from);
+    else if (isSent)
+      value = relayout(value,
+                       layoutToSend(getLayout(value), needed,
+                                    from.isRepeated() && to.isRepeated()),
+                       from);
     if (isSent)
       value = reshard(value, getLayout(value),
                       to.isRepeated() ? to.withPhase(from.getPhase()) : to);
@@ -61,6 +73,16 @@ public:
   }
 
 private:
+  Layout layoutToSend(const Layout &own, const Layout &needed,
+                      bool isRepeated) const {
+    const Layout &whole = own.partial.empty() ? own : needed;
+    if (!senders || !isRepeated || overlaps(whole.usedAxes(), *senders))
+      return whole;
+    return overlaps(needed.cutAxes(), *senders)
+               ? needed
+               : whole.spreadOver(mesh.getValue(), *senders);
+  }
+
   /// Starts from the cheapest form of the value that is already at hand.
   Value relayout(Value value, const Layout &layout, PlaceAttr place) {
     if (getLayout(value) == layout)
@@ -69,7 +91,7 @@ private:
       return reshardTraffic(mesh.getValue(), getLayout(source), layout);
     };
     for (Value other : made.lookup(value))
-      if (isAtHand(getPlace(other), place) &&
+      if (isAtHand(other, place) &&
           getLayout(other).only(time) == layout.only(time) &&
           trafficFrom(other) < trafficFrom(value))
         return relayout(other, layout, place);
@@ -81,10 +103,10 @@ private:
       if (getLayout(other) != layout)
         continue;
       // What a weight gradient asked for first may serve an input gradient too.
-      PlaceAttr own = getPlace(other);
-      if (place.isRepeated() && own == place.withPhase(Phase::WeightGradient))
-        setPlace(other.getDefiningOp(), own = place);
-      if (isAtHand(own, place))
+      if (place.isRepeated() &&
+          getPlace(other) == place.withPhase(Phase::WeightGradient))
+        setPlace(other.getDefiningOp(), place);
+      if (isAtHand(other, place))
         return other;
     }
     InheritingBuilder builder(user);
@@ -95,13 +117,15 @@ private:
 
   MeshAttr mesh;
   Axes time;
+  /// The axis over which replicas share the sending of a value out.
+  std::optional<Axis> senders;
   Operation *user = nullptr;
   /// The reshards of each value so far.
   DenseMap<Value, SmallVector<Value>> made;
 };
 
 void insertReshards(Block &body) {
-  Resharder resharder(getMesh(body.getParentOp()));
+  Resharder resharder(body.getParentOp());
   for (Operation &op : llvm::make_early_inc_range(body)) {
     for (OpOperand &operand : op.getOpOperands())
       if (getNeed(operand))

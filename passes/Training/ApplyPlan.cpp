@@ -5,6 +5,8 @@
 #include "distopt/NN/Signature.h"
 #include "distopt/Support/Files.h"
 
+#include "mlir/IR/Verifier.h"
+
 using namespace mlir;
 using namespace distopt::dist;
 
@@ -30,8 +32,13 @@ void nameTensors(func::FuncOp function) {
 void setMesh(const Plan &plan, ModuleOp module) {
   const Mesh &annotated = getMesh(module).getValue();
   if (!annotated.axes.empty() && annotated != plan.mesh())
-    throw errorIn(plan.source, "the program is annotated for another mesh; "
-                               "leave out the plan, or make the two agree");
+    throw errorIn(plan.source,
+                  "the program is annotated for another mesh; "
+                  "leave out the plan, or make the two agree",
+                  plan.microBatches > 1
+                      ? concat("\nnote: the plan's last axis is mb = ",
+                               plan.microBatches, " time")
+                      : "");
   if (std::optional<std::string> why = plan.mesh().whyInvalid())
     throw errorIn(plan.source, *why);
   module->setAttr(kMesh, MeshAttr::get(module.getContext(), plan.mesh()));
@@ -52,7 +59,9 @@ void recordSettings(const Plan &plan, ModuleOp module) {
   const Plan::Training &training = plan.training;
   module->setAttr(kPlan, builder.getStringAttr(plan.toJson()));
   module->setAttr(kSeed, builder.getI64IntegerAttr(training.seed));
-  module->setAttr(kSchedule, builder.getStringAttr(toString(plan.schedule)));
+  module->setAttr(kSchedule, builder.getStringAttr(plan.schedule.toText()));
+  if (plan.partialSends)
+    module->setAttr(kSendOver, builder.getStringAttr("mp"));
   setType(nn::kPrecision, training.precision);
   if (!training.optimizer)
     return;
@@ -106,7 +115,7 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
     });
     for (Operation *op : opsIn(*function))
       op->removeDiscardableAttr(nn::kModule);
-    return applied;
+    return failure(failed(applied) || (plan && failed(verify(*function))));
   }
 
   void runOnOperation() override {

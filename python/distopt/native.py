@@ -27,6 +27,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptSessionDestroy": (None, c_void_p),
     "distoptSessionTensors": (c_void_p, c_void_p, POINTER(c_char_p)),
     "distoptSessionReport": (c_void_p, c_void_p, POINTER(c_char_p)),
+    "distoptSessionTimeline": (c_void_p, c_void_p, POINTER(c_char_p)),
+    "distoptSessionStartTrace": (c_void_p, c_void_p),
+    "distoptSessionSaveTrace": (c_void_p, c_void_p, c_char_p),
     "distoptSessionWrite": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionRead": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionStep": (c_void_p, c_void_p),
@@ -112,10 +115,19 @@ class Session:
             self._destroy()
 
     def tensors(self) -> list[dict[str, Any]]:
-        return list(self._query(self._library.distoptSessionTensors))
+        return list(json.loads(self._query(self._library.distoptSessionTensors)))
 
     def report(self) -> dict[str, Any]:
-        return dict(self._query(self._library.distoptSessionReport))
+        return dict(json.loads(self._query(self._library.distoptSessionReport)))
+
+    def timeline(self) -> str:
+        return self._query(self._library.distoptSessionTimeline).decode()
+
+    def start_trace(self) -> None:
+        self._call(self._library.distoptSessionStartTrace)
+
+    def save_trace(self, path: str) -> None:
+        self._call(self._library.distoptSessionSaveTrace, encode(path))
 
     def write(self, name: str, address: int, size: int) -> None:
         self._call(self._library.distoptSessionWrite, encode(name), address, size)
@@ -126,12 +138,12 @@ class Session:
     def step(self) -> None:
         self._call(self._library.distoptSessionStep)
 
-    def _query(self, function: Any) -> Any:
+    def _query(self, function: Any) -> bytes:
         text = c_char_p()
         # The text lives only until the next call.
         with self._lock:
             self._call(function, byref(text))
-            return json.loads(text.value or b"")
+            return text.value or b""
 
     def _call(self, function: Any, *arguments: object) -> None:
         with self._lock:

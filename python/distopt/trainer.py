@@ -1,6 +1,8 @@
 """A model and its optimizer, compiled under a plan."""
 
-from collections.abc import Mapping
+import contextlib
+import os
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import torch
@@ -72,6 +74,20 @@ class Trainer:
     def report(self) -> dict[str, Any]:
         """What a step costs; after a step, also what was measured."""
         return self._session.report()
+
+    @property
+    def timeline(self) -> str:
+        """The pipeline's schedule, drawn as text."""
+        return self._session.timeline()
+
+    @contextlib.contextmanager
+    def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
+        """Writes the steps of the `with` block to `path`, as Chrome's trace events."""
+        self._session.start_trace()
+        try:
+            yield
+        finally:
+            self._session.save_trace(os.fspath(path))
 
     @property
     def gradient_norm(self) -> float | None:

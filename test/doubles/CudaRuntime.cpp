@@ -8,6 +8,9 @@ using namespace distopt::doubles;
 
 struct CUevent_st {
   int gpu = 0;
+  bool hasTiming = false;
+  /// Of the latest record, once that is reached.
+  std::shared_ptr<std::chrono::steady_clock::time_point> time;
   /// A wait for an event that was never recorded waits for nothing.
   Milestone latestRecord = std::make_shared<bool>(true);
 };
@@ -74,9 +77,10 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned /*flags*/) {
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags) {
   return Machine::call(cudaErrorInvalidValue, [&](Machine &machine) {
-    *event = new CUevent_st{machine.current().index};
+    *event = new CUevent_st{machine.current().index,
+                            (flags & cudaEventDisableTiming) == 0};
   });
 }
 
@@ -89,9 +93,24 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
     require(event->gpu == machine.current().index,
             "the event belongs to another GPU");
     Milestone record = std::make_shared<bool>(false);
-    machine.enqueue(stream, {.run = [record] { *record = true; },
-                             .turn = Work::Turn::First});
+    event->time = std::make_shared<std::chrono::steady_clock::time_point>();
+    auto reach = [record, time = event->time] {
+      *record = true;
+      *time = std::chrono::steady_clock::now();
+    };
+    machine.enqueue(stream, {.run = reach, .turn = Work::Turn::First});
     event->latestRecord = record;
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float *ms, cudaEvent_t start,
+                                 cudaEvent_t end) {
+  return Machine::call(cudaErrorInvalidResourceHandle, [&](Machine &) {
+    for (cudaEvent_t event : {start, end})
+      require(event->hasTiming && event->time && *event->latestRecord,
+              "the event has no timing, or has not been reached");
+    *ms = std::chrono::duration<float, std::milli>(*end->time - *start->time)
+              .count();
   });
 }
 

@@ -104,6 +104,15 @@ def draw_styles(rng, family):
     return {"parallelize_plan": styles, "sequence_parallel": sequence in ("switch", "all")}
 
 
+def draw_stages(rng, family):
+    schedule = rng.choice(("fthenb", "1f1b", "interleaved", "zbh1", "zbv"))
+    config = {"schedule": schedule, "enable_partial_send_recv": rng.random() < 0.5}
+    if schedule not in ("interleaved", "zbv") and rng.random() < 0.7:
+        return config | {"split_spec": family.layers}
+    starts = [f"{family.layers}.0", f"{family.layers}.1", family.head]
+    return config | {"split_spec": dict.fromkeys(starts, "beginning"), "chunks_per_stage": 2}
+
+
 def draw_training(rng, family):
     precision = rng.choice(("f32", "f32", "f32", "bf16", "f16"))
     # A rounding that flips a router's choice changes the result by more than any tolerance.
@@ -140,7 +149,7 @@ def draw_plan(rng, family, rows):
             "reduce_dtype": rng.choice(("f32", plan["precision"])),
         },
         "mp_config": draw_styles(rng, family),
-        "pp_config": {"split_spec": family.layers, "schedule": rng.choice(("1f1b", "fthenb"))},
+        "pp_config": draw_stages(rng, family),
         "ep_config": {"experts": family.experts},
         "sequence_dim": rng.choice((None, None, family.sequence_dim)),
         "recompute": rng.choice(recomputed),

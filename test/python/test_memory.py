@@ -47,6 +47,11 @@ def test_each_zero_level_cuts_one_more_kind(by_weights, micro_batches):
         assert least <= peak <= least + 2 / LAYERS
 
 
+def test_16_bit_copies_take_no_more_temporaries(by_weights):
+    plain, mixed = (by_weights(mesh={"dp": RANKS}, precision=each) for each in ("f32", "bf16"))
+    assert mixed["temp_bytes"] <= plain["temp_bytes"]
+
+
 def test_offloaded_state_is_not_on_the_device(by_weights):
     kept, offloaded = (
         by_weights(mesh={"dp": 2}, dp_config=zero(1, offload=each)) for each in (False, True)
@@ -107,3 +112,33 @@ def test_that_input_is_cut_with_the_sequence(per_layer):
 def test_16_bit_activations_are_smaller(per_layer):
     """The residual stream and attention's probabilities stay in f32."""
     assert per_layer(precision="bf16") < 0.7 * per_layer()
+
+
+@pytest.fixture(scope="module")
+def pipelined(tmp_path_factory):
+    """The first stage's temporaries, with micro-batches of one size however many there are."""
+    estimators = {
+        count: estimator(tmp_path_factory.mktemp("pipeline"), 16 * count, 16) for count in (8, 16)
+    }
+
+    def pipelined(schedule, count):
+        config = {"split_spec": "model.layers", "schedule": schedule}
+        return estimators[count](mesh={"pp": 4}, micro_batches=count, pp_config=config)[
+            "temp_bytes"
+        ]
+
+    return pipelined
+
+
+@pytest.mark.parametrize("schedule", ["1f1b", "interleaved", "zbh1", "zbv"])
+def test_activations_do_not_grow_with_the_micro_batches(pipelined, schedule):
+    assert pipelined(schedule, 16) == pytest.approx(pipelined(schedule, 8), rel=0.01)
+
+
+def test_activations_follow_the_schedule(pipelined, per_layer):
+    """A stage has two layers, and a micro-batch a sixteenth of `per_layer`'s rows."""
+    one = 2 * per_layer() / 16
+    assert pipelined("fthenb", 16) - pipelined("fthenb", 8) == pytest.approx(8 * one, rel=0.1)
+    # Beside the four that it holds, the first stage has one at work, and its gradients.
+    for schedule in ("1f1b", "zbh1"):
+        assert 4 * one < pipelined(schedule, 8) < 6 * one

@@ -210,13 +210,15 @@ def Dist_TransferOp : Dist_RelayoutOp<"transfer", [SameOperandsAndResultType],
 
 def Dist_SendOp : Dist_Op<"send", [Lowered]> {
   let summary = "The sending end of a transfer";
-  let arguments = (ins AnyRankedTensor:$input, I64Attr:$stage);
+  let description = "Both ends have the same `message`, which no other transfer of the function has.";
+  let arguments = (ins AnyRankedTensor:$input, I64Attr:$stage,
+                       DefaultValuedAttr<I64Attr, "0">:$message);
   let assemblyFormat = "$input `to` `stage` $stage attr-dict `:` type($input)";
 }
 
 def Dist_RecvOp : Dist_Op<"recv", [Lowered]> {
   let summary = "The receiving end of a transfer";
-  let arguments = (ins I64Attr:$stage);
+  let arguments = (ins I64Attr:$stage, DefaultValuedAttr<I64Attr, "0">:$message);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "`from` `stage` $stage attr-dict `:` type($result)";
 }
@@ -271,14 +273,15 @@ def Dist_ScheduleOp : Dist_Op<"schedule", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "The order in which one stage runs its repeated tasks";
   let description = [{
     Each entry is a task and a micro-batch. Transfers that follow one another run
-    as one group.
+    as one group. `actions` is the schedule that this follows, for the report: a kind,
+    a chunk and a micro-batch for each action, whether it has a task or not.
 
     ```mlir
     dist.schedule stage 0 [@forward0 0, @forward0.send1 0, @forward0 1]
     ```
   }];
   let arguments = (ins I64Attr:$stage, FlatSymbolRefArrayAttr:$tasks,
-                       DenseI64ArrayAttr:$microBatches);
+                       DenseI64ArrayAttr:$microBatches, OptionalAttr<DenseI64ArrayAttr>:$actions);
   let assemblyFormat = "`stage` $stage custom<Entries>($tasks, $microBatches) attr-dict";
   let hasVerifier = 1;
 }

@@ -19,6 +19,9 @@ constexpr llvm::StringLiteral kKernel = "exec.kernel";
 constexpr llvm::StringLiteral kFusion = "exec.fusion";
 /// On a function: the bytes of arena that it and its callees use.
 constexpr llvm::StringLiteral kArena = "exec.arena";
+/// On a function whose last argument is a micro-batch: the sums to which it
+/// adds that one's part, as an argument's number and an offset each.
+constexpr llvm::StringLiteral kAccumulators = "exec.accumulators";
 /// On a program: its stage's actions, as three numbers each.
 constexpr llvm::StringLiteral kActions = "exec.actions";
 

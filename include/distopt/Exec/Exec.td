@@ -180,12 +180,16 @@ def Exec_ExchangeOp : Exec_StreamOp<"exchange",
   let hasVerifier = 1;
 }
 
-def Exec_SendOp : Exec_StreamOp<"send", (ins Exec_Flat:$view, Count:$stage),
+// Both ends say what a transfer is, so that the verifier can compare them.
+defvar Transfer = (ins Exec_Flat:$view, Count:$stage, DefaultValuedAttr<Count, "0">:$message,
+                       OptionalAttr<DenseI64ArrayAttr>:$shape);
+
+def Exec_SendOp : Exec_StreamOp<"send", Transfer,
     "$view `to` `stage` $stage attr-dict `:` type($view)"> {
   let summary = "Sends to the peer on another stage, and waits until it receives";
 }
 
-def Exec_RecvOp : Exec_StreamOp<"recv", (ins Exec_Flat:$view, Count:$stage),
+def Exec_RecvOp : Exec_StreamOp<"recv", Transfer,
     "$view `from` `stage` $stage attr-dict `:` type($view)"> {
   let summary = "Receives from the peer on another stage";
 }
@@ -230,8 +234,8 @@ def Exec_CallOp : Exec_Op<"call", [UsesSymbol]> {
 }
 
 def Exec_ForOp : Exec_Op<"for", Structured> {
-  let summary = "Runs its body `count` times, with an index from 0";
-  let arguments = (ins Count:$count);
+  let summary = "Runs its body `count` times, with an index that grows from 0 by `stride`";
+  let arguments = (ins Count:$count, DefaultValuedAttr<Count, "1">:$stride);
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;

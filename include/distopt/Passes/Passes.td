@@ -136,6 +136,7 @@ def UnifyMeshes : DistOptPass<"dist-unify-meshes"> {
 def TagChunks : DistOptPass<"dist-tag-chunks"> {
   let summary = "Gives every op a phase, a chunk and stages";
   let description = [{
+    `dist.schedule` says which stage has each chunk.
     A gradient op gets its forward op's chunk. An argument lives on the stages
     that use it, and is updated on each, so a tied weight needs no special case.
     Cheap values that depend on no weight are repeated in each chunk that needs
@@ -172,7 +173,8 @@ def InsertReshard : DistOptPass<"dist-insert-reshard"> {
   let description = [{
     Needs `dist-select-impl`. Users that need the same thing share one reshard.
     Each reshard does one thing: it resolves the time axis, or changes the layout,
-    or changes the stages. Constraints disappear.
+    or changes the stages. Constraints disappear. With `dist.send_over`, a value that
+    is replicated over that axis is cut to be sent, and gathered on arrival.
   }];
 }
 
@@ -191,7 +193,8 @@ def LowerReshard : DistOptPass<"dist-lower-reshard"> {
 def Outline : DistOptPass<"dist-outline"> {
   let summary = "Moves each chunk's and phase's ops into a function";
   let description = [{
-    Needs `dist-lower-reshard`. Afterwards `@main` holds only tasks. Saved values
+    Needs `dist-lower-reshard`. Afterwards `@main` holds only tasks. A chunk's
+    backward pass is one of them, or two if the schedule runs its halves apart. Saved values
     are operands of the backward tasks, and accumulators are explicit. A value is
     computed again in the backward pass, and not saved, where that is free or its op
     is marked `dist.recompute`. Collectives are ops like any other by now, so a
@@ -231,7 +234,8 @@ def Prune : DistOptPass<"dist-prune"> {
 def Verify : DistOptPass<"dist-verify"> {
   let summary = "Checks that a group of passes has done its work";
   let description = [{
-    `placed`: every op has a place, and uses no value from a later phase.
+    `placed`: every op has a place, and uses no value from a later phase; a chunk is
+    on one stage; and each collective, cast and constant is in the chunk of its operand or a user.
     `sharded`: also, every value has a sharding, every operand is as its op needs
     it and on its stages, and no reshard is left; each op's shardings follow its
     rule, and each collective turns its operand's sharding into its result's.
@@ -301,6 +305,16 @@ def PlanBuffers : Pass<"exec-plan-buffers", "::mlir::ModuleOp"> {
   let description = [{
     Buffers whose live ranges are apart share memory. Afterwards each `exec.alloc`
     and `exec.call` has an offset, and each function its `exec.arena` size.
+  }];
+}
+
+def VerifyPrograms : DistOptPass<"exec-verify"> {
+  let summary = "Plays all ranks' programs, and refuses any that could hang or race";
+  let description = [{
+    Needs `exec-plan-buffers`. No send is taken to buffer, and each rank communicates
+    in the order of its calls. All ends of a call must agree on it, events must order
+    the streams that share a buffer, and each micro-batch must be added to each
+    accumulator once. Whatever writes a bundle or a report does the same.
   }];
 }
 

@@ -3,7 +3,7 @@
 
 #include "distopt/Plan/OptimizerConfig.h"
 #include "distopt/Plan/Styles.h"
-#include "distopt/Schedule/Actions.h"
+#include "distopt/Schedule/Pipelining.h"
 #include "distopt/Sharding/Mesh.h"
 #include "distopt/Support/DType.h"
 
@@ -56,7 +56,10 @@ struct Plan {
   /// At most one of these two is given.
   std::optional<std::string> layerPrefix;
   std::vector<SplitPoint> splitPoints;
-  ScheduleKind schedule = ScheduleKind::OneFOneB;
+  Pipelining schedule;
+  /// Into how many parts the model is split: at least one for each stage.
+  int64_t chunks = 1;
+  bool partialSends = false;
   Training training;
 
   /// Throws an `Error` that names `source` and the key at fault.

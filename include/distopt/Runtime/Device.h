@@ -4,9 +4,11 @@
 #include "distopt/Sharding/Blocks.h"
 #include "distopt/Support/DType.h"
 
+#include <chrono>
 #include <cstddef>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace distopt {
@@ -14,6 +16,8 @@ namespace distopt {
 /// Numbers a queue of one rank's work. Work on a stream runs in order; work on
 /// different streams is ordered only by events. Stream 0 is the default.
 using Stream = int;
+
+using Instant = std::chrono::steady_clock::time_point;
 
 /// Every allocation, and every buffer that the compiler places in one, starts
 /// at a multiple of this. A view into a buffer may be less aligned.
@@ -90,6 +94,19 @@ public:
   virtual void wait(int event, Stream stream) = 0;
   /// Returns when all streams are idle.
   virtual void synchronize() = 0;
+
+  /// Notes the time at which the stream's work so far is done. It may allocate,
+  /// and is only for traces.
+  virtual void stamp(Stream) { stamps.push_back(Instant::clock::now()); }
+  /// Gives those times in the order of the calls, and forgets them. All streams
+  /// must be idle.
+  virtual std::vector<Instant> takeStamps() {
+    return std::exchange(stamps, {});
+  }
+
+private:
+  /// For a device that finishes all work before it returns.
+  std::vector<Instant> stamps;
 };
 
 } // namespace distopt

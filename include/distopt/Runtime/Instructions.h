@@ -28,6 +28,16 @@ struct Address {
   Base base = Base::Arena;
   int index = 0;
   int64_t offset = 0;
+
+  bool operator==(const Address &) const = default;
+};
+
+/// The bytes around an address that an instruction may touch.
+struct Extent {
+  /// Below zero for a view that runs backward.
+  int64_t offset = 0;
+  int64_t bytes = 0;
+  bool isWritten = false;
 };
 
 struct Instruction;
@@ -106,6 +116,11 @@ struct Transfer {
   Address buffer;
   int64_t bytes = 0;
   Stream stream = 0;
+  /// What it is, which both ends must agree on: its number in its function, and
+  /// a tensor.
+  int64_t message = 0;
+  DType type = DType::F32;
+  Shape shape;
 };
 
 struct Group {
@@ -132,6 +147,7 @@ struct For {
   Register index = 0;
   int64_t count = 0;
   Instructions body;
+  int64_t stride = 1;
 };
 
 struct While {
@@ -152,7 +168,13 @@ struct Instruction {
                step::Exchange, step::Transfer, step::Group, step::Event,
                step::Call, step::For, step::While, step::If>
       step;
+  /// For each address of a step that touches memory, in the order of its
+  /// fields.
+  std::vector<Extent> extents;
 };
+
+Stream streamOf(const Instruction &instruction);
+std::vector<const Instructions *> bodiesOf(const Instruction &instruction);
 
 /// How often a rank ran each body of a `While` or an `If` in one step.
 using BodyRuns = std::map<const Instructions *, int64_t>;
@@ -161,6 +183,10 @@ struct Function {
   std::string name;
   int registers = 0;
   Instructions body;
+  /// Of a task that runs for each micro-batch: the argument that says which,
+  /// and the sums to which it adds that one's part.
+  std::optional<Register> microBatch;
+  std::vector<Address> accumulators;
 };
 
 } // namespace distopt

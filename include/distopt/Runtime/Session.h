@@ -51,6 +51,11 @@ public:
 
   Report report() const;
 
+  /// From now on, notes when each rank does each piece of work.
+  void startTrace();
+  /// Ends that, and gives Chrome's trace events for the steps in between.
+  std::string takeTrace();
+
 private:
   struct Rank;
 

@@ -28,7 +28,8 @@ struct TaskRun {
 };
 
 /// Turns a schedule into each stage's runs of `tasks`, with every transfer
-/// listed on both of its ends. An action that has no task is left out.
+/// listed on both of its ends. An action that has no task is left out, and a
+/// `B` runs both halves if the tasks have them.
 ///
 /// The schedule is played with nominal costs, which puts all runs of all stages
 /// in one order of time. Each stage follows that order, so the earliest run yet
@@ -37,10 +38,12 @@ struct TaskRun {
 std::optional<std::vector<std::vector<TaskRun>>>
 orderTasks(const Schedule &schedule, std::span<const Task> tasks);
 
-/// `count` repetitions of `body`, each one micro-batch after the one before.
+/// `count` repetitions of `body`, each `stride` micro-batches after the one
+/// before.
 struct TaskLoop {
   std::vector<std::vector<TaskRun>> body;
   int64_t count = 1;
+  int64_t stride = 1;
 };
 
 /// Finds the steady states in a stage's steps, where a step is some runs that

@@ -64,6 +64,8 @@ public:
   /// The same layout in the fewest factors, as it is printed.
   Factors factors() const;
 
+  /// With what each rank has of it cut further by `axes`.
+  DimLayout with(const Axes &axes) const;
   /// Drops `axes`. Other cuts keep their digits, so a rank's block only grows.
   DimLayout without(const Axes &axes) const;
   /// Keeps the digits that are cut by any of `axes`.
@@ -123,6 +125,10 @@ struct Layout {
   Layout withPartial(Axes axes) const {
     return withPartial(std::move(axes), reduction);
   }
+  /// This layout, also cut by `axis` if that is free: on the dim that leaves
+  /// the smallest blocks; if there is a choice, evenly, and then on the first,
+  /// whose blocks are contiguous. No cut goes within that of time.
+  Layout spreadOver(const Mesh &mesh, const Axis &axis) const;
   /// This layout, neither cut by `axes` nor partial over them.
   Layout without(const Axes &axes) const;
   /// What this layout says of `axes`, and of those that their cuts depend on.

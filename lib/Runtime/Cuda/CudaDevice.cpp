@@ -190,4 +190,35 @@ void CudaDevice::synchronize() {
     waitUntilIdle(queue.stream.get());
 }
 
+void CudaDevice::stamp(Stream stream) {
+  if (stampsUsed == stampEvents.size()) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDefault),
+          "create an event");
+    stampEvents.emplace_back(event);
+  }
+  check(cudaEventRecord(stampEvents[stampsUsed++].get(), handleOf(stream)),
+        "record an event");
+}
+
+/// A GPU tells only the time between two events, so one more is tied to the
+/// host's clock.
+std::vector<Instant> CudaDevice::takeStamps() {
+  stamp(0);
+  waitUntilIdle(handleOf(0));
+  Instant now = Instant::clock::now();
+  size_t last = std::exchange(stampsUsed, 0) - 1;
+  std::vector<Instant> times;
+  for (size_t i = 0; i < last; ++i) {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, stampEvents[i].get(),
+                               stampEvents[last].get()),
+          "time an event");
+    times.push_back(
+        now - std::chrono::round<Instant::duration>(
+                  std::chrono::duration<double, std::milli>(milliseconds)));
+  }
+  return times;
+}
+
 } // namespace distopt

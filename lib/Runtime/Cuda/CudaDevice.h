@@ -46,6 +46,9 @@ public:
   void wait(int event, Stream stream) override;
   void synchronize() override;
 
+  void stamp(Stream stream) override;
+  std::vector<Instant> takeStamps() override;
+
 private:
   using Memory = Owned<std::byte *, cudaFree>;
 
@@ -75,6 +78,9 @@ private:
   std::vector<CudaGemm> gemms;
   std::vector<Queue> queues;
   std::vector<Owned<cudaEvent_t, cudaEventDestroy>> events;
+  /// Events with timing, of which the first `stampsUsed` are recorded.
+  std::vector<Owned<cudaEvent_t, cudaEventDestroy>> stampEvents;
+  size_t stampsUsed = 0;
   std::vector<Memory> allocations;
   /// By their starts.
   std::map<const std::byte *, HostMemory> hostAllocations;

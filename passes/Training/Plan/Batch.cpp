@@ -8,17 +8,23 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-/// The inputs whose dim 0 is the batch. Beside those, one with a single row,
-/// such as the positions, is shared by all rows.
+/// The inputs whose dim 0 is the batch, which is the size that most of them
+/// have. All rows share any other, such as positions of one row or the weights
+/// of classes.
 static SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
   auto inputs = llvm::filter_to_vector(
       function.getArguments(), [](BlockArgument argument) {
         return TensorAttrs(argument).role() == Role::Input &&
                !shapeOf(argument).empty();
       });
-  auto isSingleRow = [](Value input) { return shapeOf(input)[0] == 1; };
-  if (!llvm::all_of(inputs, isSingleRow))
-    llvm::erase_if(inputs, isSingleRow);
+  if (inputs.empty())
+    return inputs;
+  auto rowsOf = [](Value input) { return shapeOf(input)[0]; };
+  int64_t rows = rowsOf(std::ranges::max(inputs, {}, [&](Value input) {
+    return std::pair(rowsOf(input) != 1,
+                     std::ranges::count(inputs, rowsOf(input), rowsOf));
+  }));
+  llvm::erase_if(inputs, [&](Value input) { return rowsOf(input) != rows; });
   return inputs;
 }
 
@@ -38,6 +44,9 @@ void countMicroBatches(Plan &plan, func::FuncOp function) {
   if (plan.microBatches > std::max<int64_t>(rows, 1))
     throw errorIn(plan.source, "micro_batches is ", plan.microBatches,
                   ", but the batch has only ", rows, " rows");
+  // With a row for each rank, all further micro-batches would be empty.
+  if (rows <= replicas && plan.schedule.lists.empty())
+    plan.microBatches = 1;
   // Uneven micro-batches are cut from a rank's rows, so they cannot leave it.
   if (!plan.experts.empty() && plan.microBatches > 1 && rows % replicas != 0)
     throw errorIn(plan.source, "with experts and micro-batches, the ", replicas,
@@ -52,17 +61,16 @@ static Layout storedInput(const Model &model, BlockArgument input,
                           const Axes &sequenceAxes) {
   Layout layout = model.storedLayout(input);
   if (!model.givenLayout(input))
-    layout.dims[0] = cutFurther(layout.dims[0], model.plan.dataAxes());
+    layout.dims[0] = layout.dims[0].with(model.plan.dataAxes());
   if (layout.dims.size() > 1 && layout.dims[1].size() > 1)
     layout.dims[1] =
-        cutFurther(layout.dims[1], subtract(sequenceAxes, layout.usedAxes()));
+        layout.dims[1].with(subtract(sequenceAxes, layout.usedAxes()));
   return layout;
 }
 
 static Layout inMicroBatches(const Model &model, Layout layout) {
-  layout.dims[0] =
-      cutFurther(layout.dims[0],
-                 subtract(model.mesh.getValue().timeAxes(), layout.usedAxes()));
+  layout.dims[0] = layout.dims[0].with(
+      subtract(model.mesh.getValue().timeAxes(), layout.usedAxes()));
   return layout;
 }
 
@@ -146,8 +154,11 @@ std::optional<Layout> BatchTracker::withSequence(Value value) const {
       throw model.error("sequence_dim is ", *dim,
                         ", but an activation has only ", layout.dims.size(),
                         " dims");
-    layout = layout.without(sequenceAxes);
-    layout.dims[*dim] = cutFurther(layout.dims[*dim], sequenceAxes);
+    // A layer may have the rows there, as PyTorch's attention does inside.
+    if (subtract(layout.dims[*dim].axes(), sequenceAxes).empty()) {
+      layout = layout.without(sequenceAxes);
+      layout.dims[*dim] = layout.dims[*dim].with(sequenceAxes);
+    }
   }
   if (!subtract(sequenceAxes, layout.cutAxes()).empty())
     return std::nullopt;

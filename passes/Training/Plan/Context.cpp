@@ -61,7 +61,7 @@ private:
 
   Layout bySequence(Value value, const Attention::Dims &dims) const {
     Layout layout = Layout::replicated(shapeOf(value));
-    layout.dims[dims.sequence] = cutFurther(layout.dims[dims.sequence], sep);
+    layout.dims[dims.sequence] = layout.dims[dims.sequence].with(sep);
     return layout;
   }
 

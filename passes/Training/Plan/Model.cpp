@@ -99,7 +99,11 @@ std::optional<Layout> Model::givenLayout(BlockArgument argument) const {
   Attribute given = arguments[argument.getArgNumber()].get(kSharding);
   if (!given)
     return std::nullopt;
-  return cast<ShardingAttr>(given).getValue().layout(shapeOf(argument));
+  const Sharding &sharding = cast<ShardingAttr>(given).getValue();
+  if (!sharding.isClosed() &&
+      sharding == Sharding::uncut(sharding.dims.size(), /*open=*/true))
+    return std::nullopt;
+  return sharding.layout(shapeOf(argument));
 }
 
 Layout Model::storedLayout(BlockArgument argument) const {
@@ -144,12 +148,6 @@ Value beforeConstraints(Value value) {
   while (auto constraint = value.getDefiningOp<ConstraintOp>())
     value = constraint.getInput();
   return value;
-}
-
-DimLayout cutFurther(const DimLayout &dim, const Axes &axes) {
-  Factors factors = dim.factors();
-  llvm::append_range(factors.back().axes, axes);
-  return DimLayout(factors);
 }
 
 std::optional<size_t> dimWith(const Rule::TensorMap &tensor, int factor) {

@@ -74,9 +74,6 @@ private:
   std::vector<mlir::NamedAttrList> arguments;
 };
 
-/// `dim`, with what each rank has of it cut further by `axes`.
-DimLayout cutFurther(const DimLayout &dim, const Axes &axes);
-
 /// The dim of a tensor that is just that factor of a rule.
 std::optional<size_t> dimWith(const Rule::TensorMap &tensor, int factor);
 

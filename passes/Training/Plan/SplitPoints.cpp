@@ -6,8 +6,16 @@ using namespace mlir;
 
 namespace distopt {
 
-/// The ops with which the stages after the first begin.
+/// The ops with which the chunks after the first begin.
 using Starts = SetVector<Operation *>;
+
+static std::string describeChunks(const Plan &plan) {
+  int64_t stages = plan.degree("pp");
+  return concat("mesh.pp is ", stages,
+                plan.chunks == stages
+                    ? ""
+                    : concat(", with ", plan.chunks, " chunks in all"));
+}
 
 static Starts splitLayers(const Model &model, func::FuncOp function) {
   const Plan &plan = model.plan;
@@ -28,15 +36,15 @@ static Starts splitLayers(const Model &model, func::FuncOp function) {
                       ", which is not the prefix of any numbered layers",
                       suggest(prefix, {prefixes.begin(), prefixes.end()}));
   }
-  int64_t layers = std::ssize(firstOps), stages = plan.degree("pp");
-  if (layers < stages)
-    throw model.error("mesh.pp is ", stages, ", but ", inQuotes(prefix),
+  int64_t layers = std::ssize(firstOps), chunks = plan.chunks;
+  if (layers < chunks)
+    throw model.error(describeChunks(plan), ", but ", inQuotes(prefix),
                       " has only ", layers, " layers");
-  // The last stage also has the loss, so spare layers go to the first ones.
+  // The last chunk also has the loss, so spare layers go to the first ones.
   Starts starts;
-  for (int64_t stage = 1; stage < stages; ++stage)
+  for (int64_t chunk = 1; chunk < chunks; ++chunk)
     starts.insert(
-        firstOps[stage * (layers / stages) + std::min(stage, layers % stages)]);
+        firstOps[chunk * (layers / chunks) + std::min(chunk, layers % chunks)]);
   return starts;
 }
 
@@ -63,21 +71,31 @@ static Starts splitAtModules(const Model &model, func::FuncOp function) {
           inQuotes(point.pattern), " matches no module that has ops",
           suggestPattern(point.pattern, {modules.begin(), modules.end()}));
   }
-  if (std::ssize(starts) + 1 != plan.degree("pp"))
-    throw model.error("pp_config.split_spec makes ", starts.size() + 1,
-                      " stages, but mesh.pp is ", plan.degree("pp"));
   return starts;
 }
 
 void insertSplitPoints(const Model &model) {
-  if (model.plan.degree("pp") == 1)
+  const Plan &plan = model.plan;
+  func::FuncOp function = model.function;
+  if (plan.degree("pp") == 1)
     return;
-  for (Operation *start : model.plan.layerPrefix
-                              ? splitLayers(model, model.function)
-                              : splitAtModules(model, model.function)) {
+  for (Operation *start : plan.layerPrefix ? splitLayers(model, function)
+                                           : splitAtModules(model, function)) {
     OpBuilder builder(start);
     dist::SplitPointOp::create(builder, start->getLoc());
   }
+  int64_t chunks =
+      1 + llvm::count_if(function.getOps<dist::SplitPointOp>(),
+                         [](auto op) { return !op.getBackward(); });
+  bool hasSpec = plan.layerPrefix || !plan.splitPoints.empty();
+  if (chunks == 1 && !hasSpec)
+    throw model.error(
+        "pp_config.split_spec must say where to split the model, since ",
+        describeChunks(plan), " and the model has no dist.split_point");
+  if (chunks != plan.chunks)
+    throw model.error(hasSpec ? "pp_config.split_spec makes "
+                              : "the model's split points make ",
+                      chunks, " chunks, but ", describeChunks(plan));
 }
 
 } // namespace distopt

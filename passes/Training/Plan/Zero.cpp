@@ -6,25 +6,6 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-/// Cuts the dim that leaves the smallest blocks; if there is a choice, evenly,
-/// and then the first, whose blocks are contiguous.
-static Layout withAxis(const Mesh &mesh, const Layout &layout, Axis axis) {
-  auto costOf = [&](const Layout &each) {
-    int64_t block = product(each.localShape(mesh, mesh.coordinatesOf(0)));
-    return std::pair(block,
-                     block * sizeOf(each.cutAxes()) != product(each.shape()));
-  };
-  Layout best = layout;
-  for (size_t dim = 0; dim < layout.dims.size(); ++dim) {
-    Layout cut = layout;
-    cut.dims[dim] =
-        cutFurther(cut.dims[dim], subtract({axis}, layout.usedAxes()));
-    if (costOf(cut) < costOf(best))
-      best = cut;
-  }
-  return best;
-}
-
 /// Each use gets the weight as it would without ZeRO.
 static void gatherForUse(const Model &model, BlockArgument weight) {
   Sharding used = Sharding::of(model.storedLayout(weight));
@@ -43,7 +24,7 @@ void applyZero(Model &model) {
   for (BlockArgument weight : model.function.getArguments()) {
     Role role = TensorAttrs(weight).role();
     Layout whole = model.storedLayout(weight),
-           cut = withAxis(model.mesh.getValue(), whole, axis);
+           cut = whole.spreadOver(model.mesh.getValue(), axis);
     if ((role != Role::Parameter && role != Role::Frozen) || cut == whole ||
         excluded.contains(weight))
       continue;

@@ -1,6 +1,6 @@
 // RUN: dist-opt %{inputs}/mlp.mlir --dist-apply-plan=plan=%{inputs}/dp-pp-mp.json --nn-autodiff \
 // RUN:   --nn-optimizer %{before-dist-schedule} -o %t.mlir
-// DEFINE: %{without-transfers} = sed -E 's/@[a-z0-9]+[.]to[0-9] [0-9](, )?//g'
+// DEFINE: %{without-transfers} = sed -E 's/@[a-z_0-9]+[.]to[0-9] [0-9](, )?//g'
 
 // Under 1F1B, stage 0 runs one micro-batch ahead, and the last stage alternates.
 // RUN: dist-opt %t.mlir --dist-schedule | %{without-transfers} | FileCheck %s --check-prefix=STEADY
@@ -12,6 +12,11 @@
 // GPIPE: dist.schedule stage 0 [@forward0 0, @forward0 1, @forward0 2, @forward0 3, @backward0
 // GPIPE: dist.schedule stage 1 [@forward1 0, @forward1 1, @forward1 2, @forward1 3, @backward1
 
+// Under ZB-H1, the backward pass is two tasks, and the last stage puts the second off.
+// RUN: dist-opt %{inputs}/mlp.mlir --dist-apply-plan=plan=%{inputs}/dp-pp-mp.json | sed 's/schedule = "1f1b"/schedule = "zbh1"/' \
+// RUN:   | dist-opt --nn-autodiff --nn-optimizer %{before-dist-partition} | %{without-transfers} | FileCheck %s --check-prefix=HALVES
+// HALVES: dist.schedule stage 1 [@forward1 0, @input_gradient1 0, @forward1 1, @input_gradient1 1, @weight_gradient1 0,
+
 // Both ends list a transfer: after the task that makes its value, and before the one that uses it.
 // Scheduling again replaces the lists.
 // RUN: dist-opt %t.mlir --dist-schedule --dist-schedule \
@@ -21,4 +26,4 @@
 
 // RUN: sed 's/schedule = "1f1b"/schedule = "fastest"/' %t.mlir | not dist-opt --dist-schedule 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=UNKNOWN
-// UNKNOWN: error: "fastest" is not a schedule
+// UNKNOWN: error: dist.schedule is "fastest", which is not a schedule

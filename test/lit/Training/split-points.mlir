@@ -31,7 +31,7 @@
 
 // RUN: echo '{"mesh": {"pp": 2}, "pp_config": {"split_spec": {"layers.*": "end"}}}' \
 // RUN:   | not %{apply} 2>&1 | FileCheck %s --check-prefix=MANY
-// MANY: error: pp_config.split_spec makes 4 stages, but mesh.pp is 2
+// MANY: error: pp_config.split_spec makes 4 chunks, but mesh.pp is 2
 
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
   %0 = nn.sin %x {nn.module = "layers.0.first"} : tensor<4xf32>

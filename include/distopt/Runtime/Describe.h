@@ -1,0 +1,14 @@
+#ifndef DISTOPT_RUNTIME_DESCRIBE_H
+#define DISTOPT_RUNTIME_DESCRIBE_H
+
+#include "distopt/Runtime/Manifest.h"
+
+namespace distopt {
+
+/// An instruction in a few words, for messages and traces, such as
+/// `all_reduce over dp of F32[64]`.
+std::string describe(const Manifest &manifest, const Instruction &instruction);
+
+} // namespace distopt
+
+#endif // DISTOPT_RUNTIME_DESCRIBE_H

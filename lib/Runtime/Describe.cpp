@@ -1,0 +1,57 @@
+#include "distopt/Runtime/Describe.h"
+
+#include "distopt/Support/Error.h"
+
+#include <array>
+
+namespace distopt {
+namespace {
+
+struct Describer {
+  const Manifest &manifest;
+
+  static std::string tensor(DType type, const Shape &shape) {
+    return concat(toString(type), toString(shape));
+  }
+
+  std::string operator()(const auto &) const { return "control flow"; }
+  std::string operator()(const step::Copy &) const { return "copy"; }
+  std::string operator()(const step::Group &) const { return "transfers"; }
+  std::string operator()(const step::Launch &launch) const {
+    // Kernels get their names only with their code.
+    return launch.kernel < std::ssize(manifest.kernels)
+               ? manifest.kernels[launch.kernel].name
+               : concat("kernel ", launch.kernel);
+  }
+  std::string operator()(const step::Gemm &gemm) const {
+    Shape sizes = gemm.shape.batch;
+    sizes.insert(sizes.end(), {gemm.shape.m, gemm.shape.n, gemm.shape.k});
+    return "gemm " + toString(sizes);
+  }
+  std::string operator()(const step::Collective &collective) const {
+    constexpr std::array kNames{"all_reduce", "all_gather", "reduce_scatter",
+                                "all_to_all"};
+    std::string axes;
+    for (const Axis &axis : manifest.groups.at(collective.group))
+      axes += (axes.empty() ? "" : ", ") + manifest.mesh.nameOf(axis);
+    return concat(kNames[static_cast<size_t>(collective.kind)], " over ", axes,
+                  " of ", tensor(collective.type, {collective.count}));
+  }
+  std::string operator()(const step::Exchange &exchange) const {
+    return "exchange of " + tensor(exchange.type, exchange.what.source.shape());
+  }
+  std::string operator()(const step::Transfer &transfer) const {
+    return concat(transfer.isSend ? "send " : "receive ", transfer.message,
+                  " of ", tensor(transfer.type, transfer.shape),
+                  transfer.isSend ? " to stage " : " from stage ",
+                  transfer.stage);
+  }
+};
+
+} // namespace
+
+std::string describe(const Manifest &manifest, const Instruction &instruction) {
+  return std::visit(Describer{manifest}, instruction.step);
+}
+
+} // namespace distopt

@@ -1,0 +1,28 @@
+#include "distopt/Runtime/Instructions.h"
+
+namespace distopt {
+
+Stream streamOf(const Instruction &instruction) {
+  return std::visit(
+      [](const auto &step) -> Stream {
+        if constexpr (requires { step.stream; })
+          return step.stream;
+        return 0;
+      },
+      instruction.step);
+}
+
+std::vector<const Instructions *> bodiesOf(const Instruction &instruction) {
+  return std::visit(
+      [](const auto &step) -> std::vector<const Instructions *> {
+        if constexpr (requires { step.body; })
+          return {&step.body};
+        else if constexpr (requires { step.thenBody; })
+          return {&step.thenBody, &step.elseBody};
+        else
+          return {};
+      },
+      instruction.step);
+}
+
+} // namespace distopt

@@ -1,0 +1,260 @@
+#include "Rendezvous.h"
+
+#include "distopt/Support/Error.h"
+
+#include <algorithm>
+#include <list>
+#include <set>
+
+namespace distopt {
+
+void CallRecorder::run(const Site &site, const CallFrame &) {
+  if (!site.as<step::Collective>() && !site.as<step::Exchange>() &&
+      !site.as<step::Transfer>())
+    return;
+  sites.push_back(site);
+  if (!inGroup)
+    ends.push_back(sites.size());
+}
+
+void CallRecorder::endGroup(Stream) {
+  inGroup = false;
+  if (sites.size() > (ends.empty() ? 0 : ends.back()))
+    ends.push_back(sites.size());
+}
+
+namespace {
+
+/// Numbers of programs.
+using Team = std::set<size_t>;
+
+/// Whether two sites are ends of one call, apart from the peers that they name.
+bool agree(const Site &one, const Site &other) {
+  if (one.microBatch != other.microBatch || one.nesting != other.nesting ||
+      one.function->name != other.function->name)
+    return false;
+  if (const auto *own = one.as<step::Transfer>()) {
+    const auto &their = *other.as<step::Transfer>();
+    return std::tie(own->message, own->type, own->shape, own->bytes) ==
+           std::tie(their.message, their.type, their.shape, their.bytes);
+  }
+  if (const auto *own = one.as<step::Exchange>()) {
+    const auto &their = *other.as<step::Exchange>();
+    return own->type == their.type && own->what == their.what;
+  }
+  const auto &own = *one.as<step::Collective>(),
+             &their = *other.as<step::Collective>();
+  return std::tie(own.kind, own.type, own.reduction, own.count) ==
+         std::tie(their.kind, their.type, their.reduction, their.count);
+}
+
+class Player {
+public:
+  Player(const Manifest &manifest, const std::vector<CallRecorder> &programs)
+      : manifest(manifest), mesh(manifest.mesh), programs(programs),
+        states(programs.size()) {
+    for (size_t program = 0; program < programs.size(); ++program) {
+      states[program].first = firstOf(manifest.programs[program]);
+      states[program].stage = mesh.stageAt(states[program].first);
+      advance(program);
+    }
+  }
+
+  void run() {
+    for (bool progressed = true; progressed;) {
+      progressed = false;
+      for (size_t program = 0; program < programs.size(); ++program)
+        while (playNext(program))
+          progressed = true;
+    }
+    for (size_t program = 0; program < programs.size(); ++program)
+      if (!states[program].pending.empty())
+        throw Error("the ranks would deadlock:", describeWaits(program));
+  }
+
+private:
+  static constexpr int kWholeStage = -1;
+
+  struct State {
+    Coordinates first;
+    int64_t stage = 0;
+    size_t nextCall = 0;
+    /// What is left of the present call. Nothing, at the end of the step.
+    std::list<const Site *> pending;
+    /// By their stages.
+    std::map<int64_t, size_t> peers;
+  };
+
+  void advance(size_t program) {
+    State &state = states[program];
+    const CallRecorder &calls = programs[program];
+    if (!state.pending.empty() || state.nextCall == calls.ends.size())
+      return;
+    size_t begin = state.nextCall == 0 ? 0 : calls.ends[state.nextCall - 1];
+    for (size_t i = begin; i < calls.ends[state.nextCall]; ++i)
+      state.pending.push_back(&calls.sites[i]);
+    ++state.nextCall;
+  }
+
+  size_t programAt(const Coordinates &at) const {
+    return &manifest.programAt(at) - manifest.programs.data();
+  }
+  int64_t rankOf(size_t program) const {
+    return mesh.rankAt(states[program].first);
+  }
+
+  /// An exchange is taken to involve all ranks of its stage.
+  static std::optional<int> groupOf(const Site &site) {
+    if (const auto *collective = site.as<step::Collective>())
+      return collective->group;
+    return site.as<step::Exchange>() ? std::optional(kWholeStage)
+                                     : std::nullopt;
+  }
+
+  Team neighboursOf(size_t program, int group) const {
+    Team found;
+    if (group != kWholeStage)
+      for (const Coordinates &member :
+           mesh.group(states[program].first, manifest.groups.at(group)))
+        found.insert(programAt(member));
+    for (size_t other = 0; group == kWholeStage && other < states.size();
+         ++other)
+      if (states[other].stage == states[program].stage)
+        found.insert(other);
+    return found;
+  }
+
+  /// The programs that share groups with one another, directly or through
+  /// others. Since all ranks of a program do the same, all of these must go
+  /// together.
+  const Team &teamOf(size_t program, int group) {
+    auto [entry, isNew] = teams.try_emplace(group, states.size());
+    std::vector<Team> &all = entry->second;
+    for (size_t each = 0; isNew && each < states.size(); ++each) {
+      Team joined = neighboursOf(each, group);
+      for (size_t member : Team(joined))
+        joined.insert(all[member].begin(), all[member].end());
+      for (size_t member : joined)
+        all[member] = joined;
+    }
+    return all[program];
+  }
+
+  size_t peerOf(size_t program, const Site &site) {
+    State &state = states[program];
+    int64_t stage = site.as<step::Transfer>()->stage;
+    if (stage < 0 || stage >= mesh.numStages() || stage == state.stage)
+      throw Error("rank ", rankOf(program), " has no peer for ",
+                  site.describe(manifest));
+    auto [entry, isNew] = state.peers.try_emplace(stage);
+    if (isNew)
+      entry->second =
+          programAt(mesh.moved(state.first, AxisKind::Stages, stage));
+    return entry->second;
+  }
+
+  void requireAgreement(size_t one, const Site &own, size_t other,
+                        const Site &their) const {
+    if (!agree(own, their))
+      throw Error(
+          "two ranks disagree on what they communicate:\nnote: rank ",
+          rankOf(one), " is at ", own.describe(manifest), "\nnote: rank ",
+          rankOf(other), " is at ", their.describe(manifest),
+          own.nesting == their.nesting ? "" : ", in another loop or branch");
+  }
+
+  /// A member that has not come to the group's call.
+  std::optional<size_t> findAbsent(size_t program, int group) {
+    for (size_t member : teamOf(program, group))
+      if (states[member].pending.empty() ||
+          groupOf(*states[member].pending.front()) != group)
+        return member;
+    return std::nullopt;
+  }
+
+  bool playCollective(size_t program, int group) {
+    if (findAbsent(program, group))
+      return false;
+    const Site &own = *states[program].pending.front();
+    for (size_t member : teamOf(program, group)) {
+      requireAgreement(program, own, member, *states[member].pending.front());
+      states[member].pending.pop_front();
+      advance(member);
+    }
+    return true;
+  }
+
+  /// Matches one of the program's sends. Those between two ranks keep their
+  /// order.
+  bool playSend(size_t program) {
+    std::list<const Site *> &pending = states[program].pending;
+    for (auto send = pending.begin(); send != pending.end(); ++send) {
+      const auto *transfer = (*send)->as<step::Transfer>();
+      if (!transfer || !transfer->isSend)
+        continue;
+      size_t peer = peerOf(program, **send);
+      std::list<const Site *> &theirs = states[peer].pending;
+      auto receive = std::ranges::find_if(theirs, [&](const Site *site) {
+        const auto *other = site->as<step::Transfer>();
+        return other && !other->isSend && other->stage == states[program].stage;
+      });
+      if (receive == theirs.end())
+        continue;
+      requireAgreement(program, **send, peer, **receive);
+      pending.erase(send);
+      theirs.erase(receive);
+      advance(program);
+      advance(peer);
+      return true;
+    }
+    return false;
+  }
+
+  bool playNext(size_t program) {
+    if (states[program].pending.empty())
+      return false;
+    std::optional<int> group = groupOf(*states[program].pending.front());
+    return group ? playCollective(program, *group) : playSend(program);
+  }
+
+  /// Follows who waits for whom, until that comes round or finds nobody.
+  std::string describeWaits(size_t program) {
+    std::vector<std::pair<size_t, std::string>> chain;
+    while (std::ranges::count(chain, program,
+                              [](auto &link) { return link.first; }) == 0) {
+      if (states[program].pending.empty()) {
+        chain.emplace_back(program, "has finished its step");
+        program = chain.front().first;
+        break;
+      }
+      const Site &site = *states[program].pending.front();
+      std::optional<int> group = groupOf(site);
+      size_t awaited = group ? findAbsent(program, *group).value_or(program)
+                             : peerOf(program, site);
+      chain.emplace_back(program, concat("waits for rank ", rankOf(awaited),
+                                         " at ", site.describe(manifest)));
+      program = awaited;
+    }
+    std::string text;
+    for (const auto &[waiting, what] : chain)
+      if (!text.empty() || waiting == program)
+        text += concat("\nnote: rank ", rankOf(waiting), " ", what);
+    return text;
+  }
+
+  const Manifest &manifest;
+  const Mesh &mesh;
+  const std::vector<CallRecorder> &programs;
+  std::vector<State> states;
+  /// For each group, each program's.
+  std::map<int, std::vector<Team>> teams;
+};
+
+} // namespace
+
+void playTogether(const Manifest &manifest,
+                  const std::vector<CallRecorder> &programs) {
+  Player(manifest, programs).run();
+}
+
+} // namespace distopt

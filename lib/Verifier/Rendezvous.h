@@ -1,0 +1,35 @@
+#ifndef DISTOPT_LIB_VERIFIER_RENDEZVOUS_H
+#define DISTOPT_LIB_VERIFIER_RENDEZVOUS_H
+
+#include "Walker.h"
+
+namespace distopt {
+
+/// Lists a program's calls of its communicator.
+class CallRecorder : public Observer {
+public:
+  void run(const Site &site, const CallFrame &) override;
+  void beginGroup() override { inGroup = true; }
+  void endGroup(Stream) override;
+
+  std::vector<Site> sites;
+  /// Where in `sites` each call ends. It is a collective, an exchange, or some
+  /// transfers.
+  std::vector<size_t> ends;
+
+private:
+  bool inGroup = false;
+};
+
+/// Plays the calls of all programs, each of which blocks until all of its peers
+/// make theirs. Throws if they do not agree, or cannot finish.
+///
+/// Streams add no way to deadlock, since an event is always recorded before the
+/// host waits on it; and they remove none, since NCCL may keep the host's
+/// order.
+void playTogether(const Manifest &manifest,
+                  const std::vector<CallRecorder> &programs);
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_VERIFIER_RENDEZVOUS_H

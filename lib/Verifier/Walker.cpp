@@ -1,0 +1,184 @@
+#include "Walker.h"
+
+#include "distopt/Support/Random.h"
+
+#include <algorithm>
+
+namespace distopt {
+
+Location CallFrame::resolve(const Address &address) const {
+  if (address.base == Address::Base::Arena)
+    return {Location::kArena, arena + address.offset};
+  if (address.base == Address::Base::Tensor)
+    return {address.index, address.offset};
+  Location base = registers.at(address.index);
+  return {base.space, base.offset + address.offset};
+}
+
+std::optional<int64_t> CallFrame::microBatch() const {
+  if (!function->microBatch)
+    return std::nullopt;
+  return registers.at(*function->microBatch).offset;
+}
+
+Coordinates firstOf(const Program &program) {
+  Coordinates first;
+  for (Interval range : program.ranks)
+    first.push_back(range.offset);
+  return first;
+}
+
+int64_t firstRankOf(const Manifest &manifest, const Program &program) {
+  return manifest.mesh.rankAt(firstOf(program));
+}
+
+std::vector<Address> addressesOf(const Instruction &instruction) {
+  return std::visit(
+      [](const auto &step) -> std::vector<Address> {
+        if constexpr (requires { step.kernel; })
+          return step.buffers;
+        else if constexpr (requires { step.c; })
+          return {step.a, step.b, step.c};
+        else if constexpr (requires { step.scratch; })
+          return {step.from, step.to, step.scratch};
+        else if constexpr (requires { step.to; })
+          return {step.from, step.to};
+        else if constexpr (requires { step.buffer; })
+          return {step.buffer};
+        else if constexpr (requires { step.condition; })
+          return {step.condition};
+        else
+          return {};
+      },
+      instruction.step);
+}
+
+namespace {
+
+template <typename... Steps>
+bool isAnyOf(const Instruction &instruction) {
+  return (std::holds_alternative<Steps>(instruction.step) || ...);
+}
+
+class Walker {
+public:
+  Walker(const Program &program, const std::vector<Observer *> &observers)
+      : program(program), observers(observers) {}
+
+  void run() {
+    const Function &main = program.functions.at(program.functions.size() - 1);
+    CallFrame frame{&main, std::vector<Location>(main.registers)};
+    run(main.body, frame);
+    tell(&Observer::finish);
+  }
+
+private:
+  template <typename Method, typename... Arguments>
+  void tell(Method method, const Arguments &...arguments) {
+    for (Observer *observer : observers)
+      (observer->*method)(arguments...);
+  }
+
+  void run(const Instructions &body, CallFrame &frame) {
+    auto [entry, isNew] = relevant.try_emplace(&body);
+    if (isNew)
+      for (const Instruction &each : body)
+        if (program.streams > 1 ||
+            !isAnyOf<step::Launch, step::Gemm, step::Copy>(each))
+          entry->second.push_back(&each);
+    for (const Instruction *instruction : entry->second)
+      std::visit(
+          [&](const auto &step) {
+            run(step,
+                {instruction, frame.function, frame.microBatch(), nesting},
+                frame);
+          },
+          instruction->step);
+  }
+
+  void runInside(const Instructions &body, CallFrame &frame, const Site &site,
+                 int64_t detail) {
+    nesting = splitmix::hash(
+        splitmix::hash(site.nesting, site.instruction->step.index()), detail);
+    run(body, frame);
+    nesting = site.nesting;
+  }
+
+  void run(const auto &, const Site &site, CallFrame &frame) {
+    tell(&Observer::run, site, frame);
+  }
+  static void run(const step::BlockOffset &, const Site &, CallFrame &) {}
+  static void run(const step::Constant &constant, const Site &,
+                  CallFrame &frame) {
+    frame.registers.at(constant.result).offset = constant.value;
+  }
+  static void run(const step::Add &add, const Site &, CallFrame &frame) {
+    frame.registers.at(add.result).offset =
+        frame.registers.at(add.lhs).offset + frame.registers.at(add.rhs).offset;
+  }
+  static void run(const step::Slot &slot, const Site &, CallFrame &frame) {
+    Location place = frame.resolve(slot.ring);
+    place.offset +=
+        frame.registers.at(slot.index).offset % slot.slots * slot.slotBytes;
+    frame.registers.at(slot.result) = place;
+  }
+
+  void run(const step::Group &group, const Site &, CallFrame &frame) {
+    tell(&Observer::beginGroup);
+    run(group.body, frame);
+    tell(&Observer::endGroup, group.stream);
+  }
+
+  void run(const step::Call &call, const Site &, CallFrame &frame) {
+    const Function &function = program.functions.at(call.function);
+    CallFrame callee{&function, {}, frame.arena + call.arenaOffset};
+    for (const Address &buffer : call.buffers)
+      callee.registers.push_back(frame.resolve(buffer));
+    for (Register scalar : call.scalars)
+      callee.registers.push_back(frame.registers.at(scalar));
+    callee.registers.resize(function.registers);
+    tell(&Observer::enter, callee);
+    run(function.body, callee);
+  }
+
+  void run(const step::For &loop, const Site &site, CallFrame &frame) {
+    // Each stage rolls its schedule into loops in a way of its own.
+    bool isSchedule =
+        std::ranges::any_of(loop.body, isAnyOf<step::Call, step::Group>);
+    int64_t count = isSchedule ? loop.count : std::min<int64_t>(loop.count, 2);
+    for (int64_t round = 0; round < count; ++round) {
+      frame.registers.at(loop.index).offset = round * loop.stride;
+      if (isSchedule)
+        run(loop.body, frame);
+      else
+        runInside(loop.body, frame, site, loop.count);
+    }
+  }
+
+  void run(const step::While &loop, const Site &site, CallFrame &frame) {
+    for (int round = 0; round < 2; ++round) {
+      tell(&Observer::run, site, frame);
+      runInside(loop.body, frame, site, 0);
+    }
+    tell(&Observer::run, site, frame);
+  }
+
+  void run(const step::If &branch, const Site &site, CallFrame &frame) {
+    tell(&Observer::run, site, frame);
+    runInside(branch.thenBody, frame, site, 0);
+    runInside(branch.elseBody, frame, site, 1);
+  }
+
+  const Program &program;
+  const std::vector<Observer *> &observers;
+  uint64_t nesting = 0;
+  std::map<const Instructions *, std::vector<const Instruction *>> relevant;
+};
+
+} // namespace
+
+void walk(const Program &program, const std::vector<Observer *> &observers) {
+  Walker(program, observers).run();
+}
+
+} // namespace distopt

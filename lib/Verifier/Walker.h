@@ -1,0 +1,75 @@
+#ifndef DISTOPT_LIB_VERIFIER_WALKER_H
+#define DISTOPT_LIB_VERIFIER_WALKER_H
+
+#include "distopt/Runtime/Manifest.h"
+
+namespace distopt {
+
+/// A byte of one rank's memory.
+struct Location {
+  static constexpr int kArena = -1;
+
+  /// A tensor's number, or the arena.
+  int space = kArena;
+  int64_t offset = 0;
+
+  auto operator<=>(const Location &) const = default;
+};
+
+/// One run of one instruction.
+struct Site {
+  const Instruction *instruction = nullptr;
+  const Function *function = nullptr;
+  std::optional<int64_t> microBatch;
+  /// Equal for sites that are inside alike loops and branches.
+  uint64_t nesting = 0;
+
+  template <typename Step>
+  const Step *as() const {
+    return std::get_if<Step>(&instruction->step);
+  }
+  /// Such as `the all-reduce over dp in backward0 of micro-batch 3`.
+  std::string describe(const Manifest &manifest) const;
+};
+
+/// The state of one call of a function.
+struct CallFrame {
+  const Function *function = nullptr;
+  /// A scalar is a location's offset.
+  std::vector<Location> registers;
+  int64_t arena = 0;
+
+  Location resolve(const Address &address) const;
+  std::optional<int64_t> microBatch() const;
+};
+
+/// Sees a rank's instructions in the order in which the host issues them.
+class Observer {
+public:
+  virtual ~Observer() = default;
+
+  /// For all that do work, communicate, order streams or read a condition.
+  virtual void run(const Site &, const CallFrame &) {}
+  virtual void enter(const CallFrame &) {}
+  /// The transfers in between run together, at the end.
+  virtual void beginGroup() {}
+  virtual void endGroup(Stream) {}
+  virtual void finish() {}
+};
+
+/// The first of the ranks that run a program.
+Coordinates firstOf(const Program &program);
+int64_t firstRankOf(const Manifest &manifest, const Program &program);
+
+/// The memory that an instruction touches, in the order of its `extents`.
+std::vector<Address> addressesOf(const Instruction &instruction);
+
+/// Walks through one step. The loops of a schedule are unrolled; the body of
+/// any other loop is seen twice, and both bodies of a branch once. With only
+/// one stream, nothing can overtake, and kernels, GEMMs and copies are left
+/// out.
+void walk(const Program &program, const std::vector<Observer *> &observers);
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_VERIFIER_WALKER_H

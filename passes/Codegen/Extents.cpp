@@ -1,0 +1,48 @@
+#include "Extents.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Interfaces/DestinationStyleOpInterface.h"
+
+using namespace mlir;
+
+namespace distopt {
+
+static bool isWrittenByKernel(BlockArgument view) {
+  return llvm::any_of(view.getUses(), [](OpOperand &use) {
+    auto structured = dyn_cast<DestinationStyleOpInterface>(use.getOwner());
+    return structured ? structured.isDpsInit(&use)
+                      : isa<memref::StoreOp>(use.getOwner());
+  });
+}
+
+static bool isWritten(OpOperand &view, const SymbolTable &symbols) {
+  Operation *op = view.getOwner();
+  unsigned number = view.getOperandNumber();
+  if (auto launch = dyn_cast<exec::LaunchOp>(op))
+    return isWrittenByKernel(
+        symbols.lookup<func::FuncOp>(launch.getKernelAttr().getAttr())
+            .getArgument(number));
+  // All others have what they read first.
+  return number >= (isa<exec::GemmOp>(op) ? 2 : isa<exec::RecvOp>(op) ? 0 : 1);
+}
+
+std::vector<Extent> extentsOf(Operation *op, const SymbolTable &symbols) {
+  std::vector<Extent> extents;
+  if (isa<exec::CallOp, exec::SlotOp>(op))
+    return extents;
+  for (OpOperand &view : op->getOpOperands()) {
+    auto type = dyn_cast<MemRefType>(view.get().getType());
+    if (!type)
+      continue;
+    int64_t width = byteWidth(*dist::dtypeOf(type.getElementType()));
+    int64_t lowest = 0, end = width;
+    for (auto [size, stride] :
+         llvm::zip(type.getShape(), exec::stridesOf(view.get())))
+      (stride < 0 ? lowest : end) += (size - 1) * stride * width;
+    extents.push_back({lowest, type.getNumElements() == 0 ? 0 : end - lowest,
+                       isWritten(view, symbols)});
+  }
+  return extents;
+}
+
+} // namespace distopt

@@ -1,0 +1,27 @@
+#include "../Entry.h"
+#include "distopt/Passes/Codegen.h"
+#include "distopt/Verifier/Verifier.h"
+
+using namespace mlir;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_VERIFYPROGRAMS
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+struct VerifyProgramsPass : impl::VerifyProgramsBase<VerifyProgramsPass> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(getPrograms(module, /*pruned=*/true)) ||
+        failed(diagnoseErrors(module, [&] {
+          exec::KernelTable kernels;
+          verifyPrograms(exportPrograms(module, kernels).manifest);
+        })))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt

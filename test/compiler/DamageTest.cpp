@@ -1,0 +1,200 @@
+// Damages compiled programs at random. The verifier must reject each that is
+// wrong; one that it accepts must still finish, with the same result bit for bit.
+
+#include "distopt/Api/Compiler.h"
+#include "distopt/Runtime/Session.h"
+#include "distopt/Support/Error.h"
+#include "distopt/Verifier/Verifier.h"
+
+#include <gmock/gmock.h>
+#include <random>
+
+namespace distopt {
+namespace {
+
+/// Six layers, each of which also reads the first one's result.
+std::string model() {
+  std::string arguments, body, type = "tensor<12x4xf32>";
+  for (int layer = 0; layer < 6; ++layer) {
+    std::string module = concat(R"( {nn.module = "layers.)", layer, R"("} : )");
+    arguments += concat(", %w", layer, R"(: tensor<4x4xf32> {dist.role = "parameter", dist.name = "layers.)", layer,
+                        R"(.weight", dist.init = {deviation = 0.5}})");
+    body += concat("%y", layer, R"( = nn.matmul "mk,nk->mn" %x)", layer, ", %w", layer, module, "(", type,
+                   ", tensor<4x4xf32>) -> ", type, "\n%t", layer, " = nn.tanh %y", layer, module, type, "\n%x",
+                   layer + 1, " = nn.add %t", layer, ", %t0", module, type, "\n");
+  }
+  return concat("func.func @main(%x0: ", type, arguments, ") -> tensor<f32> {\n", body,
+                "%loss = nn.reduce sum %x6 over [0, 1] : ", type, " -> tensor<f32>\nreturn %loss : tensor<f32>\n}");
+}
+
+Bundle compile(const std::string &pipeline) {
+  std::string plan = concat(R"({"micro_batches": 5, "dp_config": {"sharding_level": 2}, "optimizer": {"type": "sgd"}, )", pipeline, "}");
+  return Compiler{.plan = Plan::parse(plan, "plan")}.compile({model(), "model"});
+}
+
+std::vector<std::byte> weightsAfterAStep(Bundle bundle) {
+  Session session(std::move(bundle), "cpu");
+  session.step();
+  std::vector<std::byte> all;
+  for (const TensorInfo &tensor : session.manifest().tensors)
+    if (tensor.role == Role::Parameter)
+      std::ranges::copy(session.read(tensor).data, std::back_inserter(all));
+  return all;
+}
+
+bool isAccepted(const Manifest &manifest) {
+  try {
+    verifyPrograms(manifest);
+    return true;
+  } catch (const Error &) {
+    return false;
+  }
+}
+
+struct Spot {
+  Function *function;
+  Instructions *body;
+  ptrdiff_t index;
+
+  Instructions::iterator at() const { return body->begin() + index; }
+  template <typename Step>
+  Step *as() const {
+    return std::get_if<Step>(&at()->step);
+  }
+};
+
+void addSpots(Function &function, Instructions &body, std::vector<Spot> &spots) {
+  for (ptrdiff_t index = 0; index < std::ssize(body); ++index) {
+    spots.push_back({&function, &body, index});
+    for (const Instructions *inner : bodiesOf(body[index]))
+      addSpots(function, const_cast<Instructions &>(*inner), spots);
+  }
+}
+
+/// Moves each collective to stream 1, between two events.
+void useSecondStream(Manifest &manifest) {
+  for (Program &program : manifest.programs) {
+    program.streams = program.events = 2;
+    for (Function &function : program.functions) {
+      Instructions body;
+      for (Instruction &instruction : function.body) {
+        auto *collective = std::get_if<step::Collective>(&instruction.step);
+        if (collective)
+          collective->stream = 1;
+        if (collective)
+          body.insert(body.end(), {{step::Event{true, 0, 0}}, {step::Event{false, 0, 1}}, instruction,
+                                   {step::Event{true, 1, 1}}, {step::Event{false, 1, 0}}});
+        else
+          body.push_back(instruction);
+      }
+      function.body = std::move(body);
+    }
+  }
+}
+
+class Damage : public testing::TestWithParam<const char *> {
+protected:
+  static constexpr int kTrials = 40;
+
+  /// Calls `judge` with copies of the bundle, each edited at a spot that `suits`.
+  template <typename Suits, typename Edit, typename Judge>
+  void damage(Suits suits, Edit edit, Judge judge) {
+    ASSERT_TRUE(isAccepted(valid.manifest));
+    for (int trial = 0; trial < kTrials; ++trial) {
+      SCOPED_TRACE(trial);
+      Bundle bundle = valid;
+      std::vector<Spot> spots;
+      for (Program &program : bundle.manifest.programs)
+        for (Function &function : program.functions)
+          addSpots(function, function.body, spots);
+      std::erase_if(spots, std::not_fn(suits));
+      ASSERT_FALSE(spots.empty());
+      edit(spots[random() % spots.size()]);
+      judge(bundle);
+    }
+  }
+
+  static void erase(const Spot &spot) { spot.body->erase(spot.at()); }
+  static void repeat(const Spot &spot) { spot.body->insert(spot.at(), Instruction(*spot.at())); }
+  static void expectRejected(const Bundle &bundle) { EXPECT_FALSE(isAccepted(bundle.manifest)); }
+
+  Bundle valid = compile(GetParam());
+  // NOLINTNEXTLINE(bugprone-random-generator-seed): the trials are to repeat.
+  std::mt19937 random{1};
+};
+
+TEST_P(Damage, SwappedTransfers) {
+  auto nextOfItsKind = [](const Spot &spot) {
+    return std::find_if(spot.at() + 1, spot.body->end(), [&](const Instruction &other) {
+      return other.step.index() == spot.at()->step.index();
+    });
+  };
+  std::vector<std::byte> expected = weightsAfterAStep(valid);
+  int rejected = 0;
+  damage(
+      [&](const Spot &spot) {
+        return (spot.as<step::Group>() || spot.as<step::Transfer>()) && nextOfItsKind(spot) != spot.body->end();
+      },
+      [&](const Spot &spot) { std::iter_swap(spot.at(), nextOfItsKind(spot)); },
+      [&](const Bundle &bundle) {
+        if (isAccepted(bundle.manifest))
+          EXPECT_EQ(weightsAfterAStep(bundle), expected);
+        else
+          ++rejected;
+      });
+  EXPECT_GT(rejected, kTrials / 2);
+}
+
+TEST_P(Damage, ADroppedSend) {
+  damage([](const Spot &spot) { return spot.as<step::Transfer>() && spot.as<step::Transfer>()->isSend; },
+         erase, expectRejected);
+}
+
+TEST_P(Damage, AMissingEvent) {
+  useSecondStream(valid.manifest);
+  // Each collective here reads what stream 0 has just written, and stream 0 then
+  // reads its result; only before the next one does a later event come.
+  damage(
+      [](const Spot &spot) {
+        return spot.as<step::Event>() && spot.function->microBatch;
+      },
+      erase, expectRejected);
+}
+
+TEST_P(Damage, ADoubledAccumulation) {
+  std::vector<std::byte> expected = weightsAfterAStep(valid);
+  damage(
+      [](const Spot &spot) {
+        return spot.as<step::Launch>() && !spot.function->name.starts_with("forward") &&
+               std::ranges::any_of(spot.function->accumulators, [&](const Address &sum) {
+                 return std::ranges::count(spot.as<step::Launch>()->buffers, sum) != 0;
+               });
+      },
+      repeat,
+      [&](const Bundle &bundle) {
+        expectRejected(bundle);
+        EXPECT_NE(weightsAfterAStep(bundle), expected);
+      });
+}
+
+TEST_P(Damage, ATaskThatIsRepeatedOrLeftOut) {
+  auto isTask = [&](const Spot &spot) {
+    return spot.as<step::Call>() && !spot.as<step::Call>()->scalars.empty();
+  };
+  std::vector<std::byte> expected = weightsAfterAStep(valid);
+  for (auto *edit : {erase, repeat})
+    damage(isTask, edit, [&](const Bundle &bundle) {
+      if (isAccepted(bundle.manifest))
+        EXPECT_EQ(weightsAfterAStep(bundle), expected);
+    });
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Schedules, Damage,
+    testing::Values(
+        R"("mesh": {"dp": 2, "pp": 3}, "pp_config": {"split_spec": "layers"})",
+        R"("mesh": {"dp": 2, "pp": 2}, "pp_config": {"split_spec": "layers", "schedule": "interleaved"})",
+        R"("mesh": {"dp": 2, "pp": 3}, "pp_config": {"split_spec": "layers", "schedule": "zbv"})"));
+
+} // namespace
+} // namespace distopt
