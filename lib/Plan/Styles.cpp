@@ -36,21 +36,23 @@ constexpr std::array kWeightNames{
 
 struct SequenceName {
   const char *name;
-  Change input, output;
+  Change input = Change::None, output = Change::None;
 };
 
+/// Those that change nothing are Hugging Face's. They only place a collective,
+/// as the compiler does unasked.
 constexpr std::array kSequenceNames{
     SequenceName{"sequence_parallel_begin", Change::None, Change::Split},
     SequenceName{"sequence_parallel_end", Change::Gather, Change::None},
     SequenceName{"sequence_parallel_enable", Change::Split, Change::Gather},
     SequenceName{"sequence_parallel_disable", Change::Gather, Change::Split},
-    SequenceName{"sequence_parallel", Change::Split, Change::Split}};
-
-/// Hugging Face's styles that only place a collective, as the compiler does
-/// unasked.
-constexpr std::array kCollectiveNames{
-    "all_reduce",          "gather",        "local", "mla_kv_a_proj",
-    "moe_identity_expert", "moe_tp_experts"};
+    SequenceName{"sequence_parallel", Change::Split, Change::Split},
+    SequenceName{"all_reduce"},
+    SequenceName{"gather"},
+    SequenceName{"local"},
+    SequenceName{"mla_kv_a_proj"},
+    SequenceName{"moe_identity_expert"},
+    SequenceName{"moe_tp_experts"}};
 
 std::string simplified(std::string name) {
   constexpr std::string_view kEnding = "parallel";
@@ -91,7 +93,7 @@ void readStyle(const Setting &setting, const std::string &pattern, Plan &plan) {
         {pattern, weight->kind, isPacked ? kGateAndUp : 1});
   else if (sequence != kSequenceNames.end())
     plan.sequenceStyles.push_back({pattern, sequence->input, sequence->output});
-  else if (std::ranges::none_of(kCollectiveNames, isNamed))
+  else
     throw unknownStyle(name);
 
   if (parts && !isPacked)

@@ -152,18 +152,20 @@ void Checker::compare(const TensorInfo &tensor) {
 
   // Adam turns even noise into a full step, so what the optimizer writes is
   // compared closely only where the gradient is more than that.
-  std::optional<HostTensor> gradient;
   std::string_view owner =
       tensor.role == Role::State ? parameterOfState(tensor.name) : tensor.name;
-  if (const TensorInfo *found =
-          reference.manifest().findTensor(gradientName(owner)))
-    gradient = reference.read(*found);
+  std::vector<HostTensor> gradients;
+  for (Session *side : {&reference, &subject})
+    if (const TensorInfo *found =
+            side->manifest().findTensor(gradientName(owner)))
+      gradients.push_back(side->read(*found));
 
   for (int64_t i = 0; i < actual.numElements(); ++i) {
     double error = distance(actual[i], expected[i]);
     numNotFinite += std::isfinite(expected[i]) ? 0 : 1;
-    bool isNoise =
-        gradient && (*gradient)[i] != 0 && std::abs((*gradient)[i]) < noise;
+    bool isNoise = !gradients.empty() &&
+                   std::abs(gradients.front()[i]) < noise &&
+                   (gradients.front()[i] != 0 || gradients.back()[i] != 0);
     if (error == 0 || (isNoise && std::isfinite(error)))
       continue;
     if (error > tolerance * scale ||

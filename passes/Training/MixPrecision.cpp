@@ -63,6 +63,8 @@ private:
       if (!number || !needsCopy(function.getArgument(*number)))
         continue;
       BlockArgument master = function.getArgument(*number);
+      // Beside the update, this does not keep that from running when it can.
+      builder.setInsertionPointAfterValue(editor.results[i].value);
       builder.setLoc(master.getLoc());
       editor.addUpdate(
           nn::Expr(builder, editor.results[i].value).convert(narrow),

@@ -152,3 +152,53 @@ def test_a_weighted_and_smoothed_loss_never_gathers_the_logits():
     report = assert_trains_like_pytorch(Classifier(), batches, mesh={"mp": 2}, mp_config=config)
     logits = 4 * batches[0]["labels"].numel() * VOCABULARY
     assert report["comm_bytes"] < logits / 2
+
+
+class Halved(nn.Linear):
+    def forward(self, x):
+        return nn.functional.linear(x, self.weight * 0.5, self.bias)
+
+
+class BackToBack(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = nn.Linear(4, 4, bias=False), Halved(4, 4)
+
+    def forward(self, x):
+        hidden = self.first(x)
+        return (hidden.tanh() + self.second(hidden)).square().mean()
+
+
+def test_a_rowwise_layer_that_feeds_a_colwise_one_with_a_scaled_weight():
+    config = styled({"first": "rowwise", "second": "colwise"}, sequence_parallel=True)
+    batches = [{"x": torch.randn(2, 6, 4)}]
+    assert_trains_like_pytorch(BackToBack(), batches, mesh={"mp": 2}, mp_config=config)
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.TransformerEncoderLayer(8, 2, 12, dropout=0, batch_first=True)
+        self.shared = nn.Linear(8, 5, bias=False)
+        self.head = nn.Linear(8, 5, bias=False)
+        self.head.weight = self.shared.weight
+
+    def forward(self, class_weights, x, labels):
+        return nn.functional.cross_entropy(self.head(self.layer(x).mean(1)), labels, class_weights)
+
+
+@cases(
+    one_row_a_rank={"mesh": {"dp": 6}},
+    sequence_dim={"mesh": {"dp": 2, "sep": 2}, "sequence_dim": 1},
+    an_unused_name={
+        "mesh": {"mp": 2},
+        "mp_config": styled({"shared": "rowwise", "head": "colwise"}),
+    },
+)
+def test_micro_batches_beside_an_input_that_all_rows_share(case):
+    batch = {
+        "class_weights": torch.rand(5),
+        "x": torch.randn(6, 4, 8),
+        "labels": torch.arange(6) % 5,
+    }
+    assert_trains_like_pytorch(Encoder(), [batch], micro_batches=2, **case)

@@ -35,6 +35,10 @@ def with_styles(styles, **more):
         {"mesh": {"ep": 4}, "ep_config": {"experts": "layers.*.experts"}, "micro_batches": 2},
         "the 4 ranks of dp, sharding and ep need equal shares of the batch, but it has 6 rows",
     ),
+    a_collectives_style=(
+        with_styles({"head": "colwise", "layers.*.expert": "moe_tp_experts"}),
+        '"layers.*.expert" matches no module',
+    ),
     sequence_style=(
         with_styles({"head.weight": "sequence_parallel_end"}),
         '"head.weight" matches no module',
@@ -78,3 +82,12 @@ def test_sep_needs_a_sequence(tmp_path):
     model = Regression(nn.Linear(1, 1))
     with pytest.raises(ToolError, match="no input has a dim 1 to split"):
         Estimator(model, batch, tmp_path)(mesh={"sep": 2})
+
+
+def test_a_gain_has_no_input_features(tmp_path):
+    estimate = Estimator(
+        Regression(nn.Linear(6, 3), nn.RMSNorm(3)), regression_batches()[0], tmp_path
+    )
+    estimate(**with_styles({"layers.0.*": "rowwise"}))
+    with pytest.raises(ToolError, match="is not a linear layer"):
+        estimate(**with_styles({"layers.1.weight": "rowwise"}))

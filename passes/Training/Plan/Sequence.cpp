@@ -47,11 +47,14 @@ public:
 
   void splitBetween(ArrayRef<ParallelLayer> layers) {
     Crossings inputs, outputs;
-    for (ParallelLayer layer : layers) {
-      if (!layer.input) {
+    for (ParallelLayer layer : layers)
+      if (!layer.input)
         outputs[layer.op->getResult(0)] = usesOf(layer.op->getResult(0));
+    // An output may be an input too, so those are found only afterwards.
+    bool splitsOutput = changeAll(outputs, Change::Split, true);
+    for (ParallelLayer layer : layers) {
+      if (!layer.input)
         continue;
-      }
       // Layers that read one value share its gather, and their gradients one
       // reduce-scatter.
       OpOperand *use = layer.input;
@@ -61,8 +64,7 @@ public:
       if (!gathered.contains(use->get()))
         inputs[use->get()].push_back(use);
     }
-    bool splitsInput = changeAll(inputs, Change::Gather, false);
-    if (!changeAll(outputs, Change::Split, true) && !splitsInput)
+    if (!changeAll(inputs, Change::Gather, false) && !splitsOutput)
       throw model.error("mp_config.sequence_parallel is set, but no colwise or "
                         "rowwise layer works on a sequence",
                         kAdvice);

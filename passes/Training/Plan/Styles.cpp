@@ -19,9 +19,10 @@ struct Features {
 
 /// The dim of a weight that holds a layer's input features, which its op sums
 /// over or looks up, or else the output features, which only the result shares.
-/// A cast, a transpose or the choice of an expert on the way to that op is
-/// looked through.
-std::optional<Features> findFeatures(OpOperand &use, bool ofInput) {
+/// What is done to the weight on the way, such as a cast, a scaling or the
+/// choice of an expert, is looked through.
+std::optional<Features> findFeatures(OpOperand &use, bool ofInput,
+                                     const Provenance &provenance) {
   Operation *op = use.getOwner();
   Rule rule = ruleOf(op);
   const Rule::TensorMap &weight = rule.operands[use.getOperandNumber()];
@@ -30,10 +31,14 @@ std::optional<Features> findFeatures(OpOperand &use, bool ofInput) {
   };
   bool picksMatrices =
       isa<nn::GatherOp>(op) && use.getOperandNumber() == 0 && weight.size() > 2;
-  if (picksMatrices ||
-      (op->getNumOperands() == 1 && op->getNumResults() == 1)) {
+  if (op->getNumResults() == 1 &&
+      (picksMatrices ||
+       (provenance.isWeight(op->getResult(0)) &&
+        (op->getNumOperands() == 1 ||
+         op->hasTrait<OpTrait::SameOperandsAndResultShape>())))) {
     for (OpOperand &next : op->getUses())
-      if (std::optional<Features> later = findFeatures(next, ofInput))
+      if (std::optional<Features> later =
+              findFeatures(next, ofInput, provenance))
         if (const std::vector<int> &factors = rule.results[0][later->dim];
             factors.size() == 1)
           return featuresAt(dimWith(weight, factors[0]), later->operand);
@@ -62,7 +67,8 @@ std::string describe(const WeightStyle &style) {
 
 class StyleApplier {
 public:
-  explicit StyleApplier(Model &model) : model(model) {}
+  explicit StyleApplier(Model &model)
+      : model(model), provenance(model.function) {}
 
   std::vector<ParallelLayer> run() {
     for (const WeightStyle &style : model.plan.weightStyles)
@@ -86,12 +92,24 @@ private:
     Layout layout;
     /// Null for a bias, and for a weight that stays whole.
     OpOperand *operand = nullptr;
+    /// Whether the use is in the module that the style names the weight by.
+    bool isOwn = true;
   };
+
+  bool isBias(const std::string &name) const {
+    auto rankOf = [&](const std::string &each) {
+      return shapeOf(model.weights.at(each)).size();
+    };
+    return rankOf(name) == 1 &&
+           llvm::any_of(
+               model.weightsIn(std::string(parentOf(name))),
+               [&](const std::string &other) { return rankOf(other) > 1; });
+  }
 
   void match(const WeightStyle &style) {
     Model::Matches matched = model.match(style.pattern);
     for (const std::string &name : matched.weights)
-      if (!choose(style, name) && shapeOf(model.weights.at(name)).size() != 1)
+      if (!choose(style, name) && !isBias(name))
         throw unsuitable(style, name);
     for (const std::string &module : matched.modules) {
       bool suits = style.kind == Kind::Replicate;
@@ -124,31 +142,36 @@ private:
     BlockArgument weight = model.weights.at(name);
     Shape shape = shapeOf(weight);
     Uses uses = usesOf(weight);
-    // Of a tied weight, each name stands for the uses inside its own module.
+    // Of a tied weight, each name stands for the uses inside its own module. A
+    // name without any stands for those that have no other style.
     auto isElsewhere = [&](OpOperand *use) {
       return !isWithin(moduleOf(use->getOwner()), parentOf(name));
     };
-    if (!llvm::all_of(uses, isElsewhere))
+    bool hasOwnUses = !llvm::all_of(uses, isElsewhere);
+    if (hasOwnUses)
       llvm::erase_if(uses, isElsewhere);
 
     bool suits = uses.empty() || style.kind == Kind::Replicate;
     for (OpOperand *use : uses) {
       std::optional<Features> features;
       if (style.kind != Kind::Replicate)
-        features = findFeatures(*use, /*ofInput=*/style.kind == Kind::Rowwise);
+        features = findFeatures(*use, /*ofInput=*/style.kind == Kind::Rowwise,
+                                provenance);
       suits |= features.has_value();
       // A bias has the output features.
       if (!features && style.kind == Kind::Colwise && shape.size() == 1)
         features.emplace();
-      Choice choice{&style, Layout::replicated(shape)};
+      Choice choice{&style, Layout::replicated(shape), nullptr, hasOwnUses};
       if (features) {
         choice.layout.dims[features->dim] =
             cut(style, name, shape[features->dim]);
         choice.operand = features->operand;
       }
-      const WeightStyle &other =
-          *choices.insert({use, choice}).first->second.style;
-      if (describe(other) != describe(style))
+      Choice &chosen = choices.insert({use, choice}).first->second;
+      if (hasOwnUses && !chosen.isOwn)
+        chosen = choice;
+      const WeightStyle &other = *chosen.style;
+      if (chosen.isOwn == hasOwnUses && describe(other) != describe(style))
         throw model.error(inQuotes(other.pattern), " makes ", inQuotes(name),
                           " ", describe(other), ", and ",
                           inQuotes(style.pattern), " makes it ",
@@ -176,6 +199,7 @@ private:
   }
 
   Model &model;
+  Provenance provenance;
   llvm::MapVector<OpOperand *, Choice> choices;
 };
 
