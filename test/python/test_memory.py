@@ -139,6 +139,7 @@ def test_activations_follow_the_schedule(pipelined, per_layer):
     """A stage has two layers, and a micro-batch a sixteenth of `per_layer`'s rows."""
     one = 2 * per_layer() / 16
     assert pipelined("fthenb", 16) - pipelined("fthenb", 8) == pytest.approx(8 * one, rel=0.1)
-    # Beside the four that it holds, the first stage has one at work, and its gradients.
-    for schedule in ("1f1b", "zbh1"):
-        assert 4 * one < pipelined(schedule, 8) < 6 * one
+    # Beside the four that it holds, the first stage has one at work, and the weights' gradients.
+    assert 4 * one < pipelined("1f1b", 8) < 6 * one
+    # A W that is put off also keeps its gradients, which are smaller than the activations.
+    assert pipelined("1f1b", 8) < pipelined("zbh1", 8) < 2 * pipelined("1f1b", 8)
