@@ -143,6 +143,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
                                   cast<IntegerAttr>(value).getInt() > 0;
                          }},
                         {kSchedule, "a string", is<StringAttr>},
+                        {kChunks, "an i64 of at least 0", isCount},
                         {kSendOver, "a string", is<StringAttr>},
                         {kRanks, "two numbers for each mesh axis", isBox}});
   }

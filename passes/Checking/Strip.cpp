@@ -27,7 +27,7 @@ struct StripPass : impl::StripBase<StripPass> {
     ModuleOp module = getOperation();
     bool keepsMesh = hasLocalRegions(module);
     if (!keepsMesh)
-      for (StringRef name : {kMesh, kSchedule, kSendOver})
+      for (StringRef name : {kMesh, kSchedule, kChunks, kSendOver})
         module->removeAttr(name);
     module.walk([&](Operation *op) {
       for (StringRef name : {kSharding, kNeeds, kImpl})

@@ -41,9 +41,11 @@ std::vector<Task> describeTasks(ArrayRef<TaskOp> ops) {
 }
 
 /// Throws an `Error` that goes on from what the schedule is called.
-Schedule scheduleFor(const Pipelining &pipelining, const Mesh &mesh,
+Schedule scheduleFor(const Pipelining &pipelining, ModuleOp module,
                      ArrayRef<TaskOp> ops) {
-  int64_t stages = mesh.numStages(), chunks = 1;
+  const Mesh &mesh = getMesh(module).getValue();
+  auto counted = module->getAttrOfType<IntegerAttr>(kChunks);
+  int64_t stages = mesh.numStages(), chunks = counted ? counted.getInt() : 1;
   bool training = false;
   for (TaskOp op : ops) {
     PlaceAttr place = getPlace(op.getOperation());
@@ -72,7 +74,7 @@ LogicalResult schedule(ModuleOp module, func::FuncOp main) {
   });
   Schedule actions;
   try {
-    actions = scheduleFor(*pipelining, getMesh(module).getValue(), ops);
+    actions = scheduleFor(*pipelining, module, ops);
   } catch (const Error &error) {
     return module.emitError("the schedule ") << error.what();
   }

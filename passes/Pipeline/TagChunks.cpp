@@ -46,6 +46,9 @@ LogicalResult tagByPosition(func::FuncOp function, const Pipelining &schedule) {
     return function.emitError()
            << "the split points make " << chunks << " chunks, but the mesh has "
            << stages << " stages";
+  if (chunks > stages)
+    function->getParentOp()->setAttr(
+        kChunks, Builder(function).getI64IntegerAttr(chunks));
   return success();
 }
 

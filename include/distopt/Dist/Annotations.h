@@ -12,6 +12,7 @@ namespace distopt::dist {
 
 constexpr llvm::StringLiteral kMesh = "dist.mesh", kPlan = "dist.plan",
                               kSeed = "dist.seed", kSchedule = "dist.schedule",
+                              kChunks = "dist.chunks",
                               kSendOver = "dist.send_over",
                               kRanks = "dist.ranks", kStandIn = "dist.stand_in";
 constexpr llvm::StringLiteral kPlace = "dist.place",

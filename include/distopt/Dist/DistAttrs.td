@@ -18,6 +18,7 @@ def Dist_Dialect : Dialect {
     | module | `dist.plan` | The filled-in plan, as JSON text, for the report |
     | module | `dist.seed` | The seed of random numbers and initialisation |
     | module | `dist.schedule` | The name of the pipeline schedule, or its lists as JSON text |
+    | module | `dist.chunks` | How many chunks there are, empty ones too, if that is more than the stages |
     | module | `dist.send_over` | The name of an axis whose ranks each send another stage only a part of what they all have |
     | module | `dist.ranks` | After partitioning: for each mesh axis, the first coordinate and the count of those that run this module |
     | op | `dist.place` | Its phase, chunk and stages |

@@ -39,7 +39,7 @@ static Starts splitLayers(const Model &model, func::FuncOp function) {
   int64_t layers = std::ssize(firstOps), chunks = plan.chunks;
   if (layers < chunks)
     throw model.error(describeChunks(plan), ", but ", inQuotes(prefix),
-                      " has only ", layers, " layers");
+                      " has only ", layers, " layers that have ops");
   // The last chunk also has the loss, so spare layers go to the first ones.
   Starts starts;
   for (int64_t chunk = 1; chunk < chunks; ++chunk)

@@ -27,3 +27,16 @@
 // RUN: sed 's/schedule = "1f1b"/schedule = "fastest"/' %t.mlir | not dist-opt --dist-schedule 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=UNKNOWN
 // UNKNOWN: error: dist.schedule is "fastest", which is not a schedule
+
+// Empty chunks at the end are still in the schedule, as (kind, chunk, micro-batch).
+// RUN: dist-opt %s %{before-dist-partition} | FileCheck %s --check-prefix=EMPTY
+// EMPTY: dist.schedule stage 1 [] {actions = array<i64: 0, 1, 0, 0, 3, 0>}
+module attributes {dist.mesh = #dist.mesh<pp = 2 stages>} {
+  func.func @main(%w: tensor<f32> {dist.role = "parameter"}) -> tensor<f32> {
+    %0 = nn.exp %w : tensor<f32>
+    dist.split_point
+    dist.split_point
+    dist.split_point
+    return %0 : tensor<f32>
+  }
+}
