@@ -1,5 +1,6 @@
 // Damages compiled programs at random. The verifier must reject each that is
-// wrong; one that it accepts must still finish, with the same result bit for bit.
+// wrong; one that it accepts must still finish, with the same result bit for
+// bit.
 
 #include "distopt/Api/Compiler.h"
 #include "distopt/Runtime/Session.h"
@@ -17,19 +18,28 @@ std::string model() {
   std::string arguments, body, type = "tensor<12x4xf32>";
   for (int layer = 0; layer < 6; ++layer) {
     std::string module = concat(R"( {nn.module = "layers.)", layer, R"("} : )");
-    arguments += concat(", %w", layer, R"(: tensor<4x4xf32> {dist.role = "parameter", dist.name = "layers.)", layer,
-                        R"(.weight", dist.init = {deviation = 0.5}})");
-    body += concat("%y", layer, R"( = nn.matmul "mk,nk->mn" %x)", layer, ", %w", layer, module, "(", type,
-                   ", tensor<4x4xf32>) -> ", type, "\n%t", layer, " = nn.tanh %y", layer, module, type, "\n%x",
-                   layer + 1, " = nn.add %t", layer, ", %t0", module, type, "\n");
+    arguments += concat(
+        ", %w", layer,
+        R"(: tensor<4x4xf32> {dist.role = "parameter", dist.name = "layers.)",
+        layer, R"(.weight", dist.init = {deviation = 0.5}})");
+    body +=
+        concat("%y", layer, R"( = nn.matmul "mk,nk->mn" %x)", layer, ", %w",
+               layer, module, "(", type, ", tensor<4x4xf32>) -> ", type, "\n%t",
+               layer, " = nn.tanh %y", layer, module, type, "\n%x", layer + 1,
+               " = nn.add %t", layer, ", %t0", module, type, "\n");
   }
-  return concat("func.func @main(%x0: ", type, arguments, ") -> tensor<f32> {\n", body,
-                "%loss = nn.reduce sum %x6 over [0, 1] : ", type, " -> tensor<f32>\nreturn %loss : tensor<f32>\n}");
+  return concat("func.func @main(%x0: ", type, arguments,
+                ") -> tensor<f32> {\n", body,
+                "%loss = nn.reduce sum %x6 over [0, 1] : ", type,
+                " -> tensor<f32>\nreturn %loss : tensor<f32>\n}");
 }
 
 Bundle compile(const std::string &pipeline) {
-  std::string plan = concat(R"({"micro_batches": 5, "dp_config": {"sharding_level": 2}, "optimizer": {"type": "sgd"}, )", pipeline, "}");
-  return Compiler{.plan = Plan::parse(plan, "plan")}.compile({model(), "model"});
+  std::string plan = concat(
+      R"({"micro_batches": 5, "dp_config": {"sharding_level": 2}, "optimizer": {"type": "sgd"}, )",
+      pipeline, "}");
+  return Compiler{.plan = Plan::parse(plan, "plan")}.compile(
+      {model(), "model"});
 }
 
 std::vector<std::byte> weightsAfterAStep(Bundle bundle) {
@@ -63,7 +73,8 @@ struct Spot {
   }
 };
 
-void addSpots(Function &function, Instructions &body, std::vector<Spot> &spots) {
+void addSpots(Function &function, Instructions &body,
+              std::vector<Spot> &spots) {
   for (ptrdiff_t index = 0; index < std::ssize(body); ++index) {
     spots.push_back({&function, &body, index});
     for (const Instructions *inner : bodiesOf(body[index]))
@@ -82,8 +93,11 @@ void useSecondStream(Manifest &manifest) {
         if (collective)
           collective->stream = 1;
         if (collective)
-          body.insert(body.end(), {{step::Event{true, 0, 0}}, {step::Event{false, 0, 1}}, instruction,
-                                   {step::Event{true, 1, 1}}, {step::Event{false, 1, 0}}});
+          body.insert(body.end(), {{step::Event{true, 0, 0}},
+                                   {step::Event{false, 0, 1}},
+                                   instruction,
+                                   {step::Event{true, 1, 1}},
+                                   {step::Event{false, 1, 0}}});
         else
           body.push_back(instruction);
       }
@@ -96,7 +110,8 @@ class Damage : public testing::TestWithParam<const char *> {
 protected:
   static constexpr int kTrials = 40;
 
-  /// Calls `judge` with copies of the bundle, each edited at a spot that `suits`.
+  /// Calls `judge` with copies of the bundle, each edited at a spot that
+  /// `suits`.
   template <typename Suits, typename Edit, typename Judge>
   void damage(Suits suits, Edit edit, Judge judge) {
     ASSERT_TRUE(isAccepted(valid.manifest));
@@ -115,8 +130,12 @@ protected:
   }
 
   static void erase(const Spot &spot) { spot.body->erase(spot.at()); }
-  static void repeat(const Spot &spot) { spot.body->insert(spot.at(), Instruction(*spot.at())); }
-  static void expectRejected(const Bundle &bundle) { EXPECT_FALSE(isAccepted(bundle.manifest)); }
+  static void repeat(const Spot &spot) {
+    spot.body->insert(spot.at(), Instruction(*spot.at()));
+  }
+  static void expectRejected(const Bundle &bundle) {
+    EXPECT_FALSE(isAccepted(bundle.manifest));
+  }
 
   Bundle valid = compile(GetParam());
   // NOLINTNEXTLINE(bugprone-random-generator-seed): the trials are to repeat.
@@ -125,15 +144,17 @@ protected:
 
 TEST_P(Damage, SwappedTransfers) {
   auto nextOfItsKind = [](const Spot &spot) {
-    return std::find_if(spot.at() + 1, spot.body->end(), [&](const Instruction &other) {
-      return other.step.index() == spot.at()->step.index();
-    });
+    return std::find_if(spot.at() + 1, spot.body->end(),
+                        [&](const Instruction &other) {
+                          return other.step.index() == spot.at()->step.index();
+                        });
   };
   std::vector<std::byte> expected = weightsAfterAStep(valid);
   int rejected = 0;
   damage(
       [&](const Spot &spot) {
-        return (spot.as<step::Group>() || spot.as<step::Transfer>()) && nextOfItsKind(spot) != spot.body->end();
+        return (spot.as<step::Group>() || spot.as<step::Transfer>()) &&
+               nextOfItsKind(spot) != spot.body->end();
       },
       [&](const Spot &spot) { std::iter_swap(spot.at(), nextOfItsKind(spot)); },
       [&](const Bundle &bundle) {
@@ -146,14 +167,17 @@ TEST_P(Damage, SwappedTransfers) {
 }
 
 TEST_P(Damage, ADroppedSend) {
-  damage([](const Spot &spot) { return spot.as<step::Transfer>() && spot.as<step::Transfer>()->isSend; },
-         erase, expectRejected);
+  damage(
+      [](const Spot &spot) {
+        return spot.as<step::Transfer>() && spot.as<step::Transfer>()->isSend;
+      },
+      erase, expectRejected);
 }
 
 TEST_P(Damage, AMissingEvent) {
   useSecondStream(valid.manifest);
-  // Each collective here reads what stream 0 has just written, and stream 0 then
-  // reads its result; only before the next one does a later event come.
+  // Each collective here reads what stream 0 has just written, and stream 0
+  // then reads its result; only before the next one does a later event come.
   damage(
       [](const Spot &spot) {
         return spot.as<step::Event>() && spot.function->microBatch;
@@ -165,10 +189,13 @@ TEST_P(Damage, ADoubledAccumulation) {
   std::vector<std::byte> expected = weightsAfterAStep(valid);
   damage(
       [](const Spot &spot) {
-        return spot.as<step::Launch>() && !spot.function->name.starts_with("forward") &&
-               std::ranges::any_of(spot.function->accumulators, [&](const Address &sum) {
-                 return std::ranges::count(spot.as<step::Launch>()->buffers, sum) != 0;
-               });
+        return spot.as<step::Launch>() &&
+               !spot.function->name.starts_with("forward") &&
+               std::ranges::any_of(
+                   spot.function->accumulators, [&](const Address &sum) {
+                     return std::ranges::count(spot.as<step::Launch>()->buffers,
+                                               sum) != 0;
+                   });
       },
       repeat,
       [&](const Bundle &bundle) {

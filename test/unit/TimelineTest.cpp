@@ -91,22 +91,28 @@ TEST(OrderTasks, RefusesAScheduleThatWaitsInACycle) {
 
 size_t rolledSize(ScheduleKind kind, int64_t microBatches) {
   std::vector<std::vector<TaskRun>> steps, unrolled;
-  Schedule schedule = makeSchedule(kind, 4, microBatches, true, kind == ScheduleKind::Interleaved ? 3 : 1);
+  Schedule schedule = makeSchedule(kind, 4, microBatches, true,
+                                   kind == ScheduleKind::Interleaved ? 3 : 1);
   for (const Action &action : schedule[1])
-    steps.push_back({{4 * static_cast<size_t>(action.chunk) + static_cast<size_t>(action.kind), action.microBatch}});
+    steps.push_back({{4 * static_cast<size_t>(action.chunk) +
+                          static_cast<size_t>(action.kind),
+                      action.microBatch}});
   size_t size = 0;
   for (const TaskLoop &loop : rollLoops(steps)) {
     size += loop.body.size();
     for (int64_t round = 0; round < loop.count; ++round)
       for (const std::vector<TaskRun> &step : loop.body)
-        unrolled.push_back({{step[0].task, step[0].microBatch + round * loop.stride}});
+        unrolled.push_back(
+            {{step[0].task, step[0].microBatch + round * loop.stride}});
   }
   EXPECT_EQ(unrolled, steps);
   return size;
 }
 
 TEST(RollLoops, CodeDoesNotGrowWithTheMicroBatches) {
-  for (ScheduleKind kind : {ScheduleKind::FThenB, ScheduleKind::OneFOneB, ScheduleKind::Interleaved, ScheduleKind::ZbH1, ScheduleKind::ZbV})
+  for (ScheduleKind kind :
+       {ScheduleKind::FThenB, ScheduleKind::OneFOneB, ScheduleKind::Interleaved,
+        ScheduleKind::ZbH1, ScheduleKind::ZbV})
     EXPECT_EQ(rolledSize(kind, 5001), rolledSize(kind, 41)) << toString(kind);
 }
 
