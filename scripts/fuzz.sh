@@ -46,4 +46,4 @@ fuzz() {
 export seconds
 export -f seed fuzz
 # shellcheck disable=SC2016
-printf '%s\n' "${readers[@]}" | xargs -n 1 -P "$(nproc)" bash -c 'fuzz "$0"'
+printf '%s\n' "${readers[@]}" | xargs -n 1 -P "$(nproc)" bash -euo pipefail -c 'fuzz "$0"'

@@ -1,0 +1,4 @@
+func.func @main(%x: tensor<4xf32>, %y: tensor<f32>, %s: f32) {
+  %0 = linalg.reduce { arith.addf } ins(%x : tensor<4xf32>) outs(%s : f32) dimensions = [0]
+  return
+}
