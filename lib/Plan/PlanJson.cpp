@@ -189,6 +189,23 @@ void readChunks(const Setting &perStage, Plan &plan) {
                          plan.chunks, " chunks on ", stages, " stages");
 }
 
+/// Action lists, with their letters and numbers as a report writes them.
+Json tidyActions(const Setting &setting) {
+  Json tidy = Json::array();
+  if (setting.json().is_array()) {
+    for (const Setting &element : setting.elements())
+      tidy.push_back(tidyActions(element));
+    return tidy;
+  }
+  if (!setting.json().is_object())
+    return setting.json();
+  setting.allowKeys({"kind", "chunk", "micro_batch"});
+  return {{"kind", setting["kind"].text()},
+          {"chunk", setting["chunk"].integer(0, Setting::kMaxExactInteger)},
+          {"micro_batch",
+           setting["micro_batch"].integer(0, Setting::kMaxExactInteger)}};
+}
+
 void readPipeline(const Setting &root, Plan &plan) {
   Setting config = root["pp_config"], schedule = config["schedule"];
   config.allowKeys({"split_spec", "schedule", "chunks_per_stage",
@@ -197,8 +214,9 @@ void readPipeline(const Setting &root, Plan &plan) {
     return;
   readSplit(config["split_spec"], plan);
   if (schedule) {
-    std::string text = schedule.json().is_array() ? toText(schedule.json())
-                                                  : schedule.keyword();
+    std::string text = schedule.json().is_array()
+                           ? toText(tidyActions(schedule))
+                           : schedule.keyword();
     plan.schedule = within(schedule, [&] { return Pipelining::parse(text); });
   }
   if (const Schedule &lists = plan.schedule.lists;

@@ -16,8 +16,11 @@ std::string_view toString(Action::Kind kind) {
 }
 
 std::optional<Action::Kind> parseActionKind(std::string_view name) {
-  size_t found = kActionLetters.find(name);
-  if (name.size() != 1 || found == std::string_view::npos)
+  if (name.size() != 1)
+    return std::nullopt;
+  size_t found = kActionLetters.find(
+      static_cast<char>(std::toupper(static_cast<unsigned char>(name[0]))));
+  if (found == std::string_view::npos)
     return std::nullopt;
   return static_cast<Action::Kind>(found);
 }

@@ -43,6 +43,20 @@ TEST(Plan, ReadsWhatPeopleWrite) {
   EXPECT_EQ(parse(plan.toJson()).toJson(), plan.toJson());
 }
 
+TEST(Plan, ReadsActionsAsPeopleWriteThem) {
+  auto written = [](const std::string &lists) {
+    return Plan::parse(
+               concat(R"({"mesh": {"pp": 2}, "pp_config": {"schedule": )",
+                      lists, "}}"),
+               "plan.json")
+        .toJson();
+  };
+  EXPECT_EQ(written(R"([[{"kind": "f", "chunk": 0.0, "micro_batch": "0"}],
+                        [{"micro_batch": 0, "chunk": "1", "kind": "F"}]])"),
+            written(R"([[{"kind": "F", "chunk": 0, "micro_batch": 0}],
+                        [{"kind": "F", "chunk": 1, "micro_batch": 0}]])"));
+}
+
 TEST(Plan, WritesEveryStrategyBackAsItWasRead) {
   Plan plan = parse(R"({"mesh": {"sharding": 2, "ep": 2, "sep": 2, "mp": 2},
       "dp_config": {"sharding_level": "OS_G", "offload": true, "exclude_layer": "head", "reduce_dtype": "bfloat16"},
@@ -100,6 +114,8 @@ TEST(Plan, NamesThePlaceAndTheCause) {
            "stages"},
           {R"({"mesh": {"pp": 2}, "pp_config": {"schedule": [["F0"], ["F0"]]}})",
            R"(pp_config.schedule has "F0", which is not an action like)"},
+          {R"({"mesh": {"pp": 2}, "pp_config": {"schedule": [[{"microbatch": 0}]]}})",
+           R"(did you mean "micro_batch"?)"},
           {R"({"mesh": {"pp": 2}, "pp_config": {"schedule": [[], []]}})",
            "needs a list of actions for each stage"},
           {R"({"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"a": "colwize"}}})",
