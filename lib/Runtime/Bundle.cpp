@@ -31,12 +31,13 @@ static std::string digestOf(const Path &name, std::string contents) {
   return concat(std::hex, checksumOf(contents));
 }
 
-static void requireUndamaged(const Path &folder, const FileSet &files) {
+static void requireUndamaged(const Path &folder, const std::string &manifest,
+                             const FileSet &others) {
   Path path = folder / Bundle::kChecksumsFile;
   if (!std::filesystem::exists(path))
     return;
   Json checksums = readJson(path, limits::kSettingsBytes);
-  for (const auto &[name, contents] : files)
+  auto check = [&](const std::string &name, const std::string &contents) {
     if (!checksums.contains(name) ||
         checksums[name] != digestOf(name, contents))
       throw errorIn(
@@ -44,6 +45,10 @@ static void requireUndamaged(const Path &folder, const FileSet &files) {
           "it is damaged, or has changed since it was compiled\nnote: "
           "to run a bundle that you have edited, remove its ",
           Bundle::kChecksumsFile);
+  };
+  check(Bundle::kManifestFile, manifest);
+  for (const auto &[name, contents] : others)
+    check(name, contents);
 }
 
 Bundle Bundle::load(const Path &folder) {
@@ -64,8 +69,7 @@ Bundle Bundle::load(const Path &folder) {
       throw errorIn(manifestPath, "the manifest is damaged: invalid arch");
     bundle.files[name] = readFile(folder / name);
   }
-  requireUndamaged(folder, bundle.files);
-  requireUndamaged(folder, {{kManifestFile, std::move(text)}});
+  requireUndamaged(folder, text, bundle.files);
   return bundle;
 }
 
