@@ -1,97 +1,18 @@
 """Programs in `linalg` on tensors, against PyTorch, on meshes that cut them unevenly."""
 
-import math
-import re
 
 import pytest
 import torch
 from torch.nn import functional
 
-from commands import ToolError, needs_cuda
 from evaluation import evaluate
-
-ELEMENTS = {
-    torch.float32: "f32",
-    torch.float64: "f64",
-    torch.bfloat16: "bf16",
-    torch.float16: "f16",
-    torch.int64: "i64",
-    torch.int32: "i32",
-    torch.int8: "i8",
-    torch.bool: "i1",
-}
-
-# Each gives the axes of the dims of a tensor of some rank.
-CUTS = {
-    "whole": lambda rank: [""] * rank,
-    "leading": lambda rank: (["x", "y"] + [""] * rank)[:rank],
-    "trailing": lambda rank: ([""] * rank + ["x", "y"])[2:],
-    "last": lambda rank: ([""] * rank + ["y, x"])[1:],
-}
-
-
-def type_of(tensor):
-    return f"tensor<{''.join(f'{size}x' for size in tensor.shape)}{ELEMENTS[tensor.dtype]}>"
-
-
-def sharding(axes):
-    return f"#dist.sharding<#mesh, [{', '.join('{' + each + '}' for each in axes)}]>"
-
-
-def expand(body, types):
-    """`!x` is the type of `%x`, and `"ik,kj->ij"` stands for a generic's maps and iterators."""
-
-    def traits(match):
-        inputs, outputs = (side.split(",") for side in match.groups())
-        loops = list(dict.fromkeys("".join(outputs + inputs)))
-        dims = ", ".join(loops)
-        maps = [f"affine_map<({dims}) -> ({', '.join(each)})>" for each in inputs + outputs]
-        kinds = ['"parallel"' if each in outputs[-1] else '"reduction"' for each in loops]
-        return f"{{indexing_maps = [{', '.join(maps)}], iterator_types = [{', '.join(kinds)}]}}"
-
-    body = re.sub(r'"([a-z,]*)->([a-z,]*)"', traits, body)
-    return re.sub(r"!(\w+)", lambda match: types[match[1]], body)
-
-
-def program(body, arguments, results, cut):
-    types = {name: type_of(tensor) for name, tensor in (arguments | results).items()}
-    signature = ", ".join(
-        f"%{name}: !{name} {{dist.sharding = {sharding(cut(tensor.dim()))}}}"
-        for name, tensor in arguments.items()
-    )
-    returned = ", ".join(f"!{name}" for name in results)
-    return "#mesh = #dist.mesh<x = 2, y = 3>\n" + expand(
-        f"""func.func @main({signature}) -> ({returned}) {{
-          {body}
-          return {", ".join(f"%{name}" for name in results)} : {returned}
-        }}""",
-        types,
-    )
-
-
-def checker(folder, cut, **how):
-    def check(body, arguments, **results):
-        outcome = evaluate(
-            folder, program(body, arguments, results, cut), *arguments.values(), **how
-        )
-        actual = dict(zip(results, outcome.results, strict=True))
-        torch.testing.assert_close(actual, results, equal_nan=True)
-        return outcome
-
-    return check
+from linalg_programs import BACKENDS, CUTS, checker, kernel_checker
 
 
 @pytest.fixture(params=CUTS)
 def check(request, tmp_path):
     """Compares a body's named values with tensors, under each way to cut its arguments."""
     return checker(tmp_path, CUTS[request.param])
-
-
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
-def check_kernels(request, tmp_path):
-    """The same on each back end."""
-    how = {"options": ["--backend", request.param], "doubles": request.param == "cuda"}
-    return checker(tmp_path, CUTS["whole"], **how)
 
 
 def test_a_matmul_counts_its_initial_value_once(check):
@@ -209,9 +130,10 @@ def test_an_argmax_finds_the_first_of_a_tie(check):
     check(ARGMAX, {"x": x}, most=x.amax(1), where=x.argmax(1))
 
 
-def test_an_argmax_on_each_back_end(check_kernels):
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_an_argmax_on_each_back_end(tmp_path, backend):
     x = torch.randint(3, (5, 7)).float()
-    check_kernels(ARGMAX, {"x": x}, most=x.amax(1), where=x.argmax(1))
+    kernel_checker(tmp_path, backend)(ARGMAX, {"x": x}, most=x.amax(1), where=x.argmax(1))
 
 
 def test_indices_are_those_of_the_whole_tensor(check):
@@ -449,87 +371,6 @@ def test_empty_tensors(check):
     check(body, {"a": a, "b": b, "c": c}, r=c, none=a)
 
 
-def test_comparisons_with_nan(check_kernels):
-    values = torch.tensor([1, 2, math.nan, -math.inf])
-    x, y = values.repeat(4), values.repeat_interleave(4)
-    nan = x.isnan() | y.isnan()
-    ordered = {"eq": x == y, "ne": (x != y) & ~nan, "lt": x < y, "le": x <= y}
-    ordered |= {"gt": x > y, "ge": x >= y}
-    expected = {"ord": ~nan, "uno": nan}
-    for name, holds in ordered.items():
-        expected |= {f"o{name}": holds, f"u{name}": holds | nan}
-    body = "\n".join(f"%{name} = arith.cmpf {name}, %x, %y : !x" for name in expected)
-    body += """
-      %most = arith.maxnumf %x, %y : !x
-      %least = arith.minnumf %x, %y : !x
-      %low = arith.constant dense<0.0> : !x
-      %high = arith.constant dense<1.5> : !x
-      %clamped = math.clampf %x to [%low, %high] : !x
-      %nan = math.isnan %x : !x
-      %inf = math.isinf %x : !x
-      %finite = math.isfinite %x : !x
-    """
-    expected |= {"most": x.fmax(y), "least": x.fmin(y), "nan": x.isnan(), "inf": x.isinf()}
-    check_kernels(body, {"x": x, "y": y}, finite=x.isfinite(), clamped=x.clamp(0, 1.5), **expected)
-
-
-def test_integers_and_their_casts(check_kernels):
-    x = torch.tensor([7, -7, 7, -7, 6, -128], dtype=torch.int8)
-    y = torch.tensor([2, 2, -2, -2, -3, -1], dtype=torch.int8)
-    body = """
-      %floor = arith.floordivsi %x, %y : !x
-      %ceil = arith.ceildivsi %x, %y : !x
-      %rest = arith.remsi %x, %y : !x
-      %most = arith.maxui %x, %y : !x
-      %unsigned = arith.extui %x : !x to !unsigned
-      %float = arith.uitofp %x : !x to !float
-      %odd = arith.trunci %x : !x to !odd
-      %mask = arith.extsi %odd : !odd to !mask
-      %bit = arith.uitofp %odd : !odd to !bit
-    """
-    wide, by, odd = x.int(), y.int(), x % 2 == 1
-    check_kernels(
-        body,
-        {"x": x, "y": y},
-        floor=(wide // by).to(torch.int8),
-        ceil=(-(-wide // by)).to(torch.int8),
-        rest=wide.fmod(by).to(torch.int8),
-        most=(wide % 256).maximum(by % 256).to(torch.int8),
-        unsigned=wide % 256,
-        float=(wide % 256).float(),
-        odd=odd,
-        mask=-odd.int(),
-        bit=odd.float(),
-    )
-
-
-def test_a_division_by_zero_does_not_end_the_process(check_kernels):
-    x = torch.tensor([7, -7], dtype=torch.int32)
-    check_kernels("%r = arith.divsi %x, %y : !x", {"x": x, "y": torch.zeros_like(x)}, r=x)
-
-
-def test_16_bit_floats_are_rounded_after_each_scalar_op(check_kernels):
-    x = torch.tensor([1.0, 3.0], dtype=torch.bfloat16)
-    body = """
-      %r = linalg.map ins(%x : !x) outs(%x : !x) (%in: bf16, %unused: bf16) {
-        %big = arith.constant 256.0 : bf16
-        %0 = arith.addf %in, %big : bf16
-        %1 = arith.subf %0, %big : bf16
-        linalg.yield %1 : bf16
-      }
-    """
-    check_kernels(body, {"x": x}, r=x + 256 - 256)
-
-
-def test_math_functions(tmp_path):
-    x = torch.linspace(0.1, 0.9, 7)
-    names = "acos asin asinh atan atanh ceil cos cosh erf erfc exp exp2 expm1 floor log log10"
-    names += " log1p log2 rsqrt sin sinh sqrt tan tanh trunc"
-    body = "\n".join(f"%{name} = math.{name} %x : !x" for name in names.split())
-    expected = {name: getattr(torch, name)(x) for name in names.split()}
-    checker(tmp_path, CUTS["whole"])(body, {"x": x}, **expected)
-
-
 def test_constants_in_resources(tmp_path):
     text = """func.func @main(%x: tensor<2xf32>) -> tensor<2xf32> {
       %w = arith.constant dense_resource<weights> : tensor<2xf32>
@@ -538,78 +379,3 @@ def test_constants_in_resources(tmp_path):
     }
     {-# dialect_resources: {builtin: {weights: "0x040000000000004000004040"}} #-}"""
     assert evaluate(tmp_path, text, torch.tensor([1.0, 10.0])).result.tolist() == [2, 30]
-
-
-def test_a_megatron_mlp_needs_one_all_reduce(tmp_path):
-    rows, width, hidden, ranks = 8, 16, 64, 4
-    x, up, down, bias = (
-        torch.randn(shape) / 4 for shape in [(rows, width), (width, hidden), (hidden, width), width]
-    )
-    types = {"x": type_of(x), "up": type_of(up), "down": type_of(down), "bias": type_of(bias)}
-    text = f"""#mesh = #dist.mesh<mp = {ranks}>
-    func.func @main(%x: !x {{dist.sharding = {sharding(["", ""])}}},
-                    %up: !up {{dist.sharding = {sharding(["", "mp"])}}},
-                    %down: !down {{dist.sharding = {sharding(["mp", ""])}}},
-                    %bias: !bias) -> (!x {{dist.sharding = {sharding(["", ""])}}}) {{
-      %zeros = arith.constant dense<0.0> : !h
-      %0 = linalg.matmul ins(%x, %up : !x, !up) outs(%zeros : !h) -> !h
-      %1 = linalg.max ins(%0, %zeros : !h, !h) outs(%zeros : !h) -> !h
-      %2 = linalg.broadcast ins(%bias : !bias) outs(%x : !x) dimensions = [0]
-      %3 = linalg.matmul ins(%1, %down : !h, !down) outs(%2 : !x) -> !x
-      return %3 : !x
-    }}"""
-    outcome = evaluate(tmp_path, expand(text, types | {"h": type_of(x @ up)}), x, up, down, bias)
-    torch.testing.assert_close(outcome.result, (x @ up).relu() @ down + bias)
-    assert outcome.collectives == {"all_reduce": 1}
-    assert outcome.report["comm_bytes"] == 2 * (ranks - 1) * x.nbytes
-    assert outcome.report["matmul_flops"] == 2 * 2 * rows * width * hidden // ranks
-
-
-def test_partial_values_are_added_before_they_are_reduced(tmp_path):
-    a, b = torch.randn(4, 6), torch.randn(4, 6)
-    body = """
-      %zeros = arith.constant dense<0.0> : !r
-      %0 = linalg.reduce {arith.addf} ins(%a : !a) outs(%zeros : !r) dimensions = [1]
-      %1 = linalg.reduce {arith.addf} ins(%b : !b) outs(%zeros : !r) dimensions = [1]
-      %2 = linalg.sub ins(%0, %1 : !r, !r) outs(%zeros : !r) -> !r
-      %r = dist.constraint %2 to <#mesh, [{}]> : !r
-    """
-    outcome = checker(tmp_path, lambda _: ["", "y"])(body, {"a": a, "b": b}, r=(a - b).sum(1))
-    assert outcome.collectives == {"all_reduce": 1}
-
-
-def test_an_ops_annotation_cuts_its_work(tmp_path):
-    a, b = torch.randn(4, 5), torch.randn(5, 6)
-    body = f"""
-      %zeros = arith.constant dense<0.0> : !r
-      %r = linalg.matmul {{dist.sharding = [{sharding(["x", "y"])}]}}
-          ins(%a, %b : !a, !b) outs(%zeros : !r) -> !r
-    """
-    outcome = checker(tmp_path, CUTS["whole"])(body, {"a": a, "b": b}, r=a @ b)
-    assert outcome.report["matmul_flops"] == 2 * 2 * 5 * 2
-
-
-def test_a_plan_cuts_the_batch_into_micro_batches(tmp_path):
-    x, w = torch.randn(9, 5), torch.randn(5, 3)
-    text = """func.func @main(%x: !x, %w: !w {dist.role = "parameter"}) -> !sum {
-      %zeros = arith.constant dense<0.0> : !h
-      %0 = linalg.matmul ins(%x, %w : !x, !w) outs(%zeros : !h) -> !h
-      %1 = math.tanh %0 : !h
-      %ten = arith.constant dense<10.0> : !sum
-      %2 = linalg.reduce {arith.addf} ins(%1 : !h) outs(%ten : !sum) dimensions = [0, 1]
-      return %2 : !sum
-    }"""
-    text = expand(
-        text, {"x": type_of(x), "w": type_of(w), "h": type_of(x @ w), "sum": "tensor<f32>"}
-    )
-    outcome = evaluate(tmp_path, text, x, w, plan={"mesh": {"dp": 2}, "micro_batches": 3})
-    torch.testing.assert_close(outcome.result, (x @ w).tanh().sum() + 10)
-
-
-def test_training_is_refused(tmp_path):
-    text = """func.func @main(%w: tensor<f32> {dist.role = "parameter"}) -> tensor<f32> {
-      %0 = math.exp %w : tensor<f32>
-      return %0 : tensor<f32>
-    }"""
-    with pytest.raises(ToolError, match=r"model.mlir:2:.*linalg.generic has no gradient"):
-        evaluate(tmp_path, text, torch.tensor(1.0), plan={"mesh": {}, "optimizer": {"type": "sgd"}})
