@@ -2,6 +2,7 @@
 
 #include "distopt/Runtime/Checkpoint.h"
 #include "distopt/Schedule/Playback.h"
+#include "distopt/Support/Checksum.h"
 #include "distopt/Support/Json.h"
 
 using namespace distopt;
@@ -167,6 +168,18 @@ DistOptError *distoptSessionWriteRows(DistOptSession *session, const char *name,
     Session &own = sessionOf(session);
     own.writeRows(own.tensor(given(name, "name")), {first, count},
                   bytesAt<const std::byte>(data, bytes));
+  });
+}
+
+DistOptError *distoptSessionCompare(DistOptSession *session, const void *data,
+                                    size_t bytes, int *areEqual) {
+  return guarded([&] {
+    given(areEqual, "areEqual");
+    std::span own = bytesAt<const char>(data, bytes);
+    std::string checksum = concat(checksumOf({own.data(), own.size()}));
+    std::vector<std::string> all = sessionOf(session).gather(
+        "comparing inputs", [&](int64_t) { return checksum; });
+    *areEqual = std::ranges::count(all, checksum) == std::ssize(all) ? 1 : 0;
   });
 }
 

@@ -215,6 +215,10 @@ DistOptError *distoptSessionWriteRows(DistOptSession *session, const char *name,
                                       int64_t first, int64_t count,
                                       const void *data, size_t bytes);
 
+/* Whether all processes have given the same bytes, going by their checksums. */
+DistOptError *distoptSessionCompare(DistOptSession *session, const void *data,
+                                    size_t bytes, int *areEqual);
+
 /* A checkpoint is a folder, and loads under any plan. After a failure of these,
  * the session and any earlier checkpoint are as they were. */
 DistOptError *distoptSessionSave(DistOptSession *session, const char *folder);

@@ -17,18 +17,26 @@ class Batches:
     """A process may give whole batches of any shape, or its own rows of the announced shape.
 
     Those rows look like a smaller whole batch, so it must keep to one way between announcements.
+    The first batch shows which: only a whole one is expected to be the same in all processes.
     """
 
-    def __init__(self, example: Batch, rows_of: Callable[[int], range]) -> None:
+    def __init__(
+        self,
+        example: Batch,
+        rows_of: Callable[[int], range],
+        is_equal_on_all: Callable[[Batch], bool],
+    ) -> None:
         self._dtypes = {name: tensor.dtype for name, tensor in example.items()}
-        self._rows_of = rows_of
+        self._rows_of, self._is_equal_on_all = rows_of, is_equal_on_all
         self._known: set[Shapes] = set()
         self.announce(example)
+        self._is_prepared = False
 
     def announce(self, batch: Batch) -> Shapes:
         self._announced = self._shapes(batch, needs_values=False)
         self._known.add(self._announced)
         self._gives_rows: bool | None = None
+        self._is_first = self._is_prepared = True
         return self._announced
 
     def whole_shapes(self, batch: Batch) -> Shapes:
@@ -36,8 +44,9 @@ class Batches:
         own = self._own(self._announced)
         choices = zip(shapes, self._announced, own, strict=True)
         are_own_rows = shapes != self._announced and all(x in (a, b) for x, a, b in choices)
-        if are_own_rows and self._gives_rows is not False:
-            self._gives_rows = True
+        looks_whole = self._is_first and self._looks_whole(batch, shapes)
+        if are_own_rows and self._gives_rows is not False and not looks_whole:
+            self._gives_rows, self._is_first = True, False
             return self._announced
         if shapes != self._announced and (
             self._gives_rows or (are_own_rows and shapes not in self._known)
@@ -48,6 +57,7 @@ class Batches:
             )
         if self._gives_rows is None and shapes != self._own(shapes):
             self._gives_rows = False
+        self._is_first = False
         return shapes
 
     def example(self, shapes: Shapes) -> dict[str, torch.Tensor]:
@@ -55,6 +65,11 @@ class Batches:
             name: torch.empty(shape, dtype=dtype, device="meta")
             for (name, dtype), shape in zip(self._dtypes.items(), shapes, strict=True)
         }
+
+    def _looks_whole(self, batch: Batch, shapes: Shapes) -> bool:
+        """After `prepare`, equal batches of a shape that was never announced are rows."""
+        is_equal = self._is_equal_on_all({name: batch[name] for name in self._dtypes})
+        return is_equal and (shapes in self._known or not self._is_prepared)
 
     def _own(self, shapes: Shapes) -> Shapes:
         return tuple((len(self._rows_of(x[0])), *x[1:]) if x else x for x in shapes)

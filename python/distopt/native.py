@@ -66,6 +66,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptSessionWrite": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionRead": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionWriteRows": (c_void_p, c_void_p, c_char_p, c_int64, c_int64, c_void_p, c_size_t),
+    "distoptSessionCompare": (c_void_p, c_void_p, c_void_p, c_size_t, POINTER(c_int)),
     "distoptSessionSave": (c_void_p, c_void_p, c_char_p),
     "distoptSessionLoad": (c_void_p, c_void_p, c_char_p, c_int),
     "distoptSessionStep": (c_void_p, c_void_p),

@@ -4,7 +4,7 @@ import json
 import os
 import threading
 import weakref
-from ctypes import byref, c_char_p, c_void_p
+from ctypes import byref, c_char_p, c_int, c_void_p
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -123,6 +123,11 @@ class Session:
 
     def read(self, name: str, address: int, size: int) -> None:
         self._call(self._library.distoptSessionRead, encode(name), address, size)
+
+    def is_equal_on_all(self, address: int, size: int) -> bool:
+        are_equal = c_int()
+        self._call(self._library.distoptSessionCompare, address, size, byref(are_equal))
+        return bool(are_equal.value)
 
     def step(self) -> None:
         self._call(self._library.distoptSessionStep)

@@ -21,6 +21,6 @@ class Step:
         settings = optimizer.describe() if optimizer else None
         trained = optimizer.parameters if optimizer else None
         self.function = frontend.translate(model, example_batch, trained)
-        self.plan = plan.to_json(settings, frontend.own_styles(model, self.function))
+        text = plan.to_json(settings, frontend.own_styles(model, self.function))
         program = frontend.write(self.function, locations=True)
-        self.sources = Sources(program, type(model).__name__, self.plan, plan.name)
+        self.sources = Sources(program, type(model).__name__, text, plan.name)

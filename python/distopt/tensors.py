@@ -1,5 +1,6 @@
 """A session's tensors, as PyTorch tensors."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -58,6 +59,11 @@ class Tensors:
     def write_rows(self, name: str, rows: range, value: torch.Tensor) -> None:
         tensor = self._dense(name, value)
         self.session.write_rows(name, rows, tensor.data_ptr(), tensor.nbytes)
+
+    def are_equal_on_all(self, values: Mapping[str, torch.Tensor]) -> bool:
+        """Whether all processes have these values. All must ask, with the names in one order."""
+        tensors = (self._dense(name, value) for name, value in values.items())
+        return all(self.session.is_equal_on_all(x.data_ptr(), x.nbytes) for x in tensors)
 
     def _dense(self, name: str, value: torch.Tensor | float) -> torch.Tensor:
         tensor = torch.as_tensor(value, dtype=self._slots[name].dtype, device="cpu")

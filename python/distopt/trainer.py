@@ -43,7 +43,7 @@ class Trainer:
         self._tensors = self._programs.home
         self._session = self._tensors.session
         self._topology = Topology(self._programs.filled_plan)
-        self._batches = Batches(example_batch, self.rows)
+        self._batches = Batches(example_batch, self.rows, self._tensors.are_equal_on_all)
         for argument in self._programs.state:
             self._start(argument)
         if self._optimizer:

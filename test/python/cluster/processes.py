@@ -15,19 +15,20 @@ from reference import adamw, assert_same_training, step_in_pytorch
 
 
 class Classifier(nn.Module):
-    def __init__(self):
+    def __init__(self, reduction):
         super().__init__()
+        self.reduction = reduction
         self.layers = nn.Sequential(
             nn.Embedding(11, 6), nn.Linear(6, 9), nn.Tanh(), nn.Linear(9, 4)
         )
 
     def forward(self, ids, labels):
-        return nn.functional.cross_entropy(self.layers(ids), labels)
+        return nn.functional.cross_entropy(self.layers(ids), labels, reduction=self.reduction)
 
 
-def start(rows=7, backend="mpi", **plan):
+def start(rows=7, backend="mpi", reduction="mean", **plan):
     torch.manual_seed(0)
-    model = Classifier()
+    model = Classifier(reduction)
     batches = [
         {"ids": torch.randint(11, (rows,)), "labels": torch.randint(4, (rows,))} for _ in "abc"
     ]
@@ -93,6 +94,19 @@ def changes_shapes(folder, backend="mpi"):
         assert trainer.step(**given) == pytest.approx(expected, rel=1e-5)
     assert trainer.evaluate(**given) == pytest.approx(twin(**whole).item(), rel=1e-5)
     assert_same_training(trainer.state_dict(), twin.state_dict(), model.state_dict())
+
+
+def starts_with_a_batch_as_small_as_its_rows(_folder):
+    model, batches, trainer = start(rows=8, mesh={"dp": 2}, reduction="sum")
+    small = {name: tensor[:4] for name, tensor in batches[0].items()}
+    loss = model(**small).item()
+    with pytest.raises(distopt.Error, match="a whole batch or of this rank's rows"):
+        trainer.evaluate(**small)
+    trainer.prepare(batches[0], evaluation=True)
+    assert trainer.evaluate(**small) == pytest.approx(2 * loss, rel=1e-5)
+    trainer.prepare(small, evaluation=True)
+    trainer.prepare(batches[0], evaluation=True)
+    assert trainer.evaluate(**small) == pytest.approx(loss, rel=1e-5)
 
 
 def changes_shapes_on_gpus(folder):

@@ -38,6 +38,11 @@ def test_processes_that_compile_apart_agree_in_16_bits(tmp_path):
         assert "3 ranks equal one device" in job.succeed()
 
 
+def test_a_first_batch_that_could_be_rows_is_not_guessed_at(tmp_path):
+    with python(tmp_path, 2, "starts_with_a_batch_as_small_as_its_rows") as job:
+        job.succeed()
+
+
 def test_python_trains_on_its_own_rows_and_resumes(tmp_path):
     with python(tmp_path, 4, "trains") as job:
         job.succeed()
