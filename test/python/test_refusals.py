@@ -120,6 +120,10 @@ def test_an_example_batch(batch, message, tmp_path):
         exported(Loss(torch.sum), batch, tmp_path)
 
 
+def overlap(model):
+    model.other = nn.Parameter(model.weight.data[1:])
+
+
 def share_memory(model):
     model.other = nn.Parameter(model.weight.data)
 
@@ -132,9 +136,10 @@ def share_memory(model):
             lambda model: model.weight.register_hook(torch.neg),
             '"weight" has a hook on its gradient',
         ),
+        (overlap, '"weight" and "other" share memory'),
         (share_memory, '"weight" and "other" share memory'),
     ],
-    ids=["lazy", "hook", "shared_memory"],
+    ids=["lazy", "hook", "overlapping", "shared_memory"],
 )
 def test_a_parameter(spoil, message, tmp_path):
     model = Loss(torch.sum)

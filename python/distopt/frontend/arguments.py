@@ -7,6 +7,7 @@ import torch
 from distopt.errors import Error
 from distopt.frontend.ir import ELEMENT_TYPES, Argument, Distribution, Role
 from distopt.frontend.meta import Starts
+from distopt.frontend.sharing import sharing_pairs
 
 LOSS = "loss"
 
@@ -79,21 +80,10 @@ def _check_tensor(what: str, tensor: torch.Tensor) -> None:
 
 def _check_independent(arguments: list[Argument]) -> None:
     """Two tensors over one memory would be trained apart here, and together in PyTorch."""
-    first_at: dict[object, Argument] = {}
-    for argument in arguments:
-        first = first_at.setdefault(_address(argument.tensor), argument)
-        if (
-            first is not argument
-            and argument.tensor.numel()
-            and "parameter" in (first.role, argument.role)
-        ):
+    for pair in sharing_pairs([argument.tensor for argument in arguments]):
+        first, second = (arguments[index] for index in pair)
+        if "parameter" in (first.role, second.role):
             raise Error(
-                f'"{first.name}" and "{argument.name}" share memory but are different tensors; '
+                f'"{first.name}" and "{second.name}" share memory but are different tensors; '
                 "to tie them, assign one parameter to both"
             )
-
-
-def _address(tensor: torch.Tensor) -> object:
-    if tensor.is_meta:
-        return tensor.untyped_storage()._cdata, tensor.storage_offset()
-    return tensor.data_ptr()
