@@ -41,6 +41,16 @@ DIVISORS = torch.tensor([[-3], [2], [3]])
         WHOLE,
         DIVISORS,
     ),
+    quotients_at_the_edges=(
+        lambda i, j: [(i // y).nan_to_num(1, 2, 3) for y in (j * 0.0, j * math.inf, 0.0)],
+        WHOLE,
+        DIVISORS,
+    ),
+    clamps_to_nan=(
+        lambda i: [(i / 2).clamp(*x).isnan() for x in ((i / i, None), (None, i / i))],
+        WHOLE,
+    ),
+    before_overflow=(lambda i: ((i * 89.0).cosh() / 1e38, (i * 89.0).sinh() / 1e38), WHOLE[2:5]),
     extrema_share_ties=(lambda x, y: (x.maximum(y), x.minimum(y)), KINKS, KINKS.abs()),
     clamps=(lambda x: (x.clamp(-1, 3), x.clamp(min=0), x.clamp(max=0.5), x.clamp(3, 1)), KINKS),
     tensor_clamps=(lambda x, y: x.clamp(y, y + 2), KINKS, torch.tensor([[-1.0], [0.5]])),

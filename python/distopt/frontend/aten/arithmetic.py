@@ -48,18 +48,27 @@ def div(x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode != "floor":
         return trunc(quotient) if rounding_mode == "trunc" else quotient
     # Taking the remainder off first keeps a rounded quotient from crossing a whole number.
-    whole = nn.div(nn.sub(x, remainder(x, y)), y)
-    return floor(nn.add(whole, 0.5)) if whole.dtype.is_floating_point else whole
+    rest = nn.binary("rem", x, y)
+    whole = nn.div(nn.sub(x, rest), y)
+    whole = nn.select(_wraps(rest, y), nn.sub(whole, 1), whole)
+    if not whole.dtype.is_floating_point:
+        return whole
+    is_by_zero = nn.compare("eq", nn.convert(y, whole.dtype), 0)
+    return floor(nn.select(is_by_zero, quotient, nn.add(whole, 0.5)))
 
 
 @pointwise(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 def remainder(x: Operand, y: Operand) -> Value:
     """With the divisor's sign."""
     rest = nn.binary("rem", x, y)
-    divisor = nn.convert(y, rest.dtype)
-    signs_differ = nn.binary("xor", nn.compare("lt", rest, 0), nn.compare("lt", divisor, 0))
-    wraps = nn.binary("and", nn.compare("ne", rest, 0), signs_differ)
-    return nn.select(wraps, nn.add(rest, divisor), rest)
+    return nn.select(_wraps(rest, y), nn.add(rest, y), rest)
+
+
+def _wraps(rest: Value, divisor: Operand) -> Value:
+    """Whether a division that rounds down leaves another remainder than one that truncates."""
+    is_negative = nn.compare("lt", nn.convert(divisor, rest.dtype), 0)
+    signs_differ = nn.binary("xor", nn.compare("lt", rest, 0), is_negative)
+    return nn.binary("and", nn.compare("ne", rest, 0), signs_differ)
 
 
 @pointwise(aten.reciprocal.default)
@@ -127,10 +136,13 @@ def sign(x: Value) -> Value:
 @pointwise(aten.clamp.default, aten.clamp.Tensor)
 def clamp(x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
     """At a limit the whole gradient goes to `x`, which `max` and `min` would share."""
-    if low is not None:
-        x = nn.select(nn.compare("lt", x, low), low, x)
-    if high is not None:
-        x = nn.select(nn.compare("gt", x, high), high, x)
+    for order, limit in (("lt", low), ("gt", high)):
+        if limit is None:
+            continue
+        is_past = nn.compare(order, x, limit)
+        if x.dtype.is_floating_point and (isinstance(limit, Value) or math.isnan(limit)):
+            is_past = nn.binary("or", is_past, nn.compare("ne", nn.convert(limit, x.dtype), limit))
+        x = nn.select(is_past, limit, x)
     return x
 
 

@@ -48,12 +48,15 @@ def hypot(x: Value, y: Value) -> Value:
 
 @pointwise(aten.sinh.default)
 def sinh(x: Value) -> Value:
-    return nn.mul(nn.sub(nn.expm1(x), nn.expm1(nn.neg(x))), 0.5)
+    """As `2 sinh(x/2) cosh(x/2)`."""
+    up, down = nn.expm1(nn.mul(x, 0.5)), nn.expm1(nn.mul(x, -0.5))
+    return nn.mul(nn.mul(nn.sub(up, down), 0.5), nn.add(nn.add(up, down), 2))
 
 
 @pointwise(aten.cosh.default)
 def cosh(x: Value) -> Value:
-    return nn.mul(nn.add(nn.exp(x), nn.exp(nn.neg(x))), 0.5)
+    roots = (nn.exp(nn.mul(x, half)) for half in (0.5, -0.5))
+    return nn.add(*(nn.mul(nn.mul(root, 0.5), root) for root in roots))
 
 
 @pointwise(aten.atanh.default)
