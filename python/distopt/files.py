@@ -8,11 +8,21 @@ from distopt.errors import Error
 
 
 def write_whole(path: str | os.PathLike[str], contents: bytes) -> None:
-    temporary = Path(f"{os.fspath(path)}.{os.getpid()}.tmp")
+    """Writes through a link, and into a device or a pipe, none of which may be replaced."""
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(contents)
+        else:
+            _replace(Path(os.path.realpath(path)), contents)
+    except OSError as cause:
+        raise Error(f"{os.fspath(path)}: error: cannot write: {cause.strerror}") from cause
+
+
+def _replace(target: Path, contents: bytes) -> None:
+    temporary = Path(f"{target}.{os.getpid()}.tmp")
     try:
         temporary.write_bytes(contents)
-        temporary.replace(path)
-    except OSError as cause:
+        temporary.replace(target)
+    finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
-        raise Error(f"{os.fspath(path)}: error: cannot write: {cause.strerror}") from cause

@@ -1,6 +1,7 @@
 """The IR that `export` writes."""
 
 import math
+import os
 import re
 import runpy
 import sys
@@ -158,6 +159,16 @@ def test_constants_that_are_not_finite():
 
 def test_any_op_may_compute_a_constant():
     assert_matches_pytorch(lambda x: x * torch.linspace(3, 1, 5).lgamma().sort().values, normal(5))
+
+
+def test_an_export_goes_through_a_link_and_into_a_pipe(tmp_path):
+    model, batch = Regression(), regression_batches()[0]
+    (tmp_path / "link").symlink_to("model.mlir")
+    distopt.export(model, batch, tmp_path / "link")
+    os.mkfifo(tmp_path / "pipe")
+    with os.fdopen(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        distopt.export(model, batch, tmp_path / "pipe")
+        assert pipe.read() == (tmp_path / "model.mlir").read_text()
 
 
 def test_a_failed_export_leaves_the_earlier_file(tmp_path):
