@@ -55,6 +55,8 @@ class Batches:
                 f"the batch has the shapes {self._named(shapes)}, which may be those of a whole "
                 "batch or of this rank's rows; call trainer.prepare with the whole batch's shapes"
             )
+        if shapes not in self._known and not any(shape[0] for shape in shapes if shape):
+            raise Error(f"the batch has no rows: its shapes are {self._named(shapes)}")
         if self._gives_rows is None and shapes != self._own(shapes):
             self._gives_rows = False
         self._is_first = False

@@ -148,6 +148,8 @@ def encode(text: str) -> bytes:
 
 
 def encode_path(path: str | os.PathLike[str]) -> bytes:
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"{path!r} is not a path")
     encode(os.fspath(path))
     return os.fsencode(path)
 

@@ -12,6 +12,7 @@ from distopt.errors import Error
 PlanSource = str | os.PathLike[str] | Mapping[str, Any] | None
 
 _STYLES = "parallelize_plan"
+_PRECISIONS = {"torch.float32": "f32", "torch.bfloat16": "bf16", "torch.float16": "f16"}
 
 
 class Plan:
@@ -53,7 +54,7 @@ class Plan:
         if own_styles and self._lacks_styles():
             entries["mp_config"] = {**(entries.get("mp_config") or {}), _STYLES: own_styles}
         try:
-            return json.dumps(entries, allow_nan=False)
+            return json.dumps(entries, allow_nan=False, default=_plain)
         except (TypeError, ValueError) as cause:
             raise Error(f"{self.name}: error: not expressible in JSON: {cause}") from cause
 
@@ -72,3 +73,16 @@ def _read(path: str) -> dict[str, Any]:
     if not isinstance(entries, dict):
         raise Error(f"{path}: error: the plan must be a JSON object")
     return entries
+
+
+def _plain(value: object) -> object:
+    """JSON's form of a path, a mapping, a type of PyTorch, or a scalar or an array of NumPy."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    if str(value) in _PRECISIONS:
+        return _PRECISIONS[str(value)]
+    raise TypeError(f"{value!r}, which is a {type(value).__name__}")

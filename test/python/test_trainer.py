@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -191,3 +192,16 @@ def test_a_bad_library(content, message, tmp_path, monkeypatch):
     monkeypatch.setenv("DISTOPT_LIBRARY", str(path))
     with pytest.raises(distopt.Error, match=message):
         distopt.parallelize(Regression(), None, regression_batches()[0], mesh={})
+
+
+def test_a_plan_takes_the_types_of_numpy_and_pytorch():
+    model, batch = Regression(), regression_batches()[0]
+    keys = {"mesh": {"dp": np.int64(2)}, "precision": torch.bfloat16}
+    plan = distopt.estimate(model, None, batch, **keys)["plan"]
+    assert (plan["mesh"]["dp"], plan["precision"]) == (2, "bf16")
+
+
+def test_an_empty_batch_is_refused():
+    model, batch = Regression(), regression_batches()[0]
+    with pytest.raises(distopt.Error, match="the batch has no rows"):
+        distopt.parallelize(model, None, batch, mesh={}).step(**regression_batches(rows=0)[0])

@@ -32,6 +32,7 @@ class Exported:
         for name, shape in shapes.items():
             if name not in batch:
                 raise Error(f'it has no input "{name}", only {", ".join(batch)}')
+            _require_dynamic(program, name, shape)
             batch[name] = torch.empty(shape, dtype=batch[name].dtype, device="meta")
         model = program.module()
         origins.pin(model)
@@ -63,6 +64,18 @@ def _load(path: Path) -> ExportedProgram:
             return torch.export.load(file)
     except Exception as cause:
         raise Error(f"it is not a program that torch.export.load can read: {cause}") from cause
+
+
+def _require_dynamic(program: torch.export.ExportedProgram, name: str, shape: list[int]) -> None:
+    (node,) = program.graph.find_nodes(op="placeholder", target=name)
+    sizes = [size if isinstance(size, int) else "?" for size in node.meta["val"].shape]
+    if len(sizes) != len(shape) or any(
+        a not in ("?", b) for a, b in zip(sizes, shape, strict=True)
+    ):
+        raise Error(
+            f'"{name}" was exported as {"x".join(map(str, sizes))}; '
+            "--shape changes only the dims that dynamic_shapes named"
+        )
 
 
 def _tie_again(model: torch.nn.Module) -> None:

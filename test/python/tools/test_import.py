@@ -94,6 +94,8 @@ def test_an_exported_model_trains(convert, tmp_path):
     with pytest.raises(ToolError, match="distopt-import"):
         run("dist-run", source)
     shapes = ["--shape", "input_ids:6x8", "--shape", "labels:6x8"]
+    with pytest.raises(SystemExit, match=r'"labels" was exported as \?x8'):
+        convert(source, "--shape", "labels:3x9")
     program = convert(source, "--weights", tmp_path / "weights", *shapes)
 
     plan = {
