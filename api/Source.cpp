@@ -29,6 +29,12 @@ Source Source::of(std::string bytes, const std::string &name) {
 }
 
 Source Source::read(const Path &path) {
+  if (std::error_code ignored;
+      std::filesystem::exists(path / Bundle::kManifestFile, ignored))
+    throw errorIn(
+        path,
+        "this is a bundle, which is compiled already; its program is its ",
+        Bundle::kSourceFile);
   return of(readFile(path, limits::kTextBytes), path);
 }
 

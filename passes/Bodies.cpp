@@ -48,6 +48,13 @@ SmallVector<Value> valuesIn(Operation *op) {
   return values;
 }
 
+void deriveType(func::FuncOp function) {
+  Block &body = function.front();
+  function.setFunctionType(
+      FunctionType::get(function.getContext(), body.getArgumentTypes(),
+                        body.getTerminator()->getOperandTypes()));
+}
+
 SmallVector<Tie> tiesOf(ControlOpInterface op) {
   SmallVector<Tie> ties;
   for (OpOperand &operand : op->getOpOperands())

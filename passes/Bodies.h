@@ -15,6 +15,9 @@ llvm::SmallVector<mlir::Operation *> opsIn(mlir::Operation *op);
 /// Their arguments, and their ops' results.
 llvm::SmallVector<mlir::Value> valuesIn(mlir::Operation *op);
 
+/// Gives a function the types of its arguments and of what it returns.
+void deriveType(mlir::func::FuncOp function);
+
 /// The places through which one tensor passes into, around and out of a loop
 /// or a branch. It has the same layout in all of them.
 struct Tie {

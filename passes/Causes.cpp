@@ -85,9 +85,7 @@ static Cause causeOfMember(Operation *op, Location location) {
 }
 
 SmallVector<std::pair<Cause, double>> causesOf(Operation *op) {
-  if (!isa<AllReduceOp, ReduceScatterOp, AllGatherOp, AllToAllOp, ExchangeOp,
-           SendOp, exec::AllReduceOp, exec::ReduceScatterOp, exec::AllGatherOp,
-           exec::AllToAllOp, exec::ExchangeOp, exec::SendOp>(op))
+  if (!op->hasTrait<IsCollective>() && !isa<SendOp, exec::SendOp>(op))
     return {};
   auto bucket = dyn_cast<FusedLocWith<DenseI64ArrayAttr>>(op->getLoc());
   if (!bucket)

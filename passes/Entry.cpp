@@ -4,7 +4,7 @@
 #include "Causes.h"
 #include "Chunks.h"
 #include "Soundness.h"
-#include "distopt/Support/Error.h"
+#include "distopt/NN/Signature.h"
 #include "distopt/Support/Limits.h"
 #include "distopt/Support/Spelling.h"
 #include "distopt/Support/Text.h"
@@ -95,47 +95,6 @@ static LogicalResult settleMesh(ModuleOp module, const Contents &contents,
   return success();
 }
 
-/// A dynamic dim counts as 1.
-static LogicalResult checkSize(Value value) {
-  auto type = dyn_cast<RankedTensorType>(value.getType());
-  Shape shape = type ? type.getShape().vec() : Shape();
-  std::ranges::replace(shape, kDynamic, 1);
-  if (isWithinLimits(shape))
-    return success();
-  return emitError(value.getLoc())
-         << type << " is past the limit of " << limits::kTensorDims
-         << " dims or 2^48 elements";
-}
-
-LogicalResult checkTensor(Value value) {
-  auto type = dyn_cast<RankedTensorType>(value.getType());
-  if (!type || !dtypeOf(type.getElementType()))
-    return emitError(value.getLoc())
-           << value.getType()
-           << " is not supported: values are ranked tensors, with "
-              "elements of f16, bf16, f32, f64, i1, i8, i16, i32 or i64";
-  if (!type.hasStaticShape())
-    return emitError(value.getLoc())
-           << type << " has a dynamic dim, but no argument has one";
-  return checkSize(value);
-}
-
-LogicalResult checkSizes(ModuleOp module) {
-  DenseSet<Type> checked;
-  auto fits = [&](Value value) {
-    return !checked.insert(value.getType()).second ||
-           succeeded(checkSize(value));
-  };
-  WalkResult walk = module.walk([&](Block *block) {
-    bool allFit = llvm::all_of(block->getArguments(), fits) &&
-                  llvm::all_of(*block, [&](Operation &op) {
-                    return llvm::all_of(op.getResults(), fits);
-                  });
-    return allFit ? WalkResult::advance() : WalkResult::interrupt();
-  });
-  return failure(walk.wasInterrupted());
-}
-
 /// Tensor files go by names, and passes add tensors with names of their own.
 static LogicalResult checkNames(func::FuncOp function) {
   SmallVector<TensorAttrs> tensors;
@@ -156,7 +115,8 @@ static LogicalResult checkNames(func::FuncOp function) {
 }
 
 static LogicalResult checkValid(const Contents &contents) {
-  if (failed(checkNames(contents.function)))
+  if (failed(checkNames(contents.function)) ||
+      failed(nn::verifyOwnState(contents.function)))
     return failure();
   for (Operation *op : contents.ops) {
     if (isa<CallOpInterface>(op) ||
@@ -312,27 +272,6 @@ FailureOr<SmallVector<ModuleOp>> getPrograms(ModuleOp module, bool pruned) {
       return missing(program.getLoc(), "this holds several stages",
                      "dist-prune");
   return programs;
-}
-
-std::string describe(Operation *op) {
-  std::string text = op->getName().getStringRef().str();
-  if (StringRef module = moduleAt(op->getLoc()); !module.empty())
-    text += " of module " + inQuotes(module);
-  return text;
-}
-
-LogicalResult diagnoseErrors(ModuleOp module, function_ref<void()> work) {
-  try {
-    work();
-    return success();
-  } catch (const std::exception &error) {
-    // The diagnostic's printer puts the word back, after the place.
-    auto [place, message] = StringRef(error.what()).split(": error: ");
-    if (message.empty())
-      return emitError(module.getLoc(), place);
-    return emitError(FileLineColLoc::get(module.getContext(), place, 0, 0),
-                     message);
-  }
 }
 
 } // namespace distopt

@@ -1,7 +1,8 @@
 #ifndef DISTOPT_PASSES_ENTRY_H
 #define DISTOPT_PASSES_ENTRY_H
 
-#include "distopt/Passes/Passes.h"
+#include "Diagnostics.h"
+#include "TensorLimits.h"
 
 namespace distopt {
 
@@ -24,12 +25,6 @@ enum class State : uint8_t {
 /// `@main`, whatever its state.
 mlir::FailureOr<mlir::func::FuncOp> findMain(mlir::ModuleOp module);
 
-/// Whether the value is a tensor that the compiler supports.
-mlir::LogicalResult checkTensor(mlir::Value value);
-/// Whether all tensors are within the limits, as they must be before anything
-/// computes with their sizes. It takes a program in any dialect.
-mlir::LogicalResult checkSizes(mlir::ModuleOp module);
-
 /// Those of the function's shardings, in order of appearance.
 llvm::SetVector<dist::MeshAttr> meshesOf(mlir::func::FuncOp function);
 
@@ -48,13 +43,6 @@ getPrograms(mlir::ModuleOp module, bool pruned);
 
 /// Whether the programs are pruned, and all of their ops can be lowered.
 mlir::LogicalResult verifyLocal(mlir::ModuleOp module);
-
-/// An op in the user's terms, such as `nn.reduce of module "model.norm"`.
-std::string describe(mlir::Operation *op);
-
-/// Runs `work`, and turns an `Error` that it throws into a diagnostic.
-mlir::LogicalResult diagnoseErrors(mlir::ModuleOp module,
-                                   llvm::function_ref<void()> work);
 
 } // namespace distopt
 

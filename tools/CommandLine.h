@@ -4,12 +4,29 @@
 #include "distopt/Plan/Plan.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Files.h"
-#include "distopt/Support/NamedShape.h"
 
 #include <CLI/CLI.hpp>
 #include <iostream>
 
 namespace distopt {
+
+/// An unset variable of a script must not switch an option off, and a leading
+/// zero must not make a number octal.
+inline void takeValuesAtFaceValue(CLI::App &app) {
+  for (CLI::Option *option : app.get_options()) {
+    if (option->get_expected_min() == 0)
+      continue;
+    bool isInteger = option->get_type_name().starts_with("INT");
+    option->transform([isInteger](std::string value) {
+      if (value.empty())
+        throw CLI::ValidationError("its value is empty");
+      if (isInteger)
+        value.erase(0,
+                    std::min(value.find_first_not_of('0'), value.size() - 1));
+      return value;
+    });
+  }
+}
 
 /// Parses the arguments and calls `work`. Any failure prints its cause and
 /// gives the exit status 1.
@@ -17,6 +34,7 @@ template <typename Work>
 int runTool(CLI::App &app, int argc, char **argv, Work work) {
   try {
     app.set_version_flag("--version", DISTOPT_VERSION);
+    takeValuesAtFaceValue(app);
     app.parse(argc, argv);
     work();
     return 0;
@@ -39,18 +57,10 @@ inline std::optional<Plan> readPlan(const std::string &path) {
   return Plan::read(path);
 }
 
-inline void addShapeOption(CLI::App &app, std::vector<std::string> &entries) {
-  app.add_option("--shape", entries,
-                 "The shape of an argument with dynamic dims, as in x:8x16")
-      ->allow_extra_args(false);
-}
-
-inline std::map<std::string, Shape>
-readShapes(const std::vector<std::string> &entries) {
-  std::map<std::string, Shape> shapes;
-  for (const std::string &entry : entries)
-    shapes.insert(parseNamedShape(entry));
-  return shapes;
+inline void warnOfUnusedArch(const std::string &target) {
+  if (target != "cuda")
+    std::cerr << "warning: --arch is for cuda, and changes nothing on "
+              << target << "\n";
 }
 
 } // namespace distopt

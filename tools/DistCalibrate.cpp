@@ -1,8 +1,7 @@
 #include "CommandLine.h"
 #include "distopt/Api/Calibration.h"
 #include "distopt/Runtime/Backend.h"
-
-#include <sched.h>
+#include "distopt/Runtime/CpuFeatures.h"
 
 using namespace distopt;
 
@@ -10,9 +9,7 @@ static int64_t usualRanks(const std::string &backend) {
   if (int64_t processes = jobOf(backend).numProcesses();
       processes > 1 || backend != "cpu")
     return processes;
-  cpu_set_t cores;
-  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores)
-                                                         : 1;
+  return availableCores();
 }
 
 // NOLINTNEXTLINE(bugprone-exception-escape): these options are well formed.

@@ -1,4 +1,6 @@
 #include "CommandLine.h"
+#include "Destinations.h"
+#include "ShapeOption.h"
 #include "distopt/Api/Compiler.h"
 #include "distopt/Cost/Report.h"
 #include "distopt/Schedule/Playback.h"
@@ -25,11 +27,14 @@ int main(int argc, char **argv) {
   dist-compile model.mlir --plan plan.json -o bundle
   dist-compile model.mlir --plan plan.json --target cuda --arch sm_80 -o bundle)");
   return runTool(app, argc, argv, [&] {
-    if (!report.empty())
-      Report::requireWritable(report);
+    requireDestinations({{"--report", report}},
+                        {{"MODEL", model}, {"--plan", plan}, {"-o", output}});
+    if (app.count("--arch") > 0)
+      warnOfUnusedArch(compiler.target);
     compiler.plan = readPlan(plan);
     compiler.shapes = readShapes(shapes);
     Bundle bundle = compiler.compile(Source::read(model));
+    requireShapesTaken(shapes, bundle.manifest);
     bundle.save(output);
     if (!report.empty())
       Report::of(bundle.manifest).save(report);

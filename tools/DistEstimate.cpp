@@ -1,4 +1,6 @@
 #include "CommandLine.h"
+#include "Destinations.h"
+#include "ShapeOption.h"
 #include "distopt/Api/Compiler.h"
 #include "distopt/Cost/Report.h"
 #include "distopt/Support/Json.h"
@@ -47,16 +49,18 @@ int main(int argc, char **argv) {
   dist-estimate model.mlir --plan plan.json --cluster h100 --report report.html
   dist-estimate model.mlir --plan plan.json --devices 64 -o found.json)");
   return runTool(app, argc, argv, [&] {
-    for (const std::string &path : {report, output})
-      if (!path.empty())
-        Report::requireWritable(path);
+    // A plan may be filled in where it is.
+    requireDestinations({{"--report", report}, {"-o", output}},
+                        {{"MODEL", model}, {"--cluster", clusterName}});
+    requireDestinations({{"--report", report}}, {{"--plan", plan}});
     std::optional<Cluster> cluster;
     if (!clusterName.empty())
       cluster = Cluster::find(clusterName);
     compiler.plan = gatherPlan(plan, devices, cluster);
     compiler.shapes = readShapes(shapes);
-    Report figures =
-        Report::of(compiler.estimate(Source::read(model)), {}, cluster);
+    Manifest manifest = compiler.estimate(Source::read(model));
+    requireShapesTaken(shapes, manifest);
+    Report figures = Report::of(manifest, {}, cluster);
     if (!output.empty())
       figures.savePlan(output);
     if (!report.empty())

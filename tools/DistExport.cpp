@@ -1,4 +1,5 @@
 #include "CommandLine.h"
+#include "Destinations.h"
 #include "distopt/Runtime/Checkpoint.h"
 
 using namespace distopt;
@@ -13,5 +14,9 @@ int main(int argc, char **argv) {
       ->required();
   app.footer(R"(Examples:
   dist-export run -o model.safetensors)");
-  return runTool(app, argc, argv, [&] { exportCheckpoint(folder, file); });
+  return runTool(app, argc, argv, [&] {
+    requireDestinations({{"-o", file}}, {{"the checkpoint's index",
+                                          Path(folder) / "index.json"}});
+    exportCheckpoint(folder, file);
+  });
 }

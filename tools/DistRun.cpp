@@ -1,5 +1,6 @@
 #include "CommandLine.h"
 #include "Run/Run.h"
+#include "ShapeOption.h"
 
 using namespace distopt;
 

@@ -25,9 +25,7 @@ public:
   }
 
   void collective(const CollectiveCall &call, Stream) override {
-    constexpr std::array kKinds{"all_reduce", "all_gather", "reduce_scatter",
-                                "all_to_all"};
-    run(kKinds.at(static_cast<size_t>(call.kind)), call);
+    run(toString(call.kind), call);
   }
 
   void broadcast(int group, std::byte *data, int64_t bytes, Stream) override {

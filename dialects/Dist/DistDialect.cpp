@@ -33,10 +33,19 @@ bool is(Attribute attr) {
   return isa<Attr>(attr);
 }
 
+bool isInteger(Attribute attr) {
+  auto integer = dyn_cast<IntegerAttr>(attr);
+  return integer && integer.getValue().getBitWidth() <= 64;
+}
+
 bool isCount(Attribute attr) {
   auto integer = dyn_cast<IntegerAttr>(attr);
   return integer && integer.getType().isSignlessInteger(64) &&
          integer.getInt() >= 0;
+}
+
+bool isChunkCount(Attribute attr) {
+  return isCount(attr) && cast<IntegerAttr>(attr).getInt() <= Mesh::kMaxRanks;
 }
 
 template <typename Attr>
@@ -136,22 +145,23 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
       MeshAttr mesh = getMesh(op);
       return box && mesh && box.size() == 2 * std::ssize(mesh.getValue().axes);
     };
-    return verifyKnown(op, attr,
-                       {{kMesh, "a #dist.mesh", is<MeshAttr>},
-                        {kPlan, "a string", is<StringAttr>},
-                        {kSeed, "an i64 of at least 0", isCount},
-                        {kStandIn, "an i64 of at least 1",
-                         [](Attribute value) {
-                           return isCount(value) &&
-                                  cast<IntegerAttr>(value).getInt() > 0;
-                         }},
-                        {kSchedule, "a string", is<StringAttr>},
-                        {kChunks, "an i64 of at least 0", isCount},
-                        {kSendOver, "a string", is<StringAttr>},
-                        {kBucketBytes, "an i64 of at least 0", isCount},
-                        {kNoOverlap, "a unit attribute", is<UnitAttr>},
-                        {kStrict, "a unit attribute", is<UnitAttr>},
-                        {kRanks, "two numbers for each mesh axis", isBox}});
+    return verifyKnown(
+        op, attr,
+        {{kMesh, "a #dist.mesh", is<MeshAttr>},
+         {kPlan, "a string", is<StringAttr>},
+         {kSeed, "an i64 of at least 0", isCount},
+         {kStandIn, "an i64 of at least 1",
+          [](Attribute value) {
+            return isCount(value) && cast<IntegerAttr>(value).getInt() > 0;
+          }},
+         {kSchedule, "a string", is<StringAttr>},
+         {kChunks, "an i64 of at least 0, and not past the limit of 2^20",
+          isChunkCount},
+         {kSendOver, "a string", is<StringAttr>},
+         {kBucketBytes, "an i64 of at least 0", isCount},
+         {kNoOverlap, "a unit attribute", is<UnitAttr>},
+         {kStrict, "a unit attribute", is<UnitAttr>},
+         {kRanks, "two numbers for each mesh axis", isBox}});
   }
   static const std::vector<Requirement> kOnOps = {
       {kPlace, "a #dist.place", is<PlaceAttr>},
@@ -198,7 +208,7 @@ LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
        {kStateSharding, "a #dist.sharding", is<ShardingAttr>},
        {kGradientSharding, "a #dist.sharding", is<ShardingAttr>},
        {kBound, "an i64 of at least 0", isCount},
-       {kIgnored, "an integer", is<IntegerAttr>}});
+       {kIgnored, "an integer of at most 64 bits", isInteger}});
 }
 
 LogicalResult DistDialect::verifyRegionResultAttribute(Operation *op, unsigned,

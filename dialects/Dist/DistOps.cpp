@@ -213,9 +213,7 @@ LogicalResult StartOp::verify() {
   if (getOutputs().empty() || getRanks(*this))
     return emitOpError("needs at least one whole tensor");
   for (Value output : getOutputs()) {
-    if (!output.hasOneUse() ||
-        !isa<AllReduceOp, ReduceScatterOp, AllGatherOp, AllToAllOp, ExchangeOp>(
-            *output.user_begin()))
+    if (!output.hasOneUse() || !output.user_begin()->hasTrait<IsCollective>())
       return emitOpError("needs a collective as the one use of each result");
     if (output != getResult(0) &&
         !canShareBucket(*output.user_begin(), *getResult(0).user_begin()))

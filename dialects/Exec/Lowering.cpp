@@ -36,12 +36,6 @@ TensorOp ProgramSymbols::addLiteral(ElementsAttr value) {
              builder.getDictionaryAttr({}), /*written=*/false, value);
 }
 
-/// The first of the tensors that can be the same memory as `tensor`.
-static Value originOf(Value tensor) {
-  auto view = tensor.getDefiningOp<ViewOpInterface>();
-  return view && view.keepsOrder() ? originOf(view->getOperand(0)) : tensor;
-}
-
 Lowering::Lowering(const OpBuilder &builder, ProgramSymbols &symbols,
                    Value microBatch)
     : ops(UnknownLoc::get(builder.getContext()), builder),

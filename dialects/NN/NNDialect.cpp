@@ -56,6 +56,21 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
   return op->emitError() << name << " is not an attribute for a module";
 }
 
+LogicalResult NNDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                  unsigned,
+                                                  NamedAttribute attr) {
+  return op->emitError() << attr.getName()
+                         << " is not an attribute for here: those of arguments "
+                            "and results begin with \"dist.\"";
+}
+
+LogicalResult NNDialect::verifyRegionResultAttribute(Operation *op,
+                                                     unsigned region,
+                                                     unsigned index,
+                                                     NamedAttribute attr) {
+  return verifyRegionArgAttribute(op, region, index, attr);
+}
+
 Operation *NNDialect::materializeConstant(OpBuilder &builder, Attribute value,
                                           Type type, Location location) {
   return ConstantOp::create(builder, location, type, cast<ElementsAttr>(value));

@@ -2,6 +2,7 @@
 
 #include "distopt/NN/Expr.h"
 #include "distopt/Runtime/TensorNames.h"
+#include "distopt/Support/Spelling.h"
 
 using namespace mlir;
 
@@ -51,13 +52,36 @@ void SignatureEditor::addUpdate(Value value, BlockArgument argument) {
                            builder.getI64IntegerAttr(argument.getArgNumber()));
 }
 
-static Value findState(func::FuncOp function, std::string_view name) {
+BlockArgument findState(func::FuncOp function, std::string_view name) {
   for (BlockArgument argument : llvm::reverse(function.getArguments())) {
     dist::TensorAttrs attrs(argument);
     if (attrs.role() == Role::State && attrs.name() == name)
       return argument;
   }
   return {};
+}
+
+LogicalResult verifyOwnState(func::FuncOp function) {
+  Builder builder(function);
+  Type count = builder.getI64Type(), real = builder.getF32Type();
+  for (auto [name, element] : {std::pair(kStepName, count),
+                               {kSeedName, count},
+                               {kLossScaleName, real}}) {
+    Value state = findState(function, name);
+    if (Type type = RankedTensorType::get({}, element);
+        state && state.getType() != type)
+      return function.emitError(inQuotes(name))
+             << " is the compiler's own state, which is a " << type;
+  }
+  BlockArgument step = findState(function, kStepName);
+  auto updatesStep = [&](unsigned result) {
+    return function.getResultAttr(result, dist::kUpdates) ==
+           builder.getI64IntegerAttr(step.getArgNumber());
+  };
+  if (step && llvm::none_of(llvm::seq(function.getNumResults()), updatesStep))
+    return function.emitError(inQuotes(kStepName))
+           << " counts the steps, so a result must update it";
+  return success();
 }
 
 Value getRandomSeed(func::FuncOp function) {

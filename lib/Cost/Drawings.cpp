@@ -1,5 +1,6 @@
 #include "Drawings.h"
 
+#include "distopt/Runtime/Describe.h"
 #include "distopt/Support/Units.h"
 
 #include <algorithm>
@@ -135,13 +136,10 @@ Markup drawGroup(const Mesh &mesh, const Cluster &cluster, const Axis &axis) {
   Markup cells;
   for (int64_t rank = 0; rank < shown; ++rank) {
     Coordinates at = mesh.coordinatesOf(rank);
-    std::string hint = concat("rank ", rank);
-    for (size_t index = 0; index < at.size(); ++index)
-      if (mesh.axes[index].kind != AxisKind::Time)
-        hint += concat(", ", mesh.axes[index].name, " ", at[index]);
     int64_t row = rank / inRow;
     cells += box(xOf(rank % inRow), row * (kCell + kGap), kCell - 1, kCell,
-                 mesh.firstOf(at, {axis}) == first ? "own" : "other", hint);
+                 mesh.firstOf(at, {axis}) == first ? "own" : "other",
+                 describeRank(mesh, rank));
   }
   return svg(xOf(inRow), ceilDiv(shown, inRow) * (kCell + kGap), cells);
 }

@@ -151,7 +151,7 @@ private:
 
 Kind kindOf(const TensorInfo &tensor) {
   if (tensor.role == Role::State)
-    return tensor.name == stateName(parameterOfState(tensor.name), "rounded")
+    return tensor.name == stateName(parameterOfState(tensor.name), kRoundedKey)
                ? Weights
                : Optimizer;
   return isKept(tensor.role) ? Weights : Batch;

@@ -147,7 +147,7 @@ std::vector<Family> familiesOf(const Report &report) {
   for (const TensorInfo &tensor : report.tensors)
     if (std::string_view owner = parameterOfState(tensor.name);
         tensor.role == Role::State)
-      (tensor.name == stateName(owner, "rounded") ? copies : states)[owner] =
+      (tensor.name == stateName(owner, kRoundedKey) ? copies : states)[owner] =
           &tensor;
   std::vector<Family> families;
   std::map<std::tuple<std::string, Layout, Layout>, size_t> numbers;

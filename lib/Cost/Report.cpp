@@ -5,6 +5,7 @@
 #include "distopt/Support/Json.h"
 
 #include <array>
+#include <strings.h>
 
 namespace distopt {
 namespace {
@@ -63,8 +64,7 @@ private:
     addTimes(tally.flops, gemm.shape.flops());
   }
   void add(const step::Collective &collective, Tally &tally) const {
-    ++tally.communications[kCommunicationNames[static_cast<int>(
-        collective.kind)]];
+    ++tally.communications[toString(collective.kind)];
     tally.traffic.addCollective(collective.kind,
                                 sizeOf(manifest.groups.at(collective.group)),
                                 collective.count * byteWidth(collective.type));
@@ -268,19 +268,16 @@ std::string Report::toJson() const {
   return toText(json, 2) + "\n";
 }
 
-void Report::requireWritable(const Path &path) { requireWritableFile(path); }
-
 void Report::savePlan(const Path &path) const {
   if (plan == "null")
     throw errorIn(path, "there is no plan to write, since the program's own "
                         "annotations decide");
-  requireWritable(path);
   writeFile(path, toText(parseJson(plan, "the recorded plan"), 2) + "\n");
 }
 
 void Report::save(const Path &path) const {
-  requireWritable(path);
-  writeFile(path, path.extension() == ".html" ? toPage() : toJson());
+  bool isPage = strcasecmp(path.extension().c_str(), ".html") == 0;
+  writeFile(path, isPage ? toPage() : toJson());
 }
 
 } // namespace distopt

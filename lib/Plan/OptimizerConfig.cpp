@@ -54,15 +54,18 @@ Group readGroup(const Setting &setting, Type type, Group group,
     group.beta1 = pair[0].number(0, 1);
     group.beta2 = pair[1].number(0, 1);
   }
-  for (const Setting &name : setting["params"].elements())
-    group.params.push_back(name.text());
+  if (Setting params = setting["params"]) {
+    std::vector<std::string> &patterns = group.params.emplace();
+    for (const Setting &name : params.oneOrMany())
+      patterns.push_back(name.text());
+  }
   return group;
 }
 
 } // namespace
 
 OptimizerConfig readOptimizer(const Setting &setting) {
-  if (!setting.json().is_object())
+  if (!setting["type"])
     throw setting.expected(R"(an object such as {"type": "adamw"})");
   OptimizerConfig config;
   config.type = readType(setting["type"]);
@@ -75,6 +78,10 @@ OptimizerConfig readOptimizer(const Setting &setting) {
         readGroup(group, config.type, defaults, {"params"}));
   if (config.groups.empty())
     config.groups.push_back(defaults);
+  if (std::ranges::count_if(config.groups, std::logical_not(), &Group::params) >
+      1)
+    throw setting["groups"].error(
+        "has several groups without params, and only one can take the rest");
   for (const Group &group : config.groups)
     if (group.nesterov && (group.momentum == 0 || group.dampening != 0))
       throw setting.error("needs momentum and no dampening for nesterov");
@@ -100,8 +107,8 @@ std::string OptimizerConfig::toJson() const {
       entry.update({{"betas", {group.beta1, group.beta2}},
                     {"eps", group.eps},
                     {"amsgrad", group.amsgrad}});
-    if (!group.params.empty())
-      entry["params"] = group.params;
+    if (group.params)
+      entry["params"] = *group.params;
     json["groups"].push_back(entry);
   }
   return toText(json);

@@ -23,6 +23,14 @@ std::vector<std::string> axisNames() {
 
 std::vector<MeshAxis> readAxes(const Setting &mesh, const Setting &order) {
   std::vector<std::string> names = axisNames();
+  // The nearest spelling of these is another axis.
+  for (auto [foreign, own] : {std::pair("tp", "mp"),
+                              {"cp", "sep"},
+                              {"sp", "sep"},
+                              {"fsdp", "sharding"}})
+    if (mesh[foreign])
+      throw mesh.error("has the unknown key ", inQuotes(foreign),
+                       "\nnote: did you mean ", inQuotes(own), "?");
   mesh.allowKeys(names);
   auto degree = [&](const std::string &name) {
     return mesh[name] ? mesh[name].integer(1, Mesh::kMaxRanks) : 1;
@@ -224,6 +232,10 @@ void readPipeline(const Setting &root, Plan &plan) {
     if (!root["micro_batches"])
       plan.microBatches =
           std::min(countMicroBatches(lists), limits::kMicroBatches);
+    if (plan.microBatches > countMicroBatches(lists))
+      throw root["micro_batches"].error("is ", plan.microBatches,
+                                        ", but pp_config.schedule lists ",
+                                        countMicroBatches(lists));
     within(schedule, [&] {
       requireValid(lists, plan.degree("pp"), plan.microBatches,
                    bool(root["optimizer"]));

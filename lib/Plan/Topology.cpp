@@ -1,6 +1,7 @@
 #include "distopt/Plan/Topology.h"
 
 #include "distopt/Support/Error.h"
+#include "distopt/Support/Limits.h"
 #include "distopt/Support/Random.h"
 #include "distopt/Support/Spelling.h"
 
@@ -8,9 +9,6 @@
 
 namespace distopt {
 namespace {
-
-/// As many as a tensor may have elements.
-constexpr int64_t kMaxRows = int64_t{1} << 48;
 
 /// Other frameworks' names for the axes. Spelling alone would take `tp` for
 /// `dp` as readily as for `mp`.
@@ -128,8 +126,9 @@ int64_t Topology::dataRankOf(int64_t rank) const {
 }
 
 Interval Topology::rowsOf(int64_t rank, int64_t batchSize) const {
-  if (batchSize < 0 || batchSize > kMaxRows)
-    throw Error("a batch has from 0 to ", kMaxRows, " rows, not ", batchSize);
+  if (batchSize < 0 || batchSize > limits::kTensorElements)
+    throw Error("a batch has from 0 to ", limits::kTensorElements,
+                " rows, not ", batchSize);
   return Factor{batchSize, dataAxes}.block(mesh, coordinatesOf(rank));
 }
 

@@ -6,6 +6,7 @@
 #include "distopt/Support/Spelling.h"
 
 #include <cmath>
+#include <cstring>
 #include <iomanip>
 
 namespace distopt {
@@ -68,6 +69,24 @@ double distance(double actual, double expected) {
   if (actual == expected || (std::isnan(actual) && std::isnan(expected)))
     return 0;
   return std::isnan(actual - expected) ? HUGE_VAL : std::abs(actual - expected);
+}
+
+/// A double cannot tell all large integers apart.
+double distanceAt(int64_t i, const HostTensor &actual,
+                  const HostTensor &expected) {
+  int64_t width = byteWidth(actual.type);
+  bool differs = !isFloat(actual.type) && actual.type == expected.type &&
+                 std::memcmp(&actual.data[i * width], &expected.data[i * width],
+                             width) != 0;
+  return std::max(distance(actual[i], expected[i]), differs ? 1.0 : 0.0);
+}
+
+std::string elementAt(int64_t i, const HostTensor &tensor) {
+  if (tensor.type != DType::I64)
+    return concat(std::setprecision(isFloat(tensor.type) ? 9 : 20), tensor[i]);
+  int64_t element = 0;
+  std::memcpy(&element, &tensor.data[i * sizeof element], sizeof element);
+  return concat(element);
 }
 
 Shape indexOf(int64_t position, const Shape &shape) {
@@ -165,7 +184,7 @@ void Checker::compare(const TensorInfo &tensor) {
       gradients.push_back(side->read(*found));
 
   for (int64_t i = 0; i < actual.numElements(); ++i) {
-    double error = distance(actual[i], expected[i]);
+    double error = distanceAt(i, actual, expected);
     numNotFinite += std::isfinite(expected[i]) ? 0 : 1;
     bool isNoise = !gradients.empty() &&
                    std::abs(gradients.front()[i]) < noise &&
@@ -177,7 +196,7 @@ void Checker::compare(const TensorInfo &tensor) {
                     2 * epsilon * std::abs(expected[i]))
       throw Mismatch(tensor.name, name, " differs from one device's at ",
                      toString(indexOf(i, actual.shape)), ": ",
-                     std::setprecision(9), actual[i], " against ", expected[i]);
+                     elementAt(i, actual), " against ", elementAt(i, expected));
     largest = std::max(largest, error / scale);
   }
   ++compared;
@@ -196,12 +215,12 @@ double compareWithFile(Session &session, const SafetensorsFile &expected) {
                     toString(right.shape), ", not ", toString(actual.shape));
     double scale = magnitudeOf(right);
     for (int64_t i = 0; i < actual.numElements(); ++i) {
-      double error = distance(actual[i], right[i]);
+      double error = distanceAt(i, actual, right);
       if (error > toleranceOf(actual.type, planTolerance) * scale)
         throw Mismatch(name, inQuotes(name), " differs from that of ",
                        expected.path.string(), " at ",
                        toString(indexOf(i, actual.shape)), ": ",
-                       std::setprecision(9), actual[i], " against ", right[i]);
+                       elementAt(i, actual), " against ", elementAt(i, right));
       if (error > 0)
         largest = std::max(largest, error / scale);
     }

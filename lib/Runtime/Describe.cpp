@@ -2,8 +2,6 @@
 
 #include "distopt/Support/Error.h"
 
-#include <array>
-
 namespace distopt {
 namespace {
 
@@ -50,12 +48,6 @@ std::string describe(const Manifest &manifest, const Instruction &instruction) {
   return std::visit(Describer{manifest}, instruction.step);
 }
 
-std::string_view toString(CollectiveKind kind) {
-  constexpr std::array kNames{"all_reduce", "all_gather", "reduce_scatter",
-                              "all_to_all"};
-  return kNames[static_cast<size_t>(kind)];
-}
-
 std::string describe(const Mesh &mesh, const Axes &axes) {
   std::string names;
   for (const Axis &axis : axes)
@@ -63,18 +55,13 @@ std::string describe(const Mesh &mesh, const Axes &axes) {
   return names;
 }
 
-template <typename... Steps>
-static bool isAnyOf(const Instruction &instruction) {
-  return (std::holds_alternative<Steps>(instruction.step) || ...);
-}
-
-bool communicates(const Instruction &instruction) {
-  return isAnyOf<step::Collective, step::Exchange, step::Transfer, step::Group>(
-      instruction);
-}
-
-bool dependsOnData(const Instruction &instruction) {
-  return isAnyOf<step::While, step::If>(instruction);
+std::string describeRank(const Mesh &mesh, int64_t rank) {
+  std::string name = concat("rank ", rank);
+  Coordinates at = mesh.coordinatesOf(rank);
+  for (size_t axis = 0; axis < at.size(); ++axis)
+    if (mesh.axes[axis].kind != AxisKind::Time)
+      name += concat(", ", mesh.axes[axis].name, " ", at[axis]);
+  return name;
 }
 
 } // namespace distopt

@@ -12,6 +12,20 @@ Stream streamOf(const Instruction &instruction) {
       instruction.step);
 }
 
+template <typename... Steps>
+static bool isAnyOf(const Instruction &instruction) {
+  return (std::holds_alternative<Steps>(instruction.step) || ...);
+}
+
+bool communicates(const Instruction &instruction) {
+  return isAnyOf<step::Collective, step::Exchange, step::Transfer, step::Group>(
+      instruction);
+}
+
+bool dependsOnData(const Instruction &instruction) {
+  return isAnyOf<step::While, step::If>(instruction);
+}
+
 std::vector<const Instructions *> bodiesOf(const Instruction &instruction) {
   return std::visit(
       [](const auto &step) -> std::vector<const Instructions *> {

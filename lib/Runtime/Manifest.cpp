@@ -54,6 +54,12 @@ int64_t Manifest::bytesOf(const TensorInfo &tensor, int64_t rank) const {
             : 0;
 }
 
+bool Manifest::trains() const {
+  return std::ranges::any_of(tensors, [](const TensorInfo &tensor) {
+    return tensor.role == Role::Parameter && tensor.written;
+  });
+}
+
 const TensorInfo *Manifest::findTensor(std::string_view name) const {
   auto found = std::ranges::find_if(tensors, [&](const TensorInfo &tensor) {
     return tensor.name == name || std::ranges::count(tensor.aliases, name) != 0;

@@ -43,8 +43,7 @@ static size_t indexOfName(const std::array<const char *, N> &names,
 DISTOPT_JSON_ENUM(AxisKind, "space", "stages", "time")
 DISTOPT_JSON_ENUM(Activation, "none", "relu", "gelu")
 DISTOPT_JSON_ENUM(Address::Base, "arena", "tensor", "register")
-DISTOPT_JSON_ENUM(CollectiveKind, "all_reduce", "all_gather", "reduce_scatter",
-                  "all_to_all")
+DISTOPT_JSON_ENUM(CollectiveKind, kCollectiveNames)
 
 #define DISTOPT_JSON_NAMED(Type, parse)                                        \
   static void to_json(json &out, Type value) { out = toString(value); }        \

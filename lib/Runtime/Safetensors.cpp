@@ -48,6 +48,14 @@ readEntry(const std::string &name, Json entry, const std::string &place) {
 }
 
 TensorViews viewsOf(std::string_view file, const std::string &place) {
+  if (file.starts_with("version https://git-lfs"))
+    throw errorIn(place,
+                  "it is only Git LFS's pointer to a file; run `git lfs pull`");
+  // A header's length could begin in the same way.
+  if (file.starts_with("PK\3\4") &&
+      !file.substr(std::min<size_t>(file.size(), 8)).starts_with('{'))
+    throw errorIn(place, "it is a zip archive, as PyTorch and NumPy write "
+                         "them, and not a safetensors file");
   uint64_t headerBytes = 0;
   if (file.size() < sizeof headerBytes)
     throw errorIn(place, "it is too short to be a safetensors file");

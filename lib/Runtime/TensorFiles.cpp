@@ -1,5 +1,6 @@
 #include "distopt/Runtime/TensorFiles.h"
 
+#include "WholeTensors.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
@@ -34,17 +35,8 @@ void requireConvertible(const std::string &name, const TensorView &value,
   if (value.shape != tensor.layout.shape() || !isKept(tensor.role) ||
       !isFloat(value.type) || !isFloat(tensor.type))
     throw misfit(name, value, tensor);
-  if (byteWidth(tensor.type) > byteWidth(value.type))
-    return;
-  std::array<std::byte, sizeof(double)> rounded{};
-  for (int64_t i = 0, count = product(value.shape); i < count; ++i) {
-    double element = loadElement(value.type, value.data.data(), i);
-    storeElement(tensor.type, rounded.data(), 0, element);
-    if (std::isfinite(element) &&
-        !std::isfinite(loadElement(tensor.type, rounded.data(), 0)))
-      throw misfit(name, value, tensor,
-                   concat(", which cannot hold its element ", element));
-  }
+  requireRepresentable(
+      tensor, TensorPieces::whole(value.type, value.shape, value.data));
 }
 
 Entries match(const Session &session, const TensorViews &tensors,

@@ -1,5 +1,6 @@
 #include "distopt/Runtime/TensorSet.h"
 
+#include "distopt/Runtime/Checkpoint.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
 #include "distopt/Support/Spelling.h"
@@ -20,9 +21,21 @@ TensorSet::TensorSet(const std::vector<std::string> &paths) {
   }
 }
 
+constexpr const char *kWholeSet = "model.safetensors",
+                     *kSetIndex = "model.safetensors.index.json";
+
+bool TensorSet::isIn(const Path &folder) {
+  std::error_code ignored;
+  return std::filesystem::exists(folder / kWholeSet, ignored) ||
+         std::filesystem::exists(folder / kSetIndex, ignored);
+}
+
 void TensorSet::addFolder(const Path &folder) {
-  Path file = folder / "model.safetensors",
-       index = folder / "model.safetensors.index.json";
+  if (!isIn(folder) && hasCheckpoint(folder))
+    throw errorIn(
+        folder,
+        "it is a checkpoint; take its weights by --resume and --weights-only");
+  Path file = folder / kWholeSet, index = folder / kSetIndex;
   bool hasFile = std::filesystem::exists(file);
   if (hasFile == std::filesystem::exists(index))
     throw errorIn(folder, "it has ", hasFile ? "both " : "neither ",

@@ -36,15 +36,6 @@ static const char *categoryOf(const Tracer::Slice &slice) {
   return communicates(*slice.instruction) ? "communication" : "compute";
 }
 
-static std::string nameOfRank(const Mesh &mesh, int64_t rank) {
-  std::string name = concat("rank ", rank);
-  Coordinates at = mesh.coordinatesOf(rank);
-  for (size_t axis = 0; axis < at.size(); ++axis)
-    if (mesh.axes[axis].kind != AxisKind::Time)
-      name += concat(", ", mesh.axes[axis].name, " ", at[axis]);
-  return name;
-}
-
 std::string Tracer::toEvents(const Manifest &manifest, int64_t rank) const {
   auto microseconds = [](auto duration) {
     return std::chrono::duration<double, std::micro>(duration).count();
@@ -61,7 +52,7 @@ std::string Tracer::toEvents(const Manifest &manifest, int64_t rank) const {
          {"tid", stream},
          {"args", {{"name", name}}}});
   };
-  label("process_name", 0, nameOfRank(manifest.mesh, rank));
+  label("process_name", 0, describeRank(manifest.mesh, rank));
   const Program &program =
       manifest.programAt(manifest.mesh.coordinatesOf(rank));
   for (Stream stream = 0; stream < program.streams; ++stream)

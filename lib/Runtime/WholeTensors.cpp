@@ -4,6 +4,8 @@
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
+#include <array>
+#include <cmath>
 #include <iomanip>
 
 namespace distopt {
@@ -59,6 +61,25 @@ void requireInBounds(const TensorInfo &tensor, const TensorPieces &values,
                   ", which is out of range: it must be from 0 to ", bound - 1,
                   tensor.ignored ? concat(", or ", *tensor.ignored) : "");
   }
+}
+
+void requireRepresentable(const TensorInfo &tensor,
+                          const TensorPieces &values) {
+  if (tensor.type == values.type ||
+      byteWidth(tensor.type) > byteWidth(values.type))
+    return;
+  std::array<std::byte, sizeof(double)> rounded{};
+  for (const TensorPieces::Piece &piece : values.pieces)
+    for (int64_t i = 0, count = piece.block.numElements(); i < count; ++i) {
+      double element = loadElement(values.type, piece.data.data(), i);
+      storeElement(tensor.type, rounded.data(), 0, element);
+      if (std::isfinite(element) &&
+          !std::isfinite(loadElement(tensor.type, rounded.data(), 0)))
+        throw Error("tensor ", inQuotes(tensor.name), " is ",
+                    toString(values.type), ", but the program needs ",
+                    toString(tensor.type), ", which cannot hold its element ",
+                    element);
+    }
 }
 
 void joinBlocks(const TensorInfo &tensor, const Mesh &mesh,

@@ -15,6 +15,9 @@ void requireRows(const TensorInfo &tensor, Interval rows, size_t bytes);
 void requireInBounds(const TensorInfo &tensor, const TensorPieces &values,
                      const TensorBlock &block);
 
+/// Requires that no float overflows as it is converted to the tensor's type.
+void requireRepresentable(const TensorInfo &tensor, const TensorPieces &values);
+
 /// `blocks` has, by rank, the first replica of each block, and is otherwise
 /// empty. The pieces of a partial value are reduced.
 void joinBlocks(const TensorInfo &tensor, const Mesh &mesh,

@@ -50,12 +50,21 @@ void requireWritableParent(const Path &path) {
     throw systemError(path, "write");
 }
 
+} // namespace
+
 bool isDeviceOrPipe(const Path &path) {
   std::error_code ignored;
   return fs::is_other(path, ignored);
 }
 
-} // namespace
+bool isSamePlace(const Path &one, const Path &other) {
+  auto placeOf = [](const Path &path) {
+    std::error_code error;
+    Path resolved = fs::weakly_canonical(fs::absolute(path), error);
+    return (error ? path : resolved) / "";
+  };
+  return placeOf(one) == placeOf(other);
+}
 
 std::string readFile(const Path &path, int64_t limit) {
   auto requireWithinLimit = [&](uintmax_t size) {

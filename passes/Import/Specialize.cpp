@@ -77,9 +77,7 @@ LogicalResult specialize(ModuleOp module, const Shapes &shapes) {
   func::FuncOp main = *findMain(module);
   for (auto [value, shape] : llvm::zip(valuesIn(main), solved))
     Value(value).setType(cast<RankedTensorType>(value.getType()).clone(shape));
-  main.setFunctionType(
-      FunctionType::get(module.getContext(), main.front().getArgumentTypes(),
-                        main.front().getTerminator()->getOperandTypes()));
+  deriveType(main);
   SmallVector<Operation *> ops = opsIn(main);
   for (Operation *op : llvm::reverse(ops))
     if (isOpTriviallyDead(op))

@@ -109,9 +109,7 @@ private:
   };
 
   static bool communicates(Operation *op) {
-    return isa<exec::AllReduceOp, exec::ReduceScatterOp, exec::AllGatherOp,
-               exec::AllToAllOp, exec::ExchangeOp, exec::SendOp, exec::RecvOp>(
-        op);
+    return op->hasTrait<IsCollective>() || isa<exec::SendOp, exec::RecvOp>(op);
   }
 
   static int64_t heldBytesOf(Operation *call) {

@@ -8,12 +8,6 @@ using namespace distopt::dist;
 namespace distopt {
 namespace {
 
-/// The first of the tensors that can be the same memory as `tensor`.
-Value originOf(Value tensor) {
-  auto view = tensor.getDefiningOp<ViewOpInterface>();
-  return view && view.keepsOrder() ? originOf(view->getOperand(0)) : tensor;
-}
-
 /// A copy between a tensor's own memory and its part of a bucket.
 struct Member {
   exec::CopyOp copy;

@@ -78,13 +78,9 @@ private:
   bool isBetterRepeated(Operation *op) {
     if (lastUseOf(op) <= times.at(op) + kShortWhile)
       return false;
-    for (OpOperand *use : usesOf(op)) {
-      auto whole = dyn_cast<BufferOpInterface>(use->getOwner());
-      bool fuses = whole ? whole.fusesOperand(use->getOperandNumber())
-                         : isa<ElementOpInterface>(use->getOwner());
-      if (!fuses && isLate(use->getOwner(), op))
+    for (OpOperand *use : usesOf(op))
+      if (!canFuse(*use) && isLate(use->getOwner(), op))
         return false;
-    }
     int budget = kMostOps;
     return canCompute(op, lastUseOf(op), budget);
   }

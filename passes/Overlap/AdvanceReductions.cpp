@@ -1,5 +1,6 @@
 #include "AdvanceReductions.h"
 
+#include "../Bodies.h"
 #include "Routes.h"
 
 using namespace mlir;
@@ -38,13 +39,6 @@ ArrayAttr withShardings(ArrayAttr list, const Changes &changes) {
     entries[number] = changed.getDictionary(list.getContext());
   }
   return ArrayAttr::get(list.getContext(), entries);
-}
-
-void deriveType(func::FuncOp function) {
-  Block &body = function.front();
-  function.setFunctionType(
-      FunctionType::get(function.getContext(), body.getArgumentTypes(),
-                        body.getTerminator()->getOperandTypes()));
 }
 
 class Advancer {

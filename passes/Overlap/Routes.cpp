@@ -31,11 +31,6 @@ int64_t Leg::bytes() const {
                   largestBlockBytes(call->getResult(0)));
 }
 
-static bool isCall(Operation *op) {
-  return isa<AllReduceOp, ReduceScatterOp, AllGatherOp, AllToAllOp, ExchangeOp>(
-      op);
-}
-
 static bool isCheap(Operation *op) {
   // A sum over dims of size 1 is a reshape.
   if (auto sum = dyn_cast_if_present<nn::ReduceOp>(op))
@@ -55,7 +50,7 @@ static Route routeFrom(Operation *call) {
 
   while (route.result().hasOneUse()) {
     Operation *user = *route.result().user_begin();
-    if (isCall(user))
+    if (user->hasTrait<IsCollective>())
       route.legs.push_back({std::exchange(route.tail, {}), user});
     else if (isCheap(user) || isa<AccumulateOp>(user))
       route.tail.push_back(user);
@@ -69,7 +64,7 @@ std::vector<Route> findRoutes(Block &body) {
   std::vector<Route> routes;
   DenseSet<Operation *> taken;
   for (Operation &op : body) {
-    if (!isCall(&op) || taken.contains(&op))
+    if (!op.hasTrait<IsCollective>() || taken.contains(&op))
       continue;
     Route route = routeFrom(&op);
     for (const Leg &leg : route.legs)

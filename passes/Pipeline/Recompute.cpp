@@ -147,10 +147,7 @@ private:
       return demandOf(user);
     if (!isBackward(user))
       return Demand::None;
-    auto whole = dyn_cast<BufferOpInterface>(user);
-    bool fuses = whole ? whole.fusesOperand(use.getOperandNumber())
-                       : isa<ElementOpInterface>(user);
-    return fuses ? Demand::InKernels : Demand::InMemory;
+    return canFuse(use) ? Demand::InKernels : Demand::InMemory;
   }
 
   static Demand demandOf(Operation *op) {

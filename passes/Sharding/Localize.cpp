@@ -45,10 +45,7 @@ void localize(func::FuncOp function, const Coordinates &at) {
     value.setType(
         localTypes.get({getRealSharding(value), value.getType()},
                        [&] { return localTypeOf(value, function, at); }));
-  Block &body = function.front();
-  function.setFunctionType(
-      FunctionType::get(function.getContext(), body.getArgumentTypes(),
-                        body.getTerminator()->getOperandTypes()));
+  deriveType(function);
 
   // From the end, so that an op's operands are still those in `whole`.
   SmallVector<Operation *> ops = opsIn(function);

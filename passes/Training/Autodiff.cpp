@@ -131,6 +131,15 @@ SmallVector<Value> unroll(ControlOpInterface loop) {
   return inputs;
 }
 
+/// Unrolled, a body would draw the same numbers in each run.
+LogicalResult refuseRandomBodies(func::FuncOp function) {
+  if (function.getOps<ControlOpInterface>().empty())
+    return success();
+  OwningOpRef<ModuleOp> trial = function->getParentOfType<ModuleOp>().clone();
+  return decomposeComposites(*findMain(*trial),
+                             [](Operation *) { return false; });
+}
+
 /// A counted loop is differentiated as the straight line that it stands for.
 LogicalResult unrollTrainedLoops(func::FuncOp function) {
   constexpr int64_t kMaxOps = 1'000'000;
@@ -180,6 +189,7 @@ struct AutodiffPass : impl::AutodiffBase<AutodiffPass> {
       return success();
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
     return failure(failed(function) || failed(checkTrainable(*function)) ||
+                   failed(refuseRandomBodies(*function)) ||
                    failed(unrollTrainedLoops(*function)) ||
                    failed(decomposeComposites(
                        *function, llvm::IsaPred<DifferentiableOpInterface>)) ||

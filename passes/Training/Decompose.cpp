@@ -4,8 +4,7 @@
 #include "../Entry.h"
 #include "../Provenance.h"
 #include "../StandIns.h"
-#include "distopt/Exec/Scalars.h"
-#include "distopt/NN/Expr.h"
+#include "WideSums.h"
 
 using namespace mlir;
 
@@ -47,50 +46,6 @@ LogicalResult decomposeComposites(func::FuncOp function,
 }
 
 namespace {
-
-Value isolatedUser(Value value) {
-  auto user = value.hasOneUse()
-                  ? dyn_cast<dist::ConstraintOp>(*value.user_begin())
-                  : nullptr;
-  return user && user.getIsolated() && dist::getPlace(user.getResult())
-             ? user
-             : Value();
-}
-
-/// One device keeps a sum of 16-bit floats in f32 until it ends. Written out,
-/// that holds too for its pieces on other ranks and in other micro-batches.
-void widenSums(Block &body) {
-  for (Operation &op : llvm::make_early_inc_range(body)) {
-    if (!isa<BufferOpInterface>(op) || op.getNumResults() != 1)
-      continue;
-    Value result = op.getResult(0);
-    Type narrow = getElementTypeOrSelf(result),
-         wide = exec::computeType(narrow);
-    if (wide == narrow)
-      continue;
-    const Rule &rule = ruleOf(&op);
-    if (rule.reduction != Reduction::Sum ||
-        std::ranges::count(rule.factors, Rule::Kind::Reduced,
-                           &Rule::SizedFactor::kind) == 0)
-      continue;
-    dist::InheritingBuilder builder(&op);
-    for (OpOperand &operand : op.getOpOperands())
-      if (!isa<nn::MatmulOp>(op) &&
-          getElementTypeOrSelf(operand.get()) == narrow)
-        operand.set(nn::Expr(builder, operand.get()).convert(wide));
-    Type type = cast<RankedTensorType>(result.getType()).clone(wide);
-    result.setType(type);
-    // A gradient is rounded once its pieces have reached their ranks.
-    while (Value next = isolatedUser(result)) {
-      next.setType(type);
-      result = next;
-    }
-    dist::InheritingBuilder rounder(result.getDefiningOp());
-    rounder.setInsertionPointAfterValue(result);
-    Value rounded = nn::Expr(rounder, result).convert(narrow);
-    result.replaceAllUsesExcept(rounded, rounded.getDefiningOp());
-  }
-}
 
 struct DecomposePass : impl::DecomposeBase<DecomposePass> {
   static LogicalResult run(ModuleOp module) {

@@ -13,10 +13,8 @@ BlockArgument getLossScale(func::FuncOp function) {
   Attribute first = getModuleAttr(function, nn::kLossScale);
   if (!first)
     return {};
-  for (BlockArgument argument : llvm::reverse(function.getArguments()))
-    if (TensorAttrs attrs(argument);
-        attrs.role() == Role::State && attrs.name() == kLossScaleName)
-      return argument;
+  if (BlockArgument scale = nn::findState(function, kLossScaleName))
+    return scale;
   Builder builder(function);
   nn::SignatureEditor editor(function);
   BlockArgument scale =

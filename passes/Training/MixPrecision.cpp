@@ -83,7 +83,7 @@ private:
     TensorAttrs attrs(master);
     BlockArgument copy = editor.addArgument(
         cast<RankedTensorType>(master.getType()).clone(narrow),
-        stateName(attrs.name(), "rounded"), Role::State);
+        stateName(attrs.name(), kRoundedKey), Role::State);
     copy.setLoc(master.getLoc());
     NamedAttrList &ofCopy = editor.arguments.back(),
                   &ofMaster = editor.arguments[master.getArgNumber()];

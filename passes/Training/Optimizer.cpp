@@ -22,7 +22,7 @@ namespace distopt {
 
 namespace {
 
-using Type = OptimizerConfig::Type;
+using Algorithm = OptimizerConfig::Type;
 
 /// What the updates of all groups have in common.
 struct Step {
@@ -55,15 +55,15 @@ public:
     };
     Expr lr = setting("lr", group.lr);
     Expr decay = setting("weight_decay", group.weightDecay);
-    weightDecay = type == Type::AdamW ? 1 - lr * decay : decay;
+    weightDecay = type == Algorithm::AdamW ? 1 - lr * decay : decay;
     rate = lr;
-    if (type == Type::Sgd && group.momentum != 0) {
+    if (type == Algorithm::Sgd && group.momentum != 0) {
       // The first step's buffer is the gradient itself, and the old one is
       // zero.
       firstDecay = setting("momentum", group.momentum);
       firstGain = 1 - setting("dampening", group.dampening)
                           .onlyWhere(step.count.compare(nn::Comparison::ne, 0));
-    } else if (type != Type::Sgd) {
+    } else if (type != Algorithm::Sgd) {
       Expr beta1 = setting("beta1", group.beta1);
       Expr beta2 = setting("beta2", group.beta2);
       Value count = (step.count + 1).convert(builder.getF64Type());
@@ -81,7 +81,7 @@ public:
     Expr gradient(builder, gradientValue);
     auto next = [&](Expr weight) { return stepped(weight, gradient); };
     if (stateType() != parameter.getType()) {
-      Expr master = advance("master_weight", next, /*isMaster=*/true);
+      Expr master = advance(kMasterKey, next, /*isMaster=*/true);
       return editor.addUpdate(master.convert(getElementTypeOrSelf(parameter)),
                               parameter);
     }
@@ -94,11 +94,11 @@ private:
   Expr stepped(Expr weight, Expr gradient) {
     if (group.maximize)
       gradient = -gradient;
-    if (type == Type::AdamW)
+    if (type == Algorithm::AdamW)
       weight = weight * spread(weightDecay);
     else
       gradient = gradient + decayOf(weight);
-    Expr direction = type == Type::Sgd ? sgd(gradient) : adam(gradient);
+    Expr direction = type == Algorithm::Sgd ? sgd(gradient) : adam(gradient);
     return weight - spread(rate) * direction;
   }
 
@@ -137,7 +137,7 @@ private:
   }
 
   /// Adds a tensor of state, and returns what `next` makes of it.
-  Expr advance(const char *key, function_ref<Expr(Expr)> next,
+  Expr advance(std::string_view key, function_ref<Expr(Expr)> next,
                bool isMaster = false) {
     TensorAttrs attrs(parameter);
     BlockArgument state = editor.addArgument(
@@ -178,7 +178,7 @@ private:
            (second.apply<nn::SqrtOp>() * spread(correction) + spread(epsilon));
   }
 
-  Type type;
+  Algorithm type;
   const OptimizerConfig::Group &group;
   Step step;
   ImplicitLocOpBuilder &builder;
@@ -203,7 +203,8 @@ DenseMap<Value, size_t> assignGroups(const OptimizerConfig &config,
 
   DenseMap<Value, size_t> groups;
   for (auto [number, group] : llvm::enumerate(config.groups)) {
-    for (const std::string &pattern : group.params) {
+    for (const std::string &pattern :
+         group.params.value_or(std::vector<std::string>())) {
       auto [each, end] = named.equal_range(pattern);
       if (each == end)
         std::tie(each, end) = std::pair(named.begin(), named.end());
@@ -225,7 +226,7 @@ DenseMap<Value, size_t> assignGroups(const OptimizerConfig &config,
     }
   }
   for (auto [number, group] : llvm::enumerate(config.groups))
-    if (group.params.empty())
+    if (!group.params)
       for (BlockArgument parameter : llvm::make_second_range(named))
         groups.try_emplace(parameter, number);
   return groups;

@@ -80,6 +80,15 @@ def test_a_resumed_run_has_its_dropout_scale_and_master_weights(dtype, precision
     assert_equal(resumed.state_dict(), straight.state_dict())
 
 
+def test_a_weight_that_would_overflow_is_refused(tmp_path):
+    model, batches = Regression(), regression_batches()
+    model.layers[0].weight.data[0, 0] = 1e6
+    start(model, batches, sgd).save(tmp_path)
+    halves = [{name: tensor.half() for name, tensor in batches[0].items()}]
+    with pytest.raises(distopt.Error, match=r"F16, which cannot hold its element 1e\+06"):
+        start(Regression().half(), halves, sgd).load(tmp_path)
+
+
 def test_hugging_face_loads_the_export(tmp_path):
     model, batches = gpt2(), token_batches()
     plan = {"mesh": {"pp": 2, "mp": 2}, "mp_config": {"parallelize_plan": GPT2_STYLES}}

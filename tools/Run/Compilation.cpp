@@ -1,6 +1,7 @@
 #include "Compilation.h"
 
 #include "../CommandLine.h"
+#include "../ShapeOption.h"
 #include "distopt/Api/Compiler.h"
 #include "distopt/Runtime/Checker.h"
 
@@ -84,9 +85,13 @@ Bundle compileModel(const RunOptions &options, const TensorViews &inputs) {
     compiler.target = targetOf(options.backend);
   if (options.backend.empty() || jobOf(options.backend).process() == 0)
     compiler.progress = printProgress;
-  if (!options.arch.empty())
+  if (!options.arch.empty()) {
     compiler.arch = options.arch;
-  return compiler.compile(Source::read(options.model));
+    warnOfUnusedArch(compiler.target);
+  }
+  Bundle bundle = compiler.compile(Source::read(options.model));
+  requireShapesTaken(options.shapes, bundle.manifest);
+  return bundle;
 }
 
 std::unique_ptr<Check> startCheck(Session &session, const RunOptions &options) {

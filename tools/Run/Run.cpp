@@ -1,5 +1,6 @@
 #include "Run.h"
 
+#include "../Destinations.h"
 #include "Compilation.h"
 #include "Progress.h"
 #include "distopt/Runtime/Checker.h"
@@ -19,11 +20,17 @@ namespace {
 
 /// A long run must not end on a mistake in where its results go.
 void requireWritable(const RunOptions &options) {
-  for (const std::string &path : {options.outputs, options.trace})
-    if (!path.empty())
-      requireWritableFile(path);
-  if (!options.report.empty())
-    Report::requireWritable(options.report);
+  NamedPaths kept{{"MODEL", options.model},
+                  {"--plan", options.plan},
+                  {"--data", options.data},
+                  {"--expect", options.expect}};
+  // These may replace the inputs, from which the next run then goes on.
+  requireDestinations({{"--outputs", options.outputs}}, kept);
+  kept.emplace_back("--outputs", options.outputs);
+  for (const std::string &path : options.inputs)
+    kept.emplace_back("--inputs", path);
+  requireDestinations(
+      {{"--report", options.report}, {"--trace", options.trace}}, kept);
   if (!options.save.empty())
     requireCheckpointable(options.save);
 }
@@ -36,10 +43,17 @@ Bundle loadBundle(const RunOptions &options) {
   return Bundle::load(options.model);
 }
 
+bool savesInPlace(const RunOptions &options) {
+  return !options.save.empty() && !options.resume.empty() &&
+         isSamePlace(options.save, options.resume);
+}
+
 /// A job that resumes from where it saves may be at its first start.
 bool resumes(const RunOptions &options) {
-  return !options.resume.empty() &&
-         (options.resume != options.save || hasCheckpoint(options.resume));
+  bool isFirstStart = savesInPlace(options) && !options.weightsOnly &&
+                      !hasCheckpoint(options.resume) &&
+                      !TensorSet::isIn(options.resume);
+  return !options.resume.empty() && !isFirstStart;
 }
 
 std::optional<SafetensorsFile> openIfGiven(const std::string &path) {
@@ -90,6 +104,19 @@ void train(Session &session, const RunOptions &options, std::ostream &out) {
                   1000 * seconds[seconds.size() / 2], " ms\n");
 }
 
+/// After a checkpoint that has done all of the steps already.
+void finishAtOnce(Session &session, const RunOptions &options,
+                  std::ostream &out) {
+  if (!options.outputs.empty() || !options.expect.empty())
+    throw Error("the checkpoint has done ", session.stepsDone,
+                " steps, and --steps counts those too, so no step is left to "
+                "give results");
+  out << "no step is left of " << options.steps
+      << ", so none is checked, traced or reported\n";
+  if (!options.save.empty() && !savesInPlace(options))
+    saveCheckpoint(session, options.save);
+}
+
 void saveResults(Session &session, const RunOptions &options) {
   if (!options.outputs.empty())
     saveOutputs(session, options.outputs);
@@ -132,14 +159,10 @@ void run(const RunOptions &options) {
     out << (resumes(options) ? concat("resumed after step ", session.stepsDone)
                              : "no checkpoint yet in " + options.resume)
         << "\n";
-  if (session.stepsDone >= options.steps) {
-    if (!options.outputs.empty() || expected)
-      throw Error("the checkpoint has done ", session.stepsDone,
-                  " steps, and --steps counts those too, so no step is left to "
-                  "give results");
-    out << "no step is left of " << options.steps << "\n";
-    return;
-  }
+  if (session.stepsDone >= options.steps)
+    return finishAtOnce(session, options, out);
+  if (resumes(options) && options.inputs.empty() && options.data.empty())
+    out << "warning: without --data or --inputs, the batch is random\n";
   if (options.timeline)
     out << draw(session.manifest().schedule);
 

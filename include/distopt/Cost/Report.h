@@ -55,8 +55,6 @@ struct Report {
   void save(const Path &path) const;
   /// Writes `plan` as a plan file.
   void savePlan(const Path &path) const;
-  /// Fails now if `save` would refuse the path.
-  static void requireWritable(const Path &path);
 };
 
 } // namespace distopt

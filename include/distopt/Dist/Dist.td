@@ -142,7 +142,7 @@ def Dist_MakePartialOp : Dist_RelayoutOp<"make_partial", [Pure]> {
 
 // Ops that communicate are not pure: one rank may not drop what its peers run.
 class Dist_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
-    : Dist_RelayoutOp<mnemonic, [Lowered], !con((ins Dist_AxesAttr:$axes), more),
+    : Dist_RelayoutOp<mnemonic, [IsCollective, Lowered], !con((ins Dist_AxesAttr:$axes), more),
                       details # " `over` custom<Axes>($axes, ref($sharding))"> {
   let description = [{
     The group is the ranks that differ on `axes` alone. After partitioning, a
@@ -167,7 +167,7 @@ def Dist_AllToAllOp : Dist_CollectiveOp<"all_to_all"> {
 }
 
 def Dist_ExchangeOp : Dist_RelayoutOp<"exchange",
-    [DeclareOpInterfaceMethods<BufferOpInterface, ["fusesOperand"]>],
+    [IsCollective, DeclareOpInterfaceMethods<BufferOpInterface, ["fusesOperand"]>],
     (ins Dist_ShardingAttr:$source, DenseI64ArrayAttr:$shape,
          OptionalAttr<Dist_IndexMapAttr>:$map, Optional<AnyRankedTensor>:$around),
     "`from` $source `shape` custom<Sizes>($shape) (`map` $map^)? (`into` $around^ `:` type($around))?"> {

@@ -2,6 +2,7 @@
 #define DISTOPT_EXEC_EXEC_TD
 
 include "distopt/Dist/DistAttrs.td"
+include "distopt/Interfaces/Interfaces.td"
 include "mlir/IR/SymbolInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -161,7 +162,7 @@ class Exec_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
     : Exec_StreamOp<mnemonic,
         !con((ins Exec_Flat:$from, Exec_Flat:$to, Dist_AxesAttr:$axes), more),
         "$from `into` $to " # details # " `over` $axes attr-dict `:` type($from) `,` type($to)",
-        [SameOperandsElementType]> {
+        [IsCollective, SameOperandsElementType]> {
   let summary = "`dist." # mnemonic # "` between views that do not overlap";
   let hasVerifier = 1;
 }
@@ -179,7 +180,7 @@ def Exec_ExchangeOp : Exec_StreamOp<"exchange",
          OptionalAttr<Dist_IndexMapAttr>:$map),
     "$from `as` $source `into` $to `as` $target `shape` $shape (`map` $map^)? "
     "`using` $scratch (`in` $microBatch^)? attr-dict `:` type($from) `,` type($to) `,` type($scratch)",
-    [AllElementTypesMatch<["from", "to", "scratch"]>]> {
+    [IsCollective, AllElementTypesMatch<["from", "to", "scratch"]>]> {
   let summary = "`dist.exchange`, with no reduction";
   let description = [{
     The peers and pieces are worked out when the program is loaded. Pieces that

@@ -39,9 +39,28 @@ public:
 
 template <typename Op>
 struct Rematerializable : mlir::OpTrait::TraitBase<Op, Rematerializable> {};
+template <typename Op>
+struct IsCollective : mlir::OpTrait::TraitBase<Op, IsCollective> {};
 
 } // namespace distopt
 
 #include "distopt/Interfaces/Interfaces.h.inc"
+
+namespace distopt {
+
+/// The first of the tensors that can be the same memory as `tensor`.
+inline mlir::Value originOf(mlir::Value tensor) {
+  auto view = tensor.getDefiningOp<ViewOpInterface>();
+  return view && view.keepsOrder() ? originOf(view->getOperand(0)) : tensor;
+}
+
+/// Whether the user's kernel can compute the operand as it reads it.
+inline bool canFuse(mlir::OpOperand &use) {
+  auto whole = llvm::dyn_cast<BufferOpInterface>(use.getOwner());
+  return whole ? whole.fusesOperand(use.getOperandNumber())
+               : llvm::isa<ElementOpInterface>(use.getOwner());
+}
+
+} // namespace distopt
 
 #endif // DISTOPT_INTERFACES_INTERFACES_H

@@ -120,4 +120,9 @@ def Rematerializable : NativeOpTrait<"Rematerializable"> {
   let cppNamespace = "::distopt";
 }
 
+// All ranks of a group run the op together.
+def IsCollective : NativeOpTrait<"IsCollective"> {
+  let cppNamespace = "::distopt";
+}
+
 #endif // DISTOPT_INTERFACES_TD

@@ -38,6 +38,8 @@ def NN_Dialect : Dialect {
   let dependentDialects = ["::distopt::dist::DistDialect"];
   let hasConstantMaterializer = 1;
   let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
   let useDefaultAttributePrinterParser = 1;
 }
 

@@ -33,6 +33,12 @@ private:
   mlir::Builder builder;
 };
 
+/// The argument of that name, if there is one and it is state.
+mlir::BlockArgument findState(mlir::func::FuncOp function,
+                              std::string_view name);
+/// Whether the state that passes find by its name is what they take it for.
+mlir::LogicalResult verifyOwnState(mlir::func::FuncOp function);
+
 /// The argument that counts the steps done so far. It is added on first need.
 mlir::Value getStepCounter(mlir::func::FuncOp function);
 /// The same for the seed. As state, it comes back with a checkpoint.

@@ -2,6 +2,7 @@
 #define DISTOPT_PLAN_OPTIMIZERCONFIG_H
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,9 +14,9 @@ struct OptimizerConfig {
   enum class Type : uint8_t { Sgd, Adam, AdamW };
 
   struct Group {
-    /// Names of parameters, or patterns of parameters or modules. A group with
-    /// none takes the parameters that no other group does.
-    std::vector<std::string> params;
+    /// Names of parameters, or patterns of parameters or modules. Without a
+    /// list, it takes the parameters that no other group does.
+    std::optional<std::vector<std::string>> params;
     double lr = 1e-3;
     double weightDecay = 0;
     bool maximize = false;

@@ -3,6 +3,8 @@
 
 #include "distopt/Runtime/Device.h"
 
+#include <array>
+
 namespace distopt {
 
 enum class CollectiveKind : uint8_t {
@@ -11,6 +13,14 @@ enum class CollectiveKind : uint8_t {
   ReduceScatter,
   AllToAll
 };
+
+/// In that order.
+constexpr std::array kCollectiveNames{"all_reduce", "all_gather",
+                                      "reduce_scatter", "all_to_all"};
+
+inline const char *toString(CollectiveKind kind) {
+  return kCollectiveNames[static_cast<size_t>(kind)];
+}
 
 /// One rank's part in a collective. A buffer of several pieces holds them one
 /// after another in the order of the group's members. The two buffers do not

@@ -11,6 +11,9 @@ namespace distopt {
 /// runtime can tell without LLVM whether a bundle will run.
 std::vector<std::string> hostCpuFeatures();
 
+/// Those on which this process may run.
+int64_t availableCores();
+
 } // namespace distopt
 
 #endif // DISTOPT_RUNTIME_CPUFEATURES_H

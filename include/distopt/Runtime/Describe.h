@@ -9,16 +9,11 @@ namespace distopt {
 /// `all_reduce over dp of F32[64]`.
 std::string describe(const Manifest &manifest, const Instruction &instruction);
 
-/// Such as `all_reduce`.
-std::string_view toString(CollectiveKind kind);
-
 /// Such as `dp, mp`.
 std::string describe(const Mesh &mesh, const Axes &axes);
 
-/// Whether it needs other ranks.
-bool communicates(const Instruction &instruction);
-/// Whether the host has to read a value from the device to go on.
-bool dependsOnData(const Instruction &instruction);
+/// Such as `rank 3, dp 1, mp 1`.
+std::string describeRank(const Mesh &mesh, int64_t rank);
 
 } // namespace distopt
 

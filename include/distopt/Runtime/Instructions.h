@@ -191,6 +191,10 @@ struct Instruction {
 
 Stream streamOf(const Instruction &instruction);
 std::vector<const Instructions *> bodiesOf(const Instruction &instruction);
+/// Whether it needs other ranks.
+bool communicates(const Instruction &instruction);
+/// Whether the host has to read a value from the device to go on.
+bool dependsOnData(const Instruction &instruction);
 
 /// How often a rank ran each body of a `While` or an `If` in one step.
 using BodyRuns = std::map<const Instructions *, int64_t>;

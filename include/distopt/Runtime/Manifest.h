@@ -120,6 +120,8 @@ struct Manifest {
   int64_t bytesOf(const TensorInfo &tensor, int64_t rank) const;
   /// The tensor with that name or alias, or null.
   const TensorInfo *findTensor(std::string_view name) const;
+  /// Whether a step changes any parameter.
+  bool trains() const;
 
   std::string toJson() const;
   /// Errors name `place`.

@@ -20,6 +20,10 @@ constexpr std::string_view kLossScaleName = "optimizer.loss_scale",
 constexpr std::string_view kGradientPrefix = "gradient.";
 constexpr std::string_view kStatePrefix = "optimizer.state.";
 
+/// The keys of a parameter's copies in a wider and in a narrower type.
+constexpr std::string_view kMasterKey = "master_weight",
+                           kRoundedKey = "rounded";
+
 inline std::string gradientName(std::string_view parameter) {
   return concat(kGradientPrefix, parameter);
 }

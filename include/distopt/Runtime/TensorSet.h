@@ -16,6 +16,9 @@ public:
   std::string name;
   TensorViews tensors;
 
+  /// Whether the folder has the weights of a Hugging Face model.
+  static bool isIn(const Path &folder);
+
 private:
   void addFolder(const Path &folder);
   void addIndex(const Path &index);

@@ -14,6 +14,10 @@ using Path = std::filesystem::path;
 /// File names and their contents.
 using FileSet = std::map<std::string, std::string>;
 
+bool isDeviceOrPipe(const Path &path);
+/// Whether two paths lead to one file or folder, which need not exist yet.
+bool isSamePlace(const Path &one, const Path &other);
+
 /// Refuses one of more than `limit` bytes.
 std::string readFile(const Path &path, int64_t limit = INT64_MAX);
 

@@ -1,5 +1,6 @@
 #include "Index.h"
 
+#include "distopt/Runtime/TensorSet.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
 #include "distopt/Support/Spelling.h"
@@ -124,7 +125,10 @@ CheckpointIndex CheckpointIndex::read(const Path &folder) {
         folder,
         std::filesystem::is_directory(folder, ignored)
             ? "it has no index.json, so no checkpoint was completed there"
-            : "there is no such checkpoint folder");
+            : "there is no such checkpoint folder",
+        TensorSet::isIn(folder)
+            ? "\nnote: dist-run takes Hugging Face's weights by --inputs"
+            : "");
   return fromJson(readText(path, limits::kTextBytes), path);
 }
 

@@ -1,3 +1,4 @@
+#include "../WholeTensors.h"
 #include "Shards.h"
 #include "distopt/Runtime/Checkpoint.h"
 #include "distopt/Runtime/TensorNames.h"
@@ -18,13 +19,7 @@ constexpr std::string_view kWeightsAlone =
 bool isIncidental(std::string_view name) {
   return name == kLossScaleName || name == kSteadyStepsName ||
          name == kSkippedStepsName || name == kStepName || name == kSeedName ||
-         (name.starts_with(kStatePrefix) && name.ends_with(".master_weight"));
-}
-
-bool trains(const Manifest &manifest) {
-  return std::ranges::any_of(manifest.tensors, [](const TensorInfo &tensor) {
-    return tensor.role == Role::Parameter && tensor.written;
-  });
+         name == stateName(parameterOfState(name), kMasterKey);
 }
 
 /// The program's tensors that are to be loaded, each original before its
@@ -51,7 +46,7 @@ match(const Session &session, const CheckpointIndex &index, bool weightsOnly) {
                   toString(tensor.type), toString(tensor.layout.shape()));
     found.push_back(&tensor);
   }
-  bool needsAllState = !weightsOnly && trains(session.manifest());
+  bool needsAllState = !weightsOnly && session.manifest().trains();
   for (const auto &[name, saved] : unused)
     if (saved.role != Role::State || (needsAllState && !isIncidental(name)))
       throw Error("it has ", inQuotes(name), ", which the program lacks",
@@ -73,17 +68,21 @@ void loadCheckpoint(Session &session, const Path &folder, bool weightsOnly) {
           return "";
         CheckpointIndex index = CheckpointIndex::read(folder);
         step = index.step;
-        std::vector<const TensorInfo *> tensors;
-        try {
-          tensors = match(session, index, weightsOnly);
-        } catch (const Error &error) {
-          throw errorIn(folder, error.what());
-        }
-        for (const TensorInfo *tensor : tensors)
+        auto blaming = [&](const auto &work) {
+          try {
+            return work();
+          } catch (const Error &error) {
+            throw errorIn(folder, error.what());
+          }
+        };
+        for (const TensorInfo *tensor :
+             blaming([&] { return match(session, index, weightsOnly); })) {
           values.emplace_back(tensor,
                               shards.piecesOf(tensor->name,
                                               index.tensors.at(tensor->name),
                                               session.blocksRead(*tensor)));
+          blaming([&] { requireRepresentable(*tensor, values.back().second); });
+        }
         return concat(checksumOf(index.toJson()));
       });
   for (int64_t rank = 0; rank < std::ssize(versions); ++rank)

@@ -1,6 +1,7 @@
 #include "../Replicas.h"
 #include "Index.h"
 #include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Runtime/TensorNames.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
@@ -80,11 +81,19 @@ CheckpointIndex indexIn(const Path &folder) {
 }
 
 /// Makes room, and returns the new save's tag.
-std::string prepare(const Path &folder) {
+std::string prepare(const Path &folder, const Manifest &manifest) {
   requireCheckpointable(folder);
+  CheckpointIndex earlier = indexIn(folder);
+  auto isOptimizers = [](const auto &entry) {
+    return entry.first.starts_with(kStatePrefix);
+  };
+  if (!manifest.trains() && std::ranges::any_of(earlier.tensors, isOptimizers))
+    throw errorIn(folder,
+                  "it has an optimizer's state, which a program without an "
+                  "optimizer would lose; choose another folder");
   if (std::error_code error; !fs::create_directories(folder, error) && error)
     throw errorIn(folder, "cannot write: ", error.message());
-  sweep(folder, indexIn(folder));
+  sweep(folder, earlier);
   std::random_device random;
   return concat(std::hex, random(), random());
 }
@@ -176,7 +185,8 @@ void saveCheckpoint(Session &session, const Path &folder) {
     return session.gather(
         kActivity, [&](int64_t rank) { return rank == 0 ? work() : ""; })[0];
   };
-  std::string tag = onFirstRank([&] { return prepare(folder); });
+  std::string tag =
+      onFirstRank([&] { return prepare(folder, session.manifest()); });
   try {
     std::vector<std::string> checksums =
         session.gather(kActivity, [&](int64_t rank) {

@@ -9,17 +9,9 @@
 #include "distopt/Support/SharedLibrary.h"
 
 #include <algorithm>
-#include <sched.h>
 
 namespace distopt {
 namespace {
-
-int64_t availableCores() {
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof cores, &cores) != 0)
-    return std::max(1U, std::thread::hardware_concurrency());
-  return CPU_COUNT(&cores);
-}
 
 std::vector<CpuKernel *> loadKernels(const Bundle &bundle) {
   if (bundle.cpuCode)

@@ -1,5 +1,8 @@
 #include "distopt/Runtime/CpuFeatures.h"
 
+#include <sched.h>
+#include <thread>
+
 namespace distopt {
 
 std::vector<std::string> hostCpuFeatures() {
@@ -21,6 +24,13 @@ std::vector<std::string> hostCpuFeatures() {
 #undef DISTOPT_CHECK_FEATURE
 #endif
   return features;
+}
+
+int64_t availableCores() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) != 0)
+    return std::max(1U, std::thread::hardware_concurrency());
+  return CPU_COUNT(&cores);
 }
 
 } // namespace distopt

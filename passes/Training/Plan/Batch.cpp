@@ -2,6 +2,7 @@
 
 #include "../../Provenance.h"
 #include "Steps.h"
+#include "distopt/Support/Limits.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -38,6 +39,10 @@ void countMicroBatches(Plan &plan, func::FuncOp function) {
   if (std::optional<int64_t> size = std::exchange(plan.microBatchSize, {}))
     plan.microBatches =
         std::max<int64_t>(ceilDiv(ceilDiv(rows, replicas), *size), 1);
+  if (plan.microBatches > limits::kMicroBatches)
+    throw errorIn(plan.source, "micro_batch_size makes ", plan.microBatches,
+                  " micro-batches, which is past the limit of ",
+                  limits::kMicroBatches);
   if (plan.microBatches > std::max<int64_t>(rows, 1))
     throw errorIn(plan.source, "micro_batches is ", plan.microBatches,
                   ", but the batch has only ", rows, " rows");

@@ -94,3 +94,30 @@ func.func @main(%w: tensor<f32> {dist.name = "w", dist.role = "parameter"}) -> t
   %0 = math.atan %w : tensor<f32>
   return %0 : tensor<f32>
 }
+
+// -----
+
+// Unrolled, each run would drop the same elements.
+func.func @main(%w: tensor<f32> {dist.name = "w", dist.role = "parameter"}) -> tensor<f32> {
+  %0 = nn.for 2 (%w) : (tensor<f32>) -> tensor<f32> {
+  ^body(%a: tensor<f32>):
+    // expected-error @+1 {{cannot be drawn in a loop or a branch}}
+    %1 = nn.dropout %a rate 0.5 stream 0 : tensor<f32>
+    nn.yield %1 : tensor<f32>
+  }
+  return %0 : tensor<f32>
+}
+
+// -----
+
+// expected-error @+1 {{"optimizer.loss_scale" is the compiler's own state, which is a 'tensor<f32>'}}
+func.func @main(%scale: tensor<3xf32> {dist.name = "optimizer.loss_scale", dist.role = "state"}) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{"optimizer.step" counts the steps, so a result must update it}}
+func.func @main(%step: tensor<i64> {dist.name = "optimizer.step", dist.role = "state"}) {
+  return
+}

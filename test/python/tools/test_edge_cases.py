@@ -4,8 +4,10 @@ import math
 
 import pytest
 import torch
+from safetensors.torch import save_file
 
 import evaluation
+from commands import ToolError
 
 
 @pytest.fixture
@@ -88,3 +90,10 @@ def test_a_row_of_a_cut_table_is_whole_before_it_is_scaled(scale, by, evaluate):
       return %2 : !row
     }}"""
     assert evaluate(text, torch.ones(8), torch.tensor([5]), torch.tensor([by])) == -math.inf
+
+
+def test_large_integers_are_compared_exactly(tmp_path):
+    save_file({"result0": torch.tensor(2**62 + 1)}, tmp_path / "expected")
+    options = ["--expect", tmp_path / "expected"]
+    with pytest.raises(ToolError, match=f"{2**62} against {2**62 + 1}"):
+        evaluation.evaluate(tmp_path, total(1, "i64"), torch.tensor([2**62]), options=options)

@@ -36,6 +36,7 @@ CASES = {
         "model",
         program(attributes=f"dist.sharding = #dist.sharding<#dist.mesh<{AXES}>, [{{}}]>"),
     ),
+    "chunks": ("model", f"module attributes {{dist.chunks = {2**62}}} {{ {program()} }}"),
     "dims": ("model", program(f"tensor<{'1x' * 25}f32>")),
     "elements": ("model", program(f"tensor<{2**40}x{2**40}xf32>")),
     "all_bytes": (

@@ -1,6 +1,5 @@
 """Programs in `linalg` on tensors, against PyTorch, on meshes that cut them unevenly."""
 
-
 import pytest
 import torch
 from torch.nn import functional

@@ -1,6 +1,5 @@
 """What annotations and plans make of programs in `linalg`: their traffic and their work."""
 
-
 import pytest
 import torch
 
