@@ -34,8 +34,35 @@ Bounds product(Bounds a, Bounds b) {
   return {least, most};
 }
 
-Bounds inverse(Bounds a) {
-  return a.least > 0 || a.most < 0 ? Bounds{1 / a.most, 1 / a.least} : Bounds();
+Bounds quotient(Bounds a, Bounds b) {
+  if (b.least <= 0 && b.most >= 0)
+    return product(a, Bounds());
+  std::array corners{a.least / b.least, a.least / b.most, a.most / b.least,
+                     a.most / b.most};
+  if (llvm::any_of(corners, [](double x) { return std::isnan(x); }))
+    return {};
+  auto [least, most] = std::ranges::minmax(corners);
+  return {least, most};
+}
+
+/// Kernels only approximate such functions.
+Bounds roughly(Bounds a) {
+  constexpr double kError = 1e-5;
+  return product(a, {1 - kError, 1 + kError});
+}
+
+/// Holds whether a kernel rounds the value to its type or keeps it wider.
+Bounds roundedOutward(Bounds a, FloatType type) {
+  auto rounded = [&](double value, llvm::RoundingMode way) {
+    APFloat number(value);
+    bool isInexact = false;
+    bool overflows =
+        (number.convert(type.getFloatSemantics(), way, &isInexact) &
+         APFloat::opOverflow) != 0;
+    return overflows ? value : number.convertToDouble();
+  };
+  return {rounded(a.least, llvm::RoundingMode::TowardNegative),
+          rounded(a.most, llvm::RoundingMode::TowardPositive)};
 }
 
 Bounds isLess(Bounds a, Bounds b) {
@@ -90,10 +117,10 @@ Bounds ofElementwise(Operation *op, function_ref<Bounds(unsigned)> of) {
       .Case([&](nn::NegOp) { return negated(of(0)); })
       .Case([&](nn::MulOp) { return product(of(0), of(1)); })
       .Case([&](nn::DivOp) {
-        return isFloat ? product(of(0), inverse(of(1))) : Bounds();
+        return isFloat ? quotient(of(0), of(1)) : Bounds();
       })
-      .Case([&](nn::ExpOp) { return ascending(std::exp); })
-      .Case([&](nn::TanhOp) { return ascending(std::tanh); })
+      .Case([&](nn::ExpOp) { return roughly(ascending(std::exp)); })
+      .Case([&](nn::TanhOp) { return roughly(ascending(std::tanh)); })
       .Case([&](nn::SqrtOp) {
         return of(0).least >= 0 ? ascending(std::sqrt) : Bounds();
       })
@@ -103,7 +130,7 @@ Bounds ofElementwise(Operation *op, function_ref<Bounds(unsigned)> of) {
       .Case([&](nn::OrOp) { return isBool ? most : Bounds(); })
       .Case([&](nn::NotOp) { return isBool ? opposite(of(0)) : Bounds(); })
       .Case([&](nn::CompareOp compare) {
-        // Floats are rounded on the way, and doubles do not show how.
+        // Of floats, only masks are followed, and those are compared with zero.
         bool isExact =
             !isa<FloatType>(getElementTypeOrSelf(compare.getLhs())) ||
             of(0).is(0) || of(1).is(0);
@@ -153,9 +180,15 @@ Bounds BoundsAnalysis::of(Value tensor, const Box &box) {
   if (isNew) {
     llvm::SaveAndRestore deeper(depth, depth + 1);
     Bounds found = ofResult(tensor.getDefiningOp(), box);
-    // Integers wrap around.
-    bool fits = found.least >= range.least && found.most <= range.most;
-    entry->second = fits ? found : range;
+    // Integers wrap around, and a double holds only the smaller ones.
+    constexpr double kExact = 0x1p53;
+    if (auto real = dyn_cast<FloatType>(getElementTypeOrSelf(tensor)))
+      entry->second = roundedOutward(found, real);
+    else if (found.least >= std::max(range.least, -kExact) &&
+             found.most <= std::min(range.most, kExact))
+      entry->second = found;
+    else
+      entry->second = range;
   }
   return entry->second;
 }

@@ -14,6 +14,38 @@ using Member = ScoreRegion::Member;
 constexpr Bounds kModerate{-1e20, 1e20};
 constexpr double kLeastUnmasked = -1e25, kMostMasked = -1e29;
 
+/// Looks through views and conversions, as far as one of `ends`.
+Value sourceAmong(Value value, const DenseSet<Value> &ends) {
+  while (!ends.contains(value) &&
+         isa_and_present<nn::ConvertOp, nn::BroadcastOp, nn::ReshapeOp,
+                         nn::TransposeOp>(value.getDefiningOp()))
+    value = value.getDefiningOp()->getOperand(0);
+  return value;
+}
+
+/// What a softmax takes off each row's scores before their exponential. Any
+/// other number for each row could be part of a mask.
+SmallVector<Value> statisticsOf(const ScoreRegion &region) {
+  DenseSet<Value> ofRows;
+  for (const Member &member : region.members)
+    for (auto [operand, dims] :
+         llvm::zip(member.op->getOperands(), member.operands))
+      if (dims.row && !dims.column &&
+          isa<FloatType>(getElementTypeOrSelf(operand)))
+        ofRows.insert(operand);
+  SmallVector<Value> statistics;
+  for (const Member &member : region.members)
+    if (isa<nn::ExpOp>(member.op))
+      for (Value rest = member.op->getOperand(0);
+           auto difference =
+               sourceAmong(rest, ofRows).getDefiningOp<nn::SubOp>();
+           rest = difference.getLhs())
+        if (Value taken = sourceAmong(difference.getRhs(), ofRows);
+            ofRows.contains(taken))
+          statistics.push_back(taken);
+  return statistics;
+}
+
 class MaskedRows {
 public:
   MaskedRows(const ScoreRegion &region, Interval rows, int64_t grain,
@@ -49,15 +81,11 @@ public:
 private:
   void assume(Bounds statistics) {
     DenseMap<Value, Bounds> given;
-    for (const Member &member : region.members) {
+    for (const Member &member : region.members)
       if (isa<nn::MatmulOp>(member.op))
         given[member.op->getResult(0)] = kModerate;
-      for (auto [operand, dims] :
-           llvm::zip(member.op->getOperands(), member.operands))
-        if (dims.row && !dims.column &&
-            isa<FloatType>(getElementTypeOrSelf(operand)))
-          given[operand] = statistics;
-    }
+    for (Value statistic : statisticsOf(region))
+      given[statistic] = statistics;
     bounds.assume(std::move(given));
   }
 

@@ -36,6 +36,11 @@ def adding(seen, huge=LEAST):
     return lambda scores: scores + torch.where(seen, 0.0, huge)
 
 
+def padding_rows(q, k, kept):
+    by_row = torch.where(kept.mT, 0.0, -1e30)
+    return lambda scores: scores + torch.where(distances(q, k) >= 0, 0.0, -1e30).minimum(by_row)
+
+
 # `kept` says which keys of a row are not padding. The first 70 of the first row are.
 ATTENTIONS = {
     "plain": lambda q, k, v, kept: sdpa(q, k, v),
@@ -50,6 +55,7 @@ ATTENTIONS = {
         q, k, v, adding(kept & (distances(q, k) >= 0))
     ),
     "huge_and_blind": lambda q, k, v, kept: written_out(q, k, v, adding(distances(q, k) >= 70)),
+    "huge_for_whole_rows": lambda q, k, v, kept: written_out(q, k, v, padding_rows(q, k, kept)),
     "small_number": lambda q, k, v, kept: written_out(q, k, v, adding(distances(q, k) >= 0, -3.0)),
     "capped": lambda q, k, v, kept: written_out(
         q, k, v, lambda scores: scores.tanh().masked_fill(distances(q, k) < 0, -math.inf)
@@ -198,8 +204,14 @@ def test_16_bits_reach_every_gemm(where, tmp_path):
     assert set(re.findall(r'"inputType":"(\w+)"', manifest)) == {"BF16"}
 
 
+def jax_sections():
+    """Row 63 is in section 3 in f32, and with more digits it would be in section 2."""
+    return ((jnp.arange(512) + 12) * np.float32(1 / 25)).astype(int)
+
+
 JAX_MASKS = {
     "literal": lambda s: jnp.where(np.tri(512, dtype=bool), s, -jnp.inf),
+    "rounded": lambda s: jnp.where(jax_sections()[:, None] >= jax_sections(), s, -jnp.inf),
     "added": lambda s: s + jnp.where(jnp.arange(512)[:, None] >= jnp.arange(512), 0.0, -1e30),
 }
 
