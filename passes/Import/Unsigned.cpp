@@ -48,6 +48,8 @@ static bool isIndex(OpOperand &operand) {
   unsigned number = operand.getOperandNumber();
   if (isOneOf(op, {"gather", "dynamic_slice"}))
     return number >= 1;
+  if (isOneOf(op, {"dynamic_gather"}))
+    return number == 1;
   if (isOneOf(op, {"dynamic_update_slice"}))
     return number >= 2;
   return isOneOf(op, {"scatter"}) && number == op->getNumResults();
@@ -56,8 +58,8 @@ static bool isIndex(OpOperand &operand) {
 /// Makes explicit how indices and promoted operands are widened.
 static void widenOperands(Operation *op) {
   bool promotes = op->getNumResults() > 0 &&
-                  isOneOf(op, {"dot_general", "ragged_dot", "convolution",
-                               "reduce", "reduce_window", "scatter"});
+                  isOneOf(op, {"dot_general", "convolution", "reduce",
+                               "reduce_window", "scatter"});
   unsigned next = 0;
   for (OpOperand &operand : op->getOpOperands()) {
     if (isIndex(operand)) {

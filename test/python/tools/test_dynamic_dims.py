@@ -99,6 +99,16 @@ def test_a_dynamic_window_may_be_smaller_than_a_dynamic_dim(tmp_path):
     np.testing.assert_array_equal(execute(text, [x], tmp_path).result, framed(x))
 
 
+def test_unsigned_indices_into_a_dynamic_table(tmp_path):
+    def rows(x, indices):
+        dims = lax.GatherDimensionNumbers((1,), (0,), (0,))
+        return lax.gather(x, indices, dims, (1, x.shape[1]), mode="clip")
+
+    x, indices = RANDOM.standard_normal((250, 3), "f"), np.uint8([[200], [3]])
+    text = export(jax.jit(rows), symbolic("250, b"), indices)
+    np.testing.assert_array_equal(execute(text, [x, indices], tmp_path).result, x[[200, 3]])
+
+
 @pytest.mark.parametrize("shape", [(4, 2, 6), (2, 7, 6)], ids=str)
 def test_jax_programs_with_symbolic_shapes(shape, tmp_path):
     x, w = RANDOM.standard_normal(shape, "f"), RANDOM.standard_normal((6, 6), "f")
