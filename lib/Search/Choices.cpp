@@ -132,15 +132,7 @@ Choices::Values Choices::microBatchCounts(const Choice &choice) const {
 }
 
 std::optional<int64_t> Choices::fixedChunks() const {
-  if (settings.splitPoints.empty())
-    return model.chunks > 1 ? std::optional(model.chunks) : std::nullopt;
-  int64_t chunks = model.chunks;
-  for (const Plan::SplitPoint &point : settings.splitPoints)
-    chunks +=
-        std::ranges::count_if(model.modules, [&](const std::string &module) {
-          return matches(point.pattern, module);
-        });
-  return chunks;
+  return model.chunks > 1 ? std::optional(model.chunks) : std::nullopt;
 }
 
 std::vector<Choice> Choices::withSchedules(Choice choice) const {

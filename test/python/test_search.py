@@ -120,6 +120,11 @@ def test_what_is_fixed_is_kept(fixed):
         assert math.prod(each["plan"]["mesh"].values()) == 4
 
 
+def test_two_names_for_one_split_count_once():
+    points = {"model.layers.0": "end", "model.layers.1": "beginning"}
+    assert len(search(2, mesh={"pp": 2}, pp_config={"split_spec": points})["schedule"]) == 2
+
+
 def test_stages_are_balanced_by_cost():
     """The head is about as much work as the six layers."""
     model = llama(num_hidden_layers=6)
@@ -163,6 +168,7 @@ def test_it_goes_around_what_the_model_refuses():
     ("plan", "message"),
     [
         ({"recompute": "model.layer.*"}, 'did you mean "model.layers.\\*"'),
+        ({"pp_config": {"split_spec": {"model.layer.1": "end"}}}, 'did you mean "model.layers.1"'),
         ({"mesh": {"pp": 4}, "pp_config": {"split_spec": "model.layers"}}, "has 2 layers"),
     ],
 )

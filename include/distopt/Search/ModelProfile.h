@@ -50,7 +50,6 @@ struct ModelProfile {
 
   std::vector<Work> works;
   std::vector<Part> parts;
-  std::vector<std::string> modules;
   int64_t ops = 0;
   /// Dims 0 and 1 of the inputs.
   int64_t rows = 1, positions = 1;
@@ -59,7 +58,7 @@ struct ModelProfile {
   int64_t heads = 0, experts = 0;
   /// The fewest features that a style cuts; 0 if none does.
   int64_t features = 0;
-  /// Between the program's own split points.
+  /// Between the program's own split points, and those that the plan fixes.
   int64_t chunks = 1;
 };
 

@@ -51,7 +51,7 @@ public:
       if (shape.size() > 1 && profile.positions == 1)
         profile.positions = shape[1];
     }
-    profile.modules.assign(model.modules.begin(), model.modules.end());
+    profile.chunks += countSplitsAtModules(model);
     DenseMap<Operation *, std::string> ends = findEnds();
     for (Operation &op : function.front().without_terminator()) {
       add(&op);

@@ -76,6 +76,10 @@ static Starts splitAtModules(const Model &model) {
   return starts;
 }
 
+int64_t countSplitsAtModules(const Model &model) {
+  return std::ssize(splitAtModules(model));
+}
+
 void insertSplitPoints(const Model &model) {
   const Plan &plan = model.plan;
   func::FuncOp function = model.function;

@@ -12,6 +12,8 @@ namespace distopt {
 void countMicroBatches(Plan &plan, mlir::func::FuncOp function);
 
 void insertSplitPoints(const Model &model);
+/// How many that makes of the modules that the plan names.
+int64_t countSplitsAtModules(const Model &model);
 
 void markRecomputed(const Model &model);
 
