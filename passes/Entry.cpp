@@ -114,6 +114,13 @@ static LogicalResult checkNames(func::FuncOp function) {
   return success();
 }
 
+static int countLoopsAround(Operation *op) {
+  int count = 0;
+  while ((op = op->getParentOp()))
+    count += isa<nn::ForOp, nn::WhileOp>(op) ? 1 : 0;
+  return count;
+}
+
 static LogicalResult checkValid(const Contents &contents) {
   if (failed(checkNames(contents.function)) ||
       failed(nn::verifyOwnState(contents.function)))
@@ -124,6 +131,9 @@ static LogicalResult checkValid(const Contents &contents) {
          !isa<ShardableOpInterface, ControlOpInterface>(op)))
       return op->emitOpError("is not supported: the loops and branches are "
                              "nn.for, nn.while and nn.if");
+    if (countLoopsAround(op) > limits::kNestedLoops)
+      return emitError(op->getLoc(), "loops nest past the limit of ")
+             << limits::kNestedLoops << " levels";
     if (isa<TaskOp>(op))
       return op->emitError("this pass must run before dist-outline");
     if (isa<SplitPointOp>(op) && op->getParentOp() != contents.function)

@@ -1,6 +1,7 @@
 #include "SizeArithmetic.h"
 
 #include "llvm/ADT/TypeSwitch.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
@@ -39,10 +40,11 @@ public:
   explicit Evaluator(function_ref<Shape(Value)> shapeOf) : shapeOf(shapeOf) {}
 
   std::optional<Shape> evaluate(Value value) {
-    constexpr int64_t kMostElements = 64;
+    constexpr int64_t kMostElements = 64, kMostDepth = 256;
     if (!value.getDefiningOp() || !getElementTypeOrSelf(value).isInteger() ||
-        product(dist::shapeOf(value)) > kMostElements)
+        product(dist::shapeOf(value)) > kMostElements || depth == kMostDepth)
       return std::nullopt;
+    llvm::SaveAndRestore deeper(depth, depth + 1);
     if (!known.contains(value))
       known.try_emplace(value, compute(value.getDefiningOp()));
     return known.at(value);
@@ -88,6 +90,7 @@ private:
 
   function_ref<Shape(Value)> shapeOf;
   DenseMap<Value, std::optional<Shape>> known;
+  int64_t depth = 0;
 };
 
 } // namespace

@@ -15,6 +15,8 @@ constexpr int64_t kProgramBytes = int64_t{1} << 62;
 
 /// Levels of brackets, in JSON and in IR.
 constexpr int kNesting = 128;
+/// The verifier plays each loop twice, for each run of the one around it.
+constexpr int kNestedLoops = 16;
 /// Of a plan or a cluster's file.
 constexpr int64_t kSettingsBytes = 1 << 26;
 /// Of a program, a manifest or an index.

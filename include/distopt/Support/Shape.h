@@ -30,8 +30,7 @@ Shape rowMajorStrides(std::span<const int64_t> shape);
 std::string toString(std::span<const int64_t> shape);
 
 constexpr int64_t ceilDiv(int64_t value, int64_t divisor) {
-  return value > 0 ? (value - 1) / divisor + 1
-                   : (value + divisor - 1) / divisor;
+  return value > 0 ? (value - 1) / divisor + 1 : value / divisor;
 }
 
 constexpr int64_t roundUp(int64_t value, int64_t multiple) {

@@ -43,6 +43,7 @@ CASES = {
         "model",
         program(LARGE, "\n".join(f"%{i} = nn.neg %x : {LARGE}" for i in range(3000))),
     ),
+    "loops": ("model", program(body="nn.for 2 () : () -> () {\n" * 17 + "nn.yield }\n" * 17)),
     "regions": ("model", "module {" * 10**5),
     "types": ("model", program("tuple<" * 10**5)),
     "attributes": ("model", program(attributes="a.b = " + "[" * 10**5)),
