@@ -91,6 +91,10 @@ void registerPassesAndPipelines() {
   registerDistOptPasses();
   registerCanonicalizerPass();
   registerCSEPass();
+  PassPipelineRegistration<>(
+      "exec-pipeline",
+      "Everything from ranks' programs to planned buffers, for the CPU",
+      [](OpPassManager &passes) { buildLoweringPipeline(passes, "cpu"); });
   PassPipelineRegistration<PipelineOptions>(
       "dist-pipeline",
       "Everything from a model to its ranks' programs, before kernels",

@@ -15,8 +15,8 @@ import numpy as np
 import torch
 import with_distopt
 import with_jax
+from built import TOOLS
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from plans import DIST_OPT
 
 import distopt
 from models import Workload, llama
@@ -88,7 +88,7 @@ def beside_xla(folder: Path) -> None:
     for layers in (8, 80):
         source = folder / "step.mlir"
         source.write_text(lower(layers).compiler_ir().operation.get_asm(print_generic_op_form=True))
-        cost = cost_of(DIST_OPT, source, "--dist-pipeline")
+        cost = cost_of(TOOLS / "dist-opt", source, "--dist-pipeline")
         print_row(f"`dist-opt` on JAX's step, {layers} layers", *cost)
     print_row("XLA's propagation and partitioning of that", xla_seconds(80))
 
@@ -112,7 +112,7 @@ def to_bundles(folder: Path, layers: int, *jobs: tuple[int, int]) -> None:
         }
         plan.write_text(json.dumps(settings))
         options = ["--plan", plan, "--target", "cuda", "-o", folder / "bundle"]
-        cost = cost_of(DIST_OPT.with_name("dist-compile"), model, *options)
+        cost = cost_of(TOOLS / "dist-compile", model, *options)
         sizes = f"{layers} layers, {ranks:,} ranks, {micro_batches} micro-batches"
         print_row(f"`dist-compile`, {sizes}", *cost)
 

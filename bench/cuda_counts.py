@@ -9,7 +9,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from plans import DIST_OPT
+from built import TOOLS
 
 import distopt
 from models import MODELS, build
@@ -44,7 +44,7 @@ def print_row(kind: str, precision: str, folder: Path) -> None:
         json.dumps({"mesh": {}, "precision": precision, "optimizer": {"type": "adamw"}})
     )
     options = ["--plan", plan, "--target", "cuda", "-o", bundle]
-    subprocess.run([DIST_OPT.with_name("dist-compile"), model, *options], check=True)
+    subprocess.run([TOOLS / "dist-compile", model, *options], check=True)
     functions = json.loads((bundle / "manifest.json").read_text())["programs"][0]["functions"]
     total = count(functions[-1]["body"], functions)
     cells = [total["launch"] + total["copy"], total["gemm"], total["bytes"] // 2**20]

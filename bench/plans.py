@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 import transformers
+from built import TOOLS
 
 import distopt
 
-DIST_OPT = Path(__file__).resolve().parent.parent / "build" / "bin" / "dist-opt"
 ROWS, SEQUENCE, GIB = 8, 2048, 2**30
 
 STYLES = {
@@ -69,7 +69,7 @@ def report_on(plan: dict[str, Any], model: Path) -> dict[str, Any]:
     path, report = model.with_name("plan.json"), model.with_name("report.json")
     path.write_text(json.dumps(plan | {"precision": "bf16", "optimizer": {"type": "adamw"}}))
     options = f"--dist-pipeline=plan={path} report={report}"
-    subprocess.run([DIST_OPT, model, options], stdout=subprocess.DEVNULL, check=True)
+    subprocess.run([TOOLS / "dist-opt", model, options], stdout=subprocess.DEVNULL, check=True)
     return dict(json.loads(report.read_text()))
 
 

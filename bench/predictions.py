@@ -14,7 +14,7 @@ from pathlib import Path
 
 import torch
 import with_distopt
-from plans import DIST_OPT
+from built import TOOLS
 from step_time import MIB, resident_bytes
 
 import distopt
@@ -69,7 +69,7 @@ def main() -> None:
     titles = ["Model", "Plan", "Predicted, ms", "Measured, ms", "Error"]
     titles += ["Predicted, MiB", "Measured, MiB", "Error"]
     with tempfile.TemporaryDirectory() as folder:
-        cluster, calibrate = Path(folder, "cluster.json"), DIST_OPT.with_name("dist-calibrate")
+        cluster, calibrate = Path(folder, "cluster.json"), TOOLS / "dist-calibrate"
         for number in range(ROUNDS):
             if number == ROUNDS // 2:
                 subprocess.run([calibrate, "--seconds", "3", "-o", cluster], check=True)

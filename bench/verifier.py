@@ -5,7 +5,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from plans import DIST_OPT, STYLES, export
+from built import TOOLS
+from plans import STYLES, export
 
 PLAN = {
     "mesh": {"dp": 128, "pp": 16, "mp": 8},
@@ -16,8 +17,7 @@ PLAN = {
     "precision": "bf16",
     "optimizer": {"type": "adamw"},
 }
-PASSES = ["--nn-fuse", "--nn-to-linalg", "--exec-assign-streams", "--exec-plan-buffers"]
-PASSES += ["--exec-verify", "--mlir-timing"]
+PASSES = ["--exec-pipeline", "--exec-verify", "--mlir-timing"]
 
 
 def main() -> None:
@@ -25,7 +25,7 @@ def main() -> None:
         model, plan = Path(folder, "model.mlir"), Path(folder, "plan.json")
         export(model, rows=128 * 32, sequence=128)
         plan.write_text(json.dumps(PLAN))
-        command = [str(DIST_OPT), str(model), f"--dist-pipeline=plan={plan}", *PASSES]
+        command = [str(TOOLS / "dist-opt"), str(model), f"--dist-pipeline=plan={plan}", *PASSES]
         timings = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     for line in timings.splitlines():
         if line.endswith(("VerifyPrograms", "Total")):
