@@ -4,6 +4,7 @@
 
 using namespace mlir;
 using distopt::nn::Expr;
+using distopt::nn::lettersOf;
 
 namespace distopt::structured {
 
@@ -63,13 +64,6 @@ static std::pair<Expr, Loops> byLoops(ImplicitLocOpBuilder &builder,
   auto body = ImplicitLocOpBuilder::atBlockEnd(op.getLoc(), copy.getBody());
   linalg::YieldOp::create(body, copy.getBody()->getArgument(0));
   return {input.with(copy.getResult(0)), loops};
-}
-
-static std::string lettersOf(const Loops &loops) {
-  std::string letters;
-  for (int64_t loop : loops)
-    letters += static_cast<char>('a' + loop);
-  return letters;
 }
 
 static Value asMatmul(ImplicitLocOpBuilder &builder, linalg::GenericOp op) {

@@ -31,6 +31,20 @@ Expr Expr::iota(ImplicitLocOpBuilder &builder, const Shape &shape,
   return {builder, IotaOp::create(builder, type, dim)};
 }
 
+TypedAttr Expr::splatValue() const {
+  SplatElementsAttr known;
+  return matchPattern(value, m_Constant(&known))
+             ? cast<TypedAttr>(known.getSplatValue<Attribute>())
+             : TypedAttr();
+}
+
+bool Expr::isIotaAlong(int64_t dim) const {
+  auto convert = value.getDefiningOp<ConvertOp>();
+  auto iota =
+      (convert ? Value(convert.getInput()) : value).getDefiningOp<IotaOp>();
+  return iota && std::cmp_equal(iota.getDim(), dim);
+}
+
 Expr Expr::convert(Type element) const {
   if (element == elementType())
     return *this;
@@ -72,11 +86,34 @@ Expr Expr::slice(const Shape &shape, ArrayRef<int64_t> starts,
       SliceOp::create(*builder, type().clone(shape), value, starts, steps));
 }
 
+Expr Expr::narrow(int64_t dim, int64_t first, int64_t count,
+                  int64_t step) const {
+  Shape sizes = shape(), starts(rank(), 0), steps(rank(), 1);
+  sizes[dim] = count;
+  starts[dim] = first;
+  steps[dim] = step;
+  return slice(sizes, starts, steps);
+}
+
+Expr Expr::placeOver(Expr rest, const Shape &shape, const Shape &starts,
+                     const Shape &steps) const {
+  auto padded = [&](Expr part, TypedAttr fill) {
+    return with(PadOp::create(*builder, part.type().clone(shape), part, starts,
+                              steps, fill));
+  };
+  if (TypedAttr fill = rest.splatValue())
+    return padded(*this, fill);
+  Type flag = builder->getI1Type();
+  Expr isOwn =
+      padded(splat(*builder, type().clone(flag), 1), exec::scalarAttr(flag, 0));
+  Expr own = padded(*this, exec::scalarAttr(elementType(), 0));
+  return isOwn.select(own,
+                      rest.shape() == shape ? rest : rest.broadcast(shape));
+}
+
 Expr Expr::reverse(int64_t dim) const {
-  Shape starts(rank(), 0), steps(rank(), 1);
-  starts[dim] = type().getDimSize(dim) - 1;
-  steps[dim] = -1;
-  return slice(shape(), starts, steps);
+  int64_t size = type().getDimSize(dim);
+  return narrow(dim, size - 1, size, -1);
 }
 
 Expr Expr::take(int64_t dim, Value indices) const {
@@ -117,6 +154,13 @@ Expr Expr::matmul(const std::string &spec, Value other) const {
                          : rhs[letters.rhs.find(letter)]);
   return with(
       MatmulOp::create(*builder, type().clone(result), spec, value, other));
+}
+
+std::string lettersOf(ArrayRef<int64_t> dims) {
+  std::string letters;
+  for (int64_t dim : dims)
+    letters += static_cast<char>('a' + dim);
+  return letters;
 }
 
 } // namespace distopt::nn

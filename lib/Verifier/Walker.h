@@ -28,7 +28,7 @@ struct Site {
   const Step *as() const {
     return std::get_if<Step>(&instruction->step);
   }
-  /// Such as `the all-reduce over dp in backward0 of micro-batch 3`.
+  /// Such as `all_reduce over dp of F32[64] in backward0`.
   std::string describe(const Manifest &manifest) const;
 };
 

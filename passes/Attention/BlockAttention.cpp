@@ -60,10 +60,7 @@ RankedTensorType resized(Value tensor, ScoreDims dims, int64_t rows,
 Expr narrowed(Expr x, std::optional<size_t> dim, Interval indices) {
   if (!dim || indices.size == x.shape()[*dim])
     return x;
-  Shape shape = x.shape(), starts(shape.size());
-  shape[*dim] = indices.size;
-  starts[*dim] = indices.offset;
-  return x.slice(shape, starts, Shape(shape.size(), 1));
+  return x.narrow(static_cast<int64_t>(*dim), indices.offset, indices.size);
 }
 
 SmallVector<Value> startsAt(Expr start, Value tensor, size_t dim) {

@@ -1,6 +1,6 @@
 #include "CpuLoops.h"
+#include "CpuMath.h"
 #include "KernelCache.h"
-#include "distopt/Exec/Scalars.h"
 #include "distopt/Passes/Codegen.h"
 #include "distopt/Runtime/CpuFeatures.h"
 #include "distopt/Support/Error.h"
@@ -12,15 +12,12 @@
 #include "mlir/Conversion/MathToLibm/MathToLibm.h"
 #include "mlir/Conversion/ReconcileUnrealizedCasts/ReconcileUnrealizedCasts.h"
 #include "mlir/Conversion/SCFToControlFlow/SCFToControlFlow.h"
-#include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
-#include "mlir/Dialect/Math/Transforms/Passes.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Pass/PassManager.h"
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "mlir/Transforms/WalkPatternRewriteDriver.h"
 #include "llvm/Config/llvm-config.h"
 #include "llvm/ExecutionEngine/Orc/CompileUtils.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
@@ -28,8 +25,6 @@
 #include "llvm/Support/Program.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
-
-#include <numbers>
 
 using namespace mlir;
 
@@ -46,46 +41,6 @@ template <typename T>
 T check(llvm::Expected<T> value) {
   check(value.takeError());
   return std::move(*value);
-}
-
-/// The polynomial for a logarithm takes only normal numbers.
-void scaleDenormals(math::LogOp log) {
-  constexpr int kShift = std::numeric_limits<float>::digits;
-  ImplicitLocOpBuilder builder(log.getLoc(), log);
-  auto number = [&](double value) {
-    return exec::buildConstant(builder, log.getType(), value);
-  };
-  Value isTiny = arith::CmpFOp::create(
-      builder, arith::CmpFPredicate::OLT, log.getOperand(),
-      number(std::numeric_limits<float>::min()));
-  auto ifTiny = [&](double value, double otherwise) -> Value {
-    Value chosen = number(value), other = number(otherwise);
-    return arith::SelectOp::create(builder, isTiny, chosen, other);
-  };
-  log.setOperand(
-      arith::MulFOp::create(builder, log.getOperand(), ifTiny(1 << kShift, 1)));
-  builder.setInsertionPointAfter(log);
-  auto corrected = arith::SubFOp::create(builder, log,
-                                         ifTiny(kShift * std::numbers::ln2, 0));
-  log.getResult().replaceAllUsesExcept(corrected, corrected);
-}
-
-/// A call of libm would keep a loop from being vectorised. Sines and cosines
-/// stay with it all the same: their polynomials fail on large arguments.
-void inlineMathFunctions(ModuleOp module) {
-  // The form of erfc has an exponential, so it comes first.
-  RewritePatternSet first(module.getContext());
-  populatePolynomialApproximateErfcPattern(first);
-  walkAndApplyPatterns(module, std::move(first));
-
-  module.walk(scaleDenormals);
-  RewritePatternSet patterns(module.getContext());
-  populateMathPolynomialApproximationPatterns(patterns, [](StringRef name) {
-    return llvm::is_contained({"math.exp", "math.log", "math.tanh", "math.erf"},
-                              name);
-  });
-  arith::populateExpandBFloat16Patterns(patterns);
-  walkAndApplyPatterns(module, std::move(patterns));
 }
 
 std::unique_ptr<llvm::Module> translate(ModuleOp module,

@@ -59,9 +59,8 @@ Expr Body::lookUp(const IRMapping &trace, Value scalar,
   if (value.shape() == shape)
     return value;
   // Converters look for constants.
-  if (SplatElementsAttr known; matchPattern(Value(value), m_Constant(&known)))
-    return Expr::splat(owner.builder, value.type().clone(shape),
-                       cast<TypedAttr>(known.getSplatValue<Attribute>()));
+  if (TypedAttr known = value.splatValue())
+    return Expr::splat(owner.builder, value.type().clone(shape), known);
   return value.broadcast(shape);
 }
 
@@ -130,19 +129,6 @@ Tuple Body::operator()(const Tuple &lhs, const Tuple &rhs) const {
   if (!std::ranges::equal(combined, lhs, {}, &Expr::type, &Expr::type))
     throw Error("has a body whose results do not fit its arguments");
   return combined;
-}
-
-bool isConstant(Value value, TypedAttr expected) {
-  SplatElementsAttr known;
-  return matchPattern(value, m_Constant(&known)) &&
-         known.getSplatValue<Attribute>() == expected;
-}
-
-bool isIotaAlong(Value value, int64_t dim) {
-  if (auto convert = value.getDefiningOp<ConvertOp>())
-    value = convert.getInput();
-  auto iota = value.getDefiningOp<IotaOp>();
-  return iota && std::cmp_equal(iota.getDim(), dim);
 }
 
 } // namespace distopt

@@ -39,10 +39,15 @@ private:
   mlir::Block *code = nullptr;
 };
 
-/// Whether all elements of `value` are known to be `expected`.
-bool isConstant(mlir::Value value, mlir::TypedAttr expected);
-/// Whether each element of `value` is known to be its position along `dim`.
-bool isIotaAlong(mlir::Value value, int64_t dim);
+/// Adds the converter of a StableHLO op whose body needs the table too, which
+/// must therefore stay where it is.
+inline void addConverterWithBody(Converters &converters, llvm::StringRef name,
+                                 Tuple (*build)(ForeignOp,
+                                                const Converters &)) {
+  converters[("stablehlo." + name).str()] = [build, &converters](ForeignOp op) {
+    return valuesOf(build(op, converters));
+  };
+}
 
 } // namespace distopt
 

@@ -1,4 +1,4 @@
-#include "Structured.h"
+#include "Contractions.h"
 
 using namespace mlir;
 using namespace distopt::nn;
@@ -22,9 +22,8 @@ static Expr dotGeneral(ForeignOp op) {
   Type element = productType(op);
   Expr lhs = op.operand(0).convert(element),
        rhs = op.operand(1).convert(element);
-  std::string left, right, result;
-  for (int64_t dim = 0; dim < lhs.rank(); ++dim)
-    left += static_cast<char>('a' + dim);
+  std::string left = nn::lettersOf(nn::otherDims(lhs.rank(), {})), right,
+              result;
   for (int64_t dim = 0; dim < rhs.rank(); ++dim)
     right += static_cast<char>('A' + dim);
   for (StringRef kind : {"batching", "contracting"}) {

@@ -1,8 +1,8 @@
 // A convolution is a matmul of its input's windows and its kernel, with the
 // groups as a batch dim.
 
+#include "Contractions.h"
 #include "Slides.h"
-#include "Structured.h"
 
 #include "mlir/Dialect/Utils/IndexingUtils.h"
 #include "llvm/Support/Regex.h"

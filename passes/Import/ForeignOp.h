@@ -73,6 +73,9 @@ void addConverter(Converters &converters, llvm::StringRef name, Build build) {
 void addElementwiseConverters(Converters &converters);
 void addElementaryConverters(Converters &converters);
 void addSpecialConverters(Converters &converters);
+void addPoolingConverters(Converters &converters);
+void addReductionConverters(Converters &converters);
+void addSortingConverters(Converters &converters);
 void addBitConverters(Converters &converters);
 void addShapeConverters(Converters &converters);
 void addContractionConverters(Converters &converters);

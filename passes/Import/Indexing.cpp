@@ -1,6 +1,5 @@
 #include "Body.h"
 #include "Lookup.h"
-#include "Structured.h"
 
 #include "mlir/IR/Matchers.h"
 

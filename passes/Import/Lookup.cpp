@@ -1,7 +1,6 @@
 #include "Lookup.h"
 
 #include "Formulas.h"
-#include "Structured.h"
 
 using namespace mlir;
 using namespace distopt::nn;

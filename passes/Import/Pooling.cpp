@@ -1,7 +1,7 @@
+#include "Body.h"
 #include "Formulas.h"
 #include "Reductions.h"
 #include "Slides.h"
-#include "Structured.h"
 #include "distopt/Exec/Scalars.h"
 
 #include <numeric>

@@ -1,7 +1,7 @@
 #include "Reductions.h"
 
+#include "Body.h"
 #include "Comparator.h"
-#include "Structured.h"
 #include "distopt/Exec/Scalars.h"
 
 using namespace mlir;
@@ -11,8 +11,8 @@ namespace distopt {
 
 Tuple startingFrom(const Body &body, const Tuple &initial, const Tuple &x) {
   std::optional<Reduction> reduction = body.reduction();
-  if (reduction &&
-      isConstant(initial[0], exec::identityOf(*reduction, x[0].elementType())))
+  if (reduction && initial[0].splatValue() ==
+                       exec::identityOf(*reduction, x[0].elementType()))
     return x;
   return body(broadcast(initial, x[0].shape()), x);
 }
@@ -38,11 +38,11 @@ static bool findsPosition(ForeignOp op, const Shape &dims, Reduction extreme) {
              "select(6,0,2) select(10,1,3) return(11,12)");
   return op.op->getNumResults() == 2 && op.body() == body && dims.size() == 1 &&
          op.operand(0).type().getNumElements() > 0 &&
-         isIotaAlong(op.operand(1), dims[0]) &&
-         isConstant(op.operand(2),
-                    exec::identityOf(extreme, op.type().getElementType())) &&
-         isConstant(op.operand(3),
-                    exec::scalarAttr(op.type(1).getElementType(), 0));
+         op.operand(1).isIotaAlong(dims[0]) &&
+         op.operand(2).splatValue() ==
+             exec::identityOf(extreme, op.type().getElementType()) &&
+         op.operand(3).splatValue() ==
+             exec::scalarAttr(op.type(1).getElementType(), 0);
 }
 
 static Expr positionOf(ForeignOp op, Reduction extreme, Expr x, int64_t dim) {

@@ -71,19 +71,8 @@ static Expr pad(ForeignOp op) {
     low[dim] += cut[dim];
     padded.at(dim) += cut[dim] + std::max<int64_t>(-high[dim], 0);
   }
-  auto padWith = [&](Expr tensor, TypedAttr value) {
-    return tensor
-        .with(PadOp::create(op.builder, tensor.type().clone(padded), tensor,
-                            low, steps, value))
-        .slice(op.shape(), cut, Shape(x.rank(), 1));
-  };
-  if (SplatElementsAttr known; matchPattern(Value(fill), m_Constant(&known)))
-    return padWith(x, cast<TypedAttr>(known.getSplatValue<Attribute>()));
-  Type flag = op.builder.getI1Type();
-  Expr isOwn = padWith(Expr::splat(op.builder, x.type().clone(flag), 1),
-                       exec::scalarAttr(flag, 0));
-  return isOwn.select(padWith(x, exec::scalarAttr(x.elementType(), 0)),
-                      fill.broadcast(op.shape()));
+  return x.placeOver(fill, padded, low, steps)
+      .slice(op.shape(), cut, Shape(x.rank(), 1));
 }
 
 static SmallVector<Value> startsFrom(ForeignOp op, size_t first) {

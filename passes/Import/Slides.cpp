@@ -100,10 +100,8 @@ Expr placesOf(Expr x, const Slides &slides) {
 Tuple windowsOf(const Tuple &x, const Tuple &outside, const Slides &slides) {
   Tuple windows;
   for (auto [each, value] : llvm::zip(x, outside)) {
-    SplatElementsAttr known;
-    if (matchPattern(Value(value), m_Constant(&known))) {
-      windows.push_back(windowsOf(
-          each, cast<TypedAttr>(known.getSplatValue<Attribute>()), slides));
+    if (TypedAttr known = value.splatValue()) {
+      windows.push_back(windowsOf(each, known, slides));
       continue;
     }
     Expr own = windowsOf(each, exec::scalarAttr(each.elementType(), 0), slides);

@@ -1,7 +1,7 @@
 #include "Bits.h"
+#include "Body.h"
 #include "Comparator.h"
 #include "Formulas.h"
-#include "Structured.h"
 #include "distopt/Exec/Scalars.h"
 
 using namespace mlir;
@@ -18,7 +18,7 @@ static Expr argsort(ForeignOp op, const Tuple &keys, int64_t dim) {
 }
 
 static Expr takeAlong(ForeignOp op, Expr x, int64_t dim, Expr positions) {
-  if (isIotaAlong(x, dim))
+  if (x.isIotaAlong(dim))
     return positions.convert(x.elementType());
   std::string letters = lettersOf(otherDims(x.rank(), {})), table = letters;
   table[dim] = '*';

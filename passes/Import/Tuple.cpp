@@ -43,12 +43,8 @@ Tuple select(Expr condition, const Tuple &ifTrue, const Tuple &ifFalse) {
 
 Tuple take(const Tuple &x, int64_t dim, int64_t first, int64_t count,
            int64_t step) {
-  Shape shape = x[0].shape(), starts(shape.size(), 0), steps(shape.size(), 1);
-  shape[dim] = count;
-  starts[dim] = first;
-  steps[dim] = step;
   return llvm::map_to_vector<2>(
-      x, [&](Expr each) { return each.slice(shape, starts, steps); });
+      x, [&](Expr each) { return each.narrow(dim, first, count, step); });
 }
 
 /// Puts elements at every other place from `first` on, in a dim of `size`.

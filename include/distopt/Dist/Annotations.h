@@ -115,7 +115,7 @@ private:
 };
 
 /// Builds ops that inherit the place, the location and the `dist.recompute` of
-/// the op that they serve. Every pass inserts its ops through one of these.
+/// the op that they serve. Passes use it wherever those matter.
 class InheritingBuilder : public mlir::ImplicitLocOpBuilder,
                           private mlir::OpBuilder::Listener {
 public:

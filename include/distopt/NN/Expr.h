@@ -26,6 +26,10 @@ public:
   mlir::Type elementType() const { return type().getElementType(); }
   Shape shape() const { return type().getShape().vec(); }
   int64_t rank() const { return type().getRank(); }
+  /// Null unless it is a constant whose elements are all alike.
+  mlir::TypedAttr splatValue() const;
+  /// Whether each element is known to be its position along `dim`.
+  bool isIotaAlong(int64_t dim) const;
 
   mlir::ImplicitLocOpBuilder &getBuilder() const { return *builder; }
   /// Another value with the same builder.
@@ -58,6 +62,13 @@ public:
   Expr transpose(llvm::ArrayRef<int64_t> permutation) const;
   Expr slice(const Shape &shape, llvm::ArrayRef<int64_t> starts,
              llvm::ArrayRef<int64_t> steps) const;
+  /// `count` elements along one dim, which lie `step` apart.
+  Expr narrow(int64_t dim, int64_t first, int64_t count,
+              int64_t step = 1) const;
+  /// This at `starts + index * steps` of `shape`, and elsewhere `rest`, which
+  /// has that shape or is a scalar.
+  Expr placeOver(Expr rest, const Shape &shape, const Shape &starts,
+                 const Shape &steps) const;
   Expr reverse(int64_t dim) const;
   /// The elements at some `indices`, a 1-D tensor, of one dim; see `nn.gather`.
   Expr take(int64_t dim, mlir::Value indices) const;
@@ -79,6 +90,9 @@ private:
 /// The numbers below `rank` that are not in `dims`.
 llvm::SmallVector<int64_t> otherDims(int64_t rank,
                                      llvm::ArrayRef<int64_t> dims);
+
+/// The names of dims in the `spec` of an op.
+std::string lettersOf(llvm::ArrayRef<int64_t> dims);
 
 inline Expr operator-(Expr x) { return x.apply<NegOp>(); }
 

@@ -97,7 +97,6 @@ Loops Nest::loopsOf(ValueRange scalars) {
 /// stay cut.
 Nest::Access Nest::lookUp(Value table, ValueRange indices) {
   auto type = cast<RankedTensorType>(table.getType());
-  auto letterOf = [](int64_t loop) { return static_cast<char>('a' + loop); };
   Loops loops;
   SmallVector<Value> computed;
   std::string tableLetters, indexLetters, resultLetters;
@@ -105,7 +104,7 @@ Nest::Access Nest::lookUp(Value table, ValueRange indices) {
     int64_t loop = counters.lookup_or(index, -1);
     if (loop >= 0 && loopSizes[loop] == size &&
         !llvm::is_contained(loops, loop)) {
-      tableLetters += letterOf(loops.emplace_back(loop));
+      tableLetters += nn::lettersOf(loops.emplace_back(loop));
     } else {
       tableLetters += '*';
       computed.push_back(index);
@@ -120,8 +119,8 @@ Nest::Access Nest::lookUp(Value table, ValueRange indices) {
   llvm::append_range(loops, indexLoops);
   llvm::sort(loops);
   loops.erase(llvm::unique(loops), loops.end());
-  llvm::transform(indexLoops, std::back_inserter(indexLetters), letterOf);
-  llvm::transform(loops, std::back_inserter(resultLetters), letterOf);
+  indexLetters += nn::lettersOf(indexLoops);
+  resultLetters += nn::lettersOf(loops);
   return {nn::GatherOp::create(
               builder, type.clone(sizesOf(loops, loopSizes)),
               concat(tableLetters, ",", indexLetters, "->", resultLetters),

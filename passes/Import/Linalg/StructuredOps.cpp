@@ -143,10 +143,7 @@ private:
                                 exec::identityOf(fold.reduction, wide));
     Expr total(builder, foldFromNothing(fold, output));
 
-    SplatElementsAttr known;
-    if (matchPattern(start, m_Constant(&known)) &&
-        known.getSplatValue<Attribute>() ==
-            exec::identityOf(fold.reduction, narrow))
+    if (start.splatValue() == exec::identityOf(fold.reduction, narrow))
       return total.convert(narrow);
     if (fold.reduction == Reduction::Sum)
       return (total + start.convert(wide)).convert(narrow);

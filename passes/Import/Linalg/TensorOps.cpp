@@ -73,25 +73,9 @@ private:
                          nest.allLoops());
   }
 
-  Expr padded(Expr part, const Shape &starts, const Shape &steps,
-              TypedAttr value) {
-    return part.with(nn::PadOp::create(builder, part.type().clone(shape), part,
-                                       starts, steps, value));
-  }
-
-  /// `part` at `starts + index * steps`, and `rest` everywhere else.
   Value overlay(Expr part, const Shape &starts, const Shape &steps,
                 Value rest) {
-    SplatElementsAttr known;
-    if (matchPattern(rest, m_Constant(&known)))
-      return padded(part, starts, steps,
-                    cast<TypedAttr>(known.getSplatValue<Attribute>()));
-    Type bit = builder.getI1Type();
-    Expr isInPart = padded(Expr::splat(builder, part.type().clone(bit), 1),
-                           starts, steps, builder.getZeroAttr(bit));
-    return isInPart.select(
-        padded(part, starts, steps, builder.getZeroAttr(part.elementType())),
-        rest);
+    return part.placeOver(part.with(rest), shape, starts, steps);
   }
 
   Value replace(arith::ConstantOp constant) {
