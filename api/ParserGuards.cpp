@@ -145,7 +145,7 @@ void requireSafeToParse(std::string_view text, const std::string &name) {
   OpenBrackets brackets;
   for (StringRef token; !(token = tokens.next()).empty();) {
     auto refuse = [&](const auto &...why) {
-      StringRef before(text.data(), token.data() - text.data());
+      StringRef before = text.substr(0, token.data() - text.data());
       return errorIn(concat(name, ":", before.count('\n') + 1), why...);
     };
     if (!brackets.stayShallowAfter(token))
