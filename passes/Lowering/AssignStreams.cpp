@@ -109,7 +109,9 @@ private:
   };
 
   static bool communicates(Operation *op) {
-    return op->hasTrait<IsCollective>() || isa<exec::SendOp, exec::RecvOp>(op);
+    return op->hasTrait<IsCollective>()
+               ? isa<exec::ExecDialect>(op->getDialect())
+               : isa<exec::SendOp, exec::RecvOp>(op);
   }
 
   static int64_t heldBytesOf(Operation *call) {

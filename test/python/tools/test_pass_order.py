@@ -25,7 +25,7 @@ def test_no_order_crashes(tmp_path):
         (tmp_path / "last.mlir").write_text(stages[-1])
         stages.append(run("dist-opt", tmp_path / "last.mlir", f"--{name}"))
     crashes = []
-    for name in [*PASSES, "dist-pipeline"]:
+    for name in [*PASSES, "dist-pipeline", "exec-pipeline"]:
         done = subprocess.run(
             [BUILD / "bin/dist-opt", "--split-input-file", f"--{name}"],
             input="\n// -----\n".join(stages),
