@@ -5,9 +5,17 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 seconds=${1:-600}
 readers=("${@:2}")
-((${#readers[@]})) || readers=(ir manifest plan cluster safetensors index)
+((${#readers[@]})) || readers=(ir exec manifest plan cluster safetensors index)
 
-DISTOPT_PRESET=fuzz scripts/build.sh distopt-fuzzer
+DISTOPT_PRESET=fuzz scripts/build.sh distopt-fuzzer dist-opt
+
+# Writes each part of the lit tests that the input names to the folder $1, without its comments.
+split_tests() {
+  # shellcheck disable=SC2016
+  xargs awk -v to="$1" \
+    'FNR == 1 || /^\/\/ *(-----|--- )/ { close(file); file = to "/lit" ++parts }
+     !/^ *\/\// { print > file }'
+}
 
 # Fills the folder $2 with valid inputs of the reader $1.
 seed() {
@@ -21,10 +29,13 @@ seed() {
     ir)
       plan=$(tr -d '\n' <"$kept/plan.json")
       { echo "// $plan" && cat "$kept/model.mlir"; } >"$2/planned"
-      # Each part of a lit test, without its comments.
-      git ls-files 'test/lit/*.mlir' | xargs awk -v to="$2" \
-        'FNR == 1 || /^\/\/ *(-----|--- )/ { close(file); file = to "/lit" ++parts }
-         !/^ *\/\// { print > file }'
+      git ls-files 'test/lit/*.mlir' | split_tests "$2"
+      ;;
+    exec)
+      local lower=(build-fuzz/bin/dist-opt "$kept/model.mlir" "--dist-pipeline=plan=$kept/plan.json")
+      "${lower[@]}" --nn-fuse --nn-to-linalg -o "$2/unplanned"
+      "${lower[@]}" --exec-pipeline -o "$2/planned"
+      git grep -l 'exec\.view' 'test/lit/*.mlir' | split_tests "$2"
       ;;
   esac
 }
@@ -35,15 +46,15 @@ fuzz() {
   seed "$1" "$folder/corpus"
   # The words that the readers know: the schema's, and the ops' names.
   { grep -oh '"[a-z_0-9]*"' docs/plan.schema.json &&
-    grep -ohE '\b(nn|dist)\.[a-z_]+' docs/reference/*.md | sed 's/.*/"&"/'; } | sort -u >"$folder/words"
-  # LLVM's prebuilt libraries know nothing of the sanitizer's marks.
-  DISTOPT_READER=$1 ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0 \
-    build-fuzz/test/distopt-fuzzer "$folder/corpus" -dict="$folder/words" -max_total_time="$seconds" \
+    grep -ohE '\b(nn|dist|exec)\.[a-z_]+' docs/reference/*.md | sed 's/.*/"&"/'; } | sort -u >"$folder/words"
+  DISTOPT_READER=$1 build-fuzz/test/distopt-fuzzer "$folder/corpus" -dict="$folder/words" -max_total_time="$seconds" \
     -timeout=120 -len_control=0 -artifact_prefix="$folder/" >"$folder/log" 2>&1 || { tail -n 60 "$folder/log"; return 1; }
   echo "$1: $(tail -n 1 "$folder/log")"
 }
 
+# LLVM's prebuilt libraries know nothing of the sanitizer's marks.
+export ASAN_OPTIONS=allow_user_poisoning=0:detect_container_overflow=0
 export seconds
-export -f seed fuzz
+export -f split_tests seed fuzz
 # shellcheck disable=SC2016
 printf '%s\n' "${readers[@]}" | xargs -n 1 -P "$(nproc)" bash -euo pipefail -c 'fuzz "$0"'

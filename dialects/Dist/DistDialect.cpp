@@ -143,7 +143,13 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
     auto isBox = [&](Attribute value) {
       auto box = dyn_cast<DenseI64ArrayAttr>(value);
       MeshAttr mesh = getMesh(op);
-      return box && mesh && box.size() == 2 * std::ssize(mesh.getValue().axes);
+      if (!box || !mesh || box.size() != 2 * std::ssize(mesh.getValue().axes))
+        return false;
+      return llvm::all_of_zip(*getRanks(op), mesh.getValue().axes,
+                              [](Interval range, const MeshAxis &axis) {
+                                return range.offset >= 0 && range.size > 0 &&
+                                       range.size <= axis.size - range.offset;
+                              });
     };
     return verifyKnown(
         op, attr,
@@ -161,7 +167,8 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
          {kBucketBytes, "an i64 of at least 0", isCount},
          {kNoOverlap, "a unit attribute", is<UnitAttr>},
          {kStrict, "a unit attribute", is<UnitAttr>},
-         {kRanks, "two numbers for each mesh axis", isBox}});
+         {kRanks, "two numbers for each mesh axis, which give a range of it",
+          isBox}});
   }
   static const std::vector<Requirement> kOnOps = {
       {kPlace, "a #dist.place", is<PlaceAttr>},
@@ -180,9 +187,8 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
   return success();
 }
 
-LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
-                                                    unsigned index,
-                                                    NamedAttribute attr) {
+LogicalResult verifyArgumentAttr(Operation *op, NamedAttribute attr,
+                                 Type type) {
   auto isRole = [](Attribute value) {
     auto name = dyn_cast<StringAttr>(value);
     std::optional<Role> role = name ? parseRole(name.getValue()) : std::nullopt;
@@ -199,7 +205,7 @@ LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
            });
   };
   return verifyTensorAttr(
-      op, attr, cast<FunctionOpInterface>(op).getArgumentTypes()[index],
+      op, attr, type,
       {{kRole, R"("input", "parameter", "frozen", "state" or "setting")",
         isRole},
        {kInit, "like {mean = 0.0, deviation = 0.02}", isInit},
@@ -209,6 +215,13 @@ LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
        {kGradientSharding, "a #dist.sharding", is<ShardingAttr>},
        {kBound, "an i64 of at least 0", isCount},
        {kIgnored, "an integer of at most 64 bits", isInteger}});
+}
+
+LogicalResult DistDialect::verifyRegionArgAttribute(Operation *op, unsigned,
+                                                    unsigned index,
+                                                    NamedAttribute attr) {
+  return verifyArgumentAttr(
+      op, attr, cast<FunctionOpInterface>(op).getArgumentTypes()[index]);
 }
 
 LogicalResult DistDialect::verifyRegionResultAttribute(Operation *op, unsigned,

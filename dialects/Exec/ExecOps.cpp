@@ -1,6 +1,7 @@
 #include "distopt/Exec/Exec.h"
 
 #include "distopt/Runtime/Device.h"
+#include "distopt/Support/Limits.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
@@ -30,6 +31,36 @@ int64_t bytesOf(Type shaped) {
   return type.getNumElements() * ceilDiv(type.getElementTypeBitWidth(), 8);
 }
 
+std::optional<Span> spanOf(MemRefType type) {
+  SmallVector<int64_t> strides;
+  int64_t start = 0;
+  std::optional<DType> element = dist::dtypeOf(type.getElementType());
+  if (!element || !type.hasStaticShape())
+    return std::nullopt;
+  // Both of these products saturate. An empty view has strides too.
+  Shape sizes = type.getShape().vec();
+  std::ranges::replace(sizes, 0, 1);
+  int64_t width = byteWidth(*element);
+  if (product(Shape{product(sizes), width}) >= limits::kProgramBytes ||
+      failed(type.getStridesAndOffset(strides, start)) || start != 0)
+    return std::nullopt;
+  if (type.getNumElements() == 0)
+    return Span();
+  Span span{0, width};
+  for (auto [size, stride] : llvm::zip(sizes, strides)) {
+    if (ShapedType::isDynamic(stride))
+      return std::nullopt;
+    int64_t reach = product(Shape{size - 1, std::abs(stride), width});
+    if (reach >= limits::kProgramBytes - (span.end - span.begin))
+      return std::nullopt;
+    if (stride < 0)
+      span.begin -= reach;
+    else
+      span.end += reach;
+  }
+  return span;
+}
+
 Shape stridesOf(Value view) {
   auto strides = cast<MemRefType>(view.getType()).getStridesAndOffset().first;
   return {strides.begin(), strides.end()};
@@ -42,6 +73,30 @@ static int64_t sizeOf(Value view) {
 //===----------------------------------------------------------------------===//
 // Memory
 //===----------------------------------------------------------------------===//
+
+LogicalResult TensorOp::verify() {
+  auto type = cast<RankedTensorType>(getType());
+  if (!dist::dtypeOf(type.getElementType()) ||
+      !isWithinLimits(type.getShape().vec()))
+    return emitOpError("needs a supported element type, and a shape within the "
+                       "limit of ")
+           << limits::kTensorDims << " dims and 2^48 elements";
+  if (auto why = getSharding().getValue().whyUnfitFor(type.getShape()))
+    return emitOpError(*why);
+  if (ElementsAttr value = getValueAttr();
+      value && (!isa<DenseElementsAttr>(value) || value.getType() != type))
+    return emitOpError("needs a dense value of its own type");
+  if (!getValue() && !getInfo().contains(dist::kName))
+    return emitOpError("needs a value or a ") << dist::kName;
+
+  NamedAttribute ofResult(
+      dist::kRole, StringAttr::get(getContext(), toString(Role::Result)));
+  for (NamedAttribute attr : getInfo())
+    if (attr != ofResult && attr.getName().strref().starts_with("dist.") &&
+        failed(dist::verifyArgumentAttr(*this, attr, type)))
+      return failure();
+  return success();
+}
 
 LogicalResult AddressOp::verifySymbolUses(SymbolTableCollection &symbols) {
   if (!symbols.lookupNearestSymbolFrom<TensorOp>(*this, getTensorAttr()))
@@ -59,21 +114,12 @@ LogicalResult SlotOp::verify() {
 }
 
 LogicalResult ViewOp::verify() {
-  MemRefType type = getType();
-  SmallVector<int64_t> strides;
-  int64_t start = 0;
-  std::optional<DType> element = dist::dtypeOf(type.getElementType());
-  if (!element || failed(type.getStridesAndOffset(strides, start)) ||
-      start != 0 || ShapedType::isDynamicShape(strides))
-    return emitOpError("needs a supported element type, and static strides");
-  int64_t width = byteWidth(*element);
-  int64_t lowest = getOffset(), highest = lowest;
-  for (auto [size, stride] : llvm::zip(type.getShape(), strides))
-    (stride < 0 ? lowest : highest) += (size - 1) * stride * width;
-  if (type.getNumElements() > 0 &&
-      (lowest < 0 || highest + width > sizeOf(getBuffer())))
+  auto [begin, end] = *spanOf(getType());
+  int64_t offset = getOffset();
+  if (begin != end &&
+      (offset + begin < 0 || offset + end > sizeOf(getBuffer())))
     return emitOpError("reaches outside its buffer");
-  if (getOffset() % width != 0)
+  if (offset % byteWidth(*dist::dtypeOf(getType().getElementType())) != 0)
     return emitOpError("is not aligned for its elements");
   return success();
 }
@@ -128,8 +174,7 @@ GemmShape GemmOp::getGemmShape() {
 
 LogicalResult GemmOp::verify() {
   for (MemRefType type : {getA().getType(), getB().getType(), getC().getType()})
-    if (type.getRank() < 2 || !type.isStrided() || type.getNumElements() == 0 ||
-        !dist::dtypeOf(type.getElementType()))
+    if (type.getRank() < 2 || type.getNumElements() == 0)
       return emitOpError("needs strided matrices that are not empty");
   GemmShape shape = getGemmShape();
   Type result = getC().getType().getElementType();
@@ -167,7 +212,7 @@ static LogicalResult verifyPieces(Op op, bool manyIn, bool manyOut) {
   int64_t in = manyIn ? ranks : 1, out = manyOut ? ranks : 1;
   int64_t count = sizeOf(op.getFrom()) / in;
   if (count == 0 || sizeOf(op.getFrom()) != count * in ||
-      sizeOf(op.getTo()) != count * out)
+      sizeOf(op.getTo()) != product(Shape{count, out}))
     return op.emitOpError("needs ")
            << in << " and " << out << " equal pieces that are not empty";
   return success();
@@ -240,6 +285,16 @@ LogicalResult ForOp::verify() {
   if (getBody()->getNumArguments() != 1 ||
       !getBody()->getArgument(0).getType().isInteger(64))
     return emitOpError("needs a body with one i64 argument");
+  if (llvm::SaturatingMultiply(getCount(), getStride()) > INT64_MAX)
+    return emitOpError("has an index past the limit of 2^63");
+  // Passes play a schedule's loops, whose rounds are micro-batches.
+  uint64_t rounds = 1;
+  for (ForOp loop = *this; loop; loop = loop->getParentOfType<ForOp>())
+    if (llvm::any_of(*loop.getBody(), llvm::IsaPred<CallOp, GroupOp>))
+      rounds = llvm::SaturatingMultiply(rounds, loop.getCount());
+  if (rounds > limits::kMicroBatches)
+    return emitOpError("repeats calls or groups past the limit of ")
+           << limits::kMicroBatches << " micro-batches";
   return success();
 }
 

@@ -1,5 +1,4 @@
-#include "ManifestCheck.h"
-
+#include "distopt/Runtime/Manifest.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Limits.h"
 

@@ -2,7 +2,6 @@
 
 #include "distopt/Runtime/Manifest.h"
 
-#include "ManifestCheck.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
 

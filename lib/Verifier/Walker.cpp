@@ -1,5 +1,6 @@
 #include "Walker.h"
 
+#include "distopt/Support/Error.h"
 #include "distopt/Support/Random.h"
 
 #include <algorithm>
@@ -107,8 +108,10 @@ private:
     frame.registers.at(constant.result).offset = constant.value;
   }
   static void run(const step::Add &add, const Site &, CallFrame &frame) {
-    frame.registers.at(add.result).offset =
-        frame.registers.at(add.lhs).offset + frame.registers.at(add.rhs).offset;
+    if (__builtin_add_overflow(frame.registers.at(add.lhs).offset,
+                               frame.registers.at(add.rhs).offset,
+                               &frame.registers.at(add.result).offset))
+      throw Error("a sum of scalars is past the limit of 2^63");
   }
   static void run(const step::Slot &slot, const Site &, CallFrame &frame) {
     Location place = frame.resolve(slot.ring);

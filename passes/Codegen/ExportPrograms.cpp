@@ -4,6 +4,7 @@
 #include "distopt/Passes/Codegen.h"
 #include "distopt/Runtime/Safetensors.h"
 #include "distopt/Support/Error.h"
+#include "distopt/Support/Limits.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -15,10 +16,23 @@ namespace {
 
 DType typeOf(Value view) { return *dtypeOf(getElementTypeOrSelf(view)); }
 
-int64_t planned(std::optional<uint64_t> offset) {
-  if (!offset)
+int64_t arenaOf(func::FuncOp function) {
+  auto bytes = function->getAttrOfType<IntegerAttr>(exec::kArena);
+  if (!bytes || function.isExternal())
     throw Error("the buffers have no offsets; run exec-plan-buffers first");
-  return *offset;
+  if (bytes.getValue().uge(limits::kProgramBytes))
+    throw Error("an arena is past the limit of 2^62 bytes");
+  return bytes.getValue().getZExtValue();
+}
+
+/// Where an `exec.alloc` or an `exec.call` has its bytes in the arena.
+int64_t offsetOf(auto op, int64_t bytes) {
+  auto function = op->template getParentOfType<func::FuncOp>();
+  int64_t room = arenaOf(function) - bytes;
+  if (!op.getOffset() || std::cmp_greater(*op.getOffset(), room))
+    throw Error("a buffer of @", function.getName().str(),
+                " is not in its arena; run exec-plan-buffers first");
+  return *op.getOffset();
 }
 
 HostTensor toHost(DenseElementsAttr value) {
@@ -136,8 +150,7 @@ public:
       throw Error("a program needs a @main with no arguments, whose buffers "
                   "are planned");
     program.ranks = *getRanks(module);
-    program.arenaBytes =
-        main->getAttrOfType<IntegerAttr>(exec::kArena).getInt();
+    program.arenaBytes = arenaOf(main);
     exportFunction(main);
   }
 
@@ -147,6 +160,8 @@ private:
   int exportFunction(func::FuncOp function) {
     if (auto known = functions.find(function); known != functions.end())
       return known->second;
+    if (!started.insert(function).second)
+      throw Error("@", function.getName().str(), " calls itself");
     Register outer = std::exchange(nextRegister, 0);
     llvm::for_each(function.getArguments(),
                    [&](Value value) { define(value); });
@@ -178,7 +193,8 @@ private:
       return address;
     }
     if (auto alloc = value.getDefiningOp<exec::AllocOp>())
-      return {Address::Base::Arena, 0, planned(alloc.getOffset())};
+      return {Address::Base::Arena, 0,
+              offsetOf(alloc, exec::bytesOf(alloc.getType()))};
     if (auto tensor = value.getDefiningOp<exec::AddressOp>())
       return {Address::Base::Tensor,
               tensors.at(tensor.getTensorAttr().getAttr()), 0};
@@ -223,6 +239,8 @@ private:
   }
 
   step::Constant convert(arith::ConstantOp op) {
+    if (!op.getType().isInteger(64))
+      throw Error("outside a kernel, a constant must be an i64");
     return {define(op), cast<IntegerAttr>(op.getValue()).getInt()};
   }
   step::Add convert(arith::AddIOp op) {
@@ -327,9 +345,10 @@ private:
 
   step::Call convert(exec::CallOp op) {
     auto callee = symbols.lookup<func::FuncOp>(op.getCalleeAttr().getAttr());
-    return withArguments(step::Call{.function = exportFunction(callee),
-                                    .arenaOffset = planned(op.getOffset())},
-                         op.getArguments());
+    return withArguments(
+        step::Call{.function = exportFunction(callee),
+                   .arenaOffset = offsetOf(op, arenaOf(callee))},
+        op.getArguments());
   }
   step::For convert(exec::ForOp op) {
     return {define(op.getBody()->getArgument(0)),
@@ -347,6 +366,7 @@ private:
   SymbolTable symbols;
   Tables &tables;
   DenseMap<StringAttr, int> tensors;
+  DenseSet<Operation *> started;
   DenseMap<Operation *, int> functions;
   DenseMap<Value, Register> registers;
   Register nextRegister = 0;

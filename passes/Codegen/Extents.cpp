@@ -29,12 +29,8 @@ static bool isWritten(OpOperand &view, const SymbolTable &symbols) {
 }
 
 Extent extentOf(Value view) {
-  auto type = cast<MemRefType>(view.getType());
-  int64_t width = byteWidth(*dist::dtypeOf(type.getElementType()));
-  int64_t lowest = 0, end = width;
-  for (auto [size, stride] : llvm::zip(type.getShape(), exec::stridesOf(view)))
-    (stride < 0 ? lowest : end) += (size - 1) * stride * width;
-  return {lowest, type.getNumElements() == 0 ? 0 : end - lowest};
+  auto [begin, end] = *exec::spanOf(cast<MemRefType>(view.getType()));
+  return {begin, end - begin};
 }
 
 std::vector<Extent> extentsOf(Operation *op, const SymbolTable &symbols) {

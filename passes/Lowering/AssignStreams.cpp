@@ -1,6 +1,8 @@
 #include "../Entry.h"
 #include "Touches.h"
 
+#include "llvm/Support/CheckedArithmetic.h"
+
 using namespace mlir;
 
 namespace distopt {
@@ -73,7 +75,7 @@ public:
       if (isCall || !flights.empty())
         touches = finder.of(&op);
       int64_t stream = isCall ? streams.of(&op) : kComputeStream;
-      int64_t held = isCall ? heldBytesOf(&op) : 0;
+      uint64_t held = isCall ? heldBytesOf(&op) : 0;
       for (Flight &flight : flights)
         flight.heldSince += flight.stream == stream ? held : 0;
       joinAll([&](const Flight &flight) {
@@ -100,7 +102,7 @@ private:
     int64_t stream = 0, event = 0;
     /// The temporaries that it keeps from being reused, and those of the later
     /// calls on its stream.
-    int64_t held = 0, heldSince = 0;
+    uint64_t held = 0, heldSince = 0;
 
     /// The work that makes a tensor takes a time in proportion to it, as does
     /// its call. So one bucket is in flight while the next fills, and a large
@@ -201,7 +203,7 @@ private:
     if (auto sum = scalar.getDefiningOp<arith::AddIOp>()) {
       std::optional<int64_t> lhs = evaluate(sum.getLhs()),
                              rhs = evaluate(sum.getRhs());
-      return lhs && rhs ? std::optional(*lhs + *rhs) : std::nullopt;
+      return lhs && rhs ? llvm::checkedAdd(*lhs, *rhs) : std::nullopt;
     }
     auto known = indices.find(scalar);
     return known == indices.end() ? std::nullopt : std::optional(known->second);
@@ -222,8 +224,8 @@ private:
       if (!index)
         continue;
       int64_t bytes = exec::bytesOf(touch.slot.getType());
-      touch.begin =
-          *index * bytes % exec::bytesOf(touch.slot.getRing().getType());
+      int64_t slots = exec::bytesOf(touch.slot.getRing().getType()) / bytes;
+      touch.begin = *index % slots * bytes;
       touch.end = touch.begin + bytes;
     }
     return touches;

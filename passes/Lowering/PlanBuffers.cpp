@@ -2,6 +2,7 @@
 #include "distopt/Passes/Passes.h"
 #include "distopt/Runtime/Device.h"
 #include "distopt/Schedule/Arena.h"
+#include "distopt/Support/Limits.h"
 
 using namespace mlir;
 
@@ -52,6 +53,13 @@ public:
         return;
       owners.push_back(op);
     });
+
+    uint64_t total = 0;
+    for (const Lifetime &lifetime : lifetimes)
+      total = llvm::SaturatingAdd<uint64_t>(total, lifetime.bytes);
+    if (total >= limits::kProgramBytes)
+      return function.emitError(
+          "the buffers together are past the limit of 2^62 bytes");
 
     Builder builder(function);
     int64_t bytes = packArena(lifetimes, kBufferAlignment);

@@ -17,7 +17,9 @@ struct VerifyProgramsPass : impl::VerifyProgramsBase<VerifyProgramsPass> {
     if (failed(getPrograms(module, /*pruned=*/true)) ||
         failed(diagnoseErrors(module, [&] {
           exec::KernelTable kernels;
-          verifyPrograms(exportPrograms(module, kernels).manifest);
+          Manifest manifest = exportPrograms(module, kernels).manifest;
+          requireWellFormed(manifest);
+          verifyPrograms(manifest);
         })))
       signalPassFailure();
   }

@@ -2,9 +2,13 @@
 
 #include "../../lib/Runtime/Checkpoint/Index.h"
 #include "distopt/Api/Compiler.h"
+#include "distopt/Api/Pipelines.h"
 #include "distopt/Cost/Report.h"
+#include "distopt/Passes/Passes.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Text.h"
+
+#include "mlir/Parser/Parser.h"
 
 namespace distopt {
 namespace {
@@ -48,6 +52,26 @@ void useProgram(const std::string &input) {
     Report::of(compiler.estimate(Source::of(input, "input")));
 }
 
+/// As `dist-opt` does: from where the program has got to, to its verification.
+void useLoweredProgram(const std::string &input) {
+  mlir::DialectRegistry registry;
+  registerDialects(registry);
+  mlir::MLIRContext context(registry, mlir::MLIRContext::Threading::DISABLED);
+  std::string errors;
+  context.getDiagEngine().registerHandler(
+      [&](mlir::Diagnostic &diagnostic) { errors += diagnostic.str(); });
+  auto module = mlir::parseSourceString<mlir::ModuleOp>(
+      Source::of(input, "input").text, &context);
+  mlir::PassManager passes(&context);
+  if (input.find(exec::kArena) == std::string::npos) {
+    passes.addPass(createAssignStreams());
+    passes.addPass(createPlanBuffers());
+  }
+  passes.addPass(createVerifyPrograms());
+  if (!module || failed(passes.run(*module)))
+    throw Error(errors);
+}
+
 } // namespace
 
 std::string tryReader(std::string_view name, const std::string &input) {
@@ -64,6 +88,8 @@ std::string tryReader(std::string_view name, const std::string &input) {
       useManifest(input);
     else if (name == "ir")
       useProgram(input);
+    else if (name == "exec")
+      useLoweredProgram(input);
     else
       throw std::invalid_argument(concat("there is no reader ", name));
     return "";

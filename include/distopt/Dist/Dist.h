@@ -34,6 +34,10 @@ struct Relayout : mlir::OpTrait::TraitBase<Op, Relayout> {
 };
 
 mlir::LogicalResult verifyRelayout(mlir::Operation *op);
+/// Whether an argument of that type may have the `dist` attribute.
+mlir::LogicalResult verifyArgumentAttr(mlir::Operation *op,
+                                       mlir::NamedAttribute attr,
+                                       mlir::Type type);
 
 template <typename Op>
 mlir::LogicalResult Relayout<Op>::verifyTrait(mlir::Operation *op) {

@@ -31,6 +31,14 @@ constexpr llvm::StringLiteral kActions = "exec.actions";
 
 mlir::MemRefType bufferType(mlir::MLIRContext *context, int64_t bytes);
 int64_t bytesOf(mlir::Type shaped);
+
+/// The bytes that a view reaches, counted from its first element.
+struct Span {
+  int64_t begin = 0, end = 0;
+};
+/// Nothing if no view may have the type.
+std::optional<Span> spanOf(mlir::MemRefType type);
+
 /// In elements.
 Shape stridesOf(mlir::Value view);
 

@@ -33,16 +33,24 @@ def Exec_Dialect : Dialect {
 class Exec_Op<string mnemonic, list<Trait> traits = []>
     : Op<Exec_Dialect, mnemonic, traits>;
 
-def Exec_Buffer : ConfinedType<MemRefRankOf<[I8], [1]>, [HasStaticShapePred],
-                               "buffer of bytes", "::mlir::MemRefType">;
-def Exec_View : ConfinedType<AnyMemRef, [HasStaticShapePred], "view",
-                             "::mlir::MemRefType">;
-def Exec_Flat : ConfinedType<MemRefRankOf<[AnyType], [1]>,
-    [HasStaticShapePred,
-     CPred<"::llvm::cast<::mlir::MemRefType>($_self).getLayout().isIdentity()">],
-    "contiguous 1-D view", "::mlir::MemRefType">;
+class Exec_Memory<Type base, string what, list<Pred> more = []> : ConfinedType<base,
+    [CPred<"::distopt::exec::spanOf(::llvm::cast<::mlir::MemRefType>($_self))">] # more,
+    what # " with a supported element type and static strides, within the limit of 2^62 bytes",
+    "::mlir::MemRefType">;
+
+def Exec_Buffer : Exec_Memory<MemRefRankOf<[I8], [1]>, "buffer of bytes">;
+def Exec_View : Exec_Memory<AnyMemRef, "view">;
+def Exec_Flat : Exec_Memory<MemRefRankOf<[AnyType], [1]>, "contiguous 1-D view",
+    [CPred<"::llvm::cast<::mlir::MemRefType>($_self).getLayout().isIdentity()">]>;
+
+class Below<string limit, string figure> : AttrConstraint<
+    CPred<"::llvm::cast<::mlir::IntegerAttr>($_self).getInt() < ::distopt::limits::" # limit>,
+    "and below the limit of " # figure>;
 
 defvar Count = ConfinedAttr<I64Attr, [IntNonNegative]>;
+defvar Offset = ConfinedAttr<Count, [Below<"kProgramBytes", "2^62">]>;
+defvar Stream = ConfinedAttr<Count, [Below<"kStreams", "1024">]>;
+defvar Event = ConfinedAttr<Count, [Below<"kEvents", "2^20">]>;
 defvar UsesSymbol = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
 
 //===----------------------------------------------------------------------===//
@@ -62,6 +70,7 @@ def Exec_TensorOp : Exec_Op<"tensor", [Symbol, HasParent<"::mlir::ModuleOp">]> {
     $sym_name `:` $type `as` $sharding `info` $info (`written` $written^)?
     (`=` $value^)? attr-dict
   }];
+  let hasVerifier = 1;
 }
 
 def Exec_AddressOp : Exec_Op<"address", [Pure, UsesSymbol]> {
@@ -77,7 +86,7 @@ def Exec_AllocOp : Exec_Op<"alloc"> {
     Nothing is allocated at run time: `exec-plan-buffers` gives it an `offset` in
     the function's part of the arena.
   }];
-  let arguments = (ins OptionalAttr<Count>:$offset);
+  let arguments = (ins OptionalAttr<Offset>:$offset);
   let results = (outs Res<Exec_Buffer, "", [MemAlloc]>:$buffer);
   let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($buffer)";
 }
@@ -92,7 +101,7 @@ def Exec_SlotOp : Exec_Op<"slot", [Pure]> {
 
 def Exec_ViewOp : Exec_Op<"view", [Pure]> {
   let summary = "Elements of a buffer, the first of them at byte `offset`";
-  let arguments = (ins Exec_Buffer:$buffer, Count:$offset);
+  let arguments = (ins Exec_Buffer:$buffer, Offset:$offset);
   let results = (outs Exec_View:$view);
   let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` type($buffer) `->` type($view)";
   let hasVerifier = 1;
@@ -111,7 +120,7 @@ def Exec_BlockOffsetOp : Exec_Op<"block_offset", [Pure]> {
 
 class Exec_StreamOp<string mnemonic, dag args, string format, list<Trait> traits = []>
     : Exec_Op<mnemonic, traits> {
-  let arguments = !con(args, (ins DefaultValuedAttr<Count, "0">:$stream));
+  let arguments = !con(args, (ins DefaultValuedAttr<Stream, "0">:$stream));
   let assemblyFormat = "(`on` $stream^)? " # format;
 }
 
@@ -217,11 +226,11 @@ def Exec_GroupOp : Exec_StreamOp<"group", (ins), "$region attr-dict", Structured
   let hasVerifier = 1;
 }
 
-def Exec_RecordOp : Exec_StreamOp<"record", (ins Count:$event), "`event` $event attr-dict"> {
+def Exec_RecordOp : Exec_StreamOp<"record", (ins Event:$event), "`event` $event attr-dict"> {
   let summary = "Marks the work that the stream has been given so far";
 }
 
-def Exec_WaitOp : Exec_StreamOp<"wait", (ins Count:$event), "`event` $event attr-dict"> {
+def Exec_WaitOp : Exec_StreamOp<"wait", (ins Event:$event), "`event` $event attr-dict"> {
   let summary = "Holds the stream until the event's latest record is reached";
 }
 
@@ -237,7 +246,7 @@ def Exec_CallOp : Exec_Op<"call", [UsesSymbol]> {
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee,
                        Variadic<AnyTypeOf<[Exec_Buffer, I64]>>:$arguments,
-                       OptionalAttr<Count>:$offset);
+                       OptionalAttr<Offset>:$offset);
   let assemblyFormat = [{
     $callee `(` $arguments `)` (`at` $offset^)? attr-dict
     (`:` type($arguments)^)?

@@ -128,6 +128,11 @@ struct Manifest {
   static Manifest fromJson(std::string_view text, const std::string &place);
 };
 
+/// Throws an `Error` unless the manifest's meshes, layouts and sizes are valid,
+/// and its numbers name things that it has. That does not make it safe to run:
+/// its addresses, like its kernels, are code.
+void requireWellFormed(const Manifest &manifest);
+
 } // namespace distopt
 
 #endif // DISTOPT_RUNTIME_MANIFEST_H

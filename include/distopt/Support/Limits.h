@@ -12,6 +12,9 @@ constexpr int64_t kTensorDims = 24;
 constexpr int64_t kTensorElements = int64_t{1} << 48;
 /// Of all of a program's values together, so that no sum of sizes overflows.
 constexpr int64_t kProgramBytes = int64_t{1} << 62;
+/// The verifier keeps a clock for each pair of streams.
+constexpr int64_t kStreams = 1 << 10;
+constexpr int64_t kEvents = 1 << 20;
 
 /// Levels of brackets, in JSON and in IR.
 constexpr int kNesting = 128;

@@ -25,7 +25,7 @@ func.func @f(%buffer: memref<512xi8>, %i: i64) {
 // -----
 
 func.func @f(%buffer: memref<512xi8>) {
-  // expected-error @below {{needs a supported element type, and static strides}}
+  // expected-error @below {{must be view with a supported element type and static strides}}
   %0 = exec.view %buffer[0] : memref<512xi8> -> memref<4xf32, strided<[?]>>
   return
 }
@@ -224,3 +224,106 @@ func.func @f() {
   }) : () -> ()
   return
 }
+
+// -----
+
+func.func @f(%buffer: memref<512xi8>) {
+  // expected-error @below {{below the limit of 2^62}}
+  %0 = exec.view %buffer[9223372036854775807] : memref<512xi8> -> memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%buffer: memref<512xi8>) {
+  // expected-error @below {{within the limit of 2^62 bytes}}
+  %0 = exec.view %buffer[0] : memref<512xi8> -> memref<4xf32, strided<[4611686018427387904]>>
+  return
+}
+
+// -----
+
+func.func @f(%buffer: memref<512xi8>) {
+  // expected-error @below {{within the limit of 2^62 bytes}}
+  %0 = exec.view %buffer[0] : memref<512xi8> -> memref<4294967296x4294967296xf32, strided<[0, 0]>>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{within the limit of 2^62 bytes}}
+  %0 = exec.alloc : memref<4611686018427387904xi8>
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{below the limit of 1024}}
+  exec.wait on 1024 event 0
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{below the limit of 2^20}}
+  exec.record event 1048576
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{has an index past the limit of 2^63}}
+  exec.for %i in 4 {
+  } {stride = 4611686018427387904}
+  return
+}
+
+// -----
+
+func.func @f() {
+  // expected-error @below {{repeats calls or groups past the limit of 65536 micro-batches}}
+  exec.for %i in 65537 {
+    exec.call @f()
+  }
+  return
+}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+// expected-error @below {{needs a supported element type}}
+exec.tensor @t : tensor<4xi3> as <#mesh, [{}]> info {dist.name = "t"}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+// expected-error @below {{within the limit of 24 dims and 2^48 elements}}
+exec.tensor @t : tensor<562949953421312xf32> as <#mesh, [{}]> info {dist.name = "t"}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+// expected-error @below {{the sharding has 1 dims, and the tensor 2}}
+exec.tensor @t : tensor<4x4xf32> as <#mesh, [{}]> info {dist.name = "t"}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+// expected-error @below {{needs a dense value of its own type}}
+exec.tensor @t : tensor<4xf32> as <#mesh, [{}]> info {} = dense<1> : tensor<4xi64>
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+// expected-error @below {{needs a value or a dist.name}}
+exec.tensor @t : tensor<4xf32> as <#mesh, [{}]> info {}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+// expected-error @below {{dist.aliases must be a list of strings}}
+exec.tensor @t : tensor<4xf32> as <#mesh, [{}]> info {dist.name = "t", dist.aliases = [1]}

@@ -116,3 +116,12 @@ func.func @forever() {
   exec.call @forever()
   return
 }
+
+// -----
+
+// expected-error @below {{the buffers together are past the limit of 2^62 bytes}}
+func.func @huge() {
+  %a = exec.alloc : memref<2305843009213693952xi8>
+  %b = exec.alloc : memref<2305843009213693952xi8>
+  return
+}

@@ -1,0 +1,76 @@
+// Programs that no pass would write.
+// RUN: dist-opt %s --split-input-file --verify-diagnostics --exec-verify
+
+// expected-error @below {{an arena is past the limit of 2^62 bytes}}
+module attributes {dist.mesh = #dist.mesh<x = 2>} {
+  module attributes {dist.ranks = array<i64: 0, 2>} {
+    func.func @main() attributes {exec.arena = -1} {
+      return
+    }
+  }
+}
+
+// -----
+
+// expected-error @below {{a buffer of @main is not in its arena}}
+module attributes {dist.mesh = #dist.mesh<x = 2>} {
+  module attributes {dist.ranks = array<i64: 0, 2>} {
+    func.func @main() attributes {exec.arena = 256} {
+      %a = exec.alloc at 256 : memref<8xi8>
+      %0 = exec.view %a[0] : memref<8xi8> -> memref<2xf32>
+      exec.copy %0 into %0 : memref<2xf32>
+      return
+    }
+  }
+}
+
+// -----
+
+// expected-error @below {{@main calls itself}}
+module attributes {dist.mesh = #dist.mesh<x = 2>} {
+  module attributes {dist.ranks = array<i64: 0, 2>} {
+    func.func @main() attributes {exec.arena = 256} {
+      exec.call @main() at 0
+      return
+    }
+  }
+}
+
+// -----
+
+// expected-error @below {{outside a kernel, a constant must be an i64}}
+module attributes {dist.mesh = #dist.mesh<x = 2>} {
+  module attributes {dist.ranks = array<i64: 0, 2>} {
+    func.func @main() attributes {exec.arena = 256} {
+      %0 = arith.constant 1.0 : f32
+      return
+    }
+  }
+}
+
+// -----
+
+// expected-error @below {{a sum of scalars is past the limit of 2^63}}
+module attributes {dist.mesh = #dist.mesh<x = 2>} {
+  module attributes {dist.ranks = array<i64: 0, 2>} {
+    func.func @main() attributes {exec.arena = 256} {
+      %0 = arith.constant 4611686018427387904 : i64
+      %1 = arith.addi %0, %0 : i64
+      return
+    }
+  }
+}
+
+// -----
+
+// expected-error @below {{a stage is 3, which is out of range}}
+module attributes {dist.mesh = #dist.mesh<x = 2>} {
+  module attributes {dist.ranks = array<i64: 0, 2>} {
+    func.func @main() attributes {exec.arena = 256} {
+      %a = exec.alloc at 0 : memref<8xi8>
+      %0 = exec.view %a[0] : memref<8xi8> -> memref<2xf32>
+      exec.send %0 to stage 3 : memref<2xf32>
+      return
+    }
+  }
+}
