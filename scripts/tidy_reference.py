@@ -36,6 +36,7 @@ REWRITES = [
 
 SHORTER_TYPES = [
     ("statically shaped ", ""),
+    (" with a supported element type and static strides, within the limit of 2.62 bytes", ""),
     (" attribute", ""),
     ("(?<!named) values", ""),
     ("f16, bf16, f32 or f64", "floats"),

@@ -18,6 +18,8 @@ struct VerifyProgramsPass : impl::VerifyProgramsBase<VerifyProgramsPass> {
         failed(diagnoseErrors(module, [&] {
           exec::KernelTable kernels;
           Manifest manifest = exportPrograms(module, kernels).manifest;
+          // Only a back end describes the kernels.
+          manifest.kernels.resize(kernels.kernels().size());
           requireWellFormed(manifest);
           verifyPrograms(manifest);
         })))

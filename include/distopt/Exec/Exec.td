@@ -13,15 +13,16 @@ def Exec_Dialect : Dialect {
   let description = [{
     Both back ends start from this dialect, and a bundle's manifest mirrors it op
     for op. A *buffer* is a `memref` of bytes, and ops work on typed, strided
-    *views* of buffers. Run-time scalars are `i64` values, made by
-    `arith.constant`, `arith.addi`, loops and `exec.block_offset`.
+    *views* of buffers. Their sizes and strides are static. Run-time scalars are
+    `i64` values, made by `arith.constant`, `arith.addi`, loops and
+    `exec.block_offset`.
 
     An op that does work runs on a `stream`, 0 by default. Streams are ordered
     with each other only by `record` and `wait`.
 
     A kernel is a `func.func` marked `exec.kernel`, whose arguments are views and
-    then scalars. It holds one `linalg.generic`, after a `linalg.fill` if that is
-    a reduction.
+    then scalars. It holds a `linalg.generic`, after a `linalg.fill` if that is
+    a reduction, or several of them that go over the same rows.
   }];
   let dependentDialects = [
     "::distopt::dist::DistDialect", "::mlir::arith::ArithDialect",
