@@ -225,15 +225,15 @@ LogicalResult StartOp::verify() {
 LogicalResult PackOp::verify() {
   int64_t elements = 0;
   for (Value input : getInputs())
-    elements += product(shapeOf(input));
+    elements = addSizes(elements, product(shapeOf(input)));
   if (shapeOf(getResult()) != Shape{elements})
     return emitOpError("needs a 1-D result of ") << elements << " elements";
   return success();
 }
 
 LogicalResult UnpackOp::verify() {
-  int64_t room = getInput().getType().getNumElements();
-  if (std::cmp_greater(getFirst() + getType().getNumElements(), room))
+  if (addSizes(getFirst(), product(shapeOf(getResult()))) >
+      product(shapeOf(getInput())))
     return emitOpError("reaches past the end of its bucket");
   return success();
 }

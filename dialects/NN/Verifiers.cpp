@@ -67,7 +67,7 @@ LogicalResult ReshapeOp::verify() {
   if (hasDynamicDim(getInput()) != hasDynamicDim(getResult()))
     return emitOpError("needs dynamic dims on both sides, or on neither");
   if (!hasDynamicDim(getInput()) &&
-      getInput().getType().getNumElements() != getType().getNumElements())
+      product(shapeOf(getInput())) != product(shapeOf(getResult())))
     return emitOpError("cannot change the number of elements");
   return success();
 }
@@ -149,7 +149,7 @@ LogicalResult ConcatOp::verify() {
     if (shape.size() == expected.size()) {
       int64_t size = expected[getDim()] = shape[getDim()];
       isDynamic |= dist::isDynamic(*this, size);
-      total += isDynamic ? 0 : size;
+      total = addSizes(total, isDynamic ? 0 : size);
     }
     if (failed(requireShape(*this, "an input", input, expected)))
       return failure();

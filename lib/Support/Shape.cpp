@@ -15,6 +15,11 @@ int64_t product(std::span<const int64_t> sizes) {
   return all;
 }
 
+int64_t addSizes(int64_t one, int64_t other) {
+  int64_t both = 0;
+  return __builtin_add_overflow(one, other, &both) ? INT64_MAX : both;
+}
+
 void addTimes(int64_t &total, int64_t amount, int64_t times) {
   if (__builtin_mul_overflow(amount, times, &amount) ||
       __builtin_add_overflow(total, amount, &total) || total == INT64_MAX)

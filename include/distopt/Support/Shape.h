@@ -14,8 +14,9 @@ using Shape = std::vector<int64_t>;
 /// MLIR's.
 constexpr int64_t kDynamic = INT64_MIN;
 
-/// Where it would overflow, it is the largest `int64_t`.
+/// Where they would overflow, these two give the largest `int64_t`.
 int64_t product(std::span<const int64_t> sizes);
+int64_t addSizes(int64_t one, int64_t other);
 
 /// Adds `amount * times` to `total`, or throws an `Error` if that overflows.
 void addTimes(int64_t &total, int64_t amount, int64_t times = 1);

@@ -32,3 +32,12 @@ func.func @main(%a: tensor<8xf32>) {
   %0 = dist.unpack %a from 5 : tensor<8xf32> -> tensor<2x2xf32>
   return
 }
+
+// -----
+
+// Its elements would wrap around to 0.
+func.func @main(%a: tensor<8xf32>) {
+  // expected-error @below {{reaches past the end of its bucket}}
+  %0 = dist.unpack %a from 0 : tensor<8xf32> -> tensor<4294967296x4294967296xf32>
+  return
+}
