@@ -275,8 +275,12 @@ FailureOr<SmallVector<ModuleOp>> getPrograms(ModuleOp module, bool pruned) {
         return program->hasAttr(kRanks);
       }))
     return missing(module.getLoc(), "shapes are not local", "dist-partition");
+  for (ModuleOp program : programs)
+    if (getMesh(program) != getMesh(module))
+      return program.emitError("a program needs the ")
+             << kMesh << " of the module around it";
   std::optional<Axis> stages =
-      getMesh(programs[0]).getValue().find(AxisKind::Stages);
+      getMesh(module).getValue().find(AxisKind::Stages);
   for (ModuleOp program : programs)
     if (pruned && stages && (*getRanks(program))[stages->index].size != 1)
       return missing(program.getLoc(), "this holds several stages",

@@ -259,6 +259,8 @@ LogicalResult verifyExchange(Operation *op, ShardingAttr source,
   if (map && (map.getValue().size() > shape.size() ||
               !llvm::all_of(map.getValue(), isValid)))
     return op->emitOpError("has a map that does not fit its shape");
+  if (map && isTooScattered(map.getValue(), shape))
+    return op->emitOpError("steps through a dim past the limit of 2^24");
   for (const std::optional<std::string> &why :
        {source.getValue().whyUnfitFor(sourceShape(shape, map)),
         target.getValue().whyUnfitFor(shape)})

@@ -86,6 +86,9 @@ LogicalResult TensorOp::verify() {
   if (ElementsAttr value = getValueAttr();
       value && (!isa<DenseElementsAttr>(value) || value.getType() != type))
     return emitOpError("needs a dense value of its own type");
+  if (isa_and_present<SplatElementsAttr>(getValueAttr()) &&
+      type.getNumElements() > limits::kRepeatedElements)
+    return emitOpError("repeats one value past the limit of 2^24 elements");
   if (!getValue() && !getInfo().contains(dist::kName))
     return emitOpError("needs a value or a ") << dist::kName;
 

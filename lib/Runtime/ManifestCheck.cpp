@@ -99,6 +99,12 @@ void requireProgram(const Program &program, const Manifest &manifest) {
   requireBelow(program.events, kMaxRegisters, "a count of events");
   for (int64_t number = 0; const Function &function : program.functions) {
     requireBelow(function.registers, kMaxRegisters, "a count of registers");
+    if (function.microBatch)
+      requireBelow(*function.microBatch, function.registers, "a register");
+    for (const Address &sum : function.accumulators) {
+      requireBelow(sum.index, function.registers, "a sum's register");
+      requireBelow(sum.offset, limits::kProgramBytes, "a sum's offset");
+    }
     InstructionCheck{manifest, number++}.check(function.body);
   }
 }

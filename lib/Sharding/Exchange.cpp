@@ -1,5 +1,7 @@
 #include "distopt/Sharding/Exchange.h"
 
+#include "distopt/Support/Limits.h"
+
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -98,6 +100,17 @@ Axes wholeAxes(const Mesh &mesh, const Axes &parts) {
 
 } // namespace
 
+bool isTooScattered(const IndexMap &map, std::span<const int64_t> target) {
+  for (size_t dim = 0; dim < map.size(); ++dim) {
+    const DimMap &along = map[dim];
+    bool skips = !along.window && along.step != 1 && along.step != -1;
+    if ((skips && target[dim] > limits::kSteppedIndices) ||
+        (along.scale != 1 && along.size > limits::kSteppedIndices))
+      return true;
+  }
+  return false;
+}
+
 int64_t toTraffic(double elements) {
   return std::llround(std::min(elements, 0x1p52));
 }
@@ -137,6 +150,8 @@ int64_t Exchange::missing(const Mesh &mesh, const Coordinates &at) const {
 }
 
 int64_t Exchange::traffic(const Mesh &mesh) const {
+  if (isTooScattered(map, target.shape()))
+    return toTraffic(HUGE_VAL);
   constexpr size_t kMostSamples = 64;
   Axes cuts = source.cutAxes();
   std::ranges::copy(target.cutAxes(), std::back_inserter(cuts));

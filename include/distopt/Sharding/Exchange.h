@@ -24,6 +24,10 @@ struct DimMap {
 /// One for each dim of the source, or none if the two tensors are the same.
 using IndexMap = std::vector<DimMap>;
 
+/// Whether an exchange to a target of that shape would have more indices to
+/// list one by one than the limit allows.
+bool isTooScattered(const IndexMap &map, std::span<const int64_t> target);
+
 /// Rounds a count of elements, and caps it so that sums of many do not
 /// overflow.
 int64_t toTraffic(double elements);
@@ -49,7 +53,7 @@ struct Exchange {
   /// How many elements that rank receives.
   int64_t missing(const Mesh &mesh, const Coordinates &at) const;
   /// The sum of that over the ranks and micro-batches. If they are many, it is
-  /// estimated from a sample.
+  /// estimated from a sample. One that is too scattered has the most there is.
   int64_t traffic(const Mesh &mesh) const;
   /// In how many different wanted blocks one element can be.
   int64_t largestOverlap(const Mesh &mesh) const;

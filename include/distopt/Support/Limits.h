@@ -12,6 +12,10 @@ constexpr int64_t kTensorDims = 24;
 constexpr int64_t kTensorElements = int64_t{1} << 48;
 /// Of all of a program's values together, so that no sum of sizes overflows.
 constexpr int64_t kProgramBytes = int64_t{1} << 62;
+/// Along a dim that an exchange takes with a step, since it lists each index.
+constexpr int64_t kSteppedIndices = 1 << 24;
+/// Of a literal that is written as one value, and stored in full.
+constexpr int64_t kRepeatedElements = 1 << 24;
 /// The verifier keeps a clock for each pair of streams.
 constexpr int64_t kStreams = 1 << 10;
 constexpr int64_t kEvents = 1 << 20;

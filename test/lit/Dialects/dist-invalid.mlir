@@ -178,3 +178,15 @@ module attributes {dist.mesh = #dist.mesh<pp = 2 stages, mb = 2 time>} {
   // expected-error @below {{needs one of the mesh's micro-batches for each task}}
   dist.schedule stage 0 [@f 2]
 }
+
+// -----
+
+#mesh = #dist.mesh<x = 2>
+module attributes {dist.mesh = #mesh, dist.ranks = array<i64: 0, 2>} {
+  func.func @f(%a: tensor<33554432xf32>) {
+    // expected-error @below {{steps through a dim past the limit of 2^24}}
+    %0 = dist.exchange %a to <#mesh, [{x}]> from <#mesh, [{x}]> shape [33554432] map <67108864 by 2>
+        : tensor<33554432xf32> -> tensor<16777216xf32>
+    return
+  }
+}

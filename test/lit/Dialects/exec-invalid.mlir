@@ -327,3 +327,9 @@ exec.tensor @t : tensor<4xf32> as <#mesh, [{}]> info {}
 #mesh = #dist.mesh<x = 4>
 // expected-error @below {{dist.aliases must be a list of strings}}
 exec.tensor @t : tensor<4xf32> as <#mesh, [{}]> info {dist.name = "t", dist.aliases = [1]}
+
+// -----
+
+#mesh = #dist.mesh<x = 4>
+// expected-error @below {{repeats one value past the limit of 2^24 elements}}
+exec.tensor @t : tensor<16777217xf32> as <#mesh, [{}]> info {} = dense<1.0> : tensor<16777217xf32>

@@ -74,3 +74,35 @@ module attributes {dist.mesh = #dist.mesh<x = 2>} {
     }
   }
 }
+
+// -----
+
+module {
+  // expected-error @below {{a program needs the dist.mesh of the module around it}}
+  module attributes {dist.mesh = #dist.mesh<x = 2>, dist.ranks = array<i64: 0, 2>} {
+  }
+}
+
+// -----
+
+module attributes {dist.mesh = #dist.mesh<x = 2, pp = 2 stages>} {
+  // expected-error @below {{a program needs the dist.mesh of the module around it}}
+  module attributes {dist.mesh = #dist.mesh<x = 2>, dist.ranks = array<i64: 0, 2>} {
+  }
+}
+
+// -----
+
+// expected-error @below {{a sum's register is 9, which is out of range}}
+module attributes {dist.mesh = #dist.mesh<x = 2>} {
+  module attributes {dist.ranks = array<i64: 0, 2>} {
+    func.func @task(%i: i64) attributes {exec.arena = 0, exec.accumulators = array<i64: 9, 0>} {
+      return
+    }
+    func.func @main() attributes {exec.arena = 0} {
+      %0 = arith.constant 0 : i64
+      exec.call @task(%0) at 0 : i64
+      return
+    }
+  }
+}

@@ -39,6 +39,7 @@ func.func @main(%x: tensor<16xf32> {dist.sharding = #dist.sharding<#mesh, [{x}]>
 // -----
 
 // An op that needs the cut dim whole moves the cut to another dim.
+// CHECK-LABEL: func.func private @forward0
 // CHECK: dist.all_to_all
 // CHECK: nn.cumsum {{.*}} tensor<2x8xf32>
 #mesh = #dist.mesh<x = 4>
@@ -46,4 +47,18 @@ func.func @main(%x: tensor<16xf32> {dist.sharding = #dist.sharding<#mesh, [{x}]>
 func.func @main(%x: tensor<8x8xf32> {dist.sharding = #columns}) -> (tensor<8x8xf32> {dist.sharding = #columns}) {
   %0 = nn.cumsum %x along 1 : tensor<8x8xf32>
   return %0 : tensor<8x8xf32>
+}
+
+// -----
+
+// Past the limit on the indices that an exchange lists, the dim is gathered.
+// CHECK-LABEL: func.func private @forward0
+// CHECK: dist.all_gather
+// CHECK-NOT: dist.exchange
+// CHECK: nn.slice {{.*}} from [0] by [2]
+#mesh = #dist.mesh<x = 4>
+#cut = #dist.sharding<#mesh, [{x}]>
+func.func @main(%x: tensor<4294967296xf32> {dist.sharding = #cut}) -> (tensor<2147483648xf32> {dist.sharding = #cut}) {
+  %0 = nn.slice %x from [0] by [2] : tensor<4294967296xf32> -> tensor<2147483648xf32>
+  return %0 : tensor<2147483648xf32>
 }
