@@ -111,6 +111,14 @@ def test_a_model_that_fits_nowhere_gets_its_report(tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_batch_that_fits_on_no_one_machine_gets_its_report():
+    model, rows = Stack(), 2**34
+    batch = {"x": torch.empty(rows, WIDTH, device="meta")}
+    plan = {"mesh": {"dp": 1024}, "cluster": cluster(flops=1e3)}
+    seconds = distopt.estimate(model, adamw(model), batch, **plan)["estimated_seconds"]
+    assert seconds == pytest.approx(FLOPS / ROWS * rows / 1024 / 1e3)
+
+
 def test_a_report_copies_as_a_dict():
     report = estimate(mesh={})
     assert pickle.loads(pickle.dumps(report)) == copy.deepcopy(report) == dict(report)

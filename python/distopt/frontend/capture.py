@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 
 from distopt.errors import Error
@@ -65,7 +66,7 @@ def capture(
         names[:] = results
         return tuple(results.values())
 
-    examples = tuple(map(_example, batch.values()))
+    examples = _examples(batch)
     try:
         with torch.enable_grad(), warnings.catch_warnings():
             # PyTorch's own use of what it has deprecated.
@@ -84,7 +85,13 @@ def capture(
     return decomposed, names
 
 
-def _example(tensor: torch.Tensor) -> torch.Tensor:
-    """A new tensor, since tracing would take one tensor under two names for one input."""
-    device = "cpu" if tensor.is_meta else tensor.device
-    return torch.zeros(tensor.shape, dtype=tensor.dtype, device=device)
+def _examples(batch: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """New tensors, since tracing would take one tensor under two names for one input.
+
+    They have no memory, since a cluster's batch may not fit on this machine.
+    """
+    with FakeTensorMode():
+        return tuple(
+            torch.empty(x.shape, dtype=x.dtype, device="cpu" if x.is_meta else x.device)
+            for x in batch.values()
+        )
