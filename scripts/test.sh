@@ -12,5 +12,9 @@ scripts/build.sh all
 wait "$installation"
 
 export DISTOPT_CACHE=$PWD/build/kernel-cache
+# OpenMP's idle threads would spin on the cores that other tests need.
+export OMP_WAIT_POLICY=passive
+# Many tests start a Python, and each would compile PyTorch's source anew.
+unset PYTHONDONTWRITEBYTECODE
 ctest --test-dir build --output-on-failure --parallel "$(nproc)"
 .venv/bin/pytest --quiet --numprocesses "$(nproc)" --dist loadfile

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -5,6 +6,8 @@ import torch
 
 # A `shard_map` runs in JAX only with a device for each rank.
 os.environ["JAX_NUM_CPU_DEVICES"] = "8"
+# Tracing makes objects so fast that the collector would walk all of PyTorch's again and again.
+gc.set_threshold(100_000)
 
 pytest.register_assert_rewrite("expressions", "reference")
 
