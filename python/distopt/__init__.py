@@ -90,8 +90,9 @@ def export(
     """Writes the model's loss as IR for the command-line tools, without its weights."""
     from distopt import frontend
 
-    text = frontend.write(frontend.translate(model, example_batch), locations=False)
-    write_whole(path, text.encode("ascii"))
+    function = frontend.translate(model, example_batch)
+    frontend.measure(function)
+    write_whole(path, frontend.write(function, locations=False).encode("ascii"))
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ import torch
 
 from distopt.errors import Error
 from distopt.frontend import arguments, bounds, meta
+from distopt.frontend.arguments import measure
 from distopt.frontend.aten import decompositions
 from distopt.frontend.capture import Call, call_for_loss, capture
 from distopt.frontend.ir import Function
@@ -14,7 +15,7 @@ from distopt.frontend.styles import own_styles
 from distopt.frontend.translator import Translator
 from distopt.frontend.writer import write
 
-__all__ = ["Function", "own_styles", "translate", "write"]
+__all__ = ["Function", "measure", "own_styles", "translate", "write"]
 
 
 def translate(
@@ -40,5 +41,5 @@ def translate(
     )
     function = Translator(state, inputs, problems).run(program, results)
     problems.raise_if_any(name or type(model).__name__)
-    function.bounds = bounds.of_inputs(inputs, function.ops)
+    bounds.guard_indices(function)
     return function

@@ -1,11 +1,12 @@
 """Makes a function's arguments of a model's tensors and of a batch."""
 
+import math
 from collections.abc import Collection, Mapping
 
 import torch
 
 from distopt.errors import Error
-from distopt.frontend.ir import ELEMENT_TYPES, Argument, Distribution, Role
+from distopt.frontend.ir import ELEMENT_TYPES, Argument, Distribution, Function, Role
 from distopt.frontend.meta import Starts
 from distopt.frontend.sharing import sharing_pairs
 
@@ -39,6 +40,25 @@ def start_from(starts: Starts, state: list[Argument]) -> None:
             argument.distribution = start
         else:
             argument.tensor = start
+
+
+def measure(function: Function) -> None:
+    """Describes each weight by its distribution, for a program that is to run without them."""
+    for argument in function.arguments:
+        if argument.role in ("parameter", "frozen") and not argument.distribution:
+            argument.distribution = _measured(argument.tensor)
+
+
+def _measured(tensor: torch.Tensor) -> Distribution | None:
+    """The mean and deviation, to two digits of the larger: further digits are sampling noise."""
+    if not tensor.is_floating_point() or tensor.numel() == 0:
+        return None
+    samples = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
+    deviation, mean = map(float, torch.std_mean(samples, correction=0))
+    if not math.isfinite(mean + deviation):
+        return None
+    digits = 1 - math.floor(math.log10(max(abs(mean), deviation) or 1))
+    return Distribution(round(mean, digits) or 0.0, round(deviation, digits))
 
 
 def of_batch(batch: Mapping[str, torch.Tensor], state: list[Argument]) -> list[Argument]:

@@ -9,20 +9,20 @@ from collections.abc import Iterator
 
 import torch
 
-from distopt.frontend.ir import Argument, Bound, Op, Value
+from distopt.frontend.ir import Argument, Bound, Function, Op, Value
 
 _MOVEMENTS = {"reshape", "transpose", "broadcast", "slice", "pad", "concat"}
 
 Users = dict[Value, list[Op]]
 
 
-def of_inputs(arguments: list[Argument], ops: list[Op]) -> dict[Argument, Bound]:
+def guard_indices(function: Function) -> None:
     users: Users = defaultdict(list)
-    for op in ops:
+    for op in function.ops:
         for operand in op.operands:
             users[operand].append(op)
-    inputs = [argument for argument in arguments if argument.role == "input"]
-    return {argument: bound for argument in inputs if (bound := _bound(argument, users))}
+    inputs = [argument for argument in function.arguments if argument.role == "input"]
+    function.bounds = {each: bound for each in inputs if (bound := _bound(each, users))}
 
 
 def _bound(argument: Argument, users: Users) -> Bound | None:

@@ -7,7 +7,7 @@ import torch
 
 Shape = tuple[int, ...]
 Scalar = bool | int | float
-Role = Literal["parameter", "frozen", "input"]
+Role = Literal["parameter", "frozen", "input", "setting"]
 
 ELEMENT_TYPES = {
     torch.bool: "i1",
@@ -38,6 +38,10 @@ class Origin:
     module: str = ""
     # A file's base name and a line in it.
     source: tuple[str, int] | None = None
+    # The number of the model's own checkpointed region that the op is in.
+    checkpoint: int | None = None
+    # Whether the model has switched autocast off around the op.
+    is_full_precision: bool = False
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,8 @@ class Argument(Value):
         # Stands for the value, if the tensor is on the meta device.
         self.distribution: Distribution | None = None
         self.aliases: list[str] = []
+        # Whether the optimizer updates the parameter even where no gradient reaches it.
+        self.always_updated = False
         self.reaches_parameter = role == "parameter"
 
 
@@ -147,7 +153,7 @@ class Function:
     arguments: list[Argument]
     ops: list[Op]
     results: dict[str, Value]
-    # The next values of the buffers that the forward pass changes.
+    # The next values of the buffers and parameters that the forward pass changes.
     updates: dict[Argument, Value] = field(default_factory=dict)
     # For the inputs whose integers are indices.
     bounds: dict[Argument, Bound] = field(default_factory=dict)

@@ -1,13 +1,10 @@
 """Writes a function as MLIR text."""
 
-import math
 import re
 from collections import Counter
 
-import torch
-
 from distopt.frontend import literals
-from distopt.frontend.ir import Argument, Bound, Distribution, Function, Op, Origin, Value
+from distopt.frontend.ir import Argument, Bound, Function, Op, Origin, Value
 
 # The ops whose types are written as `operand -> result`, and as `(operands) -> result`.
 _ONE_TO_ONE = {
@@ -72,7 +69,9 @@ def _attributes(argument: Argument, bound: Bound | None) -> list[str]:
     if argument.aliases:
         found.append(f"dist.aliases = [{', '.join(map(literals.string, argument.aliases))}]")
     found.append(f'dist.role = "{argument.role}"')
-    if argument.role != "input" and (init := argument.distribution or _measured(argument.tensor)):
+    if argument.always_updated:
+        found.append("dist.always_updated")
+    if init := argument.distribution:
         mean, deviation = literals.double(init.mean), literals.double(init.deviation)
         uniform = ", uniform" if init.is_uniform else ""
         found.append(f"dist.init = {{mean = {mean}, deviation = {deviation}{uniform}}}")
@@ -83,28 +82,25 @@ def _attributes(argument: Argument, bound: Bound | None) -> list[str]:
     return found
 
 
-def _measured(tensor: torch.Tensor) -> Distribution | None:
-    """The mean and deviation, to two digits of the larger: further digits are sampling noise."""
-    if not tensor.is_floating_point() or tensor.numel() == 0:
-        return None
-    samples = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
-    deviation, mean = map(float, torch.std_mean(samples, correction=0))
-    if not math.isfinite(mean + deviation):
-        return None
-    digits = 1 - math.floor(math.log10(max(abs(mean), deviation) or 1))
-    return Distribution(round(mean, digits) or 0.0, round(deviation, digits))
-
-
 def _op(op: Op, operands: list[str], locations: bool) -> str:
     origin = op.origin or Origin()
     parts = [f"nn.{op.name}", _body(op, operands)]
-    if origin.module:
-        parts.append(f"{{nn.module = {literals.string(origin.module)}}}")
+    if marks := _marks(origin):
+        parts.append(f"{{{', '.join(marks)}}}")
     parts.append(f": {_types(op)}")
     if locations and origin.source:
         file, line = origin.source
         parts.append(f"loc({literals.string(file)}:{line}:0)")
     return " ".join(parts)
+
+
+def _marks(origin: Origin) -> list[str]:
+    marks = [f"nn.module = {literals.string(origin.module)}"] if origin.module else []
+    if origin.checkpoint is not None:
+        marks.append(f"dist.recompute = {origin.checkpoint} : i64")
+    if origin.is_full_precision:
+        marks.append("nn.full_precision")
+    return marks
 
 
 def _body(op: Op, operands: list[str]) -> str:

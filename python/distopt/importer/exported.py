@@ -38,6 +38,7 @@ class Exported:
         origins.pin(model)
         _tie_again(model)
         self._function = frontend.translate(model, batch, call=self._call, name=path.name)
+        frontend.measure(self._function)
 
     def to_text(self) -> str:
         return frontend.write(self._function, locations=True)
