@@ -8,6 +8,9 @@ namespace distopt {
 
 /// The number of steps done so far.
 constexpr std::string_view kStepName = "optimizer.step";
+/// For each parameter, frozen or not, in the manifest's order: how many of the
+/// optimizer's updates left it out. Only an optimizer with moments has it.
+constexpr std::string_view kMissedStepsName = "optimizer.missed_steps";
 /// Of a program that draws random numbers. It starts as the plan's.
 constexpr std::string_view kSeedName = "random.seed";
 /// Of the gradients before clipping, if the step needs it.
