@@ -15,8 +15,23 @@ struct DistOptBundle {
   bool canBeSaved = true;
 };
 
+namespace distopt {
+
+/// What the processes gave at a meeting, as the C API hands it out.
+struct Meeting {
+  std::string joined;
+  std::vector<size_t> sizes;
+
+  void giveOut(const std::vector<std::string> &texts, const void **all,
+               const size_t **eachSize);
+};
+
+} // namespace distopt
+
 struct DistOptJob {
   std::shared_ptr<distopt::Job> job;
+  distopt::Meeting meeting;
+  distopt::OwningProcess owner;
 };
 
 struct DistOptSession {
@@ -24,6 +39,8 @@ struct DistOptSession {
   std::shared_ptr<distopt::Session> session;
   /// The text that the last call gave out.
   std::string text;
+  distopt::Meeting meeting;
+  distopt::OwningProcess owner;
 };
 
 namespace distopt {
@@ -50,7 +67,24 @@ Pointer given(Pointer argument, std::string_view name) {
 }
 
 inline Session &sessionOf(const DistOptSession *handle) {
-  return *given(handle, "session")->session;
+  given(handle, "session")->owner.require("session");
+  return *handle->session;
+}
+
+inline Job &jobOf(const DistOptJob *handle) {
+  given(handle, "job")->owner.require("job");
+  return *handle->job;
+}
+
+inline std::string_view textAt(const void *data, size_t bytes) {
+  return {static_cast<const char *>(bytes ? given(data, "data") : ""), bytes};
+}
+
+/// Keeps `text` in the session, and points `to` at it.
+inline void giveOut(DistOptSession *session, std::string text,
+                    const char **to) {
+  session->text = std::move(text);
+  *given(to, "text") = session->text.c_str();
 }
 
 /// These two take the C API's arguments, in which a name may be null.

@@ -43,4 +43,37 @@ int64_t distoptJobProcess(const DistOptJob *job) {
   return job ? job->job->process() : 0;
 }
 
-void distoptJobDestroy(DistOptJob *job) { delete job; }
+int64_t distoptJobSize(const DistOptJob *job) {
+  return job ? job->job->numProcesses() : 1;
+}
+
+int64_t distoptJobLocalSize(const DistOptJob *job) {
+  return job ? std::ssize(job->job->neighbours()) : 1;
+}
+
+void Meeting::giveOut(const std::vector<std::string> &texts, const void **all,
+                      const size_t **eachSize) {
+  joined.clear();
+  sizes.clear();
+  for (const std::string &text : texts) {
+    joined += text;
+    sizes.push_back(text.size());
+  }
+  *given(all, "all") = joined.data();
+  *given(eachSize, "sizes") = sizes.data();
+}
+
+DistOptError *distoptJobMeet(DistOptJob *job, const char *call,
+                             const void *data, size_t bytes, const void **all,
+                             const size_t **sizes) {
+  return guarded([&] {
+    std::vector<std::string> texts =
+        jobOf(job).meet(given(call, "call"), std::string(textAt(data, bytes)));
+    job->meeting.giveOut(texts, all, sizes);
+  });
+}
+
+void distoptJobDestroy(DistOptJob *job) {
+  if (job && job->owner.isThisOne())
+    delete job;
+}

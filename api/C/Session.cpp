@@ -1,6 +1,5 @@
 #include "Handles.h"
 
-#include "distopt/Runtime/Checkpoint.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Json.h"
@@ -24,13 +23,6 @@ static DistOptSession *start(std::shared_ptr<void> needed,
   return new DistOptSession{
       {new Session(std::forward<Arguments>(arguments)...),
        [needed = std::move(needed)](Session *ended) { delete ended; }}};
-}
-
-/// Keeps `text` in the session, and points `to` at it.
-static void giveOut(DistOptSession *session, std::string text,
-                    const char **to) {
-  session->text = std::move(text);
-  *given(to, "text") = session->text.c_str();
 }
 
 template <typename Byte, typename Void>
@@ -74,7 +66,7 @@ DistOptError *distoptSessionStart(const DistOptBundle *bundle,
     given(session, "session");
     std::string name = given(backend, "backend");
     *session = start(job ? job->job : nullptr, given(bundle, "bundle")->bundle,
-                     name, job ? *job->job : jobOf(name), optionsOf(options));
+                     name, job ? jobOf(job) : jobOf(name), optionsOf(options));
   });
 }
 
@@ -85,12 +77,15 @@ DistOptError *distoptSessionStartBeside(const DistOptBundle *bundle,
     given(session, "session");
     given(lender, "lender");
     *session = start(
-        lender->session, given(bundle, "bundle")->bundle, *lender->session,
+        lender->session, given(bundle, "bundle")->bundle, sessionOf(lender),
         evaluates ? Session::Purpose::Evaluation : Session::Purpose::Training);
   });
 }
 
-void distoptSessionDestroy(DistOptSession *session) { delete session; }
+void distoptSessionDestroy(DistOptSession *session) {
+  if (session && session->owner.isThisOne())
+    delete session;
+}
 
 int64_t distoptSessionRank(const DistOptSession *session) {
   if (!session)
@@ -109,11 +104,14 @@ DistOptError *distoptSessionTensors(DistOptSession *session,
   return guarded([&] {
     Json list = Json::array();
     for (const TensorInfo &tensor : sessionOf(session).manifest().tensors)
-      list.push_back({{"name", tensor.name},
-                      {"aliases", tensor.aliases},
-                      {"role", toString(tensor.role)},
-                      {"dtype", toString(tensor.type)},
-                      {"shape", tensor.layout.shape()}});
+      list.push_back(
+          {{"name", tensor.name},
+           {"aliases", tensor.aliases},
+           {"role", toString(tensor.role)},
+           {"dtype", toString(tensor.type)},
+           {"shape", tensor.layout.shape()},
+           {"written", tensor.written},
+           {"copy_of", tensor.copyOf ? Json(*tensor.copyOf) : Json()}});
     giveOut(session, toText(list), json);
   });
 }
@@ -161,6 +159,18 @@ DistOptError *distoptSessionRead(DistOptSession *session, const char *name,
   });
 }
 
+DistOptError *distoptSessionReadAlone(DistOptSession *session, const char *name,
+                                      void *data, size_t bytes, int *isRead) {
+  return guarded([&] {
+    given(isRead, "isRead");
+    Session &own = sessionOf(session);
+    *isRead = own.readAlone(own.tensor(given(name, "name")),
+                            bytesAt<std::byte>(data, bytes))
+                  ? 1
+                  : 0;
+  });
+}
+
 DistOptError *distoptSessionWriteRows(DistOptSession *session, const char *name,
                                       int64_t first, int64_t count,
                                       const void *data, size_t bytes) {
@@ -175,33 +185,23 @@ DistOptError *distoptSessionCompare(DistOptSession *session, const void *data,
                                     size_t bytes, int *areEqual) {
   return guarded([&] {
     given(areEqual, "areEqual");
-    std::span own = bytesAt<const char>(data, bytes);
-    std::string checksum = concat(checksumOf({own.data(), own.size()}));
+    std::string checksum = concat(checksumOf(textAt(data, bytes)));
     std::vector<std::string> all = sessionOf(session).gather(
         "comparing inputs", [&](int64_t) { return checksum; });
     *areEqual = std::ranges::count(all, checksum) == std::ssize(all) ? 1 : 0;
   });
 }
 
+DistOptError *distoptSessionMeet(DistOptSession *session, const char *call,
+                                 const void *data, size_t bytes,
+                                 const void **all, const size_t **sizes) {
+  return guarded([&] {
+    std::vector<std::string> texts = sessionOf(session).meet(
+        given(call, "call"), std::string(textAt(data, bytes)));
+    session->meeting.giveOut(texts, all, sizes);
+  });
+}
+
 DistOptError *distoptSessionStep(DistOptSession *session) {
   return guarded([&] { sessionOf(session).step(); });
-}
-
-DistOptError *distoptSessionSave(DistOptSession *session, const char *folder) {
-  return guarded([&] {
-    saveCheckpoint(sessionOf(session).home(), given(folder, "folder"));
-  });
-}
-
-DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
-                                 int weightsOnly) {
-  return guarded([&] {
-    loadCheckpoint(sessionOf(session).home(), given(folder, "folder"),
-                   weightsOnly != 0);
-  });
-}
-
-DistOptError *distoptCheckpointExport(const char *folder, const char *file) {
-  return guarded(
-      [&] { exportCheckpoint(given(folder, "folder"), given(file, "file")); });
 }

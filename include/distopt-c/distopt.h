@@ -7,7 +7,10 @@
  *
  * Where each rank is a process, all make the same calls on their sessions in
  * the same order, from one thread at a time. Only the calls that give a text,
- * the rank or the steps may be made by one alone. */
+ * the rank or the steps may be made by one alone, and distoptSessionReadAlone.
+ *
+ * In a forked child, calls on the parent's sessions and jobs fail at once, and
+ * destroying them does nothing. */
 
 #ifndef DISTOPT_C_DISTOPT_H
 #define DISTOPT_C_DISTOPT_H
@@ -25,6 +28,12 @@ typedef struct DistOptError DistOptError;
 typedef struct DistOptSession DistOptSession;
 
 const char *distoptVersion(void);
+
+/* The checksum that checkpoints use. It shows accidents, not forgery. */
+uint64_t distoptChecksum(const void *data, size_t bytes);
+/* How much more memory this process can use, within its control group's limit.
+ */
+int64_t distoptAvailableHostBytes(void);
 
 /* The text lives as long as the error. */
 const char *distoptErrorMessage(const DistOptError *error);
@@ -162,6 +171,15 @@ distoptJobOverCommunicator(const DistOptCommunicator *communicator,
                            DistOptJob **job);
 /* This process's number. */
 int64_t distoptJobProcess(const DistOptJob *job);
+/* The number of the job's processes, and of those on this machine. */
+int64_t distoptJobSize(const DistOptJob *job);
+int64_t distoptJobLocalSize(const DistOptJob *job);
+/* Sets `all` to every process's bytes, one after another, and `sizes` to how
+ * many each gave. Both live until the next call on the job. All processes must
+ * name the same `call`, such as "choosing a seed", or all get an error. */
+DistOptError *distoptJobMeet(DistOptJob *job, const char *call,
+                             const void *data, size_t bytes, const void **all,
+                             const size_t **sizes);
 void distoptJobDestroy(DistOptJob *job);
 
 /* The second half of distoptSessionCreate. `job` and `options` may be null. */
@@ -185,9 +203,19 @@ int64_t distoptSessionRank(const DistOptSession *session);
 int64_t distoptSessionSteps(const DistOptSession *session);
 
 /* Sets `json` to a list of the session's tensors, each an object with "name",
- * "aliases", "role", "dtype" (as safetensors names them) and "shape". The text
- * lives until the next call on the session. */
+ * "aliases", "role", "dtype" (as safetensors names them), "shape", "written"
+ * (whether a step writes it) and "copy_of" (the tensor whose values it has in
+ * another type, or null). The text lives until the next call on the session. */
 DistOptError *distoptSessionTensors(DistOptSession *session, const char **json);
+
+/* The same for the run's progress: an object with "steps", "rows" (the position
+ * in the data, to which each step adds dim 0 of the first input), and keys that
+ * identify the run. Setting it changes the keys that `json` has, which corrects
+ * the position, or moves a run to a new session. */
+DistOptError *distoptSessionProgress(DistOptSession *session,
+                                     const char **json);
+DistOptError *distoptSessionSetProgress(DistOptSession *session,
+                                        const char *json);
 
 /* The same for the report. */
 DistOptError *distoptSessionReport(DistOptSession *session, const char **json);
@@ -209,6 +237,11 @@ DistOptError *distoptSessionWrite(DistOptSession *session, const char *name,
 DistOptError *distoptSessionRead(DistOptSession *session, const char *name,
                                  void *data, size_t bytes);
 
+/* Reads weights or state with no other process taking part. It sets `isRead` to
+ * 0 unless this process's ranks hold the whole tensor, and it has a value. */
+DistOptError *distoptSessionReadAlone(DistOptSession *session, const char *name,
+                                      void *data, size_t bytes, int *isRead);
+
 /* Writes `count` rows of an input, from row `first` on. They must include those
  * that this process's ranks read. */
 DistOptError *distoptSessionWriteRows(DistOptSession *session, const char *name,
@@ -218,6 +251,12 @@ DistOptError *distoptSessionWriteRows(DistOptSession *session, const char *name,
 /* Whether all processes have given the same bytes, going by their checksums. */
 DistOptError *distoptSessionCompare(DistOptSession *session, const void *data,
                                     size_t bytes, int *areEqual);
+
+/* As distoptJobMeet, under the session's timeout. There is an entry for each
+ * process, and the results live until the next call on the session. */
+DistOptError *distoptSessionMeet(DistOptSession *session, const char *call,
+                                 const void *data, size_t bytes,
+                                 const void **all, const size_t **sizes);
 
 /* A checkpoint is a folder, and loads under any plan. After a failure of these,
  * the session and any earlier checkpoint are as they were. */

@@ -28,12 +28,14 @@ Crew::Crew(const Manifest &manifest, Job &job, const SessionOptions &options)
                                        : job.numProcesses()),
       own(job.ownRanks(numRanks)),
       threads(static_cast<int>(own.size), /*spin=*/false) {
+  job.requireUsable();
   for (int64_t i = 0; i < own.size; ++i)
     journals.emplace_back(manifest);
 }
 
 void Crew::run(std::string_view activity,
                const std::function<void(int64_t)> &work) {
+  owner.require("session");
   if (!failure->empty())
     throw Error("the ranks have stopped after an earlier failure: ", *failure);
   std::optional<SignalWatch> signals;

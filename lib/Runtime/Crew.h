@@ -66,6 +66,7 @@ private:
   std::string callTheRoll(const Alarm &alarm);
   void stop(const std::string &verdict);
 
+  OwningProcess owner;
   Job &job;
   SessionOptions options;
   int64_t numRanks;

@@ -64,6 +64,7 @@ std::unique_ptr<Job> Job::overMpi(const void *comm) {
 
 Job &Job::overMpi() {
   static Job *job = overMpi(nullptr).release();
+  job->requireUsable();
   if (job->numProcesses() == 1 && launchedProcesses() > 1)
     throw Error("the launcher started ", launchedProcesses(),
                 " processes, but MPI sees this one alone; use the mpirun of "
@@ -92,7 +93,13 @@ std::vector<int64_t> Job::ranksOnThisMachine(int64_t numRanks) const {
   return all;
 }
 
+void Job::requireUsable() const {
+  if (this != &solo())
+    owner.require("job");
+}
+
 std::vector<std::string> Job::meet(std::string_view call, std::string text) {
+  requireUsable();
   std::vector<std::string> texts = allGather(withCall(std::move(text), call));
   std::map<int64_t, std::string> calls;
   bool agree = true;
@@ -108,6 +115,8 @@ std::vector<std::string> Job::meet(std::string_view call, std::string text) {
 }
 
 void Job::leave() {
+  if (!owner.isThisOne())
+    return;
   std::string own = withCall({}, kLeaving);
   while (std::ranges::count(allGather(own), own) < numProcesses()) {
   }

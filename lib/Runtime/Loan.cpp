@@ -112,8 +112,10 @@ void Loan::fetch() {
 }
 
 void Loan::settle() {
-  if (purpose == Session::Purpose::Training)
+  if (purpose == Session::Purpose::Training) {
     ++lender.stepsDone;
+    lender.rowsDone += borrower.rowsPerStep;
+  }
   lender.table->noteWritten(changed);
   // Reading the borrower fetches, which must not undo the step's changes.
   std::vector<Mirror> all = std::exchange(mirrors, {});

@@ -47,7 +47,8 @@ readEntry(const std::string &name, Json entry, const std::string &place) {
   return {{*type, *shape, {}}, {begin, end}};
 }
 
-TensorViews viewsOf(std::string_view file, const std::string &place) {
+TensorViews viewsOf(std::string_view file, const std::string &place,
+                    TensorMetadata &metadata) {
   if (file.starts_with("version https://git-lfs"))
     throw errorIn(place,
                   "it is only Git LFS's pointer to a file; run `git lfs pull`");
@@ -77,6 +78,9 @@ TensorViews viewsOf(std::string_view file, const std::string &place) {
   if (!header.is_object())
     throw errorIn(place, "its header is not a JSON object");
   file.remove_prefix(headerBytes);
+  for (const auto &item : header["__metadata__"].items())
+    if (item.value().is_string())
+      metadata[item.key()] = item.value();
 
   TensorViews tensors;
   std::multimap<std::pair<int64_t, int64_t>, std::string> extents;
@@ -107,16 +111,19 @@ TensorViews viewsOf(std::string_view file, const std::string &place) {
 
 HostTensors parseSafetensors(std::string_view file, const std::string &place) {
   HostTensors tensors;
-  for (const auto &[name, view] : viewsOf(file, place))
+  TensorMetadata unused;
+  for (const auto &[name, view] : viewsOf(file, place, unused))
     tensors[name] = {
         view.type, view.shape, {view.data.begin(), view.data.end()}};
   return tensors;
 }
 
 SafetensorsFile::SafetensorsFile(const Path &path)
-    : path(path), file(path), tensors(viewsOf(file.contents(), path)) {}
+    : path(path), file(path),
+      tensors(viewsOf(file.contents(), path, metadata)) {}
 
-SafetensorsHeader::SafetensorsHeader(const TensorViews &tensors) {
+SafetensorsHeader::SafetensorsHeader(const TensorViews &tensors,
+                                     const TensorMetadata &metadata) {
   // With the wider types first, every tensor is aligned.
   for (const auto &entry : tensors)
     order.push_back(entry.first);
@@ -126,6 +133,7 @@ SafetensorsHeader::SafetensorsHeader(const TensorViews &tensors) {
 
   // Hugging Face's loader asks which framework's layout the tensors have.
   Json header{{"__metadata__", {{"format", "pt"}}}};
+  header["__metadata__"].update(metadata);
   int64_t end = 0;
   for (const std::string &name : order) {
     const TensorView &tensor = tensors.at(name);

@@ -67,7 +67,17 @@ Session::Session(Bundle bundle, Session &lender, Purpose purpose)
 
 Session &Session::home() { return loan ? loan->lender : *this; }
 
+static int64_t batchSizeOf(const Manifest &manifest) {
+  for (const TensorInfo &tensor : manifest.tensors)
+    if (tensor.role == Role::Input && !tensor.layout.dims.empty())
+      return tensor.layout.shape().front();
+  return 1;
+}
+
 void Session::start() {
+  if (loan)
+    loan->lender.owner.require("session");
+  rowsPerStep = batchSizeOf(manifest());
   table = std::make_unique<TensorTable>(manifest().tensors);
   int64_t numOwn = job.ownRanks(manifest().mesh.numRanks()).size;
   if (numOwn > kMaxRanks)
@@ -118,7 +128,16 @@ void Session::load() {
       write(tensor, constants[tensor.name].data);
 }
 
-Session::~Session() { close(); }
+Session::~Session() {
+  if (owner.isThisOne()) {
+    close();
+    return;
+  }
+  // A forked child would wait for threads that it does not have.
+  std::ignore = crew.release();
+  std::ignore = backend.release();
+  std::ignore = new std::vector<Rank>(std::move(ranks));
+}
 
 void Session::close() {
   crew->windDown([&](int64_t number) {
@@ -153,6 +172,15 @@ void Session::together(std::string_view activity,
       work();
     return "";
   });
+}
+
+std::vector<std::string> Session::meet(std::string_view activity,
+                                       std::string text) {
+  std::vector<std::string> texts = gather(activity, [&](int64_t rank) {
+    return rank == ownRanks().offset ? std::move(text) : "";
+  });
+  texts.resize(job.numProcesses());
+  return texts;
 }
 
 void Session::write(const TensorInfo &tensor, std::span<const std::byte> data) {
@@ -202,8 +230,13 @@ void Session::initialize(std::vector<const TensorInfo *> tensors) {
   std::erase_if(tensors, [&](const TensorInfo *tensor) {
     return !table->takeIfUnset(*tensor);
   });
+  reset(tensors);
+}
+
+void Session::reset(const std::vector<const TensorInfo *> &tensors) {
   if (tensors.empty())
     return;
+  table->noteWritten(tensors);
   crew->run("drawing initial values", [&](int64_t rank) {
     for (const TensorInfo *tensor : tensors) {
       crew->journalOf(rank).enter({});
@@ -263,6 +296,26 @@ HostTensor Session::read(const TensorInfo &tensor) {
   return host;
 }
 
+bool Session::readAlone(const TensorInfo &tensor, std::span<std::byte> data) {
+  requireSize(tensor, data.size());
+  if (const TensorInfo *lent = loan ? loan->counterpartOf(tensor) : nullptr)
+    return lent->type == tensor.type && loan->lender.readAlone(*lent, data);
+  if (!isKept(tensor.role) || !table->hasValue(tensor))
+    return false;
+  if (job.numProcesses() == 1) {
+    read(tensor, data);
+    return true;
+  }
+  if (!tensor.layout.partial.empty() ||
+      manifest().bytesOf(tensor, ownRanks().offset) != tensor.bytes())
+    return false;
+  if (!data.empty())
+    crew->run("reading " + inQuotes(tensor.name), [&](int64_t rank) {
+      rankAt(rank).loader->downloadInto(tensor, data);
+    });
+  return true;
+}
+
 std::optional<std::pair<int64_t, int64_t>>
 Session::findUnequalReplicas(const TensorInfo &tensor) {
   std::vector<std::string> blocks = collect(tensor, /*withReplicas=*/true);
@@ -282,6 +335,7 @@ void Session::step() {
   auto start = std::chrono::steady_clock::now();
   crew->run(activity, [&](int64_t rank) { rankAt(rank).executor->step(); });
   ++stepsDone;
+  rowsDone += rowsPerStep;
   table->noteStep();
   if (loan)
     loan->settle();

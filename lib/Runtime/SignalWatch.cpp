@@ -4,6 +4,8 @@
 #include <atomic>
 #include <csignal>
 #include <mutex>
+#include <pthread.h>
+#include <utility>
 
 namespace distopt {
 namespace {
@@ -34,9 +36,20 @@ void onSignal(int number, siginfo_t *details, void *context) {
     watched.earlier.sa_handler(number);
 }
 
+/// A forked child has none of the threads that watch, so it gets the earlier
+/// handlers back. Otherwise it would ignore the SIGTERM that is to end it.
+void endWatchesInChild() {
+  if (std::exchange(watches, 0) > 0)
+    for (Watched &watched : signals)
+      sigaction(watched.number, &watched.earlier, nullptr);
+  mutex.unlock();
+}
+
 } // namespace
 
 SignalWatch::SignalWatch() {
+  [[maybe_unused]] static const int registered = pthread_atfork(
+      [] { mutex.lock(); }, [] { mutex.unlock(); }, endWatchesInChild);
   std::scoped_lock lock(mutex);
   if (watches++ > 0)
     return;
@@ -54,7 +67,7 @@ SignalWatch::SignalWatch() {
 
 SignalWatch::~SignalWatch() {
   std::scoped_lock lock(mutex);
-  if (--watches > 0)
+  if (watches == 0 || --watches > 0)
     return;
   for (Watched &watched : signals) {
     sigaction(watched.number, &watched.earlier, nullptr);

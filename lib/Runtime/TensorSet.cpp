@@ -71,6 +71,7 @@ void TensorSet::addIndex(const Path &index) {
 
 const TensorViews &TensorSet::addFile(const Path &path) {
   const TensorViews &added = files.emplace_back(path).tensors;
+  metadata.merge(files.back().metadata);
   for (const auto &entry : added)
     if (!tensors.insert(entry).second)
       throw errorIn(path, "an earlier file has ", inQuotes(entry.first),

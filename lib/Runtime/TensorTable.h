@@ -28,6 +28,9 @@ public:
   int64_t versionOf(const TensorInfo &tensor) const {
     return writes[&tensor - tensors.data()] + (tensor.written ? steps : 0);
   }
+  bool hasValue(const TensorInfo &tensor) const {
+    return !unset.contains(&tensor);
+  }
   /// Whether the tensor had no value. The caller gives it one.
   bool takeIfUnset(const TensorInfo &tensor) {
     return unset.erase(&tensor) > 0;

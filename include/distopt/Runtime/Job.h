@@ -2,6 +2,7 @@
 #define DISTOPT_RUNTIME_JOB_H
 
 #include "distopt/Runtime/Communicator.h"
+#include "distopt/Support/OwningProcess.h"
 
 #include <memory>
 #include <optional>
@@ -36,6 +37,9 @@ public:
   /// The same for all processes on this machine.
   std::vector<int64_t> ranksOnThisMachine(int64_t numRanks) const;
 
+  /// Throws in a forked child, unless the job is `solo`, which has no state.
+  void requireUsable() const;
+
   /// Gives every process's `text`, in order. All must name the same `call`, as
   /// in "saving a checkpoint". If they do not, all get an `Error` that says who
   /// does what, so that a process that strays or exits leaves nobody waiting.
@@ -64,6 +68,8 @@ protected:
   virtual std::vector<std::string> allGather(std::string text) = 0;
   /// Returns when all processes have called it.
   void leave();
+
+  OwningProcess owner;
 };
 
 } // namespace distopt

@@ -35,6 +35,8 @@ struct TensorView {
 };
 
 using TensorViews = std::map<std::string, TensorView>;
+/// The texts that a file's header holds beside its tensors, by their keys.
+using TensorMetadata = std::map<std::string, std::string>;
 
 /// A safetensors file, of which only the header and the bytes in use are read.
 struct SafetensorsFile {
@@ -42,13 +44,15 @@ struct SafetensorsFile {
 
   Path path;
   MappedFile file;
+  TensorMetadata metadata;
   TensorViews tensors;
 };
 
 /// The start of a safetensors file whose data is written one tensor at a time.
 struct SafetensorsHeader {
   /// The views need no data.
-  explicit SafetensorsHeader(const TensorViews &tensors);
+  explicit SafetensorsHeader(const TensorViews &tensors,
+                             const TensorMetadata &metadata = {});
 
   std::string bytes;
   /// The order in which the tensors' data must follow.

@@ -4,9 +4,11 @@
 #include "distopt/Cost/Report.h"
 #include "distopt/Runtime/Backend.h"
 #include "distopt/Runtime/Bundle.h"
+#include "distopt/Runtime/Lineage.h"
 #include "distopt/Runtime/Safetensors.h"
 #include "distopt/Runtime/SessionOptions.h"
 #include "distopt/Runtime/TensorPieces.h"
+#include "distopt/Support/OwningProcess.h"
 
 #include <functional>
 
@@ -20,7 +22,8 @@ class TensorTable;
 /// which the session cuts and joins.
 ///
 /// In a job of several processes, each has a session for its own rank, and all
-/// make the same calls in the same order, except for the `const` ones.
+/// make the same calls in the same order, except for the `const` ones and
+/// `readAlone`. A forked child can do nothing with it but destroy it.
 class Session {
 public:
   /// Each is a thread, so one process cannot run as many as a cluster.
@@ -77,6 +80,9 @@ public:
 
   void read(const TensorInfo &tensor, std::span<std::byte> data);
   HostTensor read(const TensorInfo &tensor);
+  /// Reads weights or state with no other process taking part. Returns false
+  /// unless this process's ranks hold the whole tensor, and it has a value.
+  bool readAlone(const TensorInfo &tensor, std::span<std::byte> data);
   /// Two ranks that should hold the same block of the tensor and do not.
   std::optional<std::pair<int64_t, int64_t>>
   findUnequalReplicas(const TensorInfo &tensor);
@@ -86,6 +92,10 @@ public:
   void step();
   /// The steps so far, with those before the checkpoint that it started from.
   int64_t stepsDone = 0;
+  /// The position in the data, to which each step adds `rowsPerStep`. That is
+  /// dim 0 of the first input that has dims, unless the host knows better.
+  int64_t rowsDone = 0, rowsPerStep = 1;
+  Lineage lineage;
 
   Report report() const;
 
@@ -102,8 +112,12 @@ public:
          const std::function<std::string(int64_t rank)> &work);
   /// The same, once in each process.
   void together(std::string_view activity, const std::function<void()> &work);
+  /// Gives every process's `text`, in order.
+  std::vector<std::string> meet(std::string_view activity, std::string text);
   /// Gives the tensors that have no value yet theirs from the seed.
   void initialize(std::vector<const TensorInfo *> tensors);
+  /// Gives the tensors their initial values, whatever they hold.
+  void reset(const std::vector<const TensorInfo *> &tensors);
   /// A rank's block of an initialized tensor, for that rank's `work`.
   std::string download(const TensorInfo &tensor, int64_t rank);
 
@@ -123,6 +137,7 @@ private:
   /// first, unless `withReplicas`.
   std::vector<std::string> collect(const TensorInfo &tensor, bool withReplicas);
 
+  OwningProcess owner;
   Bundle loaded;
   BackendFactory makeBackend;
   Job &job;

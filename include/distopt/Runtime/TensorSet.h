@@ -15,6 +15,7 @@ public:
   /// For messages.
   std::string name;
   TensorViews tensors;
+  TensorMetadata metadata;
 
   /// Whether the folder has the weights of a Hugging Face model.
   static bool isIn(const Path &folder);

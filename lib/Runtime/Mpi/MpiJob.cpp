@@ -11,14 +11,21 @@ using namespace std::chrono_literals;
 namespace distopt {
 namespace {
 
+/// The process that first used MPI through this library.
+const OwningProcess &mpiOwner() {
+  static const OwningProcess owner;
+  return owner;
+}
+
 void finalizeAtExit() {
   int finalized = 0;
   MPI_Finalized(&finalized);
-  if (!finalized)
+  if (!finalized && mpiOwner().isThisOne())
     MPI_Finalize();
 }
 
 void startMpi() {
+  mpiOwner().require("job");
   int started = 0, level = MPI_THREAD_SINGLE;
   MPI_Initialized(&started);
   if (started) {
@@ -71,7 +78,7 @@ public:
   ~MpiJob() override {
     int finalized = 0;
     MPI_Finalized(&finalized);
-    if (finalized)
+    if (finalized || !owner.isThisOne())
       return;
     MPI_Comm_delete_attr(MPI_COMM_SELF, key);
     MPI_Comm_free_keyval(&key);

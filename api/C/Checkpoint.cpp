@@ -1,0 +1,64 @@
+#include "Handles.h"
+
+#include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Support/Json.h"
+
+using namespace distopt;
+
+DistOptError *distoptSessionProgress(DistOptSession *session,
+                                     const char **json) {
+  return guarded([&] {
+    const Session &home = sessionOf(session).home();
+    giveOut(session,
+            toText({{"steps", home.stepsDone},
+                    {"rows", home.rowsDone},
+                    {"attempt", home.lineage.attempt},
+                    {"ancestors", home.lineage.ancestors},
+                    {"own_attempts", home.lineage.ownAttempts},
+                    {"export", home.lineage.exportJson}}),
+            json);
+  });
+}
+
+DistOptError *distoptSessionSetProgress(DistOptSession *session,
+                                        const char *json) {
+  return guarded([&] {
+    Session &home = sessionOf(session).home();
+    Json progress = parseJson(given(json, "json"), "the progress");
+    auto countAt = [&](const char *key, int64_t present) {
+      Json count = progress.value(key, Json(present));
+      if (!count.is_number_integer() || count.get<int64_t>() < 0)
+        throw Error("the progress's \"", key, "\" must be a count, not ",
+                    toText(count));
+      return count.get<int64_t>();
+    };
+    int64_t steps = countAt("steps", home.stepsDone),
+            rows = countAt("rows", home.rowsDone);
+    const Lineage &old = home.lineage;
+    home.lineage = {progress.value("attempt", old.attempt),
+                    progress.value("ancestors", old.ancestors),
+                    progress.value("own_attempts", old.ownAttempts),
+                    progress.value("export", old.exportJson)};
+    home.stepsDone = steps;
+    home.rowsDone = rows;
+  });
+}
+
+DistOptError *distoptSessionSave(DistOptSession *session, const char *folder) {
+  return guarded([&] {
+    saveCheckpoint(sessionOf(session).home(), given(folder, "folder"));
+  });
+}
+
+DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
+                                 int weightsOnly) {
+  return guarded([&] {
+    loadCheckpoint(sessionOf(session).home(), given(folder, "folder"),
+                   weightsOnly != 0);
+  });
+}
+
+DistOptError *distoptCheckpointExport(const char *folder, const char *file) {
+  return guarded(
+      [&] { exportCheckpoint(given(folder, "folder"), given(file, "file")); });
+}
