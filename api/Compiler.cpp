@@ -3,6 +3,7 @@
 #include "../passes/Entry.h"
 #include "../passes/Locality.h"
 #include "ParsedProgram.h"
+#include "TensorOrder.h"
 #include "distopt/Api/Pipelines.h"
 #include "distopt/Passes/Codegen.h"
 #include "distopt/Passes/Passes.h"
@@ -51,14 +52,27 @@ static void buildPipeline(OpPassManager &passes, const Compiler &compiler,
   buildLoweringPipeline(passes, compiler.target);
 }
 
+/// The names that `@main`'s arguments have in a bundle.
+static std::vector<std::string> argumentNames(ModuleOp imported) {
+  std::vector<std::string> names;
+  if (auto main = imported.lookupSymbol<func::FuncOp>("main"))
+    for (unsigned number = 0; number < main.getNumArguments(); ++number) {
+      auto name = main.getArgAttrOfType<StringAttr>(number, dist::kName);
+      names.push_back(name ? name.str() : concat("arg", number));
+    }
+  return names;
+}
+
 /// The programs, with no code for their kernels yet.
 static Bundle lower(ParsedProgram &program, const Compiler &compiler,
                     exec::KernelTable &kernels) {
+  std::vector<std::string> arguments = argumentNames(program.module());
   program.run([&](OpPassManager &passes) {
     buildPipeline(passes, compiler, program.module());
   });
   program.require(verify(program.module()));
   Bundle bundle = exportPrograms(program.module(), kernels);
+  orderTensors(bundle.manifest, arguments);
   bundle.manifest.target = compiler.target;
   bundle.manifest.arch = compiler.arch;
   return bundle;

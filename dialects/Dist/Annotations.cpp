@@ -249,16 +249,23 @@ std::optional<Initializer> TensorAttrs::initializer() const {
 }
 
 InheritingBuilder::InheritingBuilder(Operation *served)
-    : ImplicitLocOpBuilder(served->getLoc(), served), place(getPlace(served)),
-      recompute(served->getDiscardableAttr(kRecompute)) {
+    : ImplicitLocOpBuilder(served->getLoc(), served), place(getPlace(served)) {
+  inherit(kRecompute, served);
   setListener(this);
+}
+
+void InheritingBuilder::inherit(StringRef name, Operation *source) {
+  if (Attribute mark = source->getDiscardableAttr(name))
+    marks.set(name, mark);
+  else
+    marks.erase(name);
 }
 
 void InheritingBuilder::notifyOperationInserted(Operation *op, InsertPoint) {
   if (place)
     dist::setPlace(op, place);
-  if (recompute)
-    op->setDiscardableAttr(kRecompute, recompute);
+  for (NamedAttribute mark : marks)
+    op->setDiscardableAttr(mark.getName(), mark.getValue());
 }
 
 } // namespace distopt::dist

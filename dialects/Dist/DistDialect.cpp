@@ -176,7 +176,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
       {kNeeds, "a list of #dist.sharding", isListOf<ShardingAttr>},
       {kLocal, "a #dist.axes", is<AxesAttr>},
       {kRecompute, "a group's number, or a unit attribute",
-       llvm::IsaPred<IntegerAttr, UnitAttr>},
+       [](Attribute mark) { return isInteger(mark) || isa<UnitAttr>(mark); }},
       {kImpl, "a dictionary", is<DictionaryAttr>}};
   if (failed(verifyKnown(op, attr, kOnOps)))
     return failure();
@@ -210,6 +210,8 @@ LogicalResult verifyArgumentAttr(Operation *op, NamedAttribute attr,
         isRole},
        {kInit, "like {mean = 0.0, deviation = 0.02}", isInit},
        {kOffloaded, "a unit attribute", is<UnitAttr>},
+       {kAlwaysUpdated, "a unit attribute", is<UnitAttr>},
+       {kShared, "a unit attribute", is<UnitAttr>},
        {kCopyOf, "a string", is<StringAttr>},
        {kStateSharding, "a #dist.sharding", is<ShardingAttr>},
        {kGradientSharding, "a #dist.sharding", is<ShardingAttr>},
@@ -236,10 +238,16 @@ LogicalResult DistDialect::verifyRegionResultAttribute(Operation *op, unsigned,
     return argument < function.getNumArguments() &&
            function.getArgumentTypes()[argument] == type;
   };
+  auto isCheck = [&](Attribute value) {
+    return isa<StringAttr>(value) &&
+           type == RankedTensorType::get({}, Builder(op).getI64Type()) &&
+           !function.getResultAttr(index, kUpdates);
+  };
   return verifyTensorAttr(
       op, attr, type,
-      {{kUpdates, "the number of an argument of the same type",
-        isLikeArgument}});
+      {{kUpdates, "the number of an argument of the same type", isLikeArgument},
+       {kCheck, "a string, on a tensor<i64> that updates no argument",
+        isCheck}});
 }
 
 } // namespace distopt::dist

@@ -37,10 +37,14 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
       return success();
     return op->emitError() << name << " must be " << what;
   };
-  if (!isa<ModuleOp>(op) && (name != kModule || !isa<StringAttr>(value)))
-    return op->emitError() << "the only attribute of nn for here is the string "
-                           << kModule;
-  if (!isa<ModuleOp>(op) || name == kOptimizer)
+  if (!isa<ModuleOp>(op))
+    return (name == kModule && isa<StringAttr>(value)) ||
+                   (name == kFullPrecision && isa<UnitAttr>(value))
+               ? success()
+               : op->emitError()
+                     << "the only attributes of nn for here are the string "
+                     << kModule << " and the unit attribute " << kFullPrecision;
+  if (name == kOptimizer)
     return require(isa<StringAttr>(value), "a string");
   if (name == kOffload)
     return require(isa<UnitAttr>(value), "a unit attribute");

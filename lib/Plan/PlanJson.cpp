@@ -131,6 +131,14 @@ double readPositive(const Setting &setting) {
   return number;
 }
 
+/// JSON has no infinity, so the largest double stands for it.
+double readClipNorm(const Setting &setting) {
+  constexpr double kLargest = std::numeric_limits<double>::max();
+  return setting.json() == "inf" || setting.json() == kLargest
+             ? kLargest
+             : readPositive(setting);
+}
+
 uint64_t readSeed(const Setting &seed) {
   return seed ? seed.integer(0, kMaxExactInteger) : 0;
 }
@@ -142,7 +150,7 @@ Plan::Training readTraining(const Setting &root, bool hasReplicas) {
   if (Setting optimizer = root["optimizer"])
     training.optimizer = readOptimizer(optimizer);
   if (Setting norm = root["clip_grad_norm"])
-    training.clipNorm = readPositive(norm);
+    training.clipNorm = readClipNorm(norm);
 
   training.precision = readFloatType(root["precision"]);
   Setting reduction = root["dp_config"]["reduce_dtype"],

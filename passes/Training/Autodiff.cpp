@@ -43,8 +43,7 @@ public:
     nn::SignatureEditor editor(function);
     size_t numResults = editor.results.size();
     for (BlockArgument argument : function.getArguments())
-      if (Value gradient = gradients.lookup(argument);
-          gradient && isActive(argument))
+      if (Value gradient = gradientOf(argument))
         editor.addResult(gradient, gradientName(TensorAttrs(argument).name()));
     if (editor.results.size() == numResults)
       return function.emitError(
@@ -59,6 +58,19 @@ private:
            provenance.dependsOn(value, Role::Parameter);
   }
 
+  /// Null if the argument is not trained. Zeros belong to no chunk, so they are
+  /// made after the micro-batches, on the stages that update the parameter.
+  Value gradientOf(BlockArgument argument) {
+    if (!isActive(argument))
+      return {};
+    if (gradients.contains(argument) ||
+        !TensorAttrs(argument).get<UnitAttr>(kAlwaysUpdated))
+      return gradients.lookup(argument);
+    InheritingBuilder late(end);
+    late.setPlace(phaseOnly(late.getContext(), Phase::After));
+    return nn::Expr::splat(late, argument.getType(), 0);
+  }
+
   PlaceAttr placeOfGradient(Value value) const {
     return phaseOnly(value.getContext(),
                      provenance.dependsOn(value, Role::Input)
@@ -68,6 +80,7 @@ private:
 
   LogicalResult differentiate(Operation *op) {
     builder.setLoc(op->getLoc());
+    builder.inherit(nn::kFullPrecision, op);
     if (isa<SplitPointOp>(op)) {
       builder.setPlace({});
       SplitPointOp::create(builder, /*backward=*/true);

@@ -23,6 +23,7 @@ void decomposeIn(Block &body, function_ref<bool(Operation *)> keep) {
       continue;
     }
     dist::InheritingBuilder builder(op);
+    builder.inherit(nn::kFullPrecision, op);
     Value value = composite.decompose(builder);
     if (dist::ShardingAttr sharding = dist::getSharding(op->getResult(0)))
       value = dist::ConstraintOp::create(builder, value, sharding);

@@ -2,6 +2,8 @@
 
 #include "distopt/Exec/Scalars.h"
 
+#include "mlir/IR/Matchers.h"
+
 using namespace mlir;
 using namespace distopt::dist;
 using distopt::nn::Expr;
@@ -68,7 +70,8 @@ Expr Gradients::reduce(const TensorAttrs &parameter, Value gradient) {
     return first + reduce(parameter, sum.getRhs());
   }
   Type own = getElementTypeOrSelf(gradient);
-  if (Operation *source = gradient.getDefiningOp(); source && early) {
+  if (Operation *source = gradient.getDefiningOp();
+      early && source && !isa<nn::ConstantOp>(source)) {
     InheritingBuilder inPlace(source);
     inPlace.setInsertionPointAfter(source);
     inPlace.setLoc(builder.getLoc());
@@ -86,7 +89,8 @@ Expr Gradients::sum(BlockArgument parameter, Value gradient) {
         reduce(TensorAttrs(parameter), gradient)
             .convert(exec::computeType(getElementTypeOrSelf(gradient)));
     entries[parameter] = {unscaling ? scaled(total, unscaling) : total,
-                          chunkOf(gradient)};
+                          chunkOf(gradient),
+                          matchPattern(gradient, m_AnyZeroFloat())};
   }
   return {builder, entries[parameter].gradient};
 }
@@ -97,6 +101,8 @@ Expr Gradients::norm() const {
   // tensor.
   std::map<std::tuple<int64_t, Axes, unsigned>, Value> sums;
   for (const auto &[parameter, entry] : entries) {
+    if (entry.isZero)
+      continue;
     TensorAttrs attrs(cast<BlockArgument>(parameter));
     Axes axes;
     if (ShardingAttr sharding = stateShardingOf(attrs))

@@ -35,6 +35,7 @@ private:
     mlir::Value gradient;
     /// The chunk that makes it, or its last part.
     int64_t chunk = 0;
+    bool isZero = false;
   };
 
   int64_t chunkOf(mlir::Value value) const {

@@ -2,6 +2,7 @@
 #include "../Entry.h"
 #include "../Provenance.h"
 #include "../StandIns.h"
+#include "FullPrecision.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Runtime/TensorNames.h"
@@ -17,6 +18,8 @@ namespace distopt {
 namespace {
 
 Phase phaseOf(Operation *op) {
+  if (isa<func::ReturnOp>(op))
+    return Phase::After;
   return getPlace(op) ? getPlace(op).getPhase() : Phase::Forward;
 }
 
@@ -27,12 +30,15 @@ public:
         wide(Float32Type::get(narrow.getContext())) {}
 
   void run() {
+    markWrittenWeights(function);
     addCopiesOfWeights();
     Provenance provenance(function);
     auto isWeight = [&](Value value) { return provenance.isWeight(value); };
     SmallVector<std::pair<Operation *, bool>> ops;
     DenseSet<Operation *> biased;
     for (Operation *op : opsIn(function)) {
+      if (op->hasAttr(nn::kFullPrecision) && !isa<ConstraintOp>(op))
+        continue;
       ops.emplace_back(op, llvm::any_of(op->getOperands(), isWeight));
       if (auto sum = dyn_cast<nn::AddOp>(op);
           sum && sum.getRhs().getDefiningOp<nn::BroadcastOp>() &&
@@ -61,14 +67,18 @@ private:
   }
 
   void addCopiesOfWeights() {
+    DenseSet<Value> readInFull = findFullPrecisionWeights(function);
     InheritingBuilder builder(function.front().getTerminator());
     builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
     nn::SignatureEditor editor(function);
     for (size_t i = 0, count = editor.results.size(); i < count; ++i) {
       std::optional<int64_t> number = TensorAttrs(function, i).updates();
-      if (!number || !needsCopy(function.getArgument(*number)))
+      Operation *update = editor.results[i].value.getDefiningOp();
+      if (!number || !update || phaseOf(update) != Phase::After)
         continue;
       BlockArgument master = function.getArgument(*number);
+      if (!needsCopy(master) || readInFull.contains(master))
+        continue;
       // Beside the update, this does not keep that from running when it can.
       builder.setInsertionPointAfterValue(editor.results[i].value);
       builder.setLoc(master.getLoc());
@@ -192,14 +202,15 @@ private:
 
 struct MixPrecisionPass : impl::MixPrecisionBase<MixPrecisionPass> {
   static LogicalResult run(ModuleOp module) {
-    auto precision = module->getAttrOfType<TypeAttr>(nn::kPrecision);
-    if (!precision)
-      return success();
-    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
-    if (failed(function))
-      return failure();
-    Mixer(*function, precision.getValue()).run();
-    module->removeAttr(nn::kPrecision);
+    if (auto precision = module->getAttrOfType<TypeAttr>(nn::kPrecision)) {
+      FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+      if (failed(function))
+        return failure();
+      Mixer(*function, precision.getValue()).run();
+      module->removeAttr(nn::kPrecision);
+    }
+    module.walk(
+        [](Operation *op) { op->removeDiscardableAttr(nn::kFullPrecision); });
     return success();
   }
 

@@ -1,7 +1,9 @@
 #include "../Entry.h"
 #include "../StandIns.h"
+#include "FullPrecision.h"
 #include "Gradients.h"
 #include "LossScale.h"
+#include "UpdateCounts.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -26,8 +28,8 @@ using Algorithm = OptimizerConfig::Type;
 
 /// What the updates of all groups have in common.
 struct Step {
-  /// The number of updates so far.
-  Expr count;
+  /// Null if the optimizer has no moments.
+  const UpdateCounts *counts = nullptr;
   /// Whether this one takes place. Null if it always does.
   Value applies;
   /// Whether 16-bit parameters have their state, and a master, in f32.
@@ -37,10 +39,13 @@ struct Step {
 };
 
 /// Builds the updates of one group's parameters. Scalars are worked out in
-/// f64, as PyTorch does, and once for the whole group.
+/// f64, as PyTorch does, and once for the whole group. Those that depend on a
+/// parameter's count of updates are vectors, of which each update reads its own
+/// element.
 class GroupUpdater {
 public:
-  GroupUpdater(const OptimizerConfig &config, size_t number, const Step &step,
+  GroupUpdater(const OptimizerConfig &config, size_t number,
+               ArrayRef<BlockArgument> members, const Step &step,
                ImplicitLocOpBuilder &builder, nn::SignatureEditor &editor)
       : type(config.type), group(config.groups[number]), step(step),
         builder(builder), editor(editor) {
@@ -60,37 +65,67 @@ public:
     if (type == Algorithm::Sgd && group.momentum != 0) {
       // The first step's buffer is the gradient itself, and the old one is
       // zero.
+      Expr counts = countsOf(members);
       firstDecay = setting("momentum", group.momentum);
       firstGain = 1 - setting("dampening", group.dampening)
-                          .onlyWhere(step.count.compare(nn::Comparison::ne, 0));
+                          .broadcast(counts.shape())
+                          .onlyWhere(counts.compare(nn::Comparison::ne, 0));
     } else if (type != Algorithm::Sgd) {
       Expr beta1 = setting("beta1", group.beta1);
       Expr beta2 = setting("beta2", group.beta2);
-      Value count = (step.count + 1).convert(builder.getF64Type());
+      Expr counts = (countsOf(members) + 1).convert(builder.getF64Type());
+      auto bias = [&](Expr beta) {
+        return 1 -
+               beta.broadcast(counts.shape()).apply<nn::PowOp>(Value(counts));
+      };
       epsilon = setting("eps", group.eps);
       firstGain = 1 - beta1;
       secondDecay = beta2;
       secondGain = 1 - beta2;
-      rate = lr / (1 - beta1.apply<nn::PowOp>(count));
-      correction = (1 - beta2.apply<nn::PowOp>(count)).apply<nn::RsqrtOp>();
+      rate = lr.broadcast(counts.shape()) / bias(beta1);
+      correction = bias(beta2).apply<nn::RsqrtOp>();
     }
   }
 
-  void update(BlockArgument argument, Value gradientValue) {
+  /// `written` is null, or the value that the forward pass gave the parameter.
+  void update(BlockArgument argument, Value gradientValue, Value written) {
     parameter = argument;
     Expr gradient(builder, gradientValue);
     auto next = [&](Expr weight) { return stepped(weight, gradient); };
-    if (stateType() != parameter.getType()) {
-      Expr master = advance(kMasterKey, next, /*isMaster=*/true);
-      return editor.addUpdate(master.convert(getElementTypeOrSelf(parameter)),
-                              parameter);
+    auto likeState = [&](Value weight) {
+      return isolate({builder, weight},
+                     stateShardingOf(TensorAttrs(parameter)));
+    };
+    if (stateType() == parameter.getType()) {
+      store(parameter, likeState(written ? written : parameter), next);
+      return;
     }
-    Expr own =
-        isolate({builder, parameter}, stateShardingOf(TensorAttrs(parameter)));
-    store(parameter, own, next);
+    BlockArgument master = addState(kMasterKey);
+    editor.arguments.back().set(kCopyOf,
+                                TensorAttrs(parameter).get<StringAttr>(kName));
+    Expr start(builder, master);
+    // The elements that a write leaves alone keep the master's further bits.
+    if (written) {
+      Expr fresh = likeState(written);
+      start = fresh.compare(nn::Comparison::eq, likeState(parameter))
+                  .select(start, fresh.convert(start.elementType()));
+    }
+    editor.addUpdate(
+        store(master, start, next).convert(getElementTypeOrSelf(parameter)),
+        parameter);
   }
 
 private:
+  /// The counts of updates, from the first member's to the last one's.
+  Expr countsOf(ArrayRef<BlockArgument> members) {
+    Expr all(builder, step.counts->counts);
+    if (members.empty())
+      return all;
+    firstEntry = step.counts->entryOf(members.front());
+    return all.narrow(0, firstEntry,
+                      step.counts->entryOf(members.back()) + 1 - firstEntry);
+  }
+
   Expr stepped(Expr weight, Expr gradient) {
     if (group.maximize)
       gradient = -gradient;
@@ -102,13 +137,18 @@ private:
     return weight - spread(rate) * direction;
   }
 
-  /// A scalar, shaped like the parameter.
-  Expr spread(Value scalar) {
+  /// A scalar, or the parameter's element of a vector, shaped like the
+  /// parameter.
+  Expr spread(Value factor) {
     mlir::Type element = exec::computeType(getElementTypeOrSelf(parameter));
-    Value &converted = conversions[{scalar, element}];
+    Value &converted = conversions[{factor, element}];
     if (!converted)
-      converted = Expr(builder, scalar).convert(element);
-    return Expr(builder, converted).broadcast(shapeOf(parameter));
+      converted = Expr(builder, factor).convert(element);
+    Expr scalar(builder, converted);
+    if (scalar.rank() == 1)
+      scalar = scalar.narrow(0, step.counts->entryOf(parameter) - firstEntry, 1)
+                   .reshape({});
+    return scalar.broadcast(shapeOf(parameter));
   }
 
   /// With no decay, an infinite weight must not make NaN.
@@ -136,9 +176,7 @@ private:
                            : own;
   }
 
-  /// Adds a tensor of state, and returns what `next` makes of it.
-  Expr advance(std::string_view key, function_ref<Expr(Expr)> next,
-               bool isMaster = false) {
+  BlockArgument addState(std::string_view key) {
     TensorAttrs attrs(parameter);
     BlockArgument state = editor.addArgument(
         stateType(), stateName(attrs.name(), key), Role::State);
@@ -148,8 +186,12 @@ private:
       own.set(kSharding, sharding);
     if (step.offload)
       own.set(kOffloaded, step.offload);
-    if (isMaster)
-      own.set(kCopyOf, attrs.get<StringAttr>(kName));
+    return state;
+  }
+
+  /// Adds a tensor of state, and returns what `next` makes of it.
+  Expr advance(std::string_view key, function_ref<Expr(Expr)> next) {
+    BlockArgument state = addState(key);
     return store(state, {builder, state}, next);
   }
 
@@ -186,6 +228,8 @@ private:
   Value weightDecay, rate, firstDecay, firstGain, secondDecay, secondGain,
       correction, epsilon;
   DenseMap<std::pair<Value, mlir::Type>, Value> conversions;
+  /// The entry of the counts with which the group's vectors begin.
+  int64_t firstEntry = 0;
   /// The one that is being updated.
   BlockArgument parameter;
 };
@@ -248,6 +292,23 @@ llvm::MapVector<BlockArgument, size_t> findGradients(func::FuncOp function) {
   return found;
 }
 
+/// The numbers of the results that update an argument, by their arguments.
+DenseMap<Value, size_t> findWrites(func::FuncOp function) {
+  DenseMap<Value, size_t> found;
+  for (size_t number = 0; number < function.getNumResults(); ++number)
+    if (std::optional<int64_t> argument =
+            TensorAttrs(function, number).updates())
+      found[function.getArgument(*argument)] = number;
+  return found;
+}
+
+bool hasMoments(const OptimizerConfig &config) {
+  return config.type != Algorithm::Sgd ||
+         llvm::any_of(config.groups, [](const OptimizerConfig::Group &group) {
+           return group.momentum != 0;
+         });
+}
+
 /// As `torch.nn.utils.clip_grad_norm_` has it.
 Expr clippingFactor(Expr norm, double limit) {
   constexpr double kGuard = 1e-6;
@@ -258,10 +319,14 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
                 func::FuncOp function, bool keepGradients) {
   DenseMap<Value, size_t> groups = assignGroups(config, function);
   llvm::MapVector<BlockArgument, size_t> results = findGradients(function);
+  DenseMap<Value, size_t> writes = findWrites(function);
+  // Once the updates have taken the writes' place, those cannot be found.
+  if (module->hasAttr(nn::kPrecision))
+    markWrittenWeights(function);
   InheritingBuilder builder(function.front().getTerminator());
   builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
-  Step step{.count = {builder, nn::getStepCounter(function)},
-            .hasMasters = module->hasAttr(nn::kPrecision),
+  Expr steps(builder, nn::getStepCounter(function));
+  Step step{.hasMasters = module->hasAttr(nn::kPrecision),
             .offload = module->getAttr(nn::kOffload)};
   BlockArgument scale = getLossScale(function);
   auto limit = module->getAttrOfType<FloatAttr>(nn::kClipNorm);
@@ -280,15 +345,27 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
     if (scale) {
       Expr isFinite = norm.compare(nn::Comparison::lt, HUGE_VAL);
       step.applies = isFinite;
-      step.count = step.count - adaptLossScale(scale, isFinite, editor);
+      steps = steps - adaptLossScale(scale, isFinite, editor);
     }
-    if (limit)
+    // The largest double stands for infinity, under which nothing is scaled.
+    if (limit && limit.getValueAsDouble() < std::numeric_limits<double>::max())
       clipping = clippingFactor(norm, limit.getValueAsDouble());
   }
 
+  std::optional<UpdateCounts> counts;
+  if (hasMoments(config))
+    step.counts = &counts.emplace(
+        function, editor, steps, step.applies, [&](BlockArgument weight) {
+          return groups.contains(weight) && results.contains(weight);
+        });
+  std::vector<SmallVector<BlockArgument>> members(config.groups.size());
+  for (BlockArgument parameter : results.keys())
+    if (groups.contains(parameter))
+      members[groups[parameter]].push_back(parameter);
   std::vector<GroupUpdater> updaters;
   for (size_t number = 0; number < config.groups.size(); ++number)
-    updaters.emplace_back(config, number, step, builder, editor);
+    updaters.emplace_back(config, number, members[number], step, builder,
+                          editor);
   // Unless the norm needs all, each sum is made just for its update, so that
   // their memory is shared.
   for (auto [parameter, number] : results) {
@@ -297,8 +374,11 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
       builder.setLoc(parameter.getLoc());
       Expr gradient = gradients.sum(parameter, result);
       result = gradient.convert(getElementTypeOrSelf(result));
+      Value written;
+      if (writes.contains(parameter))
+        std::swap(written, editor.results[writes[parameter]].value);
       updaters[groups[parameter]].update(
-          parameter, clipping ? scaled(gradient, clipping) : gradient);
+          parameter, clipping ? scaled(gradient, clipping) : gradient, written);
     }
     editor.results[number].value = keepGradients ? result : Value();
   }

@@ -28,10 +28,12 @@ constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
                               kStages = "dist.stages", kShape = "dist.shape",
                               kRole = "dist.role", kInit = "dist.init",
                               kBound = "dist.bound", kIgnored = "dist.ignored",
+                              kShared = "dist.shared", kCheck = "dist.check",
                               kUpdates = "dist.updates", kHome = "dist.home",
                               kUnsigned = "dist.unsigned",
                               kOffloaded = "dist.offloaded",
                               kCopyOf = "dist.copy_of",
+                              kAlwaysUpdated = "dist.always_updated",
                               kStateSharding = "dist.state_sharding",
                               kGradientSharding = "dist.gradient_sharding";
 
@@ -125,12 +127,14 @@ public:
   InheritingBuilder &operator=(const InheritingBuilder &) = delete;
 
   void setPlace(PlaceAttr other) { place = other; }
+  /// From now on, new ops have that attribute just as `source` has or lacks it.
+  void inherit(llvm::StringRef name, mlir::Operation *source);
 
 private:
   void notifyOperationInserted(mlir::Operation *op, InsertPoint) override;
 
   PlaceAttr place;
-  mlir::Attribute recompute;
+  mlir::NamedAttrList marks;
 };
 
 } // namespace distopt::dist

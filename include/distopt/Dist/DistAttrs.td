@@ -37,12 +37,15 @@ def Dist_Dialect : Dialect {
     | argument, result | `dist.shape` | After partitioning: the whole tensor's shape |
     | argument | `dist.role` | `"input"` (the default), `"parameter"`, `"frozen"`, `"state"` or `"setting"` |
     | argument | `dist.init` | `{mean = 0.0, deviation = 0.02}`: the distribution to draw it from if it is not supplied; a normal one, unless `uniform` is a third entry |
+    | argument | `dist.always_updated` | A parameter that no gradient reaches gets one of zeros, so it has optimizer state and decays |
     | argument | `dist.state_sharding` | How a parameter's update and its optimizer state are cut, if not as it is itself |
     | argument | `dist.gradient_sharding` | How a parameter's gradient is cut as soon as it is made |
     | argument | `dist.offloaded` | It lives in the host's memory |
     | argument | `dist.copy_of` | The name of the argument whose values it starts with, in a type of its own |
     | argument | `dist.bound`, `dist.ignored` | Its integers are in `[0, bound)`, or equal to `ignored` |
-    | result | `dist.updates` | The number of the argument whose next value it is |
+    | argument | `dist.shared` | All rows of the batch share this input, so its dim 0 is not split |
+    | result | `dist.check` | The result is an i64 scalar, and a step in which it is not zero fails with this message and updates nothing. `{}` stands for the value |
+    | result | `dist.updates` | The number of the argument whose next value it is. An optimizer starts from a parameter's next value in place of the old one |
   }];
   let useDefaultAttributePrinterParser = 1;
   let hasOperationAttrVerify = 1;

@@ -16,6 +16,8 @@ namespace distopt::nn {
 
 /// On an op: the path of the module that it came from.
 constexpr llvm::StringLiteral kModule = "nn.module";
+/// On an op: mixed precision leaves it and its gradient as they are.
+constexpr llvm::StringLiteral kFullPrecision = "nn.full_precision";
 /// On the module: how it is to be trained. `NNBase.td` says what each means.
 constexpr llvm::StringLiteral kOptimizer = "nn.optimizer",
                               kPrecision = "nn.precision",

@@ -23,8 +23,11 @@ def NN_Dialect : Dialect {
     arguments, through the ops that tie dims to one another.
 
     An op may carry `nn.module`, the dotted path of the model's module that it
-    came from, which a plan's patterns match. The module may say how it is to be
-    trained, until the pass that does so:
+    came from, which a plan's patterns match. With the unit attribute
+    `nn.full_precision`, mixed precision rounds nothing in the op or in its
+    gradient, and the op reads its parameters in f32.
+
+    The module may say how it is to be trained, until the pass that does so:
 
     | Attribute | Meaning |
     |---|---|

@@ -9,6 +9,13 @@ namespace distopt {
 std::optional<Features> findFeatures(OpOperand &use, bool ofInput,
                                      const Provenance &provenance) {
   Operation *op = use.getOwner();
+  if (isa<nn::StopGradientOp>(op)) {
+    for (OpOperand &next : op->getUses())
+      if (std::optional<Features> later =
+              findFeatures(next, ofInput, provenance))
+        return later;
+    return std::nullopt;
+  }
   const Rule &rule = ruleOf(op);
   const Rule::TensorMap &weight = rule.operands[use.getOperandNumber()];
   auto featuresAt = [](std::optional<size_t> dim, OpOperand *operand) {

@@ -29,6 +29,8 @@ Model::Model(const Plan &plan, func::FuncOp function)
   for (BlockArgument argument : function.getArguments()) {
     arguments.emplace_back(function.getArgAttrDict(argument.getArgNumber()));
     TensorAttrs attrs(argument);
+    if (attrs.role() == Role::Setting)
+      continue;
     for (const std::string &name : attrs.names()) {
       addModule(parentOf(name));
       if (attrs.role() != Role::Input)

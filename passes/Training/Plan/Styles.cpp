@@ -25,6 +25,8 @@ public:
     for (const WeightStyle &style : model.plan.weightStyles)
       match(style);
     std::vector<ParallelLayer> layers;
+    // A weight that the model writes reaches its layer by several ways.
+    DenseSet<OpOperand *> reached;
     for (auto &[use, choice] : choices) {
       // A tied weight is stored as its first styled use wants it.
       auto weight = cast<BlockArgument>(use->get());
@@ -37,7 +39,7 @@ public:
       }
       model.constrainUses(use, Sharding::of(choice.layout), entry)
           .setPinned(true);
-      if (choice.operand)
+      if (choice.operand && reached.insert(choice.operand).second)
         layers.push_back(layerOf(*choice.operand, choice.style->kind, entry));
     }
     return layers;
@@ -109,6 +111,20 @@ private:
     bool hasOwnUses = !llvm::all_of(uses, isElsewhere);
     if (hasOwnUses)
       llvm::erase_if(uses, isElsewhere);
+
+    // What is computed beside the layer from weights alone, such as a norm,
+    // takes the weight as the layer has it.
+    auto reachesLayer = [&](OpOperand *use) {
+      return findFeatures(*use, style.kind == Kind::Rowwise, provenance)
+          .has_value();
+    };
+    if ((style.kind == Kind::Colwise || style.kind == Kind::Rowwise) &&
+        llvm::any_of(uses, reachesLayer))
+      llvm::erase_if(uses, [&](OpOperand *use) {
+        Operation *user = use->getOwner();
+        return user->getNumResults() == 1 &&
+               provenance.isWeight(user->getResult(0)) && !reachesLayer(use);
+      });
 
     bool suits = uses.empty() || style.kind == Kind::Replicate;
     for (OpOperand *use : uses) {
