@@ -32,6 +32,7 @@ void buildStepPipeline(OpPassManager &passes, std::unique_ptr<Pass> applyPlan,
   passes.addPass(createAutodiff({.onlyWithOptimizer = true}));
   passes.addPass(createOptimizer({.keepGradients = keepGradients}));
   passes.addPass(createDecompose());
+  passes.addPass(createGuardUpdates());
   passes.addPass(createMixPrecision());
   passes.addPass(createCanonicalizerPass());
 }

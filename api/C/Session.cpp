@@ -1,5 +1,6 @@
 #include "Handles.h"
 
+#include "distopt/Runtime/TensorNames.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Json.h"
@@ -104,14 +105,17 @@ DistOptError *distoptSessionTensors(DistOptSession *session,
   return guarded([&] {
     Json list = Json::array();
     for (const TensorInfo &tensor : sessionOf(session).manifest().tensors)
-      list.push_back(
-          {{"name", tensor.name},
-           {"aliases", tensor.aliases},
-           {"role", toString(tensor.role)},
-           {"dtype", toString(tensor.type)},
-           {"shape", tensor.layout.shape()},
-           {"written", tensor.written},
-           {"copy_of", tensor.copyOf ? Json(*tensor.copyOf) : Json()}});
+      // The session itself sees to the checks.
+      if (!tensor.check && tensor.name != kWaiverName)
+        list.push_back(
+            {{"name", tensor.name},
+             {"aliases", tensor.aliases},
+             {"role", toString(tensor.role)},
+             {"dtype", toString(tensor.type)},
+             {"shape", tensor.layout.shape()},
+             {"written", tensor.written},
+             {"has_rows", tensor.hasRows},
+             {"copy_of", tensor.copyOf ? Json(*tensor.copyOf) : Json()}});
     giveOut(session, toText(list), json);
   });
 }

@@ -94,8 +94,12 @@ LogicalResult TensorOp::verify() {
 
   NamedAttribute ofResult(
       dist::kRole, StringAttr::get(getContext(), toString(Role::Result)));
+  auto isCheck = [](NamedAttribute attr) {
+    return attr.getName() == dist::kCheck && isa<StringAttr>(attr.getValue());
+  };
   for (NamedAttribute attr : getInfo())
-    if (attr != ofResult && attr.getName().strref().starts_with("dist.") &&
+    if (attr != ofResult && !isCheck(attr) &&
+        attr.getName().strref().starts_with("dist.") &&
         failed(dist::verifyArgumentAttr(*this, attr, type)))
       return failure();
   return success();

@@ -126,6 +126,7 @@ void Checker::step() {
     before[tensor.name] = subject.read(subject.tensor(tensor.name));
     reference.write(tensor, before[tensor.name].data);
   }
+  reference.waivesChecks = subject.waivesChecks;
   subject.step();
   reference.step();
 

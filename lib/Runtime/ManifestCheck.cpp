@@ -119,6 +119,11 @@ void requireWellFormed(const Manifest &manifest) {
     requireLayout(tensor.layout, manifest.meshOf(tensor));
     for (int64_t stage : tensor.stages)
       requireBelow(stage, manifest.mesh.numStages(), "a stage");
+    if (tensor.hasRows && tensor.layout.dims.empty())
+      throw Error("a tensor with rows has no dims");
+    if (tensor.check &&
+        (tensor.type != DType::I64 || !tensor.layout.dims.empty()))
+      throw Error("a check is not an i64 scalar");
   }
   for (const Axes &group : manifest.groups)
     requireAxes(group, manifest.mesh);

@@ -88,7 +88,8 @@ DISTOPT_JSON_STRUCT(Exchange, source, target, map, sourceMesh, targetMesh)
 DISTOPT_JSON_STRUCT(Action, kind, chunk, microBatch)
 DISTOPT_JSON_STRUCT(Initializer, mean, deviation, uniform)
 DISTOPT_JSON_STRUCT(TensorInfo, name, aliases, role, type, layout, mesh, stages,
-                    written, offloaded, copyOf, initializer, bound, ignored)
+                    written, offloaded, copyOf, initializer, bound, ignored,
+                    hasRows, check)
 DISTOPT_JSON_STRUCT(KernelWork, bytes, operations)
 DISTOPT_JSON_STRUCT(Cause, op, module, file, line, column, reason, isConflict)
 DISTOPT_JSON_STRUCT(CauseShare, cause, share)
@@ -182,19 +183,43 @@ std::string Manifest::toJson() const {
   return out.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
+/// The compiler of version 1 split the inputs whose dim 0 has the size that
+/// most of them have, preferring any size to 1.
+static void findRowsBySize(std::vector<TensorInfo> &tensors) {
+  std::vector<TensorInfo *> inputs;
+  for (TensorInfo &tensor : tensors)
+    if (tensor.role == Role::Input && !tensor.layout.dims.empty())
+      inputs.push_back(&tensor);
+  if (inputs.empty())
+    return;
+  auto rowsOf = [](TensorInfo *input) { return input->layout.dims[0].size(); };
+  int64_t rows = rowsOf(std::ranges::max(inputs, {}, [&](TensorInfo *input) {
+    return std::pair(rowsOf(input) != 1,
+                     std::ranges::count(inputs, rowsOf(input), rowsOf));
+  }));
+  for (TensorInfo *input : inputs)
+    input->hasRows = rowsOf(input) == rows;
+}
+
 Manifest Manifest::fromJson(std::string_view text, const std::string &place) {
   json in = parseJson(text, place);
   if (!in.contains("format_version"))
     throw errorIn(place, "it has no format_version, so it is not a manifest");
-  if (in["format_version"] != kFormatVersion)
+  bool isVersion1 = in["format_version"] == 1;
+  if (!isVersion1 && in["format_version"] != kFormatVersion)
     throw errorIn(place, "its format_version is ", in["format_version"].dump(),
-                  ", and this version of distopt reads ", kFormatVersion);
+                  ", and this version of distopt reads 1 to ", kFormatVersion);
   try {
+    if (isVersion1)
+      for (json &tensor : in.at("tensors"))
+        tensor.update({{"hasRows", false}, {"check", nullptr}});
     auto manifest = in.get<Manifest>();
     manifest.work = in.value("work", manifest.work);
     manifest.causes = in.value("causes", manifest.causes);
     manifest.runnersUp = in.value("runnersUp", manifest.runnersUp);
     requireWellFormed(manifest);
+    if (isVersion1)
+      findRowsBySize(manifest.tensors);
     return manifest;
   } catch (const std::exception &error) {
     throw errorIn(place, "the manifest is damaged: ", error.what());

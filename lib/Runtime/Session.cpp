@@ -1,5 +1,6 @@
 #include "distopt/Runtime/Session.h"
 
+#include "Checks.h"
 #include "Crew.h"
 #include "Executor.h"
 #include "Loan.h"
@@ -69,7 +70,7 @@ Session &Session::home() { return loan ? loan->lender : *this; }
 
 static int64_t batchSizeOf(const Manifest &manifest) {
   for (const TensorInfo &tensor : manifest.tensors)
-    if (tensor.role == Role::Input && !tensor.layout.dims.empty())
+    if (tensor.hasRows)
       return tensor.layout.shape().front();
   return 1;
 }
@@ -330,10 +331,12 @@ void Session::step() {
   if (loan)
     loan->fetch();
   std::string activity = concat("running step ", stepsDone + 1);
+  writeWaiver(*this);
   initialize(table->unsetTensors());
   crew->meet(activity);
   auto start = std::chrono::steady_clock::now();
   crew->run(activity, [&](int64_t rank) { rankAt(rank).executor->step(); });
+  requireChecksPassed(*this, activity);
   ++stepsDone;
   rowsDone += rowsPerStep;
   table->noteStep();

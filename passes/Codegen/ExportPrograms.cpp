@@ -122,6 +122,8 @@ private:
       tensor.mesh = own.getValue();
     if (auto original = attrs.get<StringAttr>(kCopyOf))
       tensor.copyOf = original.str();
+    if (auto message = attrs.get<StringAttr>(kCheck))
+      tensor.check = message.str();
     if (attrs.get<UnitAttr>(kUnsigned))
       tensor.type = unsignedOf(tensor.type);
     if (op.getValue()) {
@@ -129,6 +131,8 @@ private:
       tensor.role = Role::Constant;
       constants[tensor.name] = toHost(cast<DenseElementsAttr>(*op.getValue()));
     }
+    tensor.hasRows = tensor.role == Role::Input && type.getRank() > 0 &&
+                     !attrs.get<UnitAttr>(kShared);
     return tensor;
   }
 

@@ -133,6 +133,7 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
             StringAttr::get(&getContext(), parentOf(name)), argument.getLoc()));
     LogicalResult applied = diagnoseErrors(module, [&] {
       nameTensors(*function);
+      markSharedInputs(*function);
       if (!planFile.empty())
         plan = Plan::read(planFile);
       if (plan)

@@ -101,8 +101,8 @@ TEST(Checker, CatchesALostUpdateOfALargeWeight) {
 }
 
 TEST(Manifest, RefusesOtherVersionsAndDamage) {
-  EXPECT_THAT([] { Manifest::fromJson(R"({"format_version": 2})", "m"); },
-              failsWith("format_version is 2"));
+  EXPECT_THAT([] { Manifest::fromJson(R"({"format_version": 3})", "m"); },
+              failsWith("format_version is 3"));
   EXPECT_THAT([] { Manifest::fromJson(R"({"format_version": 1})", "m"); },
               failsWith("damaged"));
 }

@@ -55,7 +55,8 @@ def ApplyPlan : DistOptPass<"dist-apply-plan"> {
     attributes of the module.
 
     Later passes never read the plan. Without one, this pass only finds the mesh
-    of the program's own annotations, and names its arguments and results.
+    of the program's own annotations, names its arguments and results, and marks
+    the inputs that have no rows as `dist.shared`.
   }];
   let options = [
     Option<"planFile", "plan", "std::string", "", "The plan's JSON file">,
@@ -103,6 +104,19 @@ def Decompose : DistOptPass<"nn-decompose"> {
     before completion, so a softmax or a cross entropy over a cut dim reduces
     partial maxima and sums, and gathers nothing. Sums of 16-bit floats become sums
     in f32 that are rounded once, however they are cut.
+  }];
+}
+
+def GuardUpdates : DistOptPass<"nn-guard-updates"> {
+  let summary = "Makes every update conditional on the program's checks";
+  let description = [{
+    A check is a result with `dist.check`. Unless all of them are zero, each
+    argument that the step updates keeps its value, so the runtime can raise the
+    check's error with nothing to undo. A new setting, `checks.waived`, lets the
+    updates go ahead regardless, which made-up inputs need.
+
+    It runs after `nn-optimizer` and `nn-decompose`, which add updates, and does
+    nothing to a program without checks.
   }];
 }
 

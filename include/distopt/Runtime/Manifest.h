@@ -36,6 +36,11 @@ struct TensorInfo {
   /// to `ignored`.
   std::optional<int64_t> bound;
   std::optional<int64_t> ignored;
+  /// Whether it is an input whose dim 0 is the batch's rows. All rows share
+  /// any other input.
+  bool hasRows = false;
+  /// Of a result that is a check: the error of a step in which it is not zero.
+  std::optional<std::string> check;
   /// Set when a program is loaded beside another, and never saved: the number
   /// of the other's tensor whose memory this one uses.
   std::optional<size_t> borrowedFrom;
@@ -81,7 +86,8 @@ struct Cause {
 
 /// Everything about a compiled program but its kernels' code.
 struct Manifest {
-  static constexpr int kFormatVersion = 1;
+  /// Version 1 is read too. It lacks the tensors' `hasRows` and `check`.
+  static constexpr int kFormatVersion = 2;
 
   /// `cpu` or `cuda`.
   std::string target;

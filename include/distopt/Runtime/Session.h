@@ -88,12 +88,16 @@ public:
   findUnequalReplicas(const TensorInfo &tensor);
 
   /// Tensors that were never written are first generated from the seed. After
-  /// a failure on any rank, the session refuses further work.
+  /// a failure on any rank, the session refuses further work. A check of the
+  /// program that fails is only an `Error`: the step changes and counts
+  /// nothing.
   void step();
+  /// Whether steps go ahead although checks fail, as made-up inputs need.
+  bool waivesChecks = false;
   /// The steps so far, with those before the checkpoint that it started from.
   int64_t stepsDone = 0;
   /// The position in the data, to which each step adds `rowsPerStep`. That is
-  /// dim 0 of the first input that has dims, unless the host knows better.
+  /// dim 0 of the first input that has rows, unless the host knows better.
   int64_t rowsDone = 0, rowsPerStep = 1;
   Lineage lineage;
 

@@ -20,6 +20,9 @@ constexpr std::string_view kGradientNormName = "optimizer.gradient_norm";
 constexpr std::string_view kLossScaleName = "optimizer.loss_scale",
                            kSteadyStepsName = "optimizer.steady_steps",
                            kSkippedStepsName = "optimizer.skipped_steps";
+/// Of a program with checks and updates: a setting with which the session lets
+/// a step go ahead although a check fails.
+constexpr std::string_view kWaiverName = "checks.waived";
 constexpr std::string_view kGradientPrefix = "gradient.";
 constexpr std::string_view kStatePrefix = "optimizer.state.";
 

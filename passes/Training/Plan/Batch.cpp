@@ -10,20 +10,12 @@ using namespace distopt::dist;
 namespace distopt {
 
 SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
-  auto inputs = llvm::filter_to_vector(
+  return llvm::filter_to_vector(
       function.getArguments(), [](BlockArgument argument) {
-        return TensorAttrs(argument).role() == Role::Input &&
-               !shapeOf(argument).empty();
+        TensorAttrs attrs(argument);
+        return attrs.role() == Role::Input && !shapeOf(argument).empty() &&
+               !attrs.get<UnitAttr>(kShared);
       });
-  if (inputs.empty())
-    return inputs;
-  auto rowsOf = [](Value input) { return shapeOf(input)[0]; };
-  int64_t rows = rowsOf(std::ranges::max(inputs, {}, [&](Value input) {
-    return std::pair(rowsOf(input) != 1,
-                     std::ranges::count(inputs, rowsOf(input), rowsOf));
-  }));
-  llvm::erase_if(inputs, [&](Value input) { return rowsOf(input) != rows; });
-  return inputs;
 }
 
 void countMicroBatches(Plan &plan, func::FuncOp function) {

@@ -5,9 +5,8 @@
 
 namespace distopt {
 
-/// The inputs whose dim 0 is the batch, which is the size that most of them
-/// have. All rows share any other, such as positions of one row or the weights
-/// of classes.
+/// The inputs that have a dim and are not marked `dist.shared`. After
+/// `markSharedInputs`, they all have the batch's rows as dim 0.
 llvm::SmallVector<mlir::BlockArgument> batchInputs(mlir::func::FuncOp function);
 
 /// Follows the inputs' rows and positions forward through a model, to tell

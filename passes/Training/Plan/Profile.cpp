@@ -193,6 +193,7 @@ ModelProfile profileModel(func::FuncOp function, Plan settings) {
                                    "this one is annotated for a mesh");
   function->getParentOp()->setAttr(
       kMesh, MeshAttr::get(function.getContext(), settings.mesh()));
+  markSharedInputs(function);
   Model model(settings, function);
   if (settings.lacksStyles())
     settings.weightStyles = inferStyles(model);

@@ -1,0 +1,88 @@
+#include "../Entry.h"
+#include "../StandIns.h"
+#include "distopt/NN/Expr.h"
+#include "distopt/NN/Signature.h"
+#include "distopt/Runtime/TensorNames.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_GUARDUPDATES
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+/// Moves the builder to the first place where all of the values exist.
+void insertAfterAll(OpBuilder &builder, ValueRange values) {
+  Operation *last = nullptr;
+  for (Value value : values)
+    if (Operation *op = value.getDefiningOp();
+        op && (!last || last->isBeforeInBlock(op)))
+      last = op;
+  if (last)
+    builder.setInsertionPointAfter(last);
+  else
+    builder.setInsertionPointToStart(values.front().getParentBlock());
+}
+
+void guardUpdates(func::FuncOp function) {
+  Operation *end = function.front().getTerminator();
+  SmallVector<Value> checks;
+  SmallVector<std::pair<unsigned, BlockArgument>> updates;
+  for (unsigned result = 0; result < function.getNumResults(); ++result) {
+    TensorAttrs attrs(function, result);
+    if (attrs.get<StringAttr>(kCheck))
+      checks.push_back(end->getOperand(result));
+    else if (std::optional<int64_t> number = attrs.updates())
+      updates.emplace_back(result, function.getArgument(*number));
+  }
+  if (checks.empty() || updates.empty())
+    return;
+
+  InheritingBuilder builder(end);
+  builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
+  nn::SignatureEditor editor(function);
+  insertAfterAll(builder, checks);
+  Value waived =
+      editor.addArgument(RankedTensorType::get({}, builder.getI1Type()),
+                         std::string(kWaiverName), Role::Setting);
+  nn::Expr applies = nn::Expr::splat(builder, waived.getType(), 1);
+  for (Value check : checks)
+    applies = applies.apply<nn::AndOp>(
+        Value(applies.with(check).compare(nn::Comparison::eq, 0)));
+  applies = applies.apply<nn::OrOp>(waived);
+
+  // Each choice follows its update at once, so that the two are one kernel.
+  for (auto [result, argument] : updates) {
+    Value &next = editor.results[result].value;
+    insertAfterAll(builder, {applies, next});
+    builder.setLoc(argument.getLoc());
+    next = applies.broadcast(shapeOf(next)).select(next, argument);
+  }
+}
+
+struct GuardUpdatesPass : impl::GuardUpdatesBase<GuardUpdatesPass> {
+  static bool hasChecks(func::FuncOp function) {
+    return llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned i) {
+      return bool(function.getResultAttr(i, kCheck));
+    });
+  }
+
+  static LogicalResult run(ModuleOp module) {
+    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    if (succeeded(function))
+      guardUpdates(*function);
+    return function;
+  }
+
+  void runOnOperation() override {
+    if (llvm::any_of(getOperation().getOps<func::FuncOp>(), hasChecks) &&
+        failed(runForAnySize(getOperation(), run)))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt
