@@ -25,7 +25,14 @@ seed() {
     cluster) echo '{"base": "a100", "device": {"flops": {"f32": 1e9}}, "efficiency": {}}' >"$2/base" ;;
     safetensors) cp "$kept"/*.safetensors "$kept"/*/*.safetensors "$2" --update ;;
     manifest) cp "$kept/cpu-bundle-1/manifest.json" "$2" ;;
-    index) cp "$kept/checkpoint-1/index.json" "$2" ;;
+    index)
+      cp "$kept/checkpoint-1/index.json" "$2"
+      local added='"rows":8,"tag":"1","attempt":"1","ancestors":{"2":1},"groups":[["*"]],'
+      added+='"settings":{"lr":{"value":1,"initial":2}},"attachment":{"file":"a.bin","checksum":"f"},'
+      added+='"export":{"file":"a.safetensors","tensors":{"w":"up.weight"},"beside":{"b":""}},'
+      sed -e "s/\"format_version\":1,/\"format_version\":2,$added/" -e 's/"blocks"/"updates":1,&/' \
+        "$kept/checkpoint-1/index.json" >"$2/format-2"
+      ;;
     ir)
       plan=$(tr -d '\n' <"$kept/plan.json")
       { echo "// $plan" && cat "$kept/model.mlir"; } >"$2/planned"

@@ -1,5 +1,4 @@
 #include "CommandLine.h"
-#include "Destinations.h"
 #include "distopt/Runtime/Checkpoint.h"
 
 using namespace distopt;
@@ -8,15 +7,14 @@ using namespace distopt;
 int main(int argc, char **argv) {
   CLI::App app("Joins a checkpoint's weights into one safetensors file",
                "dist-export");
-  std::string folder, file;
+  std::string folder, target;
   app.add_option("CHECKPOINT", folder, "The checkpoint's folder")->required();
-  app.add_option("-o", file, "The file to write, such as model.safetensors")
+  app.add_option(
+         "-o", target,
+         "The file to write, such as model.safetensors, or a folder for it")
       ->required();
   app.footer(R"(Examples:
-  dist-export run -o model.safetensors)");
-  return runTool(app, argc, argv, [&] {
-    requireDestinations({{"-o", file}}, {{"the checkpoint's index",
-                                          Path(folder) / "index.json"}});
-    exportCheckpoint(folder, file);
-  });
+  dist-export run -o model.safetensors
+  dist-export run -o adapter/)");
+  return runTool(app, argc, argv, [&] { exportCheckpoint(folder, target); });
 }

@@ -44,6 +44,9 @@ static void addTensorOptions(CLI::App &app, RunOptions &options) {
                  "Also save after every so many steps")
       ->check(CLI::PositiveNumber)
       ->needs(save);
+  app.add_flag("--overwrite", options.overwrite,
+               "Replace a checkpoint there that this run does not go on from")
+      ->needs(save);
   CLI::Option *resume = app.add_option("--resume", options.resume,
                                        "The checkpoint to go on from");
   app.add_flag("--weights-only", options.weightsOnly,

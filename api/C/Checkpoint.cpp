@@ -45,8 +45,18 @@ DistOptError *distoptSessionSetProgress(DistOptSession *session,
 }
 
 DistOptError *distoptSessionSave(DistOptSession *session, const char *folder) {
+  return distoptSessionSaveWith(session, folder, nullptr);
+}
+
+DistOptError *distoptSessionSaveWith(DistOptSession *session,
+                                     const char *folder,
+                                     const DistOptSaveOptions *options) {
   return guarded([&] {
-    saveCheckpoint(sessionOf(session).home(), given(folder, "folder"));
+    DistOptSaveOptions own = options ? *options : DistOptSaveOptions{};
+    saveCheckpoint(sessionOf(session).home(), given(folder, "folder"),
+                   {.overwrite = own.overwrite != 0,
+                    .attachment = textAt(own.attachment, own.attachmentBytes),
+                    .exportJson = own.exportJson ? own.exportJson : ""});
   });
 }
 
@@ -55,6 +65,18 @@ DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
   return guarded([&] {
     loadCheckpoint(sessionOf(session).home(), given(folder, "folder"),
                    weightsOnly != 0);
+  });
+}
+
+DistOptError *distoptCheckpointDescribe(const char *folder, const char **json,
+                                        const void **attachment,
+                                        size_t *attachmentBytes) {
+  thread_local CheckpointDescription description;
+  return guarded([&] {
+    description = describeCheckpoint(given(folder, "folder"));
+    *given(json, "json") = description.json.c_str();
+    *given(attachment, "attachment") = description.attachment.data();
+    *given(attachmentBytes, "attachmentBytes") = description.attachment.size();
   });
 }
 

@@ -259,11 +259,41 @@ DistOptError *distoptSessionMeet(DistOptSession *session, const char *call,
                                  const void **all, const size_t **sizes);
 
 /* A checkpoint is a folder, and loads under any plan. After a failure of these,
- * the session and any earlier checkpoint are as they were. */
+ * the session and any earlier checkpoint are as they were. A save fails if
+ * another job is saving there, if the folder holds a checkpoint that this
+ * session does not descend from, or if it would replace finite values by
+ * others. */
 DistOptError *distoptSessionSave(DistOptSession *session, const char *folder);
 DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
                                  int weightsOnly);
-/* Joins a checkpoint's weights into one safetensors file. */
+
+/* Zeros give the defaults. Those of process 0 count. */
+typedef struct DistOptSaveOptions {
+  /* Whether to replace another run's checkpoint, or finite values, anyway. */
+  int overwrite;
+  /* Bytes of the host's own, which are committed with the checkpoint. */
+  const void *attachment;
+  size_t attachmentBytes;
+  /* What an export is to write, if not all weights: a JSON object with "file",
+   * the file's name; "tensors", the checkpoint's names by the exported ones;
+   * and "beside", the texts of other files by their names. Null keeps the
+   * description of the checkpoint that the session loaded. */
+  const char *exportJson;
+} DistOptSaveOptions;
+
+DistOptError *distoptSessionSaveWith(DistOptSession *session,
+                                     const char *folder,
+                                     const DistOptSaveOptions *options);
+
+/* Sets `json` to an object with "step", "rows" (null in format 1), "tag", which
+ * identifies the save, and "tensors", each with its "role", "dtype" and
+ * "shape". The attachment is verified, and has 0 bytes if there is none. Both
+ * live until this thread's next call of this function. */
+DistOptError *distoptCheckpointDescribe(const char *folder, const char **json,
+                                        const void **attachment,
+                                        size_t *attachmentBytes);
+/* Joins a checkpoint's weights into one safetensors file. `file` may also be a
+ * folder that exists, or that ends with a slash. */
 DistOptError *distoptCheckpointExport(const char *folder, const char *file);
 
 /* Runs one step. A tensor that was never written starts from its initializer

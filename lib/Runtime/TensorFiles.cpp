@@ -1,15 +1,19 @@
 #include "distopt/Runtime/TensorFiles.h"
 
 #include "WholeTensors.h"
+#include "distopt/Runtime/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
 
 namespace distopt {
 namespace {
+
+constexpr const char *kRowsKey = "distopt.rows";
 
 using Entries = std::map<const TensorInfo *, const TensorViews::value_type *>;
 
@@ -84,14 +88,16 @@ void requireBatches(const Entries &given) {
   }
 }
 
-/// A batch that runs past the file's end goes on at its start.
+/// The batch that begins after `rowsDone` rows, of which a step takes
+/// `rowsPerStep`. A tensor with more or fewer rows in a batch advances in
+/// proportion. A batch that runs past the file's end goes on at its start.
 TensorPieces batchOf(const TensorView &value, const Shape &shape,
-                     int64_t step) {
+                     int64_t rowsDone, int64_t rowsPerStep) {
   if (value.shape == shape || value.data.empty())
     return TensorPieces::whole(value.type, shape, value.data);
   int64_t rows = value.shape[0], batchRows = rowsOf(shape),
           rowBytes = std::ssize(value.data) / rows,
-          start = step % rows * batchRows % rows,
+          start = rowsDone * batchRows / rowsPerStep,
           count = std::min(batchRows, rows - start);
   auto data = value.data.subspan(start * rowBytes, count * rowBytes);
   if (count == batchRows)
@@ -123,12 +129,32 @@ void loadInputs(Session &session, const TensorViews &tensors, const Path &path,
   });
 }
 
+void resumeRows(Session &session, const TensorSet &inputs) {
+  auto steps = inputs.tensors.find(std::string(kStepName));
+  if (steps == inputs.tensors.end())
+    return;
+  int64_t rows = -1;
+  if (auto noted = inputs.metadata.find(kRowsKey);
+      noted != inputs.metadata.end())
+    std::from_chars(noted->second.data(),
+                    noted->second.data() + noted->second.size(), rows);
+  // A file from another program has the steps alone.
+  double position = rows >= 0 ? static_cast<double>(rows)
+                              : loadElement(steps->second.type,
+                                            steps->second.data.data(), 0) *
+                                    static_cast<double>(session.rowsPerStep);
+  session.rowsDone = static_cast<int64_t>(std::clamp(position, 0.0, 0x1p53));
+}
+
 void saveOutputs(Session &session, const Path &path) {
   TensorViews views;
   for (const TensorInfo &tensor : session.manifest().tensors)
     if (tensor.written && !session.isRoundedCopy(tensor))
       views[tensor.name] = {tensor.type, tensor.layout.shape()};
-  SafetensorsHeader header(views);
+  TensorMetadata metadata;
+  if (views.contains(std::string(kStepName)))
+    metadata[kRowsKey] = concat(session.rowsDone);
+  SafetensorsHeader header(views, metadata);
   std::optional<StagedFile> file;
   if (session.leads())
     file.emplace(path).append(header.bytes);
@@ -143,16 +169,31 @@ void saveOutputs(Session &session, const Path &path) {
 
 BatchFile::BatchFile(Session &session, const Path &path)
     : session(session), file(path) {
-  blaming(path,
-          [&] { requireBatches(match(session, file.tensors, {Role::Input})); });
+  Entries given;
+  blaming(path, [&] {
+    given = match(session, file.tensors, {Role::Input});
+    requireBatches(given);
+  });
+  // Rows are those of the first input that advances, and if possible has dims.
+  for (auto [tensor, entry] : given) {
+    Shape shape = tensor->layout.shape();
+    const TensorView &value = entry->second;
+    if (value.shape == shape || value.data.empty())
+      continue;
+    session.rowsPerStep = rowsOf(shape);
+    rowsPerEpoch = value.shape[0];
+    if (!shape.empty())
+      break;
+  }
 }
 
 void BatchFile::feed() {
   for (const auto &[name, value] : file.tensors) {
     const TensorInfo &tensor = session.tensor(name);
     try {
-      session.write(tensor,
-                    batchOf(value, tensor.layout.shape(), session.stepsDone));
+      session.write(tensor, batchOf(value, tensor.layout.shape(),
+                                    session.rowsDone % rowsPerEpoch,
+                                    session.rowsPerStep));
     } catch (const Error &error) {
       throw errorIn(file.path, "in the batch of step ", session.stepsDone + 1,
                     ", ", error.what());

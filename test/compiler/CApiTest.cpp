@@ -1,8 +1,11 @@
 #include "ThreadHost.h"
 #include "distopt/Support/Files.h"
+#include "distopt/Support/Json.h"
 
+#include <cmath>
 #include <future>
 #include <gmock/gmock.h>
+#include <sys/wait.h>
 
 using testing::ElementsAre;
 using testing::HasSubstr;
@@ -159,6 +162,225 @@ TEST(CApi, ErrorsAreMessages) {
   EXPECT_THAT(messageOf(distoptSessionRead(start(compile(kTraining)).get(), "w",
                                            nullptr, 8)),
               HasSubstr("`data` is null"));
+}
+
+TEST(CApi, ABorrowerHasSettingsAndResultsOfItsOwn) {
+  constexpr const char *kScaled = R"(
+func.func @main(%w: tensor<2xf32> {dist.name = "w", dist.role = "frozen"},
+                %s: tensor<2xf32> {dist.name = "s", dist.role = "setting"},
+                %x: tensor<2xf32> {dist.name = "x", dist.role = "input"})
+    -> (tensor<2xf32> {dist.name = "scaled"}) {
+  %0 = nn.mul %w, %s : tensor<2xf32>
+  %1 = nn.add %0, %x : tensor<2xf32>
+  return %1 : tensor<2xf32>
+})";
+  DistOptBundle *bundle = nullptr;
+  succeed(distoptCompile(kScaled, nullptr, R"({"mesh": {"dp": 2}})", nullptr,
+                         nullptr, &bundle));
+  SessionHandle home = start(compile(kTraining));
+  SessionHandle borrower = startBeside({bundle, distoptBundleDestroy}, home, 1);
+  write(borrower, "s", {2, 3});
+  write(borrower, "x", {1, 1});
+  succeed(distoptSessionStep(borrower.get()));
+  EXPECT_THAT(read(borrower, "scaled", 2), ElementsAre(21, 61));
+  borrower.reset();
+  EXPECT_THAT(train(home), ElementsAre(6, 14));
+}
+
+std::string save(const SessionHandle &session, const Path &folder,
+                 const DistOptSaveOptions &options = {}) {
+  return messageOf(
+      distoptSessionSaveWith(session.get(), folder.c_str(), &options));
+}
+
+void load(const SessionHandle &session, const Path &folder) {
+  succeed(distoptSessionLoad(session.get(), folder.c_str(), 0));
+}
+
+std::pair<Json, std::string> describe(const Path &folder) {
+  const char *json = nullptr;
+  const void *attachment = nullptr;
+  size_t bytes = 0;
+  succeed(
+      distoptCheckpointDescribe(folder.c_str(), &json, &attachment, &bytes));
+  return {Json::parse(json), {static_cast<const char *>(attachment), bytes}};
+}
+
+TEST(CApi, AnAttachmentBelongsToOneSave) {
+  TemporaryFolder folder;
+  SessionHandle session = start(compile(kTraining));
+  std::string bytes("a\0b", 3);
+  DistOptSaveOptions options{.attachment = bytes.data(), .attachmentBytes = 3};
+  train(session);
+  EXPECT_EQ(save(session, folder.path(), options), "");
+  auto [json, attachment] = describe(folder.path());
+  EXPECT_EQ(attachment, bytes);
+  EXPECT_EQ(json["rows"], 2);
+  EXPECT_EQ(json["tensors"]["w"]["shape"], Json::array({2}));
+
+  Path file =
+      folder.path() / ("attachment." + json["tag"].get<std::string>() + ".bin");
+  writeFile(file, "abc");
+  EXPECT_THAT([&] { describe(folder.path()); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("damaged")));
+  EXPECT_EQ(save(session, folder.path()), "");
+  EXPECT_EQ(describe(folder.path()).second, "");
+  EXPECT_FALSE(std::filesystem::exists(file));
+}
+
+TEST(CApi, AnExportsDescriptionIsChecked) {
+  TemporaryFolder folder;
+  SessionHandle session = start(compile(kTraining));
+  auto saving = [&](const char *json) {
+    return save(session, folder.path(), {.exportJson = json});
+  };
+  EXPECT_THAT(saving("[]"), HasSubstr(R"(needs a "file")"));
+  EXPECT_THAT(saving(R"({"file": "../a.safetensors", "tensors": {}})"),
+              HasSubstr("with no folder"));
+  EXPECT_THAT(saving(R"({"file": "a.safetensors", "tensors": {"v": "v"}})"),
+              HasSubstr(R"(names "v")"));
+  EXPECT_THAT(
+      saving(
+          R"({"file": "a.safetensors", "tensors": {}, "beside": {"/c": ""}})"),
+      HasSubstr("cannot name a file"));
+  EXPECT_EQ(saving(R"({"file": "a.safetensors", "tensors": {"v": "w"}})"), "");
+}
+
+TEST(CApi, ASaveMakesNoTensorLessFinite) {
+  TemporaryFolder folder;
+  SessionHandle session = start(compile(kSharded));
+  auto saving = [&](float value, int overwrite = 0) {
+    write(session, "w", {1, value});
+    return save(session, folder.path(), {.overwrite = overwrite});
+  };
+  EXPECT_EQ(saving(INFINITY), "");
+  EXPECT_EQ(saving(-INFINITY), "");
+  EXPECT_THAT(saving(NAN), HasSubstr(R"("w" holds NaN)"));
+  EXPECT_EQ(saving(2), "");
+  EXPECT_THAT(saving(INFINITY), HasSubstr(R"("w" holds an infinity)"));
+  load(session, folder.path());
+  EXPECT_THAT(read(session, "w", 2), ElementsAre(1, 2));
+  EXPECT_EQ(saving(NAN, /*overwrite=*/1), "");
+}
+
+TEST(CApi, OnlyTheFirstOfTwoThatResumeMaySave) {
+  TemporaryFolder folder;
+  BundleHandle bundle = compile(kTraining);
+  SessionHandle first = start(bundle), second = start(bundle);
+  EXPECT_EQ(save(start(bundle), folder.path()), "");
+  load(first, folder.path());
+  load(second, folder.path());
+  EXPECT_EQ(save(first, folder.path()), "");
+  EXPECT_THAT(save(second, folder.path()), HasSubstr("would lose that work"));
+
+  const char *progress = nullptr;
+  succeed(distoptSessionProgress(first.get(), &progress));
+  succeed(distoptSessionSetProgress(second.get(), progress));
+  succeed(distoptSessionSetProgress(second.get(), R"({"rows": 7})"));
+  EXPECT_EQ(save(second, folder.path()), "");
+  EXPECT_EQ(describe(folder.path()).first["rows"], 7);
+}
+
+TEST(CApi, ASessionThatGoesBackMayReplaceItsOwnSaves) {
+  TemporaryFolder best, last;
+  SessionHandle session = start(compile(kTraining));
+  EXPECT_EQ(save(session, best.path()), "");
+  train(session);
+  EXPECT_EQ(save(session, last.path()), "");
+  load(session, best.path());
+  EXPECT_EQ(save(session, last.path()), "");
+}
+
+TEST(CApi, AnUnfrozenWeightStartsAnewInASessionThatHasStepped) {
+  constexpr const char *kProduct = R"(
+func.func @main(%w: tensor<2xf32> {dist.name = "w", dist.role = "parameter"},
+                %v: tensor<2xf32> {dist.name = "v", dist.role = "parameter"},
+                %x: tensor<2x2xf32> {dist.name = "x", dist.role = "input"})
+    -> (tensor<f32> {dist.name = "loss"}) {
+  %0 = nn.mul %w, %v : tensor<2xf32>
+  %1 = nn.matmul "mk,k->m" %x, %0 : (tensor<2x2xf32>, tensor<2xf32>) -> tensor<2xf32>
+  %2 = nn.reduce sum %1 over [0] : tensor<2xf32> -> tensor<f32>
+  return %2 : tensor<f32>
+})";
+  auto training = [&](const char *params) {
+    Json optimizer{{"type", "adam"}, {"lr", 1}};
+    optimizer["groups"][0]["params"] = params;
+    Json plan{{"mesh", Json::object()}, {"optimizer", optimizer}};
+    DistOptBundle *bundle = nullptr;
+    succeed(distoptCompile(kProduct, nullptr, plan.dump().c_str(), nullptr,
+                           nullptr, &bundle));
+    SessionHandle session = start({bundle, distoptBundleDestroy});
+    write(session, "v", {1, 1});
+    return session;
+  };
+  TemporaryFolder folder;
+  SessionHandle before = training("v"), after = training("*");
+  train(before);
+  write(before, "v", {-3, -3});
+  EXPECT_EQ(save(before, folder.path()), "");
+  train(after);
+  load(after, folder.path());
+  // Adam's first update is the learning rate, against the gradient's sign.
+  EXPECT_THAT(train(after), testing::Pointwise(testing::FloatEq(), {11, 21}));
+}
+
+TEST(CApi, AForkedChildLeavesTheSessionToItsParent) {
+  TemporaryFolder folder;
+  SessionHandle session = start(compile(kTraining));
+  pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    bool isRefused = true;
+    for (const std::string &message :
+         {messageOf(distoptSessionStep(session.get())),
+          save(session, folder.path())})
+      isRefused &= message.find("a forked child") != message.npos;
+    session.reset();
+    std::exit(isRefused ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_THAT(train(session), ElementsAre(6, 14));
+}
+
+TEST(CApi, ProcessesMeetAndReadAlone) {
+  ThreadHost host(2);
+  BundleHandle replicated = compile(kTraining), sharded = compile(kSharded);
+  auto runRank = [&](int64_t rank) {
+    DistOptCommunicator communicator = host.communicatorOf(rank);
+    DistOptJob *job = nullptr;
+    succeed(distoptJobOverCommunicator(&communicator, &job));
+    std::string own(rank + 1, static_cast<char>('a' + rank));
+    const void *all = nullptr;
+    const size_t *sizes = nullptr;
+    auto expectBoth = [&] {
+      EXPECT_THAT(std::vector(sizes, sizes + 2), ElementsAre(1, 2));
+      EXPECT_EQ(std::string(static_cast<const char *>(all), 3), "abb");
+    };
+    succeed(
+        distoptJobMeet(job, "greeting", own.data(), own.size(), &all, &sizes));
+    expectBoth();
+    SessionHandle whole = start(replicated, job);
+    succeed(distoptSessionMeet(whole.get(), "greeting", own.data(), own.size(),
+                               &all, &sizes));
+    expectBoth();
+
+    Floats w(2);
+    int isRead = 0;
+    if (rank == 1) {
+      succeed(distoptSessionReadAlone(whole.get(), "w", w.data(), 8, &isRead));
+      EXPECT_EQ(isRead, 1);
+      EXPECT_THAT(w, ElementsAre(10, 20));
+    }
+    succeed(distoptJobOverCommunicator(&communicator, &job));
+    succeed(distoptSessionReadAlone(start(sharded, job).get(), "w", w.data(), 8,
+                                    &isRead));
+    EXPECT_EQ(isRead, 0);
+  };
+  std::future<void> second = std::async(std::launch::async, runRank, 1);
+  runRank(0);
+  second.get();
 }
 
 /// What each of two ranks gives, or else the message of its failure.

@@ -4,6 +4,7 @@
 
 #include <gmock/gmock.h>
 #include <mpi.h>
+#include <sys/wait.h>
 
 namespace {
 
@@ -33,6 +34,19 @@ TEST(Host, TwoHalvesRunJobsOfTheirOwn) {
                          nullptr, &bundle));
   succeed(distoptSessionStart(bundle, "mpi", job, nullptr, &session));
   EXPECT_EQ(distoptSessionRank(session), rank / 2);
+
+  // A forked child, such as a data loader's worker, leaves the job alone.
+  pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    bool isRefused = distoptSessionStep(session) != nullptr;
+    distoptJobDestroy(job);
+    distoptSessionDestroy(session);
+    std::exit(isRefused ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 
   auto own = static_cast<float>(1 << rank);
   float sum = 0;

@@ -15,7 +15,7 @@ struct RunOptions {
   std::string data, resume;
   std::string outputs, expect, save, report, trace;
   int64_t steps = 1, saveEvery = 0;
-  bool check = false, timeline = false, weightsOnly = false;
+  bool check = false, timeline = false, weightsOnly = false, overwrite = false;
   SessionOptions session{.watchesSignals = true};
 };
 

@@ -4,7 +4,9 @@
 #include "distopt/Runtime/Session.h"
 #include "distopt/Support/Error.h"
 
+#include <cmath>
 #include <iomanip>
+#include <utility>
 
 namespace distopt {
 
@@ -13,16 +15,28 @@ class Progress {
 public:
   Progress(std::ostream &out, int64_t steps) : out(out), steps(steps) {}
 
-  void noteStep(Session &session) {
+  /// Returns whether a scalar result is NaN, and none was in the step before.
+  bool noteStep(Session &session) {
     // All processes take part in a read, so it cannot depend on their clocks.
     std::string line = concat("step ", session.stepsDone, "/", steps);
-    for (const TensorInfo &tensor : session.manifest().tensors)
-      if (tensor.role == Role::Result && tensor.layout.dims.empty())
-        line += concat("  ", tensor.name, " ", session.read(tensor)[0]);
+    bool hadNaN = std::exchange(hasNaN, false);
+    for (const TensorInfo &tensor : session.manifest().tensors) {
+      if (tensor.role != Role::Result || !tensor.layout.dims.empty())
+        continue;
+      double value = session.read(tensor)[0];
+      hasNaN |= std::isnan(value);
+      line += concat("  ", tensor.name, " ", value);
+    }
+    printIfDue(line, session.stepsDone);
+    return hasNaN && !hadNaN;
+  }
 
+private:
+  using Clock = std::chrono::steady_clock;
+
+  void printIfDue(const std::string &line, int64_t step) {
     Clock::time_point now = Clock::now();
-    if (printed && session.stepsDone != steps &&
-        session.stepsDone % ceilDiv(steps, 10) != 0 &&
+    if (printed && step != steps && step % ceilDiv(steps, 10) != 0 &&
         now - *printed < std::chrono::seconds(5))
       return;
     printed = now;
@@ -31,11 +45,9 @@ public:
         << std::flush;
   }
 
-private:
-  using Clock = std::chrono::steady_clock;
-
   std::ostream &out;
   int64_t steps;
+  bool hasNaN = false;
   Clock::time_point started = Clock::now();
   std::optional<Clock::time_point> printed;
 };

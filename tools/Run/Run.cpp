@@ -2,9 +2,11 @@
 
 #include "../Destinations.h"
 #include "Compilation.h"
+#include "DivergenceCheck.h"
 #include "Progress.h"
 #include "distopt/Runtime/Checker.h"
 #include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Runtime/CheckpointLock.h"
 #include "distopt/Runtime/SignalWatch.h"
 #include "distopt/Runtime/TensorFiles.h"
 #include "distopt/Runtime/TensorSet.h"
@@ -70,14 +72,41 @@ void loadTensors(Session &session, const RunOptions &options,
     required.insert({Role::Parameter, Role::Frozen});
   if (!options.inputs.empty())
     loadInputs(session, inputs.tensors, inputs.name, required);
-  if (hasEarlierRun)
-    loadCheckpoint(session, options.resume, options.weightsOnly);
+  resumeRows(session, inputs);
+  if (!hasEarlierRun)
+    return;
+  loadCheckpoint(session, options.resume, options.weightsOnly);
+  // A setting that the user gives wins over the checkpoint's.
+  TensorViews settings = inputs.tensors;
+  std::erase_if(settings, [&](const auto &entry) {
+    return session.tensor(entry.first).role != Role::Setting;
+  });
+  loadInputs(session, settings, inputs.name, /*required=*/{});
 }
 
-void train(Session &session, const RunOptions &options, std::ostream &out) {
-  std::optional<BatchFile> batches;
-  if (!options.data.empty())
-    batches.emplace(session, options.data);
+/// Locks the folder of `--save`, and fails now if a save would be refused.
+void claimFolder(Session &session, const RunOptions &options,
+                 std::optional<CheckpointLock> &lock) {
+  session.together("locking the checkpoint's folder", [&] {
+    if (!session.leads())
+      return;
+    lock.emplace(options.save);
+    if (!options.overwrite)
+      requireReplaceable(session, options.save);
+  });
+}
+
+SaveOptions saveOptionsOf(const RunOptions &options) {
+  return {.overwrite = options.overwrite, .isLocked = true};
+}
+
+void train(Session &session, const RunOptions &options,
+           std::optional<BatchFile> &batches, std::ostream &out) {
+  DivergenceCheck divergence(session, resumes(options));
+  SaveOptions saving = saveOptionsOf(options);
+  saving.inspect = [&](const NonFiniteTensors &found) {
+    divergence.judge(found);
+  };
   std::unique_ptr<Check> check =
       options.check ? startCheck(session, options) : nullptr;
   if (!options.trace.empty())
@@ -89,12 +118,16 @@ void train(Session &session, const RunOptions &options, std::ostream &out) {
     if (batches)
       batches->feed();
     check ? check->step() : session.step();
-    progress.noteStep(session);
+    // NaN in a result need not reach the weights: f16 skips such a step.
+    if (progress.noteStep(session))
+      divergence.run();
     if (!options.save.empty() &&
         (session.stepsDone == options.steps ||
          (options.saveEvery > 0 && session.stepsDone % options.saveEvery == 0)))
-      saveCheckpoint(session, options.save);
+      saveCheckpoint(session, options.save, saving);
   }
+  if (options.save.empty())
+    divergence.run();
   if (check)
     out << check->summary();
   std::vector<double> seconds = session.report().stepSeconds;
@@ -114,7 +147,7 @@ void finishAtOnce(Session &session, const RunOptions &options,
   out << "no step is left of " << options.steps
       << ", so none is checked, traced or reported\n";
   if (!options.save.empty() && !savesInPlace(options))
-    saveCheckpoint(session, options.save);
+    saveCheckpoint(session, options.save, saveOptionsOf(options));
 }
 
 void saveResults(Session &session, const RunOptions &options) {
@@ -154,7 +187,14 @@ void run(const RunOptions &options) {
 
   Session session(std::move(bundle), backend, options.session);
   std::ostream out(session.leads() ? std::cout.rdbuf() : nullptr);
+  // A checkpoint without a position counts its steps in this file's rows.
+  std::optional<BatchFile> batches;
+  if (!options.data.empty())
+    batches.emplace(session, options.data);
   loadTensors(session, options, std::exchange(inputs, TensorSet()));
+  std::optional<CheckpointLock> lock;
+  if (!options.save.empty())
+    claimFolder(session, options, lock);
   if (!options.resume.empty())
     out << (resumes(options) ? concat("resumed after step ", session.stepsDone)
                              : "no checkpoint yet in " + options.resume)
@@ -166,7 +206,7 @@ void run(const RunOptions &options) {
   if (options.timeline)
     out << draw(session.manifest().schedule);
 
-  train(session, options, out);
+  train(session, options, batches, out);
   saveResults(session, options);
   if (expected)
     out << concat("expect: all ", expected->tensors.size(),

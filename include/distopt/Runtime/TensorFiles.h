@@ -2,6 +2,7 @@
 #define DISTOPT_RUNTIME_TENSORFILES_H
 
 #include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/TensorSet.h"
 
 #include <set>
 
@@ -16,7 +17,12 @@ void loadInputs(Session &session, const TensorViews &tensors, const Path &path,
                 const std::set<Role> &required = {Role::Input, Role::Parameter,
                                                   Role::Frozen});
 
+/// Sets the session's position in the data, if `inputs` hold an earlier run's
+/// count of steps.
+void resumeRows(Session &session, const TensorSet &inputs);
+
 /// Saves what a step writes: the results, and the updated weights and state.
+/// The file's metadata has the position in the data.
 void saveOutputs(Session &session, const Path &path);
 
 /// Successive batches. The file has every input, with any number of rows in
@@ -24,15 +30,17 @@ void saveOutputs(Session &session, const Path &path);
 /// step takes the next rows, and after the last comes the first again.
 class BatchFile {
 public:
-  /// `session` outlives it.
+  /// `session` outlives it, and from now on counts its rows as this file does.
   BatchFile(Session &session, const Path &path);
 
-  /// Writes the batch of the session's next step.
+  /// Writes the batch that begins at the session's position in the data.
   void feed();
 
 private:
   Session &session;
   SafetensorsFile file;
+  /// After so many of the session's rows, the file begins again.
+  int64_t rowsPerEpoch = 1;
 };
 
 } // namespace distopt

@@ -1,6 +1,7 @@
 #include "Index.h"
 
 #include "distopt/Runtime/TensorSet.h"
+#include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
 #include "distopt/Support/Spelling.h"
@@ -32,20 +33,27 @@ std::vector<Interval> readRuns(const Json &list, int64_t size) {
   return runs;
 }
 
+/// One that cannot be read matches no data.
+uint64_t readChecksum(const std::string &digits) {
+  uint64_t checksum = 0;
+  std::from_chars(digits.data(), digits.data() + digits.size(), checksum, 16);
+  return checksum;
+}
+
+std::string readFileName(const std::string &name, std::string_view extension) {
+  if (!isPlainFileName(name) || !name.ends_with(extension))
+    throw Error(inQuotes(name), " is not a file of the folder");
+  return name;
+}
+
 CheckpointIndex::Block readBlock(const Json &entry, const Shape &shape) {
-  CheckpointIndex::Block block{entry.at("file")};
-  if (Path(block.file).has_parent_path() ||
-      !block.file.ends_with(".safetensors"))
-    throw Error(inQuotes(block.file), " is not a file of the folder");
+  CheckpointIndex::Block block{readFileName(entry.at("file"), ".safetensors")};
   const Json &ranges = entry.at("ranges");
   if (ranges.size() != shape.size())
     throw Error("a block has the wrong number of dims");
   for (size_t dim = 0; dim < shape.size(); ++dim)
     block.indices.dims.push_back(readRuns(ranges.at(dim), shape[dim]));
-  // One that cannot be read matches no data.
-  std::string digits = entry.at("checksum");
-  std::from_chars(digits.data(), digits.data() + digits.size(), block.checksum,
-                  16);
+  block.checksum = readChecksum(entry.at("checksum"));
   return block;
 }
 
@@ -86,10 +94,70 @@ CheckpointIndex::Tensor readTensor(const Json &entry) {
   for (const Json &block : entry.at("blocks"))
     tensor.blocks.push_back(readBlock(block, tensor.shape));
   requireTiling(tensor);
+  if (entry.contains("updates"))
+    tensor.updates = readCount(entry["updates"]);
   return tensor;
 }
 
+/// Reads what format 2 has added beside the tensors, which are read already.
+void readRun(const Json &json, CheckpointIndex &index) {
+  if (!json.at("rows").is_null())
+    index.rows = readCount(json["rows"]);
+  if (index.rows > INT64_MAX / 2)
+    throw Error("its rows are invalid");
+  json.at("tag").get_to(index.tag);
+  json.at("attempt").get_to(index.attempt);
+  for (const auto &item : json.at("ancestors").items())
+    index.ancestors[item.key()] = readCount(item.value());
+  for (const auto &item : json.at("settings").items())
+    index.settings[item.key()] = {item.value().at("value"),
+                                  item.value().at("initial")};
+  json.at("groups").get_to(index.groups);
+  if (json.contains("attachment"))
+    index.attachment = {readFileName(json["attachment"].at("file"), ".bin"),
+                        readChecksum(json["attachment"].at("checksum"))};
+  if (!json.contains("export"))
+    return;
+  index.exported = ExportDescription::fromJson(json["export"]);
+  for (const auto &[name, source] : index.exported->tensors)
+    if (!index.tensors.contains(source))
+      throw Error("its export names ", inQuotes(source), ", which it lacks");
+}
+
+/// All of the index but its tensors.
+Json headOf(const CheckpointIndex &index) {
+  Json head{{"format", kFormat},
+            {"format_version", CheckpointIndex::kFormatVersion},
+            {"step", index.step},
+            {"rows", index.rows ? Json(*index.rows) : Json()},
+            {"tag", index.tag},
+            {"attempt", index.attempt},
+            {"ancestors", index.ancestors},
+            {"settings", Json::object()},
+            {"groups", index.groups}};
+  for (const auto &[name, setting] : index.settings)
+    head["settings"][name] = {{"value", setting.value},
+                              {"initial", setting.initial}};
+  if (index.attachment)
+    head["attachment"] = {
+        {"file", index.attachment->file},
+        {"checksum", concat(std::hex, index.attachment->checksum)}};
+  if (index.exported)
+    head["export"] = index.exported->toJson();
+  return head;
+}
+
 } // namespace
+
+std::set<std::string> CheckpointIndex::files() const {
+  std::set<std::string> names;
+  for (const auto &[name, tensor] : tensors)
+    for (const Block &block : tensor.blocks)
+      names.insert(block.file);
+  if (attachment)
+    names.insert(attachment->file);
+  return names;
+}
 
 std::string CheckpointIndex::toJson() const {
   // A line for each tensor.
@@ -107,15 +175,18 @@ std::string CheckpointIndex::toJson() const {
                         {"ranges", ranges},
                         {"checksum", concat(std::hex, block.checksum)}});
     }
-    lines += concat(lines.empty() ? "\n" : ",\n", toText(name), ":",
-                    toText({{"role", toString(tensor.role)},
-                            {"dtype", toString(tensor.type)},
-                            {"shape", tensor.shape},
-                            {"blocks", blocks}}));
+    Json entry{{"role", toString(tensor.role)},
+               {"dtype", toString(tensor.type)},
+               {"shape", tensor.shape}};
+    if (tensor.updates)
+      entry["updates"] = *tensor.updates;
+    entry["blocks"] = std::move(blocks);
+    lines +=
+        concat(lines.empty() ? "\n" : ",\n", toText(name), ":", toText(entry));
   }
-  return concat(R"({"format":)", toText(kFormat), R"(,"format_version":)",
-                kFormatVersion, R"(,"step":)", step, R"(,"tensors":{)", lines,
-                "\n}}\n");
+  std::string head = toText(headOf(*this));
+  head.back() = ',';
+  return concat(head, R"("tensors":{)", lines, "\n}}\n");
 }
 
 CheckpointIndex CheckpointIndex::read(const Path &folder) {
@@ -137,10 +208,11 @@ CheckpointIndex CheckpointIndex::fromJson(std::string_view text,
   Json json = parseJson(text, path);
   if (!json.is_object() || json["format"] != kFormat)
     throw errorIn(path, "it is not the index of a distopt checkpoint");
-  if (json["format_version"] != kFormatVersion)
-    throw errorIn(path, "its format_version is ",
-                  toText(json["format_version"]),
-                  ", but this version of distopt reads only ", kFormatVersion);
+  Json version = json["format_version"];
+  if (version != 1 && version != kFormatVersion)
+    throw errorIn(path, "its format_version is ", toText(version),
+                  ", but this version of distopt reads only 1 and ",
+                  kFormatVersion);
 
   CheckpointIndex index;
   std::string part;
@@ -152,10 +224,34 @@ CheckpointIndex CheckpointIndex::fromJson(std::string_view text,
       part = " at tensor " + inQuotes(item.key());
       index.tensors[item.key()] = readTensor(item.value());
     }
+    part.clear();
+    if (version == 1)
+      index.tag = index.attempt = concat(std::hex, checksumOf(text));
+    else
+      readRun(json, index);
   } catch (const std::exception &error) {
     throw errorIn(path, "it is damaged", part, ": ", error.what());
   }
   return index;
+}
+
+void withCurrentIndex(const Path &folder,
+                      const std::function<void(const CheckpointIndex &)> &use) {
+  constexpr int kMostTries = 100;
+  CheckpointIndex index = CheckpointIndex::read(folder);
+  for (int tries = 0; tries < kMostTries; ++tries) {
+    try {
+      return use(index);
+    } catch (const Error &) {
+      std::string tag = index.tag;
+      index = CheckpointIndex::read(folder);
+      if (index.tag == tag)
+        throw;
+    }
+  }
+  throw errorIn(
+      folder,
+      "another job replaces its checkpoint faster than it can be opened");
 }
 
 } // namespace distopt

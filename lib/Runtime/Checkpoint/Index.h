@@ -1,15 +1,19 @@
 #ifndef DISTOPT_LIB_RUNTIME_CHECKPOINT_INDEX_H
 #define DISTOPT_LIB_RUNTIME_CHECKPOINT_INDEX_H
 
+#include "ExportDescription.h"
 #include "distopt/Runtime/Role.h"
 #include "distopt/Sharding/Blocks.h"
 #include "distopt/Support/Files.h"
+
+#include <functional>
+#include <set>
 
 namespace distopt {
 
 /// What a checkpoint holds, and where.
 struct CheckpointIndex {
-  static constexpr int kFormatVersion = 1;
+  static constexpr int kFormatVersion = 2;
   static constexpr const char *kFile = "index.json";
 
   /// It is in `file` under its tensor's name.
@@ -25,10 +29,39 @@ struct CheckpointIndex {
     Shape shape;
     /// Each element is in exactly one.
     std::vector<Block> blocks;
+    /// For a weight that has moments: how often the optimizer has updated it.
+    /// Format 1 lacks it.
+    std::optional<int64_t> updates;
+  };
+
+  /// One of the optimizer's settings.
+  struct Setting {
+    double value = 0;
+    /// The value that the saving program starts with.
+    double initial = 0;
+  };
+
+  struct Attachment {
+    std::string file;
+    uint64_t checksum = 0;
   };
 
   int64_t step = 0;
+  /// The position in the data. Format 1 lacks it.
+  std::optional<int64_t> rows;
+  /// The tag identifies this save, and the other two are a `Lineage`'s. In
+  /// format 1, the index's checksum serves as both the tag and the attempt.
+  std::string tag, attempt;
+  std::map<std::string, int64_t> ancestors;
+  std::map<std::string, Setting> settings;
+  /// The `params` of each of the optimizer's groups, if the plan has them.
+  std::vector<std::vector<std::string>> groups;
+  std::optional<Attachment> attachment;
+  std::optional<ExportDescription> exported;
   std::map<std::string, Tensor> tensors;
+
+  /// The names of the folder's files that it refers to.
+  std::set<std::string> files() const;
 
   std::string toJson() const;
   /// Refuses one that is damaged, newer, or another program's file.
@@ -36,6 +69,12 @@ struct CheckpointIndex {
   static CheckpointIndex fromJson(std::string_view text,
                                   const std::string &path);
 };
+
+/// Calls `use` with the folder's index. Another job's save removes the files of
+/// the checkpoint that it replaces, so if `use` fails and the index has changed
+/// in the meantime, it is called again with the new one.
+void withCurrentIndex(const Path &folder,
+                      const std::function<void(const CheckpointIndex &)> &use);
 
 } // namespace distopt
 

@@ -1,18 +1,18 @@
 #include "../Replicas.h"
-#include "Index.h"
-#include "distopt/Runtime/Checkpoint.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "Matching.h"
+#include "OptimizerRecord.h"
+#include "Replacement.h"
+#include "SavedNames.h"
+#include "distopt/Runtime/CheckpointLock.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
-#include <cstring>
 #include <fstream>
 #include <iomanip>
 #include <random>
 #include <regex>
 #include <set>
-#include <unistd.h>
 
 namespace fs = std::filesystem;
 
@@ -25,7 +25,7 @@ using Saved = std::map<std::string, const TensorInfo *>;
 Saved savedTensors(const Session &session) {
   Saved saved;
   for (const TensorInfo &tensor : session.manifest().tensors) {
-    if (!isKept(tensor.role) || session.isRoundedCopy(tensor))
+    if (!isSavedAsTensor(session, tensor))
       continue;
     if (!tensor.layout.partial.empty())
       throw Error(inQuotes(tensor.name), " is stored as a partial value, which "
@@ -62,147 +62,192 @@ std::string shardName(int64_t rank, const std::string &tag) {
 /// checkpoint. Nothing depends on it, so it does not fail.
 void sweep(const Path &folder, const CheckpointIndex &current) {
   static const std::regex kOwnFile(
-      R"(rank-\d+\.[0-9a-f]+\.safetensors(\.tmp-\w+)?|index\.json\.tmp-\w+)");
-  std::set<std::string> inUse;
-  for (const auto &[name, tensor] : current.tensors)
-    for (const CheckpointIndex::Block &block : tensor.blocks)
-      inUse.insert(block.file);
+      R"((rank-\d+\.[0-9a-f]+\.safetensors|attachment\.[0-9a-f]+\.bin))"
+      R"((\.tmp-\w+)?|index\.json\.tmp-\w+)");
+  std::set<std::string> used = current.files();
   std::error_code ignored;
   for (const fs::directory_entry &entry :
        fs::directory_iterator(folder, ignored))
     if (std::string name = entry.path().filename();
-        std::regex_match(name, kOwnFile) && !inUse.contains(name))
+        std::regex_match(name, kOwnFile) && !used.contains(name))
       fs::remove(entry, ignored);
 }
 
-CheckpointIndex indexIn(const Path &folder) {
-  return hasCheckpoint(folder) ? CheckpointIndex::read(folder)
-                               : CheckpointIndex();
+void sweep(const Path &folder) {
+  sweep(folder, hasCheckpoint(folder) ? CheckpointIndex::read(folder)
+                                      : CheckpointIndex());
 }
 
-/// Makes room, and returns the new save's tag.
-std::string prepare(const Path &folder, const Manifest &manifest) {
-  requireCheckpointable(folder);
-  CheckpointIndex earlier = indexIn(folder);
-  auto isOptimizers = [](const auto &entry) {
-    return entry.first.starts_with(kStatePrefix);
-  };
-  if (!manifest.trains() && std::ranges::any_of(earlier.tensors, isOptimizers))
-    throw errorIn(folder,
-                  "it has an optimizer's state, which a program without an "
-                  "optimizer would lose; choose another folder");
-  if (std::error_code error; !fs::create_directories(folder, error) && error)
-    throw errorIn(folder, "cannot write: ", error.message());
-  sweep(folder, earlier);
-  std::random_device random;
-  return concat(std::hex, random(), random());
-}
-
-/// Returns the checksums of the blocks, in the order of their names.
-std::string writeShard(Session &session, const Saved &saved, int64_t rank,
-                       const Path &path) {
-  TensorViews views;
-  for (const auto &[name, block] : shareOf(session.manifest(), saved, rank))
-    views[name] = {saved.at(name)->type, block.shape()};
-  if (views.empty())
-    return "";
-  SafetensorsHeader header(views);
-  StagedFile file(path);
-  file.append(header.bytes);
-  std::map<std::string, uint64_t> checksums;
-  for (const std::string &name : header.order) {
-    std::string bytes = session.download(*saved.at(name), rank);
-    checksums[name] = checksumOf(bytes);
-    file.append(bytes);
+/// Reads a host's description, and makes it name tensors as the index does.
+ExportDescription resolveExport(std::string_view json, const Manifest &manifest,
+                                const CheckpointIndex &index) {
+  ExportDescription description =
+      ExportDescription::fromJson(parseJson(json, "the export's description"));
+  SavedNames names(index);
+  for (auto &[exported, source] : description.tensors) {
+    std::optional<std::string> saved = names.find(source);
+    if (const TensorInfo *tied = saved ? nullptr : manifest.findTensor(source))
+      saved = names.find(tied->name);
+    if (!saved)
+      throw Error("the export's description names ", inQuotes(source),
+                  ", which the checkpoint would not hold");
+    source = *saved;
   }
-  file.commitDurably();
-  std::string list;
-  for (const auto &[name, checksum] : checksums)
-    list += concat(checksum, " ");
-  return list;
+  return description;
 }
 
-void commit(const Session &session, const Saved &saved, const Path &folder,
-            const std::string &tag, const std::vector<std::string> &checksums) {
-  CheckpointIndex index{session.stepsDone};
-  for (const auto &[name, tensor] : saved)
-    index.tensors[name] = {tensor->role, tensor->type, tensor->layout.shape()};
-  for (int64_t rank = 0; rank < std::ssize(checksums); ++rank) {
-    std::istringstream list(checksums[rank]);
-    for (const auto &[name, indices] : shareOf(session.manifest(), saved, rank))
-      list >> index.tensors[name]
-                  .blocks.emplace_back(shardName(rank, tag), indices)
-                  .checksum;
-    if (!checksums[rank].empty() &&
-        !std::ifstream(folder / shardName(rank, tag)))
-      throw errorIn(
-          folder, "rank 0 does not see the file of rank ", rank,
-          "; all ranks must save to one folder of a shared file system");
+/// One save. Every process runs it, and the first rank looks after the folder.
+class Saver {
+public:
+  Saver(Session &session, const Path &folder, const SaveOptions &options)
+      : session(session), folder(folder), options(options),
+        saved(savedTensors(session)) {}
+
+  void run() {
+    std::vector<const TensorInfo *> tensors;
+    for (const auto &[name, tensor] : saved) {
+      tensors.push_back(tensor);
+      index.tensors[name] = {tensor->role, tensor->type,
+                             tensor->layout.shape()};
+    }
+    // First of all, so that a process that strays hears what the others do.
+    index.tag = onFirstRank([&] { return prepare(); });
+    if (session.lineage.attempt.empty())
+      session.lineage.attempt = index.tag;
+    session.initialize(tensors);
+    recordOptimizer(session, index);
+    try {
+      std::vector<std::string> receipts = session.gather(
+          kActivity, [&](int64_t rank) { return writeShard(rank); });
+      NonFiniteTensors nonFinite = listBlocks(receipts);
+      if (options.inspect)
+        options.inspect(nonFinite);
+      onFirstRank([&] {
+        commit(nonFinite);
+        return "";
+      });
+    } catch (const Error &) {
+      // A full disk gets its room back.
+      if (session.leads())
+        sweep(folder);
+      throw;
+    }
   }
-  StagedFile file(folder / CheckpointIndex::kFile);
-  file.append(index.toJson());
-  file.commitDurably();
-  sweep(folder, index);
-}
+
+private:
+  static constexpr std::string_view kActivity = "saving a checkpoint";
+
+  std::string onFirstRank(const std::function<std::string()> &work) {
+    return session.gather(
+        kActivity, [&](int64_t rank) { return rank == 0 ? work() : ""; })[0];
+  }
+
+  /// Takes the folder and makes room. Returns the new save's tag.
+  std::string prepare() {
+    if (std::string_view json = options.exportJson.empty()
+                                    ? session.lineage.exportJson
+                                    : options.exportJson;
+        !json.empty())
+      index.exported = resolveExport(json, session.manifest(), index);
+    requireCheckpointable(folder);
+    if (!options.isLocked)
+      lock.emplace(folder);
+    if (!options.overwrite)
+      requireReplaceable(session, folder);
+    sweep(folder);
+    std::random_device random;
+    return concat(std::hex, random(), random());
+  }
+
+  /// Returns a receipt: each block's checksum and finiteness, in the order of
+  /// their names.
+  std::string writeShard(int64_t rank) {
+    TensorViews views;
+    for (const auto &[name, block] : shareOf(session.manifest(), saved, rank))
+      views[name] = {saved.at(name)->type, block.shape()};
+    if (views.empty())
+      return "";
+    SafetensorsHeader header(views);
+    StagedFile file(folder / shardName(rank, index.tag));
+    file.append(header.bytes);
+    std::map<std::string, std::string> lines;
+    for (const std::string &name : header.order) {
+      const TensorInfo &tensor = *saved.at(name);
+      std::string bytes = session.download(tensor, rank);
+      lines[name] =
+          concat(checksumOf(bytes), " ",
+                 static_cast<int>(finitenessOf(tensor.type, bytes)), "\n");
+      file.append(bytes);
+    }
+    file.commitDurably();
+    std::string receipt;
+    for (const auto &[name, line] : lines)
+      receipt += line;
+    return receipt;
+  }
+
+  /// Enters the ranks' blocks in the index, and returns what their receipts say
+  /// is not finite.
+  NonFiniteTensors listBlocks(const std::vector<std::string> &receipts) {
+    NonFiniteTensors nonFinite;
+    for (int64_t rank = 0; rank < std::ssize(receipts); ++rank) {
+      std::istringstream receipt(receipts[rank]);
+      for (const auto &[name, indices] :
+           shareOf(session.manifest(), saved, rank)) {
+        CheckpointIndex::Block block{shardName(rank, index.tag), indices};
+        int level = 0;
+        receipt >> block.checksum >> level;
+        index.tensors[name].blocks.push_back(std::move(block));
+        if (auto own = static_cast<Finiteness>(level);
+            own != Finiteness::Finite)
+          nonFinite[name] = std::max(nonFinite[name], own);
+      }
+    }
+    return nonFinite;
+  }
+
+  void writeDurably(const std::string &name, std::string_view contents) const {
+    StagedFile file(folder / name);
+    file.append(contents);
+    file.commitDurably();
+  }
+
+  void commit(const NonFiniteTensors &nonFinite) {
+    for (const std::string &name : index.files())
+      if (!std::ifstream(folder / name))
+        throw errorIn(folder, "rank 0 does not see the file ", name,
+                      "; all ranks must save to one folder of a shared file "
+                      "system");
+    if (!options.overwrite)
+      requireNoDivergence(session, folder, nonFinite);
+    if (!options.attachment.empty()) {
+      index.attachment = {concat("attachment.", index.tag, ".bin"),
+                          checksumOf(options.attachment)};
+      writeDurably(index.attachment->file, options.attachment);
+    }
+    index.step = session.stepsDone;
+    index.rows = session.rowsDone;
+    index.attempt = session.lineage.attempt;
+    index.ancestors = session.lineage.ancestors;
+    writeDurably(CheckpointIndex::kFile, index.toJson());
+    sweep(folder, index);
+    // When the save returns in any process, the folder must be free.
+    lock.reset();
+  }
+
+  Session &session;
+  const Path &folder;
+  const SaveOptions &options;
+  Saved saved;
+  CheckpointIndex index;
+  std::optional<CheckpointLock> lock;
+};
 
 } // namespace
 
-bool hasCheckpoint(const Path &folder) {
-  std::error_code ignored;
-  return fs::exists(folder / CheckpointIndex::kFile, ignored);
-}
-
-void requireCheckpointable(const Path &folder) {
-  if (folder.empty())
-    throw Error("a checkpoint needs the name of a folder");
-  std::error_code ignored;
-  Path existing = fs::absolute(folder);
-  while (!fs::exists(existing, ignored) && existing.has_relative_path())
-    existing = existing.parent_path();
-  if (!fs::is_directory(existing, ignored))
-    throw errorIn(folder, "cannot write: ", existing.string(),
-                  " is not a folder");
-  if (access(existing.c_str(), W_OK) != 0)
-    throw errorIn(folder, "cannot write: ", std::strerror(errno));
-  try {
-    indexIn(folder);
-  } catch (const Error &error) {
-    throw Error(
-        error.what(),
-        "\nnote: it is not replaced; remove it or choose another folder");
-  }
-}
-
-void saveCheckpoint(Session &session, const Path &folder) {
-  constexpr std::string_view kActivity = "saving a checkpoint";
-  Saved saved = savedTensors(session);
-  std::vector<const TensorInfo *> tensors;
-  for (const auto &[name, tensor] : saved)
-    tensors.push_back(tensor);
-  session.initialize(tensors);
-
-  auto onFirstRank = [&](const std::function<std::string()> &work) {
-    return session.gather(
-        kActivity, [&](int64_t rank) { return rank == 0 ? work() : ""; })[0];
-  };
-  std::string tag =
-      onFirstRank([&] { return prepare(folder, session.manifest()); });
-  try {
-    std::vector<std::string> checksums =
-        session.gather(kActivity, [&](int64_t rank) {
-          return writeShard(session, saved, rank,
-                            folder / shardName(rank, tag));
-        });
-    onFirstRank([&] {
-      commit(session, saved, folder, tag, checksums);
-      return "";
-    });
-  } catch (const Error &) {
-    // A full disk gets its room back.
-    if (session.leads())
-      sweep(folder, indexIn(folder));
-    throw;
-  }
+void saveCheckpoint(Session &session, const Path &folder,
+                    const SaveOptions &options) {
+  Saver(session, folder, options).run();
 }
 
 } // namespace distopt

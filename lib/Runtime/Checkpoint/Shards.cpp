@@ -8,17 +8,32 @@
 
 namespace distopt {
 
+static bool overlapsAny(const TensorBlock &block,
+                        const std::vector<TensorBlock> &wanted) {
+  return std::ranges::any_of(wanted, [&](const TensorBlock &each) {
+    return each.intersect(block).numElements() > 0;
+  });
+}
+
+const SafetensorsFile &Shards::fileOf(const CheckpointIndex::Block &block) {
+  return files.try_emplace(block.file, folder / block.file).first->second;
+}
+
+void Shards::open(const CheckpointIndex::Tensor &tensor,
+                  const std::vector<TensorBlock> &wanted) {
+  for (const CheckpointIndex::Block &block : tensor.blocks)
+    if (!files.contains(block.file) && overlapsAny(block.indices, wanted))
+      fileOf(block);
+}
+
 TensorPieces Shards::piecesOf(const std::string &name,
                               const CheckpointIndex::Tensor &tensor,
                               const std::vector<TensorBlock> &wanted) {
   TensorPieces values{tensor.type};
   for (const CheckpointIndex::Block &block : tensor.blocks) {
-    if (std::ranges::none_of(wanted, [&](const TensorBlock &each) {
-          return each.intersect(block.indices).numElements() > 0;
-        }))
+    if (!overlapsAny(block.indices, wanted))
       continue;
-    const SafetensorsFile &file =
-        files.try_emplace(block.file, folder / block.file).first->second;
+    const SafetensorsFile &file = fileOf(block);
     auto found = file.tensors.find(name);
     if (found == file.tensors.end() || found->second.type != tensor.type ||
         found->second.shape != block.indices.shape() ||

@@ -12,13 +12,25 @@ class Shards {
 public:
   explicit Shards(Path folder) : folder(std::move(folder)) {}
 
+  /// Opens the files that `piecesOf` needs, which takes no time. They then stay
+  /// readable even if another job's save removes them.
+  void open(const CheckpointIndex::Tensor &tensor,
+            const std::vector<TensorBlock> &wanted);
+
   /// The tensor's blocks that have a part of any of `wanted`, checked against
   /// the index. They live as long as this.
   TensorPieces piecesOf(const std::string &name,
                         const CheckpointIndex::Tensor &tensor,
                         const std::vector<TensorBlock> &wanted);
+  /// The same for all of its blocks.
+  TensorPieces piecesOf(const std::string &name,
+                        const CheckpointIndex::Tensor &tensor) {
+    return piecesOf(name, tensor, {TensorBlock::whole(tensor.shape)});
+  }
 
 private:
+  const SafetensorsFile &fileOf(const CheckpointIndex::Block &block);
+
   Path folder;
   std::map<std::string, SafetensorsFile> files;
 };

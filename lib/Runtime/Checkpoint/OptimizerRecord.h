@@ -1,0 +1,31 @@
+#ifndef DISTOPT_LIB_RUNTIME_CHECKPOINT_OPTIMIZERRECORD_H
+#define DISTOPT_LIB_RUNTIME_CHECKPOINT_OPTIMIZERRECORD_H
+
+#include "Shards.h"
+#include "distopt/Runtime/Session.h"
+
+/// What the index itself says of the optimizer: its settings, and each weight's
+/// count of updates.
+///
+/// A program keeps one count for all weights, its steps less those that it
+/// skipped, and a vector of how many of these each weight has missed. That
+/// vector is in the program's own order, so a checkpoint holds the counts by
+/// name instead. After 10 steps, a layer that is unfrozen has a count of 0, and
+/// so has missed 10.
+namespace distopt {
+
+/// Whether it names a parameter's state that is no copy of the parameter.
+bool isMoment(std::string_view name);
+
+/// Adds both to an index that lists its tensors already. All processes call it.
+void recordOptimizer(Session &session, CheckpointIndex &index);
+
+/// The values that a full load gives the vector and the settings. It changes
+/// nothing, and needs no other process.
+std::vector<std::pair<const TensorInfo *, HostTensor>>
+recallOptimizer(const Session &session, const CheckpointIndex &index,
+                Shards &shards);
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_RUNTIME_CHECKPOINT_OPTIMIZERRECORD_H

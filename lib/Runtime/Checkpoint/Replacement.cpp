@@ -1,0 +1,116 @@
+#include "Replacement.h"
+
+#include "SavedNames.h"
+#include "Shards.h"
+#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Spelling.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unistd.h>
+
+namespace distopt {
+namespace {
+
+constexpr std::string_view kOrOverwrite =
+    "choose another folder, or overwrite it on purpose (--overwrite, or "
+    "overwrite=True in Python)";
+
+void requireOwnPast(const Lineage &lineage, const CheckpointIndex &earlier,
+                    const Path &folder) {
+  if ((!lineage.attempt.empty() && earlier.attempt == lineage.attempt) ||
+      lineage.ownAttempts.contains(earlier.attempt))
+    return;
+  auto ancestor = lineage.ancestors.find(earlier.attempt);
+  if (ancestor != lineage.ancestors.end() && earlier.step <= ancestor->second)
+    return;
+  bool isRelated =
+      ancestor != lineage.ancestors.end() ||
+      std::ranges::any_of(earlier.ancestors, [&](const auto &each) {
+        return lineage.ancestors.contains(each.first);
+      });
+  throw errorIn(
+      folder,
+      isRelated
+          ? concat("it holds step ", earlier.step,
+                   " of this run, but this job has not resumed from "
+                   "there, so a save would lose that work")
+          : concat("it holds another run's checkpoint, of step ", earlier.step),
+      "\nnote: resume from it, ", kOrOverwrite);
+}
+
+} // namespace
+
+bool hasCheckpoint(const Path &folder) {
+  std::error_code ignored;
+  return std::filesystem::exists(folder / CheckpointIndex::kFile, ignored);
+}
+
+void requireCheckpointable(const Path &folder) {
+  if (folder.empty())
+    throw Error("a checkpoint needs the name of a folder");
+  std::error_code ignored;
+  Path existing = std::filesystem::absolute(folder);
+  while (!std::filesystem::exists(existing, ignored) &&
+         existing.has_relative_path())
+    existing = existing.parent_path();
+  if (!std::filesystem::is_directory(existing, ignored))
+    throw errorIn(folder, "cannot write: ", existing.string(),
+                  " is not a folder");
+  if (access(existing.c_str(), W_OK) != 0)
+    throw errorIn(folder, "cannot write: ", std::strerror(errno));
+  try {
+    if (hasCheckpoint(folder))
+      CheckpointIndex::read(folder);
+  } catch (const Error &error) {
+    throw Error(
+        error.what(),
+        "\nnote: it is not replaced; remove it or choose another folder");
+  }
+}
+
+void requireReplaceable(const Session &session, const Path &folder) {
+  if (!hasCheckpoint(folder))
+    return;
+  CheckpointIndex earlier = CheckpointIndex::read(folder);
+  requireOwnPast(session.lineage, earlier, folder);
+  auto isOptimizers = [](const auto &entry) {
+    return entry.first.starts_with(kStatePrefix);
+  };
+  if (!session.manifest().trains() &&
+      std::ranges::any_of(earlier.tensors, isOptimizers))
+    throw errorIn(folder,
+                  "it has an optimizer's state, which a program without an "
+                  "optimizer would lose\nnote: ",
+                  kOrOverwrite);
+}
+
+void requireNoDivergence(const Session &session, const Path &folder,
+                         const NonFiniteTensors &nonFinite) {
+  if (nonFinite.empty() || !hasCheckpoint(folder))
+    return;
+  CheckpointIndex earlier = CheckpointIndex::read(folder);
+  SavedNames names(earlier);
+  Shards shards(folder);
+  for (const auto &[name, now] : nonFinite) {
+    Finiteness before = Finiteness::Finite;
+    if (std::optional<std::string> saved = names.find(name)) {
+      TensorPieces values = shards.piecesOf(*saved, earlier.tensors.at(*saved));
+      for (const TensorPieces::Piece &piece : values.pieces)
+        before =
+            std::max(before, finitenessOf(values.type, asText(piece.data)));
+    } else if (session.tensor(name).role == Role::Frozen) {
+      // A new buffer replaces nothing.
+      continue;
+    }
+    if (now > before)
+      throw errorIn(folder, inQuotes(name), " holds ", toString(now),
+                    ", so the checkpoint of step ", earlier.step,
+                    ", where it does not, is kept\nnote: the run has "
+                    "diverged; load that checkpoint, ",
+                    kOrOverwrite);
+  }
+}
+
+} // namespace distopt
