@@ -2,7 +2,6 @@
 
 import math
 import re
-import threading
 
 import pytest
 import torch
@@ -119,8 +118,9 @@ def custom(initialise, **options):
         (lambda w: nn.init.trunc_normal_(w, 0.1, 0.02), (0.1, 0.02, "")),
         (lambda w: nn.init.orthogonal_(w).zero_(), (0, 0, "")),
         (lambda w: w.fill_(torch.tensor(2.5)), (2.5, 0, "")),
+        (lambda w: w.copy_(torch.randn(6, 3) * 2), (0, 2, "")),
     ],
-    ids=["scaled", "shifted", "transposed", "far_truncation", "overwritten", "tensor"],
+    ids=["scaled", "shifted", "transposed", "far_truncation", "overwritten", "tensor", "drawn"],
 )
 def test_a_distribution(initialise, expected, tmp_path):
     text = exported(custom(initialise), regression_batches()[0], tmp_path)
@@ -138,7 +138,7 @@ def computed(weight):
     weight.view(18).copy_(torch.arange(1, 19).log())
 
 
-@pytest.mark.parametrize("initialise", [with_patches, computed])
+@pytest.mark.parametrize("initialise", [with_patches, computed, nn.init.eye_])
 @pytest.mark.parametrize("is_buffer", [False, True], ids=["parameter", "buffer"])
 def test_exact_values(initialise, is_buffer):
     model, batch = custom(initialise, is_buffer=is_buffer), regression_batches()[0]
@@ -173,32 +173,49 @@ class Tied(Regression):
 
 
 class TiedAndSet(Tied):
+    def __init__(self):
+        super().__init__()
+        self.reset_parameters()
+
     def reset_parameters(self):
         nn.init.normal_(self.table.weight, std=0.5)
 
 
-def test_a_module_above_a_tie_decides(tmp_path):
-    text = exported(on_meta(TiedAndSet), regression_batches()[0], tmp_path)
-    assert init_of(text, "layers.0.weight") == (0, 0.5, "")
+@pytest.mark.parametrize(("kind", "deviation"), [(Tied, 1), (TiedAndSet, 0.5)])
+def test_a_tie_starts_as_the_constructor_leaves_it(kind, deviation, tmp_path):
+    text = exported(on_meta(kind), regression_batches()[0], tmp_path)
+    assert init_of(text, "layers.0.weight") == (0, deviation, "")
 
 
-def set_by_its_constructor():
+class NeverReset(Tied):
+    def reset_parameters(self):
+        nn.init.normal_(self.table.weight, std=0.5)
+
+
+def tied_by_the_script():
+    model = Regression(nn.Linear(6, 3))
+    model.table = nn.Embedding(3, 6)
+    model.layers[0].weight = model.table.weight
+    return model
+
+
+def set_by_the_script():
     model = Regression(nn.Linear(6, 3))
     nn.init.zeros_(model.layers[0].weight)
     return model
 
 
 REFUSED = {
-    "is not in any reset_parameters": lambda: custom(lambda w: None),
-    "uses erfinv_": lambda: custom(nn.init.trunc_normal_),
-    "uses clamp_": lambda: custom(lambda w: w.normal_().clamp_(-2, 2)),
-    "uses eye": lambda: custom(lambda w: nn.init.eye_(w.zero_())),
-    "copies another meta tensor": lambda: custom(nn.init.orthogonal_),
-    "draws a whole tensor": lambda: custom(lambda w: w.copy_(torch.randn(6, 3) * 2)),
+    "depends on arguments that the module does not keep": lambda: custom(lambda w: None),
+    "uses clamp_": lambda: custom(nn.init.trunc_normal_),
+    "uses exp_": lambda: custom(lambda w: w.normal_().exp_()),
+    "is skipped on the meta device": lambda: custom(nn.init.orthogonal_),
+    "draws a real tensor": lambda: custom(lambda w: w.copy_(torch.randn(6, 3, device="cpu"))),
     "uses normal_ on a part": lambda: custom(lambda w: w.zero_()[:2].normal_()),
     "is random": lambda: custom(nn.init.normal_, is_buffer=True),
-    "differs between the modules that share it": lambda: on_meta(Tied),
-    "goes on outside reset_parameters": lambda: on_meta(set_by_its_constructor),
+    "differs between the modules that share it": lambda: on_meta(tied_by_the_script),
+    "differs between its constructor and a reset_parameters": lambda: on_meta(NeverReset),
+    "goes on after its constructor": lambda: on_meta(set_by_the_script),
 }
 
 
@@ -213,10 +230,9 @@ def test_an_initialisation_that_is_refused(reason, tmp_path):
     ("attribute", "value", "message"),
     [
         ("scale", torch.ones(3, device="meta"), '"layers.0.scale" is neither a parameter nor'),
-        ("initialise", torch.Tensor.tolist, 'reset_parameters of module "layers.0" fails'),
-        ("lock", threading.Lock(), "must allow copy.deepcopy"),
+        ("initialise", torch.Tensor.tolist, '"layers.0.weight" .* fails in reset_parameters'),
     ],
-    ids=["attribute", "failure", "copy"],
+    ids=["attribute", "failure"],
 )
 def test_a_module_that_is_refused(attribute, value, message, tmp_path):
     model = custom(nn.init.normal_)

@@ -7,14 +7,7 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from distopt.errors import Error
-
-
-def tensors_of(model: torch.nn.Module) -> dict[str, torch.Tensor]:
-    """The parameters and all buffers, under each of their names."""
-    return {
-        **dict(model.named_parameters(remove_duplicate=False)),
-        **dict(model.named_buffers(remove_duplicate=False)),
-    }
+from distopt.frontend.meta.members import tensors_of
 
 
 def without_values(tensor: torch.Tensor, device: str = "meta") -> torch.Tensor:

@@ -1,0 +1,172 @@
+"""Decides how each meta tensor of a model starts, or why that cannot be known."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch.nn import Module
+
+from distopt.errors import Error
+from distopt.frontend.ir import Distribution, Known
+from distopt.frontend.meta.contents import Content, Unknown, are_same, failure
+from distopt.frontend.meta.context import recorded
+from distopt.frontend.meta.members import join, own_tensors, tensors_of
+from distopt.frontend.meta.recorder import Draw
+from distopt.frontend.meta.replay import Replay
+from distopt.frontend.meta.traces import Trace
+from distopt.frontend.meta.writes import Write, writes_of_script
+
+# For each meta tensor, the distribution that the ranks draw it from, or its values.
+Starts = dict[torch.Tensor, Distribution | torch.Tensor]
+# A module's path, the module, and the name that it has for a tensor.
+_Place = tuple[str, Module, str]
+
+_TENSORS_SHOWN = 8
+_WRAPPED = (".base_layer", ".original_module", "._checkpoint_wrapped_module", "._orig_mod")
+
+
+class UnknownStarts(Error):
+    """The meta tensors in `unknown` have no start. `starts` has those of the others."""
+
+    def __init__(self, message: str, starts: Starts, unknown: list[torch.Tensor]) -> None:
+        super().__init__(message)
+        self.starts = starts
+        self.unknown = unknown
+
+
+def find_starts(model: Module, *, needs_parameters: bool = True) -> Starts:
+    """The model and the generators are left as they were. Buffers always get values.
+
+    Without `needs_parameters`, the result has only buffers, and lacks those that are unknown.
+    """
+    if attributes := dict.fromkeys(_meta_attributes(model), "is neither a parameter nor a buffer"):
+        raise Error(_refusal(model, attributes, "register such a tensor, or give it real values"))
+    places: dict[torch.Tensor, list[_Place]] = {}
+    for path, module in model.named_modules():
+        for name, tensor in own_tensors(module).items():
+            if tensor.is_meta and (needs_parameters or name in module._buffers):
+                places.setdefault(tensor, []).append((path, module, name))
+    if not places:
+        return {}
+    script = writes_of_script(model)
+    traces = _traces(model, places, script)
+    names = {tensor: join(path, name) for tensor, [(path, _, name), *_] in places.items()}
+    copies = _equal_draws(traces, names)
+    starts: Starts = {}
+    problems: dict[torch.Tensor, str] = {}
+    for tensor in places:
+        content = _content(tensor, traces[tensor], places[tensor], script)
+        start = _start(tensor, copies.get(tensor, content))
+        if isinstance(start, Unknown):
+            problems[tensor] = f"has an initialisation that {start.reason}"
+        else:
+            starts[tensor] = start
+    if problems and needs_parameters:
+        advice = (
+            "build and initialise the model inside `with distopt.meta():`, give such a tensor "
+            "real values, or load the weights"
+        )
+        message = _refusal(model, {names[t]: what for t, what in problems.items()}, advice)
+        raise UnknownStarts(message, starts, list(problems))
+    return starts
+
+
+def _traces(
+    model: Module, places: dict[torch.Tensor, list[_Place]], script: list[Write]
+) -> dict[torch.Tensor, list[Trace]]:
+    traces = {tensor: [trace] for tensor in places if (trace := recorded(tensor))}
+    if missing := [tensor for tensor in places if tensor not in traces]:
+        try:
+            replayed = Replay(model, script).traces
+        except Exception as cause:
+            # The user's code can raise anything, and loaded weights need no replay.
+            problem = failure("a replay", cause)
+            return traces | {tensor: [Trace(problem, tensor._version)] for tensor in missing}
+        for tensor in missing:
+            traces[tensor] = [t for _, owner, name in places[tensor] for t in replayed[owner, name]]
+    return traces
+
+
+def _content(
+    tensor: torch.Tensor, traces: list[Trace], places: list[_Place], script: list[Write]
+) -> Content:
+    """The traces' content, unless there is a sign that the tensor's history is another."""
+    content, version = traces[0].content, tensor._version
+    for trace in traces:
+        if isinstance(trace.content, Unknown):
+            return trace.content
+        if not are_same(trace.content, content):
+            return Unknown("differs between the modules that share it")
+    is_weak = any(version in trace.weak_versions for trace in traces)
+    for write in script:
+        is_accounted_for = (
+            (write.is_counted and not is_weak)
+            or (write.is_recorded and traces[0].is_recorded)
+            or (write.may_tie and len(places) > 1)
+        )
+        if not is_accounted_for and any(_reaches(write, *place) for place in places):
+            return Unknown(f"may go on after its constructor, at {write.place}")
+    if is_weak or any(version == trace.version for trace in traces):
+        return content
+    if version > traces[0].version:
+        return Unknown("goes on after its constructor, or in a part that distopt cannot replay")
+    return Unknown("is lost, since it was replaced, copied or moved to the meta device")
+
+
+def _reaches(write: Write, path: str, module: Module, name: str) -> bool:
+    """The script may have written to a layer before it was wrapped."""
+    paths = {path, *(path.removesuffix(suffix) for suffix in _WRAPPED)}
+    return any(write.reaches_tensor(path, module, name) for path in paths)
+
+
+def _equal_draws(
+    traces: dict[torch.Tensor, list[Trace]], names: dict[torch.Tensor, str]
+) -> dict[torch.Tensor, Unknown]:
+    """The ranks draw each tensor on its own, which is wrong for one that must equal another.
+
+    A stack of cloned layers need not start equal, but a frozen copy of a trained layer must.
+    """
+    first: dict[Draw, torch.Tensor] = {}
+    problems = {}
+    for tensor, [trace, *_] in traces.items():
+        if trace.draw is None or (other := first.setdefault(trace.draw, tensor)) is tensor:
+            continue
+        is_clone = names[tensor].rpartition(".")[2] == names[other].rpartition(".")[2]
+        is_alike = tensor.requires_grad == other.requires_grad or "modules_to_save" in names[tensor]
+        if trace.draw.is_assigned or not (is_clone and is_alike):
+            problems[tensor] = Unknown(f'copies the random values of "{names[other]}"')
+    return problems
+
+
+def _start(original: torch.Tensor, content: Content) -> Distribution | torch.Tensor | Unknown:
+    if original.numel() == 0:
+        return torch.empty(original.shape, dtype=original.dtype, device="cpu")
+    if isinstance(content, Known):
+        if content.tensor.shape != original.shape:
+            return Unknown("gives it another shape")
+        return content.tensor.to(original.dtype).clone(memory_format=torch.contiguous_format)
+    if isinstance(content, Unknown):
+        return content
+    if isinstance(original, torch.nn.Parameter) and math.isfinite(content.mean):
+        return content
+    if content.deviation:
+        return Unknown("is random, which that of a buffer may not be")
+    constant = torch.full(original.shape, content.mean, dtype=original.dtype, device="cpu")
+    return content.patched(constant)
+
+
+def _meta_attributes(model: Module) -> Iterator[str]:
+    registered = set(tensors_of(model).values())
+    for path, module in model.named_modules():
+        for name, value in vars(module).items():
+            if isinstance(value, torch.Tensor) and value.is_meta and value not in registered:
+                yield join(path, name)
+
+
+def _refusal(model: Module, problems: dict[str, str], advice: str) -> str:
+    kind = type(model).__name__
+    lines = [f"{kind} has tensors on the meta device whose values distopt cannot make:"]
+    lines += [f'  "{name}" {what}' for name, what in list(problems.items())[:_TENSORS_SHOWN]]
+    if len(problems) > _TENSORS_SHOWN:
+        lines.append(f"  and {len(problems) - _TENSORS_SHOWN} more")
+    return "\n".join([*lines, f"note: {advice}"])
