@@ -137,7 +137,11 @@ Session::~Session() {
   // A forked child would wait for threads that it does not have.
   std::ignore = crew.release();
   std::ignore = backend.release();
-  std::ignore = new std::vector<Rank>(std::move(ranks));
+  for (Rank &rank : ranks) {
+    std::ignore = rank.executor.release();
+    std::ignore = rank.resources.communicator.release();
+    std::ignore = rank.resources.device.release();
+  }
 }
 
 void Session::close() {

@@ -67,7 +67,10 @@ SignalWatch::SignalWatch() {
 
 SignalWatch::~SignalWatch() {
   std::scoped_lock lock(mutex);
-  if (watches == 0 || --watches > 0)
+  // A fork has ended the watch already.
+  if (watches == 0)
+    return;
+  if (--watches > 0)
     return;
   for (Watched &watched : signals) {
     sigaction(watched.number, &watched.earlier, nullptr);
