@@ -88,7 +88,7 @@ class Loss(nn.Module):
         (lambda x: x, r"must be one float, not a torch.float32 tensor of shape \[3, 2\]"),
         (torch.argmax, "must be one float, not a torch.int64"),
         (lambda x: (x.sum(), x), "returned a tuple with no loss"),
-        (lambda x: fn.embedding(torch.arange(5), x).sum(), "index 4, outside a dim of size 3"),
+        (lambda x: fn.embedding(torch.arange(5), x).sum(), "index 4 of an embedding is outside"),
     ],
     ids=["shape", "integer", "tuple", "index"],
 )

@@ -1,77 +1,65 @@
-"""Finds the range of the inputs whose integers are indices.
+"""Makes a step fail where PyTorch would raise for an integer that is out of range.
 
-An index out of range reads zero in the IR, where PyTorch raises. With the range on the argument,
-the runtime refuses such a batch, and can make up a valid one.
+In the IR such an index reads zero. The converters leave a `Check` before each op that raises, and
+each is settled here in the cheapest way that holds: by a bound on the input, by interval analysis,
+or else by a scalar result that the runtime reads after each step.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
 
-import torch
-
-from distopt.frontend.ir import Argument, Bound, Function, Op, Value
-
-_MOVEMENTS = {"reshape", "transpose", "broadcast", "slice", "pad", "concat"}
-
-Users = dict[Value, list[Op]]
+from distopt.frontend import constants, input_bounds, nn
+from distopt.frontend.ir import Check, Function, Known, Op, Origin, Value
+from distopt.frontend.ranges import Range, Ranges
 
 
 def guard_indices(function: Function) -> None:
-    users: Users = defaultdict(list)
+    function.bounds = input_bounds.of_inputs(function)
+    ranges = Ranges(function.bounds)
+    ops: list[Op] = []
     for op in function.ops:
-        for operand in op.operands:
-            users[operand].append(op)
-    inputs = [argument for argument in function.arguments if argument.role == "input"]
-    function.bounds = {each: bound for each in inputs if (bound := _bound(each, users))}
+        op.operands = [_unchecked(operand) for operand in op.operands]
+        if not isinstance(op, Check):
+            ranges.add(op)
+            ops.append(op)
+            continue
+        origin = op.origin or Origin()
+        for offender in _offenders(op, ranges[op.subject]):
+            function.checks[_append(offender, origin, ops)] = f"{op.message}, {origin.describe()}"
+        # A step in which the check fails has no effect, so later ops may rely on it.
+        ranges.assume(op.subject, op.bound)
+    function.results = {name: _unchecked(value) for name, value in function.results.items()}
+    function.updates = {name: _unchecked(value) for name, value in function.updates.items()}
+    used = {*function.results.values(), *function.updates.values(), *function.checks}
+    for op in reversed(ops):
+        if op in used:
+            used.update(op.operands)
+    function.ops = [op for op in ops if op in used]
 
 
-def _bound(argument: Argument, users: Users) -> Bound | None:
-    """Never refuses a batch that PyTorch takes: a use of a slice says nothing of the rest."""
-    uses = list(_uses(argument, users, is_whole=True))
-    if of_whole := [bound for bound, is_whole in uses if bound and is_whole]:
-        return _strictest(of_whole)
-    of_parts = [bound for bound, _ in uses if bound]
-    return _loosest(of_parts) if uses and len(of_parts) == len(uses) else None
+def _unchecked(value: Value) -> Value:
+    return value.operands[0] if isinstance(value, Check) else value
 
 
-def _uses(value: Value, users: Users, is_whole: bool) -> Iterator[tuple[Bound | None, bool]]:
-    """For each use, what it requires if anything, and whether it sees all of the input."""
-    for bound in value.bounds:
-        yield bound, is_whole
-    for user in users[value]:
-        if user.name in _MOVEMENTS or _widens(user):
-            uses = _uses(user, users, is_whole and user.name != "slice")
-        else:
-            uses = iter([(None, is_whole)])
-        # What is bounded here needs no bound from its other uses.
-        yield from (use for use in uses if use[0] or not value.bounds)
+def _offenders(check: Check, possible: Range) -> Iterator[Value]:
+    """For each end of the bound that can be passed, the integer furthest past it, or else zero."""
+    subject, bound = check.subject, check.bound
+    ends = ("ge", bound.limit, "max"), ("lt", bound.lowest, "min")
+    for comparison, end, furthest in ends if 0 not in subject.shape else ():
+        past = possible.where(comparison, Range.of((end, end)))
+        if past & Range.of_bound(bound) == past:
+            continue
+        is_past = nn.compare(comparison, subject, end)
+        if bound.ignored is not None:
+            is_past = nn.binary("and", is_past, nn.compare("ne", subject, bound.ignored))
+        yield nn.reduce(furthest, nn.select(is_past, subject, 0), range(subject.rank))
 
 
-def _widens(op: Op) -> bool:
-    if op.name != "convert" or op.dtype != torch.int64:
-        return False
-    source = op.operands[0].dtype
-    return not source.is_floating_point and source != torch.bool
-
-
-def _admits(bound: Bound, index: int) -> bool:
-    return 0 <= index < bound.limit or index == bound.ignored
-
-
-def _strictest(bounds: list[Bound]) -> Bound:
-    plain = Bound(min(bound.limit for bound in bounds))
-    for ignored in _ignored_outside(plain, bounds):
-        if all(_admits(bound, ignored) for bound in bounds):
-            return Bound(plain.limit, ignored)
-    return plain
-
-
-def _loosest(bounds: list[Bound]) -> Bound | None:
-    plain = Bound(max(bound.limit for bound in bounds))
-    ignored = _ignored_outside(plain, bounds)
-    return Bound(plain.limit, *ignored) if len(ignored) <= 1 else None
-
-
-def _ignored_outside(plain: Bound, bounds: list[Bound]) -> list[int]:
-    ignored = {bound.ignored for bound in bounds if bound.ignored is not None}
-    return sorted(index for index in ignored if not _admits(plain, index))
+def _append(value: Value, origin: Origin, ops: list[Op]) -> Value:
+    """Appends the ops of `value` that are new, and returns what stands for it among them."""
+    if isinstance(value, Known):
+        value = constants.materialize(value.tensor)
+    if isinstance(value, Op) and value.origin is None:
+        value.origin = origin
+        value.operands = [_append(operand, origin, ops) for operand in value.operands]
+        ops.append(value)
+    return value

@@ -43,13 +43,21 @@ class Origin:
     # Whether the model has switched autocast off around the op.
     is_full_precision: bool = False
 
+    def describe(self) -> str:
+        place = f'in module "{self.module}"' if self.module else "in the model"
+        if self.source is None:
+            return place
+        file, line = self.source
+        return f"{place}, at {file}:{line}"
+
 
 @dataclass(frozen=True)
 class Bound:
-    """Integers are valid if they are in [0, `limit`) or equal to `ignored`."""
+    """Integers are valid if they are in [`lowest`, `limit`) or equal to `ignored`."""
 
     limit: int
     ignored: int | None = None
+    lowest: int = 0
 
 
 @dataclass(frozen=True)
@@ -86,8 +94,8 @@ class Value:
         self.dtype = dtype
         # Whether a gradient could flow from here to a parameter.
         self.reaches_parameter = False
-        # What the ops that use it as indices require of it.
-        self.bounds: list[Bound] = []
+        # What a converter knows of its integers, beyond what interval analysis finds.
+        self.promise: Bound | None = None
 
     @property
     def rank(self) -> int:
@@ -146,9 +154,25 @@ class Op(Value):
         self.origin: Origin | None = None
 
 
+class Check(Op):
+    """`value` itself, for an op that raises unless the integers of `subject` are within `bound`.
+
+    `{}` in the message stands for an integer that is not. `bounds.guard_indices` replaces these.
+    """
+
+    def __init__(self, value: Value, subject: Value, bound: Bound, message: str) -> None:
+        super().__init__("check", [value, subject], value.shape, value.dtype)
+        self.bound = bound
+        self.message = message
+
+    @property
+    def subject(self) -> Value:
+        return self.operands[1]
+
+
 @dataclass
 class Function:
-    """A model as one function. Its ops are in order, and each serves a result or an update."""
+    """A model as one function. Its ops are in order, and none of them is unused."""
 
     arguments: list[Argument]
     ops: list[Op]
@@ -156,4 +180,6 @@ class Function:
     # The next values of the buffers and parameters that the forward pass changes.
     updates: dict[Argument, Value] = field(default_factory=dict)
     # For the inputs whose integers are indices.
-    bounds: dict[Argument, Bound] = field(default_factory=dict)
+    bounds: dict[Value, Bound] = field(default_factory=dict)
+    # Scalars that must be zero, each with the error of a step in which it is not.
+    checks: dict[Value, str] = field(default_factory=dict)

@@ -31,6 +31,10 @@ def write(function: Function, *, locations: bool) -> str:
         (value, f"dist.updates = {function.arguments.index(buffer)} : i64")
         for buffer, value in function.updates.items()
     ]
+    results += [
+        (value, f'dist.name = "checks.{number}", dist.check = {literals.string(message)}')
+        for number, (value, message) in enumerate(function.checks.items())
+    ]
     declared = ", ".join(f"{literals.tensor_type(value)} {{{about}}}" for value, about in results)
     lines = ["func.func @main(", arguments, f") -> ({declared}) {{"]
     # Constants belong to no module, so equal ones are written once.

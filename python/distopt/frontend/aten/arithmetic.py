@@ -4,8 +4,9 @@ import math
 from functools import partial
 
 from distopt.frontend import nn
+from distopt.frontend.aten.checks import unless
 from distopt.frontend.aten.registry import aten, pointwise
-from distopt.frontend.ir import BITS, Op, Scalar, Value
+from distopt.frontend.ir import BITS, Known, Op, Scalar, Value
 from distopt.frontend.nn import Operand
 from distopt.frontend.problems import Unsupported
 
@@ -20,7 +21,6 @@ for _name in _FUNCTIONS.split():
 
 pointwise(aten.maximum.default)(partial(nn.binary, "max"))
 pointwise(aten.minimum.default)(partial(nn.binary, "min"))
-pointwise(aten.fmod.Tensor, aten.fmod.Scalar)(partial(nn.binary, "rem"))
 
 
 def scaled(x: Value, factor: Scalar) -> Value:
@@ -42,8 +42,21 @@ def mul(x: Operand, y: Operand) -> Value:
     return x if isinstance(x, Value) and y == 1 else nn.mul(x, y)
 
 
+def _divisor(x: Operand, y: Operand) -> Operand:
+    """Returns `y`. PyTorch raises if integers are divided by zero."""
+    if not isinstance(y, Value):
+        if y == 0 and isinstance(x, Value) and not x.dtype.is_floating_point:
+            raise Unsupported("of integers by zero")
+        return y
+    if y.dtype.is_floating_point:
+        return y
+    is_zero = Known(y.tensor == 0) if isinstance(y, Known) else nn.compare("eq", y, 0)
+    return unless(is_zero, y, "an integer is divided by zero")
+
+
 @pointwise(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
 def div(x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
+    y = _divisor(x, y)
     quotient = nn.div(x, y)
     if rounding_mode != "floor":
         return trunc(quotient) if rounding_mode == "trunc" else quotient
@@ -57,15 +70,23 @@ def div(x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     return floor(nn.select(is_by_zero, quotient, nn.add(whole, 0.5)))
 
 
+@pointwise(aten.fmod.Tensor, aten.fmod.Scalar)
+def fmod(x: Operand, y: Operand) -> Value:
+    """With the dividend's sign."""
+    return nn.binary("rem", x, _divisor(x, y))
+
+
 @pointwise(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 def remainder(x: Operand, y: Operand) -> Value:
     """With the divisor's sign."""
-    rest = nn.binary("rem", x, y)
+    rest = fmod(x, y)
     return nn.select(_wraps(rest, y), nn.add(rest, y), rest)
 
 
 def _wraps(rest: Value, divisor: Operand) -> Value:
     """Whether a division that rounds down leaves another remainder than one that truncates."""
+    if not isinstance(divisor, Value) and divisor > 0:
+        return nn.compare("lt", rest, 0)
     is_negative = nn.compare("lt", nn.convert(divisor, rest.dtype), 0)
     signs_differ = nn.binary("xor", nn.compare("lt", rest, 0), is_negative)
     return nn.binary("and", nn.compare("ne", rest, 0), signs_differ)

@@ -6,30 +6,13 @@ import torch
 
 from distopt.frontend import nn
 from distopt.frontend.aten.arithmetic import div, scaled
+from distopt.frontend.aten.checks import checked, in_range
 from distopt.frontend.aten.lookup import Lookup, corner, lookup_of
 from distopt.frontend.aten.registry import aten, converts, finish, neutral_of, widen, with_dim
 from distopt.frontend.ir import Bound, Known, Scalar, Shape, Type, Value
 from distopt.frontend.problems import Unsupported
 
 _SCATTER_KINDS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
-
-
-def in_range(index: Value, limit: int, ignored: int | None = None) -> Value:
-    """Indices as the IR takes them, for an op that refuses those out of range."""
-    index = nn.convert(index, torch.int64)
-    if isinstance(index, Known):
-        invalid = {i for i in index.tensor.unique().tolist() if not 0 <= i < limit} - {ignored}
-        if invalid:
-            raise Unsupported(f"with the index {max(invalid)}, outside a dim of size {limit}")
-    index.bounds.append(Bound(limit, ignored))
-    return index
-
-
-def _from_either_end(index: Value, size: int) -> Value:
-    index = nn.convert(index, torch.int64)
-    if isinstance(index, Known):
-        return in_range(Known(index.tensor + size * (index.tensor < 0)), size)
-    return nn.select(nn.compare("lt", index, 0), nn.add(index, size), index)
 
 
 def take_along(x: Value, dim: int, index: Value) -> Value:
@@ -39,7 +22,7 @@ def take_along(x: Value, dim: int, index: Value) -> Value:
 
 
 def take_each(x: Value, dim: int, index: Value) -> Value:
-    """As `torch.gather`."""
+    """As `torch.gather`, for indices that are known to be in range."""
     return _elementwise(x, dim, index).read(x)
 
 
@@ -62,8 +45,12 @@ def _elementwise(x: Value, dim: int, index: Value) -> Lookup:
     """For `gather` and `scatter`, whose indices have the table's rank."""
     index, _ = with_dim(index, 0)
     sources: list[int | Value] = list(range(x.rank))
-    sources[dim] = in_range(index, x.shape[dim])
+    sources[dim] = index
     return lookup_of(index.shape, sources, range(x.rank))
+
+
+def _scattered(x: Value, dim: int, index: Value) -> Lookup:
+    return _elementwise(x, dim, in_range(index, x.shape[dim], "scatter"))
 
 
 @converts(aten.gather.default)
@@ -71,20 +58,20 @@ def gather(out: Type, x: Value, dim: int, index: Value, sparse_grad: bool = Fals
     if sparse_grad:
         raise Unsupported("with sparse_grad=True")
     x, dim = with_dim(x, dim)
-    return nn.reshape(take_each(x, dim, index), out.shape)
+    return nn.reshape(take_each(x, dim, in_range(index, x.shape[dim], "gather")), out.shape)
 
 
 @converts(aten.scatter_add.default)
 def scatter_add(out: Type, x: Value, dim: int, index: Value, source: Value) -> Value:
     (x, dim), (source, _) = with_dim(x, dim), with_dim(source, dim)
-    lookup = _elementwise(x, dim, index)
+    lookup = _scattered(x, dim, index)
     return nn.reshape(nn.add(x, lookup.scatter(corner(source, lookup.shape), x.shape)), out.shape)
 
 
 @converts(aten.scatter.src)
 def scatter(out: Type, x: Value, dim: int, index: Value, source: Value) -> Value:
     (x, dim), (source, _) = with_dim(x, dim), with_dim(source, dim)
-    lookup = _elementwise(x, dim, index)
+    lookup = _scattered(x, dim, index)
     return nn.reshape(lookup.write(x, corner(source, lookup.shape)), out.shape)
 
 
@@ -99,7 +86,7 @@ def scatter_reduce(
     include_self: bool = True,
 ) -> Value:
     (x, dim), (source, _) = with_dim(widen(x), dim), with_dim(widen(source), dim)
-    lookup, kind = _elementwise(x, dim, index), _SCATTER_KINDS[reduction]
+    lookup, kind = _scattered(x, dim, index), _SCATTER_KINDS[reduction]
     source, neutral = corner(source, lookup.shape), neutral_of(kind, x.dtype)
     if not include_self:
         x = lookup.fill(x, nn.full((), neutral, x.dtype))
@@ -117,7 +104,7 @@ def scatter_reduce(
 @converts(aten.scatter.value)
 def scatter_value(out: Type, x: Value, dim: int, index: Value, value: Scalar) -> Value:
     x, dim = with_dim(x, dim)
-    filled = _elementwise(x, dim, index).fill(x, nn.full((), value, x.dtype))
+    filled = _scattered(x, dim, index).fill(x, nn.full((), value, x.dtype))
     return nn.reshape(filled, out.shape)
 
 
@@ -137,9 +124,11 @@ def _advanced(x: Value, indices: list[Value | None]) -> Lookup:
 
 
 def _subscripted(x: Value, indices: list[Value | None]) -> Lookup:
-    """In `x[i]`, unlike anywhere else, an index may count from the end."""
+    """In `x[i]`, an index may count from the end."""
     wrapped = [
-        index if index is None or index.dtype == torch.bool else _from_either_end(index, size)
+        index
+        if index is None or index.dtype == torch.bool
+        else in_range(index, size, "a subscript", wraps=True)
         for index, size in zip(indices, x.shape, strict=False)
     ]
     return _advanced(x, wrapped)
@@ -166,15 +155,15 @@ def index_put(
     return _subscripted(x, indices).fill(x, value)
 
 
-def _rows(x: Value, dim: int, index: Value) -> Lookup:
-    index, _ = with_dim(in_range(index, x.shape[dim]), 0)
+def _rows(x: Value, dim: int, index: Value, op: str, *, wraps: bool = False) -> Lookup:
+    index, _ = with_dim(in_range(index, x.shape[dim], op, wraps=wraps), 0)
     return _advanced(x, [*[None] * dim, index])
 
 
 @converts(aten.index_select.default)
 def index_select(out: Type, x: Value, dim: int, index: Value) -> Value:
     x, dim = with_dim(x, dim)
-    return nn.reshape(_rows(x, dim, index).read(x), out.shape)
+    return nn.reshape(_rows(x, dim, index, "index_select").read(x), out.shape)
 
 
 @converts(aten.index_add.default)
@@ -182,14 +171,22 @@ def index_add(
     out: Type, x: Value, dim: int, index: Value, source: Value, alpha: Scalar = 1
 ) -> Value:
     x, dim = with_dim(x, dim)
-    sums = _rows(x, dim, index).scatter(scaled(source, alpha), x.shape)
+    sums = _rows(x, dim, index, "index_add").scatter(scaled(source, alpha), x.shape)
     return nn.reshape(nn.add(x, sums), out.shape)
 
 
 @converts(aten.index_copy.default)
 def index_copy(out: Type, x: Value, dim: int, index: Value, source: Value) -> Value:
     x, dim = with_dim(x, dim)
-    return nn.reshape(_rows(x, dim, index).write(x, source), out.shape)
+    return nn.reshape(_rows(x, dim, index, "index_copy").write(x, source), out.shape)
+
+
+@converts(aten.index_fill.int_Scalar, aten.index_fill.int_Tensor)
+def index_fill(out: Type, x: Value, dim: int, index: Value, value: nn.Operand) -> Value:
+    """PyTorch decomposes it to `index_copy`, whose indices cannot count from the end."""
+    x, dim = with_dim(x, dim)
+    lookup = _rows(x, dim, index, "index_fill", wraps=True)
+    return nn.reshape(lookup.fill(x, nn.convert(value, x.dtype)), out.shape)
 
 
 @converts(aten.diagonal.default)
@@ -207,7 +204,7 @@ def _diagonal(shape: Shape, rank: int, offset: int, dim1: int, dim2: int) -> Loo
 @converts(aten.one_hot.default)
 def one_hot(out: Type, index: Value, classes: int = -1) -> Value:
     count = out.shape[-1]
-    repeated = nn.spread(in_range(index, count), out.shape, range(index.rank))
+    repeated = nn.spread(in_range(index, count, "one_hot"), out.shape, range(index.rank))
     return nn.convert(nn.compare("eq", repeated, Known(torch.arange(count))), out.dtype)
 
 
@@ -220,12 +217,12 @@ def diagonal_scatter(
 
 @converts(aten.masked_scatter.default)
 def masked_scatter(out: Type, x: Value, mask: Value, source: Value) -> Value:
-    """Where the source has too few elements, which PyTorch refuses, it gives zeros."""
-    mask = nn.expand(mask, out.shape)
+    mask, source = nn.expand(mask, out.shape), nn.flatten(source)
     counts = nn.unary("cumsum", nn.convert(nn.flatten(mask), torch.int64), dim=0)
-    return nn.select(
-        mask, take_rows(nn.flatten(source), nn.reshape(nn.sub(counts, 1), out.shape)), x
-    )
+    (size,) = source.shape
+    message = f"masked_scatter needs {{}} elements of a source that has {size}"
+    counts = checked(counts, counts, Bound(size + 1), message)
+    return nn.select(mask, take_rows(source, nn.reshape(nn.sub(counts, 1), out.shape)), x)
 
 
 @converts(aten.as_strided.default, takes_layout=True)

@@ -5,7 +5,7 @@ import math
 import torch
 
 from distopt.frontend import nn
-from distopt.frontend.aten.indexing import in_range
+from distopt.frontend.aten.checks import in_range
 from distopt.frontend.aten.registry import aten, converts, finish, widen
 from distopt.frontend.ir import Op, Type, Value
 from distopt.frontend.problems import Unsupported
@@ -22,7 +22,7 @@ def embedding(
 ) -> Value:
     if scale_grad_by_freq or sparse:
         raise Unsupported(f"with {'sparse' if sparse else 'scale_grad_by_freq'}=True")
-    ids = in_range(ids, table.shape[0])
+    ids = in_range(ids, table.shape[0], "an embedding")
     if not table.dtype.is_floating_point:
         raise Unsupported("of a table of integers; index the table instead")
     padding = padding_idx if padding_idx >= 0 else None

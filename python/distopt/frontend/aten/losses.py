@@ -6,20 +6,23 @@ is the whole batch's however the batch is cut.
 
 from distopt.frontend import nn
 from distopt.frontend.aten.activations import log_probabilities
-from distopt.frontend.aten.indexing import in_range, take_along, take_rows
+from distopt.frontend.aten.checks import in_range, unless
+from distopt.frontend.aten.indexing import take_along, take_rows
 from distopt.frontend.aten.reductions import average
 from distopt.frontend.aten.registry import aten, converts, finish, widen
 from distopt.frontend.ir import Op, Type, Value
 
 # ATen's numbers for the reductions.
 _NONE, _MEAN, _SUM = range(3)
+# The limits in PyTorch's kernels for `binary_cross_entropy`.
+_LOWEST_LOGARITHM, _SMALLEST_VARIANCE = -100, 1e-12
 
 
 class _Labels:
     """The class of each token, and how much the token counts."""
 
     def __init__(self, scores: Value, ids: Value, weight: Value | None, ignore: int) -> None:
-        self.ids = in_range(ids, scores.shape[-1], ignore)
+        self.ids = in_range(ids, scores.shape[-1], "a loss", ignored=ignore)
         self._dtype = scores.dtype
         self._counts = nn.compare("ne", self.ids, ignore)
         self._weights = None if weight is None else self.masked(take_rows(weight, self.ids))
@@ -58,10 +61,7 @@ def cross_entropy(
         chances = nn.convert(_classes_last(target), logits.dtype)
         if label_smoothing:
             chances = nn.add(nn.mul(chances, 1 - label_smoothing), label_smoothing / classes)
-        losses = _surprise(logits, chances, weight)
-        if reduction == _MEAN:
-            return finish(average(losses, list(range(losses.rank))), out)
-        return finish(_sum(losses) if reduction == _SUM else losses, out)
+        return finish(_reduced(_surprise(logits, chances, weight), reduction), out)
 
     labels = _Labels(logits, nn.reshape(target, logits.shape[:-1]), weight, ignore_index)
     operands = [logits, labels.ids]
@@ -87,6 +87,37 @@ def nll_loss(
     labels = _Labels(scores, nn.reshape(target, scores.shape[:-1]), weight, ignore_index)
     losses = labels.masked(nn.neg(take_along(scores, scores.rank - 1, labels.ids)))
     return finish(labels.reduce(labels.weighted(losses), reduction), out)
+
+
+@converts(aten.binary_cross_entropy.default)
+def binary_cross_entropy(
+    out: Type, x: Value, target: Value, weight: Value | None = None, reduction: int = _MEAN
+) -> Value:
+    """The value and the gradient have separate limits, which keep both finite at 0 and 1."""
+    x, target = _probabilities(x, "input"), _probabilities(target, "target")
+    fixed = nn.stop_gradient(x)
+    log_yes = nn.binary("max", nn.log(fixed), _LOWEST_LOGARITHM)
+    log_no = nn.binary("max", nn.log1p(nn.neg(fixed)), _LOWEST_LOGARITHM)
+    losses = nn.sub(nn.mul(nn.sub(target, 1), log_no), nn.mul(target, log_yes))
+    variance = nn.binary("max", nn.mul(fixed, nn.sub(1, fixed)), _SMALLEST_VARIANCE)
+    slope = nn.stop_gradient(nn.div(nn.sub(fixed, target), variance))
+    losses = nn.add(losses, nn.mul(nn.sub(x, fixed), slope))
+    if weight is not None:
+        losses = nn.mul(losses, nn.convert(weight, losses.dtype))
+    return finish(_reduced(losses, reduction), out)
+
+
+def _probabilities(x: Value, name: str) -> Value:
+    x = widen(x)
+    is_inside = nn.binary("and", nn.compare("ge", x, 0), nn.compare("le", x, 1))
+    message = f"the {name} of binary_cross_entropy is not between 0 and 1"
+    return unless(nn.unary("not", is_inside), x, message)
+
+
+def _reduced(losses: Value, reduction: int) -> Value:
+    if reduction == _MEAN:
+        return average(losses, list(range(losses.rank)))
+    return _sum(losses) if reduction == _SUM else losses
 
 
 def _classes_last(x: Value) -> Value:

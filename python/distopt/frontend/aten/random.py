@@ -7,7 +7,7 @@ import torch
 
 from distopt.frontend import nn
 from distopt.frontend.aten.registry import aten, converts, working_type
-from distopt.frontend.ir import Op, Shape, Type, Value
+from distopt.frontend.ir import Bound, Op, Shape, Type, Value
 from distopt.frontend.nn import Operand
 from distopt.frontend.problems import Unsupported
 
@@ -81,7 +81,9 @@ def randint(out: Type, *arguments: Any, **options: Any) -> Value:
     if high - low > _LARGEST_RANGE:
         raise Unsupported(f"from more than {_LARGEST_RANGE} numbers")
     drawn = nn.mul(_uniform(out.shape, torch.float64, options), high - low)
-    return nn.convert(nn.add(nn.convert(drawn, torch.int64), low), out.dtype)
+    whole = nn.convert(drawn, torch.int64)
+    whole.promise = Bound(high - low)
+    return nn.convert(nn.add(whole, low), out.dtype)
 
 
 @converts(aten.randperm.default)

@@ -3,9 +3,10 @@
 import torch
 
 from distopt.frontend import nn
-from distopt.frontend.aten.indexing import add_at, in_range, take_rows
+from distopt.frontend.aten.checks import checked, in_range
+from distopt.frontend.aten.indexing import add_at, take_rows
 from distopt.frontend.aten.registry import aten, converts, finish, neutral_of, widen
-from distopt.frontend.ir import Op, Scalar, Type, Value
+from distopt.frontend.ir import Bound, Known, Op, Scalar, Type, Value
 from distopt.frontend.problems import Unsupported
 
 # ATen's numbers for the modes of a bag.
@@ -32,6 +33,14 @@ def histogram(out: Type, x: Value, bins: int = 100, low: Scalar = 0, high: Scala
     return finish(counts, out)
 
 
+def _valid_offsets(starts: Value, count: int) -> Value:
+    starts = nn.convert(starts, torch.int64)
+    first = Known(starts.tensor[:1]) if isinstance(starts, Known) else nn.window(starts, 0, 0, 1)
+    message = f"the offset {{}} of embedding_bag is outside its {count} indices"
+    starts = checked(starts, starts, Bound(count + 1), message)
+    return checked(starts, first, Bound(1), "the first offset of embedding_bag is {}, not 0")
+
+
 @converts(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
 def embedding_bag(
     out: Type,
@@ -47,8 +56,9 @@ def embedding_bag(
 ) -> list[Value | None]:
     if scale_grad_by_freq or sparse:
         raise Unsupported(f"with {'sparse' if sparse else 'scale_grad_by_freq'}=True")
-    ids, num_bags = in_range(ids, table.shape[0]), out.shape[0]
-    bags = nn.sub(segment_of(ids.shape[0], nn.convert(starts, torch.int64)), 1)
+    ids, num_bags = in_range(ids, table.shape[0], "embedding_bag"), out.shape[0]
+    starts = _valid_offsets(starts, ids.shape[0])
+    bags = nn.sub(segment_of(ids.shape[0], starts), 1)
     bags = nn.select(nn.compare("eq", ids, padding_idx), -1, bags)
     rows = widen(take_rows(table, ids))
     if weights is not None:

@@ -5,7 +5,7 @@ import torch
 from distopt.frontend import nn
 from distopt.frontend.aten.indexing import take_each
 from distopt.frontend.aten.registry import aten, converts, neutral_of, widen, with_dim
-from distopt.frontend.ir import Op, Type, Value
+from distopt.frontend.ir import Bound, Op, Type, Value
 
 # A sort needs its whole dim on one rank, which a few rounds of reductions do not.
 _MOST_ROUNDS = 8
@@ -58,6 +58,8 @@ def _largest(x: Value, dim: int, count: int) -> Value:
         best = nn.restore(nn.reduce("max", x, [dim]), x.shape, [dim])
         wins = nn.binary("or", nn.compare("eq", x, best), nn.compare("ne", x, x))
         first = nn.reduce("min", nn.select(wins, places, size), [dim])
+        # Some position that is not yet struck out always wins.
+        first.promise = Bound(size)
         found.append(nn.reshape(first, column))
         is_taken = nn.compare("eq", places, nn.restore(first, x.shape, [dim]))
         x, places = nn.select(is_taken, lowest, x), nn.select(is_taken, size, places)
