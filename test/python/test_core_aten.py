@@ -20,8 +20,8 @@ NEVER_CONVERTED = {
     # PyTorch evaluates these, or rewrites them as it exports.
     *("arange", "full", "scalar_tensor", "resize_", "sym_numel", "sym_storage_offset"),
     "_native_batch_norm_legit",
-    # These give complex numbers, or shapes that depend on data.
-    *("_fft_r2c", "_local_scalar_dense", "nonzero"),
+    # These work on complex numbers, or give shapes that depend on data.
+    *("_fft_r2c", "_fft_c2r", "_local_scalar_dense", "nonzero"),
 }
 
 

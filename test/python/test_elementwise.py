@@ -54,6 +54,7 @@ DIVISORS = torch.tensor([[-3], [2], [3]])
     extrema_share_ties=(lambda x, y: (x.maximum(y), x.minimum(y)), KINKS, KINKS.abs()),
     clamps=(lambda x: (x.clamp(-1, 3), x.clamp(min=0), x.clamp(max=0.5), x.clamp(3, 1)), KINKS),
     tensor_clamps=(lambda x, y: x.clamp(y, y + 2), KINKS, torch.tensor([[-1.0], [0.5]])),
+    equal_limits=(lambda x, y, z: x.clamp(y, z), KINKS, torch.ones(1), torch.ones(1)),
 )
 def test_arithmetic(case):
     assert_matches_pytorch(*case)

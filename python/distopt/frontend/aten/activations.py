@@ -1,7 +1,7 @@
 """Activation functions, with PyTorch's gradients at their kinks."""
 
 from distopt.frontend import nn
-from distopt.frontend.aten.arithmetic import scaled
+from distopt.frontend.aten.arithmetic import clamp, scaled
 from distopt.frontend.aten.registry import aten, converts, finish, pointwise, widen, with_dim
 from distopt.frontend.ir import Scalar, Type, Value
 
@@ -18,9 +18,7 @@ def leaky_relu(x: Value, slope: Scalar = 0.01) -> Value:
 
 @pointwise(aten.hardtanh.default)
 def hardtanh(x: Value, low: Scalar = -1, high: Scalar = 1) -> Value:
-    """Unlike `clamp`, it has no gradient at its limits."""
-    capped = nn.select(nn.compare("ge", x, high), high, x)
-    return nn.select(nn.compare("le", x, low), low, capped)
+    return clamp(x, low, high)
 
 
 @pointwise(aten.hardsigmoid.default)

@@ -154,17 +154,26 @@ def sign(x: Value) -> Value:
     return nn.sub(positive, negative)
 
 
-@pointwise(aten.clamp.default, aten.clamp.Tensor)
-def clamp(x: Value, low: Operand | None = None, high: Operand | None = None) -> Value:
-    """At a limit the whole gradient goes to `x`, which `max` and `min` would share."""
-    for order, limit in (("lt", low), ("gt", high)):
-        if limit is None:
-            continue
-        is_past = nn.compare(order, x, limit)
-        if x.dtype.is_floating_point and (isinstance(limit, Value) or math.isnan(limit)):
-            is_past = nn.binary("or", is_past, nn.compare("ne", nn.convert(limit, x.dtype), limit))
-        x = nn.select(is_past, limit, x)
+@pointwise(aten.clamp.default)
+def clamp(x: Value, low: Scalar | None = None, high: Scalar | None = None) -> Value:
+    """At a limit `x` has no gradient."""
+    for order, limit in (("le", low), ("ge", high)):
+        if limit is not None and math.isnan(limit):
+            return nn.full(x.shape, limit, x.dtype)
+        if limit is not None:
+            x = nn.select(nn.compare(order, x, limit), limit, x)
     return x
+
+
+@pointwise(aten.clamp.Tensor)
+def clamp_between(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    """At a limit `x` shares the gradient with it, unless the two limits are equal."""
+    raised = x if low is None else nn.binary("max", x, low)
+    clamped = raised if high is None else nn.binary("min", raised, high)
+    if low is None or high is None or not x.dtype.is_floating_point:
+        return clamped
+    pinned = nn.select(nn.compare("lt", x, low), low, nn.select(nn.compare("gt", x, high), high, x))
+    return nn.select(nn.compare("eq", low, high), pinned, clamped)
 
 
 @pointwise(aten.log2.default)
