@@ -150,6 +150,8 @@ Compiler::findFirstDifference(const Source &source,
   probing.onOneDevice = true;
   probing.target = "cpu";
   Session reference(probing.compile(source), "cpu");
+  // The step that is being repeated has gone ahead.
+  subject.waivesChecks = true;
   for (const auto &[name, value] : start)
     subject.write(subject.tensor(name), value.data);
   try {

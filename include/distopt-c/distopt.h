@@ -204,12 +204,13 @@ int64_t distoptSessionSteps(const DistOptSession *session);
 
 /* Sets `json` to a list of the session's tensors, each an object with "name",
  * "aliases", "role", "dtype" (as safetensors names them), "shape", "written"
- * (whether a step writes it) and "copy_of" (the tensor whose values it has in
- * another type, or null). The text lives until the next call on the session. */
+ * (whether a step writes it), "has_rows" (whether it is an input whose dim 0 is
+ * the batch) and "copy_of" (the tensor whose values it has in another type, or
+ * null). The text lives until the next call on the session. */
 DistOptError *distoptSessionTensors(DistOptSession *session, const char **json);
 
 /* The same for the run's progress: an object with "steps", "rows" (the position
- * in the data, to which each step adds dim 0 of the first input), and keys that
+ * in the data, to which each step adds the batch's rows), and keys that
  * identify the run. Setting it changes the keys that `json` has, which corrects
  * the position, or moves a run to a new session. */
 DistOptError *distoptSessionProgress(DistOptSession *session,
@@ -297,7 +298,8 @@ DistOptError *distoptCheckpointDescribe(const char *folder, const char **json,
 DistOptError *distoptCheckpointExport(const char *folder, const char *file);
 
 /* Runs one step. A tensor that was never written starts from its initializer
- * and the plan's seed. */
+ * and the plan's seed. If a check of the program fails, as for an index out of
+ * range, the step changes nothing and the session stays usable. */
 DistOptError *distoptSessionStep(DistOptSession *session);
 
 /* What a step costs. It does not depend on what it was made from. */

@@ -63,7 +63,12 @@ Entries match(const Session &session, const TensorViews &tensors,
 
 int64_t rowsOf(const Shape &shape) { return shape.empty() ? 1 : shape[0]; }
 
+/// Only an input that all rows share can stay the same while the rows advance.
 void requireBatches(const Entries &given) {
+  bool rowsAdvance = std::ranges::any_of(given, [](const auto &entry) {
+    return entry.first->hasRows &&
+           entry.second->second.shape != entry.first->layout.shape();
+  });
   const Entries::value_type *first = nullptr;
   for (const auto &entry : given) {
     const TensorInfo &tensor = *entry.first;
@@ -72,7 +77,8 @@ void requireBatches(const Entries &given) {
       throw Error(inQuotes(name), " is not an input, but a ",
                   toString(tensor.role));
     Shape shape = tensor.layout.shape();
-    if (value.type == tensor.type && value.shape == shape)
+    if (value.type == tensor.type && value.shape == shape &&
+        !(tensor.hasRows && rowsAdvance))
       continue;
     int64_t batchRows = rowsOf(shape);
     shape.resize(std::max<size_t>(shape.size(), 1));
@@ -174,7 +180,7 @@ BatchFile::BatchFile(Session &session, const Path &path)
     given = match(session, file.tensors, {Role::Input});
     requireBatches(given);
   });
-  // Rows are those of the first input that advances, and if possible has dims.
+  // Rows are those of the first input that advances, and if possible has rows.
   for (auto [tensor, entry] : given) {
     Shape shape = tensor->layout.shape();
     const TensorView &value = entry->second;
@@ -182,7 +188,7 @@ BatchFile::BatchFile(Session &session, const Path &path)
       continue;
     session.rowsPerStep = rowsOf(shape);
     rowsPerEpoch = value.shape[0];
-    if (!shape.empty())
+    if (tensor->hasRows)
       break;
   }
 }

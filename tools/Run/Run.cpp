@@ -186,6 +186,8 @@ void run(const RunOptions &options) {
     requireWritable(options);
 
   Session session(std::move(bundle), backend, options.session);
+  // A made-up batch is valid only as far as the inputs' bounds go.
+  session.waivesChecks = options.inputs.empty() && options.data.empty();
   std::ostream out(session.leads() ? std::cout.rdbuf() : nullptr);
   // A checkpoint without a position counts its steps in this file's rows.
   std::optional<BatchFile> batches;

@@ -177,6 +177,11 @@ func.func private @f(tensor<4xf32> {dist.init = {std = 1.0}})
 
 // -----
 
+// expected-error @below {{dist.check must be a string, on a tensor<i64> that updates no argument}}
+func.func private @f() -> (tensor<4xi64> {dist.check = "too large"})
+
+// -----
+
 // expected-error @below {{dist.bound must be an i64 of at least 0}}
 func.func private @f(tensor<4xi64> {dist.bound = -1})
 
