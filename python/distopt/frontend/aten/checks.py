@@ -14,7 +14,7 @@ def checked(value: Value, subject: Value, bound: Bound, message: str) -> Value:
         return Check(value, subject, bound, message)
     for integer in reversed(subject.tensor.unique().tolist()):
         if not bound.lowest <= integer < bound.limit and integer != bound.ignored:
-            raise Unsupported(f"where {message.format(integer)}")
+            raise Unsupported(f"where {message.replace('{}', str(integer), 1)}")
     return value
 
 
