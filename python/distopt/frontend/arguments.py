@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 import torch
 
 from distopt.errors import Error
+from distopt.frontend.backward import has_hooks
 from distopt.frontend.ir import ELEMENT_TYPES, Argument, Distribution, Function, Role
 from distopt.frontend.meta import Starts
-from distopt.frontend.sharing import sharing_pairs
+from distopt.frontend.names import named_state
 
 LOSS = "loss"
 
@@ -20,16 +21,14 @@ def of_model(model: torch.nn.Module, trained: Collection[torch.Tensor] | None) -
     """
     trained_ids = {id(tensor) for tensor in (model.parameters() if trained is None else trained)}
     found: dict[int, Argument] = {}
-    for name, tensor in _named_tensors(model):
+    for name, tensor in named_state(model):
         if id(tensor) in found:
             found[id(tensor)].aliases.append(name)
             continue
         _check_tensor(f'the model\'s "{name}"', tensor)
         role: Role = "parameter" if tensor.requires_grad and id(tensor) in trained_ids else "frozen"
         found[id(tensor)] = Argument(name, role, tensor)
-    arguments = list(found.values())
-    _check_independent(arguments)
-    return arguments
+    return list(found.values())
 
 
 def start_from(starts: Starts, state: list[Argument]) -> None:
@@ -76,34 +75,23 @@ def of_batch(batch: Mapping[str, torch.Tensor], state: list[Argument]) -> list[A
     return [Argument(name, "input", tensor) for name, tensor in batch.items()]
 
 
-def _named_tensors(model: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
-    """As `state_dict` orders them, but free of whatever its hooks rename or add."""
-    named: list[tuple[str, torch.Tensor]] = []
-    for path, module in model.named_modules(remove_duplicate=False):
-        named += module.named_parameters(path, recurse=False, remove_duplicate=False)
-        buffers = module.named_buffers(path, recurse=False, remove_duplicate=False)
-        transient = module._non_persistent_buffers_set
-        named += [item for item in buffers if item[0].rpartition(".")[2] not in transient]
-    return named
-
-
 def _check_tensor(what: str, tensor: torch.Tensor) -> None:
     if tensor.dtype not in ELEMENT_TYPES:
         raise Error(f"{what} is of {tensor.dtype}, which distopt does not have")
-    if tensor.layout != torch.strided:
+    if tensor.layout != torch.strided or tensor.is_nested:
         raise Error(f"{what} is not dense")
     if torch.nn.parameter.is_lazy(tensor):
         raise Error(f"{what} has no values yet")
-    if tensor._backward_hooks or tensor._post_accumulate_grad_hooks:
-        raise Error(f"{what} has a hook on its gradient, which distopt cannot run")
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise Error(f"{what} is a {type(tensor).__name__}, which computes in a way of its own")
 
 
-def _check_independent(arguments: list[Argument]) -> None:
-    """Two tensors over one memory would be trained apart here, and together in PyTorch."""
-    for pair in sharing_pairs([argument.tensor for argument in arguments]):
-        first, second = (arguments[index] for index in pair)
-        if "parameter" in (first.role, second.role):
+def check_hooks(name: str, tensor: torch.Tensor) -> None:
+    if not tensor.requires_grad or not tensor.is_leaf:
+        return
+    with torch._C.DisableTorchFunction(), torch.inference_mode(False), torch.enable_grad():
+        is_hooked = tensor._backward_hooks or tensor._post_accumulate_grad_hooks
+        if is_hooked or has_hooks(torch.autograd.graph.get_gradient_edge(tensor).node):
             raise Error(
-                f'"{first.name}" and "{second.name}" share memory but are different tensors; '
-                "to tie them, assign one parameter to both"
+                f'the model\'s "{name}" has a hook on its gradient, which distopt cannot run'
             )

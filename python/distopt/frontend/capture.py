@@ -1,23 +1,19 @@
 """Captures a model as a graph of ATen ops with no side effects."""
 
+import contextlib
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Iterator
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.export import ExportedProgram
 
 from distopt.errors import Error
 from distopt.frontend.arguments import LOSS
-from distopt.frontend.branches import CertainBranches
+from distopt.frontend.aten import decompositions
 from distopt.frontend.gradients import mark_stopped_gradients
+from distopt.frontend.host.history import History
 from distopt.frontend.problems import Problems
-from distopt.frontend.watch import GradientWatch
-
-Tensors = dict[str, torch.Tensor]
-# Runs a model on a batch, and names the results that count. No others are ever computed.
-Call = Callable[[torch.nn.Module, Tensors], Tensors]
+from distopt.frontend.tracing import Request, Tensors, Trace
 
 
 def call_for_loss(model: torch.nn.Module, batch: Tensors) -> Tensors:
@@ -35,63 +31,62 @@ def call_for_loss(model: torch.nn.Module, batch: Tensors) -> Tensors:
     return {LOSS: loss.reshape(())}
 
 
-class _Caller(torch.nn.Module):
-    def __init__(
-        self, model: torch.nn.Module, run: Callable[..., tuple[torch.Tensor, ...]]
-    ) -> None:
-        super().__init__()
-        self.model = model
-        self._run = run
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return self._run(self.model, tensors)
-
-
 def capture(
-    model: torch.nn.Module,
-    batch: Mapping[str, torch.Tensor],
-    call: Call,
-    decompositions: dict[Any, Callable[..., Any]],
-    problems: Problems,
-) -> tuple[ExportedProgram, list[str]]:
-    """A graph whose user inputs are the batch's tensors in order, and its last outputs' names."""
-    names: list[str] = []
-    watch = GradientWatch(problems)
+    request: Request, state: list[torch.Tensor], history: History, problems: Problems
+) -> tuple[Trace, ExportedProgram]:
+    """The trace's `tensors` begin with `state`.
 
-    def run(traced: torch.nn.Module, tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-        with watch, CertainBranches():
-            results = call(traced, dict(zip(batch, tensors, strict=True)))
-        for result in results.values():
-            watch.check_backward(result)
-        names[:] = results
-        return tuple(results.values())
+    A trace may show that the graph needs more inputs, or that a number varies. It is then made
+    again, which ends since each such thing is found once.
+    """
+    tensors = [*state, *_other_tensors(request.model, state)]
+    with _exporting(request.model, problems):
+        while True:
+            known = len(history.varying)
+            trace = Trace(request, tensors, history, problems)
+            counters = trace.effects.counters - history.varying
+            history.varying |= counters
+            needs_shadows = trace.numbers.is_specialized and not known
+            if not (trace.missing or counters or needs_shadows):
+                break
+            tensors = [*tensors, *trace.missing]
+        mark_stopped_gradients(trace.program.graph_module, trace.requires_grad, problems)
+        with torch.no_grad():
+            return trace, trace.program.run_decompositions(decompositions())
 
-    examples = _examples(batch)
+
+def _other_tensors(model: torch.nn.Module, state: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The non-persistent buffers and plain attributes. Finding them now saves a trace."""
+    found = {
+        id(value): value
+        for module in model.modules()
+        for value in (*module._buffers.values(), *vars(module).values())
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided
+    }
+    for tensor in state:
+        found.pop(id(tensor), None)
+    return list(found.values())
+
+
+@contextlib.contextmanager
+def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
+    """The caller's own modes of PyTorch stay outside."""
+    name = type(model).__name__
     try:
-        with torch.enable_grad(), warnings.catch_warnings():
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            torch.autocast("cpu", enabled=False),
+            warnings.catch_warnings(),
+        ):
             # PyTorch's own use of what it has deprecated.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
-            # Its recurrent layers cache their own parameters in a list.
-            warnings.filterwarnings("ignore", r"The tensor attributes? (\S*_flat_weights\S* )+w")
-            program = torch.export.export(_Caller(model, run), examples)
-            mark_stopped_gradients(program.graph_module, problems)
-            decomposed: ExportedProgram = program.run_decompositions(decompositions)
+            yield
     except Error:
         raise
     except Exception as cause:
+        # A failure that follows a refusal is most likely its consequence.
+        problems.raise_if_any(name)
         raise Error(
-            f"torch.export cannot capture {type(model).__name__}: {type(cause).__name__}: {cause}"
+            f"torch.export cannot capture {name}: {type(cause).__name__}: {cause}"
         ) from cause
-    return decomposed, names
-
-
-def _examples(batch: Mapping[str, torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    """New tensors, since tracing would take one tensor under two names for one input.
-
-    They have no memory, since a cluster's batch may not fit on this machine.
-    """
-    with FakeTensorMode():
-        return tuple(
-            torch.empty(x.shape, dtype=x.dtype, device="cpu" if x.is_meta else x.device)
-            for x in batch.values()
-        )

@@ -1,53 +1,64 @@
 """Finds the module and the line of the user's code that a traced op comes from."""
 
+import contextlib
+import dataclasses
+import functools
 import inspect
 import re
-import traceback
-from collections.abc import Iterable
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import FunctionType
+from types import FrameType, FunctionType
+from typing import Any
 
 import torch
-from torch.fx import GraphModule, Node
+from torch.fx import GraphModule, Node, traceback
 
 from distopt.frontend.ir import Origin
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in ')
-_PINNED = "distopt.origin"
-_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
-
-
-def model_name(exported_name: str) -> str:
-    """Drops the first part of a path, which leads from the capturing wrapper to the model."""
-    return exported_name.partition(".")[2]
+_KEY = "distopt.origin"
+_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
+_STANDARD = Path(sysconfig.get_path("stdlib"))
 
 
 def of_node(node: Node) -> Origin:
-    if pinned := node.meta.get("custom", {}).get(_PINNED):
-        return Origin(*pinned)
-    return Origin(model_name(_module(node)), _source(node))
+    return Origin(*node.meta.get("custom", {}).get(_KEY, ()))
+
+
+def change(node: Node, **fields: Any) -> None:
+    origin = dataclasses.replace(of_node(node), **fields)
+    node.meta["custom"] = {**node.meta.get("custom", {}), _KEY: dataclasses.astuple(origin)}
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[None]:
+    """Lets `marking` work. A stack trace that is given saves PyTorch from making each op's."""
+    with traceback.preserve_node_meta():
+        traceback.set_stack_trace(['  File "<model>", line 1, in forward\n'])
+        yield
+
+
+def marking(module: str, checkpoint: int | None) -> contextlib.AbstractContextManager[object]:
+    """Gives the ops that are traced meanwhile their origin, unless they bring one."""
+    if _KEY in traceback.get_current_meta().get("custom", {}):
+        return contextlib.nullcontext()
+    return traceback.annotate({_KEY: (module, of_caller().source, checkpoint)})
 
 
 def pin(exported: GraphModule) -> None:
     """Makes a loaded graph's origins outlast its being traced again."""
     for module in exported.modules():
         for node in module.graph.nodes if isinstance(module, GraphModule) else ():
-            node.meta.setdefault("custom", {})[_PINNED] = (_module(node), _source(node))
-
-
-def _module(node: Node) -> str:
-    modules = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
-    return modules[-1] if modules else ""
-
-
-def _source(node: Node) -> tuple[str, int] | None:
-    frames = _FRAME.findall(node.meta.get("stack_trace") or "")
-    return _innermost((file, int(line)) for file, line in frames)
+            paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
+            frames = _FRAME.findall(node.meta.get("stack_trace") or "")
+            source = _innermost((file, int(line)) for file, line in reversed(frames))
+            change(node, module=paths[-1] if paths else "", source=source)
 
 
 def of_caller() -> Origin:
-    stack = traceback.extract_stack()
-    return Origin(source=_innermost((frame.filename, frame.lineno or 0) for frame in stack))
+    return Origin(source=_innermost(_outwards(sys._getframe())))
 
 
 def of_function(function: FunctionType) -> Origin:
@@ -55,9 +66,19 @@ def of_function(function: FunctionType) -> Origin:
     return Origin(source=_innermost([(code.co_filename, code.co_firstlineno)]))
 
 
+def _outwards(frame: FrameType | None) -> Iterator[tuple[str, int]]:
+    while frame:
+        yield frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
+
+
 def _innermost(frames: Iterable[tuple[str, int]]) -> tuple[str, int] | None:
     """A line inside `torch.nn.Linear` says less than the line that calls it."""
-    for file, line in reversed(list(frames)):
-        if not any(Path(file).is_relative_to(library) for library in _LIBRARIES):
-            return Path(file).name, line
-    return None
+    return next(((name, line) for file, line in frames if (name := _name_if_users(file))), None)
+
+
+@functools.cache
+def _name_if_users(file: str) -> str | None:
+    path = Path(file)
+    is_library = path.parent == _STANDARD or any(map(path.is_relative_to, _LIBRARIES))
+    return None if is_library or file.startswith("<frozen") else path.name

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from distopt.state.memory import is_placeholder
+
 
 class _Span(NamedTuple):
     # Each storage on the meta device is an address space of its own.
@@ -14,9 +16,14 @@ class _Span(NamedTuple):
     number: int
 
 
-def sharing_pairs(tensors: Sequence[torch.Tensor]) -> Iterator[tuple[int, int]]:
-    """Their positions, the lower first."""
-    spans = [_span(tensor, number) for number, tensor in enumerate(tensors) if tensor.numel()]
+def sharing_pairs(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
+    """Their positions, the lower first. No tensor's values are fetched for this."""
+    with torch._C.DisableTorchFunction():
+        return list(_sharing_pairs(tensors))
+
+
+def _sharing_pairs(tensors: Sequence[torch.Tensor]) -> Iterator[tuple[int, int]]:
+    spans = [_span(x, i) for i, x in enumerate(tensors) if x.numel() and not is_placeholder(x)]
     reaching: list[_Span] = []
     for span in sorted(spans):
         reaching = [each for each in reaching if each.space == span.space and each.end > span.begin]

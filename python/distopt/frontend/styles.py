@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from distopt.frontend.ir import Function
+from distopt.frontend.names import without_wrappers
 
 # Where the adapters of PEFT keep the original layer.
 _WRAPPED = "base_layer"
@@ -39,7 +40,7 @@ def _declared(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, Any]]
     if not plan and getattr(module, "base_model", None) is module:
         plan = getattr(getattr(module, "config", None), "base_model_tp_plan", None)
     if plan and isinstance(plan, Mapping):
-        yield from ((prefix + pattern, style) for pattern, style in plan.items())
+        yield from ((without_wrappers(prefix + key), style) for key, style in plan.items())
     else:
         for name, child in module.named_children():
             yield from _declared(child, f"{prefix}{name}.")
@@ -52,7 +53,9 @@ def _own(module: torch.nn.Module, name: str) -> object:
 
 def _names(function: Function) -> set[tuple[str, ...]]:
     """The compiler knows tensors, and the modules that have tensors or ops. Names come in parts."""
-    state = [argument for argument in function.arguments if argument.role != "input"]
+    state = [
+        argument for argument in function.arguments if argument.role in ("parameter", "frozen")
+    ]
     paths = {name for argument in state for name in (argument.name, *argument.aliases)}
     paths |= {op.origin.module for op in function.ops if op.origin and op.name != "constant"}
     split = [tuple(path.split(".")) for path in paths if path]

@@ -2,28 +2,22 @@
 
 import itertools
 import operator
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram
-from torch.export.graph_signature import InputKind, OutputKind
-from torch.fx import Node
+from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distopt.frontend import constants, nn, origins
 from distopt.frontend.aten import converter_of
 from distopt.frontend.folding import Folder
-from distopt.frontend.ir import ELEMENT_TYPES, Argument, Function, Known, Op, Origin, Type, Value
+from distopt.frontend.host.scalars import SETTING
+from distopt.frontend.ir import ELEMENT_TYPES, Argument, Known, Op, Origin, Type, Value
 from distopt.frontend.problems import Problems, Unsupported
 
 # Types are static here, so tracing has already checked what this op asserts.
 _ASSERT_TYPE = torch.ops.aten._assert_tensor_metadata.default
-
-_UNCHANGING = {
-    OutputKind.BUFFER_MUTATION: "non-persistent buffer",
-    OutputKind.PARAMETER_MUTATION: "parameter",
-}
 
 
 class _Undefined:
@@ -31,62 +25,29 @@ class _Undefined:
 
 
 class Translator:
-    """`state` and `inputs` are the arguments that stand for the model's tensors and the batch."""
+    """`setting` gives the argument for a Python number, by the number that the graph has for it."""
 
-    def __init__(self, state: list[Argument], inputs: list[Argument], problems: Problems) -> None:
-        self._state = {name: item for item in state for name in (item.name, *item.aliases)}
-        self._inputs = inputs
-        self._problems = problems
+    def __init__(self, setting: Callable[[int, torch.dtype], Argument], problems: Problems) -> None:
+        self._setting, self._problems = setting, problems
         self._results: dict[Node, Any] = {}
-        self._ops: list[Op] = []
+        self.ops: list[Op] = []
         self._streams = itertools.count()
 
-    def run(self, program: ExportedProgram, names: list[str]) -> Function:
-        """`names` are those of the last outputs. With problems, the function means nothing."""
-        placeholders = program.graph.find_nodes(op="placeholder")
-        self._results.update(zip(placeholders, self._placeholders(program), strict=True))
-        folder = Folder(program.graph)
-        for node in program.graph.nodes:
-            if node.op == "call_function" and node.target is not _ASSERT_TYPE:
+    def run(self, graph: Graph, inputs: list[Value]) -> list[tuple[Value, Origin]]:
+        """Returns the graph's outputs, which mean nothing if there are problems."""
+        self._results.update(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
+        folder = Folder(graph)
+        for node in graph.nodes:
+            if node.target is SETTING:
+                self._results[node] = self._setting(*node.args)
+            elif node.op == "call_function" and node.target is not _ASSERT_TYPE:
                 self._results[node] = self._translate(node, folder)
-        outputs: list[Node] = tree_leaves(program.graph.output_node().args)
-        updates = dict(self._updates(program, outputs))
-        results = dict(zip(names, map(self._output, outputs[-len(names) :]), strict=True))
-        arguments = [*dict.fromkeys(self._state.values()), *self._inputs]
-        ops = _needed_by({*results.values(), *updates.values()}, self._ops)
-        return Function(arguments, ops, results, updates)
+        outputs: list[Node] = tree_leaves(graph.output_node().args)
+        return [(self._output(node), origins.of_node(node)) for node in outputs]
 
     def _output(self, node: Node) -> Value:
         value = self._results[node]
-        known = value if isinstance(value, Value) else nn.full((), 0, torch.float32)
-        return self._place(known, origins.of_node(node))
-
-    def _updates(
-        self, program: ExportedProgram, outputs: list[Node]
-    ) -> Iterator[tuple[Argument, Value]]:
-        for spec, node in zip(program.graph_signature.output_specs, outputs, strict=True):
-            name = origins.model_name(spec.target or "")
-            if spec.kind == OutputKind.BUFFER_MUTATION and name in self._state:
-                yield self._state[name], self._output(node)
-            elif kind := _UNCHANGING.get(spec.kind):
-                what = f'a change to the {kind} "{name.rpartition(".")[2]}" in the forward pass'
-                self._problems.add(what, origins.of_node(node))
-
-    def _placeholders(self, program: ExportedProgram) -> Iterator[Value]:
-        inputs = iter(self._inputs)
-        for spec in program.graph_signature.input_specs:
-            name = origins.model_name(spec.target or "")
-            if spec.kind == InputKind.USER_INPUT:
-                yield next(inputs)
-            elif name in self._state:
-                yield self._state[name]
-            else:
-                tensor = program.constants[spec.target or ""]
-                assert isinstance(tensor, torch.Tensor)
-                known = Known(tensor.detach().cpu())
-                # Folding on from a buffer would turn a few frequencies into tables of sines.
-                is_opaque = spec.kind == InputKind.BUFFER and known.dtype in ELEMENT_TYPES
-                yield self._place(known, Origin()) if is_opaque else known
+        return value if isinstance(value, Value) else nn.full((), 0, torch.float32)
 
     def _translate(self, node: Node, folder: Folder) -> Any:
         origin = origins.of_node(node)
@@ -106,7 +67,7 @@ class Translator:
             return _stand_in(node)
         for op in tree_leaves(result):
             if isinstance(op, Op):
-                self._place(op, origin)
+                self.place(op, origin)
         return result
 
     def _element(self, node: Node, results: list[Any], index: int) -> Any:
@@ -116,16 +77,16 @@ class Translator:
             return _stand_in(node)
         return results[index]
 
-    def _place(self, value: Value, origin: Origin) -> Value:
+    def place(self, value: Value, origin: Origin) -> Value:
         """Appends the ops of `value` that are new, and returns what stands for it among them."""
         if isinstance(value, Known):
             value = constants.materialize(value.tensor)
         if isinstance(value, Op) and value.origin is None:
             value.origin = origin
-            value.operands = [self._place(operand, origin) for operand in value.operands]
+            value.operands = [self.place(operand, origin) for operand in value.operands]
             if "stream" in value.attributes:
                 value.attributes["stream"] = next(self._streams)
-            self._ops.append(value)
+            self.ops.append(value)
         return value
 
 
@@ -182,7 +143,7 @@ def _stand_in(node: Node) -> Any:
     return tree_map_only(torch.Tensor, lambda x: Value(x.shape, x.dtype), node.meta["val"])
 
 
-def _needed_by(results: set[Value], ops: list[Op]) -> list[Op]:
+def needed_by(results: set[Value], ops: list[Op]) -> list[Op]:
     needed = set(results)
     for op in reversed(ops):
         if op in needed:

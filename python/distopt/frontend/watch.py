@@ -1,25 +1,50 @@
-"""Catches the ways of changing a gradient that leave no trace in an exported graph."""
+"""Sees each call that a model makes while it is traced."""
 
 from collections.abc import Callable
+from types import FunctionType
 from typing import Any
 
 import torch
-from torch.autograd.function import BackwardCFunction
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_any_only
+from torch.utils._pytree import tree_any, tree_any_only
 
 from distopt.frontend import origins
+from distopt.frontend.checkpointing import Checkpoints
+from distopt.frontend.host import scalars
+from distopt.frontend.host.numbers import Numbers, Symbol
+from distopt.frontend.ir import Origin
 from distopt.frontend.problems import Problems
+from distopt.frontend.scopes import Scopes
 
-_OF_CUSTOM_OP = "GeneratedBackwardFor_"
+_REFUSED = {
+    torch.Tensor.register_hook: "a hook on a tensor's gradient",
+    torch.Tensor.register_post_accumulate_grad_hook: "a hook on a parameter's gradient",
+    torch.Tensor.backward: "backward() in the forward pass; add that loss to the one it returns",
+    torch.autograd.backward: "backward() in the forward pass; add that loss to the one it returns",
+    torch.autograd.grad: "torch.autograd.grad in the forward pass",
+}
+_FOREACH = "_foreach_"
+_PLAIN_NUMBERS: dict[type, type] = {torch.SymFloat: float, torch.SymInt: int, torch.SymBool: bool}
 
 
-class GradientWatch(TorchFunctionMode):
-    """Sees each call that the model makes while it is traced."""
+class Refused(Exception):
+    """Ends a trace that cannot go on. The problem has been noted."""
 
-    def __init__(self, problems: Problems) -> None:
+
+class CallWatch(TorchFunctionMode):
+    """Gives ops their origins, and catches what changes a gradient and leaves no op."""
+
+    def __init__(
+        self,
+        scopes: Scopes,
+        checkpoints: Checkpoints,
+        numbers: Numbers,
+        problems: Problems,
+    ) -> None:
         super().__init__()
-        self._problems = problems
+        self._scopes, self._checkpoints, self._problems = scopes, checkpoints, problems
+        self._numbers = numbers
 
     def __torch_function__(
         self,
@@ -28,31 +53,57 @@ class GradientWatch(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        # Tracing loses track of `x.data`.
-        if func == torch.Tensor.data.__get__:  # type: ignore[attr-defined]
-            return args[0].detach()
-        if func is torch.Tensor.register_hook:
-            self._problems.add("a hook on a tensor's gradient", origins.of_caller())
+        kwargs = kwargs or {}
+        if func in _REFUSED:
+            self._refuse(_REFUSED[func])
+            raise Refused
         if torch.is_inference_mode_enabled() and _any_requires_grad((args, kwargs)):
-            self._problems.add("torch.inference_mode(); use torch.no_grad()", origins.of_caller())
-        return func(*args, **(kwargs or {}))
+            self._refuse("torch.inference_mode(); use torch.no_grad()")
+        if has_saved_tensor_hooks():
+            self._refuse("a hook on the tensors that are saved for the backward pass")
+        if isinstance(kwargs.get("generator"), torch.Generator):
+            self._refuse("a torch.Generator; the plan's seed decides all random numbers")
+            raise Refused
+        with origins.marking(self._scopes.path, self._checkpoints.current):
+            try:
+                return self._call(func, args, kwargs)
+            except GuardOnDataDependentSymNode:
+                # The model might catch the error, and go another way than in PyTorch.
+                self._refuse("control flow or a shape that depends on data")
+                raise
 
-    def check_backward(self, loss: torch.Tensor) -> None:
-        """Export traces through a custom function's `forward`, and drops its `backward`."""
-        pending, seen = [loss.grad_fn], set()
-        while pending:
-            node: Any = pending.pop()
-            if node is None or node in seen:
-                continue
-            seen.add(node)
-            pending += [following for following, _ in node.next_functions]
-            # A custom op stays in the graph, where it is converted or reported.
-            if isinstance(node, BackwardCFunction) and not type(node).__name__.startswith(
-                _OF_CUSTOM_OP
-            ):
-                function = vars(type(node))["_forward_cls"]
-                what = f"{function.__name__}, a torch.autograd.Function with its own backward"
-                self._problems.add(what, origins.of_function(function.backward))
+    def _call(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if getattr(func, "__name__", "").startswith(_FOREACH):
+            return self._for_each(func.__name__.removeprefix(_FOREACH), args, kwargs)
+        # A function that is written in Python can pass a symbol on to those that it calls.
+        passes_on = type(func) is FunctionType and not scalars.takes_symbols(func)
+        if self._numbers.has_symbols and not passes_on and tree_any(_is_symbol, (args, kwargs)):
+            return scalars.call(func, args, kwargs, Symbol)
+        result = func(*args, **kwargs)
+        if func is torch.Tensor.item and (kind := _PLAIN_NUMBERS.get(type(result))):
+            return self._numbers.late_symbol(args[0].detach().clone(), kind(1))
+        return result
+
+    def _for_each(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
+        """Takes the tensors of lists one by one."""
+        method, count = getattr(torch.Tensor, name), len(args[0])
+        columns = [x if isinstance(x, list | tuple) else [x] * count for x in args]
+        return [
+            self._call(method, operands, dict(kwargs)) for operands in zip(*columns, strict=True)
+        ]
+
+    def _refuse(self, what: str) -> None:
+        self._problems.add(what, Origin(self._scopes.path, origins.of_caller().source))
+
+
+def has_saved_tensor_hooks() -> bool:
+    """PyTorch's own, which only move tensors to the host, change no gradient."""
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks is not None and not getattr(hooks[0], "__qualname__", "").startswith("save_on_cpu")
+
+
+def _is_symbol(value: object) -> bool:
+    return type(value) is Symbol
 
 
 def _any_requires_grad(arguments: object) -> bool:

@@ -4,11 +4,12 @@ Where a tensor lives and how it is laid out are the compiler's choices, so those
 taken as `placement` and mean nothing here.
 """
 
+import math
 from typing import Any
 
 from distopt.frontend import nn
 from distopt.frontend.aten.registry import aten, converts
-from distopt.frontend.gradients import STOP_GRADIENT
+from distopt.frontend.gradients import OVERWRITTEN, STOP_GRADIENT
 from distopt.frontend.ir import Scalar, Type, Value
 
 
@@ -25,6 +26,16 @@ def copy(out: Type, target: Value, source: Value, non_blocking: bool = False) ->
 @converts(STOP_GRADIENT)
 def stop_gradient(out: Type, x: Value) -> Value:
     return nn.stop_gradient(x)
+
+
+@converts(OVERWRITTEN, folds=False)
+def overwritten(out: Type, old: Value, new: Value) -> Value:
+    """Adds `old` less itself, which is zero and has its gradient."""
+    if not old.reaches_parameter:
+        return nn.stop_gradient(new)
+    plain = nn.stop_gradient(old)
+    is_finite = nn.compare("lt", nn.unary("abs", plain), math.inf)
+    return nn.add(nn.stop_gradient(new), nn.select(is_finite, nn.sub(old, plain), 0))
 
 
 @converts(aten.full_like.default, aten.fill.Scalar)

@@ -6,7 +6,6 @@ tensor's version counter agrees with the twin's, and the script has no other wri
 """
 
 from distopt.frontend.meta.context import meta
-from distopt.frontend.meta.copies import traceable
 from distopt.frontend.meta.starts import Starts, UnknownStarts, find_starts
 
-__all__ = ["Starts", "UnknownStarts", "find_starts", "meta", "traceable"]
+__all__ = ["Starts", "UnknownStarts", "find_starts", "meta"]

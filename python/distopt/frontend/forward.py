@@ -1,0 +1,78 @@
+"""A model's forward pass as a function, with what ties that to the model's Python objects."""
+
+from collections.abc import Collection, Mapping
+
+import torch
+
+from distopt.errors import Error
+from distopt.frontend import arguments, bounds, meta
+from distopt.frontend.capture import call_for_loss, capture
+from distopt.frontend.host.dependencies import Dependencies
+from distopt.frontend.host.history import History
+from distopt.frontend.ir import Function
+from distopt.frontend.problems import Problems
+from distopt.frontend.tracing import Call, Request
+from distopt.frontend.translation import Translation
+from distopt.locking import exclusively
+
+
+class Forward:
+    """Parameters outside `trained` are frozen. Messages call the model `name`, if that is given."""
+
+    def __init__(
+        self,
+        request: Request,
+        trained: Collection[torch.Tensor] | None,
+        starts: meta.Starts,
+        history: History,
+        name: str | None = None,
+    ) -> None:
+        state = arguments.of_model(request.model, trained)
+        inputs = arguments.of_batch(request.batch, state)
+        tensors = [argument.tensor for argument in state]
+        for argument in () if request.evaluates else state:
+            arguments.check_hooks(argument.name, argument.tensor)
+        arguments.start_from(starts, state)
+        problems = Problems()
+        with exclusively():
+            trace, program = capture(request, tensors, history, problems)
+        translation = Translation(trace, program, state, inputs, starts, history, problems)
+        problems.raise_if_any(name or type(request.model).__name__)
+        self.function, self.interface = translation.function, translation.interface
+        bounds.guard_indices(self.function)
+        self.updated = [argument.name for argument in translation.updated]
+        self.trained = {argument.name for argument in state if argument.role == "parameter"}
+        # The names of the parameters and persistent buffers, by their identities.
+        self.names = {id(x): each.name for x, each in zip(tensors, state, strict=True)}
+        # The persistent buffers that the forward pass assigns to.
+        assigned = (name for name in self.interface.assigned if isinstance(name, str))
+        self.reassigned = set(self.names.values()).intersection(assigned)
+        self.effects = trace.effects
+        self.dependencies = Dependencies(trace.objects, trace.numbers)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, torch.nn.Module):
+        raise Error(f"the model must be a torch.nn.Module, not a {type(model).__name__}")
+    if torch.get_default_device().type == "meta":
+        raise Error('distopt computes constants, so call it outside `with torch.device("meta")`')
+
+
+def translate(
+    model: torch.nn.Module,
+    batch: Mapping[str, torch.Tensor],
+    *,
+    call: Call = call_for_loss,
+    name: str | None = None,
+) -> Function:
+    """The model as a program that runs with no Python around it."""
+    check_model(model)
+    request = Request(model, batch, call, has_host=False)
+    forward = Forward(request, None, meta.find_starts(model), History(), name)
+    function, interface = forward.function, forward.interface
+    problems = Problems()
+    carried = [node.path for node in (*interface.settings.values(), *interface.writes.values())]
+    for path in [*carried, *sorted(forward.effects.counters)]:
+        problems.add(f'a change to "{path}" in the forward pass; make it a persistent buffer')
+    problems.raise_if_any(name or type(model).__name__)
+    return function

@@ -1,0 +1,17 @@
+"""Learns, from one trace to the next, which of a model's numbers and tensors vary."""
+
+from collections.abc import Hashable
+
+
+class History:
+    """A value is compiled in until it is seen to change. From then on each step is given it."""
+
+    def __init__(self) -> None:
+        self.varying: set[str] = set()
+        self._first: dict[str, Hashable] = {}
+
+    def varies(self, path: str, value: Hashable) -> bool:
+        first = self._first.setdefault(path, value)
+        if first is not value and first != value:
+            self.varying.add(path)
+        return path in self.varying

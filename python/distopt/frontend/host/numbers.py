@@ -1,0 +1,194 @@
+"""Symbols for the Python numbers that change between steps.
+
+A symbol computes as its number does, and remembers how. Where Python needs a plain value of it, as
+for an `if`, the outcome becomes a guard: the trace holds only while the outcome is the same. Where
+it meets a tensor it becomes a setting of the program, which the host works out before each step.
+
+The `item()` of a traced tensor is a *late* symbol. Its value is known only after the step, so it
+can be stored, alone or in a sum, but can decide nothing.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from distopt.frontend import origins
+from distopt.frontend.host import scalars
+from distopt.frontend.host.nodes import Bindings, Node, is_number, is_whole_number
+from distopt.frontend.problems import Problems
+
+Formula = Callable[[Bindings], Any]
+
+LATE_USE = "a Python number that depends on data, from item(), for more than storing it"
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+
+
+class Numbers:
+    """The symbols of one trace."""
+
+    def __init__(self, problems: Problems) -> None:
+        self._problems = problems
+        self.has_symbols = False
+        self.settings: list[Symbol] = []
+        # Whether Python has taken the very value of some symbol.
+        self.is_specialized = False
+        self._guards: list[tuple[Formula, object, str]] = []
+
+    def symbol_for(self, node: Node) -> Symbol:
+        return Symbol(self, node.value, lambda bindings: bindings.get(node, node.value), node.path)
+
+    def late_symbol(self, tensor: torch.Tensor, example: Any) -> Symbol:
+        node = Node(tensor, "item()", tensor)
+        return Symbol(self, example, lambda bindings: bindings[node].item(), node.path, (node,))
+
+    def guard(self, symbol: Symbol) -> Any:
+        """Returns the symbol's value, on which the trace then depends."""
+        if symbol.late:
+            self._problems.add(LATE_USE, origins.of_caller())
+        self._guards.append((symbol.formula, symbol.value, symbol.source))
+        return symbol.value
+
+    def broken_guard(self, bindings: Bindings) -> str | None:
+        """The path of a number with which the forward pass would now go another way."""
+        for formula, outcome, source in self._guards:
+            try:
+                if formula(bindings) != outcome:
+                    return source
+            except (ArithmeticError, ValueError):
+                return source
+        return None
+
+
+class Symbol:
+    def __init__(
+        self,
+        numbers: Numbers,
+        value: Any,
+        formula: Formula,
+        source: str,
+        late: tuple[Node, ...] = (),
+    ) -> None:
+        self.value, self.formula = value, formula
+        # The traced tensors whose values its formula needs among the bindings.
+        self.late = late
+        # The path of a number that it is made of.
+        self.source = source
+        self._numbers = numbers
+        numbers.has_symbols = True
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Makes `isinstance(symbol, float)` hold."""
+        return type(self.value)
+
+    def derive(self, function: Callable[..., Any], *operands: Any) -> Symbol:
+        formulas = [_formula_of(operand) for operand in operands]
+        value = function(*(x.value if type(x) is Symbol else x for x in operands))
+
+        def formula(bindings: Bindings) -> Any:
+            return function(*(each(bindings) for each in formulas))
+
+        late = {node: None for x in operands if type(x) is Symbol for node in x.late}
+        return Symbol(self._numbers, value, formula, self.source, tuple(late))
+
+    def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
+        return self._numbers.guard(self.derive(function, *operands))
+
+    def specialize(self) -> Any:
+        self._numbers.is_specialized = True
+        return self._numbers.guard(self)
+
+    def to_tensor(self, dtype: torch.dtype) -> torch.Tensor:
+        is_whole = self.decide(is_whole_number, self)
+        self._numbers.settings.append(self)
+        stored = torch.int64 if is_whole else torch.float64
+        return scalars.SETTING(len(self._numbers.settings) - 1, stored).to(dtype)  # type: ignore[no-any-return]
+
+    @classmethod
+    def __torch_function__(
+        cls, function: Any, types: object, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return scalars.call(function, args, kwargs or {}, Symbol)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and all(map(_is_scalar, operands)):
+            result = self.derive(ufunc, *operands)
+            return result if is_number(result.value) else self._numbers.guard(result)
+        plain = (x.specialize() if type(x) is Symbol else x for x in operands)
+        return getattr(ufunc, method)(*plain, **options)
+
+    def __array__(self, *args: Any, **options: Any) -> Any:
+        return np.array(self.specialize(), *args, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not hasattr(self.value, name):
+            raise AttributeError(name)
+        if name == "item":
+            return lambda: self.derive(type(self.value).item, self)
+        return getattr(self.specialize(), name)
+
+    def __deepcopy__(self, memo: object) -> Symbol:
+        return self
+
+    def __bool__(self) -> bool:
+        return bool(self.decide(bool, self))
+
+    def __round__(self, digits: int | None = None) -> Symbol:
+        return self.derive(round, self, digits)
+
+    def __divmod__(self, other: Any) -> tuple[Symbol, Symbol]:
+        return self.derive(operator.floordiv, self, other), self.derive(operator.mod, self, other)
+
+    def __format__(self, specification: str) -> str:
+        return repr(self) if self.late else format(self.specialize(), specification)
+
+    def __repr__(self) -> str:
+        return "<a number of the step>" if self.late else repr(self.specialize())
+
+    def __str__(self) -> str:
+        return repr(self) if self.late else str(self.specialize())
+
+
+def _formula_of(operand: Any) -> Formula:
+    return operand.formula if type(operand) is Symbol else lambda bindings: operand
+
+
+def _is_scalar(operand: object) -> bool:
+    return type(operand) in (Symbol, bool) or is_number(operand)
+
+
+def _binary(function: Callable[[Any, Any], Any], *, decides: bool = False) -> Callable[..., Any]:
+    def method(self: Symbol, other: Any) -> Any:
+        if _is_scalar(other):
+            return (self.decide if decides else self.derive)(function, self, other)
+        # A tensor takes the symbol as it is. A list that is repeated needs its value.
+        is_plain = isinstance(other, list | tuple | str | np.ndarray | complex)
+        return function(self.specialize(), other) if is_plain else NotImplemented
+
+    return method
+
+
+def _define_operators() -> None:
+    def define(name: str, method: Callable[..., Any]) -> None:
+        setattr(Symbol, f"__{name}__", method)
+
+    for name in (*_ARITHMETIC, "and", "or", "xor", "lshift", "rshift"):
+        function = getattr(operator, f"__{name}__")
+        define(name, _binary(function))
+        define(f"r{name}", _binary(lambda a, b, function=function: function(b, a)))  # type: ignore[misc]
+    for name in _COMPARISONS:
+        define(name, _binary(getattr(operator, name), decides=True))
+    for function in (operator.neg, operator.pos, abs, math.floor, math.ceil, math.trunc):
+        define(function.__name__, lambda self, function=function: self.derive(function, self))
+    for function in (float, int, operator.index, hash):
+        define(function.__name__, lambda self, function=function: function(self.specialize()))
+
+
+_define_operators()

@@ -1,0 +1,139 @@
+"""Runs a model once under `torch.export`, and notes all that the graph does not hold."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+
+from distopt.frontend import origins
+from distopt.frontend.backward import Backward
+from distopt.frontend.branches import CertainBranches
+from distopt.frontend.checkpointing import Checkpoints
+from distopt.frontend.host.effects import Effects, begin_effects
+from distopt.frontend.host.generators import GeneratorWatch
+from distopt.frontend.host.history import History
+from distopt.frontend.host.numbers import Numbers
+from distopt.frontend.host.objects import Objects
+from distopt.frontend.ir import Origin
+from distopt.frontend.placeholders import Placeholders
+from distopt.frontend.problems import Problems
+from distopt.frontend.regions import seeing_optional_autocast
+from distopt.frontend.scopes import Scopes
+from distopt.frontend.watch import CallWatch
+
+Tensors = dict[str, torch.Tensor]
+# Runs a model on a batch, and names the results that count. No others are ever computed.
+Call = Callable[[torch.nn.Module, Tensors], Tensors]
+
+RUNS_TWICE = "in a checkpointed region, which PyTorch runs twice; use the plan's recompute instead"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is to be traced."""
+
+    model: torch.nn.Module
+    batch: Mapping[str, torch.Tensor]
+    call: Call
+    # Whether the model is first put in eval mode, for this call alone.
+    evaluates: bool = False
+    # The type of the `torch.autocast` that the caller has switched on, if any.
+    autocast: torch.dtype | None = None
+    # Whether Python stays around the program, to take the tensors that are assigned to attributes.
+    has_host: bool = True
+
+
+class _Root(torch.nn.Module):
+    """The model is no child of this, so `torch.export` does nothing to it."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        super().__init__()
+        self._run = run
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self._run(*inputs)
+
+
+class Trace:
+    """The graph's inputs are `tensors` and then the batch.
+
+    Its outputs are the call's results, and then the tensors of the effects.
+    """
+
+    def __init__(
+        self, request: Request, tensors: list[torch.Tensor], history: History, problems: Problems
+    ) -> None:
+        self.tensors, self.has_host = tensors, request.has_host
+        self.numbers = Numbers(problems)
+        self.objects = Objects(request.model, history, self.numbers)
+        self._request, self._problems = request, problems
+        examples = _examples(tensors, list(request.batch.values()))
+        self.requires_grad = [example.requires_grad for example in examples]
+        self.program = torch.export.export(_Root(self._run), examples)
+
+    def _run(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        request, problems, objects = self._request, self._problems, self.objects
+        pairs = list(zip(self.tensors, inputs, strict=False))
+        batch = dict(zip(request.batch, inputs[len(pairs) :], strict=True))
+        placeholders = Placeholders(pairs, lambda x: bool(objects.node_of(x)), problems)
+        with origins.recording(), contextlib.ExitStack() as hooks:
+            scopes = hooks.enter_context(Scopes(request.model, problems))
+            checkpoints = hooks.enter_context(Checkpoints(placeholders))
+            generators = hooks.enter_context(GeneratorWatch(problems))
+            hooks.enter_context(seeing_optional_autocast())
+
+            def note_count(path: str) -> None:
+                if checkpoints.current is not None:
+                    problems.add(f'a change to "{path}" {RUNS_TWICE}', Origin(scopes.path))
+
+            objects.on_reach, objects.on_count = generators.note, note_count
+            hooks.enter_context(objects)
+            watch = CallWatch(scopes, checkpoints, self.numbers, problems)
+            with CertainBranches(), placeholders, watch:
+                with placeholders.on_copies():
+                    if request.evaluates:
+                        request.model.eval()
+                start = begin_effects(objects)
+                with _autocast(request.autocast):
+                    results = request.call(request.model, batch)
+            generators.check()
+            with torch._C.DisableTorchFunction():
+                self.effects = Effects(objects, start, problems)
+            self.names, self.missing = list(results), placeholders.missing
+            outputs = placeholders.finish(
+                [*results.values(), *(x for _, x in self.effects.tensors)]
+            )
+        self._inspect_backward(outputs[: len(results)], inputs, placeholders)
+        return tuple(outputs)
+
+    def _inspect_backward(
+        self,
+        results: list[torch.Tensor],
+        inputs: tuple[torch.Tensor, ...],
+        placeholders: Placeholders,
+    ) -> None:
+        backward = Backward(results, self._problems)
+        leaves = set(map(id, backward.leaves()))
+        self.gets_gradient = [id(placeholder) in leaves for placeholder in inputs]
+        backward.check_functions()
+        if placeholders.data_users and not self._request.evaluates:
+            nodes = filter(None, map(self.objects.node_of, placeholders.data_users))
+            backward.check_saved_tensors(placeholders.superseded, {node.path for node in nodes})
+
+
+def _autocast(dtype: torch.dtype | None) -> contextlib.AbstractContextManager[object]:
+    return contextlib.nullcontext() if dtype is None else torch.autocast("cpu", dtype)
+
+
+def _examples(tensors: list[torch.Tensor], batch: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+    """They have no memory, since a cluster's model and batch may not fit on this machine."""
+    types = [(x.shape, x.dtype, x.requires_grad) for x in tensors]
+    types += [(x.shape, x.dtype, False) for x in batch]
+    with FakeTensorMode():
+        return tuple(
+            torch.empty(shape, dtype=dtype, device="cpu", requires_grad=requires_grad)
+            for shape, dtype, requires_grad in types
+        )
