@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     import torch
 
     from distopt import jax as jax
+    from distopt.frontend.meta import meta
     from distopt.trainer import Trainer
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     "estimate",
     "export",
     "export_checkpoint",
+    "meta",
     "parallelize",
 ]
 
@@ -49,6 +51,9 @@ def parallelize(
     **plan_keys: Any,
 ) -> Trainer:
     """Compiles a training step of `model` for the ranks of a plan.
+
+    The model and the optimizer stay the truth: they show the trained state when they are read, and
+    what is changed in them reaches the next step.
 
     `model` takes `example_batch` as keywords, and returns the loss or an object with `.loss`.
     `optimizer` is `torch.optim.SGD`, `Adam` or `AdamW`; with `None`, a step is the forward pass
@@ -76,12 +81,20 @@ def estimate(
 
     The model and the batch may be on the meta device, and the plan need not fit in memory.
     """
+    from distopt import frontend, step
+    from distopt.frontend.host.history import History
+    from distopt.frontend.meta import find_starts
     from distopt.optimizer import Optimizer
-    from distopt.step import Step
 
+    frontend.check_model(model)
     described = None if optimizer is None else Optimizer(optimizer, model)
-    step = Step(model, described, example_batch, Plan(plan, plan_keys))
-    return Report.estimate(step.sources, backend)
+    request = frontend.Request(model, example_batch, frontend.call_for_loss)
+    starts = find_starts(model, needs_parameters=False)
+    trained = described.parameters if described else None
+    forward = frontend.Forward(request, trained, starts, History())
+    return Report.estimate(
+        step.sources_of(model, forward, described, Plan(plan, plan_keys)), backend
+    )
 
 
 def export(
@@ -102,4 +115,6 @@ def __getattr__(name: str) -> Any:
         return Trainer
     if name == "jax":
         return importlib.import_module("distopt.jax")
+    if name == "meta":
+        return importlib.import_module("distopt.frontend.meta").meta
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,10 +1,12 @@
 """Checks a trainer's batches, and finds the shapes of the whole batch that each is of."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
 
 import torch
 
 from distopt.errors import Error
+from distopt.tensors import checksum_of
 
 Batch = Mapping[str, torch.Tensor]
 # In the order of the example's keys.
@@ -24,29 +26,44 @@ class Batches:
         self,
         example: Batch,
         rows_of: Callable[[int], range],
-        is_equal_on_all: Callable[[Batch], bool],
+        types_of_model: Callable[[], set[torch.dtype]],
     ) -> None:
         self._dtypes = {name: tensor.dtype for name, tensor in example.items()}
-        self._rows_of, self._is_equal_on_all = rows_of, is_equal_on_all
+        self._rows_of, self._types_of_model = rows_of, types_of_model
         self._known: set[Shapes] = set()
-        self.announce(example)
+        self.announce(self.shapes_of(example, needs_values=False), ())
         self._is_prepared = False
 
-    def announce(self, batch: Batch) -> Shapes:
-        self._announced = self._shapes(batch, needs_values=False)
-        self._known.add(self._announced)
+    def announce(self, shapes: Shapes, with_rows: Collection[str]) -> None:
+        """All rows share the inputs that are not among `with_rows`, so those are always whole."""
+        self._announced, self.with_rows = shapes, with_rows
+        self._known.add(shapes)
         self._gives_rows: bool | None = None
-        self._is_first = self._is_prepared = True
-        return self._announced
+        self.is_first = self._is_prepared = True
 
-    def whole_shapes(self, batch: Batch) -> Shapes:
-        shapes = self._shapes(batch, needs_values=True)
+    def checksums(self, batch: Batch) -> list[int]:
+        self.shapes_of(batch, needs_values=True)
+        return [checksum_of(batch[name].to(dtype)) for name, dtype in self._dtypes.items()]
+
+    def parts(self, batch: Batch, whole: Batch) -> list[tuple[str, str, int]]:
+        """For each input, its name, which of its rows this process gives, and their checksum."""
+        given = (
+            "" if batch[name].shape == x.shape else str(self._rows_of(len(x)))
+            for name, x in whole.items()
+        )
+        return list(zip(whole, given, self.checksums(batch), strict=True))
+
+    def whole_shapes(self, batch: Batch, is_equal_on_all: bool) -> Shapes:
+        """`is_equal_on_all` matters only for the first batch."""
+        shapes = self.shapes_of(batch, needs_values=True)
         own = self._own(self._announced)
         choices = zip(shapes, self._announced, own, strict=True)
         are_own_rows = shapes != self._announced and all(x in (a, b) for x, a, b in choices)
-        looks_whole = self._is_first and self._looks_whole(batch, shapes)
+        # After `prepare`, equal batches of a shape that was never announced are rows.
+        may_be_whole = shapes in self._known or not self._is_prepared
+        looks_whole = self.is_first and is_equal_on_all and may_be_whole
         if are_own_rows and self._gives_rows is not False and not looks_whole:
-            self._gives_rows, self._is_first = True, False
+            self._gives_rows, self.is_first = True, False
             return self._announced
         if shapes != self._announced and (
             self._gives_rows or (are_own_rows and shapes not in self._known)
@@ -55,11 +72,12 @@ class Batches:
                 f"the batch has the shapes {self._named(shapes)}, which may be those of a whole "
                 "batch or of this rank's rows; call trainer.prepare with the whole batch's shapes"
             )
-        if shapes not in self._known and not any(shape[0] for shape in shapes if shape):
+        rows = [x[0] for name, x in self._named(shapes).items() if x and name in self.with_rows]
+        if shapes not in self._known and rows and not any(rows):
             raise Error(f"the batch has no rows: its shapes are {self._named(shapes)}")
         if self._gives_rows is None and shapes != self._own(shapes):
             self._gives_rows = False
-        self._is_first = False
+        self.is_first = False
         return shapes
 
     def example(self, shapes: Shapes) -> dict[str, torch.Tensor]:
@@ -68,23 +86,41 @@ class Batches:
             for (name, dtype), shape in zip(self._dtypes.items(), shapes, strict=True)
         }
 
-    def _looks_whole(self, batch: Batch, shapes: Shapes) -> bool:
-        """After `prepare`, equal batches of a shape that was never announced are rows."""
-        is_equal = self._is_equal_on_all({name: batch[name] for name in self._dtypes})
-        return is_equal and (shapes in self._known or not self._is_prepared)
-
     def _own(self, shapes: Shapes) -> Shapes:
-        return tuple((len(self._rows_of(x[0])), *x[1:]) if x else x for x in shapes)
+        return tuple(
+            (len(self._rows_of(shape[0])), *shape[1:])
+            if shape and name in self.with_rows
+            else shape
+            for name, shape in zip(self._dtypes, shapes, strict=True)
+        )
 
     def _named(self, shapes: Shapes) -> dict[str, list[int]]:
         return dict(zip(self._dtypes, map(list, shapes), strict=True))
 
-    def _shapes(self, batch: Batch, *, needs_values: bool) -> Shapes:
+    def shapes_of(self, batch: Batch, *, needs_values: bool) -> Shapes:
         if batch.keys() != self._dtypes.keys():
             raise Error(f"the batch has the keys {list(batch)}, not {list(self._dtypes)}")
         for name, dtype in self._dtypes.items():
-            _check(f'the batch\'s "{name}"', batch[name], dtype, needs_values)
+            given = getattr(batch[name], "dtype", dtype)
+            # After `model.double()`, floats come in the new type.
+            if given != dtype and dtype.is_floating_point and given in self._types_of_model():
+                self._dtypes[name] = given
+            _check(f'the batch\'s "{name}"', batch[name], self._dtypes[name], needs_values)
         return tuple(tuple(batch[name].shape) for name in self._dtypes)
+
+
+def require_one_batch(parts: Sequence[Sequence[Sequence[Any]]]) -> None:
+    """Takes each process's `Batches.parts`. Those that give the same rows must agree on them."""
+    first: dict[tuple[str, str], tuple[int, int]] = {}
+    for process, given in enumerate(parts):
+        for name, rows, checksum in given:
+            other, expected = first.setdefault((name, rows), (process, checksum))
+            if checksum != expected:
+                raise Error(
+                    f'ranks {other} and {process} give different values for "{name}"'
+                    "\nnote: give all processes the same whole batch, with one seed for any "
+                    "shuffling, or give each its trainer.rows() of that batch"
+                )
 
 
 def _check(what: str, tensor: object, dtype: torch.dtype, needs_values: bool) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from distopt.errors import Error
+from distopt.job import Job
 from distopt.plan import Plan, PlanSource
 from distopt.report import Report
 from distopt.session import Launch, Session, Sources
@@ -47,7 +48,9 @@ class Compiled:
         text = module.get_asm(print_generic_op_form=True, enable_debug_info=True)
         name = module.attributes["sym_name"].value
         settings = None if plan.is_empty else plan.to_json(None, {})
-        self._session = Session(Sources(text, name, settings, plan.name), launch)
+        self._session = Session(
+            Sources(text, name, settings, plan.name), launch, Job.of(launch.backend)
+        )
         self._session.owner = "function"
         self._in_tree, self._out_tree = lowered.in_tree, lowered.out_tree
         self._arguments = jax.tree.leaves_with_path(lowered.in_avals)

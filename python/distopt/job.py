@@ -18,6 +18,13 @@ class Job:
         # The library may call back into it.
         self._argument = argument
         self.process: int = library.distoptJobProcess(self.handle)
+        self.size: int = library.distoptJobSize(self.handle)
+        # The number of its processes on this machine.
+        self.local_size: int = library.distoptJobLocalSize(self.handle)
+
+    def meet(self, call: str, data: bytes) -> list[bytes]:
+        """Gives each process's `data`. It waits with no limit."""
+        return native.meet(native.load_library().distoptJobMeet, self.handle, call, data, self.size)
 
     @staticmethod
     def of(backend: str) -> "Job":

@@ -2,8 +2,21 @@
 
 import ctypes
 import functools
+import itertools
+import json
 import os
-from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_void_p
+from ctypes import (
+    POINTER,
+    byref,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +32,7 @@ NUM_AXES = 6
 
 _HANDLE = POINTER(c_void_p)
 _INTEGERS = POINTER(c_int64)
+_SIZES = POINTER(POINTER(c_size_t))
 _NAMES = (POINTER(c_char_p), c_size_t)
 
 
@@ -42,8 +56,21 @@ class CompileOptions(ctypes.Structure):
     )
 
 
+class SaveOptions(ctypes.Structure):
+    """`DistOptSaveOptions`."""
+
+    _fields_ = (
+        ("overwrite", c_int),
+        ("attachment", c_char_p),
+        ("attachment_bytes", c_size_t),
+        ("export_json", c_char_p),
+    )
+
+
 # Each function's result, then its parameters. A result of `c_void_p` is an error or null.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "distoptChecksum": (c_uint64, c_void_p, c_size_t),
+    "distoptAvailableHostBytes": (c_int64,),
     "distoptErrorMessage": (c_char_p, c_void_p),
     "distoptErrorDestroy": (None, c_void_p),
     "distoptPlanRead": (c_void_p, c_char_p, POINTER(c_char_p)),
@@ -52,6 +79,9 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptJobOfBackend": (c_void_p, c_char_p, _HANDLE),
     "distoptJobOverCommunicator": (c_void_p, c_void_p, _HANDLE),
     "distoptJobProcess": (c_int64, c_void_p),
+    "distoptJobSize": (c_int64, c_void_p),
+    "distoptJobLocalSize": (c_int64, c_void_p),
+    "distoptJobMeet": (c_void_p, c_void_p, c_char_p, c_char_p, c_size_t, _HANDLE, _SIZES),
     "distoptJobDestroy": (None, c_void_p),
     "distoptSessionStart": (c_void_p, c_void_p, c_char_p, c_void_p, POINTER(Options), _HANDLE),
     "distoptSessionStartBeside": (c_void_p, c_void_p, c_void_p, c_int, _HANDLE),
@@ -66,10 +96,20 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptSessionWrite": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionRead": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionWriteRows": (c_void_p, c_void_p, c_char_p, c_int64, c_int64, c_void_p, c_size_t),
-    "distoptSessionCompare": (c_void_p, c_void_p, c_void_p, c_size_t, POINTER(c_int)),
-    "distoptSessionSave": (c_void_p, c_void_p, c_char_p),
+    "distoptSessionReadAlone": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, POINTER(c_int)),
+    "distoptSessionMeet": (c_void_p, c_void_p, c_char_p, c_char_p, c_size_t, _HANDLE, _SIZES),
+    "distoptSessionProgress": (c_void_p, c_void_p, POINTER(c_char_p)),
+    "distoptSessionSetProgress": (c_void_p, c_void_p, c_char_p),
+    "distoptSessionSaveWith": (c_void_p, c_void_p, c_char_p, POINTER(SaveOptions)),
     "distoptSessionLoad": (c_void_p, c_void_p, c_char_p, c_int),
     "distoptSessionStep": (c_void_p, c_void_p),
+    "distoptCheckpointDescribe": (
+        c_void_p,
+        c_char_p,
+        POINTER(c_char_p),
+        _HANDLE,
+        POINTER(c_size_t),
+    ),
     "distoptCheckpointExport": (c_void_p, c_char_p, c_char_p),
     "distoptEstimate": (c_void_p, *[c_char_p] * 5, c_int, _HANDLE),
     "distoptReportDestroy": (None, c_void_p),
@@ -94,8 +134,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def find_library() -> Path:
-    if chosen := os.environ.get("DISTOPT_LIBRARY"):
+def _find_library(chosen: str | None) -> Path:
+    if chosen:
         if not Path(chosen).is_file():
             raise Error(f"DISTOPT_LIBRARY names {chosen}, which is not a file")
         return Path(chosen).resolve()
@@ -116,7 +156,8 @@ def find_built(*names: str) -> Path:
 
 
 @functools.cache
-def _load(path: Path) -> ctypes.CDLL:
+def _load(chosen: str | None) -> ctypes.CDLL:
+    path = _find_library(chosen)
     try:
         # Loaded globally, its oneDNN would take the place of PyTorch's.
         library = ctypes.CDLL(str(path), mode=ctypes.RTLD_LOCAL)
@@ -130,7 +171,7 @@ def _load(path: Path) -> ctypes.CDLL:
 
 
 def load_library() -> ctypes.CDLL:
-    return _load(find_library())
+    return _load(os.environ.get("DISTOPT_LIBRARY"))
 
 
 def check(library: ctypes.CDLL, error: int | None) -> None:
@@ -152,6 +193,23 @@ def encode_path(path: str | os.PathLike[str]) -> bytes:
         raise Error(f"{path!r} is not a path")
     encode(os.fspath(path))
     return os.fsencode(path)
+
+
+def meet(function: Any, handle: c_void_p, call: str, data: bytes, count: int) -> list[bytes]:
+    """Gives the `data` of each of `count` processes, by `distoptJobMeet` or its like."""
+    start, sizes = c_void_p(), POINTER(c_size_t)()
+    error = function(handle, encode(call), data, len(data), byref(start), byref(sizes))
+    check(load_library(), error)
+    offsets = itertools.accumulate(sizes[:count], initial=start.value or 0)
+    return list(map(ctypes.string_at, offsets, sizes[:count]))
+
+
+def describe_checkpoint(folder: str | os.PathLike[str]) -> tuple[dict[str, Any], bytes]:
+    """What the checkpoint holds, and its attachment."""
+    library, text, start, size = load_library(), c_char_p(), c_void_p(), c_size_t()
+    results = map(byref, (text, start, size))
+    check(library, library.distoptCheckpointDescribe(encode_path(folder), *results))
+    return json.loads(text.value or b""), ctypes.string_at(start, size.value)
 
 
 def export_checkpoint(folder: str | os.PathLike[str], file: str | os.PathLike[str]) -> None:

@@ -1,8 +1,10 @@
 """Gathers a plan from a file or a dict and from keywords. The compiler is what validates it."""
 
 import json
+import math
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Callable, Mapping
 from ctypes import byref, c_char_p
 from typing import Any
 
@@ -32,18 +34,30 @@ class Plan:
     def is_empty(self) -> bool:
         return not self._entries
 
-    def resized(self, filled: Mapping[str, Any], rows: int, *, evaluates: bool) -> "Plan":
+    @property
+    def seed(self) -> Any:
+        return self._entries.get("seed")
+
+    def changed(self, **changes: Any) -> "Plan":
+        return self._named(Plan(self._entries, changes))
+
+    def renamed(self, rename: Callable[[str], str]) -> "Plan":
+        """Applies `rename` to all texts, and so to all patterns."""
+        return self._named(Plan(_renamed(self._entries, rename), {}))
+
+    def resized(self, filled: Mapping[str, Any] | None, rows: int, *, evaluates: bool) -> "Plan":
         """This plan for a batch of `rows`. It keeps all choices of `filled`, a report's plan."""
+        entries = self._entries if filled is None else filled
         # The compiler has checked the wish, and may have granted fewer to a small example.
-        wished = int(float(self._entries.get("micro_batches") or filled["micro_batches"]))
-        changes: dict[str, Any] = {"micro_batches": min(wished, max(rows, 1))}
+        wished = self._entries.get("micro_batches") or entries.get("micro_batches")
+        changes: dict[str, Any] = {
+            "micro_batches": wished and min(int(float(wished)), max(rows, 1))
+        }
         if (size := self._entries.get("micro_batch_size")) is not None:
             changes = {"micro_batches": None, "micro_batch_size": size}
         if evaluates:
             changes |= dict.fromkeys(("recompute", "clip_grad_norm", "loss_scale"))
-        plan = Plan(filled, changes)
-        plan.name = self.name
-        return plan
+        return self._named(Plan(entries, changes))
 
     def to_json(self, optimizer: Mapping[str, Any] | None, own_styles: Mapping[str, Any]) -> str:
         """The optimizer object always decides, so one plan serves Python and the tools.
@@ -51,12 +65,19 @@ class Plan:
         `own_styles` are the model's, for a plan that has an `mp` axis and names no styles.
         """
         entries = {**self._entries, "optimizer": optimizer}
+        if entries.get("clip_grad_norm") == math.inf:
+            # JSON has no infinity.
+            entries["clip_grad_norm"] = sys.float_info.max
         if own_styles and self._lacks_styles():
             entries["mp_config"] = {**(entries.get("mp_config") or {}), _STYLES: own_styles}
         try:
             return json.dumps(entries, allow_nan=False, default=_plain)
         except (TypeError, ValueError) as cause:
             raise Error(f"{self.name}: error: not expressible in JSON: {cause}") from cause
+
+    def _named(self, plan: "Plan") -> "Plan":
+        plan.name = self.name
+        return plan
 
     def _lacks_styles(self) -> bool:
         """Entries of the wrong type stay as they are, for the compiler to report."""
@@ -73,6 +94,14 @@ def _read(path: str) -> dict[str, Any]:
     if not isinstance(entries, dict):
         raise Error(f"{path}: error: the plan must be a JSON object")
     return entries
+
+
+def _renamed(value: Any, rename: Callable[[str], str]) -> Any:
+    if isinstance(value, Mapping):
+        return {_renamed(key, rename): _renamed(item, rename) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_renamed(item, rename) for item in value]
+    return rename(value) if isinstance(value, str) else value
 
 
 def _plain(value: object) -> object:

@@ -1,16 +1,27 @@
 """A compiled program with its ranks."""
 
+import contextlib
 import json
 import os
 import threading
 import weakref
+from collections.abc import Iterator
 from ctypes import byref, c_char_p, c_int, c_void_p
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from distopt.errors import Error
 from distopt.job import Job
-from distopt.native import CompileOptions, Options, check, encode, encode_path, load_library
+from distopt.native import (
+    CompileOptions,
+    Options,
+    SaveOptions,
+    check,
+    encode,
+    encode_path,
+    load_library,
+    meet,
+)
 
 
 class Sources(NamedTuple):
@@ -46,18 +57,22 @@ class Session:
     owner = "trainer"
 
     def __init__(
-        self, sources: Sources, launch: Launch, lender: Self | None = None, evaluates: bool = False
+        self,
+        sources: Sources,
+        launch: Launch,
+        job: Job,
+        lender: Self | None = None,
+        evaluates: bool = False,
     ) -> None:
         """With a `lender`, it works on that one's weights and state."""
         self._library = library = load_library()
         self._handle = c_void_p()
         self._lock: threading.RLock = lender._lock if lender else threading.RLock()
-        self._job: Job = lender._job if lender else Job.of(launch.backend)
+        self._job, self._process_id = job, os.getpid()
         bundle = self._compile(sources, launch)
         try:
             if lender:
-                with self._lock:
-                    lender._require_open()
+                with lender._using():
                     start = library.distoptSessionStartBeside
                     check(library, start(bundle, lender._handle, evaluates, byref(self._handle)))
             else:
@@ -82,9 +97,14 @@ class Session:
         check(self._library, self._library.distoptCompile(*texts, byref(options), byref(bundle)))
         return bundle
 
+    @property
+    def is_open(self) -> bool:
+        return self._destroy.alive
+
     def close(self) -> None:
-        with self._lock:
-            self._destroy()
+        if os.getpid() == self._process_id:
+            with self._lock:
+                self._destroy()
 
     def tensors(self) -> list[dict[str, Any]]:
         return list(json.loads(self._query(self._library.distoptSessionTensors)))
@@ -103,16 +123,25 @@ class Session:
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         self._call(self._library.distoptSessionSaveTrace, encode_path(path))
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        self._call(self._library.distoptSessionSave, encode_path(folder))
+    def save(
+        self, folder: str | os.PathLike[str], overwrite: bool, attachment: bytes, export: str | None
+    ) -> None:
+        described = None if export is None else encode(export)
+        options = SaveOptions(bool(overwrite), attachment, len(attachment), described)
+        self._call(self._library.distoptSessionSaveWith, encode_path(folder), byref(options))
 
     def load(self, folder: str | os.PathLike[str], weights_only: bool) -> None:
         self._call(self._library.distoptSessionLoad, encode_path(folder), weights_only)
 
     def steps(self) -> int:
-        with self._lock:
-            self._require_open()
+        with self._using():
             return int(self._library.distoptSessionSteps(self._handle))
+
+    def progress(self) -> dict[str, Any]:
+        return dict(json.loads(self._query(self._library.distoptSessionProgress)))
+
+    def set_progress(self, progress: dict[str, Any]) -> None:
+        self._call(self._library.distoptSessionSetProgress, encode(json.dumps(progress)))
 
     def write_rows(self, name: str, rows: range, address: int, size: int) -> None:
         write = self._library.distoptSessionWriteRows
@@ -124,10 +153,16 @@ class Session:
     def read(self, name: str, address: int, size: int) -> None:
         self._call(self._library.distoptSessionRead, encode(name), address, size)
 
-    def is_equal_on_all(self, address: int, size: int) -> bool:
-        are_equal = c_int()
-        self._call(self._library.distoptSessionCompare, address, size, byref(are_equal))
-        return bool(are_equal.value)
+    def read_alone(self, name: str, address: int, size: int) -> bool:
+        """Returns whether this process has the whole tensor, and so has read it."""
+        is_read, read = c_int(), self._library.distoptSessionReadAlone
+        self._call(read, encode(name), address, size, byref(is_read))
+        return bool(is_read.value)
+
+    def meet(self, call: str, data: bytes) -> list[bytes]:
+        """Gives each process's `data`, or fails after the timeout."""
+        with self._using():
+            return meet(self._library.distoptSessionMeet, self._handle, call, data, self._job.size)
 
     def step(self) -> None:
         self._call(self._library.distoptSessionStep)
@@ -135,15 +170,20 @@ class Session:
     def _query(self, function: Any) -> bytes:
         text = c_char_p()
         # The text lives only until the next call.
-        with self._lock:
+        with self._using():
             self._call(function, byref(text))
             return text.value or b""
 
     def _call(self, function: Any, *arguments: object) -> None:
-        with self._lock:
-            self._require_open()
+        with self._using():
             check(self._library, function(self._handle, *arguments))
 
-    def _require_open(self) -> None:
-        if not self._destroy.alive:
-            raise Error(f"the {self.owner} is closed")
+    @contextlib.contextmanager
+    def _using(self) -> Iterator[None]:
+        # In a forked child, the lock may be held by a thread that is not there.
+        if os.getpid() != self._process_id:
+            raise Error(f"the {self.owner} belongs to the process from which this one was forked")
+        with self._lock:
+            if not self._destroy.alive:
+                raise Error(f"the {self.owner} is closed")
+            yield

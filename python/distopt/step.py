@@ -1,26 +1,57 @@
-"""A PyTorch model, its optimizer and a plan, as the compiler takes them."""
+"""A traced model, its optimizer and a plan, as the compiler takes them."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Collection, Iterator
 
 import torch
 
 from distopt import frontend
+from distopt.frontend.names import without_wrappers
 from distopt.optimizer import Optimizer
 from distopt.plan import Plan
 from distopt.session import Sources
 
 
-class Step:
-    def __init__(
-        self,
-        model: torch.nn.Module,
-        optimizer: Optimizer | None,
-        example_batch: Mapping[str, torch.Tensor],
-        plan: Plan,
-    ) -> None:
-        settings = optimizer.describe() if optimizer else None
-        trained = optimizer.parameters if optimizer else None
-        self.function = frontend.translate(model, example_batch, trained)
-        text = plan.to_json(settings, frontend.own_styles(model, self.function))
-        program = frontend.write(self.function, locations=True)
-        self.sources = Sources(program, type(model).__name__, text, plan.name)
+def sources_of(
+    model: torch.nn.Module,
+    forward: frontend.Forward,
+    optimizer: Optimizer | None,
+    plan: Plan,
+    held: Collection[str] | None = None,
+) -> Sources:
+    """With `held`, the program has state for just those parameters, and is not fit to run."""
+    function = forward.function
+    with contextlib.nullcontext() if held is None else _as_trained(function, held):
+        program = frontend.write(function, locations=True)
+    trained = forward.trained if held is None else held
+    settings = optimizer.describe(forward.names, trained) if optimizer else None
+    text = plan.renamed(without_wrappers).to_json(settings, frontend.own_styles(model, function))
+    return Sources(program, type(model).__name__, text, plan.name)
+
+
+def draws_numbers(function: frontend.Function) -> bool:
+    """Whether the plan's seed matters to it."""
+    is_drawn = any(each.distribution and each.distribution.deviation for each in function.arguments)
+    return is_drawn or is_random(function)
+
+
+def is_random(function: frontend.Function) -> bool:
+    return any("stream" in op.attributes for op in function.ops)
+
+
+def draw_seed() -> int:
+    return int(torch.randint(2**31, (), device="cpu"))
+
+
+@contextlib.contextmanager
+def _as_trained(function: frontend.Function, names: Collection[str]) -> Iterator[None]:
+    weights = [each for each in function.arguments if each.role in ("parameter", "frozen")]
+    before = [(each.role, each.always_updated) for each in weights]
+    for each in weights:
+        each.always_updated = each.name in names
+        each.role = "parameter" if each.always_updated else "frozen"
+    try:
+        yield
+    finally:
+        for each, (role, always_updated) in zip(weights, before, strict=True):
+            each.role, each.always_updated = role, always_updated

@@ -1,11 +1,11 @@
 """A session's tensors, as PyTorch tensors."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
 
 from distopt.errors import Error
+from distopt.native import load_library
 from distopt.session import Session
 
 DTYPES = {
@@ -26,33 +26,51 @@ DTYPES = {
 
 
 @dataclass(frozen=True)
-class _Slot:
+class Slot:
     shape: list[int]
     dtype: torch.dtype
+    role: str
+    # Whether a step writes it.
+    is_written: bool
+    # The tensor whose values it has in another type, if any.
+    copy_of: str | None
+    # Whether it is an input whose dim 0 counts the batch's rows.
+    has_rows: bool
 
 
 class Tensors:
-    """Reads and writes whole tensors by name; the runtime cuts and joins them."""
+    """Reads and writes whole tensors by name; the runtime shards and gathers them."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
-        self._slots = {
-            entry["name"]: _Slot(entry["shape"], DTYPES[entry["dtype"]])
+        self.slots = {
+            entry["name"]: Slot(
+                entry["shape"],
+                DTYPES[entry["dtype"]],
+                *(entry[key] for key in ("role", "written", "copy_of", "has_rows")),
+            )
             for entry in session.tensors()
         }
 
     def __contains__(self, name: str) -> bool:
-        return name in self._slots
+        return name in self.slots
 
     def __getitem__(self, name: str) -> torch.Tensor:
-        slot = self._slots[name]
-        tensor = torch.empty(slot.shape, dtype=slot.dtype, device="cpu")
+        tensor = self._empty(name)
         self.session.read(name, tensor.data_ptr(), tensor.nbytes)
         return tensor
 
+    def inputs_with_rows(self) -> set[str]:
+        return {name for name, slot in self.slots.items() if slot.has_rows}
+
+    def read_alone(self, name: str) -> torch.Tensor | None:
+        """The tensor, if this process can read it with no help from the others."""
+        tensor = self._empty(name)
+        return tensor if self.session.read_alone(name, tensor.data_ptr(), tensor.nbytes) else None
+
     def __setitem__(self, name: str, value: torch.Tensor | float) -> None:
         tensor = self._dense(name, value)
-        if list(tensor.shape) != (shape := self._slots[name].shape):
+        if list(tensor.shape) != (shape := self.slots[name].shape):
             raise Error(f'"{name}" has the shape {list(tensor.shape)}, not {shape}')
         self.session.write(name, tensor.data_ptr(), tensor.nbytes)
 
@@ -60,11 +78,14 @@ class Tensors:
         tensor = self._dense(name, value)
         self.session.write_rows(name, rows, tensor.data_ptr(), tensor.nbytes)
 
-    def are_equal_on_all(self, values: Mapping[str, torch.Tensor]) -> bool:
-        """Whether all processes have these values. All must ask, with the names in one order."""
-        tensors = (self._dense(name, value) for name, value in values.items())
-        return all(self.session.is_equal_on_all(x.data_ptr(), x.nbytes) for x in tensors)
+    def _empty(self, name: str) -> torch.Tensor:
+        return torch.empty(self.slots[name].shape, dtype=self.slots[name].dtype, device="cpu")
 
     def _dense(self, name: str, value: torch.Tensor | float) -> torch.Tensor:
-        tensor = torch.as_tensor(value, dtype=self._slots[name].dtype, device="cpu")
+        tensor = torch.as_tensor(value, dtype=self.slots[name].dtype, device="cpu")
         return tensor.detach().resolve_neg().contiguous()
+
+
+def checksum_of(tensor: torch.Tensor) -> int:
+    dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
+    return int(load_library().distoptChecksum(dense.data_ptr(), dense.nbytes))

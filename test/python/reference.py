@@ -51,12 +51,12 @@ def _largest(tensor):
 
 def assert_trains_like_pytorch(model, batches, make_optimizer=sgd, **plan):
     """Returns the report. The model is left as it was."""
-    twin = copy.deepcopy(model)
+    start, model, twin = model.state_dict(), copy.deepcopy(model), copy.deepcopy(model)
     twin_optimizer = make_optimizer(twin)
     plan.setdefault("mesh", {})
     with distopt.parallelize(model, make_optimizer(model), batches[0], **plan) as trainer:
         for batch in batches:
             expected = step_in_pytorch(twin, twin_optimizer, batch, plan.get("clip_grad_norm"))
             assert trainer.step(**batch) == pytest.approx(expected, rel=1e-5)
-        assert_same_training(trainer.state_dict(), twin.state_dict(), model.state_dict())
+        assert_same_training(trainer.state_dict(), twin.state_dict(), start)
         return trainer.report

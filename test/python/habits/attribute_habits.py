@@ -280,7 +280,7 @@ def library_function_patched(script):
         yield 2
 
 
-@refusable("environ|HABIT_GAIN")
+@followed(alone=True)
 def environment_variable_edited(script):
     script.scale(lambda self: float(os.environ.get("HABIT_GAIN", "1")))
     yield 2
@@ -288,7 +288,7 @@ def environment_variable_edited(script):
         yield 2
 
 
-@refusable("gain|ContextVar")
+@followed
 def context_variable_edited(script):
     gain = contextvars.ContextVar("gain", default=1.0)
     script.scale(lambda self: gain.get())

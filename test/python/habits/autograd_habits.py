@@ -115,11 +115,6 @@ def branch_on_autograd_state(script):
     script.layer()(lambda self, h: h / 2 if torch.is_grad_enabled() and h.requires_grad else h)
 
 
-@refusable("is_compiling|is_exporting")
-def branch_on_being_compiled(script):
-    script.scale(lambda _: 1.0 if torch.compiler.is_exporting() else 0.5)
-
-
 @followed
 def checkpointed(script):
     script.layer(branch=_branch())(lambda self, h: checkpoint(self.branch, h, use_reentrant=False))

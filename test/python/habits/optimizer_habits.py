@@ -80,7 +80,7 @@ def parameters_join_move_and_leave(script):
     del script.optimizer.state[groups[0]["params"].pop(0)]
 
 
-@followed(exclusive=True)
+@refusable("optimizer holds", exclusive=True)
 def parameter_outside_the_model(script):
     temperature = nn.Parameter(ramp())
     script.scale(lambda self: temperature)
@@ -89,7 +89,7 @@ def parameter_outside_the_model(script):
     script.note("temperature", temperature)
 
 
-@followed(exclusive=True)
+@refusable("optimizer holds", exclusive=True)
 def bare_tensor_trained(script):
     layer = script.scale(lambda self: self.gain, gain=ramp().requires_grad_())
     script.optimizer.add_param_group({"params": [layer.gain]})

@@ -90,7 +90,7 @@ def shared_module_writes_twice(script):
     script.append(layer)
 
 
-@refusable("history")
+@followed(alone=True)
 def buffer_grows(script):
     @script.layer(history=nn.Buffer(torch.ones(1)))
     def layer(self, h):
@@ -278,7 +278,7 @@ def embedding_renormalised(script):
     script.layer(table=table)(lambda self, h: h + self.table(torch.arange(2)).sum(0))
 
 
-@refusable(r"\bx\b|input")
+@followed(alone=True)
 def batch_written_in_place(script):
     batch = points(1)
     script.batch = lambda step: batch
@@ -334,7 +334,7 @@ def iterator_advanced(script):
     script.scale(lambda self: next(self.gains), gains=itertools.cycle([1.0, 0.5, 0.8]))
 
 
-@refusable("gains")
+@followed(alone=True)
 def schedule_popped(script):
     script.scale(lambda self: self.gains.pop(), gains=[1 - i / 20 for i in range(10)])
 
@@ -347,7 +347,7 @@ def list_grows(script):
         return h
 
 
-@refusable(r"item|\bdata\b|energy")
+@followed
 def metric_stashed_as_a_float(script):
     @script.layer(energy=0.0)
     def layer(self, h):

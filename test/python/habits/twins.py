@@ -10,6 +10,7 @@ import json
 import os
 import random
 import re
+import warnings
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -168,7 +169,9 @@ def assert_followed_or_refused(habits: list[Habit], seed: int) -> None:
     key = " ".join([*(habit.name for habit in habits), str(seed)])
     plan = draw_plan(random.Random(key), any(habit.mixes_rows for habit in habits))
     print(key, json.dumps(plan))
-    actual = Run(habits, key, plan, distopt.parallelize)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "distopt traces the model again for each step")
+        actual = Run(habits, key, plan, distopt.parallelize)
     if actual.refusal:
         # The name of the habit's file must not pass for the culprit's.
         words = re.sub(r"\S+\.py\b", "", str(actual.refusal))

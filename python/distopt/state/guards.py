@@ -1,0 +1,97 @@
+"""Notices the first use of a tensor, by giving it another class until then."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+Tensor = torch.Tensor
+
+# These neither read nor write a tensor's elements, and hand out no way to.
+_PROPERTIES = (
+    "shape dtype device ndim layout requires_grad grad grad_fn is_leaf itemsize nbytes _version "
+    "is_cpu is_cuda is_meta is_sparse is_nested is_quantized"
+)
+_METHODS = (
+    "size dim numel nelement element_size is_floating_point is_complex __len__ requires_grad_"
+)
+_HARMLESS = {
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
+    *(getattr(Tensor, name) for name in _METHODS.split()),
+    Tensor.requires_grad.__set__,  # type: ignore[attr-defined]
+    torch.numel,
+    torch.is_floating_point,
+    torch.is_complex,
+}
+_SET_GRADIENT = Tensor.grad.__set__  # type: ignore[union-attr]
+
+
+class Guards:
+    """`on_use` must take the guard off the tensor, or raise."""
+
+    def __init__(self, on_use: Callable[[Tensor], None]) -> None:
+        self._on_use = on_use
+        self._classes: dict[type, type] = {}
+
+    def put_on(self, tensor: Tensor) -> None:
+        """Another trainer's guard gives way first."""
+        own = type(use(tensor))
+        if own not in self._classes:
+            self._classes[own] = _guarded_class(own, self._on_use)
+        tensor.__class__ = self._classes[own]
+
+    def is_on(self, tensor: Tensor) -> bool:
+        return type(tensor) in self._classes.values()
+
+    def take_off(self, tensor: Tensor) -> None:
+        if self.is_on(tensor):
+            tensor.__class__ = type(tensor).__bases__[0]
+
+
+def use(tensor: Tensor) -> Tensor:
+    """Has the tensor's guard act, if it has one."""
+    if on_use := vars(type(tensor)).get("_distopt_on_use"):
+        on_use(tensor)
+    return tensor
+
+
+def _use_all(value: Any) -> None:
+    if isinstance(value, Tensor):
+        use(value)
+    elif isinstance(value, list | tuple):
+        for element in value:
+            _use_all(element)
+
+
+def _guarded_class(own: type, on_use: Callable[[Tensor], None]) -> type:
+    class Guarded(own):  # type: ignore[misc]
+        __slots__ = ()
+        _distopt_on_use = on_use
+
+        @classmethod
+        def __torch_function__(
+            cls, func: Any, types: object, args: Any = (), kwargs: dict[str, Any] | None = None
+        ) -> Any:
+            kwargs = kwargs or {}
+            if func in _HARMLESS or (func == _SET_GRADIENT and args[1] is None):
+                with torch._C.DisableTorchFunctionSubclass():
+                    return func(*args, **kwargs)
+            _use_all([*args, *kwargs.values()])
+            return func(*args, **kwargs)
+
+        def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+            return copy.deepcopy(use(self), memo)
+
+        def __reduce_ex__(self, protocol: Any) -> Any:
+            return use(self).__reduce_ex__(protocol)
+
+        def _use_count(self) -> int:
+            """`torch.utils.swap_tensors` asks for this before it takes a tensor apart."""
+            return Tensor._use_count(use(self))
+
+        def __repr__(self) -> str:
+            return repr(use(self))
+
+    Guarded.__name__ = Guarded.__qualname__ = own.__name__
+    return Guarded
