@@ -116,4 +116,5 @@ def test_tokens_reach_their_experts_by_all_to_all(tmp_path, mesh):
     slots = 4 * (4 * ROWS * 3 * 16) * (ep - 1) / ep
     gradients = 2 * (ranks - 1) * shared + 2 * (ranks // ep - 1) * experts
     assert report["comm_bytes"] == pytest.approx(4 * LAYERS * slots + gradients, rel=SMALL)
-    assert report["state_bytes"] == pytest.approx(3 * (shared + experts / ep), rel=1e-3)
+    counters = 8 * (1 + len(sizes))
+    assert report["state_bytes"] == pytest.approx(3 * (shared + experts / ep) + counters, rel=1e-3)

@@ -81,5 +81,6 @@ def test_traffic_is_that_of_the_textbook(tmp_path):
     assert tensor_parallel["comm_bytes"] == 2 * ((4 * 4 + 2) * activation + 3 * tokens)
     # Each weight's gradient once, however many micro-batches, and the loss and its count.
     data_parallel = compile_llama(tmp_path, mesh={"dp": 2})[1]
-    weights = (data_parallel["state_bytes"] - 8) // 2
+    counters = 8 * (1 + len(re.findall('role = "(?:parameter|frozen)"', LLAMA[0].read_text())))
+    weights = (data_parallel["state_bytes"] - counters) // 2
     assert data_parallel["comm_bytes"] == 2 * (weights + 4 + 8)
