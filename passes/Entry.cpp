@@ -241,6 +241,9 @@ FailureOr<func::FuncOp> findMain(ModuleOp module) {
   if (!function || !function.getBody().hasOneBlock())
     return module.emitError(
         "the program needs a function @main with one block");
+  // MLIR takes any unregistered op for a terminator.
+  if (Operation &end = function.front().back(); !isa<func::ReturnOp>(end))
+    return end.emitOpError("cannot end @main, which needs a return");
   return function;
 }
 

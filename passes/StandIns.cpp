@@ -77,6 +77,8 @@ int64_t findStandIn(ModuleOp module, int64_t least) {
       sizes.insert(size);
     return size;
   });
+  if (MeshAttr mesh = getMesh(module))
+    sizes.insert(mesh.getValue().numRanks());
   auto fits = [&](int64_t candidate) {
     for (int64_t divisor = 2; divisor * divisor <= candidate; ++divisor)
       if (candidate % divisor == 0)

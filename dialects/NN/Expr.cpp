@@ -1,6 +1,7 @@
 #include "distopt/NN/Expr.h"
 
 #include "EinsumSpec.h"
+#include "Sizes.h"
 #include "distopt/Exec/Scalars.h"
 
 using namespace mlir;
@@ -64,6 +65,20 @@ Expr Expr::compare(Comparison comparison, Value other) const {
 Expr Expr::isIndexBelow(int64_t bound) const {
   return compare(Comparison::ge, 0)
       .apply<AndOp>(Value(compare(Comparison::lt, bound)));
+}
+
+Expr Expr::sizes() const {
+  auto scalar = RankedTensorType::get({}, builder->getI64Type());
+  SmallVector<Value> each;
+  for (int64_t dim = 0; dim < rank(); ++dim)
+    each.push_back(
+        with(builder->createOrFold<SizeOp>(scalar, value, dim)).reshape({1}));
+  return with(ConcatOp::create(*builder, scalar.clone(rank()), each, 0));
+}
+
+Expr Expr::sizedAs(Expr other) const {
+  return hasDynamicDim(value) ? apply<WithShapeOp>(Value(other.sizes()))
+                              : *this;
 }
 
 Expr Expr::reshape(const Shape &shape) const {

@@ -24,7 +24,9 @@ static OpFoldResult foldView(Operation *op, Attribute input,
 OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor adaptor) {
-  if (auto inner = getInput().getDefiningOp<ReshapeOp>()) {
+  // One reshape would take several dynamic dims to match in order.
+  if (auto inner = getInput().getDefiningOp<ReshapeOp>();
+      inner && getType().getNumDynamicDims() < 2) {
     if (inner.getInput().getType() == getType())
       return inner.getInput();
     setOperand(inner.getInput());
@@ -55,6 +57,9 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor adaptor) {
 }
 
 OpFoldResult SliceOp::fold(FoldAdaptor adaptor) {
+  // A promise is checked against the slice that it is on.
+  if (llvm::any_of((*this)->getUsers(), llvm::IsaPred<WithShapeOp>))
+    return {};
   return foldView(
       *this, adaptor.getInput(),
       llvm::all_of(getSteps(), [](int64_t step) { return step > 0; }));

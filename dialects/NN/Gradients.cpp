@@ -3,6 +3,7 @@
 #include "EinsumSpec.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
+#include "distopt/Support/Error.h"
 
 #include <numbers>
 
@@ -111,6 +112,7 @@ GRADIENT(SelectOp) {
 // Shape ops
 //===----------------------------------------------------------------------===//
 
+GRADIENT(WithShapeOp) { return g; }
 GRADIENT(ReshapeOp) { return g.reshape(x.shape()); }
 GRADIENT(BroadcastOp) { return g.sum(otherDims(g.rank(), op.getDims())); }
 GRADIENT(PadOp) { return g.slice(x.shape(), op.getStarts(), op.getSteps()); }
@@ -133,11 +135,15 @@ GRADIENT(DynamicSliceOp) {
 
 GRADIENT(UpdateSliceOp) {
   if (operand == 0)
-    return UpdateSliceOp::create(builder, g, y.like(0), op.getStarts());
+    return UpdateSliceOp::create(builder, g, y.like(0).sizedAs(y),
+                                 op.getStarts());
   return DynamicSliceOp::create(builder, y.type(), g, op.getStarts());
 }
 
 GRADIENT(ConcatOp) {
+  if (dist::isDynamic(op, shapeOf(op.getOperand(operand))[op.getDim()]))
+    throw Error("has no gradient along a dynamic dim; give the program static "
+                "shapes first");
   Shape starts(g.rank(), 0);
   for (Value earlier : op.getInputs().take_front(operand))
     starts[op.getDim()] += shapeOf(earlier)[op.getDim()];

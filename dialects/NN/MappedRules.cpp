@@ -1,6 +1,7 @@
 // The rules of the ops that shift elements along dims, and what changes when
 // they run on blocks.
 
+#include "Sizes.h"
 #include "distopt/NN/Expr.h"
 
 #include <numeric>
@@ -120,11 +121,16 @@ static SmallVector<int64_t> movingDims(Operation *op, const Shape &window,
   });
 }
 
-/// To look elements up on a dim takes its size.
-static Rule withDynamicDimsWhole(Operation *op, Rule rule) {
-  for (Rule::SizedFactor &factor : rule.factors)
-    if (dist::isDynamic(op, factor.size))
-      factor.kind = Rule::Kind::Whole;
+/// A rank looks its elements up on all moving dims or on none, and that takes
+/// their sizes. So a dynamic dim keeps all of them whole.
+static Rule withDynamicDimsWhole(Operation *op, Value window, Rule rule) {
+  if (!hasDynamicDim(op->getOperand(0)))
+    return rule;
+  for (int64_t dim :
+       movingDims(op, shapeOf(window), shapeOf(op->getOperand(0))))
+    for (int factor :
+         llvm::concat<int>(rule.operands[0][dim], rule.results[0][dim]))
+      rule.factors[factor].kind = Rule::Kind::Whole;
   return rule;
 }
 
@@ -193,7 +199,7 @@ Rule DynamicSliceOp::getRule() {
   Rule rule = Rule::einsum(operands, labelled(getResult()), Linearity::Moves);
   if (getType().getElementType().isInteger(1))
     rule.reduction = Reduction::Max;
-  return withDynamicDimsWhole(*this, rule);
+  return withDynamicDimsWhole(*this, getResult(), rule);
 }
 
 void DynamicSliceOp::localize(LocalContext &context) {
@@ -214,7 +220,8 @@ Rule UpdateSliceOp::getRule() {
       getUpdate(), movingDims(*this, shapeOf(getUpdate()), shapeOf(getInput())),
       /*isWhole=*/true);
   return withDynamicDimsWhole(
-      *this, Rule::einsum(operands, labelled(getResult()), Linearity::None));
+      *this, getUpdate(),
+      Rule::einsum(operands, labelled(getResult()), Linearity::None));
 }
 
 void UpdateSliceOp::localize(LocalContext &context) {

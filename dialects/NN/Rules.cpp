@@ -76,6 +76,11 @@ void IotaOp::localize(LocalContext &context) {
                     otherDims(getType().getRank(), getDim())));
 }
 
+Rule WithShapeOp::getRule() {
+  return Rule::einsum({byPosition(getInput()), byPosition(getShape(), 0)},
+                      byPosition(getResult()), Linearity::FirstOnly);
+}
+
 Rule ReshapeOp::getRule() {
   Shape from = shapeOf(getInput()), to = shapeOf(getResult());
   auto isDynamic = [&](int64_t size) { return dist::isDynamic(*this, size); };

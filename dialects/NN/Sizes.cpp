@@ -17,6 +17,43 @@ bool hasDynamicDim(Value tensor) {
   });
 }
 
+static bool leavesOpen(Operation *op, function_ref<bool(int64_t)> isDynamic) {
+  auto countIn = [&](Value tensor) {
+    return llvm::count_if(cast<ShapedType>(tensor.getType()).getShape(),
+                          isDynamic);
+  };
+  int64_t count = countIn(op->getResult(0));
+  // One dim follows from the number of elements.
+  if (isa<ReshapeOp>(op))
+    return count > 1;
+  return count > (isa<BroadcastOp, PadOp>(op) ? countIn(op->getOperand(0)) : 0);
+}
+
+bool leavesSizesOpen(Operation *op) {
+  return isa<IotaOp, ReshapeOp, BroadcastOp, DynamicSliceOp, PadOp,
+             ScatterAddOp, RandomOp>(op) &&
+         leavesOpen(op,
+                    [&](int64_t size) { return dist::isDynamic(op, size); });
+}
+
+// Our own passes see stand-ins, and so see no effect.
+#define MAY_LEAVE_SIZES_OPEN(Op)                                               \
+  void Op::getEffects(                                                         \
+      SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {               \
+    if (leavesOpen(*this, ShapedType::isDynamic))                              \
+      effects.emplace_back(MemoryEffects::Allocate::get(),                     \
+                           (*this)->getOpResult(0));                           \
+  }
+
+MAY_LEAVE_SIZES_OPEN(IotaOp)
+MAY_LEAVE_SIZES_OPEN(ReshapeOp)
+MAY_LEAVE_SIZES_OPEN(BroadcastOp)
+MAY_LEAVE_SIZES_OPEN(DynamicSliceOp)
+MAY_LEAVE_SIZES_OPEN(PadOp)
+MAY_LEAVE_SIZES_OPEN(ScatterAddOp)
+MAY_LEAVE_SIZES_OPEN(RandomOp)
+#undef MAY_LEAVE_SIZES_OPEN
+
 LogicalResult SizeOp::verify() {
   if (getDim() >= shapeOf(getInput()).size())
     return emitOpError("needs a dim of its input");

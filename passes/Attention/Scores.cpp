@@ -37,7 +37,8 @@ bool worksOnSlices(Operation *op) {
   if (isa<nn::MatmulOp, nn::ReduceOp, nn::ReshapeOp, nn::TransposeOp,
           nn::BroadcastOp>(op))
     return true;
-  return isa<nn::NNDialect>(op->getDialect()) && isa<ElementOpInterface>(op) &&
+  return isa_and_present<nn::NNDialect>(op->getDialect()) &&
+         isa<ElementOpInterface>(op) &&
          op->hasTrait<OpTrait::SameOperandsAndResultShape>();
 }
 

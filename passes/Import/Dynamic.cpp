@@ -2,6 +2,7 @@
 // here, so each op is its static twin and a promise about its result's shape.
 
 #include "ForeignOp.h"
+#include "Lookup.h"
 #include "SizeArithmetic.h"
 
 using namespace mlir;
@@ -9,14 +10,32 @@ using namespace distopt::nn;
 
 namespace distopt {
 
-static Shape numbersOf(ForeignOp op, size_t operand) {
-  std::optional<Shape> numbers =
-      evaluateSizes(op.operand(operand), dist::shapeOf);
-  if (!numbers || std::ssize(*numbers) != op.operand(0).rank())
-    throw Error(
-        "needs an operand ", operand,
-        " with a number for each dim that follows from the shapes alone");
-  return *numbers;
+/// The operand's numbers, if they depend on no dynamic dim.
+static std::optional<Shape> constantsOf(ForeignOp op, size_t operand) {
+  return evaluateSizes(op.operand(operand), [&](Value tensor) {
+    Shape shape = dist::shapeOf(tensor);
+    std::ranges::replace_if(
+        shape, [&](int64_t size) { return op.isDynamic(size); }, kDynamic);
+    return shape;
+  });
+}
+
+static void requireNumberForEachDim(ForeignOp op, size_t operand) {
+  if (op.operand(operand).shape() != Shape{op.operand(0).rank()} ||
+      !op.operand(operand).elementType().isInteger())
+    throw Error("needs an operand ", operand, " with an integer for each dim");
+}
+
+static Expr numberAt(Expr numbers, int64_t position) {
+  return numbers.slice({1}, position, 1)
+      .reshape({})
+      .convert(numbers.getBuilder().getI64Type());
+}
+
+static Expr scalar(ForeignOp op, int64_t number) {
+  return Expr::splat(op.builder,
+                     RankedTensorType::get({}, op.builder.getI64Type()),
+                     op.builder.getI64IntegerAttr(number));
 }
 
 /// It goes by way of one dim, since `nn.reshape` would take the dynamic dims of
@@ -28,42 +47,92 @@ static Expr reshape(ForeignOp op) {
       .apply<WithShapeOp>(Value(op.operand(1)));
 }
 
-/// A slice leaves dynamic dims as they are. Its starts may depend on the data.
+/// `nn.slice` leaves dynamic dims as they are, so a window takes its part of
+/// those. The starts may depend on the shapes or on the data.
 static Expr realDynamicSlice(ForeignOp op) {
-  Expr x = op.operand(0), starts = op.operand(1);
-  Shape steps = numbersOf(op, 3);
-  if (evaluateSizes(starts, dist::shapeOf)) {
-    Expr extents = (op.operand(2) - starts + op.operand(3) - 1) / op.operand(3);
-    return x.slice(op.shape(), numbersOf(op, 1), steps)
-        .apply<WithShapeOp>(Value(extents));
+  for (size_t operand : {1, 2, 3})
+    requireNumberForEachDim(op, operand);
+  Expr x = op.operand(0), starts = op.operand(1), limits = op.operand(2),
+       strides = op.operand(3);
+  std::optional<Shape> firsts = constantsOf(op, 1), steps = constantsOf(op, 3);
+  Shape shape = op.shape();
+  if (!steps || std::ssize(shape) != x.rank())
+    throw Error("needs constant strides, and a result of its operand's rank");
+  SmallVector<Value> offsets;
+  bool needsWindow = !firsts;
+  for (auto [dim, size] : llvm::enumerate(shape)) {
+    bool isInWindow = !firsts || op.isDynamic(size);
+    if (isInWindow && (*steps)[dim] != 1)
+      throw Error("needs a stride of 1 on dim ", dim,
+                  ", whose start or size is not a constant");
+    needsWindow |= isInWindow;
+    offsets.push_back(
+        firsts ? scalar(op, isInWindow ? std::exchange((*firsts)[dim], 0) : 0)
+               : numberAt(starts, dim));
   }
-  auto limits = Value(op.operand(2)).getDefiningOp<AddOp>();
-  if (!limits || limits.getLhs() != starts || steps != Shape(steps.size(), 1))
+
+  auto sum = Value(limits).getDefiningOp<AddOp>();
+  bool addsSizes = !firsts && sum && sum.getLhs() == starts;
+  if (!addsSizes && !evaluateSizes(starts, dist::shapeOf))
     throw Error(
         "needs limits that are its starts plus sizes, and strides of 1");
-  SmallVector<Value> each;
-  for (int64_t dim = 0; dim < x.rank(); ++dim)
-    each.push_back(
-        starts.slice({1}, dim, 1).reshape({}).convert(op.builder.getI64Type()));
-  return x.with(DynamicSliceOp::create(op.builder, op.type(), x, each))
-      .apply<WithShapeOp>(limits.getRhs());
+  if (firsts)
+    x = x.slice(shape, *firsts, *steps);
+  if (needsWindow)
+    x = x.with(DynamicSliceOp::create(op.builder, op.type(), x, offsets));
+  return x.apply<WithShapeOp>(
+      addsSizes ? Value(sum.getRhs())
+                : Value((limits - starts + (strides - 1)) / strides));
 }
 
-/// A window must span each dynamic dim of the table.
-static void promiseWholeWindows(ForeignOp op) {
-  Expr table = op.operand(0);
-  Shape isDynamic, others = table.shape();
-  for (int64_t &size : others) {
-    isDynamic.push_back(dist::isDynamic(op.op, size) ? 1 : 0);
-    size *= 1 - isDynamic.back();
-  }
-  auto constant = [&](const Shape &numbers) {
-    return table.with(
-        ConstantOp::create(op.builder, op.builder.getI64TensorAttr(numbers)));
+/// A lookup takes a dynamic window to span its dim, so the table is narrowed to
+/// such windows first.
+static Expr dynamicGather(ForeignOp op) {
+  requireNumberForEachDim(op, 2);
+  Expr table = op.operand(0), indices = op.operand(1);
+  auto field = [&](StringRef name, int64_t rank) {
+    return op.dims("dimension_numbers", name, rank);
   };
-  Expr given = op.operand(2).convert(op.builder.getI64Type());
-  op.op->setOperand(0, table.apply<WithShapeOp>(Value(
-                           given * constant(isDynamic) + constant(others))));
+  Shape windows = field("offset_dims", op.type().getRank()),
+        indexed = field("start_index_map", table.rank()),
+        collapsed = field("collapsed_slice_dims", table.rank());
+  llvm::append_range(collapsed, field("operand_batching_dims", table.rank()));
+
+  Shape isNarrowed(table.rank(), 0);
+  SmallVector<Value> starts(table.rank(), scalar(op, 0));
+  bool startsVary = false;
+  for (auto [dim, window] :
+       llvm::zip(otherDims(table.rank(), collapsed), windows)) {
+    if (!op.isDynamic(op.shape()[window]))
+      continue;
+    if (!op.isDynamic(table.shape()[dim]))
+      throw Error("cannot take a window of dynamic size from the static dim ",
+                  dim);
+    isNarrowed[dim] = 1;
+    auto component = llvm::find(indexed, dim);
+    if (component == indexed.end())
+      continue;
+    if (product(indices.shape()) == std::ssize(indexed))
+      starts[dim] = numberAt(indices.reshape({std::ssize(indexed)}),
+                             component - indexed.begin());
+    else
+      startsVary = true;
+  }
+
+  if (llvm::is_contained(isNarrowed, 1)) {
+    Expr mask = table.with(ConstantOp::create(
+        op.builder, op.builder.getI64TensorAttr(isNarrowed)));
+    Expr sizes = op.operand(2).convert(op.builder.getI64Type()) * mask +
+                 table.sizes() * (1 - mask);
+    // Windows that start in several places are supported only if they are
+    // whole.
+    table = startsVary ? table.slice(table.shape(), Shape(table.rank(), 0),
+                                     Shape(table.rank(), 1))
+                       : table.with(DynamicSliceOp::create(
+                             op.builder, table.type(), table, starts));
+    table = table.apply<WithShapeOp>(Value(sizes));
+  }
+  return Lookup::ofGather(op).gather(table);
 }
 
 void addDynamicConverters(Converters &converters) {
@@ -78,10 +147,7 @@ void addDynamicConverters(Converters &converters) {
   addTwin("dynamic_iota", "stablehlo.iota", 0);
   addConverter(converters, "dynamic_reshape", reshape);
   addConverter(converters, "real_dynamic_slice", realDynamicSlice);
-  addConverter(converters, "dynamic_gather", [&converters](ForeignOp op) {
-    promiseWholeWindows(op);
-    return converters.at("stablehlo.gather")(op)[0];
-  });
+  addConverter(converters, "dynamic_gather", dynamicGather);
   addConverter(converters, "get_dimension_size", [](ForeignOp op) {
     Expr x = op.operand(0);
     auto type = RankedTensorType::get({}, op.builder.getI64Type());
@@ -89,14 +155,6 @@ void addDynamicConverters(Converters &converters) {
         .with(SizeOp::create(op.builder, type, x,
                              op.dims("dimension", x.rank()).at(0)))
         .convert(op.type().getElementType());
-  });
-}
-
-void dropShapeAssertions(Operation *root) {
-  root->walk([](Operation *op) {
-    auto target = op->getAttrOfType<StringAttr>("call_target_name");
-    if (target && target == "shape_assertion" && op->use_empty())
-      op->erase();
   });
 }
 

@@ -20,6 +20,9 @@ public:
   mlir::RankedTensorType type(size_t result = 0) const;
   Shape shape() const { return type().getShape().vec(); }
 
+  /// Whether a dim of that size is dynamic.
+  bool isDynamic(int64_t size) const { return dist::isDynamic(op, size); }
+
   int64_t integer(llvm::StringRef name) const;
   /// A list of `size` numbers. One that is left out is all `fallback`.
   Shape integers(llvm::StringRef name, int64_t size,
@@ -82,9 +85,6 @@ void addContractionConverters(Converters &converters);
 void addIndexingConverters(Converters &converters);
 void addControlConverters(Converters &converters);
 void addDynamicConverters(Converters &converters);
-
-/// `nn-specialize` checks what the ops need of the shapes by itself.
-void dropShapeAssertions(mlir::Operation *root);
 
 } // namespace distopt
 

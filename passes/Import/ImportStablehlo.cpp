@@ -2,6 +2,7 @@
 #include "../StandIns.h"
 #include "Calls.h"
 #include "Manual.h"
+#include "ShapeAssertions.h"
 #include "Unsigned.h"
 #include "distopt/NN/Signature.h"
 
@@ -59,19 +60,22 @@ public:
   LogicalResult run(func::FuncOp main) {
     if (module.walk(checkStructure).wasInterrupted() ||
         failed(importMeshes()) ||
-        failed(blame(main, [&] { importSignature(main); })) ||
-        failed(inlineCalls(main, sdy)))
+        failed(blame(main, [&] { importSignature(main); })))
+      return failure();
+    ShapeAssertions assertions(main);
+    if (failed(inlineCalls(main, sdy)))
       return failure();
     dropConstraintsOnElements(main);
-    dropShapeAssertions(main);
+    assertions.dropAssertions();
     makeSignless(main);
     auto check = [&](Operation *op) -> WalkResult {
       return checkSupported(op);
     };
     if (main.walk<WalkOrder::PreOrder>(check).wasInterrupted() ||
-        failed(importRegions(main)))
+        failed(importRegions(main)) || failed(verify(module)))
       return failure();
-    return verify(module);
+    assertions.apply();
+    return success();
   }
 
 private:

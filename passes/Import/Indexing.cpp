@@ -61,6 +61,10 @@ static Tuple scatter(ForeignOp op, const Converters &converters) {
 
 void addIndexingConverters(Converters &converters) {
   addConverter(converters, "gather", [](ForeignOp op) {
+    for (int64_t dim :
+         op.dims("dimension_numbers", "offset_dims", op.type().getRank()))
+      if (op.isDynamic(op.shape()[dim]))
+        throw Error("needs windows of static shape");
     return Lookup::ofGather(op).gather(op.operand(0));
   });
   addConverterWithBody(converters, "scatter", scatter);

@@ -45,9 +45,17 @@ static Expr broadcastInDim(ForeignOp op) {
   return x.repeat(shape, otherDims(std::ssize(shape), keptDims));
 }
 
+/// The result's shape, for an op whose attributes give it as numbers.
+static Shape staticShape(ForeignOp op) {
+  if (llvm::any_of(op.shape(),
+                   [&](int64_t size) { return op.isDynamic(size); }))
+    throw Error("needs a result of static shape");
+  return op.shape();
+}
+
 static Expr slice(ForeignOp op) {
   Expr x = op.operand(0);
-  return x.slice(op.shape(), op.integers("start_indices", x.rank()),
+  return x.slice(staticShape(op), op.integers("start_indices", x.rank()),
                  op.integers("strides", x.rank()));
 }
 
@@ -66,6 +74,10 @@ static Expr pad(ForeignOp op) {
   Shape steps = op.integers("interior_padding", x.rank());
   Shape padded = op.shape(), cut(x.rank());
   for (int64_t dim = 0; dim < x.rank(); ++dim) {
+    if (op.isDynamic(padded.at(dim)) &&
+        (low[dim] != 0 || high[dim] != 0 || steps[dim] != 0 ||
+         !op.isDynamic(x.shape()[dim])))
+      throw Error("cannot pad the dynamic dim ", dim);
     ++steps[dim];
     cut[dim] = std::max<int64_t>(-low[dim], 0);
     low[dim] += cut[dim];
@@ -108,8 +120,8 @@ void addShapeConverters(Converters &converters) {
                             op.integer("dimension"));
   });
   add("dynamic_slice", [](ForeignOp op) {
-    return DynamicSliceOp::create(op.builder, op.type(), op.operand(0),
-                                  startsFrom(op, 1));
+    return DynamicSliceOp::create(op.builder, op.type().clone(staticShape(op)),
+                                  op.operand(0), startsFrom(op, 1));
   });
   add("dynamic_update_slice", [](ForeignOp op) {
     return UpdateSliceOp::create(op.builder, op.operand(0), op.operand(1),

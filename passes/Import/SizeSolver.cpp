@@ -27,60 +27,31 @@ Shape SizeSolver::shapeOf(Value value) const {
 // What the ops say
 //===----------------------------------------------------------------------===//
 
-void SizeSolver::relateAlike(Operation *op, ValueRange values) {
-  for (size_t dim = 0; dim < dist::shapeOf(values[0]).size(); ++dim) {
-    Equality &equality = equalities.emplace_back(Equality{op, {}});
-    for (Value value : values)
-      equality.dims.emplace_back(value, dim);
-  }
-}
-
-/// Dims that are one and the same factor are equal.
-void SizeSolver::relateByRule(ShardableOpInterface op) {
-  Rule rule = op.getRule();
-  std::map<int, Equality> byFactor;
-  auto add = [&](ValueRange values, ArrayRef<Rule::TensorMap> tensors) {
-    for (auto [value, tensor] : llvm::zip(values, tensors))
-      for (auto [dim, factors] : llvm::enumerate(tensor))
-        if (factors.size() == 1 && !rule.factors[factors[0]].isMapped())
-          byFactor[factors[0]].dims.emplace_back(value, dim);
-  };
-  add(op->getOperands(), rule.operands);
-  add(op->getResults(), rule.results);
-  for (auto &[factor, equality] : byFactor)
-    equalities.push_back({op, equality.dims});
-}
-
 void SizeSolver::relate(Operation *op) {
   if (isa<nn::ReshapeOp, nn::ConcatOp, nn::WithShapeOp>(op))
     others.push_back(op);
-  if (op->hasTrait<OpTrait::SameOperandsAndResultType>()) {
-    SmallVector<Value> all(op->getOperands());
-    llvm::append_range(all, op->getResults());
-    relateAlike(op, all);
-  } else if (auto control = dyn_cast<ControlOpInterface>(op)) {
-    for (Tie tie : tiesOf(control)) {
-      for (OpOperand *source : tie.sources)
-        tie.targets.push_back(source->get());
-      relateAlike(op, tie.targets);
-    }
-  } else if (auto composite = dyn_cast<CompositeOpInterface>(op)) {
+  SmallVector<DimGroup> groups = equalDimsOf(op);
+  // A composite whose types tie nothing has the ties of its parts.
+  if (auto composite = dyn_cast<CompositeOpInterface>(op);
+      composite && groups.empty()) {
     Operation *before = op->getPrevNode();
     dist::InheritingBuilder builder(op);
-    relateAlike(op, {op->getResult(0), composite.decompose(builder)});
+    Value parts = composite.decompose(builder);
+    for (size_t dim = 0; dim < dist::shapeOf(parts).size(); ++dim)
+      groups.push_back({{op->getResult(0), dim}, {parts, dim}});
     for (Operation *made = op->getPrevNode(); made != before;
          made = made->getPrevNode())
       relate(made);
-  } else if (auto shardable = dyn_cast<ShardableOpInterface>(op)) {
-    relateByRule(shardable);
   }
+  for (const DimGroup &group : groups)
+    equalities.push_back({op, group});
 }
 
 //===----------------------------------------------------------------------===//
 // Solving
 //===----------------------------------------------------------------------===//
 
-LogicalResult SizeSolver::learn(Dim dim, int64_t size, Operation *from) {
+LogicalResult SizeSolver::learn(TensorDim dim, int64_t size, Operation *from) {
   int64_t present = shapeOf(dim.first)[dim.second];
   if (present == kDynamic && size >= 0)
     known[dim] = size;
@@ -102,7 +73,7 @@ LogicalResult SizeSolver::solve(const Equality &equality) {
   int64_t size = kDynamic;
   for (auto [value, dim] : equality.dims)
     size = std::max(size, shapeOf(value)[dim]);
-  for (Dim dim : equality.dims)
+  for (TensorDim dim : equality.dims)
     if (size != kDynamic && failed(learn(dim, size, equality.op)))
       return failure();
   return success();

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_PASSES_IMPORT_SIZESOLVER_H
 #define DISTOPT_PASSES_IMPORT_SIZESOLVER_H
 
-#include "distopt/NN/NN.h"
+#include "../DynamicDims/EqualSizes.h"
 
 namespace distopt {
 
@@ -18,19 +18,15 @@ public:
   Shape shapeOf(mlir::Value value) const;
 
 private:
-  using Dim = std::pair<mlir::Value, size_t>;
-
   /// Dims that one op needs to be equal.
   struct Equality {
     mlir::Operation *op;
-    llvm::SmallVector<Dim> dims;
+    DimGroup dims;
   };
 
   void relate(mlir::Operation *op);
-  void relateByRule(ShardableOpInterface op);
-  void relateAlike(mlir::Operation *op, mlir::ValueRange values);
 
-  mlir::LogicalResult learn(Dim dim, int64_t size, mlir::Operation *from);
+  mlir::LogicalResult learn(TensorDim dim, int64_t size, mlir::Operation *from);
   mlir::LogicalResult solve(const Equality &equality);
   mlir::LogicalResult solve(nn::ReshapeOp op);
   mlir::LogicalResult solve(nn::ConcatOp op);
@@ -41,7 +37,7 @@ private:
   std::vector<Equality> equalities;
   /// The ops whose sizes are tied by arithmetic.
   llvm::SmallVector<mlir::Operation *> others;
-  llvm::DenseMap<Dim, int64_t> known;
+  llvm::DenseMap<TensorDim, int64_t> known;
 };
 
 } // namespace distopt

@@ -1,4 +1,5 @@
 #include "../Bodies.h"
+#include "../DynamicDims/Promises.h"
 #include "../Entry.h"
 #include "../StandIns.h"
 #include "SizeSolver.h"
@@ -52,6 +53,13 @@ LogicalResult giveArguments(func::FuncOp main, const Shapes &shapes,
 LogicalResult specialize(ModuleOp module, const Shapes &shapes) {
   if (!hasDynamicDims(module))
     return success();
+  if (failed(runWithStandIns(module, [](ModuleOp standing) {
+        FailureOr<func::FuncOp> main = getEntry(standing, State::Valid);
+        if (succeeded(main))
+          applyPromises(*main);
+        return LogicalResult(main);
+      })))
+    return failure();
   OwningOpRef<ModuleOp> copy = module.clone();
   SmallVector<Shape> solved;
   if (failed(runWithStandIns(*copy, [&](ModuleOp standing) -> LogicalResult {

@@ -82,7 +82,8 @@ public:
         return clash(flight.touches, touches) || flight.hasHadItsTime();
       });
       for (Region &region : op.getRegions())
-        run(region.front());
+        for (Block &inner : region)
+          run(inner);
       if (!isCall)
         continue;
       flights.push_back({touches, op.getLoc(), stream, takeEvent(), held});

@@ -1,4 +1,5 @@
 #include "../Chunks.h"
+#include "../DynamicDims/Promises.h"
 #include "../Entry.h"
 #include "../Provenance.h"
 #include "../StandIns.h"
@@ -241,6 +242,7 @@ struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
     if (llvm::any_of(llvm::make_pointer_range(function->front()), isTagged)) {
       tagByNeighbours(*function);
     } else {
+      applyPromises(*function);
       FailureOr<Pipelining> schedule = getPipelining(module);
       if (failed(schedule) || failed(tagByPosition(*function, *schedule)))
         return failure();

@@ -26,7 +26,7 @@ DenseMap<Operation *, int> findPositional(Block &body) {
   DenseMap<Operation *, int> found;
   for (Operation &op : body) {
     if (op.getNumResults() != 1 || !isa<ShardableOpInterface>(op) ||
-        isa<DistDialect>(op.getDialect()) ||
+        isa_and_present<DistDialect>(op.getDialect()) ||
         !getElementTypeOrSelf(op.getResult(0)).isInteger())
       continue;
     int count = 1;
@@ -176,7 +176,8 @@ private:
   }
 
   LogicalResult addOp(Operation *op) {
-    if (isa<DistDialect>(op->getDialect()) && !isa<ShardableOpInterface>(op))
+    if (isa_and_present<DistDialect>(op->getDialect()) &&
+        !isa<ShardableOpInterface>(op))
       return op->emitOpError("is made by later passes, and cannot be in the "
                              "input of dist-complete");
     if (!isa<ShardableOpInterface>(op))

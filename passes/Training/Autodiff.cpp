@@ -1,4 +1,5 @@
 #include "../Bodies.h"
+#include "../DynamicDims/Promises.h"
 #include "../Entry.h"
 #include "../Locality.h"
 #include "../Provenance.h"
@@ -107,6 +108,8 @@ private:
       }
       if (!part)
         continue;
+      // The backward pass has no other word on the sizes of dynamic dims.
+      part = nn::Expr(builder, part).sizedAs({builder, input});
       // Where each rank uses a shared value for itself, each has a piece of its
       // gradient.
       if (Axes users = subtract(locality.of(op), locality.of(input));
@@ -201,7 +204,10 @@ struct AutodiffPass : impl::AutodiffBase<AutodiffPass> {
     if (onlyWithOptimizer && !module->hasAttr(nn::kOptimizer))
       return success();
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
-    return failure(failed(function) || failed(checkTrainable(*function)) ||
+    if (failed(function))
+      return failure();
+    applyPromises(*function);
+    return failure(failed(checkTrainable(*function)) ||
                    failed(refuseRandomBodies(*function)) ||
                    failed(unrollTrainedLoops(*function)) ||
                    failed(decomposeComposites(

@@ -1,6 +1,7 @@
 #include "Decompose.h"
 
 #include "../Bodies.h"
+#include "../DynamicDims/Promises.h"
 #include "../Entry.h"
 #include "../Provenance.h"
 #include "../StandIns.h"
@@ -51,8 +52,15 @@ namespace {
 struct DecomposePass : impl::DecomposeBase<DecomposePass> {
   static LogicalResult run(ModuleOp module) {
     FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
-    if (failed(function) || failed(decomposeComposites(
-                                *function, [](Operation *) { return false; })))
+    if (failed(function))
+      return failure();
+    applyPromises(*function);
+    bool isDynamic = module->hasAttr(dist::kStandIn);
+    auto isPromise = [&](Operation *op) {
+      return isDynamic && isa<nn::WithShapeOp>(op);
+    };
+    if (failed(decomposeComposites(*function, isPromise)) ||
+        (isDynamic && failed(dropNeedlessPromises(*function))))
       return failure();
     for (Block *body : bodiesOf(*function))
       widenSums(*body);

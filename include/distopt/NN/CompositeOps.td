@@ -90,7 +90,7 @@ def NN_CrossEntropyOp : NN_CompositeOp<"cross_entropy",
   let hasVerifier = 1;
 }
 
-def NN_RandomOp : NN_CompositeOp<"random"> {
+def NN_RandomOp : NN_CompositeOp<"random", [MayLeaveSizesOpen]> {
   let summary = "Uniform numbers in [0, 1)";
   let description = [{
     An element depends on the plan's seed, the step, `stream` and its index in

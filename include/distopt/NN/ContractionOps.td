@@ -104,7 +104,7 @@ def NN_GatherOp : NN_IndexingOp<"gather", [Implements<ElementOpInterface>]> {
 }
 
 def NN_ScatterAddOp : NN_IndexingOp<"scatter_add",
-    [Implements<BufferOpInterface, ["fusesOperand"]>]> {
+    [Implements<BufferOpInterface, ["fusesOperand"]>, MayLeaveSizesOpen]> {
   let summary = "Adds elements into a tensor of zeros; the transpose of `gather`";
   let description = [{
     `spec` is that of the `gather` whose result has the input's shape. Elements

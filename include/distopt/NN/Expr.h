@@ -58,6 +58,12 @@ public:
     return condition.select(*this, like(0));
   }
 
+  /// The shape as a 1-D tensor, with the sizes that dynamic dims really have.
+  Expr sizes() const;
+  /// This, with the promise that its dynamic dims, if any, are those of
+  /// `other`.
+  Expr sizedAs(Expr other) const;
+
   Expr reshape(const Shape &shape) const;
   Expr transpose(llvm::ArrayRef<int64_t> permutation) const;
   Expr slice(const Shape &shape, llvm::ArrayRef<int64_t> starts,

@@ -26,6 +26,10 @@ constexpr llvm::StringLiteral kOptimizer = "nn.optimizer",
                               kClipNorm = "nn.clip_norm",
                               kOffload = "nn.offload";
 
+/// Whether the op's result has a dynamic dim whose size its operands may leave
+/// open. A dim that has a stand-in counts too.
+bool leavesSizesOpen(mlir::Operation *op);
+
 Rule elementwiseRule(mlir::Operation *op, Rule::Linearity linearity);
 /// Of an op that puts `value` wherever its operand has no element.
 Rule::Linearity linearityWhenFilledWith(mlir::TypedAttr value);

@@ -71,8 +71,15 @@ def NN_ScatterKind : I32Enum<"ScatterKind", "a kind of scatter", [
 }
 def NN_ScatterKindAttr : EnumAttr<NN_Dialect, NN_ScatterKind, "scatter_kind">;
 
+// The op's result may have a dynamic dim whose size only its users decide. Two
+// such ops can differ though they look alike, so each then counts as allocating
+// its result, which keeps CSE from merging them.
+def MayLeaveSizesOpen : DeclareOpInterfaceMethods<MemoryEffectsOpInterface>;
+
 class NN_Op<string mnemonic, list<Trait> traits = []>
-    : Op<NN_Dialect, mnemonic, !listconcat([Pure], traits)>;
+    : Op<NN_Dialect, mnemonic, !listconcat(
+        !if(!empty(!filter(trait, traits, !eq(trait, MayLeaveSizesOpen))),
+            !listconcat([Pure], []<Trait>), [AlwaysSpeculatable]), traits)>;
 
 class Implements<OpInterface interface, list<string> overrides = []>
     : DeclareOpInterfaceMethods<interface, overrides>;

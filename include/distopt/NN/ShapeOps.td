@@ -14,7 +14,7 @@ def NN_ConstantOp : NN_Op<"constant", [ConstantLike, Rematerializable,
   let hasVerifier = 1;
 }
 
-def NN_IotaOp : NN_Op<"iota", [Rematerializable,
+def NN_IotaOp : NN_Op<"iota", [Rematerializable, MayLeaveSizesOpen,
     Implements<ShardableOpInterface, ["localize"]>,
     Implements<ElementOpInterface>]> {
   let summary = "Each element's index along one dim";
@@ -41,11 +41,14 @@ def NN_SizeOp : NN_Op<"size", [Implements<ShardableOpInterface>,
 }
 
 def NN_WithShapeOp : NN_Op<"with_shape", [AllTypesMatch<["input", "result"]>,
-    Implements<CompositeOpInterface>]> {
+    Implements<CompositeOpInterface>, Implements<ShardableOpInterface>,
+    Implements<DifferentiableOpInterface>]> {
   let summary = "The input, with the promise that it has that shape";
   let description = [{
     `shape` is a 1-D tensor of integers, made from constants and `nn.size` by
     arithmetic. This gives a size to a dynamic dim that no other op decides.
+    Such a promise stays in the program, and after `dist-partition` still gives
+    the global shape.
   }];
   let arguments = (ins NN_Tensor:$input, 1DTensorOf<[NN_Integer]>:$shape);
   let results = (outs NN_Tensor:$result);
@@ -72,7 +75,7 @@ class NN_ViewOp<string mnemonic, string details, list<Trait> traits = [],
   let hasFolder = 1;
 }
 
-def NN_ReshapeOp : NN_ViewOp<"reshape", ""> {
+def NN_ReshapeOp : NN_ViewOp<"reshape", "", [MayLeaveSizesOpen]> {
   let summary = "The same elements in row-major order, in another shape";
   let arguments = (ins NN_Tensor:$input);
   let extraClassDeclaration = "static bool keepsOrder() { return true; }";
@@ -83,7 +86,8 @@ def NN_TransposeOp : NN_ViewOp<"transpose", "`by` $permutation"> {
   let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$permutation);
 }
 
-def NN_BroadcastOp : NN_ViewOp<"broadcast", "`to` $dims", [Rematerializable]> {
+def NN_BroadcastOp : NN_ViewOp<"broadcast", "`to` $dims",
+    [Rematerializable, MayLeaveSizesOpen]> {
   let summary = "Repeats the input along new dims";
   let description = [{
     Dim `i` of the input is dim `dims[i]` of the result, and keeps its size.
@@ -99,7 +103,8 @@ def NN_SliceOp : NN_ViewOp<"slice", "`from` $starts `by` $steps", [], Localizes>
                        DenseI64ArrayAttr:$steps);
 }
 
-def NN_DynamicSliceOp : NN_ViewOp<"dynamic_slice", "`[` $starts `]`", [], Localizes> {
+def NN_DynamicSliceOp : NN_ViewOp<"dynamic_slice", "`[` $starts `]`",
+    [MayLeaveSizesOpen], Localizes> {
   let summary = "A window whose start is known only at run time";
   let description = "The starts are clamped so that the window fits.";
   let arguments = (ins NN_Tensor:$input, Variadic<NN_Offset>:$starts);
@@ -111,7 +116,8 @@ def NN_DynamicSliceOp : NN_ViewOp<"dynamic_slice", "`[` $starts `]`", [], Locali
 defvar Assembles = Implements<BufferOpInterface, ["fusesOperand"]>;
 
 def NN_PadOp : NN_MovementOp<"pad",
-    [Assembles, AllElementTypesMatch<["input", "result"]>], Localizes> {
+    [Assembles, MayLeaveSizesOpen, AllElementTypesMatch<["input", "result"]>],
+    Localizes> {
   let summary = "The inverse of `slice`, with `value` everywhere else";
   let description = [{
     ```mlir
