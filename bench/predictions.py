@@ -48,13 +48,13 @@ class Pair:
     def close(self) -> int:
         """The bytes that the system gets back, with the kernels' code and libraries' buffers."""
         held = bytes_in_use()
-        self.trainer.close()
+        self.trainer.close(keep_state=False)
         return held - bytes_in_use()
 
     def print_row(self, cluster: Path) -> tuple[float, float]:
         """Returns the sizes of the errors in time and in memory."""
-        seconds, held = statistics.median(self.seconds), self.close()
         report = distopt.estimate(*self.step, cluster=str(cluster), **self.plan)
+        seconds, held = statistics.median(self.seconds), self.close()
         guess, stages = report["estimated_seconds"], report["stages"]
         planned = sum(stage["peak_bytes"] for stage in stages) * RANKS // len(stages)
         cells = [f"{1e3 * guess:.0f}", f"{1e3 * seconds:.0f}", f"{guess / seconds - 1:+.0%}"]

@@ -23,6 +23,11 @@ def adamw(model):
     return torch.optim.AdamW(model.parameters(), lr=1e-2, eps=1e-3)
 
 
+def snapshot(model):
+    """Training changes the tensors of a `state_dict` that was taken before it."""
+    return copy.deepcopy(model.state_dict())
+
+
 def step_in_pytorch(model, optimizer, batch, clip_grad_norm=None):
     optimizer.zero_grad()
     loss = loss_of(model, batch)

@@ -158,10 +158,10 @@ def test_the_backward_pass_drops_what_the_forward_pass_did():
 
     model, batch = Dropping(), {name: torch.randn(1, HEADS, 300, SIZE) for name in "qk"}
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    before = model.v.detach().clone()
     with distopt.parallelize(model, optimizer, batch, mesh={}) as trainer:
         loss = trainer.step(**batch)
-        gradient = model.v - trainer.state_dict()["v"]
-    assert (gradient * model.v).sum().item() == pytest.approx(loss, rel=1e-4)
+    assert ((before - model.v) * before).sum().item() == pytest.approx(loss, rel=1e-4)
 
 
 @needs_cuda

@@ -19,7 +19,7 @@ from models import (
     regression_batches,
     token_batches,
 )
-from reference import adamw, assert_same_training, sgd, step_in_pytorch
+from reference import adamw, assert_same_training, sgd, snapshot, step_in_pytorch
 
 ZERO3 = {"mesh": {"dp": 4}, "dp_config": {"sharding_level": 3}}
 
@@ -35,7 +35,7 @@ def assert_equal(actual, expected):
 
 def test_training_moves_between_plans(tmp_path):
     model, batches = SequenceFirst(), token_batches(steps=4)
-    twin = copy.deepcopy(model)
+    twin, first = copy.deepcopy(model), snapshot(model)
     optimizer = adamw(twin)
     fused = {"mesh": {"mp": 2, "pp": 2}, "mp_config": {"parallelize_plan": BLOCK_STYLES}}
     uneven = {"mesh": {"dp": 3}, "dp_config": {"sharding_level": 1, "offload": True}}
@@ -51,8 +51,8 @@ def test_training_moves_between_plans(tmp_path):
             assert trainer.step(**batch) == pytest.approx(expected, rel=1e-5)
             trainer.save(tmp_path)
             state = trainer.state_dict()
-    assert_same_training(state, twin.state_dict(), model.state_dict())
-    assert len(list(tmp_path.iterdir())) == 2
+    assert_same_training(state, twin.state_dict(), first)
+    assert len(list(tmp_path.glob("*.safetensors"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -162,7 +162,7 @@ class TestSaved:
     @pytest.mark.parametrize(
         ("damage", "message"),
         [
-            (lambda index, blocks: index.update(format_version=2), "format_version is 2"),
+            (lambda index, blocks: index.update(format_version=3), "format_version is 3"),
             (lambda index, blocks: index.pop("format"), "not the index of a distopt checkpoint"),
             (lambda index, blocks: index.update(step=-1), "-1 is not a count"),
             (lambda index, blocks: blocks.pop(), "overlap, or leave a gap"),

@@ -46,6 +46,19 @@ def with_autocast(x):
     return product * x[:, :3]
 
 
+def written_without_gradient(x):
+    y = x * 2
+    with torch.no_grad():
+        y.clamp_(min=0)
+    return y
+
+
+def written_through_detach(x):
+    y = x * 2
+    y.detach()[0].zero_()
+    return y
+
+
 @cases(
     detach=lambda x: x * x.detach(),
     detach_in_place=lambda x: x * x.sin().detach_(),
@@ -56,6 +69,8 @@ def with_autocast(x):
     passed_through=passed_through,
     nested=nested,
     written_after_its_last_use=written_after_its_last_use,
+    written_without_gradient=written_without_gradient,
+    written_through_detach=written_through_detach,
     checkpoint=lambda x: checkpoint(torch.sin, x, use_reentrant=False),
     autocast=with_autocast,
 )
@@ -87,7 +102,7 @@ def test_the_callers_grad_mode_means_nothing(tmp_path):
 def test_a_modules_backward_hook_is_refused(tmp_path):
     model = Regression()
     model.layers[1].register_full_backward_hook(lambda module, inputs, outputs: outputs)
-    with pytest.raises(distopt.Error, match="BackwardHookFunction"):
+    with pytest.raises(distopt.Error, match=r'backward hook\n.* "layers.1"'):
         exported(model, regression_batches()[0], tmp_path)
 
 
@@ -107,17 +122,11 @@ def hooked(x):
     return y
 
 
-def written_without_gradient(x):
+def given_a_gradient_through_detach(x):
     y = x * 2
-    with torch.no_grad():
-        y.clamp_(min=0)
-    return y
-
-
-def written_through_detach(x):
-    y = x * 2
-    y.detach()[0].zero_()
-    return y
+    alias = y.detach()
+    alias += x
+    return alias * y
 
 
 @pytest.mark.parametrize(
@@ -126,10 +135,9 @@ def written_through_detach(x):
         (Reverse.apply, "Reverse, a torch.autograd.Function.*\n.* at test_gradients.py"),
         (hooked, "a hook on a tensor's gradient"),
         (lambda x: x + torch.inference_mode()(torch.sin)(x), "torch.inference_mode"),
-        (written_without_gradient, "a write under torch.no_grad"),
-        (written_through_detach, "memory that a detached tensor shares"),
+        (given_a_gradient_through_detach, "memory that a detached tensor shares"),
     ],
-    ids=["function", "hook", "inference_mode", "no_grad_write", "detached_write"],
+    ids=["function", "hook", "inference_mode", "detached_write"],
 )
 def test_what_would_change_a_gradient_unseen_is_refused(function, message, tmp_path):
     with pytest.raises(distopt.Error, match=message):

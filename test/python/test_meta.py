@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import partial
 
 import pytest
 import torch
@@ -33,9 +34,9 @@ def init_of(text, name):
 def tied_llama():
     torch.manual_seed(0)
     changes = {"tie_word_embeddings": True, "pad_token_id": 3, "initializer_range": 0.05}
-    model, batch = on_meta(llama, num_hidden_layers=1, **changes), token_batches()[0]
-    state = first_state(model, batch, seed=5)
-    return model, batch, state, llama(num_hidden_layers=1, **changes)
+    build, batch = partial(on_meta, llama, num_hidden_layers=1, **changes), token_batches()[0]
+    state = first_state(build(), batch, seed=5)
+    return build, batch, state, llama(num_hidden_layers=1, **changes)
 
 
 def test_the_state_has_the_models_own_statistics(tied_llama):
@@ -50,7 +51,8 @@ def test_the_state_has_the_models_own_statistics(tied_llama):
 
 
 def test_another_plan_starts_from_the_same_state_and_trains(tied_llama):
-    model, batch, state, real = tied_llama
+    build, batch, state, real = tied_llama
+    model = build()
     styles = LLAMA_STYLES | {"model.embed_tokens": "rowwise", "lm_head": "colwise"}
     plan = {"mesh": {"dp": 2, "mp": 2}, "mp_config": {"parallelize_plan": styles}, "seed": 5}
     with distopt.parallelize(model, adamw(model), batch, **plan) as trainer:
@@ -160,9 +162,7 @@ def test_real_and_meta_tensors_together():
             torch.testing.assert_close(state[f"layers.{name}"], expected, rtol=0, atol=0)
         real.load_state_dict(state)
         assert trainer.step(**batch) == pytest.approx(real(**batch).item(), rel=1e-5)
-    assert not torch.equal(
-        first_state(model, batch, seed=1)["layers.2.weight"], real.layers[2].weight
-    )
+    assert not any(tensor.is_meta for tensor in model.state_dict().values())
 
 
 class Tied(Regression):

@@ -11,7 +11,7 @@ from torch.optim import SGD, Adam, AdamW, lr_scheduler
 import distopt
 from expressions import cases
 from models import Regression, regression_batches
-from reference import assert_same_training, assert_trains_like_pytorch, step_in_pytorch
+from reference import assert_same_training, assert_trains_like_pytorch, snapshot, step_in_pytorch
 
 MESH = {"dp": 2}
 
@@ -55,7 +55,7 @@ def test_groups(case):
 @cases(sgd=partial(SGD, lr=0.1, momentum=0.9), adamw=partial(AdamW, lr=0.1))
 def test_a_scheduler_of_the_rate_and_the_momentum(case):
     model, batches = Regression(), regression_batches(steps=5)
-    twin = copy.deepcopy(model)
+    twin, start = copy.deepcopy(model), snapshot(model)
     optimizer, twin_optimizer = case(model.parameters()), case(twin.parameters())
     schedulers = [
         lr_scheduler.OneCycleLR(each, max_lr=0.1, total_steps=8)
@@ -67,7 +67,7 @@ def test_a_scheduler_of_the_rate_and_the_momentum(case):
             step_in_pytorch(twin, twin_optimizer, batch)
             for scheduler in schedulers:
                 scheduler.step()
-        assert_same_training(trainer.state_dict(), twin.state_dict(), model.state_dict())
+        assert_same_training(trainer.state_dict(), twin.state_dict(), start)
 
 
 @cases(
@@ -79,23 +79,26 @@ def test_training_goes_on_from_the_optimizers_state(case):
     optimizer = case(model.parameters())
     for batch in batches[:2]:
         step_in_pytorch(model, optimizer, batch)
-    start = copy.deepcopy(model.state_dict())
+    start, (twin, twin_optimizer) = snapshot(model), copy.deepcopy((model, optimizer))
     styles = {"parallelize_plan": {"layers.0": "colwise", "layers.2": "rowwise"}}
     plan = {"mesh": {"dp": 2, "mp": 2}, "mp_config": styles}
     with distopt.parallelize(model, optimizer, batches[0], **plan) as trainer:
         for batch in batches[2:]:
             trainer.step(**batch)
-            step_in_pytorch(model, optimizer, batch)
-        assert_same_training(trainer.state_dict(), model.state_dict(), start)
+            step_in_pytorch(twin, twin_optimizer, batch)
+        assert_same_training(trainer.state_dict(), twin.state_dict(), start)
 
 
-def test_state_of_unequal_ages_is_refused():
-    model, (batch, *_) = Regression(), regression_batches()
-    optimizer = Adam(model.layers[0].parameters())
-    step_in_pytorch(model, optimizer, batch)
-    optimizer.add_param_group({"params": model.layers[2].parameters()})
-    with pytest.raises(distopt.Error, match=r'"layers.0.weight" 1 times and "layers.2.weight" 0'):
-        distopt.parallelize(model, optimizer, batch, mesh={})
+def test_state_of_unequal_ages_is_carried_over():
+    def make_optimizer(model):
+        optimizer = Adam(model.layers[0].parameters(), lr=0.05)
+        for weight in model.layers[0].parameters():
+            moments = {"exp_avg": weight.detach() / 9, "exp_avg_sq": weight.detach() ** 2}
+            optimizer.state[weight] = moments | {"step": torch.tensor(3.0)}
+        optimizer.add_param_group({"params": model.layers[2].parameters()})
+        return optimizer
+
+    assert_trains_like_pytorch(Regression(), regression_batches(), make_optimizer, mesh=MESH)
 
 
 @cases(
@@ -124,24 +127,23 @@ def test_a_group_that_is_all_frozen():
     assert_trains_like_pytorch(model, regression_batches(), make_optimizer)
 
 
-@pytest.mark.parametrize(
-    ("change", "message"),
-    [
-        (lambda o: o.param_groups[0].update(momentum=0.9), '"momentum" .* switched on or off'),
-        (lambda o: o.param_groups[0].update(maximize=True), '"maximize" .* has changed'),
-        (lambda o: o.param_groups[0]["params"][0].requires_grad_(False), '"params" .* has changed'),
-        (lambda o: o.add_param_group({"params": []}), "number of the optimizer's groups"),
-        (lambda o: o.load_state_dict(o.state_dict()), "has loaded a state"),
-    ],
-    ids=["momentum", "maximize", "freezing", "groups", "state"],
+@cases(
+    momentum=lambda o: o.param_groups[0].update(momentum=0.9, dampening=0.5),
+    maximize=lambda o: o.param_groups[0].update(maximize=True),
+    freezing=lambda o: o.param_groups[0]["params"][0].requires_grad_(False),
+    groups=lambda o: o.add_param_group({"params": []}),
 )
-def test_a_change_that_needs_another_program_is_refused(change, message):
-    model, (batch, *_) = Regression(), regression_batches()
-    optimizer = SGD(model.parameters(), lr=0.1)
-    with distopt.parallelize(model, optimizer, batch, mesh={}) as trainer:
-        change(optimizer)
-        with pytest.raises(distopt.Error, match=message):
+def test_a_change_that_needs_another_program(case):
+    model, batches = Regression(), regression_batches(steps=4)
+    twin, start = copy.deepcopy(model), snapshot(model)
+    optimizer, twin_optimizer = (SGD(each.parameters(), lr=0.1) for each in (model, twin))
+    with distopt.parallelize(model, optimizer, batches[0], mesh=MESH) as trainer:
+        for step, batch in enumerate(batches):
+            if step == 1:
+                case(optimizer), case(twin_optimizer)
             trainer.step(**batch)
+            step_in_pytorch(twin, twin_optimizer, batch)
+    assert_same_training(model.state_dict(), twin.state_dict(), start)
 
 
 def hooked(parameters):

@@ -1,5 +1,6 @@
 """Any plan gives PyTorch's result on one device."""
 
+import copy
 import math
 
 import pytest
@@ -94,6 +95,7 @@ def test_uneven_batches(rows, plan):
 
 
 def trained(model, batches, plan):
+    model = copy.deepcopy(model)
     with distopt.parallelize(model, sgd(model), batches[0], plan=plan, seed=7) as trainer:
         return [trainer.step(**batch) for batch in batches], trainer.state_dict()
 
@@ -129,7 +131,7 @@ def draws(noise, steps=1, seed=0):
     """For each step, what the two calls of `noise` give."""
     model, batch = Noise(noise), {"ones": torch.ones(64, 64)}
     optimizer = torch.optim.SGD(model.parameters(), lr=1, maximize=True)
-    sums = [model.weights.detach()]
+    sums = [model.weights.detach().clone()]
     with distopt.parallelize(model, optimizer, batch, mesh={"dp": 2}, seed=seed) as trainer:
         for _ in range(steps):
             trainer.step(**batch)

@@ -13,7 +13,7 @@ from commands import ROOT, needs_cuda
 from distopt import programs
 from doubles import preload
 from models import Regression, regression_batches
-from reference import adamw, assert_same_training, loss_of, step_in_pytorch
+from reference import adamw, assert_same_training, loss_of, snapshot, step_in_pytorch
 
 STAGES = {"split_spec": {"layers.2": "beginning"}}
 PLANS = {
@@ -45,7 +45,7 @@ def batch_of(rows):
 @pytest.mark.parametrize("name", PLANS)
 def test_steps_of_many_shapes_are_one_training(name, tmp_path):
     model, plan = deep(), PLANS[name]
-    twin = copy.deepcopy(model)
+    twin, start = copy.deepcopy(model), snapshot(model)
     optimizers = adamw(model), adamw(twin)
     with distopt.parallelize(model, optimizers[0], batch_of(8), **plan) as trainer:
         for rows in (3, 8, 12, 3):
@@ -56,7 +56,7 @@ def test_steps_of_many_shapes_are_one_training(name, tmp_path):
             for optimizer in optimizers:
                 optimizer.param_groups[0]["lr"] *= 2
         assert trainer.steps == 4
-        assert_same_training(trainer.state_dict(), twin.state_dict(), model.state_dict())
+        assert_same_training(trainer.state_dict(), twin.state_dict(), start)
 
         trainer.save(tmp_path / "saved")
         losses = [trainer.step(**batch), trainer.evaluate(**other)]
@@ -70,7 +70,6 @@ def test_evaluation_is_in_eval_mode():
         trainer.step(**batch)
         loss = trainer.evaluate(**batch)
         assert all(module.training for module in model.modules())
-        model.load_state_dict(trainer.state_dict())
     assert loss == pytest.approx(loss_of(model.eval(), batch).item(), rel=1e-5)
 
 
@@ -78,11 +77,13 @@ def test_evaluation_is_in_eval_mode():
 def test_evaluation_leaves_no_trace(precision):
     model, batches = deep(nn.Dropout(0.5)), [batch_of(rows) for rows in (6, 4, 6)]
     plan = {"mesh": {"dp": 2}, "precision": precision, "dp_config": {"sharding_level": 1}}
-    plain, evaluated = (distopt.parallelize(model, adamw(model), batches[0], **plan) for _ in "ab")
+    plain, evaluated = (
+        distopt.parallelize(each, adamw(each), batches[0], seed=0, **plan)
+        for each in (model, copy.deepcopy(model))
+    )
     for batch in batches:
         assert evaluated.step(**batch) == plain.step(**batch)
         twin = copy.deepcopy(model).eval()
-        twin.load_state_dict(plain.state_dict())
         assert evaluated.evaluate(**batch) == pytest.approx(twin(**batch).item(), rel=0.02)
     torch.testing.assert_close(evaluated.state_dict(), plain.state_dict(), rtol=0, atol=0)
 

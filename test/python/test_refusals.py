@@ -28,7 +28,8 @@ class Exotic(nn.Module):
 
 
 def test_all_problems_are_reported_together(tmp_path):
-    model = Regression(Exotic(), Drifting(), Exotic(), nn.Linear(6, 3))
+    model = Regression(Exotic(), nn.Tanh(), Exotic(), nn.Linear(6, 3))
+    model.layers[1].register_full_backward_pre_hook(print)
     with pytest.raises(distopt.Error) as raised:
         exported(model, regression_batches()[0], tmp_path)
     message, (_, line) = str(raised.value), inspect.getsourcelines(Exotic.forward)
@@ -40,7 +41,12 @@ def test_all_problems_are_reported_together(tmp_path):
         f"  aten.digamma\n"
         f'    in module "layers.0", at test_refusals.py:{line + 2}\n'
     ) in message
-    assert 'buffer "calls" in the forward pass\n    in module "layers.1"' in message
+    assert 'backward hook\n    in module "layers.1"' in message
+
+
+def test_a_file_cannot_carry_what_is_outside_the_state_dict(tmp_path):
+    with pytest.raises(distopt.Error, match=r'"layers\.0\.calls" .* make it a persistent buffer'):
+        exported(Regression(Drifting(), nn.Linear(6, 3)), regression_batches()[0], tmp_path)
 
 
 def test_many_places_are_counted(tmp_path):
@@ -55,14 +61,14 @@ REFUSED = {
     "of a table of integers": lambda x, i: fn.embedding(i, x.long()),
     "with sparse_grad=True": lambda x, i: x[0].gather(0, i, sparse_grad=True),
     "with a shape that depends on data": lambda x, i: x[x > 0].sum(),
-    "aten._local_scalar_dense": lambda x, i: x * i[0].item(),
+    "a Python number that depends on data": lambda x, i: x * i[0].item(),
     "with a mask among the indices": lambda x, i: x.index_put((i > 0, i[0]), x[0, 0]),
     "with a tensor of integers as the exponent": lambda x, i: i**i,
     "on torch.uint8": lambda x, i: i.to(torch.uint8),
     "result 1 of aten.native_dropout": lambda x, i: torch.native_dropout(x, 0.5, True)[1],
     "aten.poisson": lambda x, i: torch.poisson(x.abs()),
-    "Could not guard": lambda x, i: x if torch.rand([]) < 1e-9 else -x,
-    "torch.export cannot capture": lambda x, i: x if x.sum() > 0 else -x,
+    "control flow or a shape": lambda x, i: x if torch.rand([]) < 1e-9 else -x,
+    "control flow .* depends on data": lambda x, i: x if x.sum() > 0 else -x,
 }
 
 

@@ -131,10 +131,10 @@ def test_the_last_write_to_an_index_wins_and_alone_has_a_gradient():
 
     model = Expression(written, (MATRIX, torch.tensor([2, 0, 2])))
     optimizer = torch.optim.SGD(model.parameters(), lr=1)
+    probe = model.probes[0].detach().clone()
     with distopt.parallelize(model, optimizer, model.batch, mesh={}) as trainer:
         trainer.step(**model.batch)
         state = trainer.state_dict()
-    probe = model.probes[0].detach()
     torch.testing.assert_close((probe - state["probes.0"])[2], MATRIX[1, 2])
     torch.testing.assert_close(
         (MATRIX - state["x0"])[1, :3], probe[[2, 0, 2]] * torch.tensor([0, 1, 1])

@@ -1,6 +1,5 @@
 """The trainer's life: its plan, its batches, its state and its end."""
 
-import copy
 import json
 import subprocess
 import sys
@@ -18,18 +17,6 @@ from reference import adamw, assert_trains_like_pytorch, loss_of, sgd
 def test_importing_the_package_does_not_import_torch():
     code = "import sys, distopt; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_the_model_and_the_optimizer_are_left_alone():
-    model, (batch, *_) = Regression(), regression_batches()
-    optimizer = sgd(model)
-    before, optimizer_before = copy.deepcopy((model.state_dict(), optimizer.state_dict()))
-    with distopt.parallelize(model, optimizer, batch, mesh={"dp": 2}) as trainer:
-        assert isinstance(trainer, distopt.Trainer)
-        trainer.step(**batch)
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert optimizer.state_dict() == optimizer_before
-    assert all(parameter.grad is None for parameter in model.parameters())
 
 
 def test_without_an_optimizer_a_step_only_evaluates():

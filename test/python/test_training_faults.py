@@ -3,6 +3,7 @@
 `tools/test_sharding_faults.py` has those that need no optimizer.
 """
 
+import copy
 import json
 
 import pytest
@@ -18,8 +19,9 @@ from reference import adamw, assert_trains_like_pytorch
 
 def gradients(model, batch, **plan):
     """One step of SGD with a rate of 1 subtracts each from its parameter."""
-    optimizer = torch.optim.SGD(model.parameters(), lr=1)
-    with distopt.parallelize(model, optimizer, batch, **plan) as trainer:
+    trained = copy.deepcopy(model)
+    optimizer = torch.optim.SGD(trained.parameters(), lr=1)
+    with distopt.parallelize(trained, optimizer, batch, **plan) as trainer:
         loss = trainer.step(**batch)
         state = trainer.state_dict()
         found = {name: weight.detach() - state[name] for name, weight in model.named_parameters()}
@@ -155,9 +157,10 @@ def test_parameters_that_some_ranks_or_all_never_use(level):
     }
     _, found, _ = gradients(model, batch, **plan)
     assert found["table.weight"][:, 0].tolist() == pytest.approx([1, 1, 0, 0], abs=1e-6)
+    unused = model.unused.weight.clone()
     with distopt.parallelize(model, adamw(model), batch, **plan) as trainer:
         trainer.step(**batch)
-        assert torch.equal(trainer.state_dict()["unused.weight"], model.unused.weight)
+    assert torch.equal(model.unused.weight, unused)
 
 
 class Dropped(nn.Module):

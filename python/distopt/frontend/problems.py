@@ -16,7 +16,7 @@ class Problems:
 
     def add(self, what: str, origin: Origin | None = None) -> None:
         places = self._places.setdefault(what, [])
-        if origin is not None and (place := _describe(origin)) not in places:
+        if origin is not None and (place := origin.describe()) not in places:
             places.append(place)
 
     def raise_if_any(self, model_name: str) -> None:
@@ -29,11 +29,3 @@ class Problems:
             if len(places) > _PLACES_SHOWN:
                 lines.append(f"    and in {len(places) - _PLACES_SHOWN} more")
         raise Error("\n".join(lines))
-
-
-def _describe(origin: Origin) -> str:
-    place = f'in module "{origin.module}"' if origin.module else "in the model"
-    if origin.source is None:
-        return place
-    file, line = origin.source
-    return f"{place}, at {file}:{line}"

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import sys
 import time
 from pathlib import Path
@@ -11,7 +12,7 @@ import torch
 from torch import nn
 
 import distopt
-from reference import adamw, assert_same_training, step_in_pytorch
+from reference import adamw, assert_same_training, snapshot, step_in_pytorch
 
 
 class Classifier(nn.Module):
@@ -44,7 +45,7 @@ def trains(folder):
     stages = {"split_spec": {"layers.3": "beginning"}}
     plan = {"mesh": {"dp": 2, "pp": 2}, "micro_batches": 2, "pp_config": stages}
     model, batches, trainer = start(**plan, clip_grad_norm=0.5, dp_config={"sharding_level": 3})
-    twin = copy.deepcopy(model)
+    twin, first = copy.deepcopy(model), snapshot(model)
     optimizer = adamw(twin)
     losses = [step_in_pytorch(twin, optimizer, batch, 0.5) for batch in batches]
 
@@ -64,17 +65,18 @@ def trains(folder):
     with pytest.raises(distopt.Error, match='element 5 of "ids" is 11'):
         trainer.step(**bad)
     with pytest.raises(distopt.Error, match="rank 0: saving a checkpoint"):
-        trainer.save(folder / "saved") if trainer.rank == 0 else trainer.state_dict()
+        trainer.save(folder / "saved") if trainer.rank == 0 else trainer.load(folder / "saved")
     trainer.save(folder / "saved")
 
     # With fewer rows than ranks, the last has none.
-    _, few, other = start(rows=3, mesh={"dp": 4})
-    assert other.step(**own_rows(other, few[0])) == pytest.approx(model(**few[0]).item(), rel=1e-5)
+    fresh, few, other = start(rows=3, mesh={"dp": 4})
+    loss = fresh(**few[0]).item()
+    assert other.step(**own_rows(other, few[0])) == pytest.approx(loss, rel=1e-5)
 
     _, _, resumed = start(mesh={"dp": 4}, clip_grad_norm=0.5, dp_config={"sharding_level": 1})
     resumed.load(folder / "saved")
     assert resumed.step(**own_rows(resumed, batches[2])) == pytest.approx(losses[2], rel=1e-5)
-    assert_same_training(resumed.state_dict(), twin.state_dict(), model.state_dict())
+    assert_same_training(resumed.state_dict(), twin.state_dict(), first)
     events = json.loads((folder / "trace.json").read_text())["traceEvents"]
     assert {event["pid"] for event in events} == {0, 1, 2, 3}
 
@@ -83,7 +85,7 @@ def changes_shapes(folder, backend="mpi"):
     styles = {"parallelize_plan": {"layers.1": "colwise", "layers.3": "colwise"}}
     plan = {"mesh": {"dp": 2, "mp": 2}, "mp_config": styles, "dp_config": {"sharding_level": 2}}
     model, batches, trainer = start(backend=backend, **plan)
-    twin = copy.deepcopy(model)
+    twin, first = copy.deepcopy(model), snapshot(model)
     optimizer = adamw(twin)
     for batch, rows in zip(batches, (7, 2, 5), strict=True):
         whole = given = {name: tensor[:rows] for name, tensor in batch.items()}
@@ -93,7 +95,7 @@ def changes_shapes(folder, backend="mpi"):
         expected = step_in_pytorch(twin, optimizer, whole)
         assert trainer.step(**given) == pytest.approx(expected, rel=1e-5)
     assert trainer.evaluate(**given) == pytest.approx(twin(**whole).item(), rel=1e-5)
-    assert_same_training(trainer.state_dict(), twin.state_dict(), model.state_dict())
+    assert_same_training(trainer.state_dict(), twin.state_dict(), first)
 
 
 def starts_with_a_batch_as_small_as_its_rows(_folder):
@@ -107,6 +109,58 @@ def starts_with_a_batch_as_small_as_its_rows(_folder):
     trainer.prepare(small, evaluation=True)
     trainer.prepare(batches[0], evaluation=True)
     assert trainer.evaluate(**small) == pytest.approx(loss, rel=1e-5)
+
+
+def goes_its_own_way(folder):
+    """Each process in turn does alone what a script might, or differs from the other."""
+    model, batches, trainer = start(rows=8, mesh={"dp": 2}, dp_config={"sharding_level": 3})
+    twin, first = copy.deepcopy(model), snapshot(model)
+    optimizer = adamw(twin)
+
+    def step(batch):
+        expected = step_in_pytorch(twin, optimizer, batch)
+        assert trainer.step(**batch) == pytest.approx(expected, rel=1e-5)
+
+    step(batches[0])
+    if trainer.rank == 1:
+        assert_same_training(model.state_dict(), twin.state_dict(), first)
+    step(batches[1])
+    with pytest.raises(distopt.Error, match='ranks 0 and 1 give different values for "ids"'):
+        trainer.step(**batches[trainer.rank])
+    model.reduction = ("mean", "sum")[trainer.rank]
+    with pytest.raises(distopt.Error, match="ranks 0 and 1 have different models"):
+        trainer.step(**batches[0])
+    model.reduction = "mean"
+
+    for each in (twin, model)[: trainer.rank + 1]:
+        nn.init.constant_(each.layers[1].bias, 0.5)
+    step(batches[2])
+    # The other process is at its exit by now.
+    if trainer.rank == 0:
+        assert_same_training(model.state_dict(), twin.state_dict(), first)
+
+
+def agrees_on_the_start(folder):
+    """The processes' generators differ, and so do their weights, masks and rates."""
+    torch.manual_seed(int(os.environ["OMPI_COMM_WORLD_RANK"]))
+    model = Classifier("mean")
+    model.layers.append(nn.Dropout(0.5))
+    batch, optimizer = {"ids": torch.arange(4), "labels": torch.arange(4)}, adamw(model)
+    torch.manual_seed(0)
+    expected = Classifier("mean").state_dict()
+    torch.seed()
+    with distopt.parallelize(model, optimizer, batch, backend="mpi", mesh={"mp": 2}) as trainer:
+        torch.testing.assert_close(model.state_dict(), expected, rtol=0, atol=0)
+        trainer.step(**batch)
+        optimizer.param_groups[0]["lr"] = trainer.rank
+        with pytest.raises(distopt.Error, match=r'groups\.0\.lr" differs between ranks 0 and 1'):
+            trainer.step(**batch)
+    assert optimizer.state[model.layers[1].weight]["step"] == 1
+
+
+def differs_from_the_other(folder):
+    agrees_on_the_start(folder)
+    goes_its_own_way(folder)
 
 
 def changes_shapes_on_gpus(folder):

@@ -47,3 +47,8 @@ def test_python_trains_on_its_own_rows_and_resumes(tmp_path):
     with python(tmp_path, 4, "trains") as job:
         job.succeed()
     assert len(list((tmp_path / "saved").glob("*.safetensors"))) == 4
+
+
+def test_a_process_may_read_and_edit_alone_but_not_differ(tmp_path):
+    with python(tmp_path, 2, "differs_from_the_other") as job:
+        job.succeed()

@@ -25,7 +25,7 @@ def step_of(folder):
 def was_cut_short(folder):
     """Whether there are files of a save that was not committed."""
     index = (folder / "index.json").read_text()
-    return any(path.name not in index + "index.json" for path in folder.iterdir())
+    return any(path.name not in index + "index.json.lock" for path in folder.iterdir())
 
 
 def wait_for_a_moment_in_a_save(folder, chance):
@@ -103,7 +103,7 @@ class TestData:
         run("dist-export", tmp_path / "saved", "-o", tmp_path / "model.safetensors")
         torch.testing.assert_close(load_file(tmp_path / "model.safetensors"), dict(expected))
         with pytest.raises(ToolError, match=r"differs from that of .*expected at \["):
-            run(*checked, "--steps", 4)
+            run(*checked, "--steps", 4, "--overwrite")
 
     @pytest.mark.parametrize(
         ("change", "message"),

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from habit import STEPS, WIDTH, followed, ramp, refusable
+from habit import STEPS, WIDTH, followed, ramp
 
 GAIN = 1.0
 

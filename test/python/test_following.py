@@ -1,0 +1,309 @@
+"""What it costs to keep the user's model the truth, and who may use it meanwhile.
+
+That the results are PyTorch's is tested in `habits`.
+"""
+
+import copy
+import math
+import os
+import signal
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as fn
+
+import distopt
+from distopt import follower, frontend, programs
+from distopt.session import Session
+from expressions import cases
+from models import Regression, llama, regression_batches, token_batches
+from reference import adamw, assert_same_training, sgd, snapshot, step_in_pytorch
+
+MESH = {"dp": 2}
+
+
+@pytest.fixture
+def counts(monkeypatch):
+    """Counts traces, compilations, and the copies of weights and moments each way."""
+    counts = Counter()
+
+    def count(owner, name, key, applies=lambda *arguments: True):
+        function = getattr(owner, name)
+
+        def counted(*arguments):
+            counts[key] += applies(*arguments)
+            return function(*arguments)
+
+        monkeypatch.setattr(owner, name, counted)
+
+    count(frontend, "Forward", "traces")
+    count(programs, "Session", "compilations")
+    for name in ("read", "write"):
+        count(Session, name, f"{name}s", lambda _, tensor, *rest: "layers." in tensor)
+    return counts
+
+
+def steps(trainer, batch, count=3):
+    for _ in range(count):
+        trainer.step(**batch)
+
+
+def test_only_what_is_read_or_written_is_copied(counts):
+    model, batch = Regression(), regression_batches()[0]
+    optimizer = adamw(model)
+    with distopt.parallelize(model, optimizer, batch, mesh=MESH) as trainer:
+        counts.clear()
+        steps(trainer, batch)
+        optimizer.zero_grad()
+        assert sum(weight.numel() for weight in model.parameters() if weight.requires_grad) == 103
+        trainer.evaluate(**batch)
+        model.layers[0].requires_grad_(False)
+        steps(trainer, batch)
+        assert (counts["reads"], counts["writes"]) == (0, 0)
+
+        model.layers[2].weight.sum()
+        steps(trainer, batch)
+        assert (counts["reads"], counts["writes"]) == (1, 0)
+        model.layers[2].bias.data.zero_()
+        steps(trainer, batch)
+        assert (counts["reads"], counts["writes"]) == (2, 1)
+
+
+@cases(
+    state_dict=lambda model, batch: model.state_dict(),
+    graph=lambda model, batch: model(**batch),
+)
+def test_an_alias_that_lies_unused_stops_costing_copies(case, counts):
+    model, batch = Regression(), regression_batches()[0]
+    held = case(model, batch)
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        steps(trainer, batch, 5)
+        counts.clear()
+        steps(trainer, batch)
+        assert counts["reads"] == 0
+        if isinstance(held, dict):
+            assert torch.equal(held["layers.0.bias"], trainer.state_dict()["layers.0.bias"])
+
+
+def test_reading_keeps_the_master_weights():
+    def trained(reads):
+        torch.manual_seed(0)
+        model = Regression().bfloat16()
+        batch = {name: x.bfloat16() for name, x in regression_batches()[0].items()}
+        optimizer = torch.optim.AdamW(model.parameters(), lr=3e-4)
+        with distopt.parallelize(model, optimizer, batch, mesh=MESH, precision="bf16") as trainer:
+            for _ in range(12):
+                trainer.step(**batch)
+                if reads:
+                    model.load_state_dict(trainer.state_dict())
+                    optimizer.load_state_dict(optimizer.state_dict())
+        return model.state_dict()
+
+    torch.testing.assert_close(trained(True), trained(False), rtol=0, atol=0)
+
+
+class Annealed(Regression):
+    def __init__(self, use):
+        super().__init__()
+        self.use, self.value = use, 0.1
+
+    def forward(self, x, y):
+        return fn.mse_loss(self.use(self.layers(x), self.value), y)
+
+
+@cases(
+    factor=lambda h, v: v * h / (1 + v) - v,
+    cosine=lambda h, v: h * (1 + math.cos(math.pi * float(v))),
+    numpy=lambda h, v: h * np.exp(-v),
+    limited=lambda h, v: h.clamp(-v, v) * min(1.0, v),
+    tensor=lambda h, v: h * torch.tensor([v, 1, 2 * v]) + torch.full_like(h, v),
+    keyword=lambda h, v: torch.add(h, h.square(), alpha=v).lerp(h, v),
+    slope=lambda h, v: fn.leaky_relu(h, v),
+    smoothing=lambda h, v: h + fn.cross_entropy(h, h.argmax(1), label_smoothing=v),
+    mask=lambda h, v: torch.where(h > v, h, v).masked_fill(h < -v, v),
+)
+def test_a_number_that_keeps_changing_is_compiled_in_once(case, counts):
+    model, batch = Annealed(case), regression_batches()[0]
+    twin, start = copy.deepcopy(model), snapshot(model)
+    optimizer = sgd(twin)
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        for step in range(6):
+            model.value = twin.value = 0.1 + step / 10
+            expected = step_in_pytorch(twin, optimizer, batch)
+            assert trainer.step(**batch) == pytest.approx(expected, rel=1e-5)
+    assert (counts["traces"], counts["compilations"]) == (2, 2)
+    assert_same_training(model.state_dict(), twin.state_dict(), start)
+
+
+def test_a_dropout_rate_that_keeps_changing(counts):
+    class Kept(nn.Dropout):
+        def forward(self, ones):
+            return (super().forward(ones) > 0).float().mean()
+
+    model, batch = Kept(), {"ones": torch.ones(200, 200)}
+    with distopt.parallelize(model, None, batch, mesh=MESH) as trainer:
+        for model.p in (0.5, 0.1, 0.3, 0.8):
+            assert trainer.step(**batch) == pytest.approx(1 - model.p, abs=0.01)
+    assert counts["compilations"] == 2
+
+
+def test_what_the_forward_pass_never_reads_may_change_freely(counts):
+    model, batch = Regression(), regression_batches()[0]
+    model.history = []
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        for step in range(4):
+            model.history.append(trainer.step(**batch))
+            model.phase = f"step {step}"
+    assert counts["traces"] == 1
+
+
+def test_modes_that_take_turns_are_each_compiled_once(counts):
+    model, batch = Regression(), regression_batches()[0]
+    with distopt.parallelize(model, adamw(model), batch, mesh=MESH) as trainer:
+        for step in range(8):
+            model.layers[0].requires_grad_(step % 2 == 0)
+            model.layers[2].requires_grad_(step % 2 == 1)
+            trainer.step(**batch)
+    assert (counts["traces"], counts["compilations"]) == (3, 3)
+
+
+def test_the_user_is_told_what_is_traced_in_each_step():
+    model = Annealed(lambda h, name: h * len(name))
+    model.value, batch = "", regression_batches()[0]
+    with distopt.parallelize(model, None, batch, mesh={}) as trainer:
+
+        def go_on():
+            for number in range(10, 16):
+                model.value = str(number)
+                trainer.step(**batch)
+
+        with pytest.warns(UserWarning, match="since value keeps changing"):
+            go_on()
+
+
+def test_a_models_own_checkpointing_saves_memory():
+    model, batch = llama(num_hidden_layers=3), token_batches(sequence=128)[0]
+    plain = distopt.estimate(model, sgd(model), batch, mesh=MESH)
+    planned = distopt.estimate(model, sgd(model), batch, mesh=MESH, recompute="model.layers.*")
+    model.activation_checkpointing_enable()
+    model.config.use_cache = False
+    own = distopt.estimate(model, sgd(model), batch, mesh=MESH)
+    assert own["temp_bytes"] == planned["temp_bytes"] < plain["temp_bytes"]
+
+
+def test_the_default_seed_comes_from_pytorchs_generator():
+    def first_loss(seed):
+        torch.manual_seed(0)
+        model, batch = Regression(nn.Linear(6, 3), nn.Dropout()), regression_batches(64)[0]
+        torch.manual_seed(seed)
+        with distopt.parallelize(model, None, batch, mesh=MESH) as trainer:
+            return trainer.step(**batch)
+
+    assert first_loss(1) == first_loss(1) != first_loss(2)
+
+
+def test_a_model_that_draws_nothing_leaves_the_generator_alone():
+    model, batch = Regression(), regression_batches()[0]
+    before = torch.get_rng_state()
+    distopt.parallelize(model, sgd(model), batch, mesh=MESH).close()
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_the_model_outlives_a_trainer_that_was_never_closed():
+    model, batch = Regression(), regression_batches()[0]
+    twin, start = copy.deepcopy(model), snapshot(model)
+    distopt.parallelize(model, sgd(model), batch, mesh=MESH).step(**batch)
+    step_in_pytorch(twin, sgd(twin), batch)
+    assert_same_training(model.state_dict(), twin.state_dict(), start)
+
+
+def test_state_that_the_host_has_no_room_for_stays_on_the_ranks(monkeypatch, counts):
+    monkeypatch.setattr(follower.Follower, "_has_room", lambda self: False)
+    model, batch = Regression(), regression_batches()[0]
+    twin, start = copy.deepcopy(model), snapshot(model)
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        trainer.step(**batch)
+    assert counts["reads"] == 0
+    step_in_pytorch(twin, sgd(twin), batch)
+    assert_same_training(model.state_dict(), twin.state_dict(), start)
+
+
+def test_old_values_are_never_shown():
+    model, batch = Regression(), regression_batches()[0]
+    trainer = distopt.parallelize(model, sgd(model), batch, mesh=MESH)
+    trainer.step(**batch)
+    with pytest.raises(RuntimeError, match=r"use tensor\.detach\(\)"):
+        torch.as_tensor(model.layers[0].weight, dtype=torch.float64)
+    trainer.close(keep_state=False)
+    with pytest.raises(distopt.Error, match=r'"layers\.0\.weight" was not read .* keep_state'):
+        model(**batch)
+
+
+def test_ctrl_c_at_the_end_of_a_step_loses_nothing(monkeypatch):
+    model, batch = Regression(), regression_batches()[0]
+    twin, start, step = copy.deepcopy(model), snapshot(model), Session.step
+    monkeypatch.setattr(
+        Session, "step", lambda self: step(self) or signal.raise_signal(signal.SIGUSR1)
+    )
+    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with (
+        pytest.raises(KeyboardInterrupt),
+        distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer,
+    ):
+        trainer.step(**batch)
+    signal.signal(signal.SIGUSR1, usual)
+    step_in_pytorch(twin, sgd(twin), batch)
+    assert_same_training(model.state_dict(), twin.state_dict(), start)
+
+
+def test_other_threads_read_and_evaluate_while_one_trains():
+    model, batches = Regression(), regression_batches(steps=60)
+    twin, start, is_done = copy.deepcopy(model), snapshot(model), threading.Event()
+    optimizer = sgd(twin)
+    expected = [step_in_pytorch(twin, optimizer, batch) for batch in batches]
+
+    def repeat(work):
+        while not is_done.wait(0.001):
+            assert math.isfinite(work())
+
+    with (
+        distopt.parallelize(model, sgd(model), batches[0], mesh=MESH) as trainer,
+        ThreadPoolExecutor() as pool,
+    ):
+        readers = [
+            pool.submit(repeat, lambda: trainer.evaluate(**batches[0])),
+            pool.submit(repeat, lambda: sum(x.norm().item() for x in model.state_dict().values())),
+            pool.submit(repeat, lambda: model.layers[0].weight.detach().sum().item()),
+        ]
+        try:
+            losses = [trainer.step(**batch) for batch in batches]
+        finally:
+            is_done.set()
+        for reader in readers:
+            reader.result()
+    assert losses == pytest.approx(expected, rel=1e-3)
+    assert_same_training(model.state_dict(), twin.state_dict(), start)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_refused_and_harms_nothing():
+    model, batch = Regression(), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        first = trainer.step(**batch)
+        if not (child := os.fork()):
+            refusals = 0
+            try:
+                for use in (lambda: trainer.step(**batch), model.state_dict):
+                    with pytest.raises(distopt.Error, match="forked"):
+                        use()
+                    refusals += 1
+                trainer.close()
+            finally:
+                os._exit(refusals)
+        assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
+        assert trainer.step(**batch) < first

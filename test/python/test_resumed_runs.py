@@ -1,0 +1,151 @@
+"""A run that is resumed from Python is the unbroken one, and no save loses a run."""
+
+import copy
+
+import peft
+import pytest
+import torch
+from torch import nn
+from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+
+import distopt
+from models import Regression, llama, regression_batches, token_batches
+from reference import adamw, assert_same_training, sgd, snapshot, step_in_pytorch
+
+ZERO3 = {"mesh": {"dp": 2}, "dp_config": {"sharding_level": 3}}
+
+
+class Warming(nn.Module):
+    """Keeps state in each of the places that a `state_dict` lacks, and in its extra state."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.mean, self.gain = 0, None, 1.0
+        self.register_buffer("total", torch.zeros(()), persistent=False)
+
+    def forward(self, h):
+        if self.training:
+            self.calls += 1
+            self.total += 0.1
+            seen = h.detach().mean(0)
+            self.mean = seen if self.mean is None else 0.9 * self.mean + 0.1 * seen
+        return (
+            h * min(1, self.calls / 9) * self.gain
+            + self.total
+            + (0 if self.mean is None else self.mean)
+        )
+
+    def get_extra_state(self):
+        return {"gain": self.gain}
+
+    def set_extra_state(self, state):
+        self.gain = state["gain"]
+
+
+def test_all_that_python_holds_comes_back(tmp_path):
+    batches = regression_batches(steps=7)
+
+    def start(seed):
+        torch.manual_seed(seed)
+        model = Regression(nn.Linear(6, 8), Warming(), nn.Dropout(0.2), nn.Linear(8, 3)).eval()
+        optimizer = adamw(model)
+        scheduler = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 8)
+        return model, scheduler, distopt.parallelize(model, optimizer, batches[0], **ZERO3)
+
+    def train(model, scheduler, trainer, until):
+        model.train()
+        while trainer.steps < until:
+            model.layers[1].gain *= 0.9
+            trainer.step(**batches[trainer.rows_done // 6])
+            scheduler.step()
+
+    _, scheduler, trainer = unbroken = start(0)
+    train(*unbroken, 4)
+    trainer.save(tmp_path, extra=scheduler.state_dict())
+    train(*unbroken, 7)
+    _, scheduler, trainer = resumed = start(1)
+    scheduler.load_state_dict(trainer.load(tmp_path))
+    assert (trainer.steps, trainer.rows_done) == (4, 24)
+    train(*resumed, 7)
+    torch.testing.assert_close(resumed[0].state_dict(), unbroken[0].state_dict(), rtol=0, atol=0)
+
+
+def test_a_layer_keeps_its_moments_through_runs_in_which_it_is_frozen(tmp_path):
+    twin, batches = Regression(), regression_batches(steps=4)
+    first, twin_optimizer = snapshot(twin), adamw(twin)
+    for step, trains in enumerate([(0,), (0, 2), (2,), (0, 2)]):
+        model = Regression() if step else copy.deepcopy(twin)
+        for each in (model, twin):
+            for index in (0, 2):
+                each.layers[index].requires_grad_(index in trains)
+        optimizer = adamw(model)
+        with distopt.parallelize(model, optimizer, batches[0], **ZERO3) as trainer:
+            if step:
+                trainer.load(tmp_path)
+            trainer.step(**batches[step])
+            trainer.save(tmp_path)
+        step_in_pytorch(twin, twin_optimizer, batches[step])
+    assert_same_training(model.state_dict(), twin.state_dict(), first)
+    actual, expected = (each.state_dict()["state"] for each in (optimizer, twin_optimizer))
+    torch.testing.assert_close(actual, expected)
+
+
+def test_a_save_needs_permission_to_lose_a_run(tmp_path):
+    model, other, batch = Regression(), Regression(), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, **ZERO3) as trainer:
+        trainer.step(**batch)
+        trainer.save(tmp_path)
+        saved = trainer.state_dict()
+        trainer.step(**batch | {"x": batch["x"] * torch.nan})
+        with pytest.raises(distopt.Error, match="holds NaN"):
+            trainer.save(tmp_path)
+    with distopt.parallelize(other, sgd(other), batch, **ZERO3) as trainer:
+        with pytest.raises(distopt.Error, match="overwrite"):
+            trainer.save(tmp_path)
+        trainer.load(tmp_path, weights_only=True)
+        torch.testing.assert_close(other.state_dict(), saved, rtol=0, atol=0)
+        nn.init.ones_(other.layers[0].bias)
+        trainer.save(tmp_path, overwrite=True)
+        nn.init.zeros_(other.layers[0].bias)
+        trainer.load(tmp_path)
+    assert other.layers[0].bias.tolist() == [1] * 10
+
+
+def test_wrappers_change_no_name(tmp_path):
+    model, plain, batch = Regression(), Regression(), regression_batches()[0]
+    model.layers[0] = checkpoint_wrapper(model.layers[0])
+    styles = {"parallelize_plan": {"layers.0": "colwise", "layers.2": "rowwise"}}
+    with distopt.parallelize(model, sgd(model), batch, mesh={"mp": 2}, mp_config=styles) as trainer:
+        trainer.step(**batch)
+        trainer.save(tmp_path)
+        assert trainer.state_dict().keys() == plain.state_dict().keys()
+    with distopt.parallelize(plain, sgd(plain), batch, mesh={}) as trainer:
+        trainer.load(tmp_path)
+    torch.testing.assert_close(plain.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_meta_model_with_no_known_start_waits_for_a_checkpoint(tmp_path):
+    model, batch = Regression(), regression_batches()[0]
+    with distopt.parallelize(model, None, batch, mesh={}) as trainer:
+        trainer.save(tmp_path)
+    empty = copy.deepcopy(model).to("meta")
+    with distopt.parallelize(empty, sgd(empty), batch, **ZERO3) as trainer:
+        with pytest.raises(distopt.Error, match=r'"layers\.0\.weight"'):
+            trainer.step(**batch)
+        trainer.load(tmp_path, weights_only=True)
+        assert trainer.step(**batch) == pytest.approx(model(**batch).item(), rel=1e-5)
+
+
+def test_peft_loads_the_export_of_a_lora_run(tmp_path):
+    base, batch = llama(num_hidden_layers=1), token_batches()[0]
+    config = peft.LoraConfig(r=2, target_modules=["q_proj", "down_proj"], modules_to_save=["norm"])
+    model = peft.get_peft_model(copy.deepcopy(base), config)
+    untrained = model(**batch).loss.item()
+    with distopt.parallelize(model, adamw(model), batch, mesh={"mp": 2}) as trainer:
+        trainer.step(**batch)
+        trainer.save(tmp_path / "run")
+    with pytest.raises(distopt.Error, match=r"adapter_model\.safetensors"):
+        distopt.export_checkpoint(tmp_path / "run", tmp_path / "model.safetensors")
+    distopt.export_checkpoint(tmp_path / "run", f"{tmp_path}/adapter/")
+    loaded = peft.PeftModel.from_pretrained(base, tmp_path / "adapter")
+    assert loaded(**batch).loss.item() == model(**batch).loss.item() < untrained
