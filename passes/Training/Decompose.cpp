@@ -5,6 +5,7 @@
 #include "../Entry.h"
 #include "../Provenance.h"
 #include "../StandIns.h"
+#include "FullPrecision.h"
 #include "WideSums.h"
 
 using namespace mlir;
@@ -55,6 +56,8 @@ struct DecomposePass : impl::DecomposeBase<DecomposePass> {
     if (failed(function))
       return failure();
     applyPromises(*function);
+    if (module->hasAttr(nn::kPrecision))
+      markWrittenWeights(*function);
     bool isDynamic = module->hasAttr(dist::kStandIn);
     auto isPromise = [&](Operation *op) {
       return isDynamic && isa<nn::WithShapeOp>(op);

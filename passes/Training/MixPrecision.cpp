@@ -30,7 +30,6 @@ public:
         wide(Float32Type::get(narrow.getContext())) {}
 
   void run() {
-    markWrittenWeights(function);
     addCopiesOfWeights();
     Provenance provenance(function);
     auto isWeight = [&](Value value) { return provenance.isWeight(value); };

@@ -2,6 +2,7 @@
 #include "../StandIns.h"
 #include "FullPrecision.h"
 #include "Gradients.h"
+#include "LateWrites.h"
 #include "LossScale.h"
 #include "UpdateCounts.h"
 #include "distopt/Exec/Scalars.h"
@@ -320,9 +321,12 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
   DenseMap<Value, size_t> groups = assignGroups(config, function);
   llvm::MapVector<BlockArgument, size_t> results = findGradients(function);
   DenseMap<Value, size_t> writes = findWrites(function);
-  // Once the updates have taken the writes' place, those cannot be found.
+  // The forward pass reads a written parameter as exactly as it is stored, so
+  // its ops are marked while the write still leads to them.
+  postponeWrites(function, Role::Frozen);
   if (module->hasAttr(nn::kPrecision))
     markWrittenWeights(function);
+  postponeWrites(function, Role::Parameter);
   InheritingBuilder builder(function.front().getTerminator());
   builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
   Expr steps(builder, nn::getStepCounter(function));

@@ -327,6 +327,14 @@ def test_a_teacher_follows_the_unrounded_weights(plan, tensors, train):
     assert torch.equal(written["twin"], tensors[DOWN])
 
 
+def test_a_teacher_is_updated_in_shards(train):
+    more = [argument("%teacher", "!w", "teacher", "frozen")]
+    results = [("%sum", "!w", "dist.updates = 2 : i64")]
+    text = network(more=more, last="%sum = nn.add %teacher, %up : !w", results=results)
+    plan = {"mesh": {"dp": 4}, "dp_config": {"sharding_level": 3}, "optimizer": ADAMW}
+    assert train.report(text, plan)["comm_bytes"] == train.report(network(), plan)["comm_bytes"]
+
+
 @pytest.mark.parametrize("styles", [STYLES, {}], ids=["given", "inferred"])
 def test_styles_find_a_layer_behind_a_write(styles, train):
     plan = {"mesh": {"mp": 2}, "mp_config": styles, "optimizer": ADAMW}
