@@ -31,9 +31,10 @@ std::vector<Path> sourceFiles() {
 }
 
 /// The ops of `dist` name a mesh and shardings of their own, and mean nothing
-/// or the identity on one device.
+/// or the identity on one device. A composite has no kernel to run.
 bool hasRuleToTest(OperationName name) {
   return name.hasInterface<ShardableOpInterface>() &&
+         !name.hasInterface<CompositeOpInterface>() &&
          !isa<dist::DistDialect>(name.getDialect());
 }
 
