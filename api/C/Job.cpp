@@ -73,6 +73,16 @@ DistOptError *distoptJobMeet(DistOptJob *job, const char *call,
   });
 }
 
+DistOptError *distoptJobSummon(DistOptJob *job) {
+  return guarded([&] { jobOf(job).summonOthers(); });
+}
+
+DistOptError *distoptJobIsSummoned(DistOptJob *job, int *isSummoned) {
+  return guarded([&] {
+    *given(isSummoned, "isSummoned") = jobOf(job).isSummoned() ? 1 : 0;
+  });
+}
+
 void distoptJobDestroy(DistOptJob *job) {
   if (job && job->owner.isThisOne())
     delete job;

@@ -180,6 +180,10 @@ int64_t distoptJobLocalSize(const DistOptJob *job);
 DistOptError *distoptJobMeet(DistOptJob *job, const char *call,
                              const void *data, size_t bytes, const void **all,
                              const size_t **sizes);
+/* The first asks the other processes to come to the meeting that this one goes
+ * to next. With the second, an idle process learns of that. Neither blocks. */
+DistOptError *distoptJobSummon(DistOptJob *job);
+DistOptError *distoptJobIsSummoned(DistOptJob *job, int *isSummoned);
 void distoptJobDestroy(DistOptJob *job);
 
 /* The second half of distoptSessionCreate. `job` and `options` may be null. */

@@ -104,7 +104,7 @@ std::optional<Crew::Alarm> Crew::watch() {
 }
 
 void Crew::hearOthers() {
-  while (std::optional<Job::Notice> notice = job.listen())
+  while (std::optional<Job::Notice> notice = job.hear())
     testimonies[notice->sender] = Testimony::fromText(notice->text);
 }
 

@@ -13,6 +13,8 @@ namespace distopt {
 namespace {
 
 constexpr std::string_view kLeaving = "exiting";
+/// Begins a notice that asks for the meeting whose number follows.
+constexpr std::string_view kSummons = "come to meeting ";
 
 class SoloJob final : public Job {
 public:
@@ -100,7 +102,10 @@ void Job::requireUsable() const {
 
 std::vector<std::string> Job::meet(std::string_view call, std::string text) {
   requireUsable();
+  if (hasLeft)
+    throw Error("this process has left the job");
   std::vector<std::string> texts = allGather(withCall(std::move(text), call));
+  ++numMeetings;
   std::map<int64_t, std::string> calls;
   bool agree = true;
   for (int64_t process = 0; process < std::ssize(texts); ++process) {
@@ -114,7 +119,44 @@ std::vector<std::string> Job::meet(std::string_view call, std::string text) {
   return texts;
 }
 
+void Job::summonOthers() {
+  if (carriesNotices() && !hasLeft)
+    tellOthers(concat(kSummons, numMeetings.load()));
+}
+
+bool Job::isSummoned() {
+  std::scoped_lock lock(noticesMutex);
+  if (hasLeft)
+    return false;
+  sortNotices();
+  return summonedTo == numMeetings;
+}
+
+std::optional<Job::Notice> Job::hear() {
+  std::scoped_lock lock(noticesMutex);
+  sortNotices();
+  if (unheard.empty())
+    return std::nullopt;
+  Notice first = std::move(unheard.front());
+  unheard.pop_front();
+  return first;
+}
+
+void Job::sortNotices() {
+  while (std::optional<Notice> notice = listen()) {
+    if (notice->text.starts_with(kSummons))
+      summonedTo = std::max<int64_t>(
+          summonedTo, std::stoll(notice->text.substr(kSummons.size())));
+    else
+      unheard.push_back(std::move(*notice));
+  }
+}
+
 void Job::leave() {
+  {
+    std::scoped_lock lock(noticesMutex);
+    hasLeft = true;
+  }
   if (!owner.isThisOne())
     return;
   std::string own = withCall({}, kLeaving);

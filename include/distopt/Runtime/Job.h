@@ -4,7 +4,10 @@
 #include "distopt/Runtime/Communicator.h"
 #include "distopt/Support/OwningProcess.h"
 
+#include <atomic>
+#include <deque>
 #include <memory>
+#include <mutex>
 #include <optional>
 
 namespace distopt {
@@ -45,13 +48,18 @@ public:
   /// does what, so that a process that strays or exits leaves nobody waiting.
   std::vector<std::string> meet(std::string_view call, std::string text = {});
 
+  /// Asks the other processes to come to the meeting that this one goes to
+  /// next. A host looks for that while it is idle, and neither call blocks.
+  void summonOthers();
+  bool isSummoned();
+
   struct Notice {
     int64_t sender = 0;
     std::string text;
   };
   /// These two never block, and work while another thread is stuck in a call.
   virtual void tellOthers(const std::string &text) = 0;
-  virtual std::optional<Notice> listen() = 0;
+  std::optional<Notice> hear();
   /// Without notices, a process knows only of its own failure.
   virtual bool carriesNotices() const { return true; }
 
@@ -66,10 +74,22 @@ public:
 
 protected:
   virtual std::vector<std::string> allGather(std::string text) = 0;
+  /// The next notice that has arrived, which may be a summons.
+  virtual std::optional<Notice> listen() = 0;
   /// Returns when all processes have called it.
   void leave();
 
   OwningProcess owner;
+
+private:
+  void sortNotices();
+
+  /// All processes go to the same meetings, so a count names one.
+  std::atomic<int64_t> numMeetings = 0;
+  std::atomic<bool> hasLeft = false;
+  std::mutex noticesMutex;
+  int64_t summonedTo = -1;
+  std::deque<Notice> unheard;
 };
 
 } // namespace distopt
