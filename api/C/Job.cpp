@@ -67,8 +67,11 @@ DistOptError *distoptJobMeet(DistOptJob *job, const char *call,
                              const void *data, size_t bytes, const void **all,
                              const size_t **sizes) {
   return guarded([&] {
-    std::vector<std::string> texts =
-        jobOf(job).meet(given(call, "call"), std::string(textAt(data, bytes)));
+    // Some processes may come to the same meeting through a session.
+    std::vector<std::string> texts = jobOf(job).meet(
+        given(call, "call"), concat(textAt(data, bytes), Job::kSucceeded));
+    for (std::string &text : texts)
+      text.pop_back();
     job->meeting.giveOut(texts, all, sizes);
   });
 }

@@ -17,9 +17,6 @@ constexpr auto kTick = 50ms;
 /// after as little as a second.
 constexpr auto kPatience = 3000ms, kPatienceAfterSignal = 500ms;
 
-/// The last byte of a rank's result in a `gather`.
-constexpr char kSucceeded = '+', kFailed = '-';
-
 } // namespace
 
 Crew::Crew(const Manifest &manifest, Job &job, const SessionOptions &options)
@@ -147,9 +144,9 @@ Crew::gather(std::string_view activity,
   run(activity, [&](int64_t rank) {
     std::string &result = results[rank - own.offset];
     try {
-      result = work(rank) + kSucceeded;
+      result = work(rank) + Job::kSucceeded;
     } catch (const Error &error) {
-      result = concat(error.what(), kFailed);
+      result = concat(error.what(), Job::kFailed);
     }
     if (job.numProcesses() == 1)
       return;
@@ -165,7 +162,7 @@ Crew::gather(std::string_view activity,
 
   for (int64_t rank = 0; rank < numRanks; ++rank) {
     std::string &result = results[rank];
-    bool failed = result.back() == kFailed;
+    bool failed = result.back() == Job::kFailed;
     result.pop_back();
     if (failed)
       throw Error(result, job.numProcesses() == 1

@@ -48,6 +48,9 @@ public:
   /// does what, so that a process that strays or exits leaves nobody waiting.
   std::vector<std::string> meet(std::string_view call, std::string text = {});
 
+  /// The last byte of a text that brings the result of some work to a meeting.
+  static constexpr char kSucceeded = '+', kFailed = '-';
+
   /// Asks the other processes to come to the meeting that this one goes to
   /// next. A host looks for that while it is idle, and neither call blocks.
   void summonOthers();
