@@ -9,8 +9,8 @@ import torch
 from distopt.frontend.ir import Function
 from distopt.frontend.names import without_wrappers
 
-# Where the adapters of PEFT keep the original layer.
-_WRAPPED = "base_layer"
+# Where PEFT's wrappers keep the layers that have the original's shape.
+_WRAPPED = ("base_layer", "original_module", "modules_to_save.*")
 
 
 def own_styles(model: torch.nn.Module, function: Function) -> dict[str, Any]:
@@ -26,12 +26,16 @@ def own_styles(model: torch.nn.Module, function: Function) -> dict[str, Any]:
 def _targets(pattern: str, names: set[tuple[str, ...]]) -> list[str]:
     """A style is for the layer that an adapter wraps. The compiler cuts the adapter to suit."""
     matched = sorted(name for name in names if _matches(pattern.split("."), name))
-    wrapped = [name for name in matched if (*name, _WRAPPED) in names]
-    if not wrapped:
-        return [pattern] if matched else []
-    if wrapped == matched:
-        return [f"{pattern}.{_WRAPPED}"]
-    return [".".join((*name, _WRAPPED) if name in wrapped else name) for name in matched]
+    inner = {
+        name: [x for x in _WRAPPED if (*name, x.partition(".")[0]) in names] for name in matched
+    }
+    if len({tuple(each) for each in inner.values()}) == 1:
+        return [f"{pattern}.{each}" for each in inner[matched[0]]] or [pattern]
+    return [
+        target
+        for name, wrapped in inner.items()
+        for target in [".".join((*name, each)) for each in wrapped] or [".".join(name)]
+    ]
 
 
 def _declared(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, Any]]:
