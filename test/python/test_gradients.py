@@ -71,6 +71,7 @@ def written_through_detach(x):
     written_after_its_last_use=written_after_its_last_use,
     written_without_gradient=written_without_gradient,
     written_through_detach=written_through_detach,
+    linspace=lambda x: x * torch.linspace(x[0, 0], x[0, 1], 4),
     checkpoint=lambda x: checkpoint(torch.sin, x, use_reentrant=False),
     autocast=with_autocast,
 )

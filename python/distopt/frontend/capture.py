@@ -39,6 +39,23 @@ def capture(
     A trace may show that the graph needs more inputs, or that a number varies. It is then made
     again, which ends since each such thing is found once.
     """
+    try:
+        return _capture(request, state, history, problems)
+    except Error:
+        if not (history.varying and history.allows_symbols):
+            raise
+    # The fault may be a symbol's, in code that needs a plain number.
+    history.allows_symbols = False
+    try:
+        return _capture(request, state, history, problems)
+    except Error:
+        history.allows_symbols = True
+        raise
+
+
+def _capture(
+    request: Request, state: list[torch.Tensor], history: History, problems: Problems
+) -> tuple[Trace, ExportedProgram]:
     tensors = [*state, *_other_tensors(request.model, state)]
     with _exporting(request.model, problems):
         while True:

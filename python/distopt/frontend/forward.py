@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping
 
 import torch
+from torch.utils._python_dispatch import _disable_current_modes
 
 from distopt.errors import Error
 from distopt.frontend import arguments, bounds, meta
@@ -34,16 +35,28 @@ class Forward:
             arguments.check_hooks(argument.name, argument.tensor)
         arguments.start_from(starts, state)
         problems = Problems()
-        with exclusively():
+        # A mode of the caller's, such as a counter of FLOPs, is for the ops that really run.
+        with exclusively(), _disable_current_modes():
             trace, program = capture(request, tensors, history, problems)
-        translation = Translation(trace, program, state, inputs, starts, history, problems)
+            translation = Translation(trace, program, state, inputs, starts, history, problems)
         problems.raise_if_any(name or type(request.model).__name__)
         self.function, self.interface = translation.function, translation.interface
+        for written in self.function.updates if request.evaluates else ():
+            # The runtime takes a program that writes a parameter for one that trains.
+            written.role, written.always_updated = "frozen", False
         bounds.guard_indices(self.function)
         self.updated = [argument.name for argument in translation.updated]
         self.trained = {argument.name for argument in state if argument.role == "parameter"}
         # The names of the parameters and persistent buffers, by their identities.
         self.names = {id(x): each.name for x, each in zip(tensors, state, strict=True)}
+        # The same for those that have a gradient in PyTorch, but are not trained.
+        self.untrained = {
+            id(tensor): each.name
+            for tensor, each, gets_gradient in zip(
+                tensors, state, trace.gets_gradient, strict=False
+            )
+            if gets_gradient and each.role == "frozen"
+        }
         # The persistent buffers that the forward pass assigns to.
         assigned = (name for name in self.interface.assigned if isinstance(name, str))
         self.reassigned = set(self.names.values()).intersection(assigned)

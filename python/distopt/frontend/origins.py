@@ -29,7 +29,7 @@ def of_node(node: Node) -> Origin:
 
 def change(node: Node, **fields: Any) -> None:
     origin = dataclasses.replace(of_node(node), **fields)
-    node.meta["custom"] = {**node.meta.get("custom", {}), _KEY: dataclasses.astuple(origin)}
+    node.meta["custom"] = {**node.meta.get("custom", {}), _KEY: tuple(vars(origin).values())}
 
 
 @contextlib.contextmanager
@@ -40,11 +40,11 @@ def recording() -> Iterator[None]:
         yield
 
 
-def marking(module: str, checkpoint: int | None) -> contextlib.AbstractContextManager[object]:
+def marking(origin: Origin) -> contextlib.AbstractContextManager[object]:
     """Gives the ops that are traced meanwhile their origin, unless they bring one."""
     if _KEY in traceback.get_current_meta().get("custom", {}):
         return contextlib.nullcontext()
-    return traceback.annotate({_KEY: (module, of_caller().source, checkpoint)})
+    return traceback.annotate({_KEY: tuple(vars(origin).values())})
 
 
 def pin(exported: GraphModule) -> None:

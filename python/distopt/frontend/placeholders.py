@@ -44,6 +44,7 @@ class Placeholders(TorchFunctionMode):
         # By the identity of a tensor that the model holds: that tensor, and what ops get for it.
         self._current = {id(own): (own, placeholder) for own, placeholder in pairs}
         self._inputs = {id(own): placeholder for own, placeholder in pairs}
+        self._storages = {storage_of(own) for own, _ in pairs}
         self._frozen: set[int] = set()
         self._made: list[Tensor] | None = None
         self._copies_on_use = False
@@ -71,6 +72,8 @@ class Placeholders(TorchFunctionMode):
         result = func(*traced, **self._traced(kwargs or {}))
         if args and result is traced[0]:
             return args[0]
+        if _drops_gradient(result, traced):
+            result = result.detach()
         if self._made is not None:
             parts = result if isinstance(result, tuple | list) else [result]
             self._made += [x for x in parts if is_tensor(x) and x.requires_grad]
@@ -126,20 +129,25 @@ class Placeholders(TorchFunctionMode):
             return {key: self._traced(item) for key, item in value.items()}
         if not is_tensor(value):
             return value
-        if kind is not FakeTensor and id(value) not in self._current and self._is_reachable(value):
-            self._add_missing(value)
+        if kind is not FakeTensor and id(value) not in self._current:
+            self._meet(value)
         traced = self._current.get(id(value), (value, value))[1]
         if self._copies_on_use and id(traced) == id(self._inputs.get(id(value))):
             traced = traced.clone()
             self._current[id(value)] = (value, traced)
         return traced.detach() if id(value) in self._frozen else traced
 
-    def _add_missing(self, tensor: Tensor) -> None:
-        """This trace is thrown away, but goes on so as to find all such tensors."""
-        self.missing.append(tensor)
-        with torch._C.DisableTorchFunction():
-            shape, dtype = tensor.shape, tensor.dtype
-        self._current[id(tensor)] = (tensor, torch.empty(shape, dtype=dtype))
+    def _meet(self, tensor: Tensor) -> None:
+        """Takes a real tensor that has no placeholder. One that the trace has made is a literal."""
+        if self._is_reachable(tensor):
+            # This trace is thrown away, but goes on so as to find all such tensors.
+            self.missing.append(tensor)
+            with torch._C.DisableTorchFunction():
+                shape, dtype = tensor.shape, tensor.dtype
+            self._current[id(tensor)] = (tensor, torch.empty(shape, dtype=dtype))
+        elif torch._C._has_storage(tensor) and storage_of(tensor) in self._storages:
+            what = "a new Parameter or Tensor around one of the model's tensors; use detach()"
+            self._problems.add(what, origins.of_caller())
 
     def _set_flag(self, tensor: Tensor, requires_grad: bool = True) -> None:
         if self._inputs[id(tensor)].requires_grad:
@@ -166,6 +174,17 @@ class Placeholders(TorchFunctionMode):
             with torch.enable_grad():
                 new = OVERWRITTEN(old, new.detach()) if old.requires_grad else new.detach()
             self._current[id(tensor)] = (tensor, new)
+
+
+def _drops_gradient(result: Any, operands: tuple[Any, ...]) -> bool:
+    """Such an op, as `linspace`, may have a decomposition that would pass a gradient on."""
+    is_float = is_tensor(result) and result.is_floating_point()
+    return (
+        is_float
+        and not result.requires_grad
+        and torch.is_grad_enabled()
+        and any(is_tensor(x) and x.requires_grad for x in operands)
+    )
 
 
 def _place_of(tensor: Tensor) -> tuple[int, object, object]:

@@ -67,10 +67,11 @@ class Trace:
         self, request: Request, tensors: list[torch.Tensor], history: History, problems: Problems
     ) -> None:
         self.tensors, self.has_host = tensors, request.has_host
-        self.numbers = Numbers(problems)
+        shapes = [list(tensor.shape) for tensor in request.batch.values()]
+        self.numbers = Numbers(history, (shapes, request.evaluates), problems)
         self.objects = Objects(request.model, history, self.numbers)
         self._request, self._problems = request, problems
-        examples = _examples(tensors, list(request.batch.values()))
+        examples = _examples([*tensors, *request.batch.values()])
         self.requires_grad = [example.requires_grad for example in examples]
         self.program = torch.export.export(_Root(self._run), examples)
 
@@ -128,10 +129,9 @@ def _autocast(dtype: torch.dtype | None) -> contextlib.AbstractContextManager[ob
     return contextlib.nullcontext() if dtype is None else torch.autocast("cpu", dtype)
 
 
-def _examples(tensors: list[torch.Tensor], batch: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
+def _examples(tensors: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
     """They have no memory, since a cluster's model and batch may not fit on this machine."""
     types = [(x.shape, x.dtype, x.requires_grad) for x in tensors]
-    types += [(x.shape, x.dtype, False) for x in batch]
     with FakeTensorMode():
         return tuple(
             torch.empty(shape, dtype=dtype, device="cpu", requires_grad=requires_grad)

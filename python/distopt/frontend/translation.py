@@ -204,7 +204,8 @@ class Translation:
     def _finish(self, state: list[Argument]) -> None:
         function = self.function
         function.ops = needed_by(
-            {*function.results.values(), *function.updates.values()}, self._translator.ops
+            {*function.results.values(), *function.updates.values(), *self._translator.assertions},
+            self._translator.ops,
         )
         reached = _reached_by_gradient(function)
         # The parameters that the optimizer is to update.

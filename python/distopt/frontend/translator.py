@@ -10,7 +10,7 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distopt.frontend import constants, nn, origins
-from distopt.frontend.aten import converter_of
+from distopt.frontend.aten import checks, converter_of
 from distopt.frontend.folding import Folder
 from distopt.frontend.host.scalars import SETTING
 from distopt.frontend.ir import ELEMENT_TYPES, Argument, Known, Op, Origin, Type, Value
@@ -18,6 +18,7 @@ from distopt.frontend.problems import Problems, Unsupported
 
 # Types are static here, so tracing has already checked what this op asserts.
 _ASSERT_TYPE = torch.ops.aten._assert_tensor_metadata.default
+_ASSERT_VALUE = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
 class _Undefined:
@@ -31,6 +32,8 @@ class Translator:
         self._setting, self._problems = setting, problems
         self._results: dict[Node, Any] = {}
         self.ops: list[Op] = []
+        # The checks that are needed although nothing uses them.
+        self.assertions: set[Value] = set()
         self._streams = itertools.count()
 
     def run(self, graph: Graph, inputs: list[Value]) -> list[tuple[Value, Origin]]:
@@ -40,10 +43,23 @@ class Translator:
         for node in graph.nodes:
             if node.target is SETTING:
                 self._results[node] = self._setting(*node.args)
+            elif node.target in _ASSERT_VALUE:
+                self._assert(node)
             elif node.op == "call_function" and node.target is not _ASSERT_TYPE:
                 self._results[node] = self._translate(node, folder)
         outputs: list[Node] = tree_leaves(graph.output_node().args)
         return [(self._output(node), origins.of_node(node)) for node in outputs]
+
+    def _assert(self, node: Node) -> None:
+        condition, origin = self._results[node.all_input_nodes[0]], origins.of_node(node)
+        text = node.args[1] if len(node.args) > 1 else "an assertion fails"
+        try:
+            if isinstance(condition, Value):
+                fails = nn.unary("not", nn.convert(condition, torch.bool))
+                check = checks.unless(fails, fails, str(text).replace("{}", "{ }"))
+                self.assertions.add(self.place(check, origin))
+        except Unsupported as reason:
+            self._problems.add(f"an assertion {reason}", origin)
 
     def _output(self, node: Node) -> Value:
         value = self._results[node]

@@ -18,6 +18,7 @@ from distopt.frontend.problems import Problems
 from distopt.frontend.scopes import Scopes
 
 _REFUSED = {
+    torch.Tensor.retain_grad: "retain_grad(), since a step hands out no gradient",
     torch.Tensor.register_hook: "a hook on a tensor's gradient",
     torch.Tensor.register_post_accumulate_grad_hook: "a hook on a parameter's gradient",
     torch.Tensor.backward: "backward() in the forward pass; add that loss to the one it returns",
@@ -64,13 +65,17 @@ class CallWatch(TorchFunctionMode):
         if isinstance(kwargs.get("generator"), torch.Generator):
             self._refuse("a torch.Generator; the plan's seed decides all random numbers")
             raise Refused
-        with origins.marking(self._scopes.path, self._checkpoints.current):
+        origin = Origin(self._scopes.path, origins.of_caller().source, self._checkpoints.current)
+        if scalars.takes_symbols(func):
+            args = tuple(self._numbers.operand(x, origin) for x in args)
+            kwargs = {name: self._numbers.operand(x, origin) for name, x in kwargs.items()}
+        with origins.marking(origin):
             try:
                 return self._call(func, args, kwargs)
             except GuardOnDataDependentSymNode:
                 # The model might catch the error, and go another way than in PyTorch.
                 self._refuse("control flow or a shape that depends on data")
-                raise
+        raise Refused
 
     def _call(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if getattr(func, "__name__", "").startswith(_FOREACH):

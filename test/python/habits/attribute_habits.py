@@ -6,7 +6,9 @@ import enum
 import functools
 import math
 import os
+import threading
 import types
+import weakref
 from unittest import mock
 
 import numpy as np
@@ -315,3 +317,40 @@ def default_type_changed(script):
         yield 1
     finally:
         torch.set_default_dtype(torch.float32)
+
+
+@followed
+def value_behind_a_weak_proxy(script):
+    script.loop = loop = Loop()
+    script.scale(lambda self: 1 / (1 + self.loop.epoch), loop=weakref.proxy(loop))
+    for loop.epoch in range(STEPS):
+        yield 1
+
+
+@followed
+def value_in_a_thread_local(script):
+    local = threading.local()
+    local.gain = 1.0
+    script.scale(lambda self: local.gain)
+    yield 2
+    local.gain = 0.5
+
+
+@followed
+def value_behind_a_view_of_a_dict(script):
+    gains = {"first": 1.0}
+    script.scale(lambda self: sum(self.gains), gains=gains.values())
+    yield 2
+    gains["first"] = 0.5
+
+
+@followed
+def buffer_over_an_array(script):
+    array = np.ones(WIDTH, np.float32)
+    script.scale(lambda self: self.gain, gain=nn.Buffer(torch.from_numpy(array)))
+    yield 2
+    array[::2] = 0.5
+
+
+class Loop:
+    epoch = 0

@@ -7,7 +7,7 @@ from torch import nn
 from torch.optim import SGD, Adam, AdamW, lr_scheduler
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from habit import STEPS, followed, points, ramp, refusable
+from habit import STEPS, WIDTH, followed, points, ramp, refusable
 from reference import adamw, sgd
 
 
@@ -219,3 +219,12 @@ def step_of_the_optimizer_patched(script):
 @refusable("Adagrad")
 def another_optimizer(script):
     script.optimizer = torch.optim.Adagrad(script.model.parameters(), eps=1e-3)
+
+
+@followed(alone=True)
+def table_grows_with_its_moments(script):
+    layer = script.scale(lambda self: self.table.mean(0), table=nn.Parameter(torch.rand(2, WIDTH)))
+    yield 3
+    layer.table.data = layer.table.data.repeat(2, 1)
+    state = script.optimizer.state[layer.table]
+    state |= {key: moment.repeat(2, 1) for key, moment in state.items() if moment.ndim}

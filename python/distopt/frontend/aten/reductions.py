@@ -82,8 +82,12 @@ def extremum(
 
 converts(aten.amax.default, aten.max.default)(partial(extremum, "max"))
 converts(aten.amin.default, aten.min.default)(partial(extremum, "min"))
-converts(aten.any.default, aten.any.dim, aten.any.dims)(partial(extremum, "max"))
-converts(aten.all.default, aten.all.dim, aten.all.dims)(partial(extremum, "min"))
+converts(aten.any.default, aten.any.dim, aten.any.dims, aten._is_any_true.default)(
+    partial(extremum, "max")
+)
+converts(aten.all.default, aten.all.dim, aten.all.dims, aten._is_all_true.default)(
+    partial(extremum, "min")
+)
 
 
 def position(

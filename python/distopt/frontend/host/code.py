@@ -29,6 +29,8 @@ class Names(NamedTuple):
     uncalled: frozenset[str]
     # Its attributes' names too.
     all: frozenset[str]
+    # The modules that it imports.
+    imports: frozenset[str]
 
 
 @functools.cache
@@ -48,9 +50,11 @@ def is_installed_module(name: str) -> bool:
 @functools.cache
 def names_in(code: CodeType) -> Names:
     """Includes the functions and comprehensions that are defined in the code."""
-    used, uncalled, every = set(), set(), set(code.co_names)
+    used, uncalled, imports, every = set(), set(), set(), set(code.co_names)
     for instruction in dis.get_instructions(code):
-        if instruction.opname.endswith("_GLOBAL"):
+        if instruction.opname == "IMPORT_NAME":
+            imports.add(instruction.argval)
+        elif instruction.opname.endswith("_GLOBAL"):
             used.add(instruction.argval)
             # The lowest bit of a load's argument prepares for a call.
             if instruction.opname != "LOAD_GLOBAL" or not (instruction.arg or 0) & 1:
@@ -61,7 +65,8 @@ def names_in(code: CodeType) -> Names:
             used |= inner.globals
             uncalled |= inner.uncalled
             every |= inner.all
-    return Names(frozenset(used), frozenset(uncalled), frozenset(every))
+            imports |= inner.imports
+    return Names(*map(frozenset, (used, uncalled, every, imports)))
 
 
 def library_functions(function: FunctionType) -> Lookups:

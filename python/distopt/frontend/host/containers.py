@@ -2,8 +2,10 @@
 
 import gc
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
+
+from torch.utils.module_tracker import ModuleTracker
 
 
 class _Absent:
@@ -69,6 +71,17 @@ class _Attributes(Entries):
         return object.__getattribute__(owner, "__dict__")
 
 
+class _Hooks(Entries):
+    """PyTorch's profilers hook all modules for a while, only to see which of them runs."""
+
+    def view(self, owner: Any) -> Mapping[Any, Any]:
+        return {
+            number: hook
+            for number, hook in owner.items()
+            if not isinstance(getattr(hook, "__self__", None), ModuleTracker)
+        }
+
+
 class _Elements(Kind):
     def read(self, owner: Any) -> Items:
         return dict(enumerate(owner))
@@ -126,14 +139,17 @@ class _Cell(Fields):
         return owner_path
 
 
-class _Context(_Cell):
-    """The value of a `ContextVar`."""
+class Indirect(_Cell):
+    """The one value that an object gives only when it is asked, as a weak reference does."""
+
+    def __init__(self, get: Callable[[Any], object], put: Callable[[Any, Any], object]) -> None:
+        self._get, self._put = get, put
 
     def read(self, owner: Any) -> Items:
-        return {"value": owner.get(ABSENT)}
+        return {"value": self._get(owner)}
 
     def write(self, owner: Any, changes: Mapping[Any, Any]) -> None:
-        owner.set(changes["value"])
+        self._put(owner, changes["value"])
 
 
 class _Closure(Kind):
@@ -162,5 +178,5 @@ ATTRIBUTES = _Attributes(are_names=True)
 ELEMENTS = _Elements()
 CLASS_ATTRIBUTES = _ClassAttributes()
 CELL = _Cell(["cell_contents"])
-CONTEXT = _Context([])
 CLOSURE = _Closure()
+HOOKS = _Hooks(are_names=False)

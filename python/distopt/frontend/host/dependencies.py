@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from distopt.frontend.host.containers import ABSENT, ATTRIBUTES, CONTEXT, NAMES
+from distopt.frontend.host.containers import ABSENT, ATTRIBUTES, NAMES, Indirect
 from distopt.frontend.host.nodes import (
     Bindings,
     Container,
@@ -42,10 +42,12 @@ class Dependencies:
 
     def __init__(self, objects: Objects, numbers: Numbers) -> None:
         self._numbers, self._arrays = numbers, objects.arrays
-        self._containers = [each for each in objects.containers if each.is_whole or each.children]
+        self.containers = [each for each in objects.containers if each.is_whole or each.children]
         self._tensors = [node for node in objects.nodes if is_tensor(node.value)]
         self._values = [node.value for node in self._tensors]
-        self._modules = [n.value for n in objects.nodes if isinstance(n.value, torch.nn.Module)]
+        self._modules = [
+            n.value for n in objects.nodes if issubclass(type(n.value), torch.nn.Module)
+        ]
         self._classes = list(map(type, self._modules))
         with torch._C.DisableTorchFunction():
             self._flags = list(map(_requires_grad, self._values))
@@ -53,7 +55,7 @@ class Dependencies:
         self._namespaces = [space for space, _ in objects.library_names.values()]
         self._names = [name for _, name in objects.library_names.values()]
         self._functions = list(map(dict.get, self._namespaces, self._names))
-        for container in self._containers:
+        for container in self.containers:
             # Nothing else of the script's, such as an old batch, is to be kept alive.
             container.before = {
                 key: value for key, value in container.before.items() if key in container.children
@@ -96,9 +98,9 @@ class Dependencies:
         self._settle([*self._polled, *changed] if is_few else [])
 
     def _settle(self, polled: Iterable[Container]) -> None:
-        chosen = {*polled, *filter(_must_be_polled, self._containers)}
-        self._polled = [each for each in self._containers if each in chosen]
-        steady = [each for each in self._containers if each not in chosen]
+        chosen = {*polled, *filter(_must_be_polled, self.containers)}
+        self._polled = [each for each in self.containers if each in chosen]
+        steady = [each for each in self.containers if each not in chosen]
         self._seen = {each: _addresses(each) for each in steady}
         self._snapshot = Snapshot(
             (x.kind.holder(x.node.value) for x in steady if x.kind is not ATTRIBUTES),
@@ -161,7 +163,7 @@ def _addresses(container: Container) -> list[int]:
 
 def _must_be_polled(container: Container) -> bool:
     """Global variables change all the time, and so may what has once been replaced."""
-    if container.kind is CONTEXT or (container.kind is NAMES and not container.is_whole):
+    if isinstance(container.kind, Indirect) or (container.kind is NAMES and not container.is_whole):
         return True
     items = container.kind.view(container.node.value)
     present = [items.get(key, ABSENT) for key in container.children]

@@ -8,8 +8,11 @@ import contextlib
 import itertools
 import operator
 import pickle
+import queue
 import random
+import sys
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from functools import partial
 from io import IOBase
@@ -44,6 +47,9 @@ class GeneratorWatch(contextlib.ExitStack):
         self._problems = problems
         self._thread = threading.get_ident()
         self._states: dict[Node, bytes] = {}
+        self._lengths: dict[Node, int] = {}
+        # A library may draw from these with no call of the functions that are watched.
+        self._global_states: bytes | None = _global_states()
 
     def __enter__(self) -> "GeneratorWatch":
         for module, owner in ((random, "Python's random"), (np.random, "NumPy's random")):
@@ -61,25 +67,39 @@ class GeneratorWatch(contextlib.ExitStack):
     def note(self, node: Node) -> None:
         """Is told of each object before the traced code can use it."""
         kind = type(node.value)
-        if issubclass(kind, random.SystemRandom):
+        if issubclass(kind, weakref.ProxyTypes):
+            return
+        if issubclass(kind, queue.SimpleQueue):
+            self._problems.add(f'the queue "{node.path}"; store the values in an attribute')
+        elif issubclass(kind, random.SystemRandom):
             self._problems.add(f'the random generator "{node.path}"; {_ADVICE}')
         elif issubclass(kind, _GENERATORS):
             self._states[node] = pickle.dumps(node.value)
-        elif (
-            issubclass(kind, Iterator) and not kind.__dictoffset__ and not issubclass(kind, IOBase)
-        ):
-            self._problems.add(f'the iterator "{node.path}"; put its values in the batch')
+        elif hasattr(kind, "__length_hint__"):
+            self._lengths[node] = operator.length_hint(node.value)
+        elif issubclass(kind, Iterator) and not (kind.__dictoffset__ or issubclass(kind, IOBase)):
+            # Nothing shows whether it has advanced.
+            self._refuse_iterator(node)
 
     def check(self) -> None:
+        if self._global_states not in (None, _global_states()):
+            self._problems.add(f"Python's or NumPy's random generator, in a library; {_ADVICE}")
+        for node, length in self._lengths.items():
+            if operator.length_hint(node.value) != length:
+                self._refuse_iterator(node)
         for node, state in self._states.items():
             if pickle.dumps(node.value) != state:
                 self._problems.add(f'the random generator "{node.path}"; {_ADVICE}')
+
+    def _refuse_iterator(self, node: Node) -> None:
+        self._problems.add(f'the iterator "{node.path}"; put its values in the batch')
 
     def _seeding(self, name: str) -> Callable[..., Any]:
         function = getattr(torch, name)
 
         def seed(*args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() != self._thread:
+            is_tracers = sys._getframe(1).f_globals["__name__"].startswith("torch._")
+            if threading.get_ident() != self._thread or is_tracers:
                 return function(*args, **kwargs)
             what = f"torch.{name}(); the plan's seed decides all random numbers"
             self._problems.add(what, origins.of_caller())
@@ -90,6 +110,7 @@ class GeneratorWatch(contextlib.ExitStack):
     def _watched(self, function: Callable[..., Any], name: str, owner: str) -> Callable[..., Any]:
         def draw(*args: Any, **kwargs: Any) -> Any:
             if threading.get_ident() != self._thread:
+                self._global_states = None
                 return function(*args, **kwargs)
             what = f"{owner} generator, through {name}(); {_ADVICE}"
             refuse = partial(self._problems.add, what, origins.of_caller())
@@ -97,9 +118,14 @@ class GeneratorWatch(contextlib.ExitStack):
             if is_plain and args in _UNIT_DRAWS.get(name, []):
                 return _UnitDraw(refuse)
             refuse()
+            self._global_states = None
             return function(*args, **kwargs)
 
         return draw
+
+
+def _global_states() -> bytes:
+    return pickle.dumps((random.getstate(), np.random.get_state(legacy=False)))
 
 
 class _UnitDraw:

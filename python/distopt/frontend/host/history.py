@@ -8,6 +8,8 @@ class History:
 
     def __init__(self) -> None:
         self.varying: set[str] = set()
+        # Whether numbers that vary become symbols. Some code cannot take one.
+        self.allows_symbols = True
         self._first: dict[str, Hashable] = {}
 
     def varies(self, path: str, value: Hashable) -> bool:

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,9 @@ import torch
 
 from distopt.frontend import origins
 from distopt.frontend.host import scalars
+from distopt.frontend.host.history import History
 from distopt.frontend.host.nodes import Bindings, Node, is_number, is_whole_number
+from distopt.frontend.ir import Origin
 from distopt.frontend.problems import Problems
 
 Formula = Callable[[Bindings], Any]
@@ -33,8 +36,10 @@ _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 class Numbers:
     """The symbols of one trace."""
 
-    def __init__(self, problems: Problems) -> None:
-        self._problems = problems
+    def __init__(self, history: History, case: object, problems: Problems) -> None:
+        """Traces with the same `case` have the same shapes."""
+        self._history, self._case, self._problems = history, case, problems
+        self._operands: Counter[Origin] = Counter()
         self.has_symbols = False
         self.settings: list[Symbol] = []
         # Whether Python has taken the very value of some symbol.
@@ -43,6 +48,20 @@ class Numbers:
 
     def symbol_for(self, node: Node) -> Symbol:
         return Symbol(self, node.value, lambda bindings: bindings.get(node, node.value), node.path)
+
+    def operand(self, value: Any, origin: Origin) -> Any:
+        """Gives a symbol for an op's float that was another in an earlier trace.
+
+        Such a float has come by a way that no symbol can go, as out of a table. A new value takes a
+        new trace, but the program stays the same.
+        """
+        if not is_number(value) or is_whole_number(value) or not self._history.allows_symbols:
+            return value
+        self._operands[origin] += 1
+        path = f"operand {self._operands[origin]} {origin.describe()}"
+        if not self._history.varies(f"{path} for {self._case}", value):
+            return value
+        return Symbol(self, value, lambda bindings: value, path)
 
     def late_symbol(self, tensor: torch.Tensor, example: Any) -> Symbol:
         node = Node(tensor, "item()", tensor)
@@ -147,7 +166,7 @@ class Symbol:
         return self.derive(operator.floordiv, self, other), self.derive(operator.mod, self, other)
 
     def __format__(self, specification: str) -> str:
-        return repr(self) if self.late else format(self.specialize(), specification)
+        return format(self.specialize(), specification)
 
     def __repr__(self) -> str:
         return "<a number of the step>" if self.late else repr(self.specialize())

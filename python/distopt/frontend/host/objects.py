@@ -14,7 +14,6 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from enum import Enum
 from types import (
     BuiltinFunctionType,
@@ -24,6 +23,7 @@ from types import (
     ModuleType,
 )
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
@@ -36,14 +36,15 @@ from distopt.frontend.host.containers import (
     CELL,
     CLASS_ATTRIBUTES,
     CLOSURE,
-    CONTEXT,
     ELEMENTS,
     ENTRIES,
+    HOOKS,
     NAMES,
     Fields,
     Kind,
 )
 from distopt.frontend.host.history import History
+from distopt.frontend.host.indirections import indirection_of
 from distopt.frontend.host.interception import Interceptor
 from distopt.frontend.host.nodes import Container, Node, is_number, is_tensor
 from distopt.frontend.host.numbers import Numbers, Symbol
@@ -100,7 +101,9 @@ class Objects(contextlib.ExitStack):
         for module in self._model.modules():
             self._read_registries(self._nodes[id(module)])
         for name in _GLOBAL_HOOKS:
-            self.visit(getattr(modules, f"_global_{name}"), f"global_{name}")
+            hooks = self._add(self._new_node(getattr(modules, f"_global_{name}"), name), HOOKS)
+            self.enter_context(mock.patch.dict(hooks.node.value, hooks.before, clear=True))
+            self._read_all(hooks)
         return self
 
     @property
@@ -122,7 +125,7 @@ class Objects(contextlib.ExitStack):
             return Node(value, path, value)
         if is_number(value):
             node = Node(value, path, value)
-            if is_writable and self._history.varies(path, value):
+            if is_writable and self._history.varies(path, value) and self._history.allows_symbols:
                 node.traced = self._numbers.symbol_for(node)
             return node
         if issubclass(kind, tuple):
@@ -168,8 +171,8 @@ class Objects(contextlib.ExitStack):
             self._read_callable(node)
         elif kind is CellType:
             self._read_all(self._add(node, CELL))
-        elif kind is ContextVar:
-            self._read_all(self._add(node, CONTEXT), is_writable=False)
+        elif indirection := indirection_of(kind):
+            self._read_all(self._add(node, indirection), is_writable=False)
         elif kind is BuiltinFunctionType:
             self.visit(value.__self__, node.path)
         elif not kind.__module__.startswith(_TRACERS_OWN):
@@ -213,6 +216,8 @@ class Objects(contextlib.ExitStack):
         container = self._namespaces[id(variables)]
         if not names.all.isdisjoint(("environ", "getenv")):
             self.visit(os.environ._data, "os.environ")  # type: ignore[attr-defined]
+        for module in filter(None, map(sys.modules.get, names.imports)):
+            self._read_namespace(module, lambda attribute, item: attribute in names.all)
         for name in sorted(names.globals):
             value = self._read(container, name).value
             if issubclass(type(value), type | ModuleType):

@@ -77,6 +77,8 @@ class _Call:
             return self._created(args, kwargs)
         if name == "setitem" and self._is_symbol(args[2]):
             return function(args[0], self._specialized(args[1]), args[2].to_tensor(args[0].dtype))
+        if name == "getitem" and self._is_symbol(args[1]) and 0 <= args[1] < len(args[0]):
+            return args[0].index_select(0, args[1].to_tensor(torch.int64)[None])[0]
         if name in _ELEMENTWISE:
             return self._elementwise(args, kwargs)
         return function(*self._specialized(args), **self._specialized(kwargs))
