@@ -80,9 +80,12 @@ class Batches:
         self.is_first = False
         return shapes
 
-    def example(self, shapes: Shapes) -> dict[str, torch.Tensor]:
+    def example(self, shapes: Shapes, like: Batch) -> dict[str, torch.Tensor]:
+        """A reentrant checkpoint depends on which of its inputs require a gradient."""
         return {
-            name: torch.empty(shape, dtype=dtype, device="meta")
+            name: torch.empty(
+                shape, dtype=dtype, device="meta", requires_grad=like[name].requires_grad
+            )
             for (name, dtype), shape in zip(self._dtypes.items(), shapes, strict=True)
         }
 
@@ -121,6 +124,15 @@ def require_one_batch(parts: Sequence[Sequence[Sequence[Any]]]) -> None:
                     "\nnote: give all processes the same whole batch, with one seed for any "
                     "shuffling, or give each its trainer.rows() of that batch"
                 )
+
+
+def require_no_history(batch: Batch) -> None:
+    for name, tensor in batch.items():
+        if tensor.grad_fn is not None:
+            raise Error(
+                f'the batch\'s "{name}" was computed from tensors that require a gradient, which a '
+                "step cannot give them; detach() it, or compute it in the model"
+            )
 
 
 def _check(what: str, tensor: object, dtype: torch.dtype, needs_values: bool) -> None:

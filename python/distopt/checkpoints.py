@@ -1,68 +1,59 @@
 """Saves and loads a run. The ranks hold its tensors, and an attachment holds what Python has."""
 
-import io
+import contextlib
 import os
-import pickle
+from collections.abc import Container, Iterator
 from typing import Any
 
-import numpy as np
 import torch
+from torch.utils._pytree import tree_any
 
 from distopt import adapters
+from distopt.attachments import pack, unpack
 from distopt.batches import Batch
 from distopt.errors import Error
 from distopt.follower import Follower
-from distopt.frontend.names import without_wrappers
+from distopt.frontend.names import named_state, without_wrappers
 from distopt.native import describe_checkpoint
+from distopt.optimizer import Group
+from distopt.state.carried import Carried
 from distopt.state.moments import moments_in
+from distopt.tensors import DTYPES
 
 Folder = str | os.PathLike[str]
 
 _SAVING, _LOADING = "saving a checkpoint", "loading a checkpoint"
-# Schedulers and generators keep NumPy's numbers, which PyTorch does not load by default.
-_NUMPY: list[Any] = [
-    *(np.ndarray, np.dtype, np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]),
-    *(kind for kind in vars(np.dtypes).values() if isinstance(kind, type)),
-]
 
 
 def save(follower: Follower, example: Batch, folder: Folder, overwrite: bool, extra: Any) -> None:
     follower.synchronize(_SAVING, example)
     follower.require_values()
     parts: dict[str, bytes] = {}
-
-    def attach() -> None:
-        names = {id(tensor): name for name, tensor in follower.state.items()}
-        groups = follower.optimizer.users.param_groups if follower.optimizer else []
-        run = {
-            "groups": [x | {"params": [names.get(id(p)) for p in x["params"]]} for x in groups],
-            "carried": follower.variants.carried.values(lambda x: id(x) in names),
-            "varying": sorted(follower.variants.history.varying),
-            "seed": follower.programs.seed,
-        }
-        modules = {name: x.get_extra_state() for name, x in _with_extra_state(follower).items()}
-        for key, part in (("run", run), ("modules", modules), ("extra", extra)):
-            parts[key] = _pack(part, key)
-
-    follower.processes.agree(_SAVING, attach)
+    follower.processes.agree(_SAVING, lambda: parts.update(_parts(follower, extra)))
     export = adapters.describe_export(follower.model)
-    follower.programs.home.session.save(folder, overwrite, _pack(parts, "attachment"), export)
+    follower.programs.home.session.save(folder, overwrite, pack(parts, "the attachment"), export)
 
 
 def load(follower: Follower, example: Batch, folder: Folder, weights_only: bool) -> Any:
     """All that can be refused comes before anything changes."""
     parts: dict[str, Any] = {}
+    tensors: dict[str, Any] = {}
 
-    def read() -> list[str]:
+    def read() -> None:
         description, attachment = describe_checkpoint(folder)
-        for key, part in (_unpack(attachment, folder) if attachment else {}).items():
+        what = f"{os.fspath(folder)}: error: it"
+        for key, part in (unpack(attachment, what) if attachment else {}).items():
             if key == "modules" or not weights_only:
-                parts[key] = _unpack(part, folder)
-        names = list(map(without_wrappers, description["tensors"]))
-        return [] if weights_only else list(moments_in(names))
+                parts[key] = unpack(part, what)
+        if run := parts.get("run"):
+            run["groups"] = _match_groups(follower, run["groups"])
+            run["carried"] = {path: unpack(data, what) for path, data in run["carried"].items()}
+        tensors.update({without_wrappers(x): entry for x, entry in description["tensors"].items()})
 
-    follower.synchronize(_LOADING, example, follower.processes.agree(_LOADING, read)[0])
-    follower.programs.home.session.load(folder, weights_only)
+    follower.processes.agree(_LOADING, read)
+    with _filling_empty_buffers(follower.model, tensors):
+        follower.synchronize(_LOADING, example, [] if weights_only else moments_in(tensors))
+        follower.programs.home.session.load(folder, weights_only)
     follower.programs.forget_settings()
     follower.weights.note_load(follower.state, has_moments=not weights_only)
     follower.variants.meta.note_load()
@@ -77,11 +68,64 @@ def load(follower: Follower, example: Batch, folder: Folder, weights_only: bool)
     return parts.get("extra")
 
 
+@contextlib.contextmanager
+def _filling_empty_buffers(model: torch.nn.Module, saved: dict[str, Any]) -> Iterator[None]:
+    """A buffer that is None until the first forward pass needs a tensor to be loaded into."""
+    with contextlib.ExitStack() as undoing:
+        for path, module in model.named_modules():
+            for name in [name for name, buffer in module._buffers.items() if buffer is None]:
+                if entry := saved.get(without_wrappers(f"{path}.{name}".lstrip("."))):
+                    undoing.callback(setattr, module, name, None)
+                    setattr(module, name, torch.zeros(entry["shape"], dtype=DTYPES[entry["dtype"]]))
+        yield
+        undoing.pop_all()
+
+
+def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
+    """Each is packed by itself, so that a load of the weights alone need not read the others."""
+    names = {id(tensor): name for name, tensor in follower.state.items()}
+    groups = follower.optimizer.users.param_groups if follower.optimizer else []
+    run = {
+        "groups": [
+            group
+            | {
+                "params": [names.get(id(x)) for x in group["params"]],
+                "trained": [
+                    names[id(x)] for x in group["params"] if id(x) in names and x.requires_grad
+                ],
+            }
+            for group in groups
+        ],
+        "carried": _pack_carried(follower.variants.carried, names),
+        "varying": sorted(follower.variants.history.varying),
+        "seed": follower.programs.seed,
+    }
+    modules = {name: x.get_extra_state() for name, x in _with_extra_state(follower).items()}
+    return {
+        "run": pack(run, "a group of the optimizer"),
+        "modules": pack(modules, "a module's extra state"),
+        "extra": pack(extra, "extra"),
+    }
+
+
+def _pack_carried(carried: Carried, weights: Container[int]) -> dict[str, bytes]:
+    """An object that no forward pass reads, such as a stored distribution, may be left out."""
+    packed = {}
+    for path, value in carried.values().items():
+        if tree_any(lambda leaf: id(leaf) in weights or callable(leaf), value):
+            continue
+        with contextlib.nullcontext() if carried.is_read(path) else contextlib.suppress(Error):
+            packed[path] = pack(value, f'"{path}", which the forward pass assigns to,')
+    return packed
+
+
 def _resume(follower: Follower, run: dict[str, Any]) -> None:
     if follower.optimizer:
-        names = {id(tensor): name for name, tensor in follower.state.items()}
-        _restore_groups(follower.optimizer.users.param_groups, run["groups"], names)
-    follower.variants.carried.load(run["carried"])
+        for group, settings in zip(
+            follower.optimizer.users.param_groups, run["groups"], strict=True
+        ):
+            group |= settings
+    follower.variants.carried.load(run["carried"], follower.state)
     # A number that is a setting may round otherwise than one that is compiled in.
     if not follower.variants.history.varying.issuperset(run["varying"]):
         follower.variants.history.varying.update(run["varying"])
@@ -90,22 +134,36 @@ def _resume(follower: Follower, run: dict[str, Any]) -> None:
         follower.programs.seed = run["seed"]
 
 
-def _restore_groups(
-    groups: list[dict[str, Any]], saved: list[dict[str, Any]], names: dict[int, str]
-) -> None:
-    """Each group takes the settings of the saved one that had most of its parameters.
+def _match_groups(follower: Follower, saved: list[Group]) -> list[Group]:
+    """For each of the optimizer's groups, the settings that its parameters were trained with.
 
-    So groups may be added, dropped or reordered, as when layers are frozen or unfrozen.
+    Groups may be added, dropped or reordered, as when layers are frozen or unfrozen.
     """
-    members = [set(each["params"]) - {None} for each in saved]
-    for index, group in enumerate(groups):
+    names = {id(x): name for name, x in named_state(follower.model)[::-1]}
+    groups = follower.optimizer.users.param_groups if follower.optimizer else []
+    matches: list[list[int]] = []
+    for group in groups:
         own = {names.get(id(parameter)) for parameter in group["params"]}
-        shared = [len(own & each) for each in members]
-        if any(shared) or (not own and index < len(saved)):
-            settings = saved[shared.index(max(shared)) if own else index]
-            group |= {
-                x: value for x, value in settings.items() if x not in ("params", "param_names")
-            }
+        sources = [i for i, each in enumerate(saved) if own.intersection(each["trained"])]
+        # A group that was all frozen has still followed its scheduler.
+        matches.append(sources or [i for i, x in enumerate(saved) if own == set(x["params"])][:1])
+    for number, sources in enumerate(matches):
+        siblings = [x for x, others in zip(groups, matches, strict=True) if {*others} & {*sources}]
+        if not (_are_alike(siblings) and _are_alike([saved[source] for source in sources])):
+            raise Error(
+                f"the parameters of the optimizer's group {number} were grouped otherwise, and "
+                "with other settings, in the checkpoint; load it with those groups and then "
+                "change them, or load the weights alone"
+            )
+    return [_settings_of(saved[sources[0]]) if sources else {} for sources in matches]
+
+
+def _settings_of(group: Group) -> Group:
+    return {key: x for key, x in group.items() if key not in ("params", "param_names", "trained")}
+
+
+def _are_alike(groups: list[Group]) -> bool:
+    return all(_settings_of(group) == _settings_of(groups[0]) for group in groups)
 
 
 def _with_extra_state(follower: Follower) -> dict[str, torch.nn.Module]:
@@ -114,21 +172,3 @@ def _with_extra_state(follower: Follower) -> dict[str, torch.nn.Module]:
         for path, module in follower.model.named_modules()
         if type(module).get_extra_state is not torch.nn.Module.get_extra_state
     }
-
-
-def _pack(value: Any, what: str) -> bytes:
-    file = io.BytesIO()
-    try:
-        torch.save(value, file)
-    except (pickle.PicklingError, TypeError, AttributeError) as cause:
-        raise Error(f'the checkpoint\'s "{what}" cannot be saved: {cause}') from cause
-    return file.getvalue()
-
-
-def _unpack(data: bytes, folder: Folder) -> Any:
-    """It runs no code from the file."""
-    try:
-        with torch.serialization.safe_globals(_NUMPY):
-            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, RuntimeError) as cause:
-        raise Error(f"{os.fspath(folder)}: error: cannot load Python's state: {cause}") from cause

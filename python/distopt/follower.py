@@ -20,6 +20,7 @@ from distopt.session import Launch
 from distopt.state.gradients import GradientCheck
 from distopt.state.mirrors import Mirror
 from distopt.state.moments import Moments
+from distopt.state.other_optimizers import OtherOptimizers
 from distopt.state.weights import Weights
 from distopt.tensors import Tensors, checksum_of
 from distopt.variants import Variant, Variants
@@ -58,6 +59,7 @@ class Follower:
         # The model's parameters and persistent buffers, as they were last seen.
         self.state: dict[str, torch.Tensor] = {}
         self._gradients = GradientCheck()
+        self._others = None if optimizer is None else OtherOptimizers(optimizer)
         self._overlaps: set[frozenset[Mirror]] = set()
 
     def choose(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
@@ -99,11 +101,13 @@ class Follower:
             self.weights.release(forward.reassigned)
             self.state = dict(self.state)
         self.weights.note_step(program)
-        if self.moments and self.optimizer and not run.variant.evaluates:
+        if self.moments and self.optimizer and self._others and not run.variant.evaluates:
+            self._others.note_step(forward.untrained)
             self.moments.note_step(program)
             self.optimizer.note_step()
         # A process may have had to fetch a tensor that the others did not.
         self.processes.agree(call)
+        self.programs.refresh_copies(program)
         for name, node in forward.interface.writes.items():
             run.bindings.get(node, node.value).detach().copy_(program[name])
         assigned = [
@@ -130,21 +134,27 @@ class Follower:
         self._send(call, state, dict)
 
     def close(self, *, keeps_state: bool) -> None:
-        """If the host has no room for the state, the home holds it as long as the model lives."""
+        """State that cannot be handed over now stays in the home, as long as the model lives."""
         reason = "the trainer was closed with keep_state=False"
         self.variants.clear()
+        self._others = None
         try:
-            self.processes.wait(_CLOSING)
-            if keeps_state and not all(self.processes.agree(_CLOSING, self._has_room)):
-                return self.programs.close(keeps_home=True)
-            if keeps_state:
-                self.weights.release_all()
-                self.processes.wait(_CLOSING)
+            stays = not self.processes.wait(_CLOSING) or (keeps_state and not self._hand_over())
         except Error as failure:
+            # Another process has ended, or else this one's ranks have failed.
+            stays = self.processes.job.size > 1
             reason = f"they have stopped; load a checkpoint\nnote: {failure}"
-        self.programs.close()
-        self.weights.abandon(reason)
-        return self.processes.close()
+        self.programs.close(keeps_home=stays)
+        if not stays:
+            self.weights.abandon(reason)
+            self.processes.close()
+
+    def _hand_over(self) -> bool:
+        """Returns whether the host has room for the state, and so has been given it."""
+        if has_room := all(self.processes.agree("handing the state over", self._has_room)):
+            self.weights.release_all()
+            self.processes.wait(_CLOSING)
+        return has_room
 
     def _has_room(self) -> bool:
         needed = self.weights.bytes_away() * self.processes.job.local_size

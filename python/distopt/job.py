@@ -3,7 +3,7 @@
 import functools
 import os
 import weakref
-from ctypes import byref, c_void_p
+from ctypes import byref, c_int, c_void_p
 from typing import Any
 
 from distopt import native
@@ -25,6 +25,16 @@ class Job:
     def meet(self, call: str, data: bytes) -> list[bytes]:
         """Gives each process's `data`. It waits with no limit."""
         return native.meet(native.load_library().distoptJobMeet, self.handle, call, data, self.size)
+
+    def summon(self) -> None:
+        """Asks the other processes to come to this one's next meeting."""
+        library = native.load_library()
+        native.check(library, library.distoptJobSummon(self.handle))
+
+    def is_summoned(self) -> bool:
+        library, answer = native.load_library(), c_int()
+        native.check(library, library.distoptJobIsSummoned(self.handle, byref(answer)))
+        return bool(answer.value)
 
     @staticmethod
     def of(backend: str) -> "Job":

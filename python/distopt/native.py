@@ -82,6 +82,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptJobSize": (c_int64, c_void_p),
     "distoptJobLocalSize": (c_int64, c_void_p),
     "distoptJobMeet": (c_void_p, c_void_p, c_char_p, c_char_p, c_size_t, _HANDLE, _SIZES),
+    "distoptJobSummon": (c_void_p, c_void_p),
+    "distoptJobIsSummoned": (c_void_p, c_void_p, POINTER(c_int)),
     "distoptJobDestroy": (None, c_void_p),
     "distoptSessionStart": (c_void_p, c_void_p, c_char_p, c_void_p, POINTER(Options), _HANDLE),
     "distoptSessionStartBeside": (c_void_p, c_void_p, c_void_p, c_int, _HANDLE),

@@ -8,6 +8,7 @@ from torch.optim import optimizer as optimizers
 
 from distopt.errors import Error
 from distopt.frontend.host.snapshot import Snapshot
+from distopt.state.other_optimizers import check_step
 
 Group = dict[str, Any]
 
@@ -39,7 +40,8 @@ class Optimizer:
         own = self.users
         if own._optimizer_step_pre_hooks or own._optimizer_step_post_hooks:
             raise Error("the optimizer has a hook on its step, which distopt cannot run")
-        if optimizers._global_optimizer_pre_hooks or optimizers._global_optimizer_post_hooks:
+        before = optimizers._global_optimizer_pre_hooks.values()
+        if any(x is not check_step for x in before) or optimizers._global_optimizer_post_hooks:
             raise Error("there is a global hook on optimizers' steps, which distopt cannot run")
         if "step" in vars(own) and not hasattr(own.step, "_wrapped_by_lr_sched"):
             raise Error("the optimizer's step has been replaced, which distopt cannot follow")

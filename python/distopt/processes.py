@@ -1,21 +1,25 @@
 """How the processes of a job keep in step, and help one that reads a sharded tensor alone.
 
 Each call of a trainer begins with a meeting. A process that needs a tensor asks for it there, and
-the others gather it with that process before they go on with their own call. So
+the others gather it with that process before they go on with their own call. Those that are not in
+a call are summoned, and a thread of theirs attends. So
 
     if trainer.rank == 0:
         model.save_pretrained(folder)
+    barrier()
 
-works: the others take part when they reach their next call, or their exit.
+works, and so does the same at the end of a script.
 """
 
 import atexit
 import contextlib
 import ctypes
+import functools
 import itertools
 import json
 import os
 import sys
+import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -28,9 +32,12 @@ from distopt.locking import exclusively
 from distopt.tensors import Tensors
 
 _READING = "reading a tensor of the model or the optimizer"
+_EXITING = "exiting"
 _MEETING = "waiting for the other processes to call the trainer"
 # MPI counts bytes in an `int`.
 _LARGEST_MESSAGE = 2**28
+# The seconds between two looks for a summons.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.25
 
 _numbers = itertools.count()
 # Processes make their trainers in the same order, so a number names the same one in all.
@@ -44,16 +51,14 @@ class Processes:
         self.job = job
         # The program that holds the weights, once there is one.
         self.home: Tensors | None = None
-        self._number, self._process_id = next(_numbers), os.getpid()
+        self._number = next(_numbers)
         if job.size > 1:
             _open[self._number] = self
 
     def adopt(self, home: Tensors) -> None:
         self.home = home
         if self.job.size > 1:
-            # Being the last to be registered, this runs before the sessions end.
-            atexit.unregister(_serve_until_all_exit)
-            atexit.register(_serve_until_all_exit)
+            _attendant()
 
     def agree(self, call: str, work: Callable[[], Any] = lambda: None) -> list[Any]:
         """Gives what `work` returns in each process. An error in one is raised in all."""
@@ -70,10 +75,16 @@ class Processes:
                 raise Error(f"{each['error']}\nnote: on rank {process}")
         return [each["result"] for each in outcomes]
 
-    def wait(self, call: str) -> None:
-        """Meets with no timeout, for when one process may still have much to do alone."""
-        if self.job.size > 1:
-            self._meet(call, None, is_patient=True)
+    def wait(self, call: str) -> bool:
+        """Waits with no timeout until all processes close the trainer or exit.
+
+        Any other call of theirs fails meanwhile. Returns whether all make this very call.
+        """
+        while self.job.size > 1:
+            calls = {each for each, _ in self._attend_to_reads(call, None, is_patient=True)}
+            if calls == {call} or (call != _EXITING and calls == {call, _EXITING}):
+                return calls == {call}
+        return True
 
     def read(self, name: str) -> torch.Tensor:
         """Reads a tensor of the home program. One process may call this alone."""
@@ -82,6 +93,7 @@ class Processes:
             return self.home[name]
         if (tensor := self.home.read_alone(name)) is not None:
             return tensor
+        self.job.summon()
         wishes = self._exchange(_READING, [self._number, name], is_patient=False)
         return _serve(wishes)[self._number, name]
 
@@ -96,15 +108,24 @@ class Processes:
             assert self.home
             ctypes.memmove(address, self.home.session.meet("sharing a tensor", own)[source], size)
 
+    def attend(self) -> bool:
+        """Goes to a meeting that this process has been summoned to. Returns whether it was."""
+        if is_summoned := self.job.is_summoned():
+            _serve(self._exchange("outside the trainer", None, is_patient=False))
+        return is_summoned
+
     def close(self) -> None:
         self.home = None
         _open.pop(self._number, None)
 
-    def _meet(self, call: str, value: Any, *, is_patient: bool = False) -> list[Any]:
-        while True:
-            wishes = self._exchange(call, value, is_patient=is_patient)
-            if not _serve(wishes):
-                break
+    def _attend_to_reads(self, call: str, value: Any, *, is_patient: bool) -> list[Any]:
+        """Meets until no process asks for a tensor, and gives each one's call and value."""
+        while _serve(wishes := self._exchange(call, value, is_patient=is_patient)):
+            pass
+        return wishes
+
+    def _meet(self, call: str, value: Any) -> list[Any]:
+        wishes = self._attend_to_reads(call, value, is_patient=False)
         calls = [each for each, _ in wishes]
         if set(calls) != {call}:
             notes = "".join(f"\nnote: rank {rank}: {each}" for rank, each in enumerate(calls))
@@ -128,9 +149,37 @@ def _serve(wishes: list[Any]) -> dict[tuple[int, str], torch.Tensor]:
     return tensors
 
 
-def _serve_until_all_exit() -> None:
-    """A process that ends with an exception leaves at once, so that the launcher ends the job."""
-    trainers = [each for each in _open.values() if each._process_id == os.getpid()]
-    if trainers and not hasattr(sys, "last_value"):
-        with exclusively(), contextlib.suppress(Error):
-            trainers[0].wait("exiting")
+def _any_open() -> Processes | None:
+    """All trainers of a process have one job, so any can speak for it."""
+    return next((each for each in _open.values() if each.home), None)
+
+
+class _Attendant:
+    """Answers summonses until the process exits, and then waits for the other processes."""
+
+    def __init__(self) -> None:
+        self._process_id, self._is_exiting = os.getpid(), threading.Event()
+        self._thread = threading.Thread(target=self._run, name="distopt-attendant", daemon=True)
+        self._thread.start()
+        # Being registered after the first session has started, this runs before the sessions end.
+        atexit.register(self._exit)
+
+    def _run(self) -> None:
+        """A process that reads one tensor is likely to read more, so the pauses start short."""
+        pause = _LONGEST_PAUSE
+        while not self._is_exiting.wait(pause):
+            with exclusively(), contextlib.suppress(Error):
+                has_served = (processes := _any_open()) and processes.attend()
+                pause = _SHORTEST_PAUSE if has_served else min(2 * pause, _LONGEST_PAUSE)
+
+    def _exit(self) -> None:
+        """A process that ends with an exception does not wait, so the launcher ends the job."""
+        if os.getpid() == self._process_id:
+            self._is_exiting.set()
+            self._thread.join()
+            with exclusively(), contextlib.suppress(Error):
+                if (processes := _any_open()) and not hasattr(sys, "last_value"):
+                    processes.wait(_EXITING)
+
+
+_attendant = functools.cache(_Attendant)

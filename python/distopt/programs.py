@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from distopt import step
+from distopt import seeds, step
 from distopt.optimizer import Optimizer
 from distopt.plan import Plan
 from distopt.processes import Processes
@@ -20,7 +20,7 @@ from distopt.report import Report
 from distopt.session import Launch, Session
 from distopt.state.counts import MISSED_STEPS
 from distopt.state.moments import Moments, moments_in
-from distopt.state.weights import Weights, state_name
+from distopt.state.weights import COUNT, Weights, state_name
 from distopt.tensors import Tensors
 from distopt.variants import Variant
 
@@ -67,6 +67,7 @@ class Programs:
         self._processes, self._weights, self._moments = processes, weights, moments
         self._holdings: _Holdings | None = None
         self._compiled: dict[str, Tensors] = {}
+        self._written_alone: dict[Tensors, list[str]] = {}
         self._settings: dict[tuple[Tensors, str], object] = {}
 
     @property
@@ -94,7 +95,7 @@ class Programs:
         needs = _Holdings(
             [(name, tuple(x.shape), x.dtype) for name, x in variant.state.items()],
             {name: possible[name] for name in (*updated, *also_held) if name in possible},
-            step.is_random(forward.function) and not variant.evaluates,
+            seeds.is_random(forward.function) and not variant.evaluates,
         )
         # Only a new home can draw a tensor that has come from the meta device.
         drawn = any(x.distribution and x.tensor.is_meta for x in forward.function.arguments)
@@ -124,6 +125,21 @@ class Programs:
             program[name] = value
             self._settings[key] = version
 
+    def refresh_copies(self, program: Tensors) -> None:
+        """After its step, renews the home's copies of the weights that it has written alone."""
+        if program not in self._written_alone:
+            written = {name for name, slot in program.slots.items() if slot.is_written}
+            copies = self.home.slots.items()
+            self._written_alone[program] = sorted(
+                {
+                    str(x.copy_of)
+                    for name, x in copies
+                    if x.copy_of in written and name not in written
+                }
+            )
+        for name in self._written_alone[program]:
+            self.home[name] = self.home[name]
+
     def forget_settings(self) -> None:
         self._settings.clear()
 
@@ -146,8 +162,8 @@ class Programs:
 
     def _move(self, variant: Variant, needs: _Holdings, *, is_runnable: bool) -> None:
         function = variant.forward.function
-        if self.seed is None and step.draws_numbers(function):
-            self.seed = self._processes.agree("choosing a seed", step.draw_seed)[0]
+        if self.seed is None and seeds.needs_seed(function):
+            self.seed = seeds.draw(self._processes)
         # The choices that the compiler has made may not fit another set of modules.
         is_alike = self._holdings is not None and self._holdings.weights == needs.weights
         trains = is_runnable or bool(needs.moments)
@@ -161,7 +177,7 @@ class Programs:
         counts = self._hand_over(home, variant) if self._processes.home else {}
         self._processes.adopt(home)
         self.filled_plan = Report(home.session.create_report())["plan"]
-        needs.has_seed = step.is_random(function)
+        needs.has_seed = seeds.is_random(function)
         self._holdings = needs
         self._compiled = {variant.digest: home} if is_runnable else {}
         self.forget_settings()
@@ -190,8 +206,12 @@ class Programs:
             for name in common
             if name == state_name(new.slots[name].copy_of or "", "master_weight")
         ]
+        kept = moments_in(copied)
         self._weights.release(old.slots.keys() - copied)
-        counts, kept = self._weights.counts.read(), moments_in(copied)
+        self._weights.release(
+            state_name(name, COUNT) for name in moments_in(old.slots).keys() - kept
+        )
+        counts = self._weights.counts.read()
         self._processes.agree("moving to a program for the changed model")
         for name in copied:
             new[name] = old[name]

@@ -29,20 +29,6 @@ def sources_of(
     return Sources(program, type(model).__name__, text, plan.name)
 
 
-def draws_numbers(function: frontend.Function) -> bool:
-    """Whether the plan's seed matters to it."""
-    is_drawn = any(each.distribution and each.distribution.deviation for each in function.arguments)
-    return is_drawn or is_random(function)
-
-
-def is_random(function: frontend.Function) -> bool:
-    return any("stream" in op.attributes for op in function.ops)
-
-
-def draw_seed() -> int:
-    return int(torch.randint(2**31, (), device="cpu"))
-
-
 @contextlib.contextmanager
 def _as_trained(function: frontend.Function, names: Collection[str]) -> Iterator[None]:
     weights = [each for each in function.arguments if each.role in ("parameter", "frozen")]

@@ -8,8 +8,8 @@ from typing import Any, Self
 
 import torch
 
-from distopt import checkpoints, frontend
-from distopt.batches import Batch, Batches, require_one_batch
+from distopt import checkpoints, frontend, seeds
+from distopt.batches import Batch, Batches, require_no_history, require_one_batch
 from distopt.errors import Error
 from distopt.follower import Follower, Run
 from distopt.frontend import arguments
@@ -17,6 +17,7 @@ from distopt.locking import exclusively
 from distopt.plan import Plan
 from distopt.report import Report
 from distopt.session import Launch, Session
+from distopt.tensors import Tensors
 from distopt.topology import Topology
 
 _GRADIENT_NORM = "optimizer.gradient_norm"
@@ -31,7 +32,7 @@ class Trainer:
     changed in them reaches the next call. Threads take turns.
 
     Where each rank is a process, all call the same methods in the same order. Any one alone may
-    read the properties, the model and the optimizer.
+    read the properties, `state_dict`, the model and the optimizer.
     """
 
     def __init__(
@@ -45,6 +46,9 @@ class Trainer:
         frontend.check_model(model)
         arguments.of_batch(example_batch, [])
         self._process_id, self._is_closed = os.getpid(), False
+        self._has_own_seed = plan.seed is not None
+        # The evaluations that have drawn random numbers since the last step.
+        self._evaluations = 0
         self._scalars: dict[str, float] = {}
         self._topology: tuple[object, Topology] | None = None
         self._batches = Batches(
@@ -52,7 +56,7 @@ class Trainer:
         )
         shapes = self._batches.shapes_of(example_batch, needs_values=False)
         # The whole batch of the last step, and its program.
-        self._example: Batch = self._batches.example(shapes)
+        self._example: Batch = self._batches.example(shapes, example_batch)
         with exclusively():
             self._follower = Follower(model, optimizer, plan, launch)
             run = self._ready("starting a trainer", lambda: self._example, evaluates=False)
@@ -68,11 +72,11 @@ class Trainer:
         """
         with self._turn():
             run, self._example = self._fed("running a step", batch, evaluates=False)
-            self._latest, done = run.program, self._session.steps()
+            self._latest, self._evaluations, done = run.program, 0, self._session.steps()
             try:
                 run.program.session.step()
             finally:
-                # Ctrl-C lets the step end whole, and is raised only now.
+                # A second Ctrl-C may come when the ranks have already finished.
                 if self._session.steps() > done:
                     self._follower.settle("ending a step", run)
                     self._share_scalars(_GRADIENT_NORM)
@@ -82,7 +86,8 @@ class Trainer:
         """The batch's loss with the present weights, as after `model.eval()`. It trains nothing."""
         with self._turn():
             run, _ = self._fed("evaluating", batch, evaluates=True)
-            run.program.session.step()
+            with self._drawing_anew(run.program):
+                run.program.session.step()
             self._follower.settle("evaluating", run)
             return self._loss(run, batch)
 
@@ -90,8 +95,9 @@ class Trainer:
         """Compiles now for whole batches of these shapes, of which later `rows` then are."""
         with self._turn():
             shapes = self._batches.shapes_of(example_batch, needs_values=False)
-            example = self._batches.example(shapes)
+            example = self._batches.example(shapes, example_batch)
             run = self._ready("preparing a program", lambda: example, evaluates=evaluation)
+            self._example = self._example if evaluation else example
             self._batches.announce(shapes, run.program.inputs_with_rows())
 
     def save(
@@ -148,7 +154,6 @@ class Trainer:
             state = self._follower.model.state_dict(keep_vars=True)
             tensors = (x for x in state.values() if isinstance(x, torch.Tensor))
             memo = {id(tensor): tensor.detach().to("cpu", copy=True) for tensor in tensors}
-            self._follower.processes.agree("reading the state")
             return copy.deepcopy(state, memo)
 
     @property
@@ -241,7 +246,9 @@ class Trainer:
         whole: dict[str, torch.Tensor] = {}
 
         def example() -> Batch:
-            whole.update(batches.example(batches.whole_shapes(batch, is_equal)))
+            whole.update(batches.example(batches.whole_shapes(batch, is_equal), batch))
+            if self._follower.optimizer and not evaluates:
+                require_no_history(batch)
             return whole
 
         run = self._ready(call, example, evaluates=evaluates, batch=batch)
@@ -282,6 +289,13 @@ class Trainer:
             )
         follower.programs.drop(set(unused[0]).intersection(*unused))
         return follower.ready(call, *chosen[0])
+
+    def _drawing_anew(self, program: Tensors) -> contextlib.AbstractContextManager[None]:
+        if seeds.SEED not in program:
+            return contextlib.nullcontext()
+        self._evaluations += 1
+        offset = self._evaluations if self._has_own_seed else None
+        return seeds.fresh_numbers(program, self._follower.processes, offset)
 
     def _loss(self, run: Run, batch: Batch) -> float:
         """It also gives the batch what the forward pass has written to it."""

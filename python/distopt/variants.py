@@ -49,7 +49,7 @@ class Variants:
     def __init__(
         self, model: torch.nn.Module, optimizer: Optimizer | None, mirrors: Mirrors
     ) -> None:
-        self.history, self.carried = History(), Carried()
+        self.history, self.carried = History(), Carried(model)
         self.meta = MetaTensors()
         self._model, self._optimizer, self._mirrors = model, optimizer, mirrors
         self._by_case: dict[object, list[Variant]] = {}
@@ -60,7 +60,9 @@ class Variants:
         if has_saved_tensor_hooks() and not evaluates:
             raise Error("there is a hook on saved tensors, which distopt cannot run")
         autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
-        types = tuple((tensor.shape, tensor.dtype) for tensor in example.values())
+        types = tuple(
+            (tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in example.values()
+        )
         case = (types, evaluates, autocast, torch.get_default_dtype())
         variants, causes = self._by_case.setdefault(case, []), []
         for variant in variants:
@@ -139,6 +141,6 @@ class Variants:
         if self._traces_in_a_row == _TRACES_BEFORE_WARNING:
             warnings.warn(
                 f"distopt traces the model again for each step, which is slow, since {causes[0]} "
-                "keeps changing in a way that the forward pass can tell",
+                "keeps changing, and the forward pass can reach it",
                 stacklevel=2,
             )

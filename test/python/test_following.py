@@ -16,6 +16,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional as fn
+from torch.utils.flop_counter import FlopCounterMode
 
 import distopt
 from distopt import follower, frontend, programs
@@ -87,6 +88,8 @@ def test_an_alias_that_lies_unused_stops_costing_copies(case, counts):
         steps(trainer, batch)
         assert counts["reads"] == 0
         if isinstance(held, dict):
+            with pytest.raises(RuntimeError, match="on distopt's ranks"):
+                torch.asarray(held["layers.0.bias"], copy=True)
             assert torch.equal(held["layers.0.bias"], trainer.state_dict()["layers.0.bias"])
 
 
@@ -138,6 +141,16 @@ def test_a_number_that_keeps_changing_is_compiled_in_once(case, counts):
             assert trainer.step(**batch) == pytest.approx(expected, rel=1e-5)
     assert (counts["traces"], counts["compilations"]) == (2, 2)
     assert_same_training(model.state_dict(), twin.state_dict(), start)
+
+
+@cases(array=np.linspace(1, 2, 9), tensor=torch.linspace(1, 2, 9), list=[1.5**i for i in range(9)])
+def test_a_schedule_in_a_table_is_compiled_in_once(case, counts):
+    model, batch = Annealed(lambda h, index: h * case[index]), regression_batches()[0]
+    model.value = 0
+    with distopt.parallelize(model, None, batch, mesh=MESH) as trainer:
+        for model.value in range(5):
+            assert trainer.step(**batch) == pytest.approx(model(**batch).item(), rel=1e-5)
+    assert counts["compilations"] == 2
 
 
 def test_a_dropout_rate_that_keeps_changing(counts):
@@ -207,6 +220,49 @@ def test_the_default_seed_comes_from_pytorchs_generator():
     assert first_loss(1) == first_loss(1) != first_loss(2)
 
 
+@cases(drawn={}, given={"seed": 3})
+def test_each_evaluation_draws_its_own_numbers(case):
+    model, batch = Annealed(lambda h, _: h + torch.randn_like(h)), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH, **case) as trainer:
+        assert len({trainer.evaluate(**batch) for _ in range(4)}) == 4
+        seeded = {(torch.manual_seed(1), trainer.evaluate(**batch))[1] for _ in range(2)}
+        assert len(seeded) == (2 if case else 1)
+
+
+def test_a_distribution_checks_its_arguments_in_each_step():
+    def surprise(h, scale):
+        return -torch.distributions.Normal(h, scale + h.square()).log_prob(h.new_zeros(()))
+
+    model, batch = Annealed(surprise), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH, micro_batches=2) as trainer:
+        expected = model(**batch).item()
+        with pytest.raises(distopt.Error, match="Expected parameter"):
+            trainer.step(**batch | {"x": batch["x"] * torch.nan})
+        assert trainer.step(**batch) == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_parameter_that_is_wrapped_anew_is_refused():
+    model = Annealed(lambda h, _: h + nn.Parameter(model.layers[2].bias))
+    with pytest.raises(distopt.Error, match="a new Parameter or Tensor around"):
+        distopt.estimate(model, None, regression_batches()[0], mesh={})
+
+
+def test_a_second_optimizer_does_not_wait_in_vain():
+    model, batch = Regression(), regression_batches()[0]
+    second = torch.optim.RMSprop(model.layers[0].parameters())
+    with distopt.parallelize(model, sgd(model.layers[2]), batch, mesh=MESH) as trainer:
+        trainer.step(**batch)
+        with pytest.raises(distopt.Error, match=r'another optimizer .* "layers\.0\.weight"'):
+            second.step()
+
+
+def test_a_first_use_may_be_under_vmap():
+    model, batch = Regression(), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        trainer.step(**batch)
+        torch.testing.assert_close(torch.vmap(model.layers)(batch["x"]), model.layers(batch["x"]))
+
+
 def test_a_model_that_draws_nothing_leaves_the_generator_alone():
     model, batch = Regression(), regression_batches()[0]
     before = torch.get_rng_state()
@@ -244,21 +300,27 @@ def test_old_values_are_never_shown():
         model(**batch)
 
 
-def test_ctrl_c_at_the_end_of_a_step_loses_nothing(monkeypatch):
+def test_a_signal_handler_sees_a_whole_step(monkeypatch):
     model, batch = Regression(), regression_batches()[0]
-    twin, start, step = copy.deepcopy(model), snapshot(model), Session.step
-    monkeypatch.setattr(
-        Session, "step", lambda self: step(self) or signal.raise_signal(signal.SIGUSR1)
-    )
-    usual = signal.signal(signal.SIGUSR1, signal.default_int_handler)
-    with (
-        pytest.raises(KeyboardInterrupt),
-        distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer,
-    ):
+    twin, start, step, seen = copy.deepcopy(model), snapshot(model), Session.step, []
+
+    def save_and_stop(number, frame):
+        seen.append(snapshot(model))
+        raise KeyboardInterrupt
+
+    def interrupted_step(session):
+        step(session)
+        signal.raise_signal(signal.SIGUSR1)
+
+    monkeypatch.setattr(Session, "step", interrupted_step)
+    usual = signal.signal(signal.SIGUSR1, save_and_stop)
+    trainer = distopt.parallelize(model, sgd(model), batch, mesh=MESH)
+    with pytest.raises(KeyboardInterrupt), trainer:
         trainer.step(**batch)
     signal.signal(signal.SIGUSR1, usual)
     step_in_pytorch(twin, sgd(twin), batch)
-    assert_same_training(model.state_dict(), twin.state_dict(), start)
+    for state in (seen[0], model.state_dict()):
+        assert_same_training(state, twin.state_dict(), start)
 
 
 def test_other_threads_read_and_evaluate_while_one_trains():
@@ -307,3 +369,43 @@ def test_a_forked_child_is_refused_and_harms_nothing():
                 os._exit(refusals)
         assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 2
         assert trainer.step(**batch) < first
+
+
+@cases(f32={}, bf16={"precision": "bf16", "dp_config": {"sharding_level": 1}})
+def test_an_evaluation_that_writes_a_weight_is_trained_on(case):
+    def clear_when_evaluating(layer, inputs):
+        if not layer.training:
+            layer.weight.data.zero_()
+
+    model, batch = Regression(), regression_batches()[0]
+    model.layers[2].register_forward_pre_hook(clear_when_evaluating)
+    expected = fn.mse_loss(model.layers[2].bias.expand(6, 3), batch["y"]).item()
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH, **case) as trainer:
+        assert trainer.evaluate(**batch) == pytest.approx(expected, rel=0.01)
+        assert not model.layers[2].weight.any()
+        assert trainer.step(**batch) == pytest.approx(expected, rel=0.01)
+
+
+def test_code_that_needs_a_plain_number_gets_one():
+    model, batch = Annealed(lambda h, v: h * float.__abs__(v)), regression_batches()[0]
+    with distopt.parallelize(model, None, batch, mesh=MESH) as trainer:
+        for model.value in (0.1, -0.2, 0.3):
+            assert trainer.step(**batch) == pytest.approx(model(**batch).item(), rel=1e-5)
+
+
+def test_a_batch_that_awaits_a_gradient_is_refused():
+    model, batch = Regression(), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        encoded = nn.Linear(6, 6)(batch["x"])
+        with pytest.raises(distopt.Error, match=r'"x" was computed from .* detach'):
+            trainer.step(x=encoded, y=batch["y"])
+
+
+def test_a_profiler_around_a_step_changes_nothing(counts):
+    model, batch = Regression(), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        with FlopCounterMode(display=False) as counter:
+            trainer.step(**batch)
+            trainer.evaluate(**batch)
+        trainer.evaluate(**batch)
+    assert (counter.get_total_flops(), counts["traces"]) == (0, 2)

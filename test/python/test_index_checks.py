@@ -64,7 +64,7 @@ def test_ops_raise_where_pytorch_does(case):
             wrong = torch.cat([torch.tensor([fault]), VALID[1:]])
             with pytest.raises((IndexError, RuntimeError)):
                 twin(x1=wrong)
-            with pytest.raises(distopt.Error, match=r"in the model, at expressions\.py:\d+"):
+            with pytest.raises(distopt.Error, match=r"in the model, at test_index_checks\.py:\d+"):
                 trainer.step(x1=wrong)
         assert trainer.step(x1=VALID) == pytest.approx(twin(x1=VALID).item(), rel=1e-5)
 

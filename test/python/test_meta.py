@@ -161,7 +161,8 @@ def test_real_and_meta_tensors_together():
         for name, expected in real.layers[:2].state_dict().items():
             torch.testing.assert_close(state[f"layers.{name}"], expected, rtol=0, atol=0)
         real.load_state_dict(state)
-        assert trainer.step(**batch) == pytest.approx(real(**batch).item(), rel=1e-5)
+        loss = real(**batch).item()
+        assert trainer.step(**batch) == pytest.approx(loss, rel=1e-5)
     assert not any(tensor.is_meta for tensor in model.state_dict().values())
 
 

@@ -19,7 +19,7 @@ class Handed(Exception):
 
 @pytest.fixture
 def config_for(monkeypatch):
-    def intercept(sources, launch):
+    def intercept(sources, launch, job):
         raise Handed(json.loads(sources.plan))
 
     def config_for(model, batch, **plan):

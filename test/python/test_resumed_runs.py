@@ -1,7 +1,10 @@
 """A run that is resumed from Python is the unbroken one, and no save loses a run."""
 
+import argparse
 import copy
+import fractions
 
+import numpy as np
 import peft
 import pytest
 import torch
@@ -25,6 +28,9 @@ class Warming(nn.Module):
 
     def forward(self, h):
         if self.training:
+            if not self.calls:
+                self.spread = h.detach().std()
+            h = h / self.spread
             self.calls += 1
             self.total += 0.1
             seen = h.detach().mean(0)
@@ -90,6 +96,32 @@ def test_a_layer_keeps_its_moments_through_runs_in_which_it_is_frozen(tmp_path):
     torch.testing.assert_close(actual, expected)
 
 
+def test_a_group_gets_the_settings_of_its_own_parameters(tmp_path):
+    def loaded(*rates):
+        groups = [
+            {"params": model.layers[i].parameters(), "lr": lr}
+            for i, lr in zip((0, 2), rates, strict=True)
+        ]
+        optimizer = torch.optim.AdamW(groups)
+        with distopt.parallelize(model, optimizer, batch, mesh={}) as trainer:
+            trainer.load(tmp_path)
+        return [group["lr"] for group in optimizer.param_groups]
+
+    def save():
+        with distopt.parallelize(model, adamw(model), batch, mesh={}) as trainer:
+            trainer.save(tmp_path, overwrite=True)
+
+    model, batch = Regression(), regression_batches()[0]
+    save()
+    assert loaded(0.5, 0.5) == [0.01, 0.01]
+    with pytest.raises(distopt.Error, match="group 0 were grouped otherwise"):
+        loaded(1e-5, 0.5)
+    model.layers[0].requires_grad_(False)
+    save()
+    model.requires_grad_(True)
+    assert loaded(1e-5, 0.5) == [1e-5, 0.01]
+
+
 def test_a_save_needs_permission_to_lose_a_run(tmp_path):
     model, other, batch = Regression(), Regression(), regression_batches()[0]
     with distopt.parallelize(model, sgd(model), batch, **ZERO3) as trainer:
@@ -109,6 +141,59 @@ def test_a_save_needs_permission_to_lose_a_run(tmp_path):
         nn.init.zeros_(other.layers[0].bias)
         trainer.load(tmp_path)
     assert other.layers[0].bias.tolist() == [1] * 10
+
+
+def test_an_earlier_checkpoint_takes_back_what_was_assigned_since(tmp_path):
+    model, batch = Regression(nn.Linear(6, 3), Warming()), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh={}) as trainer:
+        trainer.save(tmp_path)
+        losses = [trainer.step(**batch) for _ in range(2)]
+        trainer.load(tmp_path)
+        assert not hasattr(model.layers[1], "spread")
+        assert [trainer.step(**batch) for _ in range(2)] == losses
+
+
+def test_a_buffer_that_starts_as_none_is_loaded(tmp_path):
+    def start():
+        model = Regression(nn.Linear(6, 3), Warming())
+        del model.layers[1].mean
+        model.layers[1].register_buffer("mean", None)
+        return distopt.parallelize(model, sgd(model), batch, mesh={})
+
+    batch = regression_batches()[0]
+    with start() as unbroken, start() as resumed:
+        unbroken.step(**batch)
+        unbroken.save(tmp_path)
+        resumed.load(tmp_path)
+        assert resumed.step(**batch) == unbroken.step(**batch)
+
+
+def test_hooks_that_the_first_pass_installs_are_installed_again(tmp_path):
+    class Hooking(Regression):
+        is_hooked = False
+
+        def forward(self, x, y):
+            if not self.is_hooked:
+                self.layers[0].register_forward_hook(lambda layer, inputs, output: 2 * output)
+                self.is_hooked = True
+            return super().forward(x, y)
+
+    batch = regression_batches()[0]
+    unbroken, resumed = (distopt.parallelize(Hooking(), None, batch, mesh={}) for _ in "ab")
+    unbroken.step(**batch)
+    unbroken.save(tmp_path)
+    resumed.load(tmp_path)
+    assert resumed.step(**batch) == unbroken.step(**batch)
+
+
+def test_a_save_refuses_what_a_load_would(tmp_path):
+    model, batch = Regression(), regression_batches()[0]
+    extra = {"arguments": argparse.Namespace(data=tmp_path), "state": np.random.get_state()[1][:2]}
+    with distopt.parallelize(model, None, batch, mesh={}) as trainer:
+        trainer.save(tmp_path, extra=extra)
+        with pytest.raises(distopt.Error, match=r"extra holds fractions\.Fraction"):
+            trainer.save(tmp_path, extra=fractions.Fraction(1, 3))
+        assert repr(trainer.load(tmp_path)) == repr(extra)
 
 
 def test_wrappers_change_no_name(tmp_path):
@@ -138,7 +223,9 @@ def test_a_meta_model_with_no_known_start_waits_for_a_checkpoint(tmp_path):
 
 def test_peft_loads_the_export_of_a_lora_run(tmp_path):
     base, batch = llama(num_hidden_layers=1), token_batches()[0]
-    config = peft.LoraConfig(r=2, target_modules=["q_proj", "down_proj"], modules_to_save=["norm"])
+    config = peft.LoraConfig(
+        r=2, target_modules=["q_proj", "down_proj"], modules_to_save=["lm_head"]
+    )
     model = peft.get_peft_model(copy.deepcopy(base), config)
     untrained = model(**batch).loss.item()
     with distopt.parallelize(model, adamw(model), batch, mesh={"mp": 2}) as trainer:

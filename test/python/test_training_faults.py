@@ -184,7 +184,7 @@ def test_a_recomputed_dropout_draws_the_same_mask():
 
 def test_masks_are_equal_across_mp_and_differ_across_dp():
     batch = {"ones": torch.ones(16, 64)}
-    plan = {"mesh": {"dp": 2, "mp": 2}, "mp_config": styled({"outside": "replicate"})}
+    plan = {"mesh": {"dp": 2, "mp": 2}, "mp_config": styled({"outside": "replicate"}), "seed": 0}
     masks = gradients(Dropped(), batch, **plan)[1]["outside.weight"]
-    assert torch.equal(masks, gradients(Dropped(), batch, mesh={})[1]["outside.weight"])
+    assert torch.equal(masks, gradients(Dropped(), batch, mesh={}, seed=0)[1]["outside.weight"])
     assert not torch.equal(masks[:8], masks[8:])

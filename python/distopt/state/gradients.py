@@ -16,7 +16,7 @@ class GradientCheck:
 
     def note(self, used: set[Mirror], changed: set[Mirror]) -> None:
         for mirror in used:
-            self._used[mirror] = mirror in changed
+            self._used[mirror] = self._used.get(mirror, False) or mirror in changed
 
     def check(self, trained: set[int]) -> None:
         """`trained` has the identities of the parameters that the optimizer holds."""

@@ -9,6 +9,8 @@ import torch
 
 Tensor = torch.Tensor
 
+# Marks a tensor that only keeps the memory of another, and that nobody else can reach.
+_HIDDEN = "_distopt_hidden"
 _AWAY = (
     "this tensor's values are on distopt's ranks, and it was used in a way that does not fetch "
     "them; use tensor.detach() in its place"
@@ -25,7 +27,7 @@ def has_other_users(tensor: Tensor) -> bool:
     storage = tensor.untyped_storage()
     # The tensor is one user of the storage, and the object just made is another.
     is_viewed = torch._C._storage_Use_Count(storage._cdata) > 2
-    return is_viewed or Tensor._use_count(tensor) > 1 or _is_shared(storage)
+    return is_viewed or Tensor._use_count(tensor) > 1 or _is_foreign(tensor)
 
 
 def find_aliases(tensors: Collection[Tensor]) -> dict[int, list[Tensor]]:
@@ -40,12 +42,16 @@ def find_aliases(tensors: Collection[Tensor]) -> dict[int, list[Tensor]]:
     aliases = {}
     for tensor in tensors:
         storage = tensor.untyped_storage()
-        others = [each for each in found[storage._cdata] if each is not tensor]
+        others = [
+            each
+            for each in found[storage._cdata]
+            if each is not tensor and _HIDDEN not in vars(each)
+        ]
         # NumPy's view of a tensor forbids it to be resized, and DLPack's holds the tensor.
         is_exported = others and (
             not storage.resizable() or any(Tensor._use_count(x) > 1 for x in others)
         )
-        if not (is_exported or _is_shared(storage) or gc.get_freeze_count()):
+        if not (is_exported or _is_foreign(tensor) or gc.get_freeze_count()):
             aliases[id(tensor)] = others
     return aliases
 
@@ -53,6 +59,14 @@ def find_aliases(tensors: Collection[Tensor]) -> dict[int, list[Tensor]]:
 def placeholder(shape: Collection[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """A tensor with no memory, whose every use raises, so that nothing reads old values."""
     return _unreadable(dtype, device).expand(tuple(shape))
+
+
+def hide(tensor: Tensor) -> Tensor:
+    """Puts a placeholder in the tensor, and returns a tensor that has the memory it had."""
+    with torch._C.DisableTorchFunction():
+        hidden, tensor.data = tensor.data, placeholder(tensor.shape, tensor.dtype, tensor.device)
+    vars(hidden)[_HIDDEN] = True
+    return hidden
 
 
 def is_placeholder(tensor: Tensor) -> bool:
@@ -77,5 +91,12 @@ def _unreadable(dtype: torch.dtype, device: torch.device) -> Tensor:
     return tensor
 
 
-def _is_shared(storage: torch.UntypedStorage) -> bool:
-    return storage.device.type == "cpu" and storage.is_shared()
+def _is_foreign(tensor: Tensor) -> bool:
+    """Whether another process or an array may own its memory.
+
+    A parameter from an array cannot be told from one that is mapped from a file of weights, and
+    those are far too large to copy in each step.
+    """
+    storage = tensor.untyped_storage()
+    is_borrowed = not storage.resizable() and not isinstance(tensor, torch.nn.Parameter)
+    return is_borrowed or (storage.device.type == "cpu" and storage.is_shared())

@@ -9,6 +9,7 @@ an earlier `state_dict()` does, stays open and is fetched after each step, until
 of its aliases too.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator
 
 import torch
@@ -16,6 +17,7 @@ import torch
 from distopt.frontend.sharing import sharing_pairs
 from distopt.locking import exclusively
 from distopt.state import memory
+from distopt.state.aliases import Aliases
 from distopt.state.guards import Guards
 from distopt.tensors import checksum_of
 
@@ -32,6 +34,8 @@ class Mirror:
         self.type = (tensor.shape, tensor.dtype)
         # The strides that it had, while it has given its memory up.
         self.strides: tuple[int, ...] | None = None
+        # Its memory, while it is outdated and others have that memory too.
+        self.hidden: Tensor | None = None
         # For how many calls in a row it has been open and had other users.
         self.calls_shared = 0
 
@@ -48,7 +52,7 @@ class Mirrors:
         self._fetch = fetch
         self._guards = Guards(self._on_use)
         self._by_tensor: dict[int, Mirror] = {}
-        self._by_alias: dict[int, list[Mirror]] = {}
+        self._aliases: Aliases[Mirror] = Aliases(self._guards)
         self._shared: set[Mirror] = set()
 
     def __iter__(self) -> Iterator[Mirror]:
@@ -78,6 +82,12 @@ class Mirrors:
         del self._by_tensor[id(mirror.tensor)]
         for members in (self.open, self.current, self.changed):
             members.discard(mirror)
+
+    def remove_current(self) -> None:
+        """Leaves guards only on the outdated tensors, and on their aliases."""
+        for mirror in list(self.current):
+            self.remove(mirror)
+        self._aliases.release_all_but(set(self._by_tensor.values()))
 
     def retyped(self) -> list[Mirror]:
         """Those whose shape or type the script has changed since this was last asked."""
@@ -116,9 +126,12 @@ class Mirrors:
                 tensor = mirror.tensor
                 # As after PyTorch's own update, an earlier graph cannot be differentiated.
                 torch.autograd.graph.increment_version(tensor)
-                if mirror not in self.open and not memory.has_other_users(tensor):
-                    mirror.strides = tensor.stride()
-                    tensor.data = memory.placeholder(tensor.shape, tensor.dtype, tensor.device)
+                if mirror in self.open:
+                    continue
+                if memory.has_other_users(tensor):
+                    mirror.hidden = memory.hide(tensor)
+                else:
+                    mirror.strides = memory.hide(tensor).stride()
         for mirror in sorted(stale & self.open, key=lambda each: str(each.name)):
             self._refresh(mirror)
 
@@ -134,6 +147,8 @@ class Mirrors:
         """Gives the tensor the values that the ranks have."""
         tensor = mirror.tensor
         with torch._C.DisableTorchFunction(), torch.no_grad():
+            if mirror.hidden is not None:
+                tensor.data, mirror.hidden = mirror.hidden, None
             if mirror.strides is None:
                 tensor.data.copy_(values)
             else:
@@ -167,11 +182,11 @@ class Mirrors:
         self.take(mirror, self._fetch(mirror.name))
 
     def _on_use(self, tensor: Tensor) -> None:
-        with exclusively(), torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        with exclusively(), _outside_transforms():
             own = self._by_tensor.get(id(tensor))
-            for mirror in [own] if own else self._by_alias.get(id(tensor), []):
+            for mirror in [own] if own else self._aliases.owners_of(tensor):
                 self.expose(mirror)
-            self._by_alias.pop(id(tensor), None)
+            self._aliases.release(tensor)
             self._guards.take_off(tensor)
 
     def _guard_aliases(self, shared: set[Mirror]) -> set[Mirror]:
@@ -190,14 +205,19 @@ class Mirrors:
             # Parameters that lie side by side in one buffer each have a guard of their own.
             for alias in found.get(id(mirror.tensor), ()):
                 if id(alias) not in self._by_tensor:
-                    self._guard_alias(alias, mirror)
+                    self._aliases.guard(alias, mirror)
         return {mirror for mirror in shared if id(mirror.tensor) not in found}
 
-    def _guard_alias(self, alias: Tensor, mirror: Mirror) -> None:
-        if not self._guards.is_on(alias):
-            self._guards.put_on(alias)
-            self._by_alias[id(alias)] = []
-        self._by_alias[id(alias)].append(mirror)
+
+@contextlib.contextmanager
+def _outside_transforms() -> Iterator[None]:
+    """A tensor may first be used under `vmap`, a tracer or a mode, none of which is for a fetch."""
+    with (
+        torch._C._DisableFuncTorch(),
+        torch._C._DisableTorchDispatch(),
+        torch._C.DisableTorchFunction(),
+    ):
+        yield
 
 
 def _is_dense(shape: torch.Size, strides: tuple[int, ...]) -> bool:

@@ -61,7 +61,7 @@ class Moments:
             if isinstance(entry.get(COUNT), int | float):
                 entry[COUNT] = torch.tensor(float(entry[COUNT]))
             tensors |= {state_name(name, x): entry[x] for x in keys if entry.get(x) is not None}
-        gone, new = self._names - tensors.keys(), tensors.keys() - self._names
+        gone, new = self._names - tensors.keys(), tensors.keys() - self._weights.bound
         self._weights.rebind(self._names, tensors, {})
         for name in gone:
             self._weights.clear(name)

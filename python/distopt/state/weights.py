@@ -112,16 +112,12 @@ class Weights:
 
     def release_all(self) -> None:
         self.release(self.bound)
-        for mirror in self.mirrors:
-            self.mirrors.remove(mirror)
 
     def abandon(self, reason: str) -> None:
         """The tensors whose values are only on the ranks raise from now on."""
         self._loss = reason
         self._written_by.clear()
-        for mirror in self.mirrors:
-            if mirror in self.mirrors.current:
-                self.mirrors.remove(mirror)
+        self.mirrors.remove_current()
 
     @property
     def _home(self) -> Tensors:

@@ -124,6 +124,10 @@ def goes_its_own_way(folder):
     step(batches[0])
     if trainer.rank == 1:
         assert_same_training(model.state_dict(), twin.state_dict(), first)
+        (folder / "has read").touch()
+    # This stands for a barrier of the script's own.
+    while not (folder / "has read").exists():
+        time.sleep(0.01)
     step(batches[1])
     with pytest.raises(distopt.Error, match='ranks 0 and 1 give different values for "ids"'):
         trainer.step(**batches[trainer.rank])
@@ -142,7 +146,7 @@ def goes_its_own_way(folder):
 
 def agrees_on_the_start(folder):
     """The processes' generators differ, and so do their weights, masks and rates."""
-    torch.manual_seed(int(os.environ["OMPI_COMM_WORLD_RANK"]))
+    torch.manual_seed(int(os.environ.get("RANK") or os.environ["OMPI_COMM_WORLD_RANK"]))
     model = Classifier("mean")
     model.layers.append(nn.Dropout(0.5))
     batch, optimizer = {"ids": torch.arange(4), "labels": torch.arange(4)}, adamw(model)
@@ -155,6 +159,10 @@ def agrees_on_the_start(folder):
         optimizer.param_groups[0]["lr"] = trainer.rank
         with pytest.raises(distopt.Error, match=r'groups\.0\.lr" differs between ranks 0 and 1'):
             trainer.step(**batch)
+        # One process leaves early, which the other learns of at its next call.
+        if trainer.rank == 1:
+            with pytest.raises(distopt.Error, match="rank 0: closing the trainer"):
+                trainer.step(**batch)
     assert optimizer.state[model.layers[1].weight]["step"] == 1
 
 
