@@ -3,32 +3,31 @@
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
+from unittest import mock
 
 import torch
 import transformers
 
 import distopt
-from distopt.session import Session
 
 LAYERS, STEPS = 111, 200
 
 
-def overhead(trainer: distopt.Trainer, batch: dict, change: Callable[[int], None]) -> float:
-    """The median milliseconds of a step outside the ranks' own work."""
-    inside, seconds, plain_step = [], [], Session.step
+def check_time(trainer: distopt.Trainer, batch: dict, change: Callable[[int], None]) -> float:
+    """The median milliseconds until a step's program is found, and up to date with the model."""
+    seconds, ready = [], distopt.Trainer._ready
 
-    def timed_step(session: Session) -> None:
+    def timed(*args: Any, **kwargs: Any) -> Any:
         began = time.perf_counter()
-        plain_step(session)
-        inside.append(time.perf_counter() - began)
+        run = ready(*args, **kwargs)
+        seconds.append(time.perf_counter() - began)
+        return run
 
-    Session.step = timed_step
-    for step in range(STEPS):
-        change(step)
-        began = time.perf_counter()
-        trainer.step(**batch)
-        seconds.append(time.perf_counter() - began - inside[-1])
-    Session.step = plain_step
+    with mock.patch.object(distopt.Trainer, "_ready", timed):
+        for step in range(STEPS):
+            change(step)
+            trainer.step(**batch)
     return 1e3 * statistics.median(seconds)
 
 
@@ -48,7 +47,7 @@ def main() -> None:
     print(f"{len(model.state_dict())} tensors in {len(list(model.modules()))} modules")
     with distopt.parallelize(model, optimizer, batch, mesh={"dp": 2}) as trainer:
         for name, change in changes.items():
-            print(f"{name}: {overhead(trainer, batch, change):.2f} ms")
+            print(f"{name}: {check_time(trainer, batch, change):.2f} ms")
 
 
 if __name__ == "__main__":

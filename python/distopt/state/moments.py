@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 import torch
 
-from distopt.frontend.host.snapshot import Snapshot, are_identical
+from distopt.frontend.host.snapshot import Snapshot
 from distopt.optimizer import Optimizer
 from distopt.state import memory
 from distopt.state.weights import COUNT, Weights, split_state_name, state_name
@@ -51,11 +51,10 @@ class Moments:
     def follow(self, parameters: Mapping[str, Tensor]) -> dict[str, int]:
         """Binds the optimizer's present tensors. Returns the counts of updates that SGD implies."""
         state = self._optimizer.users.state
-        own = {name: parameters[name] for name in self._keys}
-        is_same = are_identical([state, *own.values()], [self._state, *self._parameters.values()])
-        if is_same and self._snapshot and self._snapshot.is_current():
+        is_same = self._snapshot and state is self._state and self._snapshot.is_current()
+        if is_same and (parameters is self._parameters or self._has_the_same(parameters)):
             return {}
-        self._parameters, tensors = own, dict[str, Tensor]()
+        self._parameters, tensors = parameters, dict[str, Tensor]()
         for name, keys in self._keys.items():
             entry = state.get(parameters[name], {})
             if isinstance(entry.get(COUNT), int | float):
@@ -88,6 +87,9 @@ class Moments:
                 state.pop(self._parameters[name], None)
         self._entered.clear()
         self._enter([state_name(x, key) for x in self._keys if counts[x] for key in self._keys[x]])
+
+    def _has_the_same(self, parameters: Mapping[str, Tensor]) -> bool:
+        return all(parameters[name] is self._parameters.get(name) for name in self._keys)
 
     def _enter(self, names: Collection[str]) -> None:
         """Adds the entries that the parameters of these moments lack."""

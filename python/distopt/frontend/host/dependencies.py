@@ -5,7 +5,6 @@ cannot tell from it: an equal text, a list with such elements, another value of 
 symbol, or another tensor of the same type.
 """
 
-import gc
 import operator
 from collections.abc import Iterable
 from enum import Enum
@@ -14,7 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from distopt.frontend.host.containers import ABSENT, ATTRIBUTES, NAMES, Indirect
+from distopt.frontend.host.containers import ABSENT, Indirect
 from distopt.frontend.host.nodes import (
     Bindings,
     Container,
@@ -25,7 +24,7 @@ from distopt.frontend.host.nodes import (
 )
 from distopt.frontend.host.numbers import Numbers
 from distopt.frontend.host.objects import Objects, is_same_array
-from distopt.frontend.host.snapshot import Snapshot, are_identical
+from distopt.frontend.host.snapshot import Snapshot, are_identical, version_of
 
 # When no more containers than this change in a step, they are expected to change in the next.
 _MOST_POLLED = 256
@@ -61,7 +60,7 @@ class Dependencies:
                 key: value for key, value in container.before.items() if key in container.children
             }
         self._polled: list[Container] = []
-        self._seen: dict[Container, list[int]] = {}
+        self._seen: dict[Container, object] = {}
         self._settle([])
 
     def check(self) -> Bindings:
@@ -91,7 +90,7 @@ class Dependencies:
             raise Outdated("a function of an installed package")
 
     def _settle_anew(self) -> None:
-        changed = [each for each, seen in self._seen.items() if _addresses(each) != seen]
+        changed = [each for each, seen in self._seen.items() if version_of(_holder(each)) != seen]
         for container in changed:
             self._match_items(container, container.node.value, {})
         is_few = len(self._polled) + len(changed) <= _MOST_POLLED
@@ -101,11 +100,8 @@ class Dependencies:
         chosen = {*polled, *filter(_must_be_polled, self.containers)}
         self._polled = [each for each in self.containers if each in chosen]
         steady = [each for each in self.containers if each not in chosen]
-        self._seen = {each: _addresses(each) for each in steady}
-        self._snapshot = Snapshot(
-            (x.kind.holder(x.node.value) for x in steady if x.kind is not ATTRIBUTES),
-            (x.kind.holder(x.node.value) for x in steady if x.kind is ATTRIBUTES),
-        )
+        self._seen = {each: version_of(_holder(each)) for each in steady}
+        self._snapshot = Snapshot(map(_holder, steady))
 
     def _match_items(self, container: Container, owner: object, bindings: Bindings) -> None:
         items = container.kind.view(owner)
@@ -154,16 +150,13 @@ def _type_of(tensor: torch.Tensor) -> object:
     return tensor.shape, tensor.dtype, tensor.layout, tensor.requires_grad
 
 
-def _addresses(container: Container) -> list[int]:
-    """The snapshot keeps these objects alive, so no other can have one's address."""
-    holder = container.kind.holder(container.node.value)
-    keys = holder if isinstance(holder, dict) else ()
-    return [*map(id, gc.get_referents(holder)), *map(id, keys)]
+def _holder(container: Container) -> Any:
+    return container.kind.holder(container.node.value)
 
 
 def _must_be_polled(container: Container) -> bool:
-    """Global variables change all the time, and so may what has once been replaced."""
-    if isinstance(container.kind, Indirect) or (container.kind is NAMES and not container.is_whole):
+    """What has once been replaced is matched in each call, and so is what no snapshot can see."""
+    if isinstance(container.kind, Indirect):
         return True
     items = container.kind.view(container.node.value)
     present = [items.get(key, ABSENT) for key in container.children]

@@ -12,7 +12,7 @@ import functools
 import logging
 import os
 import sys
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from enum import Enum
 from types import (
@@ -96,10 +96,12 @@ class Objects(contextlib.ExitStack):
     def __enter__(self) -> "Objects":
         self.callback(self._restore)
         self.enter_context(self._interceptor)
-        for path, module in self._model.named_modules():
-            self._add_module(self._new_node(module, without_wrappers(path)))
-        for module in self._model.modules():
-            self._read_registries(self._nodes[id(module)])
+        named = list(self._model.named_modules())
+        nodes = [self._new_node(module, without_wrappers(path)) for path, module in named]
+        for node in nodes:
+            self._add_module(node)
+        for node in nodes:
+            self._read_registries(node)
         for name in _GLOBAL_HOOKS:
             hooks = self._add(self._new_node(getattr(modules, f"_global_{name}"), name), HOOKS)
             self.enter_context(mock.patch.dict(hooks.node.value, hooks.before, clear=True))
@@ -188,11 +190,12 @@ class Objects(contextlib.ExitStack):
             self._read_all(self._add(node, Fields(slots)))
         if kind.__dictoffset__ and self._interceptor.can_intercept(kind):
             self._add_attributes(node)
-        elif kind.__dictoffset__:
+        elif kind.__dictoffset__ and kind is not OrderedDict:
             self._read_all(self._add(node, ATTRIBUTES))
 
     def _read_callable(self, node: Node) -> None:
         function, parts = node.value, self._add(node, _PARTS[type(node.value)])
+        parts.is_whole = True
         for name in parts.before:
             self._read(parts, name, is_writable=name == "__defaults__")
         if type(function) is _CACHED:

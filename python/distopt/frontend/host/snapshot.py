@@ -1,38 +1,60 @@
-"""Tells, in a few nanoseconds for each item, whether any of many containers has changed."""
+"""Tells whether any of many containers has changed, with no loop in Python."""
 
 import gc
 import operator
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable
-from itertools import chain
+from typing import Any
+
+from torch._C._dynamo.guards import dict_version
 
 
 class Snapshot:
-    """The garbage collector lists what objects refer to faster than any loop in Python.
+    """A dict has a version, which each write advances, so its entries need not be touched.
 
-    It leaves out a dict's keys if they are texts, and does not say where one object's items end.
-    So the lengths and the keys are compared too, except those of `attributes`, which are objects'
-    `__dict__`s: there, a change of them alone means nothing.
+    Of other holders, such as lists and functions, the garbage collector lists what they refer to.
     """
 
-    def __init__(self, holders: Iterable[object], attributes: Iterable[object] = ()) -> None:
-        holders = list(holders)
-        self._sized = [each for each in holders if isinstance(each, dict | list | set | deque)]
-        self._keyed = [each for each in holders if isinstance(each, dict) and each]
-        is_empty = {id(each) for each in self._sized if not each}
-        self._holders = [*attributes, *(each for each in holders if id(each) not in is_empty)]
+    def __init__(self, holders: Iterable[Any]) -> None:
+        self._empty: list[Any] = []
+        self._dicts: list[Any] = []
+        self._others: list[Any] = []
+        for each in holders:
+            if _is_sized(each) and not each:
+                self._empty.append(each)
+            else:
+                (self._dicts if _has_version(each) else self._others).append(each)
+        # The collector's list does not say where one holder's items end.
+        self._sized = list(filter(_is_sized, self._others))
         self._lengths = list(map(len, self._sized))
-        self._referents = gc.get_referents(*self._holders)
-        self._keys = list(chain.from_iterable(self._keyed))
+        self._versions = list(map(dict_version, self._dicts))
+        self._referents = gc.get_referents(*self._others)
 
     def is_current(self) -> bool:
         return (
-            list(map(len, self._sized)) == self._lengths
-            and are_identical(gc.get_referents(*self._holders), self._referents)
-            and are_identical(list(chain.from_iterable(self._keyed)), self._keys)
+            not any(self._empty)
+            and list(map(dict_version, self._dicts)) == self._versions
+            and list(map(len, self._sized)) == self._lengths
+            and are_identical(gc.get_referents(*self._others), self._referents)
         )
+
+
+def version_of(holder: Any) -> object:
+    """Changes with one holder, as long as a snapshot keeps its earlier items alive."""
+    if _has_version(holder):
+        return dict_version(holder)
+    return list(map(id, gc.get_referents(holder)))
 
 
 def are_identical(items: list[object], others: list[object]) -> bool:
     """Equality would compare tensors' elements, and take 1 for `True`."""
     return len(items) == len(others) and all(map(operator.is_, items, others))
+
+
+def _is_sized(holder: object) -> bool:
+    return isinstance(holder, dict | list | set | deque)
+
+
+def _has_version(holder: object) -> bool:
+    """An `OrderedDict` can change its order with no write."""
+    return isinstance(holder, dict) and not isinstance(holder, OrderedDict)
