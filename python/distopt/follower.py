@@ -165,20 +165,14 @@ class Follower:
         mirrors = self.weights.mirrors
         if self.optimizer:
             self.optimizer.follow()
-        if mirrors.open:
-            # A new trace refuses tensors that share memory, unless neither changes.
-            if mirrors.retyped() or self._have_new_overlaps():
-                self.variants.clear()
-            used = set(mirrors.open)
-            mirrors.guard()
-            self._gradients.note(used, mirrors.changed)
-
-    def _have_new_overlaps(self) -> bool:
-        known, self._overlaps = (
-            self._overlaps,
-            set(map(frozenset, self.weights.mirrors.overlapping())),
-        )
-        return not self._overlaps <= known
+        overlaps = set(map(frozenset, mirrors.overlapping()))
+        # A new trace refuses tensors that share memory, unless neither changes.
+        if mirrors.retyped() or not overlaps <= self._overlaps:
+            self.variants.clear()
+        self._overlaps = overlaps
+        used = set(mirrors.open)
+        mirrors.guard()
+        self._gradients.note(used, mirrors.changed)
 
     def _send(
         self, call: str, state: dict[str, torch.Tensor], more: Callable[[], dict[str, Any]]

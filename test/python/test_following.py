@@ -6,8 +6,10 @@ That the results are PyTorch's is tested in `habits`.
 import copy
 import math
 import os
+import runpy
 import signal
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
@@ -409,3 +411,40 @@ def test_a_profiler_around_a_step_changes_nothing(counts):
             trainer.evaluate(**batch)
         trainer.evaluate(**batch)
     assert (counter.get_total_flops(), counts["traces"]) == (0, 2)
+
+
+def test_a_file_that_the_forward_pass_reads(tmp_path):
+    model, batch = Annealed(lambda h, path: h * float(path.read_text())), regression_batches()[0]
+    model.value = tmp_path / "gain"
+    model.value.write_text("1")
+    with distopt.parallelize(model, None, batch, mesh={}) as trainer:
+        for text in ("1", "0.5"):
+            model.value.write_text(text)
+            assert trainer.step(**batch) == pytest.approx(model(**batch).item(), rel=1e-5)
+
+
+def test_the_clock_is_read_in_each_step():
+    model, batch = Annealed(lambda h, start: h + (time.time() - start)), regression_batches()[0]
+    model.value = time.time() - 9
+    with distopt.parallelize(model, None, batch, mesh={}) as trainer:
+        assert trainer.step(**batch) < trainer.step(**batch) < model(**batch)
+
+
+def test_a_global_variable_of_an_installed_package(tmp_path):
+    source = tmp_path / "site-packages" / "framework.py"
+    source.parent.mkdir()
+    source.write_text("GAIN = 1.0\ndef scaled(h, _): return h * GAIN")
+    scaled = runpy.run_path(str(source))["scaled"]
+    model, batch = Annealed(scaled), regression_batches()[0]
+    with distopt.parallelize(model, None, batch, mesh={}) as trainer:
+        scaled.__globals__["GAIN"] = 0.5
+        assert trainer.step(**batch) == pytest.approx(model(**batch).item(), rel=1e-5)
+
+
+def test_hugging_faces_models_are_traced_once(counts):
+    model, batch = llama(num_hidden_layers=1), token_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh={}) as trainer:
+        steps(trainer, batch)
+        model(**batch)
+        steps(trainer, batch)
+    assert counts["traces"] == 1

@@ -17,6 +17,7 @@ from distopt.frontend.host.generators import GeneratorWatch
 from distopt.frontend.host.history import History
 from distopt.frontend.host.numbers import Numbers
 from distopt.frontend.host.objects import Objects
+from distopt.frontend.host.outside import OutsideWatch
 from distopt.frontend.ir import Origin
 from distopt.frontend.placeholders import Placeholders
 from distopt.frontend.problems import Problems
@@ -91,6 +92,7 @@ class Trace:
                     problems.add(f'a change to "{path}" {RUNS_TWICE}', Origin(scopes.path))
 
             objects.on_reach, objects.on_count = generators.note, note_count
+            hooks.enter_context(OutsideWatch(objects, self.numbers, problems))
             hooks.enter_context(objects)
             watch = CallWatch(scopes, checkpoints, self.numbers, problems)
             with CertainBranches(), placeholders, watch:

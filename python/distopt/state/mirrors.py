@@ -190,8 +190,11 @@ class Mirrors:
             self._guards.take_off(tensor)
 
     def _guard_aliases(self, shared: set[Mirror]) -> set[Mirror]:
-        """Returns those that must stay open. A script that reads its aliases in each step would
-        gain nothing from the search for them, so the searches come at doubling intervals."""
+        """Returns those that must stay open.
+
+        A script that reads its aliases in each step would gain nothing from the search for them, so
+        the searches come at doubling intervals.
+        """
         for mirror in self._shared - shared:
             mirror.calls_shared = 0
         for mirror in shared:

@@ -8,13 +8,11 @@ from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
-_LIBRARIES = (
-    Path(__file__).parents[2],
-    Path(torch.__file__).parent,
-    Path(sysconfig.get_path("stdlib")),
-)
+_STANDARD = Path(sysconfig.get_path("stdlib"))
+_PLATFORM = (Path(__file__).parents[2], Path(torch.__file__).parent, Path(np.__file__).parent)
 _BUILT_IN = {*sys.stdlib_module_names, "torch", "numpy"}
 
 
@@ -35,16 +33,27 @@ class Names(NamedTuple):
 
 @functools.cache
 def is_installed(file: str) -> bool:
-    """Scripts do not change the global variables of installed packages as they train."""
+    return is_platform(file) or _is_packaged(Path(file))
+
+
+@functools.cache
+def is_platform(file: str) -> bool:
+    """Whether it is Python's, NumPy's, PyTorch's or distopt's, whose globals are no model's."""
     path = Path(file)
-    is_packaged = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-    return is_packaged or file.startswith("<frozen") or any(map(path.is_relative_to, _LIBRARIES))
+    is_standard = file.startswith("<frozen") or (
+        path.is_relative_to(_STANDARD) and not _is_packaged(path)
+    )
+    return is_standard or any(map(path.is_relative_to, _PLATFORM))
 
 
-def is_installed_module(name: str) -> bool:
+def is_platform_module(name: str) -> bool:
     module = sys.modules.get(name)
     file = vars(module).get("__file__") if module else None
-    return is_installed(file) if file else name.partition(".")[0] in _BUILT_IN
+    return is_platform(file) if file else name.partition(".")[0] in _BUILT_IN
+
+
+def _is_packaged(path: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
 
 
 @functools.cache
@@ -73,7 +82,7 @@ def library_functions(function: FunctionType) -> Lookups:
     """Where the function may find others: among its globals, and in the modules there."""
     names, variables = names_in(function.__code__), function.__globals__
     found = [
-        (variables, name) for name in names.globals if is_installed(function.__code__.co_filename)
+        (variables, name) for name in names.globals if is_platform(function.__code__.co_filename)
     ]
     for module in map(variables.get, names.globals):
         if type(module) is ModuleType:

@@ -142,14 +142,18 @@ class _Cell(Fields):
 class Indirect(_Cell):
     """The one value that an object gives only when it is asked, as a weak reference does."""
 
-    def __init__(self, get: Callable[[Any], object], put: Callable[[Any, Any], object]) -> None:
+    def __init__(
+        self, get: Callable[[Any], object], put: Callable[[Any, Any], object] | None = None
+    ) -> None:
         self._get, self._put = get, put
 
     def read(self, owner: Any) -> Items:
         return {"value": self._get(owner)}
 
     def write(self, owner: Any, changes: Mapping[Any, Any]) -> None:
-        self._put(owner, changes["value"])
+        """Without `put`, the value changes only from outside, and that is not to be undone."""
+        if self._put:
+            self._put(owner, changes["value"])
 
 
 class _Closure(Kind):

@@ -87,7 +87,7 @@ class Dependencies:
         if list(map(type, self._modules)) != self._classes:
             raise Outdated("the class of a module")
         if not are_identical(list(map(dict.get, self._namespaces, self._names)), self._functions):
-            raise Outdated("a function of an installed package")
+            raise Outdated("a function of a library")
 
     def _settle_anew(self) -> None:
         changed = [each for each, seen in self._seen.items() if version_of(_holder(each)) != seen]

@@ -12,10 +12,6 @@ from typing import Any
 from distopt.frontend.host.containers import ABSENT, Indirect
 
 
-def _never(owner: object, value: object) -> None:
-    """What cannot be assigned to changes only when its target dies."""
-
-
 def _bytes_of(owner: Any) -> str:
     """Equal values must be one object, or reading one twice would look like an assignment."""
     return sys.intern(bytes(owner).hex())
@@ -24,11 +20,11 @@ def _bytes_of(owner: Any) -> str:
 _VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _KINDS: list[tuple[Any, Indirect]] = [
     (ContextVar, Indirect(lambda owner: owner.get(ABSENT), ContextVar.set)),
-    (weakref.ref, Indirect(lambda owner: owner(), _never)),
-    (weakref.ProxyTypes, Indirect(lambda owner: owner.__repr__.__self__, _never)),
-    (_VIEWS, Indirect(lambda owner: gc.get_referents(owner)[0], _never)),
-    (threading.local, Indirect(lambda owner: owner.__dict__, _never)),
-    (ctypes._SimpleCData, Indirect(_bytes_of, _never)),
+    (weakref.ref, Indirect(lambda owner: owner())),
+    (weakref.ProxyTypes, Indirect(lambda owner: owner.__repr__.__self__)),
+    (_VIEWS, Indirect(lambda owner: gc.get_referents(owner)[0])),
+    (threading.local, Indirect(lambda owner: owner.__dict__)),
+    (ctypes._SimpleCData, Indirect(_bytes_of)),
 ]
 
 

@@ -49,6 +49,9 @@ class Numbers:
     def symbol_for(self, node: Node) -> Symbol:
         return Symbol(self, node.value, lambda bindings: bindings.get(node, node.value), node.path)
 
+    def symbol_of(self, function: Callable[[], Any], source: str) -> Symbol:
+        return Symbol(self, function(), lambda bindings: function(), source)
+
     def operand(self, value: Any, origin: Origin) -> Any:
         """Gives a symbol for an op's float that was another in an earlier trace.
 

@@ -12,6 +12,7 @@ import functools
 import logging
 import os
 import sys
+import time
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable
 from enum import Enum
@@ -41,6 +42,7 @@ from distopt.frontend.host.containers import (
     HOOKS,
     NAMES,
     Fields,
+    Indirect,
     Kind,
 )
 from distopt.frontend.host.history import History
@@ -78,7 +80,7 @@ class Objects(contextlib.ExitStack):
         self.containers: list[Container] = []
         # NumPy's arrays, each with a copy.
         self.arrays: dict[Node, np.ndarray[Any, Any]] = {}
-        # The installed functions that the code calls by name, which a script may patch.
+        # PyTorch's and Python's functions that the code calls by name, which a script may patch.
         self.library_names: code.Lookups = {}
         # Is told of each object before the traced code can use it.
         self.on_reach: Callable[[Node], None] = lambda node: None
@@ -139,6 +141,9 @@ class Objects(contextlib.ExitStack):
         self.on_reach(node)
         self._look_into(node)
         return node
+
+    def depend_on(self, owner: object, indirection: Indirect) -> None:
+        self._read_all(self._add(Node(owner, str(owner), owner), indirection), is_writable=False)
 
     def _new_node(self, value: object, path: str) -> Node:
         self._nodes[id(value)] = node = Node(value, path, value)
@@ -207,7 +212,7 @@ class Objects(contextlib.ExitStack):
         for name in closure.before:
             self._read(closure, name)
         self.library_names |= code.library_functions(function)
-        if not code.is_installed(function.__code__.co_filename):
+        if not code.is_platform(function.__code__.co_filename):
             self._read_all(self._add(node, ATTRIBUTES))
             self._read_globals(function)
 
@@ -225,7 +230,10 @@ class Objects(contextlib.ExitStack):
             value = self._read(container, name).value
             if issubclass(type(value), type | ModuleType):
                 self._read_namespace(value, lambda attribute, item: attribute in names.all)
-            if self._shadows:
+            if type(value) is BuiltinFunctionType and value.__self__ is time:
+                # The module's own function is being watched.
+                container.substitute(name, getattr(time, value.__name__))
+            if self._shadows and not code.is_installed(function.__code__.co_filename):
                 self._shadow(container, name, value, is_called=name not in names.uncalled)
 
     def _shadow(self, variables: Container, name: str, value: object, *, is_called: bool) -> None:
@@ -238,10 +246,10 @@ class Objects(contextlib.ExitStack):
             variables.substitute(name, shadow)
 
     def _read_namespace(self, owner: Any, is_read: Callable[[str, object], bool]) -> None:
-        """Visits attributes of one of the user's classes or Python modules."""
+        """Visits attributes of a class or of a Python module."""
         is_class = issubclass(type(owner), type)
         for space in owner.__mro__ if is_class else [owner]:
-            if not code.is_installed_module(space.__module__ if is_class else space.__name__):
+            if not code.is_platform_module(space.__module__ if is_class else space.__name__):
                 container = self._namespace(space)
                 for name, item in container.before.items():
                     if not name.startswith("__") and is_read(name, item):
@@ -275,7 +283,7 @@ class Objects(contextlib.ExitStack):
         if self._interceptor.intercept(kind):
             # Python finds special methods, such as `__call__`, without reading an attribute.
             for base in kind.__mro__:
-                if not code.is_installed_module(base.__module__):
+                if not code.is_platform_module(base.__module__):
                     for name, item in self._namespace(base).before.items():
                         if name.startswith("__") and _is_method_in_use(name, item):
                             self._read(self._namespace(base), name)

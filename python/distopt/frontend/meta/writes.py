@@ -48,6 +48,7 @@ _LIBRARIES = (
     str(Path(__file__).parents[2]),
     "<frozen",
 )
+_REPLAYED = ("torch", "transformers", "peft", "accelerate", "distopt")
 _BUILDS_ON_META = r"""device\(["']meta|\bmeta\(|init_empty_weights\("""
 _ANY = "*"
 
@@ -230,7 +231,7 @@ class _Reader:
         self._follow(getattr(function, "__wrapped__", None))
         code = function.__code__
         is_models = code.co_name in RESETS or (code.co_filename, code.co_firstlineno) in self._held
-        if (code, self._is_recorded) in self._seen or is_models or not _is_users(code.co_filename):
+        if (code, self._is_recorded) in self._seen or is_models or not _may_write(function):
             return
         self._seen.add((code, self._is_recorded))
         outer = {k: v for k, v in names_of(function).items() if k not in code.co_varnames}
@@ -398,3 +399,12 @@ def _is_in_place(name: str) -> bool:
 
 def _is_users(file: str) -> bool:
     return not file.startswith(_LIBRARIES) and "site-packages" not in file
+
+
+def _may_write(function: types.FunctionType) -> bool:
+    """Of installed functions, those of a file that uses PyTorch and that no replay knows."""
+    if _is_users(function.__code__.co_filename):
+        return True
+    package = function.__globals__.get("__name__", "").partition(".")[0]
+    uses_torch = any(each is torch or each is torch.nn for each in function.__globals__.values())
+    return uses_torch and package not in _REPLAYED
