@@ -4,6 +4,7 @@ That the results are PyTorch's is tested in `habits`.
 """
 
 import copy
+import functools
 import math
 import os
 import runpy
@@ -448,3 +449,10 @@ def test_hugging_faces_models_are_traced_once(counts):
         model(**batch)
         steps(trainer, batch)
     assert counts["traces"] == 1
+
+
+def test_a_chain_of_objects_may_be_deeper_than_the_stack():
+    model, batch = Annealed(lambda h, chain: h * chain[0]), regression_batches()[0]
+    model.value = functools.reduce(lambda rest, _: [2.0, rest], range(5000), None)
+    with distopt.parallelize(model, None, batch, mesh={}) as trainer:
+        assert trainer.step(**batch) == pytest.approx(model(**batch).item(), rel=1e-5)

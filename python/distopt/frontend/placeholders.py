@@ -45,6 +45,7 @@ class Placeholders(TorchFunctionMode):
         self._current = {id(own): (own, placeholder) for own, placeholder in pairs}
         self._inputs = {id(own): placeholder for own, placeholder in pairs}
         self._storages = {storage_of(own) for own, _ in pairs}
+        self._owners = {storage_of(placeholder): own for own, placeholder in pairs}
         self._frozen: set[int] = set()
         self._made: list[Tensor] | None = None
         self._copies_on_use = False
@@ -165,9 +166,7 @@ class Placeholders(TorchFunctionMode):
             what = "an assignment to .data that changes a tensor's shape or type"
             self._problems.add(what, origins.of_caller())
         elif _place_of(new) != _place_of(old):
-            if any(
-                _place_of(new)[0] == _place_of(x)[0] for own, x in self._pairs if own is not tensor
-            ):
+            if self._owners.get(storage_of(new), tensor) is not tensor:
                 what = "an assignment to .data that makes two tensors share memory; clone() it"
                 self._problems.add(what, origins.of_caller())
             self.superseded.append(old)

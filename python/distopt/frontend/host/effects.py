@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from distopt.frontend.host.containers import ABSENT, ELEMENTS, NAMES, Items, differences
+from distopt.frontend.host.containers import ABSENT, ELEMENTS, Items, differences
 from distopt.frontend.host.nodes import Bindings, Container, Node, is_number, is_tensor
 from distopt.frontend.host.numbers import Symbol
 from distopt.frontend.host.objects import Objects, is_same_array
@@ -100,9 +100,7 @@ class Effects:
         for key in container.assigned & after.keys():
             if start.get(key, ABSENT) is container.before.get(key, ABSENT):
                 changes[key] = after[key]
-        if container.kind is NAMES and not container.is_whole:
-            # Another thread may change the global variables that the forward pass never names.
-            changes = {key: value for key, value in changes.items() if key in container.children}
+        changes = {key: value for key, value in changes.items() if container.can_be_assigned(key)}
         if container.kind is ELEMENTS and changes and 0 < len(start) < len(after):
             problems.add(f'"{container.node.path}", which grows in each call; clear it or bound it')
         self.assignments += [Assignment(container, *item) for item in changes.items()]

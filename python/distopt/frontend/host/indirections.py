@@ -1,5 +1,6 @@
 """The objects of Python's standard library that stand for another value."""
 
+import array
 import ctypes
 import gc
 import sys
@@ -24,7 +25,7 @@ _KINDS: list[tuple[Any, Indirect]] = [
     (weakref.ProxyTypes, Indirect(lambda owner: owner.__repr__.__self__)),
     (_VIEWS, Indirect(lambda owner: gc.get_referents(owner)[0])),
     (threading.local, Indirect(lambda owner: owner.__dict__)),
-    (ctypes._SimpleCData, Indirect(_bytes_of)),
+    ((ctypes._SimpleCData, ctypes.Array, bytearray, array.array), Indirect(_bytes_of)),
 ]
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from distopt.frontend.host.containers import Items, Kind, differences
+from distopt.frontend.host.containers import NAMES, Items, Kind, differences
 
 
 @dataclass(eq=False)
@@ -49,8 +49,13 @@ class Container:
         self.substitutes[key] = value
         self.kind.write(self.node.value, {key: value})
 
+    def can_be_assigned(self, key: Any) -> bool:
+        """Another thread may change the global variables that the forward pass never names."""
+        return self.is_whole or self.kind is not NAMES or key in self.children
+
     def restore(self) -> None:
-        if changes := differences(self.kind.read(self.node.value), self.before):
+        changes = differences(self.kind.read(self.node.value), self.before)
+        if changes := {key: value for key, value in changes.items() if self.can_be_assigned(key)}:
             self.kind.write(self.node.value, changes)
 
 

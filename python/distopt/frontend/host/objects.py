@@ -92,6 +92,7 @@ class Objects(contextlib.ExitStack):
         self._attributes: dict[int, Container] = {}
         self._module_attributes: list[Container] = []
         self._namespaces: dict[int, Container] = {}
+        self._pending: deque[Node] = deque()
         self._class_reads: set[tuple[type, str]] = set()
         self._interceptor = Interceptor(self._note_read, self._note_write)
 
@@ -139,7 +140,12 @@ class Objects(contextlib.ExitStack):
             return known
         node = self._new_node(value, path)
         self.on_reach(node)
-        self._look_into(node)
+        # The outermost visit does the work, since a chain of calls can be deeper than the stack.
+        self._pending.append(node)
+        if len(self._pending) == 1:
+            while self._pending:
+                self._look_into(self._pending[0])
+                self._pending.popleft()
         return node
 
     def depend_on(self, owner: object, indirection: Indirect) -> None:
