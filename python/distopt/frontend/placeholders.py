@@ -14,7 +14,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.overrides import TorchFunctionMode
 
 from distopt.frontend import origins
-from distopt.frontend.gradients import OVERWRITTEN
+from distopt.frontend.gradients import OVERWRITTEN, STOP_GRADIENT
 from distopt.frontend.host.nodes import is_tensor
 from distopt.frontend.problems import Problems
 from distopt.state.memory import storage_of
@@ -74,7 +74,7 @@ class Placeholders(TorchFunctionMode):
         if args and result is traced[0]:
             return args[0]
         if _drops_gradient(result, traced):
-            result = result.detach()
+            result = STOP_GRADIENT(result)
         if self._made is not None:
             parts = result if isinstance(result, tuple | list) else [result]
             self._made += [x for x in parts if is_tensor(x) and x.requires_grad]
@@ -177,13 +177,12 @@ class Placeholders(TorchFunctionMode):
 
 def _drops_gradient(result: Any, operands: tuple[Any, ...]) -> bool:
     """Such an op, as `linspace`, may have a decomposition that would pass a gradient on."""
-    is_float = is_tensor(result) and result.is_floating_point()
-    return (
-        is_float
-        and not result.requires_grad
-        and torch.is_grad_enabled()
-        and any(is_tensor(x) and x.requires_grad for x in operands)
-    )
+    if not (is_tensor(result) and result.is_floating_point()) or result.requires_grad:
+        return False
+    trained = [x for x in operands if is_tensor(x) and x.requires_grad]
+    # A result that shares an operand's memory is a detached alias, which the graph shows.
+    is_new = all(storage_of(x) != storage_of(result) for x in trained)
+    return bool(trained) and is_new and torch.is_grad_enabled()
 
 
 def _place_of(tensor: Tensor) -> tuple[int, object, object]:

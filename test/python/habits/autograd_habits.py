@@ -46,6 +46,16 @@ def activation_written_through_aliases(script):
 
 
 @followed
+def result_written_into_a_tensor_like_it(script):
+    @script.layer()
+    def layer(self, h):
+        turned = torch.empty_like(h).index_copy_(1, torch.arange(WIDTH).flip(0), h)
+        total = h.new_zeros(h.shape)
+        total[:, :4] += h[:, 4:8]
+        return turned + total
+
+
+@followed
 def detached_in_place(script):
     script.layer()(lambda self, h: h + h.sin().detach_())
 
