@@ -107,6 +107,16 @@ def test_a_model_of_hugging_face(name):
     assert_trains_like_pytorch(build(name), ZOO[name][2](), mesh={"dp": 2, "mp": 2})
 
 
+@pytest.mark.parametrize("implementation", ["grouped_mm", "batched_mm"])
+def test_mp_cuts_the_experts_of_a_stock_mixture(implementation):
+    model = build("mixtral")
+    model.set_experts_implementation(implementation)
+    report = assert_trains_like_pytorch(model, padded(), mesh={"mp": 2})
+    styles = report["plan"]["mp_config"]["parallelize_plan"]
+    assert styles["model.layers.*.mlp.experts.gate_up_proj"]["style"] == "packed_colwise"
+    assert styles["model.layers.*.mlp.experts.down_proj"] == "rowwise"
+
+
 def test_hugging_faces_plan_for_whole_experts():
     model = build("qwen3_moe")
     styles = {f"model.{key}": style for key, style in model.config.base_model_ep_plan.items()}

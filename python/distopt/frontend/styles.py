@@ -11,6 +11,8 @@ from distopt.frontend.names import without_wrappers
 
 # Where PEFT's wrappers keep the layers that have the original's shape.
 _WRAPPED = ("base_layer", "original_module", "modules_to_save.*")
+# The styles of the stacked weights in Hugging Face's interface for experts.
+_EXPERTS = {"gate_up_proj": "packed_colwise", "up_proj": "colwise", "down_proj": "rowwise"}
 
 
 def own_styles(model: torch.nn.Module, function: Function) -> dict[str, Any]:
@@ -44,10 +46,22 @@ def _declared(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, Any]]
     if not plan and getattr(module, "base_model", None) is module:
         plan = getattr(getattr(module, "config", None), "base_model_tp_plan", None)
     if plan and isinstance(plan, Mapping):
-        yield from ((without_wrappers(prefix + key), style) for key, style in plan.items())
+        for key, style in {**_of_experts(module), **plan}.items():
+            yield without_wrappers(prefix + key), style
     else:
         for name, child in module.named_children():
             yield from _declared(child, f"{prefix}{name}.")
+
+
+def _of_experts(module: torch.nn.Module) -> dict[str, str]:
+    """Hugging Face names experts only in its plan for `ep`, though they are most of the weights."""
+    plan, styles = _own(module, "_ep_plan"), _EXPERTS
+    if not isinstance(plan, Mapping):
+        return {}
+    if any(vars(each).get("is_concatenated") is False for each in module.modules()):
+        styles = styles | {"gate_up_proj": "colwise"}
+    stacks = {key: key.rpartition(".")[2] for key in plan if plan[key] == "grouped_gemm"}
+    return {key: styles[name] for key, name in stacks.items() if name in styles}
 
 
 def _own(module: torch.nn.Module, name: str) -> object:
