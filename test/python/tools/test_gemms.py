@@ -98,17 +98,22 @@ ACTIVATIONS = [
 ]
 
 
+def marking_nans(function):
+    """A probe that turned to NaN would end the run as diverged, so a number stands for it."""
+    return lambda x: function(x).nan_to_num(nan=-1000)
+
+
 @pytest.mark.parametrize(
     ("style", "is_partial"), [("replicate", False), ("colwise", False), ("rowwise", True)]
 )
 def test_epilogues_keep_pytorchs_values_and_nans(style, is_partial, backend, tmp_path):
     x = 3 * torch.randn(2, 4, 6)
     x[1, 2, 3] = math.nan
-    functions = [function for function, _ in ACTIVATIONS]
+    functions = [marking_nans(function) for function, _ in ACTIVATIONS]
     model = Probed([nn.Linear(6, 5) for _ in functions], functions, x)
     plan = {"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"layers.*": style}}}
     results, gemms = results_and_gemms(model, x, tmp_path, backend, **plan)
-    torch.testing.assert_close(results, model.results(x), equal_nan=True)
+    torch.testing.assert_close(results, model.results(x))
     expected = [(False, "none") if is_partial else (True, kind) for _, kind in ACTIVATIONS]
     assert [(gemm["hasBias"], gemm["activation"]) for gemm in gemms] == expected
 
