@@ -128,7 +128,7 @@ class Programs:
     def refresh_copies(self, program: Tensors) -> None:
         """After its step, renews the home's copies of the weights that it has written alone."""
         if program not in self._written_alone:
-            written = {name for name, slot in program.slots.items() if slot.is_written}
+            written = program.written()
             copies = self.home.slots.items()
             self._written_alone[program] = sorted(
                 {

@@ -63,6 +63,9 @@ class Tensors:
     def inputs_with_rows(self) -> set[str]:
         return {name for name, slot in self.slots.items() if slot.has_rows}
 
+    def written(self) -> set[str]:
+        return {name for name, slot in self.slots.items() if slot.is_written}
+
     def read_alone(self, name: str) -> torch.Tensor | None:
         """The tensor, if this process can read it with no help from the others."""
         tensor = self._empty(name)

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from distopt.frontend import constants, input_bounds, nn
 from distopt.frontend.ir import Check, Function, Known, Op, Origin, Value
 from distopt.frontend.ranges import Range, Ranges
+from distopt.frontend.translator import needed_by
 
 
 def guard_indices(function: Function) -> None:
@@ -30,10 +31,7 @@ def guard_indices(function: Function) -> None:
     function.results = {name: _unchecked(value) for name, value in function.results.items()}
     function.updates = {name: _unchecked(value) for name, value in function.updates.items()}
     used = {*function.results.values(), *function.updates.values(), *function.checks}
-    for op in reversed(ops):
-        if op in used:
-            used.update(op.operands)
-    function.ops = [op for op in ops if op in used]
+    function.ops = needed_by(used, ops)
 
 
 def _unchecked(value: Value) -> Value:

@@ -91,7 +91,7 @@ class Weights:
 
     def note_step(self, program: Tensors) -> None:
         if program not in self._written_by:
-            names = {name for name, slot in program.slots.items() if slot.is_written}
+            names = program.written()
             updated = {parts[0] for name in names if (parts := split_state_name(name))}
             names |= {state_name(parameter, COUNT) for parameter in updated}
             self._written_by[program] = {self.bound[name] for name in names & self.bound.keys()}
