@@ -3,12 +3,17 @@
 import torch
 
 # PyTorch's checkpoint wrapper and `torch.compile` hold the module that they wrap under these.
-_WRAPPED = ("_checkpoint_wrapped_module", "_orig_mod")
+WRAPPED = ("_checkpoint_wrapped_module", "_orig_mod")
+
+
+def join(path: str, name: str) -> str:
+    """The path of a member of the module at `path`, which is empty for the model itself."""
+    return f"{path}.{name}" if path else name
 
 
 def without_wrappers(path: str) -> str:
     """A module keeps its name when it is wrapped."""
-    return ".".join(part for part in path.split(".") if part not in _WRAPPED)
+    return ".".join(part for part in path.split(".") if part not in WRAPPED)
 
 
 def named_state(model: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
@@ -18,5 +23,5 @@ def named_state(model: torch.nn.Module) -> list[tuple[str, torch.Tensor]]:
         transient = module._non_persistent_buffers_set
         for name, tensor in (*module._parameters.items(), *module._buffers.items()):
             if tensor is not None and name not in transient:
-                named.append((without_wrappers(f"{path}.{name}" if path else name), tensor))
+                named.append((without_wrappers(join(path, name)), tensor))
     return named
