@@ -1,5 +1,6 @@
 #include "distopt/Runtime/TensorFiles.h"
 
+#include "Blaming.h"
 #include "WholeTensors.h"
 #include "distopt/Runtime/TensorNames.h"
 #include "distopt/Support/Error.h"
@@ -9,6 +10,7 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <utility>
 
 namespace distopt {
 namespace {
@@ -16,15 +18,6 @@ namespace {
 constexpr const char *kRowsKey = "distopt.rows";
 
 using Entries = std::map<const TensorInfo *, const TensorViews::value_type *>;
-
-template <typename Work>
-void blaming(const Path &path, const Work &work) {
-  try {
-    work();
-  } catch (const Error &error) {
-    throw errorIn(path, error.what());
-  }
-}
 
 Error misfit(const std::string &name, const TensorView &value,
              const TensorInfo &tensor, std::string_view rest = "") {
@@ -152,8 +145,11 @@ void resumeRows(Session &session, const TensorSet &inputs) {
   session.rowsDone = static_cast<int64_t>(std::clamp(position, 0.0, 0x1p53));
 }
 
-void saveOutputs(Session &session, const Path &path) {
-  TensorViews views;
+void saveOutputs(Session &session, const Path &path, TensorViews kept) {
+  std::erase_if(kept, [&](const auto &entry) {
+    return session.tensor(entry.first).written;
+  });
+  TensorViews views = kept;
   for (const TensorInfo &tensor : session.manifest().tensors)
     if (tensor.written && !session.isRoundedCopy(tensor))
       views[tensor.name] = {tensor.type, tensor.layout.shape()};
@@ -165,9 +161,13 @@ void saveOutputs(Session &session, const Path &path) {
   if (session.leads())
     file.emplace(path).append(header.bytes);
   for (const std::string &name : header.order) {
-    HostTensor value = session.read(session.tensor(name));
+    HostTensor value;
+    if (!kept.contains(name))
+      value = session.read(session.tensor(name));
     if (file)
-      file->append(asText(value.data));
+      file->append(asText(kept.contains(name)
+                              ? kept.at(name).data
+                              : std::span(std::as_const(value.data))));
   }
   if (file)
     file->commit();

@@ -228,6 +228,46 @@ TEST(CApi, AnAttachmentBelongsToOneSave) {
   EXPECT_FALSE(std::filesystem::exists(file));
 }
 
+TEST(CApi, ASaveKeepsAnAttachmentThatItResumedFrom) {
+  TemporaryFolder folder;
+  BundleHandle bundle = compile(kTraining);
+  EXPECT_EQ(save(start(bundle), folder.path(),
+                 {.attachment = "a", .attachmentBytes = 1}),
+            "");
+  SessionHandle session = start(bundle);
+  load(session, folder.path());
+  EXPECT_THAT(save(session, folder.path()), HasSubstr("has an attachment"));
+  EXPECT_EQ(
+      save(session, folder.path(), {.attachment = "b", .attachmentBytes = 1}),
+      "");
+}
+
+TEST(CApi, ASaveKeepsTheMomentsOfAWeightThatIsNoLongerTrained) {
+  constexpr const char *kTwoWeights = R"(
+func.func @main(%v: tensor<f32> {dist.name = "v", dist.role = "parameter"},
+                %w: tensor<2xf32> {dist.name = "w", dist.role = "parameter"})
+    -> (tensor<f32> {dist.name = "loss"}) {
+  %0 = nn.reduce sum %w over [0] : tensor<2xf32> -> tensor<f32>
+  %1 = nn.mul %0, %v : tensor<f32>
+  return %1 : tensor<f32>
+})";
+  auto training = [&](const std::string &params) {
+    std::string plan = R"({"mesh": {}, "optimizer": {"type": "adam",
+      "groups": [{"params": ")" +
+                       params + R"("}]}})";
+    DistOptBundle *bundle = nullptr;
+    succeed(distoptCompile(kTwoWeights, nullptr, plan.c_str(), nullptr, nullptr,
+                           &bundle));
+    return start({bundle, distoptBundleDestroy});
+  };
+  TemporaryFolder folder;
+  EXPECT_EQ(save(training("*"), folder.path()), "");
+  SessionHandle session = training("w");
+  load(session, folder.path());
+  EXPECT_THAT(save(session, folder.path()), HasSubstr(R"(moments of "v")"));
+  EXPECT_EQ(save(session, folder.path(), {.overwrite = 1}), "");
+}
+
 TEST(CApi, AnExportsDescriptionIsChecked) {
   TemporaryFolder folder;
   SessionHandle session = start(compile(kTraining));

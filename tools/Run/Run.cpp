@@ -5,8 +5,8 @@
 #include "DivergenceCheck.h"
 #include "Progress.h"
 #include "distopt/Runtime/Checker.h"
-#include "distopt/Runtime/Checkpoint.h"
 #include "distopt/Runtime/CheckpointLock.h"
+#include "distopt/Runtime/Resumption.h"
 #include "distopt/Runtime/SignalWatch.h"
 #include "distopt/Runtime/TensorFiles.h"
 #include "distopt/Runtime/TensorSet.h"
@@ -62,8 +62,9 @@ std::optional<SafetensorsFile> openIfGiven(const std::string &path) {
   return path.empty() ? std::nullopt : std::optional(SafetensorsFile(path));
 }
 
-void loadTensors(Session &session, const RunOptions &options,
-                 const TensorSet &inputs) {
+std::shared_ptr<const FrozenMoments> loadTensors(Session &session,
+                                                 const RunOptions &options,
+                                                 const TensorSet &inputs) {
   bool hasEarlierRun = resumes(options);
   std::set<Role> required;
   if (options.data.empty())
@@ -74,14 +75,19 @@ void loadTensors(Session &session, const RunOptions &options,
     loadInputs(session, inputs.tensors, inputs.name, required);
   resumeRows(session, inputs);
   if (!hasEarlierRun)
-    return;
-  loadCheckpoint(session, options.resume, options.weightsOnly);
+    return nullptr;
+  std::shared_ptr<const FrozenMoments> frozen;
+  if (options.weightsOnly)
+    loadCheckpoint(session, options.resume, /*weightsOnly=*/true);
+  else
+    frozen = resumeCheckpoint(session, options.resume);
   // A setting that the user gives wins over the checkpoint's.
   TensorViews settings = inputs.tensors;
   std::erase_if(settings, [&](const auto &entry) {
     return session.tensor(entry.first).role != Role::Setting;
   });
   loadInputs(session, settings, inputs.name, /*required=*/{});
+  return frozen;
 }
 
 /// Locks the folder of `--save`, and fails now if a save would be refused.
@@ -91,7 +97,8 @@ void claimFolder(Session &session, const RunOptions &options,
     if (!session.leads())
       return;
     lock.emplace(options.save);
-    if (!options.overwrite)
+    bool saves = session.stepsDone < options.steps || !savesInPlace(options);
+    if (saves && !options.overwrite)
       requireReplaceable(session, options.save);
   });
 }
@@ -101,7 +108,8 @@ SaveOptions saveOptionsOf(const RunOptions &options) {
 }
 
 void train(Session &session, const RunOptions &options,
-           std::optional<BatchFile> &batches, std::ostream &out) {
+           std::optional<BatchFile> &batches, const FrozenMoments *frozen,
+           std::ostream &out) {
   DivergenceCheck divergence(session, resumes(options));
   SaveOptions saving = saveOptionsOf(options);
   saving.inspect = [&](const NonFiniteTensors &found) {
@@ -124,7 +132,7 @@ void train(Session &session, const RunOptions &options,
     if (!options.save.empty() &&
         (session.stepsDone == options.steps ||
          (options.saveEvery > 0 && session.stepsDone % options.saveEvery == 0)))
-      saveCheckpoint(session, options.save, saving);
+      saveCheckpoint(session, options.save, saving, frozen);
   }
   if (options.save.empty())
     divergence.run();
@@ -139,7 +147,7 @@ void train(Session &session, const RunOptions &options,
 
 /// After a checkpoint that has done all of the steps already.
 void finishAtOnce(Session &session, const RunOptions &options,
-                  std::ostream &out) {
+                  const FrozenMoments *frozen, std::ostream &out) {
   if (!options.outputs.empty() || !options.expect.empty())
     throw Error("the checkpoint has done ", session.stepsDone,
                 " steps, and --steps counts those too, so no step is left to "
@@ -147,12 +155,25 @@ void finishAtOnce(Session &session, const RunOptions &options,
   out << "no step is left of " << options.steps
       << ", so none is checked, traced or reported\n";
   if (!options.save.empty() && !savesInPlace(options))
-    saveCheckpoint(session, options.save, saveOptionsOf(options));
+    saveCheckpoint(session, options.save, saveOptionsOf(options), frozen);
+}
+
+bool outputsReplaceInputs(const RunOptions &options) {
+  return std::ranges::any_of(options.inputs, [&](const Path &path) {
+    return isSamePlace(fs::is_directory(path) ? path / "model.safetensors"
+                                              : path,
+                       options.outputs);
+  });
 }
 
 void saveResults(Session &session, const RunOptions &options) {
-  if (!options.outputs.empty())
-    saveOutputs(session, options.outputs);
+  if (!options.outputs.empty()) {
+    // The file may hold the only copy of the frozen weights.
+    std::optional<SafetensorsFile> replaced =
+        openIfGiven(outputsReplaceInputs(options) ? options.outputs : "");
+    saveOutputs(session, options.outputs,
+                replaced ? replaced->tensors : TensorViews());
+  }
   std::string trace = options.trace.empty() ? "" : session.takeTrace();
   if (!session.leads())
     return;
@@ -186,14 +207,16 @@ void run(const RunOptions &options) {
     requireWritable(options);
 
   Session session(std::move(bundle), backend, options.session);
-  // A made-up batch is valid only as far as the inputs' bounds go.
-  session.waivesChecks = options.inputs.empty() && options.data.empty();
   std::ostream out(session.leads() ? std::cout.rdbuf() : nullptr);
   // A checkpoint without a position counts its steps in this file's rows.
   std::optional<BatchFile> batches;
   if (!options.data.empty())
     batches.emplace(session, options.data);
-  loadTensors(session, options, std::exchange(inputs, TensorSet()));
+  std::shared_ptr<const FrozenMoments> frozen =
+      loadTensors(session, options, std::exchange(inputs, TensorSet()));
+  // A made-up batch is valid only as far as the inputs' bounds go.
+  session.waivesChecks = options.inputs.empty() && options.data.empty() &&
+                         session.stepsDone < options.steps;
   std::optional<CheckpointLock> lock;
   if (!options.save.empty())
     claimFolder(session, options, lock);
@@ -202,13 +225,13 @@ void run(const RunOptions &options) {
                              : "no checkpoint yet in " + options.resume)
         << "\n";
   if (session.stepsDone >= options.steps)
-    return finishAtOnce(session, options, out);
-  if (resumes(options) && options.inputs.empty() && options.data.empty())
+    return finishAtOnce(session, options, frozen.get(), out);
+  if (resumes(options) && session.waivesChecks)
     out << "warning: without --data or --inputs, the batch is random\n";
   if (options.timeline)
     out << draw(session.manifest().schedule);
 
-  train(session, options, batches, out);
+  train(session, options, batches, frozen.get(), out);
   saveResults(session, options);
   if (expected)
     out << concat("expect: all ", expected->tensors.size(),

@@ -22,8 +22,9 @@ void loadInputs(Session &session, const TensorViews &tensors, const Path &path,
 void resumeRows(Session &session, const TensorSet &inputs);
 
 /// Saves what a step writes: the results, and the updated weights and state.
-/// The file's metadata has the position in the data.
-void saveOutputs(Session &session, const Path &path);
+/// The file's metadata has the position in the data. Those of `kept` that no
+/// step writes are saved as they are.
+void saveOutputs(Session &session, const Path &path, TensorViews kept = {});
 
 /// Successive batches. The file has every input, with any number of rows in
 /// place of the batch's; an input with no dims has a row for each step. Each

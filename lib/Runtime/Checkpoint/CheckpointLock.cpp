@@ -54,7 +54,7 @@ bool CheckpointLock::acquire(const Path &shown) {
   }
 
   // Any other failure means a file system without locks, such as Lustre without
-  // its option `flock`. A save there still checks whose checkpoint it replaces.
+  // its option `flock`. There `PendingSave` alone keeps two jobs apart.
   struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
   if (fcntl(descriptor, F_SETLK, &whole) != 0 &&
       (errno == EAGAIN || errno == EACCES)) {

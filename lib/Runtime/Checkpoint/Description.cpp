@@ -23,11 +23,16 @@ CheckpointDescription describeCheckpoint(const Path &folder) {
     for (const auto &[name, tensor] : index.tensors)
       tensors[name] = {{"role", toString(tensor.role)},
                        {"dtype", toString(tensor.type)},
-                       {"shape", tensor.shape}};
+                       {"shape", tensor.shape},
+                       {"group", tensor.group ? Json(*tensor.group) : Json()}};
+    std::map<std::string, double> settings;
+    for (const auto &[name, setting] : index.settings)
+      settings[name] = setting.value;
     description.json =
         toText({{"step", index.step},
                 {"rows", index.rows ? Json(*index.rows) : Json()},
                 {"tag", index.tag},
+                {"settings", settings},
                 {"tensors", tensors}});
   });
   return description;

@@ -96,6 +96,8 @@ CheckpointIndex::Tensor readTensor(const Json &entry) {
   requireTiling(tensor);
   if (entry.contains("updates"))
     tensor.updates = readCount(entry["updates"]);
+  if (entry.contains("group"))
+    tensor.group = readCount(entry["group"]);
   return tensor;
 }
 
@@ -112,7 +114,7 @@ void readRun(const Json &json, CheckpointIndex &index) {
   for (const auto &item : json.at("settings").items())
     index.settings[item.key()] = {item.value().at("value"),
                                   item.value().at("initial")};
-  json.at("groups").get_to(index.groups);
+  index.hasGeneratedBatch = json.value("generated_batch", false);
   if (json.contains("attachment"))
     index.attachment = {readFileName(json["attachment"].at("file"), ".bin"),
                         readChecksum(json["attachment"].at("checksum"))};
@@ -133,8 +135,9 @@ Json headOf(const CheckpointIndex &index) {
             {"tag", index.tag},
             {"attempt", index.attempt},
             {"ancestors", index.ancestors},
-            {"settings", Json::object()},
-            {"groups", index.groups}};
+            {"settings", Json::object()}};
+  if (index.hasGeneratedBatch)
+    head["generated_batch"] = true;
   for (const auto &[name, setting] : index.settings)
     head["settings"][name] = {{"value", setting.value},
                               {"initial", setting.initial}};
@@ -180,6 +183,8 @@ std::string CheckpointIndex::toJson() const {
                {"shape", tensor.shape}};
     if (tensor.updates)
       entry["updates"] = *tensor.updates;
+    if (tensor.group)
+      entry["group"] = *tensor.group;
     entry["blocks"] = std::move(blocks);
     lines +=
         concat(lines.empty() ? "\n" : ",\n", toText(name), ":", toText(entry));

@@ -32,6 +32,8 @@ struct CheckpointIndex {
     /// For a weight that has moments: how often the optimizer has updated it.
     /// Format 1 lacks it.
     std::optional<int64_t> updates;
+    /// For a weight that is trained: the number of its group in the optimizer.
+    std::optional<int64_t> group;
   };
 
   /// One of the optimizer's settings.
@@ -54,8 +56,8 @@ struct CheckpointIndex {
   std::string tag, attempt;
   std::map<std::string, int64_t> ancestors;
   std::map<std::string, Setting> settings;
-  /// The `params` of each of the optimizer's groups, if the plan has them.
-  std::vector<std::vector<std::string>> groups;
+  /// Whether the saving job trained on a made-up batch.
+  bool hasGeneratedBatch = false;
   std::optional<Attachment> attachment;
   std::optional<ExportDescription> exported;
   std::map<std::string, Tensor> tensors;

@@ -1,8 +1,10 @@
+#include "../Blaming.h"
 #include "../WholeTensors.h"
+#include "FrozenMoments.h"
 #include "Matching.h"
 #include "OptimizerRecord.h"
 #include "Shards.h"
-#include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Runtime/Resumption.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 
@@ -11,35 +13,33 @@
 namespace distopt {
 namespace {
 
+enum class LoadKind : uint8_t { Weights, Run, RunWithFrozenMoments };
+
 /// One process's part of a load. Making it reads and checks all that the
 /// process needs, and only `apply` changes the session.
 class PendingLoad {
 public:
   PendingLoad(Session &session, const Path &folder,
-              const CheckpointIndex &index, bool weightsOnly)
-      : session(session), index(index), weightsOnly(weightsOnly),
+              const CheckpointIndex &index, LoadKind kind)
+      : session(session), index(index), weightsOnly(kind == LoadKind::Weights),
         shards(folder) {
-    auto blaming = [&](const auto &work) {
-      try {
-        work();
-      } catch (const Error &error) {
-        throw errorIn(folder, error.what());
-      }
-    };
-    blaming([&] { matching = Matching::of(session, index, weightsOnly); });
+    blaming(folder,
+            [&] { matching = Matching::of(session, index, weightsOnly); });
     for (const auto &[tensor, name] : matching.loaded)
       shards.open(index.tensors.at(name), session.blocksRead(*tensor));
     if (!weightsOnly)
       optimizerValues = recallOptimizer(session, index, shards);
+    if (kind == LoadKind::RunWithFrozenMoments)
+      frozen = std::make_shared<FrozenMoments>(session, index, shards);
     for (const auto &[tensor, name] : matching.loaded) {
       values.push_back(shards.piecesOf(name, index.tensors.at(name),
                                        session.blocksRead(*tensor)));
-      blaming([&] { requireRepresentable(*tensor, values.back()); });
+      blaming(folder, [&] { requireRepresentable(*tensor, values.back()); });
     }
     if (index.rows)
       rows = *index.rows;
     else
-      blaming([&] { addTimes(rows, index.step, session.rowsPerStep); });
+      blaming(folder, [&] { addTimes(rows, index.step, session.rowsPerStep); });
   }
 
   void apply() {
@@ -61,6 +61,8 @@ public:
     lineage.ancestors[index.attempt] = index.step;
   }
 
+  std::shared_ptr<const FrozenMoments> frozen;
+
 private:
   Session &session;
   CheckpointIndex index;
@@ -73,15 +75,14 @@ private:
   int64_t rows = 0;
 };
 
-} // namespace
-
-void loadCheckpoint(Session &session, const Path &folder, bool weightsOnly) {
+std::shared_ptr<const FrozenMoments>
+loadTogether(Session &session, const Path &folder, LoadKind kind) {
   std::optional<PendingLoad> load;
   auto prepareLoad = [&](int64_t rank) {
     std::string version;
     if (rank == session.ownRanks().offset)
       withCurrentIndex(folder, [&](const CheckpointIndex &index) {
-        load.emplace(session, folder, index, weightsOnly);
+        load.emplace(session, folder, index, kind);
         version = concat(checksumOf(index.toJson()));
       });
     return version;
@@ -94,12 +95,26 @@ void loadCheckpoint(Session &session, const Path &folder, bool weightsOnly) {
     auto other = std::ranges::find_if(versions, [&](const std::string &each) {
       return !each.empty() && each != versions[0];
     });
-    if (other == versions.end())
-      return load->apply();
+    if (other == versions.end()) {
+      load->apply();
+      return load->frozen;
+    }
     if (round == kMostRounds)
       throw errorIn(folder, "ranks 0 and ", other - versions.begin(),
                     " see different checkpoints");
   }
+}
+
+} // namespace
+
+void loadCheckpoint(Session &session, const Path &folder, bool weightsOnly) {
+  loadTogether(session, folder,
+               weightsOnly ? LoadKind::Weights : LoadKind::Run);
+}
+
+std::shared_ptr<const FrozenMoments> resumeCheckpoint(Session &session,
+                                                      const Path &folder) {
+  return loadTogether(session, folder, LoadKind::RunWithFrozenMoments);
 }
 
 } // namespace distopt

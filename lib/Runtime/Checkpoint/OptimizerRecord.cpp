@@ -1,6 +1,7 @@
 #include "OptimizerRecord.h"
 
 #include "SavedNames.h"
+#include "distopt/Plan/Pattern.h"
 #include "distopt/Plan/Plan.h"
 #include "distopt/Runtime/TensorNames.h"
 #include "distopt/Support/Error.h"
@@ -15,15 +16,6 @@ namespace {
 
 using RecalledValues = std::vector<std::pair<const TensorInfo *, HostTensor>>;
 
-/// The weights, in the order of the vector of missed steps.
-std::vector<const TensorInfo *> weightsOf(const Manifest &manifest) {
-  std::vector<const TensorInfo *> weights;
-  for (const TensorInfo &tensor : manifest.tensors)
-    if (tensor.role == Role::Parameter || tensor.role == Role::Frozen)
-      weights.push_back(&tensor);
-  return weights;
-}
-
 /// The program's vector of missed steps, or null.
 const TensorInfo *missedStepsOf(const Manifest &manifest) {
   const TensorInfo *missed = manifest.findTensor(kMissedStepsName);
@@ -32,14 +24,6 @@ const TensorInfo *missedStepsOf(const Manifest &manifest) {
     throw Error(inQuotes(kMissedStepsName),
                 " does not have an entry for each of the program's weights");
   return missed;
-}
-
-std::set<std::string_view> weightsWithMoments(const Manifest &manifest) {
-  std::set<std::string_view> weights;
-  for (const TensorInfo &tensor : manifest.tensors)
-    if (isMoment(tensor.name))
-      weights.insert(parameterOfState(tensor.name));
-  return weights;
 }
 
 std::vector<const TensorInfo *> groupSettingsOf(const Manifest &manifest) {
@@ -55,14 +39,49 @@ double initialValueOf(const TensorInfo &setting) {
   return setting.initializer.value_or(Initializer()).mean;
 }
 
-std::vector<std::vector<std::string>> groupsOf(const Manifest &manifest) {
-  std::vector<std::vector<std::string>> groups;
+/// The group that lists one of the weight's names, or a module around it.
+/// `patterns` has the groups' numbers by their `params`.
+std::optional<int64_t>
+findGroup(const TensorInfo &weight,
+          const std::map<std::string_view, int64_t> &patterns) {
+  std::vector<std::string_view> paths{weight.name};
+  paths.insert(paths.end(), weight.aliases.begin(), weight.aliases.end());
+  for (size_t i = 0; i < paths.size(); ++i) {
+    if (auto exact = patterns.find(paths[i]); exact != patterns.end())
+      return exact->second;
+    if (std::string_view parent = parentOf(paths[i]); !parent.empty())
+      paths.push_back(parent);
+  }
+  for (auto [pattern, group] : patterns)
+    for (std::string_view path : paths)
+      if (matches(pattern, path))
+        return group;
+  return std::nullopt;
+}
+
+/// By the name of each parameter that the program updates, its group's number.
+std::map<std::string, int64_t> groupsOfWeights(const Manifest &manifest) {
   if (manifest.plan == "null")
-    return groups;
+    return {};
   Plan plan = Plan::parse(manifest.plan, Bundle::kManifestFile);
-  if (plan.training.optimizer)
-    for (const OptimizerConfig::Group &group : plan.training.optimizer->groups)
-      groups.push_back(group.params.value_or(std::vector<std::string>{"*"}));
+  if (!plan.training.optimizer)
+    return {};
+  std::map<std::string_view, int64_t> patterns;
+  std::optional<int64_t> rest;
+  for (int64_t number = 0;
+       const OptimizerConfig::Group &group : plan.training.optimizer->groups) {
+    if (group.params)
+      for (const std::string &pattern : *group.params)
+        patterns[pattern] = number;
+    else
+      rest = number;
+    ++number;
+  }
+  std::map<std::string, int64_t> groups;
+  for (const TensorInfo &tensor : manifest.tensors)
+    if (tensor.role == Role::Parameter && tensor.written)
+      if (std::optional<int64_t> own = findGroup(tensor, patterns); own || rest)
+        groups[tensor.name] = own ? *own : *rest;
   return groups;
 }
 
@@ -93,12 +112,23 @@ void recordSettings(Session &session, CheckpointIndex &index) {
     if (double value = session.read(*setting)[0];
         std::isfinite(value) && std::isfinite(initialValueOf(*setting)))
       index.settings[setting->name] = {value, initialValueOf(*setting)};
-  index.groups = groupsOf(session.manifest());
+  for (const auto &[weight, group] : groupsOfWeights(session.manifest()))
+    if (auto saved = index.tensors.find(weight); saved != index.tensors.end())
+      saved->second.group = group;
 }
 
 HostTensor zerosLike(const TensorInfo &tensor) {
   return {tensor.type, tensor.layout.shape(),
           std::vector<std::byte>(tensor.bytes())};
+}
+
+double savedCount(std::string_view name, const CheckpointIndex &index,
+                  Shards &shards) {
+  auto found = index.tensors.find(std::string(name));
+  if (found == index.tensors.end() || !found->second.shape.empty())
+    return 0;
+  TensorPieces scalar = shards.piecesOf(found->first, found->second);
+  return loadElement(scalar.type, scalar.pieces.at(0).data.data(), 0);
 }
 
 void recallUpdates(const Manifest &manifest, const CheckpointIndex &index,
@@ -107,14 +137,8 @@ void recallUpdates(const Manifest &manifest, const CheckpointIndex &index,
   const TensorInfo *vector = missedStepsOf(manifest);
   if (counted.empty() && !vector)
     return;
-  auto savedCount = [&](std::string_view name) -> double {
-    auto found = index.tensors.find(std::string(name));
-    if (found == index.tensors.end() || !found->second.shape.empty())
-      return 0;
-    TensorPieces scalar = shards.piecesOf(found->first, found->second);
-    return loadElement(scalar.type, scalar.pieces.at(0).data.data(), 0);
-  };
-  double steps = savedCount(kStepName), skipped = savedCount(kSkippedStepsName);
+  double steps = savedCount(kStepName, index, shards),
+         skipped = savedCount(kSkippedStepsName, index, shards);
   // The count that the program has after the load. Without loss scaling, it
   // knows of no skipped steps.
   double common =
@@ -129,10 +153,9 @@ void recallUpdates(const Manifest &manifest, const CheckpointIndex &index,
   for (int64_t i = 0; const TensorInfo *weight : weightsOf(manifest)) {
     double own = 0;
     if (std::optional<std::string> name = names.find(weight->name);
-        name && hadMoments.contains(*name) && counted.contains(weight->name)) {
-      std::optional<int64_t> updates = index.tensors.at(*name).updates;
-      own = updates ? static_cast<double>(*updates) : steps - skipped;
-    }
+        name && hadMoments.contains(*name) && counted.contains(weight->name))
+      own = static_cast<double>(
+          savedUpdatesOf(index.tensors.at(*name), index, shards));
     if (vector)
       storeElement(missed.type, missed.data.data(), i++, common - own);
     else if (counted.contains(weight->name) && own != steps - skipped)
@@ -145,26 +168,44 @@ void recallUpdates(const Manifest &manifest, const CheckpointIndex &index,
     values.emplace_back(vector, std::move(missed));
 }
 
+/// The value that a setting had in the saved groups `sources`, unless the user
+/// has edited it in the plan since, which shows in its initial value.
+std::optional<double> savedValueOf(const TensorInfo &setting,
+                                   const std::set<int64_t> &sources,
+                                   const CheckpointIndex &index) {
+  std::string key = setting.name.substr(setting.name.rfind('.') + 1);
+  std::set<double> values;
+  for (int64_t source : sources)
+    if (auto saved = index.settings.find(settingName(source, key));
+        saved != index.settings.end() &&
+        saved->second.initial == initialValueOf(setting))
+      values.insert(saved->second.value);
+  if (values.size() > 1)
+    throw Error(
+        "the checkpoint has both ", *values.begin(), " and ", *values.rbegin(),
+        " for the parameters of ", inQuotes(setting.name),
+        "\nnote: keep their groups apart, or give the plan a new ", key);
+  return values.empty() ? std::nullopt : std::optional(*values.begin());
+}
+
+/// A group gets the settings that its parameters were trained with.
 void recallSettings(const Manifest &manifest, const CheckpointIndex &index,
                     RecalledValues &values) {
-  std::vector<const TensorInfo *> settings = groupSettingsOf(manifest);
-  std::vector<std::vector<std::string>> groups = groupsOf(manifest);
-  auto isSaved = [&](const TensorInfo *setting) {
-    return index.settings.contains(setting->name);
-  };
-  // Settings go by their group's number, which means nothing in other groups.
-  if (settings.size() != index.settings.size() ||
-      !std::ranges::all_of(settings, isSaved) ||
-      (!groups.empty() && !index.groups.empty() && groups != index.groups))
-    return;
-  for (const TensorInfo *setting : settings) {
-    // Another initial value means that the user has edited the plan.
-    auto [value, initial] = index.settings.at(setting->name);
-    if (initial != initialValueOf(*setting))
+  SavedNames names(index);
+  // The saved groups, by the start of the names of a group's settings.
+  std::map<std::string, std::set<int64_t>> sources;
+  for (const auto &[weight, group] : groupsOfWeights(manifest))
+    if (std::optional<std::string> name = names.find(weight))
+      if (std::optional<int64_t> source = index.tensors.at(*name).group)
+        sources[settingName(group, "")].insert(*source);
+  for (const TensorInfo *setting : groupSettingsOf(manifest)) {
+    std::optional<double> value = savedValueOf(
+        *setting, sources[concat(parentOf(setting->name), ".")], index);
+    if (!value)
       continue;
     HostTensor &scalar =
         values.emplace_back(setting, zerosLike(*setting)).second;
-    storeElement(scalar.type, scalar.data.data(), 0, value);
+    storeElement(scalar.type, scalar.data.data(), 0, *value);
   }
 }
 
@@ -174,6 +215,31 @@ bool isMoment(std::string_view name) {
   std::string_view key = name.substr(name.rfind('.') + 1);
   return name.starts_with(kStatePrefix) && key != kMasterKey &&
          key != kRoundedKey;
+}
+
+std::vector<const TensorInfo *> weightsOf(const Manifest &manifest) {
+  std::vector<const TensorInfo *> weights;
+  for (const TensorInfo &tensor : manifest.tensors)
+    if (tensor.role == Role::Parameter || tensor.role == Role::Frozen)
+      weights.push_back(&tensor);
+  return weights;
+}
+
+std::set<std::string_view> weightsWithMoments(const Manifest &manifest) {
+  std::set<std::string_view> weights;
+  for (const TensorInfo &tensor : manifest.tensors)
+    if (isMoment(tensor.name))
+      weights.insert(parameterOfState(tensor.name));
+  return weights;
+}
+
+int64_t savedUpdatesOf(const CheckpointIndex::Tensor &weight,
+                       const CheckpointIndex &index, Shards &shards) {
+  if (weight.updates)
+    return *weight.updates;
+  double applied = savedCount(kStepName, index, shards) -
+                   savedCount(kSkippedStepsName, index, shards);
+  return applied > 0 ? static_cast<int64_t>(std::min(applied, 0x1p53)) : 0;
 }
 
 void recordOptimizer(Session &session, CheckpointIndex &index) {

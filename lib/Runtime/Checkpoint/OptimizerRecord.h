@@ -17,6 +17,15 @@ namespace distopt {
 /// Whether it names a parameter's state that is no copy of the parameter.
 bool isMoment(std::string_view name);
 
+/// The parameters and frozen tensors, in the order of the vector of missed
+/// steps.
+std::vector<const TensorInfo *> weightsOf(const Manifest &manifest);
+std::set<std::string_view> weightsWithMoments(const Manifest &manifest);
+
+/// The count of updates of one of the checkpoint's weights that has moments.
+int64_t savedUpdatesOf(const CheckpointIndex::Tensor &weight,
+                       const CheckpointIndex &index, Shards &shards);
+
 /// Adds both to an index that lists its tensors already. All processes call it.
 void recordOptimizer(Session &session, CheckpointIndex &index);
 

@@ -1,5 +1,6 @@
 #include "Replacement.h"
 
+#include "FrozenMoments.h"
 #include "SavedNames.h"
 #include "Shards.h"
 #include "distopt/Runtime/TensorNames.h"
@@ -17,11 +18,13 @@ constexpr std::string_view kOrOverwrite =
     "choose another folder, or overwrite it on purpose (--overwrite, or "
     "overwrite=True in Python)";
 
-void requireOwnPast(const Lineage &lineage, const CheckpointIndex &earlier,
-                    const Path &folder) {
-  if ((!lineage.attempt.empty() && earlier.attempt == lineage.attempt) ||
-      lineage.ownAttempts.contains(earlier.attempt))
-    return;
+bool isOwnSave(const Lineage &lineage, const CheckpointIndex &earlier) {
+  return (!lineage.attempt.empty() && earlier.attempt == lineage.attempt) ||
+         lineage.ownAttempts.contains(earlier.attempt);
+}
+
+void requireAncestor(const Lineage &lineage, const CheckpointIndex &earlier,
+                     const Path &folder) {
   auto ancestor = lineage.ancestors.find(earlier.attempt);
   if (ancestor != lineage.ancestors.end() && earlier.step <= ancestor->second)
     return;
@@ -38,6 +41,37 @@ void requireOwnPast(const Lineage &lineage, const CheckpointIndex &earlier,
                    "there, so a save would lose that work")
           : concat("it holds another run's checkpoint, of step ", earlier.step),
       "\nnote: resume from it, ", kOrOverwrite);
+}
+
+/// What a save would lose of a checkpoint that the session descends from, or
+/// "".
+std::string findLoss(const Session &session, const CheckpointIndex &earlier,
+                     SavedExtras extras) {
+  auto isOptimizers = [](const auto &entry) {
+    return entry.first.starts_with(kStatePrefix);
+  };
+  if (!session.manifest().trains() &&
+      std::ranges::any_of(earlier.tensors, isOptimizers))
+    return "it has an optimizer's state, which a program without an "
+           "optimizer would lose";
+  if (isOwnSave(session.lineage, earlier))
+    return "";
+  // Format 1, which has no rows, does not tell what it was trained on.
+  if (session.waivesChecks && earlier.rows && !earlier.hasGeneratedBatch)
+    return "it was trained on your data, but without --data or --inputs this "
+           "job trains on a random batch";
+  // A host that has state of its own, as Python has its optimizer, decides for
+  // itself which weights have moments.
+  if (extras.hasAttachment)
+    return "";
+  if (earlier.attachment)
+    return "it has an attachment, such as Python's extra and its optimizer's "
+           "groups, which this job's save would lose";
+  if (auto frozen = findFrozenMoments(session.manifest(), earlier);
+      !extras.hasFrozenMoments && !frozen.empty())
+    return concat("it has moments of ", inQuotes(frozen.begin()->second->name),
+                  ", which a program that does not train it would lose");
+  return "";
 }
 
 } // namespace
@@ -71,19 +105,18 @@ void requireCheckpointable(const Path &folder) {
 }
 
 void requireReplaceable(const Session &session, const Path &folder) {
+  requireReplaceable(session, folder, {.hasFrozenMoments = true});
+}
+
+void requireReplaceable(const Session &session, const Path &folder,
+                        SavedExtras extras) {
   if (!hasCheckpoint(folder))
     return;
   CheckpointIndex earlier = CheckpointIndex::read(folder);
-  requireOwnPast(session.lineage, earlier, folder);
-  auto isOptimizers = [](const auto &entry) {
-    return entry.first.starts_with(kStatePrefix);
-  };
-  if (!session.manifest().trains() &&
-      std::ranges::any_of(earlier.tensors, isOptimizers))
-    throw errorIn(folder,
-                  "it has an optimizer's state, which a program without an "
-                  "optimizer would lose\nnote: ",
-                  kOrOverwrite);
+  if (!isOwnSave(session.lineage, earlier))
+    requireAncestor(session.lineage, earlier, folder);
+  if (std::string loss = findLoss(session, earlier, extras); !loss.empty())
+    throw errorIn(folder, loss, "\nnote: ", kOrOverwrite);
 }
 
 void requireNoDivergence(const Session &session, const Path &folder,

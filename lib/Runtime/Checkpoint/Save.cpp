@@ -1,20 +1,17 @@
 #include "../Replicas.h"
+#include "FrozenMoments.h"
 #include "Matching.h"
 #include "OptimizerRecord.h"
+#include "PendingSave.h"
 #include "Replacement.h"
 #include "SavedNames.h"
 #include "distopt/Runtime/CheckpointLock.h"
+#include "distopt/Runtime/Resumption.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
 #include <fstream>
-#include <iomanip>
-#include <random>
-#include <regex>
-#include <set>
-
-namespace fs = std::filesystem;
 
 namespace distopt {
 namespace {
@@ -52,30 +49,8 @@ std::map<std::string, TensorBlock> shareOf(const Manifest &manifest,
   return share;
 }
 
-/// Each save has a tag of its own, so it overwrites no file of an earlier one.
 std::string shardName(int64_t rank, const std::string &tag) {
-  return concat("rank-", std::setw(5), std::setfill('0'), rank, ".", tag,
-                ".safetensors");
-}
-
-/// Removes what saves have left in the folder, except for the files of its
-/// checkpoint. Nothing depends on it, so it does not fail.
-void sweep(const Path &folder, const CheckpointIndex &current) {
-  static const std::regex kOwnFile(
-      R"((rank-\d+\.[0-9a-f]+\.safetensors|attachment\.[0-9a-f]+\.bin))"
-      R"((\.tmp-\w+)?|index\.json\.tmp-\w+)");
-  std::set<std::string> used = current.files();
-  std::error_code ignored;
-  for (const fs::directory_entry &entry :
-       fs::directory_iterator(folder, ignored))
-    if (std::string name = entry.path().filename();
-        std::regex_match(name, kOwnFile) && !used.contains(name))
-      fs::remove(entry, ignored);
-}
-
-void sweep(const Path &folder) {
-  sweep(folder, hasCheckpoint(folder) ? CheckpointIndex::read(folder)
-                                      : CheckpointIndex());
+  return shardFileName(numberedStem("rank", rank), tag);
 }
 
 /// Reads a host's description, and makes it name tensors as the index does.
@@ -99,8 +74,9 @@ ExportDescription resolveExport(std::string_view json, const Manifest &manifest,
 /// One save. Every process runs it, and the first rank looks after the folder.
 class Saver {
 public:
-  Saver(Session &session, const Path &folder, const SaveOptions &options)
-      : session(session), folder(folder), options(options),
+  Saver(Session &session, const Path &folder, const SaveOptions &options,
+        const FrozenMoments *frozen)
+      : session(session), folder(folder), options(options), frozen(frozen),
         saved(savedTensors(session)) {}
 
   void run() {
@@ -116,6 +92,8 @@ public:
       session.lineage.attempt = index.tag;
     session.initialize(tensors);
     recordOptimizer(session, index);
+    if (frozen)
+      frozen->addTo(index);
     try {
       std::vector<std::string> receipts = session.gather(
           kActivity, [&](int64_t rank) { return writeShard(rank); });
@@ -127,9 +105,9 @@ public:
         return "";
       });
     } catch (const Error &) {
-      // A full disk gets its room back.
-      if (session.leads())
-        sweep(folder);
+      // A write also fails if another save has cleared its file away.
+      if (pending)
+        pending->requireClaim();
       throw;
     }
   }
@@ -152,16 +130,23 @@ private:
     requireCheckpointable(folder);
     if (!options.isLocked)
       lock.emplace(folder);
+    // A save that is refused anyway must not fence off another.
+    requireNoLoss();
+    return pending.emplace(folder).tag();
+  }
+
+  void requireNoLoss() const {
     if (!options.overwrite)
-      requireReplaceable(session, folder);
-    sweep(folder);
-    std::random_device random;
-    return concat(std::hex, random(), random());
+      requireReplaceable(session, folder,
+                         {.hasAttachment = !options.attachment.empty(),
+                          .hasFrozenMoments = frozen != nullptr});
   }
 
   /// Returns a receipt: each block's checksum and finiteness, in the order of
   /// their names.
   std::string writeShard(int64_t rank) {
+    if (frozen)
+      frozen->write(rank, folder, index.tag);
     TensorViews views;
     for (const auto &[name, block] : shareOf(session.manifest(), saved, rank))
       views[name] = {saved.at(name)->type, block.shape()};
@@ -206,48 +191,53 @@ private:
     return nonFinite;
   }
 
-  void writeDurably(const std::string &name, std::string_view contents) const {
-    StagedFile file(folder / name);
-    file.append(contents);
-    file.commitDurably();
-  }
-
   void commit(const NonFiniteTensors &nonFinite) {
+    pending->requireClaim();
     for (const std::string &name : index.files())
       if (!std::ifstream(folder / name))
         throw errorIn(folder, "rank 0 does not see the file ", name,
                       "; all ranks must save to one folder of a shared file "
                       "system");
+    // Where locks fail, another job may have committed just before the claim.
+    requireNoLoss();
     if (!options.overwrite)
       requireNoDivergence(session, folder, nonFinite);
     if (!options.attachment.empty()) {
-      index.attachment = {concat("attachment.", index.tag, ".bin"),
+      index.attachment = {attachmentFileName(index.tag),
                           checksumOf(options.attachment)};
-      writeDurably(index.attachment->file, options.attachment);
+      writeDurably(folder / index.attachment->file, options.attachment);
     }
     index.step = session.stepsDone;
     index.rows = session.rowsDone;
     index.attempt = session.lineage.attempt;
     index.ancestors = session.lineage.ancestors;
-    writeDurably(CheckpointIndex::kFile, index.toJson());
-    sweep(folder, index);
+    index.hasGeneratedBatch = session.waivesChecks;
+    pending->commit(index.toJson());
     // When the save returns in any process, the folder must be free.
+    pending.reset();
     lock.reset();
   }
 
   Session &session;
   const Path &folder;
   const SaveOptions &options;
+  const FrozenMoments *frozen;
   Saved saved;
   CheckpointIndex index;
   std::optional<CheckpointLock> lock;
+  std::optional<PendingSave> pending;
 };
 
 } // namespace
 
 void saveCheckpoint(Session &session, const Path &folder,
                     const SaveOptions &options) {
-  Saver(session, folder, options).run();
+  saveCheckpoint(session, folder, options, /*frozen=*/nullptr);
+}
+
+void saveCheckpoint(Session &session, const Path &folder,
+                    const SaveOptions &options, const FrozenMoments *frozen) {
+  Saver(session, folder, options, frozen).run();
 }
 
 } // namespace distopt

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import distopt
-from commands import ToolError, run
+from commands import ROOT, ToolError, run
 from launching import DIST_RUN, dist_run, needs_mpi, wait_until
 from models import Regression, regression_batches
 from reference import step_in_pytorch
@@ -76,6 +76,30 @@ def test_a_job_that_loses_ranks_while_it_saves_resumes_bit_for_bit(example, tmp_
         with dist_run(tmp_path, 4, *job, *options) as running:
             running.succeed()
     assert (tmp_path / "resumed").read_bytes() == (tmp_path / "straight").read_bytes()
+
+
+@needs_mpi
+def test_processes_share_out_the_moments_of_frozen_layers(tmp_path):
+    def program(**optimizer):
+        plan = {"mesh": {"dp": 2}, "dp_config": {"sharding_level": 3}}
+        (tmp_path / "plan").write_text(
+            json.dumps(plan | {"optimizer": {"type": "adam"} | optimizer})
+        )
+        return [ROOT / "test/compatibility/model.mlir", "--plan", tmp_path / "plan"]
+
+    def moments(folder):
+        tensors = json.loads((folder / "index.json").read_text())["tensors"]
+        name = "optimizer.state.up.weight.exp_avg"
+        return [load_file(folder / block["file"])[name] for block in tensors[name]["blocks"]]
+
+    folder = tmp_path / "saved"
+    run("dist-run", *program(), "--save", folder)
+    before = [shard.clone() for shard in moments(folder)]
+    frozen = program(groups=[{"params": "down.weight"}])
+    with dist_run(tmp_path, 2, *frozen, "--resume", folder, "--save", folder, "--steps", 2) as job:
+        job.succeed()
+    assert len(before) == 2
+    torch.testing.assert_close(moments(folder), before, rtol=0, atol=0)
 
 
 class TestData:

@@ -46,11 +46,21 @@ def job(options, model=MODEL, optimizer=ADAM, batch=4, inputs="weights", data="r
     Path("model").write_text(model.replace("<4x", f"<{batch}x"))
     Path("plan").write_text(json.dumps({"mesh": {"dp": 2}, "optimizer": optimizer} | plan))
     files = ["--inputs", inputs] if inputs else []
-    return ["model", "--plan", "plan", "--data", data, *files, *options.split()]
+    files += ["--data", data] if data else []
+    return ["model", "--plan", "plan", *files, *options.split()]
 
 
 def train(options, **program):
     return run("dist-run", *job(options, **program))
+
+
+def without(name):
+    """The model with one parameter frozen."""
+    return MODEL.replace(f'{name}", dist.role = "parameter', f'{name}", dist.role = "frozen')
+
+
+def wrapped(model):
+    return model.replace("net.", "_orig_mod.net._checkpoint_wrapped_module.")
 
 
 def index_of(folder):
@@ -98,6 +108,14 @@ class TestWhoseCheckpoint:
         assert_refused("another run's", "--steps 3 --resume run --weights-only --save run")
         train("--save run --overwrite")
         assert index_of("run")["step"] == 1
+
+    def test_forgotten_data_is_refused_before_any_step(self):
+        train("--steps 2 --save run")
+        resuming, nothing = "--resume run --save run --steps", {"inputs": None, "data": None}
+        assert_refused("trained on your data", f"{resuming} {10**12}", **nothing)
+        assert "no step is left" in train(f"{resuming} 2", **nothing)
+        train(f"{resuming} 3 --overwrite", **nothing)
+        train(f"{resuming} 4", **nothing)
 
     def test_folders_may_take_turns(self):
         train("--steps 1 --save run")
@@ -203,7 +221,7 @@ class TestResuming:
             pytest.param({"optimizer": ADAM | {"lr": 0.2}}, 0.2, id="edited"),
             pytest.param({"inputs": "slow"}, 0.01, id="given"),
             pytest.param(
-                {"optimizer": ADAM | {"groups": [{"params": "net"}]}}, 0.1, id="other_groups"
+                {"optimizer": ADAM | {"groups": [{"params": "net"}]}}, 0.3, id="other_groups"
             ),
         ],
     )
@@ -215,12 +233,35 @@ class TestResuming:
         train("--steps 4 --resume run --save run", **second)
         InPyTorch().train(2, lr=0.3).train(2, lr=lr).assert_exported_from("run")
 
-    def test_layers_are_unfrozen_and_frozen(self):
-        def without(name):
-            return MODEL.replace(
-                f'{name}", dist.role = "parameter', f'{name}", dist.role = "frozen'
-            )
+    def test_groups_with_different_rates_are_not_merged(self):
+        rate = {"optimizer.groups.1.lr": torch.tensor(0.01, dtype=torch.float64)}
+        save_file(WEIGHTS | rate, "slow")
+        groups = [{"params": "net.a"}, {}]
+        train("--save run", inputs="slow", optimizer=ADAM | {"groups": groups})
+        assert_refused("0.01 and 0.1", "--steps 2 --resume run --save run")
+        train("--steps 2 --resume run --save run", optimizer=ADAM | {"groups": groups[::-1]})
+        settings = index_of("run")["settings"]
+        assert [settings[f"optimizer.groups.{i}.lr"]["value"] for i in (0, 1)] == [0.01, 0.1]
 
+    def test_outputs_that_replace_the_inputs_keep_the_rest_of_them(self):
+        for _ in range(2):
+            train("--outputs weights", model=without("net.a"))
+        expected, saved = (
+            WEIGHTS | InPyTorch().train(2, frozen="net.a").weights,
+            load_file("weights"),
+        )
+        torch.testing.assert_close({name: saved[name] for name in expected}, expected)
+
+    def test_a_frozen_layer_keeps_its_moments(self):
+        train("--steps 2 --save run", dp_config={"sharding_level": 3})
+        frozen = without("net.a")
+        train("--steps 4 --resume run --save run --save-every 1", model=frozen, mesh={})
+        train("--steps 5 --resume run --save other", model=wrapped(frozen), inputs=None)
+        train("--steps 7 --resume other --save run")
+        InPyTorch().train(2).train(3, frozen="net.a").train(2).assert_exported_from("run")
+        assert not list(Path("run").glob("frozen-*"))
+
+    def test_layers_are_unfrozen_and_frozen(self):
         train("--steps 2 --save run", model=without("net.a"))
         train("--steps 4 --resume run --save run", dp_config={"sharding_level": 3})
         train("--steps 6 --resume run --save run", model=without("net.b"), mesh={})
@@ -234,9 +275,6 @@ class TestResuming:
         assert_refused("load them alone", "--steps 2 --resume run --save run", optimizer=other)
 
     def test_wrappers_in_names_are_ignored(self):
-        def wrapped(text):
-            return text.replace("net.", "_orig_mod.net._checkpoint_wrapped_module.")
-
         train("--steps 1 --save run")
         train("--steps 2 --resume run --save run", model=wrapped(MODEL), inputs=None)
         expected = InPyTorch().train(2)
