@@ -13,9 +13,10 @@ from distopt.attachments import pack, unpack
 from distopt.batches import Batch
 from distopt.errors import Error
 from distopt.follower import Follower
-from distopt.frontend.names import named_state, without_wrappers
+from distopt.frontend.names import join, named_state, without_wrappers
 from distopt.native import describe_checkpoint
-from distopt.optimizer import Group
+from distopt.optimizer import Group, Optimizer
+from distopt.schedulers import SchedulerWatch
 from distopt.state.carried import Carried
 from distopt.state.moments import moments_in
 from distopt.tensors import DTYPES
@@ -38,6 +39,7 @@ def load(follower: Follower, example: Batch, folder: Folder, weights_only: bool)
     """All that can be refused comes before anything changes."""
     parts: dict[str, Any] = {}
     tensors: dict[str, Any] = {}
+    settings: list[Group] = []
 
     def read() -> None:
         description, attachment = describe_checkpoint(folder)
@@ -46,9 +48,11 @@ def load(follower: Follower, example: Batch, folder: Folder, weights_only: bool)
             if key == "modules" or not weights_only:
                 parts[key] = unpack(part, what)
         if run := parts.get("run"):
-            run["groups"] = _match_groups(follower, run["groups"])
             run["carried"] = {path: unpack(data, what) for path, data in run["carried"].items()}
         tensors.update({without_wrappers(x): entry for x, entry in description["tensors"].items()})
+        if not weights_only:
+            saved = run["groups"] if run else _groups_in_index(tensors, description["settings"])
+            settings.extend(_match_groups(follower, saved))
 
     follower.processes.agree(_LOADING, read)
     with _filling_empty_buffers(follower.model, tensors):
@@ -64,6 +68,10 @@ def load(follower: Follower, example: Batch, folder: Folder, weights_only: bool)
             module.set_extra_state(parts["modules"][name])
     if run := parts.get("run"):
         _resume(follower, run)
+    if follower.optimizer and not weights_only:
+        _restore_settings(
+            follower.optimizer, settings, not run or run.get("awaits_scheduler", False)
+        )
     follower.processes.agree(_LOADING)
     return parts.get("extra")
 
@@ -74,7 +82,7 @@ def _filling_empty_buffers(model: torch.nn.Module, saved: dict[str, Any]) -> Ite
     with contextlib.ExitStack() as undoing:
         for path, module in model.named_modules():
             for name in [name for name, buffer in module._buffers.items() if buffer is None]:
-                if entry := saved.get(without_wrappers(f"{path}.{name}".lstrip("."))):
+                if entry := saved.get(without_wrappers(join(path, name))):
                     undoing.callback(setattr, module, name, None)
                     setattr(module, name, torch.zeros(entry["shape"], dtype=DTYPES[entry["dtype"]]))
         yield
@@ -85,6 +93,7 @@ def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
     """Each is packed by itself, so that a load of the weights alone need not read the others."""
     names = {id(tensor): name for name, tensor in follower.state.items()}
     groups = follower.optimizer.users.param_groups if follower.optimizer else []
+    watch = follower.optimizer.scheduler_watch if follower.optimizer else None
     run = {
         "groups": [
             group
@@ -96,6 +105,7 @@ def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
             }
             for group in groups
         ],
+        "awaits_scheduler": bool(watch and watch.is_waiting),
         "carried": _pack_carried(follower.variants.carried, names),
         "varying": sorted(follower.variants.history.varying),
         "seed": follower.programs.seed,
@@ -119,12 +129,13 @@ def _pack_carried(carried: Carried, weights: Container[int]) -> dict[str, bytes]
     return packed
 
 
+def _restore_settings(optimizer: Optimizer, settings: list[Group], awaits_scheduler: bool) -> None:
+    for group, saved in zip(optimizer.users.param_groups, settings, strict=True):
+        group |= saved
+    optimizer.scheduler_watch = SchedulerWatch(optimizer.users) if awaits_scheduler else None
+
+
 def _resume(follower: Follower, run: dict[str, Any]) -> None:
-    if follower.optimizer:
-        for group, settings in zip(
-            follower.optimizer.users.param_groups, run["groups"], strict=True
-        ):
-            group |= settings
     follower.variants.carried.load(run["carried"], follower.state)
     # A number that is a setting may round otherwise than one that is compiled in.
     if not follower.variants.history.varying.issuperset(run["varying"]):
@@ -132,6 +143,21 @@ def _resume(follower: Follower, run: dict[str, Any]) -> None:
         follower.variants.clear()
     if run["seed"] is not None:
         follower.programs.seed = run["seed"]
+
+
+def _groups_in_index(tensors: dict[str, Any], settings: dict[str, float]) -> list[Group]:
+    """The groups of a checkpoint that `dist-run` or C has written. Format 1 has none."""
+    groups: dict[int, Group] = {}
+    for name, entry in tensors.items():
+        if entry["group"] is not None:
+            groups.setdefault(entry["group"], {"params": []})["params"].append(name)
+    for number, group in groups.items():
+        prefix = f"optimizer.groups.{number}."
+        group |= {x.removeprefix(prefix): settings[x] for x in settings if x.startswith(prefix)}
+        if {"beta1", "beta2"} <= group.keys():
+            group["betas"] = (group.pop("beta1"), group.pop("beta2"))
+        group["trained"] = group["params"]
+    return list(groups.values())
 
 
 def _match_groups(follower: Follower, saved: list[Group]) -> list[Group]:

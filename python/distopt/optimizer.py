@@ -8,6 +8,7 @@ from torch.optim import optimizer as optimizers
 
 from distopt.errors import Error
 from distopt.frontend.host.snapshot import Snapshot
+from distopt.schedulers import SchedulerWatch
 from distopt.state.other_optimizers import check_step
 
 Group = dict[str, Any]
@@ -24,6 +25,8 @@ class Optimizer:
         self.users = optimizer
         self.is_sgd = isinstance(optimizer, torch.optim.SGD)
         self.structure: object = None
+        # It lasts from a load that lacked a scheduler's settings until the next step.
+        self.scheduler_watch: SchedulerWatch | None = None
         self._lists = Snapshot([])
         self._switches: list[tuple[int, Group]] = []
         self._held: dict[int, torch.Tensor] = {}
@@ -45,6 +48,8 @@ class Optimizer:
             raise Error("there is a global hook on optimizers' steps, which distopt cannot run")
         if "step" in vars(own) and not hasattr(own.step, "_wrapped_by_lr_sched"):
             raise Error("the optimizer's step has been replaced, which distopt cannot follow")
+        if self.scheduler_watch:
+            self.scheduler_watch.check()
 
     def follow(self) -> None:
         """Brings `structure` up to date."""
@@ -109,6 +114,7 @@ class Optimizer:
     def note_step(self) -> None:
         """Sets the flag by which schedulers tell that the optimizer has stepped before them."""
         vars(self.users)["_opt_called"] = True
+        self.scheduler_watch = None
 
     def _settings_of(self, group: Group) -> dict[str, float]:
         keys = ("momentum", "dampening") if self.is_sgd else ("eps",)

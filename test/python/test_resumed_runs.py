@@ -96,6 +96,39 @@ def test_a_layer_keeps_its_moments_through_runs_in_which_it_is_frozen(tmp_path):
     torch.testing.assert_close(actual, expected)
 
 
+def test_a_parameter_that_the_optimizer_lacks_has_no_moments(tmp_path):
+    """It starts anew when it is added later, as after building a new optimizer in PyTorch."""
+
+    def stage(model, is_resumed, steps):
+        optimizer = adamw(model.layers[2])
+        with distopt.parallelize(model, optimizer, batches[0], **ZERO3) as trainer:
+            trainer.load(tmp_path / ("run" if is_resumed else "first"))
+            for step in steps:
+                if step == 2:
+                    optimizer.add_param_group({"params": model.layers[0].parameters()})
+                trainer.step(**batches[step])
+            trainer.save(tmp_path / ("run" if is_resumed else "unbroken"))
+        return model.state_dict()
+
+    twin, batches = Regression(), regression_batches(steps=4)
+    first, model, twin_optimizer = snapshot(twin), copy.deepcopy(twin), adamw(twin)
+    with distopt.parallelize(model, adamw(model), batches[0], **ZERO3) as trainer:
+        trainer.step(**batches[0])
+        trainer.save(tmp_path / "first")
+        trainer.save(tmp_path / "run")
+    unbroken = stage(Regression(), False, [1, 2, 3])
+    stage(Regression(), True, [1])
+    assert b"state.layers.0" not in (tmp_path / "run/index.json").read_bytes()
+    torch.testing.assert_close(stage(Regression(), True, [2, 3]), unbroken, rtol=0, atol=0)
+
+    for step, batch in enumerate(batches):
+        twin.layers[0].requires_grad_(step != 1)
+        step_in_pytorch(twin, twin_optimizer, batch)
+        for parameter in twin.layers[0].parameters() if step == 0 else ():
+            del twin_optimizer.state[parameter]
+    assert_same_training(unbroken, twin.state_dict(), first)
+
+
 def test_a_group_gets_the_settings_of_its_own_parameters(tmp_path):
     def loaded(*rates):
         groups = [
