@@ -9,6 +9,7 @@ so a script that alternates between two halves of a model moves only once.
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -67,7 +68,7 @@ class Programs:
         self._processes, self._weights, self._moments = processes, weights, moments
         self._holdings: _Holdings | None = None
         self._compiled: dict[str, Tensors] = {}
-        self._written_alone: dict[Tensors, list[str]] = {}
+        self._written_alone = WeakKeyDictionary[Tensors, list[str]]()
         self._settings: dict[tuple[Tensors, str], object] = {}
 
     @property

@@ -1,6 +1,7 @@
 """Keeps a PyTorch optimizer's `state` and the ranks' moments in step."""
 
 from collections.abc import Collection, Mapping
+from weakref import WeakSet
 
 import torch
 
@@ -36,7 +37,7 @@ class Moments:
         self._snapshot: Snapshot | None = None
         self._state: object = None
         # The programs whose parameters all have their entries.
-        self._entered: set[Tensors] = set()
+        self._entered = WeakSet[Tensors]()
 
     def move_to(self, home: Tensors) -> None:
         """Is told of a new home before the old one ends. What it lacks stays on the host."""

@@ -1,6 +1,7 @@
 """Ties the user's tensors to the names of the ranks', and carries the script's changes over."""
 
 from collections.abc import Iterable, Mapping
+from weakref import WeakKeyDictionary
 
 import torch
 
@@ -38,7 +39,7 @@ class Weights:
         self._processes = processes
         self._cleared: set[str] = set()
         self._patched: dict[str, Distribution] = {}
-        self._written_by: dict[Tensors, set[Mirror]] = {}
+        self._written_by = WeakKeyDictionary[Tensors, set[Mirror]]()
         # Why the ranks' values cannot be had any more.
         self._loss: str | None = None
 

@@ -10,7 +10,7 @@ from torch._C._dynamo.guards import dict_version
 
 
 class Snapshot:
-    """A dict has a version, which each write advances, so its entries need not be touched.
+    """A dict has a version, which each write raises, so a sum of versions shows any write.
 
     Of other holders, such as lists and functions, the garbage collector lists what they refer to.
     """
@@ -19,7 +19,8 @@ class Snapshot:
         self._empty: list[Any] = []
         self._dicts: list[Any] = []
         self._others: list[Any] = []
-        for each in holders:
+        # The check waits mostly for memory, and less so in the order of addresses.
+        for each in sorted(holders, key=id):
             if _is_sized(each) and not each:
                 self._empty.append(each)
             else:
@@ -27,13 +28,13 @@ class Snapshot:
         # The collector's list does not say where one holder's items end.
         self._sized = list(filter(_is_sized, self._others))
         self._lengths = list(map(len, self._sized))
-        self._versions = list(map(dict_version, self._dicts))
+        self._versions = sum(map(dict_version, self._dicts))
         self._referents = gc.get_referents(*self._others)
 
     def is_current(self) -> bool:
         return (
             not any(self._empty)
-            and list(map(dict_version, self._dicts)) == self._versions
+            and sum(map(dict_version, self._dicts)) == self._versions
             and list(map(len, self._sized)) == self._lengths
             and are_identical(gc.get_referents(*self._others), self._referents)
         )
