@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from torch import nn
 from torch.nn import functional as fn
 from torch.utils.flop_counter import FlopCounterMode
@@ -257,6 +258,27 @@ def test_a_second_optimizer_does_not_wait_in_vain():
         trainer.step(**batch)
         with pytest.raises(distopt.Error, match=r'another optimizer .* "layers\.0\.weight"'):
             second.step()
+
+
+@cases(norm=nn.utils.clip_grad_norm_, value=nn.utils.clip_grad_value_)
+def test_clipping_that_comes_too_late_is_refused(case):
+    model, batch = Regression(), regression_batches()[0]
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        trainer.step(**batch)
+        with pytest.raises(distopt.Error, match="give parallelize a clip_grad_norm"):
+            case(model.parameters(), 0.01)
+        model.layers[0](batch["x"]).sum().backward()
+        case(model.parameters(), 0.01)
+        assert model.layers[0].weight.grad.abs().max() <= 0.01
+
+
+def test_weights_that_are_mapped_from_a_file_are_not_copied(counts, tmp_path):
+    model, batch = Regression(), regression_batches()[0]
+    save_file(model.state_dict(), tmp_path / "weights")
+    model.load_state_dict(load_file(tmp_path / "weights"), assign=True)
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        steps(trainer, batch)
+        assert counts["reads"] == 0
 
 
 def test_a_first_use_may_be_under_vmap():

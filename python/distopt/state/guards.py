@@ -1,12 +1,15 @@
 """Notices the first use of a tensor, by giving it another class until then."""
 
 import copy
+import sys
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn.utils import clip_grad
 
 Tensor = torch.Tensor
+Listener = Callable[[Tensor], None]
 
 # These neither read nor write a tensor's elements, and hand out no way to.
 _PROPERTIES = (
@@ -24,21 +27,24 @@ _HARMLESS = {
     torch.is_floating_point,
     torch.is_complex,
 }
-_SET_GRADIENT = Tensor.grad.__set__  # type: ignore[union-attr]
+_GET_GRADIENT, _SET_GRADIENT = Tensor.grad.__get__, Tensor.grad.__set__  # type: ignore[union-attr]
 
 
 class Guards:
-    """`on_use` must take the guard off the tensor, or raise."""
+    """`on_use` must take the guard off the tensor, or raise.
 
-    def __init__(self, on_use: Callable[[Tensor], None]) -> None:
-        self._on_use = on_use
+    `on_clip` is told when PyTorch is about to clip a guarded tensor's gradient.
+    """
+
+    def __init__(self, on_use: Listener, on_clip: Listener) -> None:
+        self._on_use, self._on_clip = on_use, on_clip
         self._classes: dict[type, type] = {}
 
     def put_on(self, tensor: Tensor) -> None:
         """Another trainer's guard gives way first."""
         own = type(use(tensor))
         if own not in self._classes:
-            self._classes[own] = _guarded_class(own, self._on_use)
+            self._classes[own] = _guarded_class(own, self._on_use, self._on_clip)
         tensor.__class__ = self._classes[own]
 
     def is_on(self, tensor: Tensor) -> bool:
@@ -64,7 +70,7 @@ def _use_all(value: Any) -> None:
             _use_all(element)
 
 
-def _guarded_class(own: type, on_use: Callable[[Tensor], None]) -> type:
+def _guarded_class(own: type, on_use: Listener, on_clip: Listener) -> type:
     class Guarded(own):  # type: ignore[misc]
         __slots__ = ()
         _distopt_on_use = on_use
@@ -74,6 +80,8 @@ def _guarded_class(own: type, on_use: Callable[[Tensor], None]) -> type:
             cls, func: Any, types: object, args: Any = (), kwargs: dict[str, Any] | None = None
         ) -> Any:
             kwargs = kwargs or {}
+            if func == _GET_GRADIENT and sys._getframe(1).f_globals is vars(clip_grad):
+                on_clip(args[0])
             if func in _HARMLESS or (func == _SET_GRADIENT and args[1] is None):
                 with torch._C.DisableTorchFunctionSubclass():
                     return func(*args, **kwargs)

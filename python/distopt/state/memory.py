@@ -7,10 +7,14 @@ from collections.abc import Collection
 
 import torch
 
+from distopt.state import arrays
+
 Tensor = torch.Tensor
 
 # Marks a tensor that only keeps the memory of another, and that nobody else can reach.
 _HIDDEN = "_distopt_hidden"
+# Marks a storage that no array can reach, except through a tensor.
+_UNSEEN = "_distopt_unseen"
 _AWAY = (
     "this tensor's values are on distopt's ranks, and it was used in a way that does not fetch "
     "them; use tensor.detach() in its place"
@@ -28,6 +32,24 @@ def has_other_users(tensor: Tensor) -> bool:
     # The tensor is one user of the storage, and the object just made is another.
     is_viewed = torch._C._storage_Use_Count(storage._cdata) > 2
     return is_viewed or Tensor._use_count(tensor) > 1 or _is_foreign(tensor)
+
+
+def look_for_arrays(tensors: Collection[Tensor]) -> None:
+    """Tells the parameters whose memory an array has too from those that are mapped from a file.
+
+    Both have borrowed their memory, but a file of weights is far too large to copy in each step.
+    """
+    storages = (x.untyped_storage() for x in tensors if isinstance(x, torch.nn.Parameter))
+    borrowed = [each for each in storages if not each.resizable() and _UNSEEN not in vars(each)]
+    spans = arrays.live_spans() if borrowed else []
+    for storage in borrowed:
+        begin, end = storage.data_ptr(), storage.data_ptr() + storage.nbytes()
+        vars(storage)[_UNSEEN] = not any(low < end and begin < high for low, high in spans)
+
+
+def note_own(tensor: Tensor) -> None:
+    """Saves that search for memory that distopt has just allocated."""
+    vars(tensor.untyped_storage())[_UNSEEN] = True
 
 
 def find_aliases(tensors: Collection[Tensor]) -> dict[int, list[Tensor]]:
@@ -92,11 +114,7 @@ def _unreadable(dtype: torch.dtype, device: torch.device) -> Tensor:
 
 
 def _is_foreign(tensor: Tensor) -> bool:
-    """Whether another process or an array may own its memory.
-
-    A parameter from an array cannot be told from one that is mapped from a file of weights, and
-    those are far too large to copy in each step.
-    """
+    """Whether another process or an array may own its memory."""
     storage = tensor.untyped_storage()
-    is_borrowed = not storage.resizable() and not isinstance(tensor, torch.nn.Parameter)
+    is_borrowed = not storage.resizable() and not vars(storage).get(_UNSEEN)
     return is_borrowed or (storage.device.type == "cpu" and storage.is_shared())

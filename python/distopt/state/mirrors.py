@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator
 
 import torch
 
+from distopt.errors import Error
 from distopt.frontend.sharing import sharing_pairs
 from distopt.locking import exclusively
 from distopt.state import memory
@@ -50,7 +51,7 @@ class Mirrors:
         # Those whose values the script has changed. Whoever passes them on removes them.
         self.changed: set[Mirror] = set()
         self._fetch = fetch
-        self._guards = Guards(self._on_use)
+        self._guards = Guards(self._on_use, self._on_clip)
         self._by_tensor: dict[int, Mirror] = {}
         self._aliases: Aliases[Mirror] = Aliases(self._guards)
         self._shared: set[Mirror] = set()
@@ -156,6 +157,7 @@ class Mirrors:
                 if values.stride() != mirror.strides and _is_dense(values.shape, mirror.strides):
                     values = values.new_empty_strided(values.shape, mirror.strides).copy_(values)
                 tensor.data, mirror.strides = values, None
+                memory.note_own(tensor)
             mirror.checksum = checksum_of(tensor)
         self.current.add(mirror)
         self.changed.discard(mirror)
@@ -170,6 +172,7 @@ class Mirrors:
             # The guard comes first, so that another thread's write is either seen or stopped.
             self._guards.put_on(mirror.tensor)
         with torch._C.DisableTorchFunctionSubclass():
+            memory.look_for_arrays([mirror.tensor for mirror in opened])
             shared = {mirror for mirror in opened if memory.has_other_users(mirror.tensor)}
             for mirror in opened:
                 if (checksum := checksum_of(mirror.tensor)) != mirror.checksum:
@@ -188,6 +191,15 @@ class Mirrors:
                 self.expose(mirror)
             self._aliases.release(tensor)
             self._guards.take_off(tensor)
+
+    def _on_clip(self, tensor: Tensor) -> None:
+        """A backward pass of the script's own leaves gradients in the tensors that it has used."""
+        is_trained = self._by_tensor.get(id(tensor)) not in self.current
+        if is_trained and all(mirror.tensor.grad is None for mirror in self.open):
+            raise Error(
+                "there is no gradient to clip, since the trainer's step has made the update; "
+                "give parallelize a clip_grad_norm, and read trainer.gradient_norm"
+            )
 
     def _guard_aliases(self, shared: set[Mirror]) -> set[Mirror]:
         """Returns those that must stay open.

@@ -352,5 +352,16 @@ def buffer_over_an_array(script):
     array[::2] = 0.5
 
 
+@followed
+def parameter_over_an_array(script):
+    arrays = {"gain": np.ones(WIDTH, np.float32)}
+    script.scale(lambda self: self.gain, gain=nn.Parameter(torch.from_numpy(arrays["gain"])))
+    yield 2
+    script.note("array", arrays["gain"])
+    arrays["gain"][::2] = 0.5
+    yield 2
+    script.note("array again", arrays["gain"])
+
+
 class Loop:
     epoch = 0
