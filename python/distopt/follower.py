@@ -93,7 +93,7 @@ class Follower:
     def require_values(self) -> None:
         self.variants.meta.require_values(self.state.values())
 
-    def settle(self, call: str, run: Run) -> None:
+    def settle(self, call: str, run: Run, batch: Batch) -> None:
         """Gives the model and the optimizer what a step has changed."""
         forward, program = run.variant.forward, run.program
         if forward.reassigned:
@@ -113,6 +113,8 @@ class Follower:
         assigned = [
             program[x] if isinstance(x, str) else x.clone() for x in forward.interface.assigned
         ]
+        for index, view in forward.views.items():
+            assigned[index] = view.take(batch, run.bindings, assigned[index])
         forward.effects.apply(run.bindings, assigned)
 
     def synchronize(self, call: str, example: Batch, also_held: Collection[str] = ()) -> None:

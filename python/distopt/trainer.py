@@ -78,7 +78,7 @@ class Trainer:
             finally:
                 # A second Ctrl-C may come when the ranks have already finished.
                 if self._session.steps() > done:
-                    self._follower.settle("ending a step", run)
+                    self._follower.settle("ending a step", run, batch)
                     self._share_scalars(_GRADIENT_NORM)
             return self._loss(run, batch)
 
@@ -88,7 +88,7 @@ class Trainer:
             run, _ = self._fed("evaluating", batch, evaluates=True)
             with self._drawing_anew(run.program):
                 run.program.session.step()
-            self._follower.settle("evaluating", run)
+            self._follower.settle("evaluating", run, batch)
             return self._loss(run, batch)
 
     def prepare(self, example_batch: Batch, *, evaluation: bool = False) -> None:

@@ -6,21 +6,18 @@ import functools
 import inspect
 import re
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType, FunctionType
 from typing import Any
 
-import torch
 from torch.fx import GraphModule, Node, traceback
 
+from distopt.frontend.host.code import is_platform
 from distopt.frontend.ir import Origin
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in ')
 _KEY = "distopt.origin"
-_LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parents[1])
-_STANDARD = Path(sysconfig.get_path("stdlib"))
 
 
 def of_node(node: Node) -> Origin:
@@ -79,6 +76,4 @@ def _innermost(frames: Iterable[tuple[str, int]]) -> tuple[str, int] | None:
 
 @functools.cache
 def _name_if_users(file: str) -> str | None:
-    path = Path(file)
-    is_library = path.parent == _STANDARD or any(map(path.is_relative_to, _LIBRARIES))
-    return None if is_library or file.startswith("<frozen") else path.name
+    return None if is_platform(file) else Path(file).name

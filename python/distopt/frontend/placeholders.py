@@ -106,6 +106,12 @@ class Placeholders(TorchFunctionMode):
         self._made = made
         return alias
 
+    def owner_of(self, traced: Tensor) -> Tensor | None:
+        """The tensor from outside whose memory a traced one would have in PyTorch."""
+        own = self._owners.get(storage_of(self._traced(traced)))
+        has_kept_it = own is not None and self._current[id(own)][1] is self._inputs[id(own)]
+        return own if has_kept_it else None
+
     def finish(self, results: list[Tensor]) -> list[Tensor]:
         """Writes what was assigned to `.data` into the inputs. It runs outside this mode."""
         results = [self._traced(result) for result in results]

@@ -10,14 +10,23 @@ class Unsupported(Exception):
     """Raised by a converter; the text completes "<op> ...", as in "with sparse=True"."""
 
 
+class Refused(Exception):
+    """Ends a trace that cannot go on. The problem has been noted."""
+
+
 class Problems:
     def __init__(self) -> None:
         self._places: dict[str, list[str]] = {}
+        self._notes: dict[str, None] = {}
 
     def add(self, what: str, origin: Origin | None = None) -> None:
         places = self._places.setdefault(what, [])
         if origin is not None and (place := origin.describe()) not in places:
             places.append(place)
+
+    def note(self, what: str) -> None:
+        """Adds what is no problem itself, but may explain one."""
+        self._notes[what] = None
 
     def raise_if_any(self, model_name: str) -> None:
         if not self._places:
@@ -28,4 +37,5 @@ class Problems:
             lines += [f"    {place}" for place in places[:_PLACES_SHOWN]]
             if len(places) > _PLACES_SHOWN:
                 lines.append(f"    and in {len(places) - _PLACES_SHOWN} more")
+        lines += [f"note: {what}" for what in list(self._notes)[:_PLACES_SHOWN]]
         raise Error("\n".join(lines))

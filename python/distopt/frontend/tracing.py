@@ -12,17 +12,22 @@ from distopt.frontend import origins
 from distopt.frontend.backward import Backward
 from distopt.frontend.branches import CertainBranches
 from distopt.frontend.checkpointing import Checkpoints
+from distopt.frontend.host.eager import answer_as_in_eager_mode
 from distopt.frontend.host.effects import Effects, begin_effects
+from distopt.frontend.host.extensions import ExtensionWatch
 from distopt.frontend.host.generators import GeneratorWatch
 from distopt.frontend.host.history import History
+from distopt.frontend.host.messages import Messages
 from distopt.frontend.host.numbers import Numbers
 from distopt.frontend.host.objects import Objects
 from distopt.frontend.host.outside import OutsideWatch
+from distopt.frontend.host.patches import Patches
 from distopt.frontend.ir import Origin
 from distopt.frontend.placeholders import Placeholders
 from distopt.frontend.problems import Problems
 from distopt.frontend.regions import seeing_optional_autocast
 from distopt.frontend.scopes import Scopes
+from distopt.frontend.views import View
 from distopt.frontend.watch import CallWatch
 
 Tensors = dict[str, torch.Tensor]
@@ -91,8 +96,9 @@ class Trace:
                 if checkpoints.current is not None:
                     problems.add(f'a change to "{path}" {RUNS_TWICE}', Origin(scopes.path))
 
-            objects.on_reach, objects.on_count = generators.note, note_count
-            hooks.enter_context(OutsideWatch(objects, self.numbers, problems))
+            objects.on_reach.append(generators.note)
+            objects.on_count = note_count
+            messages = self._watch_the_outside(hooks)
             hooks.enter_context(objects)
             watch = CallWatch(scopes, checkpoints, self.numbers, problems)
             with CertainBranches(), placeholders, watch:
@@ -104,13 +110,29 @@ class Trace:
                     results = request.call(request.model, batch)
             generators.check()
             with torch._C.DisableTorchFunction():
-                self.effects = Effects(objects, start, problems)
+                self.effects = Effects(objects, start, messages.held, self.numbers.texts, problems)
+                self.views = {
+                    index: view
+                    for index, (_, tensor) in enumerate(self.effects.tensors)
+                    if (view := View.find(tensor, batch, placeholders, objects, self.effects))
+                }
             self.names, self.missing = list(results), placeholders.missing
             outputs = placeholders.finish(
                 [*results.values(), *(x for _, x in self.effects.tensors)]
             )
         self._inspect_backward(outputs[: len(results)], inputs, placeholders)
         return tuple(outputs)
+
+    def _watch_the_outside(self, hooks: contextlib.ExitStack) -> Messages:
+        objects, problems, patches = self.objects, self._problems, Patches()
+        messages = hooks.enter_context(Messages(patches, objects))
+        extensions = hooks.enter_context(ExtensionWatch(self._request.model, problems))
+        hooks.enter_context(patches)
+        OutsideWatch(patches, objects, self.numbers, problems)
+        answer_as_in_eager_mode(patches, problems)
+        objects.on_reach += [messages.note, extensions.note]
+        objects.wrappers = patches.wrappers
+        return messages
 
     def _inspect_backward(
         self,

@@ -10,11 +10,12 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_any, tree_any_only
 
 from distopt.frontend import origins
+from distopt.frontend.assertions import assume_no_raise
 from distopt.frontend.checkpointing import Checkpoints
 from distopt.frontend.host import scalars
 from distopt.frontend.host.numbers import Numbers, Symbol
 from distopt.frontend.ir import Origin
-from distopt.frontend.problems import Problems
+from distopt.frontend.problems import Problems, Refused
 from distopt.frontend.scopes import Scopes
 
 _REFUSED = {
@@ -25,12 +26,9 @@ _REFUSED = {
     torch.autograd.backward: "backward() in the forward pass; add that loss to the one it returns",
     torch.autograd.grad: "torch.autograd.grad in the forward pass",
 }
+_TO_TEXT = (torch.Tensor.__repr__, torch.Tensor.__format__)
 _FOREACH = "_foreach_"
 _PLAIN_NUMBERS: dict[type, type] = {torch.SymFloat: float, torch.SymInt: int, torch.SymBool: bool}
-
-
-class Refused(Exception):
-    """Ends a trace that cannot go on. The problem has been noted."""
 
 
 class CallWatch(TorchFunctionMode):
@@ -80,6 +78,11 @@ class CallWatch(TorchFunctionMode):
     def _call(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if getattr(func, "__name__", "").startswith(_FOREACH):
             return self._for_each(func.__name__.removeprefix(_FOREACH), args, kwargs)
+        if func is torch.Tensor.__bool__ and (outcome := assume_no_raise(args[0])) is not None:
+            return outcome
+        if func in _TO_TEXT:
+            tensor, *options = args
+            return self._numbers.text_of(tensor.detach().clone(), lambda x: func(x, *options))
         # A function that is written in Python can pass a symbol on to those that it calls.
         passes_on = type(func) is FunctionType and not scalars.takes_symbols(func)
         if self._numbers.has_symbols and not passes_on and tree_any(_is_symbol, (args, kwargs)):

@@ -1,6 +1,5 @@
 """What a forward pass carries from one call to the next outside the model's `state_dict`."""
 
-import sys
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import torch
 
 from distopt.frontend import Forward
-from distopt.frontend.host.code import is_installed
+from distopt.frontend.host.code import is_of_a_package
 from distopt.frontend.host.containers import ABSENT, ATTRIBUTES, NAMES, Kind
 from distopt.frontend.host.effects import Assignment
 from distopt.frontend.host.nodes import Container, Node
@@ -57,9 +56,9 @@ class Carried:
                 if child.value is not ABSENT or container.path(key) not in self._read:
                     self._read[container.path(key)] = _Place.within(container, key)
         for each in _without_setup(forward):
-            if each.replaced not in forward.interface.state and not self._is_of_a_package(
-                each.path
-            ):
+            # What a package keeps in its globals, such as a cache, is no part of a run.
+            is_packages = is_of_a_package(each.path, self._model)
+            if each.replaced not in forward.interface.state and not is_packages:
                 self._add(each.path, _Place.within(each.container, each.key))
         self._written |= {node.path: node for node in forward.interface.writes.values()}
         return self._restore()
@@ -91,13 +90,6 @@ class Carried:
     def _written_now(self, path: str) -> Any:
         """The script may have put another tensor in the place of the traced one."""
         return self._read[path].get() if path in self._read else self._written[path].value
-
-    def _is_of_a_package(self, path: str) -> bool:
-        """What an installed package keeps in its globals, such as a cache, is no part of a run."""
-        root = path.partition(".")[0]
-        file = getattr(sys.modules.get(root), "__file__", None)
-        is_attribute = "." not in path or root in dir(self._model)
-        return file is not None and is_installed(file) and not is_attribute
 
     def _add(self, path: str, place: _Place) -> None:
         self._assigned[path] = place, self._assigned.get(path, (place, place.get()))[1]

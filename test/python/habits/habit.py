@@ -99,12 +99,14 @@ def ramp() -> torch.Tensor:
 class Script:
     """The objects of one training run, which is either PyTorch's or distopt's."""
 
-    def __init__(self, rng, plan: dict, parallelize: Callable):
+    def __init__(self, rng, plan: dict, parallelize: Callable, enter: Callable):
         self.model = Net()
         self.batch = points
         self.plan = plan
         self.trainer = None
         self.notes: list[tuple[str, object]] = []
+        # Enters a context, which lasts until the script ends.
+        self.enter = enter
         self._rng = rng
         self._parallelize = parallelize
         # Habits that need a block take this one, so that they meet each pipeline stage.

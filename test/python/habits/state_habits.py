@@ -176,6 +176,33 @@ def auxiliary_losses_collected_and_cleared(script):
     script.model.register_forward_hook(collect)
 
 
+@followed(alone=True)
+def batch_stored_and_its_memory_reused(script):
+    """As in PyTorch, what was stored shows the next batch by the time it is read."""
+    model, memory = script.model, points(0)
+
+    def remember(module, args, kwargs):
+        x = kwargs["x"]
+        shift = model.last + model.row
+        model.last, model.row = x, x[1].detach()
+        return args, kwargs | {"x": x + shift / 4}
+
+    model.last, model.row = torch.zeros_like(memory["x"]), torch.zeros_like(memory["x"][0])
+    model.register_forward_pre_hook(remember, with_kwargs=True)
+    script.batch = lambda step: {key: memory[key].copy_(x) for key, x in points(step).items()}
+    script.plan["micro_batches"] = 1
+    yield 1
+    assert model.last is memory["x"]
+
+
+@followed
+def view_of_a_weight_stored(script):
+    @script.layer(weight=nn.Parameter(ramp()))
+    def layer(self, h):
+        self.whole, self.part = self.weight.detach(), self.weight.data[1::2]
+        return h * self.weight
+
+
 @followed
 def metrics_stashed(script):
     @script.layer(metrics={})

@@ -9,6 +9,7 @@ import autograd_habits
 import editing_habits
 import hugging_face_habits
 import optimizer_habits
+import outside_habits
 import reading_habits
 import state_habits
 from habit import habits_of
@@ -22,6 +23,7 @@ HABITS = habits_of(
     attribute_habits,
     state_habits,
     autograd_habits,
+    outside_habits,
 )
 COMBINABLE = [habit for habit in HABITS if not habit.culprit and not habit.alone]
 

@@ -122,7 +122,9 @@ class Run:
             def parallelize(*arguments, **plan):
                 return stack.enter_context(trainer(*arguments, **plan))
 
-            script = Script(random.Random(key), copy.deepcopy(plan), parallelize)
+            script = Script(
+                random.Random(key), copy.deepcopy(plan), parallelize, stack.enter_context
+            )
             actors = [stack.enter_context(contextlib.closing(_turns(h, script))) for h in habits]
             self._take_turns(script, actors, stop)
         _note_state(script, "closed")

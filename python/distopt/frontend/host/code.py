@@ -5,7 +5,7 @@ import functools
 import sys
 import sysconfig
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,11 +39,25 @@ def is_installed(file: str) -> bool:
 @functools.cache
 def is_platform(file: str) -> bool:
     """Whether it is Python's, NumPy's, PyTorch's or distopt's, whose globals are no model's."""
+    return is_standard(file) or any(map(Path(file).is_relative_to, _PLATFORM))
+
+
+@functools.cache
+def is_standard(file: str) -> bool:
     path = Path(file)
-    is_standard = file.startswith("<frozen") or (
-        path.is_relative_to(_STANDARD) and not _is_packaged(path)
-    )
-    return is_standard or any(map(path.is_relative_to, _PLATFORM))
+    return file.startswith("<frozen") or (path.is_relative_to(_STANDARD) and not _is_packaged(path))
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
+
+
+def is_of_a_package(path: str, model: torch.nn.Module) -> bool:
+    """Whether the path of an object begins at the globals of an installed package."""
+    root = path.partition(".")[0]
+    file = getattr(sys.modules.get(root), "__file__", None)
+    is_attribute = "." not in path or root in dir(model)
+    return file is not None and is_installed(file) and not is_attribute
 
 
 def is_platform_module(name: str) -> bool:

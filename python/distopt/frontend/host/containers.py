@@ -156,6 +156,10 @@ class Indirect(_Cell):
             self._put(owner, changes["value"])
 
 
+class Opaque(Indirect):
+    """A digest of an object's state. A change to it can be seen, but not undone or repeated."""
+
+
 class _Closure(Kind):
     """A function's cells, by the names of their variables."""
 

@@ -1,4 +1,4 @@
-"""What a forward pass assigns to Python objects, so that it can be done again after each step."""
+"""What a forward pass assigns and prints, so that it can be done again after each step."""
 
 import copy
 from collections import deque
@@ -10,10 +10,12 @@ from typing import Any
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from distopt.frontend.host.containers import ABSENT, ELEMENTS, Items, differences
+from distopt.frontend.host.containers import ABSENT, ELEMENTS, Items, Opaque, differences
+from distopt.frontend.host.messages import Message
 from distopt.frontend.host.nodes import Bindings, Container, Node, is_number, is_tensor
 from distopt.frontend.host.numbers import Symbol
 from distopt.frontend.host.objects import Objects, is_same_array
+from distopt.frontend.host.texts import Texts
 from distopt.frontend.problems import Problems
 
 
@@ -43,12 +45,20 @@ def begin_effects(objects: Objects) -> dict[Container, Items]:
 class Effects:
     """The assignments since `start`, which lacks the containers that were reached later."""
 
-    def __init__(self, objects: Objects, start: dict[Container, Items], problems: Problems) -> None:
+    def __init__(
+        self,
+        objects: Objects,
+        start: dict[Container, Items],
+        messages: list[Message],
+        texts: Texts[Symbol],
+        problems: Problems,
+    ) -> None:
         self.assignments: list[Assignment] = []
         # The traced tensors in the assigned values, each with the path of one of those.
         self.tensors: list[tuple[str, torch.Tensor]] = []
         self._symbols: list[Symbol] = []
         self._late: list[Node] = []
+        self._messages, self._texts, self._templates = messages, texts, list[str]()
         # The objects in those values that were there before, and so are never copied.
         self._kept: list[tuple[Node | None, object]] = []
         self._objects, self._seen = objects, set[int]()
@@ -59,6 +69,8 @@ class Effects:
                 problems.add(f'a change to the NumPy array "{node.path}"; make it a buffer')
         for assignment in self.assignments:
             self._gather(assignment.value, assignment.path, problems)
+        for message in messages:
+            self._gather(message.arguments, "a message", problems)
         del self._objects, self._seen
 
     @property
@@ -73,18 +85,22 @@ class Effects:
 
     def apply(self, bindings: Bindings, values: Sequence[torch.Tensor]) -> None:
         """`values` are those that the step has given to `tensors`."""
-        if not self.assignments:
+        if not (self.assignments or self._messages):
             return
         memo: dict[int, Any] = {id(ABSENT): ABSENT}
         memo |= {id(x): bindings.get(node, x) if node else x for node, x in self._kept}
         memo |= {id(x): value for (_, x), value in zip(self.tensors, values, strict=True)}
         known = bindings | {node: memo[id(node.value)] for node in self._late}
         memo |= {id(symbol): symbol.formula(known) for symbol in self._symbols}
+        for text in self._templates:
+            memo[id(text)] = self._texts.filled(text, lambda symbol: memo[id(symbol)])
         changes: dict[Container, Items] = {}
         for each in self.assignments:
             changes.setdefault(each.container, {})[each.key] = copy.deepcopy(each.value, memo)
         for container, items in changes.items():
             container.kind.write(bindings.get(container.node, container.node.value), items)
+        for send, arguments in self._messages:
+            send(*copy.deepcopy(arguments, memo))
 
     def _compare(self, container: Container, start: Items | None, problems: Problems) -> None:
         after = container.kind.read(container.node.value)
@@ -103,6 +119,8 @@ class Effects:
         changes = {key: value for key, value in changes.items() if container.can_be_assigned(key)}
         if container.kind is ELEMENTS and changes and 0 < len(start) < len(after):
             problems.add(f'"{container.node.path}", which grows in each call; clear it or bound it')
+        if isinstance(container.kind, Opaque) and changes:
+            problems.add(f'a change inside "{container.node.path}"; keep such state in a buffer')
         self.assignments += [Assignment(container, *item) for item in changes.items()]
 
     def _gather(self, value: Any, path: str, problems: Problems) -> None:
@@ -114,6 +132,10 @@ class Effects:
             self._late += value.late
             for source in value.late:
                 self._gather(source.value, path, problems)
+        elif issubclass(type(value), str) and (symbols := self._texts.values_in(value)):
+            self._templates.append(value)
+            for symbol in symbols:
+                self._gather(symbol, path, problems)
         elif node := self._objects.node_of(value):
             self._kept.append((node, value))
         elif issubclass(type(value), torch.nn.Parameter | torch.nn.Module):

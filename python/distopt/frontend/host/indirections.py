@@ -1,23 +1,44 @@
-"""The objects of Python's standard library that stand for another value."""
+"""The objects that stand for another value, or keep their state where Python cannot reach it."""
 
 import array
 import ctypes
 import gc
+import hashlib
+import io
+import mmap
+import pickle
 import sys
 import threading
 import weakref
 from contextvars import ContextVar
-from types import MappingProxyType
+from types import MappingProxyType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
-from distopt.frontend.host.containers import ABSENT, Indirect
+from distopt.frontend.host.containers import ABSENT, Indirect, Opaque
+
+# The compiled types of these packages never change, or have rules of their own.
+_KNOWN = (
+    *("builtins", "types", "typing", "collections", "functools", "itertools", "operator", "re"),
+    *("_abc", "_thread", "_queue", "_random", "torch", "numpy"),
+)
+_COMPILED_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 
 
-def _bytes_of(owner: Any) -> str:
+def _digest(data: bytes) -> str:
     """Equal values must be one object, or reading one twice would look like an assignment."""
-    return sys.intern(bytes(owner).hex())
+    return sys.intern(hashlib.blake2b(data).hexdigest())
 
 
+def _pickled(owner: object) -> str | None:
+    try:
+        return _digest(pickle.dumps(owner))
+    except Exception:
+        # Each extension raises an error of its own choice.
+        return None
+
+
+_PICKLED = Opaque(_pickled)
+_BYTES = (ctypes._SimpleCData, ctypes.Array, bytearray, array.array, memoryview, mmap.mmap)
 _VIEWS: tuple[type, ...] = (MappingProxyType, type({}.keys()), type({}.values()), type({}.items()))
 _KINDS: list[tuple[Any, Indirect]] = [
     (ContextVar, Indirect(lambda owner: owner.get(ABSENT), ContextVar.set)),
@@ -25,9 +46,31 @@ _KINDS: list[tuple[Any, Indirect]] = [
     (weakref.ProxyTypes, Indirect(lambda owner: owner.__repr__.__self__)),
     (_VIEWS, Indirect(lambda owner: gc.get_referents(owner)[0])),
     (threading.local, Indirect(lambda owner: owner.__dict__)),
-    ((ctypes._SimpleCData, ctypes.Array, bytearray, array.array), Indirect(_bytes_of)),
+    (_BYTES, Opaque(lambda owner: _digest(bytes(owner)))),
 ]
 
 
 def indirection_of(kind: type) -> Indirect | None:
     return next((each for bases, each in _KINDS if issubclass(kind, bases)), None)
+
+
+def hidden_state_of(kind: type) -> Opaque | None:
+    """How to see what the compiled part of such an object holds, if it has one."""
+    return _PICKLED if _is_extension(kind) else None
+
+
+def hides_state(value: object) -> bool:
+    kind = type(value)
+    if issubclass(kind, io.IOBase):
+        return True
+    return not indirection_of(kind) and _is_extension(kind) and _pickled(value) is None
+
+
+def _is_extension(kind: type) -> bool:
+    base = next(base for base in kind.__mro__ if _is_compiled(base))
+    return all(each.__module__.partition(".")[0] not in _KNOWN for each in (kind, base))
+
+
+def _is_compiled(kind: type) -> bool:
+    methods = (x for x in vars(kind).values() if type(x) in _COMPILED_METHODS)
+    return any(method.__objclass__ is kind for method in methods)

@@ -5,7 +5,7 @@ for an `if`, the outcome becomes a guard: the trace holds only while the outcome
 it meets a tensor it becomes a setting of the program, which the host works out before each step.
 
 The `item()` of a traced tensor is a *late* symbol. Its value is known only after the step, so it
-can be stored, alone or in a sum, but can decide nothing.
+can be stored or shown, alone or in a sum, but can decide nothing.
 """
 
 from __future__ import annotations
@@ -23,12 +23,13 @@ from distopt.frontend import origins
 from distopt.frontend.host import scalars
 from distopt.frontend.host.history import History
 from distopt.frontend.host.nodes import Bindings, Node, is_number, is_whole_number
+from distopt.frontend.host.texts import Texts
 from distopt.frontend.ir import Origin
 from distopt.frontend.problems import Problems
 
 Formula = Callable[[Bindings], Any]
 
-LATE_USE = "a Python number that depends on data, from item(), for more than storing it"
+LATE_USE = "a Python number that depends on data, from item(), for more than storing or printing it"
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 
@@ -42,6 +43,7 @@ class Numbers:
         self._operands: Counter[Origin] = Counter()
         self.has_symbols = False
         self.settings: list[Symbol] = []
+        self.texts: Texts[Symbol] = Texts(self._refuse_late_use)
         # Whether Python has taken the very value of some symbol.
         self.is_specialized = False
         self._guards: list[tuple[Formula, object, str]] = []
@@ -70,10 +72,16 @@ class Numbers:
         node = Node(tensor, "item()", tensor)
         return Symbol(self, example, lambda bindings: bindings[node].item(), node.path, (node,))
 
+    def text_of(self, tensor: torch.Tensor, show: Callable[[torch.Tensor], str]) -> str:
+        node = Node(tensor, "a text", tensor)
+        return self.texts.field_for(
+            Symbol(self, "", lambda bindings: show(bindings[node]), node.path, (node,))
+        )
+
     def guard(self, symbol: Symbol) -> Any:
         """Returns the symbol's value, on which the trace then depends."""
         if symbol.late:
-            self._problems.add(LATE_USE, origins.of_caller())
+            self._refuse_late_use()
         self._guards.append((symbol.formula, symbol.value, symbol.source))
         return symbol.value
 
@@ -86,6 +94,9 @@ class Numbers:
             except (ArithmeticError, ValueError):
                 return source
         return None
+
+    def _refuse_late_use(self) -> None:
+        self._problems.add(LATE_USE, origins.of_caller())
 
 
 class Symbol:
@@ -169,13 +180,18 @@ class Symbol:
         return self.derive(operator.floordiv, self, other), self.derive(operator.mod, self, other)
 
     def __format__(self, specification: str) -> str:
-        return format(self.specialize(), specification)
+        return self._text(format, specification)
 
     def __repr__(self) -> str:
-        return "<a number of the step>" if self.late else repr(self.specialize())
+        return self._text(repr)
 
     def __str__(self) -> str:
-        return repr(self) if self.late else str(self.specialize())
+        return self._text(str)
+
+    def _text(self, show: Callable[..., str], *options: str) -> str:
+        if self.late:
+            return self._numbers.texts.field_for(self.derive(show, self, *options))
+        return show(self.specialize(), *options)
 
 
 def _formula_of(operand: Any) -> Formula:

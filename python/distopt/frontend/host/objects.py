@@ -9,12 +9,12 @@ read of those is visited.
 import contextlib
 import copyreg
 import functools
+import io
 import logging
 import os
 import sys
-import time
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from types import (
     BuiltinFunctionType,
@@ -46,7 +46,7 @@ from distopt.frontend.host.containers import (
     Kind,
 )
 from distopt.frontend.host.history import History
-from distopt.frontend.host.indirections import indirection_of
+from distopt.frontend.host.indirections import hidden_state_of, indirection_of
 from distopt.frontend.host.interception import Interceptor
 from distopt.frontend.host.nodes import Container, Node, is_number, is_tensor
 from distopt.frontend.host.numbers import Numbers, Symbol
@@ -82,8 +82,10 @@ class Objects(contextlib.ExitStack):
         self.arrays: dict[Node, np.ndarray[Any, Any]] = {}
         # PyTorch's and Python's functions that the code calls by name, which a script may patch.
         self.library_names: code.Lookups = {}
-        # Is told of each object before the traced code can use it.
-        self.on_reach: Callable[[Node], None] = lambda node: None
+        # These are told of each object before the traced code can use it.
+        self.on_reach: list[Callable[[Node], None]] = []
+        # By a function's identity, what the traced code gets in its place.
+        self.wrappers: Mapping[int, object] = {}
         # Is told of each attribute that is advanced as a counter is.
         self.on_count: Callable[[str], None] = lambda path: None
         self._model, self._history, self._numbers = model, history, numbers
@@ -133,13 +135,16 @@ class Objects(contextlib.ExitStack):
             if is_writable and self._history.varies(path, value) and self._history.allows_symbols:
                 node.traced = self._numbers.symbol_for(node)
             return node
+        if is_writable and id(value) in self.wrappers:
+            return Node(value, path, self.wrappers[id(value)])
         if issubclass(kind, tuple):
             return self._visit_tuple(value, path, is_writable)
         if known := self.node_of(value):
             known.uses += 1
             return known
         node = self._new_node(value, path)
-        self.on_reach(node)
+        for listener in self.on_reach:
+            listener(node)
         # The outermost visit does the work, since a chain of calls can be deeper than the stack.
         self._pending.append(node)
         if len(self._pending) == 1:
@@ -188,7 +193,7 @@ class Objects(contextlib.ExitStack):
             self._read_all(self._add(node, indirection), is_writable=False)
         elif kind is BuiltinFunctionType:
             self.visit(value.__self__, node.path)
-        elif not kind.__module__.startswith(_TRACERS_OWN):
+        elif not (kind.__module__.startswith(_TRACERS_OWN) or issubclass(kind, io.IOBase)):
             self._read_instance(node)
 
     def _read_instance(self, node: Node) -> None:
@@ -197,6 +202,8 @@ class Objects(contextlib.ExitStack):
             self._read_all(self._add(node, ENTRIES))
         elif issubclass(kind, list | deque | set):
             self._read_all(self._add(node, ELEMENTS), is_writable=not issubclass(kind, set))
+        if state := hidden_state_of(kind):
+            self._read_all(self._add(node, state), is_writable=False)
         if slots := copyreg._slotnames(kind):  # type: ignore[attr-defined]
             self._read_all(self._add(node, Fields(slots)))
         if kind.__dictoffset__ and self._interceptor.can_intercept(kind):
@@ -236,9 +243,6 @@ class Objects(contextlib.ExitStack):
             value = self._read(container, name).value
             if issubclass(type(value), type | ModuleType):
                 self._read_namespace(value, lambda attribute, item: attribute in names.all)
-            if type(value) is BuiltinFunctionType and value.__self__ is time:
-                # The module's own function is being watched.
-                container.substitute(name, getattr(time, value.__name__))
             if self._shadows and not code.is_installed(function.__code__.co_filename):
                 self._shadow(container, name, value, is_called=name not in names.uncalled)
 

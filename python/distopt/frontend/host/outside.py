@@ -1,80 +1,87 @@
-"""The clock and the files, which a forward pass may consult besides Python's objects."""
+"""The clock, the files and the system, which a forward pass may consult besides Python's objects.
+
+The time is a number that varies, and a file that is looked at is a dependency. The rest is refused.
+Only the model's own code counts, and not a library's timers, logs and caches.
+"""
 
 import builtins
 import contextlib
 import io
 import os
+import resource
+import socket
+import subprocess
 import sys
-import threading
 import time
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from distopt.frontend import origins
 from distopt.frontend.host import code
 from distopt.frontend.host.containers import Indirect
 from distopt.frontend.host.numbers import Numbers
 from distopt.frontend.host.objects import Objects
-from distopt.frontend.problems import Problems
+from distopt.frontend.host.patches import Patches
+from distopt.frontend.problems import Problems, Refused
 
-_CLOCKS = ("time", "time_ns", "monotonic", "perf_counter")
+_CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")
+_LOOK_AT_FILES = ("stat", "lstat", "access", "listdir", "scandir")
+_REFUSED: dict[Any, str] = {
+    time: "localtime gmtime strftime ctime asctime clock_gettime clock_gettime_ns",
+    os: "urandom getloadavg times system read write remove unlink rename replace mkdir",
+    builtins: "input",
+    resource: "getrusage",
+    subprocess.Popen: "__init__",
+    socket.socket: "__init__",
+}
+_stat = os.stat
 
 
-class OutsideWatch(contextlib.ExitStack):
-    """The time is a number that varies, and a file that is read is a dependency.
-
-    Only the model's own code counts, and not a library's timers, logs and caches.
-    """
-
-    def __init__(self, objects: Objects, numbers: Numbers, problems: Problems) -> None:
-        super().__init__()
+class OutsideWatch:
+    def __init__(
+        self, patches: Patches, objects: Objects, numbers: Numbers, problems: Problems
+    ) -> None:
         self._objects, self._numbers, self._problems = objects, numbers, problems
-        self._thread = threading.get_ident()
-
-    def __enter__(self) -> "OutsideWatch":
-        for name in _CLOCKS:
-            self.enter_context(mock.patch.object(time, name, self._clock(getattr(time, name))))
-        watched = self._opening(io.open)
+        for name in (*_CLOCKS, *(f"{name}_ns" for name in _CLOCKS)):
+            patches.take_over(time, name, self._read_clock)
+        for name in _LOOK_AT_FILES:
+            patches.take_over(os, name, self._look_at)
         for module in (builtins, io):
-            self.enter_context(mock.patch.object(module, "open", watched))
-        return self
+            patches.take_over(module, "open", self._open, lambda caller: True)
+        for owner, names in _REFUSED.items():
+            for name in names.split():
+                what = f"{owner.__name__}.{name}".removesuffix(".__init__")
+                patches.take_over(owner, name, partial(self._refuse, what))
 
-    def _clock(self, clock: Callable[[], float]) -> Callable[[], Any]:
-        def read() -> Any:
-            if self._is_models(sys._getframe(1).f_code.co_filename):
-                return self._numbers.symbol_of(clock, f"time.{clock.__name__}()")
-            return clock()
+    def _read_clock(self, clock: Callable[[], float]) -> Any:
+        return self._numbers.symbol_of(clock, f"time.{clock.__name__}()")
 
-        return read
+    def _look_at(self, function: Any, path: Any = ".", *args: Any, **kwargs: Any) -> Any:
+        if isinstance(path, str | os.PathLike):
+            self._objects.depend_on(Path(path).absolute(), _STAMP)
+        return function(path, *args, **kwargs)
 
-    def _opening(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        def open_file(file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
-            if threading.get_ident() == self._thread and isinstance(file, str | os.PathLike):
-                self._note_file(Path(file).absolute(), mode)
-            return function(file, mode, *args, **kwargs)
-
-        return open_file
-
-    def _note_file(self, path: Path, mode: str) -> None:
+    def _open(self, function: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if set(mode) <= set("rbt"):
-            self._objects.depend_on(path, _STAMP)
-            return
+            return self._look_at(function, file, mode, *args, **kwargs)
         files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-        if self._is_models(next(file for file in files if not code.is_platform(file))):
-            what = f"a write to the file {path}; store the values in an attribute"
+        if not code.is_installed(next(each for each in files if not code.is_platform(each))):
+            what = f"a write to the file {file}; open it before the step"
             self._problems.add(what, origins.of_caller())
+        return function(file, mode, *args, **kwargs)
 
-    def _is_models(self, file: str) -> bool:
-        return threading.get_ident() == self._thread and not code.is_installed(file)
+    def _refuse(self, what: str, function: Any, *args: Any, **kwargs: Any) -> Any:
+        self._problems.add(f"{what}(); call it between steps", origins.of_caller())
+        raise Refused
 
 
 def _stamp_of(path: Path) -> str:
     """Equal stamps must be one object, or reading one twice would look like an assignment."""
     with contextlib.suppress(OSError):
-        status = path.stat()
+        status = _stat(path)
         return sys.intern(f"{status.st_ino} {status.st_size} {status.st_mtime_ns}")
     return "absent"
 

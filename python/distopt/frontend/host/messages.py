@@ -1,0 +1,76 @@
+"""Holds back what a forward pass prints or logs, so that each step can do so with its values."""
+
+import contextlib
+import io
+import logging
+import sys
+from collections.abc import Callable
+from functools import partial
+from types import FrameType
+from typing import Any, NamedTuple
+
+from distopt.frontend.host import code
+from distopt.frontend.host.containers import Indirect
+from distopt.frontend.host.nodes import Node
+from distopt.frontend.host.objects import Objects
+from distopt.frontend.host.patches import Patches, is_models
+
+_OF_THE_MOMENT = ("created", "msecs", "relativeCreated")
+_LEVEL = Indirect(lambda logger: max(logger.getEffectiveLevel(), logger.manager.disable + 1))
+
+
+class Message(NamedTuple):
+    send: Callable[..., object]
+    arguments: tuple[Any, ...]
+
+
+class Messages(contextlib.AbstractContextManager["Messages"]):
+    """A library's messages are about itself, and go out at once."""
+
+    def __init__(self, patches: Patches, objects: Objects) -> None:
+        self.held: list[Message] = []
+        self._patches, self._objects = patches, objects
+        self._streams: set[int] = set()
+        for name in ("stdout", "stderr"):
+            # A script may redirect the stream between steps.
+            self._watch(getattr(sys, name), partial(getattr, sys, name))
+        patches.take_over(logging.Logger, "isEnabledFor", self._read_level, _is_models_log)
+        patches.take_over(logging.Logger, "handle", self._hold_record, _is_models_log)
+
+    def note(self, node: Node) -> None:
+        """Is told of each object before the traced code can use it."""
+        if is_output_stream(stream := node.value):
+            self._watch(stream, lambda: stream)
+
+    def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
+        """The messages of a trace that fails may tell the user why."""
+        for send, arguments in self.held if failure else ():
+            send(*arguments)
+
+    def _watch(self, stream: object, present: Callable[[], Any]) -> None:
+        def hold(method: str, function: object, *text: Any) -> int:
+            self.held.append(Message(lambda *text: getattr(present(), method)(*text), text))
+            return 0
+
+        if id(stream) not in self._streams and hasattr(stream, "__dict__"):
+            self._streams.add(id(stream))
+            for method in filter(partial(hasattr, stream), ("write", "flush")):
+                self._patches.take_over(stream, method, partial(hold, method))
+
+    def _read_level(self, function: Callable[..., bool], logger: object, level: int) -> bool:
+        self._objects.depend_on(logger, _LEVEL)
+        return function(logger, level)
+
+    def _hold_record(self, function: object, logger: logging.Logger, record: object) -> None:
+        fields = {name: x for name, x in vars(record).items() if name not in _OF_THE_MOMENT}
+        self.held.append(Message(lambda x: logger.handle(logging.makeLogRecord(x)), (fields,)))
+
+
+def is_output_stream(value: Any) -> bool:
+    return issubclass(type(value), io.IOBase) and (value.closed or value.writable())
+
+
+def _is_models_log(caller: FrameType) -> bool:
+    while code.package_of(caller) == "logging" and caller.f_back:
+        caller = caller.f_back
+    return is_models(caller)

@@ -1,0 +1,227 @@
+"""Forward passes that reach past the model: to the tracer, the system, compiled code and logs."""
+
+import collections
+import contextlib
+import csv
+import ctypes
+import ctypes.util
+import datetime
+import decimal
+import hashlib
+import io
+import logging
+import os
+import re
+import sqlite3
+import sys
+import tempfile
+import threading
+import time
+import uuid
+from pathlib import Path
+
+import torch
+from safetensors import deserialize
+from safetensors.torch import save
+from torch import nn
+from torch.compiler import is_compiling
+
+from habit import STEPS, followed, refusable
+
+
+@followed
+def branch_on_being_exported(script):
+    script.scale(lambda self: 1.0 if torch.compiler.is_exporting() else 0.5)
+
+
+@followed
+def branch_on_being_compiled(script):
+    script.scale(lambda self: 1.0 if is_compiling() or torch._dynamo.is_compiling() else 0.5)
+
+
+@refusable(r"control flow(.|\n)*is_compiling\(\) is false", mixes_rows=True)
+def eager_path_depends_on_data(script):
+    script.scale(lambda self: 1.0 if is_compiling() or self.on else 0.5, on=torch.tensor(False))
+
+
+@followed
+def data_checked_in_eager_mode(script):
+    @script.layer()
+    def layer(self, h):
+        if not is_compiling() and h.isnan().any():
+            raise ValueError("The activations have diverged.")
+        return h
+
+
+@refusable("now")
+def time_of_day_read(script):
+    script.scale(lambda self: 1 + datetime.datetime.now().microsecond / 1e6)
+
+
+@followed
+def time_of_day_read_in_a_dead_branch(script):
+    script.scale(lambda self: datetime.datetime.now().second if self.debug else 0.5, debug=False)
+
+
+@refusable("localtime")
+def local_time_read(script):
+    script.scale(lambda self: 1 + time.localtime().tm_sec / 60 + os.getpid() % 2)
+
+
+@refusable("urandom")
+def identifier_drawn(script):
+    script.scale(lambda self: 1 + uuid.uuid4().int % 1000 / 1000)
+
+
+@followed
+def file_appears_and_goes(script):
+    folder = Path(script.enter(tempfile.TemporaryDirectory()))
+    script.scale(lambda self: 0.5 if (folder / "flag").exists() else 1.0)
+    script.scale(lambda self: 1 + len(list(folder.glob("*"))) / 4)
+    yield 2
+    (folder / "flag").touch()
+    yield 2
+    (folder / "flag").unlink()
+
+
+@followed
+def compiled_object_edited(script):
+    context = decimal.Context(prec=4)
+    script.scale(lambda self: context.prec / 5)
+    yield 2
+    context.prec = 3
+
+
+@refusable("inside")
+def compiled_object_advanced(script):
+    @script.layer(calls=bytearray(1))
+    def layer(self, h):
+        self.calls[0] += 1
+        return h / self.calls[0]
+
+
+@refusable("digest")
+def hash_of_the_run_read(script):
+    layer = script.scale(lambda self: 0.5 + self.digest.digest()[0] / 256, digest=hashlib.sha256())
+    yield 2
+    layer.digest.update(b"epoch")
+
+
+@refusable("database")
+def gain_read_from_a_database(script):
+    database = script.enter(contextlib.closing(sqlite3.connect(":memory:")))
+    script.scale(lambda self: 1 + database.execute("pragma user_version").fetchone()[0])
+    yield 2
+    database.execute("pragma user_version = 1")
+
+
+@refusable("library")
+def c_library_called(script):
+    library = ctypes.CDLL(ctypes.util.find_library("c"))
+    script.scale(lambda self: 0.5 + library.rand() % 100 / 100)
+
+
+@refusable("deserialize")
+def extension_called(script):
+    """Nothing tells a function that keeps state from one that keeps none."""
+    data = save({"gain": torch.ones(1)})
+    script.scale(lambda self: len(deserialize(data)) / 2)
+
+
+@refusable("source")
+def open_file_read(script):
+    script.scale(
+        lambda self: float(self.source.readline()),
+        source=io.BufferedReader(io.BytesIO(b"1\n0.5\n" * STEPS)),
+    )
+
+
+@refusable("writer")
+def table_written(script):
+    text = io.StringIO()
+    script.scale(lambda self: self.writer.writerow([1]) and 1, writer=csv.writer(text))
+    yield STEPS
+    script.note("table", text.getvalue())
+
+
+@followed
+def harmless_objects_of_the_standard_library(script):
+    lock, pattern, counts = threading.Lock(), re.compile("a+"), collections.Counter("aab")
+    start = datetime.date(2020, 1, 2)
+
+    @script.layer()
+    def layer(self, h):
+        with lock:
+            return h * len(pattern.findall("aba")) / counts["a"] / start.day
+
+
+def _note_text(script, name, text):
+    """The numbers in it are compared as numbers."""
+    parts = re.split(r"(-?\d+\.\d+)", text)
+    script.note(name, [float(x) if i % 2 else x for i, x in enumerate(parts)])
+
+
+@followed
+def progress_printed(script):
+    @script.layer(calls=0)
+    def layer(self, h):
+        self.calls += 1
+        energy = h.detach().square().mean()
+        print("call", self.calls if self.calls % 3 == 0 else "", list(h.shape), energy.item())
+        sys.stdout.write(f"energy {energy:.7f}, twice {2 * energy.item():.7f}\n")
+        return h
+
+    for step in range(STEPS):
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            yield 1
+        _note_text(script, f"output {step}", output.getvalue())
+
+
+@followed
+def progress_logged(script):
+    logger, text = logging.getLogger(f"run {id(script)}"), io.StringIO()
+    logger.addHandler(handler := logging.StreamHandler(text))
+    handler.setFormatter(logging.Formatter("%(funcName)s: %(message)s"))
+    logger.propagate = False
+
+    @script.layer()
+    def layer(self, h):
+        logger.info("energy %.7f of %d rows", h.detach().square().mean(), len(h))
+        logger.debug(f"energy {h.square().mean().item():.7f}")
+        return h
+
+    for level in (logging.INFO, logging.WARNING, logging.DEBUG):
+        logger.setLevel(level)
+        yield 2
+    _note_text(script, "log", text.getvalue())
+
+
+@followed
+def progress_written_to_an_open_file(script):
+    file = script.enter(tempfile.TemporaryFile("w+"))  # noqa: SIM115
+
+    @script.layer()
+    def layer(self, h):
+        print(h.square().mean().item(), file=file, flush=True)
+        return h
+
+    yield STEPS
+    file.seek(0)
+    _note_text(script, "file", file.read())
+
+
+@followed
+def status_stored_as_text(script):
+    @script.layer(_status="")
+    def layer(self, h):
+        self._status = f"energy {h.square().mean().item():.7f}"
+        return h
+
+    yield 2
+    _note_text(script, "status", layer._status)
+
+
+@refusable(r"item\(\)", mixes_rows=True)
+def branch_on_the_text_of_a_number(script):
+    layer = script.scale(lambda self: 1.0 if str(self.gain.item()) == "1.0" else 0.5)
+    layer.gain = nn.Buffer(torch.tensor(1.0))
