@@ -266,8 +266,9 @@ DistOptError *distoptSessionMeet(DistOptSession *session, const char *call,
 /* A checkpoint is a folder, and loads under any plan. After a failure of these,
  * the session and any earlier checkpoint are as they were. A save fails if
  * another job is saving there, if the folder holds a checkpoint that this
- * session does not descend from, or if it would replace finite values by
- * others. */
+ * session does not descend from, if it would replace finite values by others,
+ * or if it would lose an earlier job's attachment or a frozen layer's moments.
+ */
 DistOptError *distoptSessionSave(DistOptSession *session, const char *folder);
 DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
                                  int weightsOnly);
@@ -291,9 +292,10 @@ DistOptError *distoptSessionSaveWith(DistOptSession *session,
                                      const DistOptSaveOptions *options);
 
 /* Sets `json` to an object with "step", "rows" (null in format 1), "tag", which
- * identifies the save, and "tensors", each with its "role", "dtype" and
- * "shape". The attachment is verified, and has 0 bytes if there is none. Both
- * live until this thread's next call of this function. */
+ * identifies the save, the optimizer's "settings", and "tensors", each with its
+ * "role", "dtype", "shape" and "group". The attachment is verified, and has 0
+ * bytes if there is none. Both live until this thread's next call of this
+ * function. */
 DistOptError *distoptCheckpointDescribe(const char *folder, const char **json,
                                         const void **attachment,
                                         size_t *attachmentBytes);

@@ -10,7 +10,7 @@ namespace distopt {
 
 struct SaveOptions {
   /// Whether to replace a checkpoint even if that loses something: another
-  /// run, a later step, finite weights, or an optimizer's state.
+  /// run, a later step, finite weights, an optimizer's state or an attachment.
   bool overwrite = false;
   /// Bytes of the host's own. Those of the first process are saved.
   std::string_view attachment;
@@ -34,7 +34,8 @@ void saveCheckpoint(Session &session, const Path &folder,
 /// checkpoint's.
 void requireCheckpointable(const Path &folder);
 /// Fails if saving the session would lose another run's checkpoint, a later
-/// one of this run, or an optimizer's state.
+/// one of this run, an optimizer's state or an attachment, or if it would
+/// replace training on data by training on a generated batch.
 void requireReplaceable(const Session &session, const Path &folder);
 bool hasCheckpoint(const Path &folder);
 

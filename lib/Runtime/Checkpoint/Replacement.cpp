@@ -56,8 +56,8 @@ std::string findLoss(const Session &session, const CheckpointIndex &earlier,
            "optimizer would lose";
   if (isOwnSave(session.lineage, earlier))
     return "";
-  // Format 1, which has no rows, does not tell what it was trained on.
-  if (session.waivesChecks && earlier.rows && !earlier.hasGeneratedBatch)
+  // Format 1 does not tell what it was trained on, so it counts as data.
+  if (session.waivesChecks && !earlier.hasGeneratedBatch)
     return "it was trained on your data, but without --data or --inputs this "
            "job trains on a random batch";
   // A host that has state of its own, as Python has its optimizer, decides for

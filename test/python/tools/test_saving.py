@@ -140,7 +140,9 @@ class TestWhoseCheckpoint:
         program = [KEPT / "model.mlir", "--plan", KEPT / "plan.json", "--steps", 4, "--save", "run"]
         with pytest.raises(ToolError, match="another run's"):
             run("dist-run", *program)
-        run("dist-run", *program, "--resume", "run")
+        with pytest.raises(ToolError, match="trains on a random batch"):
+            run("dist-run", *program, "--resume", "run")
+        run("dist-run", *program, "--resume", "run", "--inputs", KEPT / "inputs.safetensors")
         index = index_of("run")
         assert (index["rows"], index["tensors"]["up.weight"]["updates"]) == (4 * 8, 4)
 
