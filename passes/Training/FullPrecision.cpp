@@ -2,6 +2,7 @@
 
 #include "../Bodies.h"
 #include "../Provenance.h"
+#include "Writes.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -22,16 +23,15 @@ static SetVector<Value> sliceBackward(ArrayRef<Value> roots,
 
 void markWrittenWeights(func::FuncOp function) {
   SmallVector<Value> ofParameters, ofFrozen;
-  for (auto [number, value] :
-       llvm::enumerate(function.front().getTerminator()->getOperands())) {
-    std::optional<int64_t> argument = TensorAttrs(function, number).updates();
-    Operation *source = value.getDefiningOp();
-    if (!argument || !source ||
+  for (auto [argument, write] : findWrites(function)) {
+    Operation *source = write->get().getDefiningOp();
+    if (!source ||
         (getPlace(source) && getPlace(source).getPhase() == Phase::After))
       continue;
-    Role role = TensorAttrs(function.getArgument(*argument)).role();
+    Role role = TensorAttrs(argument).role();
     if (role == Role::Parameter || role == Role::Frozen)
-      (role == Role::Parameter ? ofParameters : ofFrozen).push_back(value);
+      (role == Role::Parameter ? ofParameters : ofFrozen)
+          .push_back(write->get());
   }
   if (ofParameters.empty() && ofFrozen.empty())
     return;

@@ -1,5 +1,6 @@
 #include "../Entry.h"
 #include "../StandIns.h"
+#include "Writes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Runtime/TensorNames.h"
@@ -30,15 +31,11 @@ void insertAfterAll(OpBuilder &builder, ValueRange values) {
 void guardUpdates(func::FuncOp function) {
   Operation *end = function.front().getTerminator();
   SmallVector<Value> checks;
-  SmallVector<std::pair<unsigned, BlockArgument>> updates;
-  for (unsigned result = 0; result < function.getNumResults(); ++result) {
-    TensorAttrs attrs(function, result);
-    if (attrs.get<StringAttr>(kCheck))
-      checks.push_back(end->getOperand(result));
-    else if (std::optional<int64_t> number = attrs.updates())
-      updates.emplace_back(result, function.getArgument(*number));
-  }
-  if (checks.empty() || updates.empty())
+  for (auto [result, value] : llvm::enumerate(end->getOperands()))
+    if (function.getResultAttr(result, kCheck))
+      checks.push_back(value);
+  Writes writes = findWrites(function);
+  if (checks.empty() || writes.empty())
     return;
 
   InheritingBuilder builder(end);
@@ -55,8 +52,8 @@ void guardUpdates(func::FuncOp function) {
   applies = applies.apply<nn::OrOp>(waived);
 
   // Each choice follows its update at once, so that the two are one kernel.
-  for (auto [result, argument] : updates) {
-    Value &next = editor.results[result].value;
+  for (auto [argument, write] : writes) {
+    Value &next = editor.results[write->getOperandNumber()].value;
     insertAfterAll(builder, {applies, next});
     builder.setLoc(argument.getLoc());
     next = applies.broadcast(shapeOf(next)).select(next, argument);

@@ -1,6 +1,7 @@
 #include "LateWrites.h"
 
 #include "../Provenance.h"
+#include "Writes.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -31,19 +32,15 @@ static SmallVector<Operation *> findLightOps(Value value) {
 }
 
 void postponeWrites(func::FuncOp function, Role role) {
-  Operation *end = function.front().getTerminator();
   SmallVector<OpOperand *> writes;
-  for (OpOperand &result : end->getOpOperands())
-    if (std::optional<int64_t> argument =
-            TensorAttrs(function, result.getOperandNumber()).updates();
-        argument && result.get().getDefiningOp() &&
-        TensorAttrs(function.getArgument(*argument)).role() == role)
-      writes.push_back(&result);
+  for (auto [argument, write] : findWrites(function))
+    if (TensorAttrs(argument).role() == role && write->get().getDefiningOp())
+      writes.push_back(write);
   if (writes.empty())
     return;
 
   Provenance provenance(function);
-  OpBuilder builder(end);
+  OpBuilder builder(function.front().getTerminator());
   for (OpOperand *write : writes) {
     if (!provenance.isWeight(write->get()))
       continue;

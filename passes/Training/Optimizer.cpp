@@ -5,6 +5,7 @@
 #include "LateWrites.h"
 #include "LossScale.h"
 #include "UpdateCounts.h"
+#include "Writes.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -293,16 +294,6 @@ llvm::MapVector<BlockArgument, size_t> findGradients(func::FuncOp function) {
   return found;
 }
 
-/// The numbers of the results that update an argument, by their arguments.
-DenseMap<Value, size_t> findWrites(func::FuncOp function) {
-  DenseMap<Value, size_t> found;
-  for (size_t number = 0; number < function.getNumResults(); ++number)
-    if (std::optional<int64_t> argument =
-            TensorAttrs(function, number).updates())
-      found[function.getArgument(*argument)] = number;
-  return found;
-}
-
 bool hasMoments(const OptimizerConfig &config) {
   return config.type != Algorithm::Sgd ||
          llvm::any_of(config.groups, [](const OptimizerConfig::Group &group) {
@@ -320,7 +311,7 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
                 func::FuncOp function, bool keepGradients) {
   DenseMap<Value, size_t> groups = assignGroups(config, function);
   llvm::MapVector<BlockArgument, size_t> results = findGradients(function);
-  DenseMap<Value, size_t> writes = findWrites(function);
+  Writes writes = findWrites(function);
   // The forward pass reads a written parameter as exactly as it is stored, so
   // its ops are marked while the write still leads to them.
   postponeWrites(function, Role::Frozen);
@@ -379,8 +370,8 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
       Expr gradient = gradients.sum(parameter, result);
       result = gradient.convert(getElementTypeOrSelf(result));
       Value written;
-      if (writes.contains(parameter))
-        std::swap(written, editor.results[writes[parameter]].value);
+      if (OpOperand *write = writes.lookup(parameter))
+        std::swap(written, editor.results[write->getOperandNumber()].value);
       updaters[groups[parameter]].update(
           parameter, clipping ? scaled(gradient, clipping) : gradient, written);
     }

@@ -7,10 +7,10 @@ or else by a scalar result that the runtime reads after each step.
 
 from collections.abc import Iterator
 
-from distopt.frontend import constants, input_bounds, nn
-from distopt.frontend.ir import Check, Function, Known, Op, Origin, Value
+from distopt.frontend import input_bounds, nn
+from distopt.frontend.ir import Check, Function, Op, Origin, Value
 from distopt.frontend.ranges import Range, Ranges
-from distopt.frontend.translator import needed_by
+from distopt.frontend.translator import append_new, needed_by
 
 
 def guard_indices(function: Function) -> None:
@@ -25,7 +25,8 @@ def guard_indices(function: Function) -> None:
             continue
         origin = op.origin or Origin()
         for offender in _offenders(op, ranges[op.subject]):
-            function.checks[_append(offender, origin, ops)] = f"{op.message}, {origin.describe()}"
+            result = append_new(offender, origin, ops)
+            function.checks[result] = f"{op.message}, {origin.describe()}"
         # A step in which the check fails has no effect, so later ops may rely on it.
         ranges.assume(op.subject, op.bound)
     function.results = {name: _unchecked(value) for name, value in function.results.items()}
@@ -50,14 +51,3 @@ def _offenders(check: Check, possible: Range) -> Iterator[Value]:
         if bound.ignored is not None:
             is_past = nn.binary("and", is_past, nn.compare("ne", subject, bound.ignored))
         yield nn.reduce(furthest, nn.select(is_past, subject, 0), range(subject.rank))
-
-
-def _append(value: Value, origin: Origin, ops: list[Op]) -> Value:
-    """Appends the ops of `value` that are new, and returns what stands for it among them."""
-    if isinstance(value, Known):
-        value = constants.materialize(value.tensor)
-    if isinstance(value, Op) and value.origin is None:
-        value.origin = origin
-        value.operands = [_append(operand, origin, ops) for operand in value.operands]
-        ops.append(value)
-    return value

@@ -1,6 +1,5 @@
 """Walks a captured graph, evaluating what is constant and converting the rest to `nn` ops."""
 
-import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -34,7 +33,6 @@ class Translator:
         self.ops: list[Op] = []
         # The checks that are needed although nothing uses them.
         self.assertions: set[Value] = set()
-        self._streams = itertools.count()
 
     def run(self, graph: Graph, inputs: list[Value]) -> list[tuple[Value, Origin]]:
         """Returns the graph's outputs, which mean nothing if there are problems."""
@@ -47,6 +45,8 @@ class Translator:
                 self._assert(node)
             elif node.op == "call_function" and node.target is not _ASSERT_TYPE:
                 self._results[node] = self._translate(node, folder)
+        for stream, op in enumerate(op for op in self.ops if "stream" in op.attributes):
+            op.attributes["stream"] = stream
         outputs: list[Node] = tree_leaves(graph.output_node().args)
         return [(self._output(node), origins.of_node(node)) for node in outputs]
 
@@ -94,16 +94,18 @@ class Translator:
         return results[index]
 
     def place(self, value: Value, origin: Origin) -> Value:
-        """Appends the ops of `value` that are new, and returns what stands for it among them."""
-        if isinstance(value, Known):
-            value = constants.materialize(value.tensor)
-        if isinstance(value, Op) and value.origin is None:
-            value.origin = origin
-            value.operands = [self.place(operand, origin) for operand in value.operands]
-            if "stream" in value.attributes:
-                value.attributes["stream"] = next(self._streams)
-            self.ops.append(value)
-        return value
+        return append_new(value, origin, self.ops)
+
+
+def append_new(value: Value, origin: Origin, ops: list[Op]) -> Value:
+    """Appends the ops of `value` that are new, and returns what stands for it among them."""
+    if isinstance(value, Known):
+        value = constants.materialize(value.tensor)
+    if isinstance(value, Op) and value.origin is None:
+        value.origin = origin
+        value.operands = [append_new(operand, origin, ops) for operand in value.operands]
+        ops.append(value)
+    return value
 
 
 def _name(node: Node) -> str:
