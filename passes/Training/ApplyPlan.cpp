@@ -81,7 +81,8 @@ void recordSettings(const Plan &plan, ModuleOp module) {
     module->setAttr(nn::kOffload, builder.getUnitAttr());
 }
 
-void apply(Plan plan, ModuleOp module, func::FuncOp function) {
+void apply(Plan plan, ModuleOp module, func::FuncOp function,
+           std::vector<SideInput> sideInputs) {
   if (plan.open)
     throw errorIn(plan.source,
                   "auto needs a search, which this pass does not do; "
@@ -89,6 +90,7 @@ void apply(Plan plan, ModuleOp module, func::FuncOp function) {
   countMicroBatches(plan, function);
   setMesh(plan, module);
   Model model(plan, function);
+  model.sideInputs = std::move(sideInputs);
   if (plan.lacksStyles())
     plan.weightStyles = inferStyles(model);
   if (plan.lacksStyles())
@@ -133,11 +135,11 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
             StringAttr::get(&getContext(), parentOf(name)), argument.getLoc()));
     LogicalResult applied = diagnoseErrors(module, [&] {
       nameTensors(*function);
-      markSharedInputs(*function);
+      std::vector<SideInput> sideInputs = markSharedInputs(*function);
       if (!planFile.empty())
         plan = Plan::read(planFile);
       if (plan)
-        apply(*plan, module, *function);
+        apply(*plan, module, *function, std::move(sideInputs));
     });
     for (Operation *op : opsIn(*function))
       op->removeDiscardableAttr(nn::kModule);

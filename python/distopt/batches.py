@@ -35,10 +35,11 @@ class Batches:
         self._is_prepared = False
 
     def announce(self, shapes: Shapes, with_rows: Collection[str]) -> None:
-        """All rows share the inputs that are not among `with_rows`, so those are always whole."""
+        """The inputs that are not among `with_rows` are shared, or have rows of their own."""
         self._announced, self.with_rows = shapes, with_rows
         self._known.add(shapes)
-        self._gives_rows: bool | None = None
+        # The shapes that this process gives in place of the announced ones, if it gives rows.
+        self._own_shapes: Shapes | None = None
         self.is_first = self._is_prepared = True
 
     def checksums(self, batch: Batch) -> list[int]:
@@ -56,27 +57,19 @@ class Batches:
     def whole_shapes(self, batch: Batch, is_equal_on_all: bool) -> Shapes:
         """`is_equal_on_all` matters only for the first batch."""
         shapes = self.shapes_of(batch, needs_values=True)
-        own = self._own(self._announced)
-        choices = zip(shapes, self._announced, own, strict=True)
-        are_own_rows = shapes != self._announced and all(x in (a, b) for x, a, b in choices)
-        # After `prepare`, equal batches of a shape that was never announced are rows.
-        may_be_whole = shapes in self._known or not self._is_prepared
-        looks_whole = self.is_first and is_equal_on_all and may_be_whole
-        if are_own_rows and self._gives_rows is not False and not looks_whole:
-            self._gives_rows, self.is_first = True, False
-            return self._announced
-        if shapes != self._announced and (
-            self._gives_rows or (are_own_rows and shapes not in self._known)
-        ):
-            raise Error(
-                f"the batch has the shapes {self._named(shapes)}, which may be those of a whole "
-                "batch or of this rank's rows; call trainer.prepare with the whole batch's shapes"
-            )
+        if self.is_first and self._may_be_rows(shapes, is_equal_on_all):
+            # After `prepare`, equal batches of a shape that was never announced are rows.
+            if not is_equal_on_all or (self._is_prepared and shapes not in self._known):
+                self._own_shapes = shapes
+            elif shapes not in self._known:
+                raise self._ambiguity(shapes)
+        if self._own_shapes:
+            if shapes not in (self._own_shapes, self._announced):
+                raise self._ambiguity(shapes)
+            shapes = self._announced
         rows = [x[0] for name, x in self._named(shapes).items() if x and name in self.with_rows]
         if shapes not in self._known and rows and not any(rows):
             raise Error(f"the batch has no rows: its shapes are {self._named(shapes)}")
-        if self._gives_rows is None and shapes != self._own(shapes):
-            self._gives_rows = False
         self.is_first = False
         return shapes
 
@@ -89,12 +82,21 @@ class Batches:
             for (name, dtype), shape in zip(self._dtypes.items(), shapes, strict=True)
         }
 
-    def _own(self, shapes: Shapes) -> Shapes:
-        return tuple(
-            (len(self._rows_of(shape[0])), *shape[1:])
-            if shape and name in self.with_rows
-            else shape
-            for name, shape in zip(self._dtypes, shapes, strict=True)
+    def _may_be_rows(self, shapes: Shapes, is_equal_on_all: bool) -> bool:
+        """A side input that alone is shorter, and is the same in all processes, is whole."""
+        changed = {
+            name: bool(whole) and given == (len(self._rows_of(whole[0])), *whole[1:])
+            for name, given, whole in zip(self._dtypes, shapes, self._announced, strict=True)
+            if given != whole
+        }
+        return all(changed.values()) and any(
+            name in self.with_rows or not is_equal_on_all for name in changed
+        )
+
+    def _ambiguity(self, shapes: Shapes) -> Error:
+        return Error(
+            f"the batch has the shapes {self._named(shapes)}, which may be those of a whole "
+            "batch or of this rank's rows; call trainer.prepare with the whole batch's shapes"
         )
 
     def _named(self, shapes: Shapes) -> dict[str, list[int]]:
@@ -122,7 +124,8 @@ def require_one_batch(parts: Sequence[Sequence[Sequence[Any]]]) -> None:
                 raise Error(
                     f'ranks {other} and {process} give different values for "{name}"'
                     "\nnote: give all processes the same whole batch, with one seed for any "
-                    "shuffling, or give each its trainer.rows() of that batch"
+                    "shuffling, or give each its trainer.rows() of that batch, from the first "
+                    "step on or after trainer.prepare"
                 )
 
 

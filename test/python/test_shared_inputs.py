@@ -1,4 +1,4 @@
-"""Which inputs have rows follows from how the model uses them. Here all sizes are alike."""
+"""Which inputs are the batch follows from how the model uses them. Here all sizes are alike."""
 
 import re
 import subprocess
@@ -86,19 +86,25 @@ SHARING = {
 @cases(
     **SHARING,
     contrastive=(contrastive, {}, {"queries": X, "keys": X}),
-    towers=(towers, {}, {"queries": X, "keys": X}),
+    towers=(towers, {}, {"queries": X}, {"keys": X}),
     unequal_towers=(towers, {}, {"queries": X}, {"keys": normal(6, N)}),
-    apart=(apart, {}, {"x": X, "ids": IDS, "counts": LABELS}),
+    apart=(apart, {}, {"x": X}, {"ids": IDS, "counts": LABELS}),
     one_row=(with_positions, {"positions": POSITIONS}, {"ids": IDS[:1], "labels": IDS[:1]}),
     one_row_and_weights=(
         with_class_weights,
         {"weights": WEIGHTS},
         {"x": X[:1], "labels": LABELS[:1]},
     ),
+    one_row_and_prototypes=(with_prototypes, {"prototypes": X}, {"x": X[:1]}),
     one_row_of_positions=(
         with_positions,
         {"positions": POSITIONS[None]},
         {"ids": IDS, "labels": IDS},
+    ),
+    two_of_one_row=(
+        lambda m, at, scale, ids: (m.place(at) + m.embed(ids)).sum() * scale[0],
+        {"at": POSITIONS[None], "scale": WEIGHTS[:1]},
+        {"ids": IDS},
     ),
     one_state=(lambda m, x, state: m.left(x + state[0]).sum(), {}, {"x": X}, {"state": X[None]}),
 )

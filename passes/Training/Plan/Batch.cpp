@@ -18,6 +18,11 @@ SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
       });
 }
 
+/// Uneven micro-batches are cut from a rank's rows, so they cannot leave it.
+static bool suitsExperts(const Plan &plan, int64_t rows) {
+  return plan.experts.empty() || rows % sizeOf(plan.dataAxes()) == 0;
+}
+
 void countMicroBatches(Plan &plan, func::FuncOp function) {
   SmallVector<BlockArgument> batch = batchInputs(function);
   int64_t replicas = sizeOf(plan.dataAxes());
@@ -41,8 +46,7 @@ void countMicroBatches(Plan &plan, func::FuncOp function) {
   // With a row for each rank, all further micro-batches would be empty.
   if (rows <= replicas && plan.schedule.lists.empty())
     plan.microBatches = 1;
-  // Uneven micro-batches are cut from a rank's rows, so they cannot leave it.
-  if (!plan.experts.empty() && plan.microBatches > 1 && rows % replicas != 0)
+  if (plan.microBatches > 1 && !suitsExperts(plan, rows))
     throw errorIn(plan.source, "with experts and micro-batches, the ", replicas,
                   " ranks of dp, sharding and ep need equal shares of the "
                   "batch, but it has ",
@@ -62,7 +66,22 @@ static Layout storedInput(const Model &model, BlockArgument input,
   return layout;
 }
 
-static Layout inMicroBatches(const Model &model, Layout layout) {
+static SmallVector<BlockArgument> inputsWithRows(const Model &model) {
+  SmallVector<BlockArgument> inputs = batchInputs(model.function);
+  for (const SideInput &side : model.sideInputs)
+    inputs.push_back(side.input);
+  return inputs;
+}
+
+/// A side input that micro-batches cannot share out is whole in each of them.
+static Layout inMicroBatches(const Model &model, BlockArgument input,
+                             Layout layout) {
+  int64_t rows = shapeOf(input)[0];
+  auto side = std::ranges::find(model.sideInputs, input, &SideInput::input);
+  if (side != model.sideInputs.end() &&
+      (!side->isOnlySummed || rows <= sizeOf(model.plan.dataAxes()) ||
+       !suitsExperts(model.plan, rows)))
+    return layout;
   layout.dims[0] = layout.dims[0].with(
       subtract(model.mesh.getValue().timeAxes(), layout.usedAxes()));
   return layout;
@@ -77,7 +96,7 @@ void cutBatch(Model &model) {
   Axes context = model.plan.sequenceDim ? Axes() : model.plan.find({"sep"});
   auto builder = OpBuilder::atBlockBegin(&model.function.front());
   bool hasSequence = context.empty();
-  for (BlockArgument input : batchInputs(model.function)) {
+  for (BlockArgument input : inputsWithRows(model)) {
     bool isGiven = model.givenLayout(input).has_value();
     Layout stored = storedInput(model, input, isGiven ? Axes() : context);
     hasSequence |= isGiven || overlaps(stored.cutAxes(), context);
@@ -89,7 +108,7 @@ void cutBatch(Model &model) {
                 {axis}}
           .markOn(input);
     contextEntry(model.plan).markOn(input);
-    Layout piece = inMicroBatches(model, stored);
+    Layout piece = inMicroBatches(model, input, stored);
     if (piece == stored)
       continue;
     auto constraint = ConstraintOp::create(
@@ -105,9 +124,9 @@ void cutBatch(Model &model) {
 BatchTracker::BatchTracker(const Model &model, const Axes &sequenceAxes)
     : model(model), sequenceAxes(sequenceAxes) {
   func::FuncOp function = model.function;
-  for (BlockArgument input : batchInputs(function))
+  for (BlockArgument input : inputsWithRows(model))
     layouts[input] =
-        inMicroBatches(model, storedInput(model, input, sequenceAxes));
+        inMicroBatches(model, input, storedInput(model, input, sequenceAxes));
   for (Operation &op : function.front().without_terminator())
     if (llvm::any_of(op.getOperands(),
                      [&](Value operand) { return layouts.contains(operand); }))

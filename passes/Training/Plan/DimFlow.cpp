@@ -44,7 +44,10 @@ Rule ruleOfComposite(Operation *op) {
             loss.getLabels().getDefiningOp<nn::IotaOp>())
           operands[0].labels.back() = 0;
       });
-  return Rule::einsum(operands, result, Rule::Linearity::None);
+  Rule rule = Rule::einsum(operands, result, Rule::Linearity::None);
+  if (auto softmax = dyn_cast<nn::SoftmaxOp>(op))
+    rule.factors[rule.results[0][softmax.getDim()][0]].kind = Rule::Kind::Whole;
+  return rule;
 }
 
 /// Calls `visit` with each factor of a dim, and the product of those before it.
@@ -57,9 +60,28 @@ void forEachFactor(const Rule &rule, const std::vector<int> &dim,
   }
 }
 
+/// Whether the op commutes with adding up the parts of `sums`, and needs none
+/// of them complete for a gradient.
+bool isLinearIn(Operation *op, const DenseSet<Value> &sums,
+                const Provenance &provenance) {
+  const Rule &rule = ruleOf(op);
+  if (rule.linearity == Rule::Linearity::None ||
+      rule.reduction != Reduction::Sum)
+    return false;
+  auto isSum = [&](Value operand) { return sums.contains(operand); };
+  auto isCheap = [&](Value operand) { return provenance.isCheap(operand); };
+  OperandRange operands = op->getOperands();
+  return rule.linearity == Rule::Linearity::Together ||
+         llvm::none_of(operands, isSum) ||
+         llvm::all_of(operands.drop_front(), isCheap) ||
+         (rule.linearity == Rule::Linearity::Separately &&
+          llvm::all_of(operands.drop_back(), isCheap));
+}
+
 } // namespace
 
-DimFlow::DimFlow(func::FuncOp function) : parents{kParameter} {
+DimFlow::DimFlow(func::FuncOp function)
+    : function(function), parents{kParameter} {
   for (BlockArgument argument : function.getArguments()) {
     Role role = TensorAttrs(argument).role();
     if (role == Role::Parameter || role == Role::Frozen)
@@ -78,6 +100,41 @@ DimFlow::DimFlow(func::FuncOp function) : parents{kParameter} {
   uses.resize(parents.size());
   follow(function.front());
   settle();
+}
+
+bool DimFlow::has(Value value, Class dims) const {
+  return llvm::any_of(marks.lookup(value), [&](const Mark &mark) {
+    return find(mark.dims) == dims;
+  });
+}
+
+bool DimFlow::isOnlySummed(Class rows, const Provenance &provenance) const {
+  if (uses[rows].isMixed || isReducedWithin(rows, rows))
+    return false;
+  DenseSet<Value> sums;
+  for (Operation &op : function->getRegion(0).front()) {
+    bool readsSum = llvm::any_of(
+        op.getOperands(), [&](Value read) { return sums.contains(read); });
+    if (!readsSum && llvm::none_of(op.getOperands(),
+                                   [&](Value read) { return has(read, rows); }))
+      continue;
+    if (op.getNumRegions() > 0)
+      return false;
+    for (Value result : op.getResults()) {
+      int64_t dimsOfRows =
+          llvm::count_if(marks.lookup(result), [&](const Mark &mark) {
+            return leading.contains(find(mark.dims));
+          });
+      // What is cheap, like a count of labels, is made before micro-batches.
+      if (provenance.isCheap(result) ||
+          (!readsSum && dimsOfRows == 1 && has(result, rows)))
+        continue;
+      if (dimsOfRows > 0 || !isLinearIn(&op, sums, provenance))
+        return false;
+      sums.insert(result);
+    }
+  }
+  return true;
 }
 
 DimFlow::Class DimFlow::find(Class dims) const {
@@ -158,6 +215,13 @@ DimFlow::Marks DimFlow::marksOnFactors(Operation *op, const Rule &rule) {
           return;
         if (factor.isMapped() && factor.size == 1)
           uses[mark.dims].isIndexed = true;
+        if (factor.isMapped() || factor.kind == Rule::Kind::Whole)
+          uses[mark.dims].isMixed = true;
+        // The parts of a concatenation follow one another and are not aligned,
+        // so the first stands for all.
+        if (factor.isMapped() && isa<nn::ConcatOp>(op) &&
+            std::ranges::count(found, number, &Mark::place) > 0)
+          return;
         if (major > 0 && mark.repeats % major == 0 &&
             mark.repeats / major < factor.size)
           align(found, {mark.dims, number, mark.repeats / major});
@@ -212,11 +276,11 @@ void DimFlow::settle() {
     all.isOfParameter |= own.isOfParameter;
     all.isComputedOn |= own.isComputedOn;
     all.isIndexed |= own.isIndexed;
+    all.isMixed |= own.isMixed;
   }
   for (auto [inner, outer] : std::exchange(reductions, {}))
     reductions.emplace(find(inner), find(outer));
 
-  std::set<Class> leading;
   for (auto [input, first] : firstDims)
     if (!shapeOf(input).empty())
       leading.insert(find(first));

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_PASSES_TRAINING_PLAN_DIMFLOW_H
 #define DISTOPT_PASSES_TRAINING_PLAN_DIMFLOW_H
 
-#include "distopt/Dist/Annotations.h"
+#include "../../Provenance.h"
 
 #include <set>
 
@@ -27,6 +27,8 @@ public:
     bool isIndexed = false;
     /// It is a free dim of matmuls that see no other input's dim 0.
     bool hasOwnTower = false;
+    /// An op shifts it or needs it whole, as a slice or a softmax does.
+    bool isMixed = false;
   };
 
   explicit DimFlow(mlir::func::FuncOp function);
@@ -39,6 +41,10 @@ public:
   bool isReducedWithin(Class inner, Class outer) const {
     return reductions.contains({inner, outer});
   }
+  bool has(mlir::Value value, Class dims) const;
+  /// Whether the model works on each of the rows alone, and the results are
+  /// linear in its sums over them, as micro-batches need. In doubt it says no.
+  bool isOnlySummed(Class rows, const Provenance &provenance) const;
 
 private:
   /// Where a class is in a tensor or in a rule: in which dim or factor, and
@@ -68,6 +74,9 @@ private:
   /// Moves what was noted of each dim to its final class.
   void settle();
 
+  mlir::func::FuncOp function;
+  /// The classes of the inputs' dims 0.
+  std::set<Class> leading;
   /// The values that depend on a parameter or a buffer.
   llvm::DenseSet<mlir::Value> ofModel;
   llvm::DenseMap<mlir::Value, Class> firstDims;

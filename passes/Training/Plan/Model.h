@@ -17,6 +17,14 @@ using Uses = llvm::SmallVector<mlir::OpOperand *>;
 Uses usesOf(mlir::Value value);
 mlir::Value beforeConstraints(mlir::Value value);
 
+/// An input with rows that are not the batch's, as a second tower's are or a
+/// regulariser's anchors. The data axes shard it too, whatever its size.
+struct SideInput {
+  mlir::BlockArgument input;
+  /// Whether micro-batches can share its rows out; see `DimFlow::isOnlySummed`.
+  bool isOnlySummed = false;
+};
+
 /// A function as a plan sees it: modules and weights with names, to which the
 /// plan's steps add annotations.
 class Model {
@@ -68,6 +76,7 @@ public:
   std::set<std::string> modules;
   /// A tied weight is here under each of its names.
   std::map<std::string, mlir::BlockArgument> weights;
+  std::vector<SideInput> sideInputs;
 
 private:
   dist::ConstraintOp constrain(llvm::ArrayRef<mlir::OpOperand *> uses,

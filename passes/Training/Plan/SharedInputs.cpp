@@ -1,10 +1,15 @@
-// Tells the inputs that have the batch's rows from those that all rows share.
+// Sorts a program's inputs into the batch, the side inputs, which have rows of
+// their own, and the inputs that all rows share.
 //
 // Inputs whose dims 0 the program aligns are one candidate for the batch. A
 // candidate drops out if the program treats its dim as rows are never treated.
-// Those that are left need not meet, as the towers of a contrastive model do
-// not, so the batch is the size that most of their inputs have.
+// Of the others, the batch is the one that the model mainly works on.
+//
+// In `mse(net(x) * scales, y) + net.first(anchors).norm()`, dim 0 of `scales`
+// is a parameter's, so it is shared. `x` and `y` are one candidate, which
+// passes through more weights than `anchors`, so that is a side input.
 
+#include "../../Provenance.h"
 #include "Batch.h"
 #include "DimFlow.h"
 #include "Steps.h"
@@ -22,10 +27,47 @@ struct BatchCandidate {
   SmallVector<BlockArgument> inputs;
 };
 
+/// The part of a model that works on one input.
+struct Reach {
+  Reach(BlockArgument input, const Provenance &provenance) {
+    values.insert(input);
+    DenseSet<Value> weights;
+    auto addWeights = [&](Operation &op) {
+      for (Value operand : op.getOperands())
+        if (provenance.isWeight(operand))
+          weights.insert(operand);
+    };
+    for (Operation &op : input.getOwner()->without_terminator()) {
+      if (llvm::any_of(op.getOperands(),
+                       [&](Value read) { return values.contains(read); })) {
+        values.insert_range(op.getResults());
+        addWeights(op);
+      }
+      if (weights.empty())
+        ++start;
+    }
+    for (Operation &op : llvm::reverse(*input.getOwner()))
+      if (llvm::any_of(op.getResults(),
+                       [&](Value made) { return weights.contains(made); }))
+        addWeights(op);
+    parameters = llvm::count_if(weights, [&](Value weight) {
+      return isa<BlockArgument>(weight) &&
+             provenance.dependsOn(weight, Role::Parameter);
+    });
+  }
+
+  /// The values that depend on the input.
+  DenseSet<Value> values;
+  /// How many trained parameters take part in those values.
+  int64_t parameters = 0;
+  /// How many ops come before the first that applies a weight to them.
+  int64_t start = 0;
+};
+
 class BatchFinder {
 public:
   BatchFinder(func::FuncOp function, ArrayRef<BlockArgument> inputs)
-      : flow(function) {
+      : flow(function), provenance(function) {
     for (BlockArgument input : inputs) {
       std::optional<DimFlow::Class> dims;
       if (shapeOf(input)[0] != 1)
@@ -38,7 +80,8 @@ public:
     }
   }
 
-  SmallVector<BlockArgument> run() {
+  /// Returns the inputs of the batch.
+  SmallVector<BlockArgument> findBatch() {
     dropIf([&](const BatchCandidate &own) { return isFeatureOrTable(own); });
     dropIfAnyOther(&BatchFinder::isReducedForEach);
     dropIfAnyOther(&BatchFinder::isInnerDimOf);
@@ -48,8 +91,25 @@ public:
           return !own.dims && isComputedOn(own);
         }))
       dropIf([&](const BatchCandidate &own) { return !isComputedOn(own); });
-    dropIf([](const BatchCandidate &own) { return !own.dims; });
-    return ofCommonestSize();
+
+    auto [main, leader] = findLeader();
+    // Labels that come flattened have the batch's class, but not its rows.
+    return llvm::filter_to_vector(main->inputs, [&](Value input) {
+      return shapeOf(input)[0] == shapeOf(leader)[0];
+    });
+  }
+
+  /// Returns the inputs of the other candidates that `findBatch` has left.
+  std::vector<SideInput> findSideInputs(BlockArgument ofBatch) const {
+    std::vector<SideInput> found;
+    for (const BatchCandidate &own : candidates) {
+      if (!own.dims || llvm::is_contained(own.inputs, ofBatch))
+        continue;
+      bool isOnlySummed = flow.isOnlySummed(*own.dims, provenance);
+      for (BlockArgument input : own.inputs)
+        found.push_back({input, isOnlySummed});
+    }
+    return found;
   }
 
 private:
@@ -83,8 +143,13 @@ private:
   /// As prototypes are, to which each row is compared.
   bool isReducedForEach(const BatchCandidate &own,
                         const BatchCandidate &other) const {
-    return other.dims && own.inputs.size() <= other.inputs.size() &&
-           !flow.usesOf(*own.dims).hasOwnTower &&
+    return own.inputs.size() <= other.inputs.size() &&
+           !flow.usesOf(*own.dims).hasOwnTower && isReducedWithin(own, other);
+  }
+
+  bool isReducedWithin(const BatchCandidate &own,
+                       const BatchCandidate &other) const {
+    return own.dims && other.dims &&
            flow.isReducedWithin(*own.dims, *other.dims) &&
            !flow.isReducedWithin(*other.dims, *own.dims);
   }
@@ -118,33 +183,57 @@ private:
     });
   }
 
-  SmallVector<BlockArgument> ofCommonestSize() const {
-    SmallVector<BlockArgument> inputs;
-    for (const BatchCandidate &candidate : candidates)
-      inputs.append(candidate.inputs);
-    auto rowsOf = [](Value input) { return shapeOf(input)[0]; };
-    int64_t rows = rowsOf(std::ranges::max(inputs, {}, [&](Value input) {
-      return std::ranges::count(inputs, rowsOf(input), rowsOf);
-    }));
-    llvm::erase_if(inputs, [&](Value input) { return rowsOf(input) != rows; });
-    return inputs;
+  /// Whether an input of one row serves all rows of another, as positions of
+  /// [1, S] do. A row that only meets prototypes, which pass through no
+  /// parameter, is a short batch instead.
+  bool isBroadcast(const Reach &row) const {
+    return llvm::any_of(candidates, [&](const BatchCandidate &other) {
+      auto meets = [&](Value value) { return flow.has(value, *other.dims); };
+      return other.dims && llvm::any_of(row.values, meets) &&
+             (row.parameters == 0 ||
+              Reach(other.inputs.front(), provenance).parameters > 0);
+    });
+  }
+
+  /// Returns the input that the model mainly works on, and its candidate.
+  std::pair<const BatchCandidate *, BlockArgument> findLeader() const {
+    std::vector<std::pair<const BatchCandidate *, BlockArgument>> inputs;
+    for (const BatchCandidate &own : candidates)
+      for (BlockArgument input : own.inputs)
+        inputs.emplace_back(&own, input);
+    return std::ranges::max(inputs, {}, [&](const auto &entry) {
+      auto [own, input] = entry;
+      Reach reach(input, provenance);
+      auto isWithin = [&](const BatchCandidate &other) {
+        return isReducedWithin(*own, other);
+      };
+      bool hasRows = own->dims.has_value();
+      bool isInner =
+          hasRows ? llvm::any_of(candidates, isWithin) : isBroadcast(reach);
+      return std::tuple(!isInner, reach.parameters, -reach.start,
+                        hasRows && flow.usesOf(*own->dims).isComputedOn,
+                        hasRows, own->inputs.size());
+    });
   }
 
   DimFlow flow;
+  Provenance provenance;
   std::vector<BatchCandidate> candidates;
 };
 
 } // namespace
 
-void markSharedInputs(func::FuncOp function) {
+std::vector<SideInput> markSharedInputs(func::FuncOp function) {
   SmallVector<BlockArgument> inputs = batchInputs(function);
   if (inputs.size() < 2)
-    return;
-  SmallVector<BlockArgument> batch = BatchFinder(function, inputs).run();
+    return {};
+  BatchFinder finder(function, inputs);
+  SmallVector<BlockArgument> batch = finder.findBatch();
   for (BlockArgument input : inputs)
     if (!llvm::is_contained(batch, input))
       function.setArgAttr(input.getArgNumber(), kShared,
                           UnitAttr::get(function.getContext()));
+  return finder.findSideInputs(batch.front());
 }
 
 } // namespace distopt

@@ -9,8 +9,9 @@
 namespace distopt {
 
 /// Marks as `dist.shared` the inputs whose dim 0 is not the batch, such as the
-/// positions of one row or the weights of classes. It needs no plan.
-void markSharedInputs(mlir::func::FuncOp function);
+/// positions of one row or the weights of classes, and returns those of them
+/// that have rows of their own. It needs no plan.
+std::vector<SideInput> markSharedInputs(mlir::func::FuncOp function);
 
 /// Turns `micro_batch_size` into a count, and checks that against the batch.
 void countMicroBatches(Plan &plan, mlir::func::FuncOp function);

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 
 import distopt
+from anchors import Anchored, anchored_batch
 from reference import adamw, assert_same_training, snapshot, step_in_pytorch
 
 
@@ -51,7 +52,7 @@ def trains(folder):
 
     assert trainer.rows(7) == (range(4) if trainer.rank % 2 == 0 else range(4, 7))
     assert trainer.step(**batches[0]) == pytest.approx(losses[0], rel=1e-5)
-    with pytest.raises(distopt.Error, match="a whole batch or of this rank's rows"):
+    with pytest.raises(distopt.Error, match=r"(?s)different values.*after trainer\.prepare"):
         trainer.step(**own_rows(trainer, batches[1]))
     trainer.prepare(batches[1])
     with trainer.trace(folder / "trace.json"):
@@ -109,6 +110,31 @@ def starts_with_a_batch_as_small_as_its_rows(_folder):
     trainer.prepare(small, evaluation=True)
     trainer.prepare(batches[0], evaluation=True)
     assert trainer.evaluate(**small) == pytest.approx(loss, rel=1e-5)
+
+
+def gives_side_inputs(_folder):
+    torch.manual_seed(0)
+    model, example = Anchored(), anchored_batch(8, 8)
+    twin, first = copy.deepcopy(model), snapshot(model)
+    optimizer = adamw(twin)
+    trainer = distopt.parallelize(model, adamw(model), example, backend="mpi", mesh={"dp": 2})
+
+    def step(whole, as_rows=()):
+        given = whole | own_rows(trainer, {name: whole[name] for name in as_rows})
+        assert trainer.step(**given) == pytest.approx(step_in_pytorch(twin, optimizer, whole), 1e-5)
+
+    # The second of these whole batches has the shapes of one process's rows.
+    step(example)
+    step(anchored_batch(4, 8))
+    for whole in example, anchored_batch(8, 5):
+        trainer.prepare(whole)
+        step(whole, as_rows=whole)
+    trainer.prepare(example)
+    step(example, as_rows=["x"])
+    with pytest.raises(distopt.Error, match="a whole batch or of this rank's rows"):
+        step(anchored_batch(8, 4), as_rows=["x"])
+    assert trainer.rows_done == 36
+    assert_same_training(trainer.state_dict(), twin.state_dict(), first)
 
 
 def goes_its_own_way(folder):

@@ -49,6 +49,11 @@ def test_python_trains_on_its_own_rows_and_resumes(tmp_path):
     assert len(list((tmp_path / "saved").glob("*.safetensors"))) == 4
 
 
+def test_processes_give_side_inputs_of_any_size_whole_or_as_rows(tmp_path):
+    with python(tmp_path, 2, "gives_side_inputs") as job:
+        job.succeed()
+
+
 def test_a_process_may_read_and_edit_alone_but_not_differ(tmp_path):
     with python(tmp_path, 2, "differs_from_the_other") as job:
         job.succeed()
