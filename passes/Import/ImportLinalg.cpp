@@ -1,5 +1,6 @@
 #include "../Entry.h"
 #include "Linalg/Replacements.h"
+#include "distopt/NN/Signature.h"
 #include "distopt/Support/Error.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -31,11 +32,8 @@ bool makesTensors(Operation *op) {
 /// Leaves scalars to `arith` and `math` as far as possible, and folds them, so
 /// that sizes and initial values are seen to be constants.
 void simplifyScalar(Operation *op) {
-  // In a body, an assertion guards a lookup. An index out of range gives zero
-  // instead, as in `nn.gather`.
   if (auto check = dyn_cast<cf::AssertOp>(op);
-      check && (isa<linalg::LinalgOp>(op->getParentOp()) ||
-                matchPattern(check.getArg(), m_One())))
+      check && matchPattern(check.getArg(), m_One()))
     return op->erase();
   OpBuilder builder(op);
   SmallVector<Value> results;
@@ -66,11 +64,28 @@ LogicalResult checkSupported(Operation *op) {
       if (makesTensors(&scalar) ||
           (!structured::isKernelScalarOp(&scalar) &&
            !isa<linalg::IndexOp, linalg::YieldOp, tensor::ExtractOp,
-                tensor::YieldOp>(scalar)))
+                tensor::YieldOp>(scalar) &&
+           !(isa<cf::AssertOp>(scalar) && isa<linalg::LinalgOp>(op))))
         return scalar.emitOpError("is not supported, on these types, in the "
                                   "body of '")
                << op->getName() << "'";
   return success();
+}
+
+/// Makes each assertion in the body a result with `dist.check`.
+void importAssertions(ImplicitLocOpBuilder &builder, linalg::LinalgOp op) {
+  for (cf::AssertOp check :
+       llvm::make_early_inc_range(op.getBlock()->getOps<cf::AssertOp>())) {
+    auto main = dyn_cast<func::FuncOp>(op->getParentOp());
+    if (!main)
+      throw Error("has an assertion, which cannot fail a step from inside a "
+                  "loop or a branch; remove it");
+    nn::SignatureEditor editor(main);
+    editor.results.push_back(
+        {structured::countFailures(builder, op, check.getArg())});
+    editor.results.back().attrs.set(dist::kCheck, check.getMsgAttr());
+    check.erase();
+  }
 }
 
 LogicalResult import(Operation *op) {
@@ -81,6 +96,8 @@ LogicalResult import(Operation *op) {
   SmallVector<Value> results;
   try {
     auto withMaps = dyn_cast<linalg::LinalgOp>(op);
+    if (withMaps)
+      importAssertions(builder, withMaps);
     results = withMaps ? structured::replaceStructuredOp(builder, withMaps)
                        : structured::replaceTensorOp(builder, op);
   } catch (const Error &error) {

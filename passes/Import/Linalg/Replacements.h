@@ -12,6 +12,11 @@ llvm::SmallVector<mlir::Value>
 replaceStructuredOp(mlir::ImplicitLocOpBuilder &builder,
                     mlir::linalg::LinalgOp op);
 
+/// Of an assertion in such an op's body: an i64 scalar that is zero if the
+/// condition holds in all iterations.
+mlir::Value countFailures(mlir::ImplicitLocOpBuilder &builder,
+                          mlir::linalg::LinalgOp op, mlir::Value condition);
+
 /// Of any other op of `linalg`, `tensor`, `arith` or `math` that makes tensors.
 llvm::SmallVector<mlir::Value>
 replaceTensorOp(mlir::ImplicitLocOpBuilder &builder, mlir::Operation *op);

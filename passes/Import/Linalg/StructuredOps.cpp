@@ -87,6 +87,14 @@ public:
     return results;
   }
 
+  Value countFailures(Value condition) {
+    Loops loops = nest.loopsOf(condition);
+    return Expr(builder, nest.evaluate(condition, loops))
+        .compare(nn::Comparison::eq, 0)
+        .convert(builder.getI64Type())
+        .sum(llvm::to_vector(llvm::seq<int64_t>(loops.size())));
+  }
+
 private:
   /// An output that each iteration has to itself is read like an input.
   void addOutput(Value element, Nest::Access access) {
@@ -209,6 +217,11 @@ private:
 SmallVector<Value> replaceStructuredOp(ImplicitLocOpBuilder &builder,
                                        linalg::LinalgOp op) {
   return Splitter(builder, op).run();
+}
+
+Value countFailures(ImplicitLocOpBuilder &builder, linalg::LinalgOp op,
+                    Value condition) {
+  return Splitter(builder, op).countFailures(condition);
 }
 
 } // namespace distopt::structured

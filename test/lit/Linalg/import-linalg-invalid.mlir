@@ -151,3 +151,20 @@ func.func @main(%x: tensor<4xf32, "sparse">) {
   %0 = math.exp %x : tensor<4xf32, "sparse">
   return
 }
+
+// -----
+
+func.func @main(%x: tensor<4xi1>) {
+  %0 = nn.for 3 (%x) : (tensor<4xi1>) -> tensor<4xi1> {
+  ^body(%a: tensor<4xi1>):
+    // expected-error @+1 {{has an assertion, which cannot fail a step from inside a loop or a branch}}
+    %1 = linalg.generic {indexing_maps = [affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+        outs(%a : tensor<4xi1>) {
+    ^bb0(%holds: i1):
+      cf.assert %holds, "it fails"
+      linalg.yield %holds : i1
+    } -> tensor<4xi1>
+    nn.yield %1 : tensor<4xi1>
+  }
+  return
+}

@@ -72,7 +72,9 @@ def checker(folder, cut, **how):
         outcome = evaluate(
             folder, program(body, arguments, results, cut), *arguments.values(), **how
         )
-        actual = dict(zip(results, outcome.results, strict=True))
+        # Each assertion adds a result, which is its check.
+        own = outcome.results[: len(outcome.results) - body.count("cf.assert")]
+        actual = dict(zip(results, own, strict=True))
         torch.testing.assert_close(actual, results, equal_nan=True)
         return outcome
 
