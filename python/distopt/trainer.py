@@ -62,6 +62,7 @@ class Trainer:
             run = self._ready("starting a trainer", lambda: self._example, evaluates=False)
             self._latest = run.program
             self._batches.with_rows = self._latest.inputs_with_rows()
+            self._counted = min(self._batches.with_rows, default=None)
             self._share_scalars()
 
     def step(self, /, **batch: torch.Tensor) -> float:
@@ -78,6 +79,7 @@ class Trainer:
             finally:
                 # A second Ctrl-C may come when the ranks have already finished.
                 if self._session.steps() > done:
+                    self._count_rows(run.program)
                     self._follower.settle("ending a step", run, batch)
                     self._share_scalars(_GRADIENT_NORM)
             return self._loss(run, batch)
@@ -289,6 +291,14 @@ class Trainer:
             )
         follower.programs.drop(set(unused[0]).intersection(*unused))
         return follower.ready(call, *chosen[0])
+
+    def _count_rows(self, program: Tensors) -> None:
+        """A program for one row may take a side input for the batch, and so count the wrong one."""
+        counted = program.inputs_with_rows()
+        if self._counted and counted and self._counted not in counted:
+            progress = self._session.progress()
+            progress["rows"] += len(self._example[self._counted]) - len(self._example[min(counted)])
+            self._session.set_progress(progress)
 
     def _drawing_anew(self, program: Tensors) -> contextlib.AbstractContextManager[None]:
         if seeds.SEED not in program:

@@ -83,6 +83,21 @@ def test_short_batches_count_as_they_are():
         assert trainer.rows_done == sum(sizes)
 
 
+def test_the_same_input_is_counted_throughout_a_run():
+    def compared(m, anchors, targets, x):
+        scores = m.layers[:2](x) @ m.side(anchors).T
+        return scores.logsumexp(1).mean() + m.layers(x).mean()
+
+    model, sizes = Anchored(compared), (ROWS, 1, ROWS)
+    model.side = torch.nn.Linear(3, 5)
+    with distopt.parallelize(model, sgd(model), anchored_batch(ROWS, 3), mesh={"dp": 2}) as trainer:
+        for rows in sizes:
+            trainer.step(**anchored_batch(rows, 3))
+        model.layers.requires_grad_(False)
+        trainer.step(**anchored_batch(ROWS, 3))
+        assert trainer.rows_done == sum(sizes) + ROWS
+
+
 @pytest.mark.parametrize("anchors", [ROWS, 4])
 @cases(summed=(summed, 2), towers=(towers, 1))
 def test_no_work_is_repeated(case, anchors):

@@ -43,7 +43,7 @@ def Dist_Dialect : Dialect {
     | argument | `dist.offloaded` | It lives in the host's memory |
     | argument | `dist.copy_of` | The name of the argument whose values it starts with, in a type of its own |
     | argument | `dist.bound`, `dist.ignored` | Its integers are in `[0, bound)`, or equal to `ignored` |
-    | argument | `dist.shared` | All rows of the batch share this input, so its dim 0 is not split |
+    | argument | `dist.shared` | Its dim 0 is not the batch. A plan does not shard an input that comes so marked |
     | result | `dist.check` | The result is an i64 scalar, and a step in which it is not zero fails with this message and updates nothing. `{}` stands for the value |
     | result | `dist.updates` | The number of the argument whose next value it is. An optimizer starts from a parameter's next value in place of the old one |
   }];

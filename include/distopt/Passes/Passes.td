@@ -56,7 +56,7 @@ def ApplyPlan : DistOptPass<"dist-apply-plan"> {
 
     Later passes never read the plan. Without one, this pass only finds the mesh
     of the program's own annotations, names its arguments and results, and marks
-    the inputs that have no rows as `dist.shared`.
+    the inputs that are not of the batch as `dist.shared`.
   }];
   let options = [
     Option<"planFile", "plan", "std::string", "", "The plan's JSON file">,

@@ -50,15 +50,13 @@ struct Reach {
       if (llvm::any_of(op.getResults(),
                        [&](Value made) { return weights.contains(made); }))
         addWeights(op);
-    parameters = llvm::count_if(weights, [&](Value weight) {
-      return isa<BlockArgument>(weight) &&
-             provenance.dependsOn(weight, Role::Parameter);
-    });
+    parameters = llvm::count_if(weights, llvm::IsaPred<BlockArgument>);
   }
 
   /// The values that depend on the input.
   DenseSet<Value> values;
-  /// How many trained parameters take part in those values.
+  /// How many weights take part in those values. Frozen ones count too, so
+  /// that freezing a layer does not make another input the batch.
   int64_t parameters = 0;
   /// How many ops come before the first that applies a weight to them.
   int64_t start = 0;
