@@ -2,7 +2,8 @@
 
 Such a tensor keeps no record of its initialisation. So the model's constructors run again on a
 twin (`constructors`, `replay`) while a `recorder` watches. The result is trusted only where the
-tensor's version counter agrees with the twin's, and the script has no other write to it (`writes`).
+tensor's version counter agrees with the twin's, and the source of the `script` shows no `changes`
+that leave no count. A `reader` goes through that source, with `values` in place of its results.
 """
 
 from distopt.frontend.meta.context import meta

@@ -17,13 +17,19 @@ from torch.nn import Module
 from distopt.frontend.meta import hugging_face
 from distopt.frontend.meta.arguments import recover_all
 from distopt.frontend.meta.contents import UNWRITTEN, Unknown, failure
-from distopt.frontend.meta.members import has_members, has_meta, is_meta, own_tensors, set_tensor
+from distopt.frontend.meta.members import (
+    MODULE_STATE,
+    has_members,
+    has_meta,
+    is_meta,
+    own_tensors,
+    set_tensor,
+)
 from distopt.frontend.meta.recorder import Recorder
 from distopt.frontend.meta.statements import Constructor
 from distopt.frontend.meta.writes import RESETS, Write
 
 _CONTAINERS = (nn.ModuleList, nn.ModuleDict, nn.Sequential)
-_MODULE_STATE = frozenset(vars(Module()))
 
 
 class Builder:
@@ -92,15 +98,14 @@ class Builder:
     ) -> None:
         """Marks the tensors that these writes, which were not run, may reach."""
         for write in writes:
-            for path, owner in twin.named_modules(prefix=prefix):
-                for name, tensor in own_tensors(owner).items():
-                    if tensor in but or not write.reaches_tensor(path, owner, name):
-                        continue
-                    if write.is_counted:
-                        self.doubts[tensor] = write
-                    elif self.recorder[tensor] is not UNWRITTEN:
-                        reason = f"may go on at {write.place}, which distopt cannot replay"
-                        self.recorder[tensor] = Unknown(reason)
+            for tensor in write.targets(twin, prefix):
+                if tensor in but:
+                    continue
+                if write.is_counted:
+                    self.doubts[tensor] = write
+                elif self.recorder[tensor] is not UNWRITTEN:
+                    reason = f"may go on at {write.place}, which distopt cannot replay"
+                    self.recorder[tensor] = Unknown(reason)
 
     def argument(self, value: object) -> object:
         """A constructor gets twins and copies, so that it cannot change the user's objects."""
@@ -155,7 +160,7 @@ def blank(module: Module) -> Module:
     twin = object.__new__(type(module))
     vars(twin).update(vars(Module()))
     for name, value in vars(module).items():
-        if name in _MODULE_STATE or name == hugging_face.INITIALISED:
+        if name in MODULE_STATE or name == hugging_face.INITIALISED:
             continue
         if type(value) is torch.Tensor and not is_meta(value):
             vars(twin)[name] = value.clone()

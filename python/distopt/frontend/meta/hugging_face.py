@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 from unittest import mock
 
@@ -12,6 +12,11 @@ from torch.nn import Module
 
 # transformers sets this attribute on each module that it has initialised.
 INITIALISED = "_is_hf_initialized"
+# The base class of transformers' models, and its methods that initialise one.
+MODEL = "PreTrainedModel"
+INITIALISERS = ("post_init", "init_weights", "initialize_weights", "_init_weights")
+# peft holds the module that it wraps under these.
+WRAPPED = ("base_layer", "original_module")
 
 
 def _is_a(value: object, package: str, name: str) -> bool:
@@ -19,7 +24,21 @@ def _is_a(value: object, package: str, name: str) -> bool:
 
 
 def is_model(module: Module) -> bool:
-    return _is_a(module, "transformers.modeling_utils", "PreTrainedModel")
+    return _is_a(module, "transformers.modeling_utils", MODEL)
+
+
+def model_class(factory: type) -> type | None:
+    """The class, or a base of it, of the models that `factory.from_config` makes, if any."""
+    base: Any = getattr(sys.modules.get("transformers.modeling_utils"), MODEL, ())
+    if issubclass(factory, base):
+        return factory
+    return base if factory.__name__.startswith("AutoModel") and base else None
+
+
+def backbone_names(modules: Iterable[Module]) -> set[str]:
+    """The names that the models among these have in a model with a head."""
+    names = {str(module.base_model_prefix) for module in modules if is_model(module)}
+    return names and names | {"base_model"}
 
 
 def is_base_class(kind: type) -> bool:
@@ -59,10 +78,16 @@ def without_adapters(module: Module) -> Module:
     return module
 
 
+def without_generation() -> contextlib.AbstractContextManager[object]:
+    """A model that can generate reads every setting of its config, for no tensor's sake."""
+    base = getattr(sys.modules.get("transformers.modeling_utils"), MODEL, None)
+    return mock.patch.object(base, "can_generate", bool) if base else contextlib.nullcontext()
+
+
 @contextlib.contextmanager
 def counting_skipped_writes(counts: Counter[torch.Tensor]) -> Iterator[None]:
     """Counts the writes of `initialize_weights`, which `torch.device("meta")` switches off."""
-    base: Any = getattr(sys.modules.get("transformers.modeling_utils"), "PreTrainedModel", None)
+    base: Any = getattr(sys.modules.get("transformers.modeling_utils"), MODEL, None)
     if base is None:
         yield
         return

@@ -4,6 +4,9 @@ import torch
 from torch.nn import Module, Parameter
 from torch.utils._pytree import tree_leaves
 
+# The attributes that every module has.
+MODULE_STATE = frozenset(vars(Module()))
+
 
 def own_tensors(module: Module) -> dict[str, torch.Tensor]:
     """The parameters and buffers of the module itself."""
@@ -40,7 +43,3 @@ def set_tensor(module: Module, twin: Module, name: str, tensor: torch.Tensor | N
 
 def has_members(value: object) -> bool:
     return any(isinstance(leaf, Module | torch.Tensor) for leaf in tree_leaves(value))
-
-
-def join(path: str, name: str) -> str:
-    return f"{path}.{name}" if path else name

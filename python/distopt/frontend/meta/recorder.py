@@ -6,6 +6,7 @@ random, such as `torch.tril(torch.ones(n, n))`, is computed on the CPU.
 """
 
 import contextlib
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -204,6 +205,8 @@ class Recorder(TorchDispatchMode):
         for content in map(self.__getitem__, _tensors(given)):
             if isinstance(content, Unknown) and content is not UNWRITTEN:
                 return content
+        if op == "copy_" and self[given["src"]] is UNWRITTEN:
+            return Unknown("loads or copies a tensor that is on the meta device, and has no values")
         return Unknown(f"uses {op}" if _is_whole(target) else f"uses {op} on a part of it")
 
     def _is_computable(self, tensor: torch.Tensor) -> bool:
@@ -262,6 +265,9 @@ class _MetaFactories(TorchFunctionMode):
         elif func == _SET_DATA:
             args = (args[0], args[1].to(args[0].device))
         elif func == _GET_IS_META and is_meta(args[0]):
+            # `load_state_dict` would warn that its copy does nothing, but the copy is recorded.
+            if sys._getframe(1).f_code.co_name == "_load_from_state_dict":
+                return False
             # `orthogonal_`, `dirac_` and `sparse_` ask this, and then write nothing.
             self._recorder[args[0]] = Unknown("is skipped on the meta device, as orthogonal_ is")
         return func(*args, **kwargs)

@@ -22,10 +22,12 @@ from distopt.frontend.meta import hugging_face
 from distopt.frontend.meta.arguments import stored_layers
 from distopt.frontend.meta.constructors import Builder, blank
 from distopt.frontend.meta.contents import Unknown, are_same, failure
-from distopt.frontend.meta.members import has_meta, join, own_tensors, tensors_of
+from distopt.frontend.meta.members import has_meta, own_tensors, tensors_of
 from distopt.frontend.meta.recorder import Recorder
 from distopt.frontend.meta.traces import Trace
+from distopt.frontend.meta.values import is_named
 from distopt.frontend.meta.writes import RESETS, Write
+from distopt.frontend.names import join
 
 _REPLACED = Unknown("is not its constructor's, since it was replaced or resized afterwards")
 
@@ -94,7 +96,7 @@ class Replay:
         places = [
             write.place
             for write in self._replacements
-            if write.reaches(path, name) and isinstance(layer, write.layer or ())
+            if write.reaches(path, name) and is_named(type(layer), write.layer)
         ]
         problem = Unknown(f"may be replaced at {places[0]}") if places else _REPLACED
         # If the constructors above have changed this twin, the layer may or may not share that.

@@ -6,8 +6,10 @@ import inspect
 import linecache
 import types
 from collections.abc import Mapping
+from pathlib import Path
 
-Definition = ast.Module | ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+Definition = ast.Module | Function
 
 
 def top_level(text: str) -> list[ast.stmt]:
@@ -52,10 +54,8 @@ def names_of(function: types.FunctionType) -> dict[str, object]:
     return names
 
 
-def names_in(code: types.CodeType) -> set[str]:
-    """The globals and attributes that the bytecode mentions, also in its inner functions."""
-    inner = (names_in(part) for part in code.co_consts if isinstance(part, types.CodeType))
-    return set(code.co_names).union(*inner)
+def place_of(file: str, line: int) -> str:
+    return f"{Path(file).name}:{line}"
 
 
 def look_up(node: ast.AST, names: Mapping[str, object]) -> object:

@@ -1,7 +1,7 @@
 """Decides how each meta tensor of a model starts, or why that cannot be known."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch.nn import Module
@@ -10,19 +10,23 @@ from distopt.errors import Error
 from distopt.frontend.ir import Distribution, Known
 from distopt.frontend.meta.contents import Content, Unknown, are_same, failure
 from distopt.frontend.meta.context import recorded
-from distopt.frontend.meta.members import join, own_tensors, tensors_of
+from distopt.frontend.meta.members import own_tensors, tensors_of
 from distopt.frontend.meta.recorder import Draw
 from distopt.frontend.meta.replay import Replay
+from distopt.frontend.meta.script import Script, read_script
+from distopt.frontend.meta.settings import Setting, hiding
 from distopt.frontend.meta.traces import Trace
-from distopt.frontend.meta.writes import Write, writes_of_script
+from distopt.frontend.meta.values import ANY
+from distopt.frontend.meta.writes import Write
+from distopt.frontend.names import join
 
 # For each meta tensor, the distribution that the ranks draw it from, or its values.
 Starts = dict[torch.Tensor, Distribution | torch.Tensor]
 # A module's path, the module, and the name that it has for a tensor.
 _Place = tuple[str, Module, str]
+_Places = dict[torch.Tensor, list[_Place]]
 
 _TENSORS_SHOWN = 8
-_WRAPPED = (".base_layer", ".original_module", "._checkpoint_wrapped_module", "._orig_mod")
 
 
 class UnknownStarts(Error):
@@ -41,43 +45,69 @@ def find_starts(model: Module, *, needs_parameters: bool = True) -> Starts:
     """
     if attributes := dict.fromkeys(_meta_attributes(model), "is neither a parameter nor a buffer"):
         raise Error(_refusal(model, attributes, "register such a tensor, or give it real values"))
-    places: dict[torch.Tensor, list[_Place]] = {}
+    places: _Places = {}
     for path, module in model.named_modules():
         for name, tensor in own_tensors(module).items():
             if tensor.is_meta and (needs_parameters or name in module._buffers):
                 places.setdefault(tensor, []).append((path, module, name))
     if not places:
         return {}
-    script = writes_of_script(model)
-    traces = _traces(model, places, script)
-    names = {tensor: join(path, name) for tensor, [(path, _, name), *_] in places.items()}
-    copies = _equal_draws(traces, names)
-    starts: Starts = {}
-    problems: dict[torch.Tensor, str] = {}
-    for tensor in places:
-        content = _content(tensor, traces[tensor], places[tensor], script)
-        start = _start(tensor, copies.get(tensor, content))
-        if isinstance(start, Unknown):
-            problems[tensor] = f"has an initialisation that {start.reason}"
-        else:
-            starts[tensor] = start
+    script = read_script(model)
+    found = _starts(model, places, script)
+    starts = {tensor: start for tensor, start in found.items() if not isinstance(start, Unknown)}
+    problems = {tensor: start for tensor, start in found.items() if isinstance(start, Unknown)}
     if problems and needs_parameters:
         advice = (
             "build and initialise the model inside `with distopt.meta():`, give such a tensor "
             "real values, or load the weights"
         )
-        message = _refusal(model, {names[t]: what for t, what in problems.items()}, advice)
+        problems |= _blame_settings(model, places, script, problems)
+        names = _names(places)
+        lines = {names[t]: f"has an initialisation that {p.reason}" for t, p in problems.items()}
+        message = _refusal(model, lines, advice)
         raise UnknownStarts(message, starts, list(problems))
     return starts
 
 
-def _traces(
-    model: Module, places: dict[torch.Tensor, list[_Place]], script: list[Write]
-) -> dict[torch.Tensor, list[Trace]]:
+def _starts(
+    model: Module, places: _Places, script: Script
+) -> dict[torch.Tensor, Distribution | torch.Tensor | Unknown]:
+    traces = _traces(model, places, script)
+    copies = _equal_draws(traces, places)
+    writes: dict[torch.Tensor, list[Write]] = {}
+    for write in script.writes:
+        for tensor in write.targets(model):
+            writes.setdefault(tensor, []).append(write)
+    contents = {t: _content(t, traces[t], places[t], writes.get(t, [])) for t in places}
+    return {tensor: _start(tensor, content) for tensor, content in (contents | copies).items()}
+
+
+def _blame_settings(
+    model: Module, places: _Places, script: Script, problems: Iterable[torch.Tensor]
+) -> dict[torch.Tensor, Unknown]:
+    """Names the setting, for the tensors that are unknown only because one is hidden."""
+
+    def known(*settings: Setting) -> set[torch.Tensor]:
+        found = _starts(model, places, Script(script.writes, list(settings)))
+        return {tensor for tensor in problems if not isinstance(found[tensor], Unknown)}
+
+    blamed: dict[torch.Tensor, Unknown] = {}
+    left = known() if script.settings else set()
+    for setting in script.settings:
+        if lost := left and left - known(setting):
+            name = "a setting" if setting.name == ANY else f'"{setting.name}"'
+            reason = f"reads {name}, which is assigned after construction, at {setting.place}"
+            blamed |= dict.fromkeys(lost, Unknown(reason))
+            left -= lost
+    return blamed
+
+
+def _traces(model: Module, places: _Places, script: Script) -> dict[torch.Tensor, list[Trace]]:
     traces = {tensor: [trace] for tensor in places if (trace := recorded(tensor))}
     if missing := [tensor for tensor in places if tensor not in traces]:
         try:
-            replayed = Replay(model, script).traces
+            with hiding(script.settings, model):
+                replayed = Replay(model, script.writes).traces
         except Exception as cause:
             # The user's code can raise anything, and loaded weights need no replay.
             problem = failure("a replay", cause)
@@ -88,7 +118,7 @@ def _traces(
 
 
 def _content(
-    tensor: torch.Tensor, traces: list[Trace], places: list[_Place], script: list[Write]
+    tensor: torch.Tensor, traces: list[Trace], places: list[_Place], writes: list[Write]
 ) -> Content:
     """The traces' content, unless there is a sign that the tensor's history is another."""
     content, version = traces[0].content, tensor._version
@@ -98,14 +128,14 @@ def _content(
         if not are_same(trace.content, content):
             return Unknown("differs between the modules that share it")
     is_weak = any(version in trace.weak_versions for trace in traces)
-    for write in script:
+    for write in writes:
         is_accounted_for = (
             (write.is_counted and not is_weak)
             or (write.is_recorded and traces[0].is_recorded)
             or (write.may_tie and len(places) > 1)
         )
-        if not is_accounted_for and any(_reaches(write, *place) for place in places):
-            return Unknown(f"may go on after its constructor, at {write.place}")
+        if not is_accounted_for:
+            return Unknown(write.cause.format(write.place))
     if is_weak or any(version == trace.version for trace in traces):
         return content
     if version > traces[0].version:
@@ -113,19 +143,14 @@ def _content(
     return Unknown("is lost, since it was replaced, copied or moved to the meta device")
 
 
-def _reaches(write: Write, path: str, module: Module, name: str) -> bool:
-    """The script may have written to a layer before it was wrapped."""
-    paths = {path, *(path.removesuffix(suffix) for suffix in _WRAPPED)}
-    return any(write.reaches_tensor(path, module, name) for path in paths)
-
-
 def _equal_draws(
-    traces: dict[torch.Tensor, list[Trace]], names: dict[torch.Tensor, str]
+    traces: dict[torch.Tensor, list[Trace]], places: _Places
 ) -> dict[torch.Tensor, Unknown]:
     """The ranks draw each tensor on its own, which is wrong for one that must equal another.
 
     A stack of cloned layers need not start equal, but a frozen copy of a trained layer must.
     """
+    names = _names(places)
     first: dict[Draw, torch.Tensor] = {}
     problems = {}
     for tensor, [trace, *_] in traces.items():
@@ -136,6 +161,10 @@ def _equal_draws(
         if trace.draw.is_assigned or not (is_clone and is_alike):
             problems[tensor] = Unknown(f'copies the random values of "{names[other]}"')
     return problems
+
+
+def _names(places: _Places) -> dict[torch.Tensor, str]:
+    return {tensor: join(path, name) for tensor, [(path, _, name), *_] in places.items()}
 
 
 def _start(original: torch.Tensor, content: Content) -> Distribution | torch.Tensor | Unknown:

@@ -12,6 +12,7 @@ The shape of `position` gives `width`, so the first statement runs. Nothing give
 import ast
 import contextlib
 import copy
+import functools
 import inspect
 import re
 import types
@@ -23,8 +24,10 @@ import torch
 from torch import nn
 from torch.nn import Module
 
+from distopt.frontend.host.code import names_in
 from distopt.frontend.meta import hugging_face
 from distopt.frontend.meta.arguments import factory_of, member_assigned, recover
+from distopt.frontend.meta.changes import Changes
 from distopt.frontend.meta.contents import Unknown
 from distopt.frontend.meta.members import (
     has_members,
@@ -34,15 +37,16 @@ from distopt.frontend.meta.members import (
     set_tensor,
     tensors_of,
 )
+from distopt.frontend.meta.settings import Hidden
 from distopt.frontend.meta.source import (
     definitions,
     is_reference,
     last_name,
     look_up,
-    names_in,
     names_of,
 )
-from distopt.frontend.meta.writes import Write, writes_of_statement, writes_without_source
+from distopt.frontend.meta.values import SELF, Scope, Symbol, lifted
+from distopt.frontend.meta.writes import Write, writes_without_source
 
 if TYPE_CHECKING:
     from distopt.frontend.meta.constructors import Builder
@@ -159,6 +163,8 @@ class Constructor:
 
     def _assign(self, statement: ast.stmt, name: str, value: ast.expr) -> None:
         member = getattr(self._module, name, None)
+        if isinstance(member, Hidden) and self._execute(statement):
+            return
         if not has_members(member):
             # The twin has the attribute already, but making it may have written a tensor.
             self._builder.doubt(self._twin, self._read(value))
@@ -168,7 +174,7 @@ class Constructor:
             return
         if isinstance(member, torch.Tensor) and self._execute_with_shape(name, value, member):
             return
-        writes = self._writes + self._read(value)
+        writes = self._writes + self._read(statement)
         self._forget(statement)
         if isinstance(member, Module):
             self._builder.graft(self._module, self._twin, name)
@@ -203,7 +209,7 @@ class Constructor:
         callees = [node.func for node in ast.walk(value) if isinstance(node, ast.Call)]
         functions = [look_up(callee, self._names) for callee in callees]
         return any(last_name(callee) == "deepcopy" for callee in callees) or any(
-            "deepcopy" in names_in(f.__code__) for f in functions if inspect.isfunction(f)
+            "deepcopy" in names_in(f.__code__).all for f in functions if inspect.isfunction(f)
         )
 
     def _skip(self, statement: ast.stmt) -> None:
@@ -239,9 +245,20 @@ class Constructor:
             n not in self._names or _is_mutable(self._names[n]) for n in names & self._locals
         )
 
-    def _read(self, node: ast.AST) -> list[Write]:
-        names = self._names | {"self": self._module}
-        return writes_of_statement(node, self._code.co_filename, names, self._module)
+    def _read(self, node: ast.stmt | ast.expr) -> list[Write]:
+        changes, scope = self._reading
+        scope.names |= self._names
+        for name in scope.variables.keys() & self._names.keys():
+            scope.variables[name] = [*scope.variables[name], lifted(self._names[name])]
+        scope.variables["self"] = [Symbol((SELF,), is_part=True, maker=type(self._module))]
+        statement = node if isinstance(node, ast.stmt) else ast.copy_location(ast.Expr(node), node)
+        changes.read([statement], scope)
+        return changes.pop_writes()
+
+    @functools.cached_property
+    def _reading(self) -> tuple[Changes, Scope]:
+        """The reader remembers the variables that the skipped statements have made."""
+        return Changes(self._module), Scope(self._code.co_filename, {}, self._function.__globals__)
 
     def _is_known(self, node: ast.AST) -> bool:
         names = [name for name in ast.walk(node) if isinstance(name, ast.Name)]
