@@ -1,5 +1,6 @@
 """Models on the meta device, whose tensors the ranks draw."""
 
+import copy
 import math
 import re
 from functools import partial
@@ -37,6 +38,23 @@ def tied_llama():
     build, batch = partial(on_meta, llama, num_hidden_layers=1, **changes), token_batches()[0]
     state = first_state(build(), batch, seed=5)
     return build, batch, state, llama(num_hidden_layers=1, **changes)
+
+
+def test_clones_start_equal():
+    def build():
+        student = nn.Linear(6, 6)
+        teacher = copy.deepcopy(student).requires_grad_(False)
+        return Regression(
+            student, teacher, copy.deepcopy(student), nn.Linear(6, 6), nn.Linear(6, 3)
+        )
+
+    with distopt.meta():
+        model = build()
+    plan = {"mesh": {"pp": 2, "mp": 2}, "pp_config": {"split_spec": {"layers.2": "beginning"}}}
+    state = first_state(model, regression_batches()[0], **plan)
+    for key in ("weight", "bias"):
+        first, *others = (state[f"layers.{index}.{key}"] for index in range(4))
+        assert [other.equal(first) for other in others] == [True, True, False]
 
 
 def test_the_state_has_the_models_own_statistics(tied_llama):

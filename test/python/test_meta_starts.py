@@ -34,6 +34,9 @@ def assert_starts_like(model, real, starts):
         if isinstance(start, torch.Tensor):
             torch.testing.assert_close(start, want, msg=name)
         elif start is not None:
+            original = tensor if start.original is None else start.original
+            twins = [x for key, x in tensors_of(model).items() if expected[key].equal(want)]
+            assert original is twins[0] or not start.deviation, name
             means = start.patched(torch.full(want.shape, float(start.mean)))
             is_drawn = start.patched(torch.full(want.shape, math.nan)).isnan()
             errors = want.float() - means
@@ -458,7 +461,8 @@ class Distilled(nn.Module):
     def __init__(self):
         super().__init__()
         self.student = nn.Linear(8, 8)
-        self.teacher = copy.deepcopy(self.student).requires_grad_(False)
+        self.opposite = nn.Parameter(-self.student.bias.detach())
+        self.transposed = nn.Parameter(self.student.weight.detach().T.contiguous())
         self.rotation = nn.Linear(8, 8)
         nn.init.orthogonal_(self.rotation.weight)
 
@@ -472,7 +476,8 @@ class Distilled(nn.Module):
         (partial(Unkept, 0.5), "scale"),
         (partial(Unkept, 0.5), "first.weight"),
         (partial(Unkept, zeroed=True), "second.weight"),
-        (Distilled, "teacher.weight"),
+        (Distilled, "student.bias"),
+        (Distilled, "student.weight"),
         (Distilled, "rotation.weight"),
     ],
 )

@@ -72,12 +72,14 @@ class Patch:
 
 @dataclass(frozen=True)
 class Distribution:
-    """Normal unless it is uniform. The ranks draw from it, and know nothing of the patches."""
+    """Normal unless it is uniform. The ranks draw from it, and the host sees to the rest."""
 
     mean: float
     deviation: float
     is_uniform: bool = False
     patches: tuple[Patch, ...] = ()
+    # Another of the model's tensors, whose sample this one is to copy.
+    original: torch.Tensor | None = field(default=None, compare=False)
 
     def patched(self, sample: torch.Tensor) -> torch.Tensor:
         """Writes the patches into `sample`."""

@@ -38,6 +38,7 @@ class Weights:
         self.bound: dict[str, Mirror] = {}
         self._processes = processes
         self._cleared: set[str] = set()
+        # The drawn tensors that are not yet what their constructors would have made.
         self._patched: dict[str, Distribution] = {}
         self._written_by = WeakKeyDictionary[Tensors, set[Mirror]]()
         # Why the ranks' values cannot be had any more.
@@ -85,7 +86,7 @@ class Weights:
                 counts[parts[0]] = int(values)
         for name, distribution in self._patched.items():
             if not any(name in each for each in changes):
-                home[name] = distribution.patched(home[name])
+                home[name] = distribution.patched(home[self._sample_of(name)])
         self.counts.write(counts)
         for pending in (self._cleared, self._patched, self.mirrors.changed):
             pending.clear()
@@ -129,7 +130,7 @@ class Weights:
         if isinstance(start, Distribution):
             # Each rank draws its own shard of a tensor that is never written.
             self.bind_absent(name, tensor)
-            if start.patches:
+            if start.patches or start.original is not None:
                 self._patched[name] = start
             return
         mirror = self.mirrors.of(tensor)
@@ -139,6 +140,11 @@ class Weights:
         self.mirrors.changed.add(mirror)
         self._cleared.discard(name)
         self._written_by.clear()
+
+    def _sample_of(self, name: str) -> str:
+        """The tensor whose draw this one starts from."""
+        original = self._patched[name].original
+        return name if original is None else self.mirrors.of(original).name or name
 
     def _values(self, name: str, source: int, is_zero: bool, is_agreed: bool) -> Tensor:
         mirror, slot = self.bound.get(name), self._home.slots.get(name)
@@ -161,5 +167,5 @@ class Weights:
         if name not in self._home and (parts := split_state_name(name)):
             return torch.tensor(float(self.counts.read()[parts[0]]), dtype=torch.float64)
         if name in self._patched:
-            return self._patched[name].patched(self._processes.read(name))
+            return self._patched[name].patched(self._processes.read(self._sample_of(name)))
         return self._processes.read(name)

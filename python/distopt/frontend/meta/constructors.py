@@ -137,13 +137,23 @@ class Builder:
         resets = [name for name in RESETS if hasattr(kind, name)]
         self.complete(module, twin)
         if issubclass(kind, nn.TransformerEncoder | nn.TransformerDecoder):
-            twin.layers = self.copy(twin.get_submodule("layers"))
+            twin.layers = self.clones(twin.get_submodule("layers"))
         for name in resets:
             try:
                 getattr(twin, name)()
             except Exception as cause:
                 for tensor in own_tensors(twin).values():
                     self.recorder[tensor] = failure(name, cause)
+
+    def clones(self, stack: Module) -> Module:
+        """A container whose layers of each kind are copies of one. Anything else is just copied."""
+        stack = self.copy(stack)
+        first: dict[object, Module] = {}
+        for name, layer in list(stack.named_children()) if isinstance(stack, _CONTAINERS) else ():
+            kind = type(layer), *((key, x.shape) for key, x in layer.named_parameters())
+            if first.setdefault(kind, layer) is not layer:
+                stack._modules[name] = self.copy(first[kind])
+        return stack
 
     def copy(self, twin: Module) -> Module:
         """A deep copy starts its version counters anew, so they clear no doubt."""

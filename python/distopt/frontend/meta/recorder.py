@@ -8,7 +8,7 @@ random, such as `torch.tril(torch.ones(n, n))`, is computed on the CPU.
 import contextlib
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from unittest import mock
 
@@ -36,14 +36,22 @@ _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torc
 _SET_DATA = vars(torch._C.TensorBase)["data"].__set__
 _GET_IS_META = vars(torch._C.TensorBase)["is_meta"].__get__
 _LARGEST_COMPUTED_BYTES = 2**30
+_COPYING = ("clone", "_to_copy", "copy_")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True)
 class Draw:
-    """One sample of a distribution, which all tensors that are made from it share."""
+    """Tensors with equal draws hold the same random numbers."""
 
-    # Whether `copy_` has spread the sample, as opposed to the cloning of a layer.
-    is_assigned: bool = False
+    # Identifies the sample that they are made from.
+    sample: object = field(default_factory=object)
+    # What has been done to it since, apart from copying it.
+    history: tuple[object, ...] = ()
+
+    def after(self, op: str, source: torch.Tensor, given: dict[str, Any]) -> "Draw":
+        order = [] if source.is_contiguous() else [source.stride()]
+        change = [] if op in _COPYING else [op.removesuffix("_"), repr(given.get("other"))]
+        return Draw(self.sample, (*self.history, *order, *change))
 
 
 class Recorder(TorchDispatchMode):
@@ -161,12 +169,15 @@ class Recorder(TorchDispatchMode):
                 return replace(before, patches=(*before.patches, patch))
             return None
         if after and is_random(after):
-            draw = Draw() if source is None else self._draws[_storage(source)]
-            draw.is_assigned = source is not None
+            draw = Draw() if source is None else self._draw_after(op, source, given)
             self._draws[_storage(target)] = draw
         if not after and isinstance(before, Distribution) and target.is_floating_point():
+            self._draws[_storage(target)] = self._draw_after(op, target, given)
             return changed(before, op, given) if op.endswith("_") else None
         return after
+
+    def _draw_after(self, op: str, source: torch.Tensor, given: dict[str, Any]) -> Draw:
+        return self._draws.get(_storage(source), Draw()).after(op, source, given)
 
     def _copied(self, source: torch.Tensor, target: torch.Tensor) -> Distribution | None:
         content = self[source]
@@ -184,7 +195,7 @@ class Recorder(TorchDispatchMode):
         if not content and isinstance(source, torch.Tensor) and source.is_floating_point():
             before, dtype = self[source], given.get("dtype") or source.dtype
             if isinstance(before, Distribution) and dtype.is_floating_point:
-                content, draw = changed(before, op, given), self.draw_of(source) or draw
+                content, draw = changed(before, op, given), self._draw_after(op, source, given)
         if not content and self._can_compute(func, given):
             result = self._compute(func, given, {})
             return self._on_meta(result) if _asks_for_meta(given) else result

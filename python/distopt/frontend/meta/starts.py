@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import torch
 from torch.nn import Module
@@ -11,7 +12,6 @@ from distopt.frontend.ir import Distribution, Known
 from distopt.frontend.meta.contents import Content, Unknown, are_same, failure
 from distopt.frontend.meta.context import recorded
 from distopt.frontend.meta.members import own_tensors, tensors_of
-from distopt.frontend.meta.recorder import Draw
 from distopt.frontend.meta.replay import Replay
 from distopt.frontend.meta.script import Script, read_script
 from distopt.frontend.meta.settings import Setting, hiding
@@ -73,13 +73,13 @@ def _starts(
     model: Module, places: _Places, script: Script
 ) -> dict[torch.Tensor, Distribution | torch.Tensor | Unknown]:
     traces = _traces(model, places, script)
-    copies = _equal_draws(traces, places)
     writes: dict[torch.Tensor, list[Write]] = {}
     for write in script.writes:
         for tensor in write.targets(model):
             writes.setdefault(tensor, []).append(write)
     contents = {t: _content(t, traces[t], places[t], writes.get(t, [])) for t in places}
-    return {tensor: _start(tensor, content) for tensor, content in (contents | copies).items()}
+    _link_copies(contents, traces, places)
+    return {tensor: _start(tensor, content) for tensor, content in contents.items()}
 
 
 def _blame_settings(
@@ -143,24 +143,23 @@ def _content(
     return Unknown("is lost, since it was replaced, copied or moved to the meta device")
 
 
-def _equal_draws(
-    traces: dict[torch.Tensor, list[Trace]], places: _Places
-) -> dict[torch.Tensor, Unknown]:
-    """The ranks draw each tensor on its own, which is wrong for one that must equal another.
-
-    A stack of cloned layers need not start equal, but a frozen copy of a trained layer must.
-    """
+def _link_copies(
+    contents: dict[torch.Tensor, Content], traces: dict[torch.Tensor, list[Trace]], places: _Places
+) -> None:
+    """The ranks draw each tensor on its own, so a cloned layer is told to copy its original."""
     names = _names(places)
-    first: dict[Draw, torch.Tensor] = {}
-    problems = {}
+    originals: dict[object, torch.Tensor] = {}
     for tensor, [trace, *_] in traces.items():
-        if trace.draw is None or (other := first.setdefault(trace.draw, tensor)) is tensor:
+        content = contents[tensor]
+        if trace.draw is None or not isinstance(content, Distribution):
             continue
-        is_clone = names[tensor].rpartition(".")[2] == names[other].rpartition(".")[2]
-        is_alike = tensor.requires_grad == other.requires_grad or "modules_to_save" in names[tensor]
-        if trace.draw.is_assigned or not (is_clone and is_alike):
-            problems[tensor] = Unknown(f'copies the random values of "{names[other]}"')
-    return problems
+        if (original := originals.setdefault(trace.draw.sample, tensor)) is tensor:
+            continue
+        is_equal = trace.draw == traces[original][0].draw and content == contents[original]
+        if is_equal and tensor.shape == original.shape:
+            contents[tensor] = replace(content, original=original)
+        else:
+            contents[tensor] = Unknown(f'is made from the random values of "{names[original]}"')
 
 
 def _names(places: _Places) -> dict[torch.Tensor, str]:

@@ -181,7 +181,8 @@ class Constructor:
             child = self._twin.get_submodule(name)
             self._builder.doubt(child, writes, prefix=name)
             if self._clones(value):
-                self._twin._modules[name] = self._builder.copy(child)
+                make = self._builder.copy if _copies_several(value) else self._builder.clones
+                self._twin._modules[name] = make(child)
         elif name in own_tensors(self._module):
             self._builder.graft(self._module, self._twin, name)
             reason = f"depends on arguments that the module does not keep, at {self._place(value)}"
@@ -284,6 +285,18 @@ class Constructor:
 
 def _is_mutable(value: object) -> bool:
     return isinstance(value, list | dict | set | Module | torch.Tensor | types.FunctionType)
+
+
+def _copies_several(value: ast.expr) -> bool:
+    """Whether the expression copies another layer each time, or a whole container at once."""
+    names = (node for node in ast.walk(value) if isinstance(node, ast.Name))
+    loop_variables = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    calls = (node for node in ast.walk(value) if isinstance(node, ast.Call))
+    copies = [call for call in calls if last_name(call.func) == "deepcopy"]
+    parts = (part for call in copies for source in call.args for part in ast.walk(source))
+    return value in copies or any(
+        isinstance(part, ast.Call) or getattr(part, "id", None) in loop_variables for part in parts
+    )
 
 
 def _appends(statement: ast.stmt) -> bool:
