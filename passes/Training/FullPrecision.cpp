@@ -23,15 +23,15 @@ static SetVector<Value> sliceBackward(ArrayRef<Value> roots,
 
 void markWrittenWeights(func::FuncOp function) {
   SmallVector<Value> ofParameters, ofFrozen;
-  for (auto [argument, write] : findWrites(function)) {
-    Operation *source = write->get().getDefiningOp();
+  for (auto [argument, result] : findWrites(function)) {
+    Value next = function.front().getTerminator()->getOperand(result);
+    Operation *source = next.getDefiningOp();
     if (!source ||
         (getPlace(source) && getPlace(source).getPhase() == Phase::After))
       continue;
     Role role = TensorAttrs(argument).role();
     if (role == Role::Parameter || role == Role::Frozen)
-      (role == Role::Parameter ? ofParameters : ofFrozen)
-          .push_back(write->get());
+      (role == Role::Parameter ? ofParameters : ofFrozen).push_back(next);
   }
   if (ofParameters.empty() && ofFrozen.empty())
     return;

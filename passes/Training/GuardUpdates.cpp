@@ -52,8 +52,8 @@ void guardUpdates(func::FuncOp function) {
   applies = applies.apply<nn::OrOp>(waived);
 
   // Each choice follows its update at once, so that the two are one kernel.
-  for (auto [argument, write] : writes) {
-    Value &next = editor.results[write->getOperandNumber()].value;
+  for (auto [argument, result] : writes) {
+    Value &next = editor.results[result].value;
     insertAfterAll(builder, {applies, next});
     builder.setLoc(argument.getLoc());
     next = applies.broadcast(shapeOf(next)).select(next, argument);

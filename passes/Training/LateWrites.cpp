@@ -32,15 +32,17 @@ static SmallVector<Operation *> findLightOps(Value value) {
 }
 
 void postponeWrites(func::FuncOp function, Role role) {
+  Operation *end = function.front().getTerminator();
   SmallVector<OpOperand *> writes;
-  for (auto [argument, write] : findWrites(function))
-    if (TensorAttrs(argument).role() == role && write->get().getDefiningOp())
-      writes.push_back(write);
+  for (auto [argument, result] : findWrites(function))
+    if (TensorAttrs(argument).role() == role &&
+        end->getOperand(result).getDefiningOp())
+      writes.push_back(&end->getOpOperand(result));
   if (writes.empty())
     return;
 
   Provenance provenance(function);
-  OpBuilder builder(function.front().getTerminator());
+  OpBuilder builder(end);
   for (OpOperand *write : writes) {
     if (!provenance.isWeight(write->get()))
       continue;

@@ -370,8 +370,8 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
       Expr gradient = gradients.sum(parameter, result);
       result = gradient.convert(getElementTypeOrSelf(result));
       Value written;
-      if (OpOperand *write = writes.lookup(parameter))
-        std::swap(written, editor.results[write->getOperandNumber()].value);
+      if (writes.contains(parameter))
+        std::swap(written, editor.results[writes[parameter]].value);
       updaters[groups[parameter]].update(
           parameter, clipping ? scaled(gradient, clipping) : gradient, written);
     }

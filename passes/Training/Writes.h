@@ -7,16 +7,15 @@
 
 namespace distopt {
 
-/// For each argument that a result updates, the terminator's operand that is
-/// its next value.
-using Writes = llvm::MapVector<mlir::BlockArgument, mlir::OpOperand *>;
+/// For each argument that a result updates, that result's number.
+using Writes = llvm::MapVector<mlir::BlockArgument, unsigned>;
 
 inline Writes findWrites(mlir::func::FuncOp function) {
   Writes writes;
-  for (mlir::OpOperand &next : function.front().back().getOpOperands())
+  for (unsigned result = 0; result < function.getNumResults(); ++result)
     if (std::optional<int64_t> argument =
-            dist::TensorAttrs(function, next.getOperandNumber()).updates())
-      writes[function.getArgument(*argument)] = &next;
+            dist::TensorAttrs(function, result).updates())
+      writes[function.getArgument(*argument)] = result;
   return writes;
 }
 
