@@ -114,7 +114,7 @@ class Follower:
             program[x] if isinstance(x, str) else x.clone() for x in forward.interface.assigned
         ]
         for index, view in forward.views.items():
-            assigned[index] = view.take(batch, run.bindings, assigned[index])
+            assigned[index] = view.take(assigned[index], batch, run.bindings, assigned)
         forward.effects.apply(run.bindings, assigned)
 
     def synchronize(self, call: str, example: Batch, also_held: Collection[str] = ()) -> None:

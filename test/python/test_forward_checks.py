@@ -1,6 +1,7 @@
 """A model's own checks of its data, which become checks that each step makes."""
 
 import copy
+import math
 
 import pytest
 import torch
@@ -16,12 +17,17 @@ CHECKS = {
     "raise": 'if x.max() > 9:\n        print(x.max().item())\n        raise ValueError("large")',
     "either": "if x.isnan().any() or (x > 9).any():\n        raise ValueError",
     "return": "if (x < 9).all():\n        return\n    raise ValueError",
+    "item": "assert x.max().item() < 9",
+    "truth of an item": "if (x > 9).any().item(): raise ValueError",
+    "finite": "if not math.isfinite((9 - x).log().sum().item()): raise ValueError",
+    "close": "assert torch.allclose(x, x.clamp(max=9))",
+    "equal": "assert x.equal(x.clamp(max=9))",
     "in eager mode": "assert torch.compiler.is_compiling() or (x < 9).all()",
 }
 
 
 def checked_model(statement):
-    names = {"torch": torch}
+    names = {"torch": torch, "math": math}
     exec(compile(f"def check(_, x):\n    x = x[0]\n    {statement}", "checks.py", "exec"), names)
     model = Regression()
     model.layers.register_forward_pre_hook(names["check"])

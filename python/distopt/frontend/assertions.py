@@ -9,6 +9,8 @@ and a step that would have raised fails instead.
 
 import dis
 import itertools
+import linecache
+import re
 import sys
 from types import FrameType
 
@@ -16,7 +18,8 @@ import torch
 
 from distopt.frontend.host import code
 
-_LEAVES = ("JUMP", "RETURN", "FOR_ITER", "YIELD", "STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL")
+# These instructions go elsewhere, or have an effect that a handler of the error could see.
+_LEAVES = re.compile("JUMP|RETURN|FOR_ITER|YIELD|STORE_(ATTR|SUBSCR|GLOBAL)")
 
 
 def assume_no_raise(condition: torch.Tensor) -> bool | None:
@@ -24,26 +27,26 @@ def assume_no_raise(condition: torch.Tensor) -> bool | None:
     frame = sys._getframe()
     while code.package_of(frame) == "distopt" and frame.f_back:
         frame = frame.f_back
-    if (outcome := _outcome_without_raise(frame)) is not None:
-        holds = condition.bool() if outcome else condition.logical_not()
-        torch._assert_async(holds, "the model's own check of its data has failed")
-    return outcome
+    if (found := _find_raise(frame)) is None:
+        return None
+    raises_if, line = found
+    statement = linecache.getline(frame.f_code.co_filename, line).strip()
+    holds = condition.logical_not() if raises_if else condition.bool()
+    torch._assert_async(holds, f"the model's own check has failed: `{statement}`")
+    return not raises_if
 
 
-def _outcome_without_raise(frame: FrameType) -> bool | None:
+def _find_raise(frame: FrameType) -> tuple[bool, int] | None:
+    """The value of the frame's condition that leads straight to a `raise`, and that one's line."""
     bytecode = dis.Bytecode(frame.f_code)
     instructions = [each for each in bytecode if each.opname not in ("TO_BOOL", "EXTENDED_ARG")]
     jump = next(each for each in instructions if each.offset >= frame.f_lasti)
     if not jump.opname.startswith("POP_JUMP"):
         return None
     jumps_if = jump.opname.endswith("TRUE")
-    if _only_raises([each for each in instructions if each.offset > jump.offset]):
-        return jumps_if
-    if _only_raises([each for each in instructions if each.offset >= jump.argval]):
-        return not jumps_if
+    for value, start in (not jumps_if, jump.offset + 1), (jumps_if, jump.argval):
+        way = (each for each in instructions if each.offset >= start)
+        for each in itertools.takewhile(lambda x: not _LEAVES.search(x.opname), way):
+            if each.opname == "RAISE_VARARGS":
+                return value, (each.positions and each.positions.lineno) or frame.f_lineno
     return None
-
-
-def _only_raises(instructions: list[dis.Instruction]) -> bool:
-    names = (each.opname for each in instructions)
-    return "RAISE_VARARGS" in itertools.takewhile(lambda x: not any(y in x for y in _LEAVES), names)

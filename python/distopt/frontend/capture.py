@@ -59,12 +59,13 @@ def _capture(
     tensors = [*state, *_other_tensors(request.model, state)]
     with _exporting(request.model, problems):
         while True:
-            known = len(history.varying)
+            had_shadows = bool(history.varying) or history.needs_shadows
+            problems.clear()
             trace = Trace(request, tensors, history, problems)
             counters = trace.effects.counters - history.varying
             history.varying |= counters
-            needs_shadows = trace.numbers.is_specialized and not known
-            if not (trace.missing or counters or needs_shadows):
+            history.needs_shadows |= trace.numbers.is_specialized
+            if not (trace.missing or counters or history.needs_shadows > had_shadows):
                 break
             tensors = [*tensors, *trace.missing]
         mark_stopped_gradients(trace.program.graph_module, trace.requires_grad, problems)

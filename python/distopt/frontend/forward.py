@@ -61,7 +61,6 @@ class Forward:
         assigned = (name for name in self.interface.assigned if isinstance(name, str))
         self.reassigned = set(self.names.values()).intersection(assigned)
         self.effects = trace.effects
-        # Those of the effects' tensors that have no memory of their own, by their positions.
         self.views = trace.views
         self.dependencies = Dependencies(trace.objects, trace.numbers)
 

@@ -24,6 +24,10 @@ class Problems:
         if origin is not None and (place := origin.describe()) not in places:
             places.append(place)
 
+    def clear(self) -> None:
+        self._places.clear()
+        self._notes.clear()
+
     def note(self, what: str) -> None:
         """Adds what is no problem itself, but may explain one."""
         self._notes[what] = None

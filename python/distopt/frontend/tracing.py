@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from distopt.frontend import origins
 from distopt.frontend.backward import Backward
@@ -27,7 +27,7 @@ from distopt.frontend.placeholders import Placeholders
 from distopt.frontend.problems import Problems
 from distopt.frontend.regions import seeing_optional_autocast
 from distopt.frontend.scopes import Scopes
-from distopt.frontend.views import View
+from distopt.frontend.views import find_views
 from distopt.frontend.watch import CallWatch
 
 Tensors = dict[str, torch.Tensor]
@@ -111,11 +111,7 @@ class Trace:
             generators.check()
             with torch._C.DisableTorchFunction():
                 self.effects = Effects(objects, start, messages.held, self.numbers.texts, problems)
-                self.views = {
-                    index: view
-                    for index, (_, tensor) in enumerate(self.effects.tensors)
-                    if (view := View.find(tensor, batch, placeholders, objects, self.effects))
-                }
+                self.views = find_views(self.effects, batch, placeholders, objects)
             self.names, self.missing = list(results), placeholders.missing
             outputs = placeholders.finish(
                 [*results.values(), *(x for _, x in self.effects.tensors)]
@@ -130,6 +126,8 @@ class Trace:
         hooks.enter_context(patches)
         OutsideWatch(patches, objects, self.numbers, problems)
         answer_as_in_eager_mode(patches, problems)
+        # A fake tensor's own method goes past the modes.
+        patches.take_over(FakeTensor, "tolist", lambda _, tensor: torch.Tensor.tolist(tensor))
         objects.on_reach += [messages.note, extensions.note]
         objects.wrappers = patches.wrappers
         return messages

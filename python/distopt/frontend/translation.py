@@ -228,7 +228,7 @@ class Translation:
             if {first, second} & trained or {first, second} & self._written:
                 self._problems.add(
                     f'"{first.path}" and "{second.path}" share memory but are different tensors; '
-                    "to tie them, assign one parameter to both"
+                    "clone() one, or to tie them assign one parameter to both"
                 )
 
 

@@ -1,11 +1,10 @@
 """The tensors that a forward pass stores without copying them, as in `self.last = x[0]`.
 
-Such a tensor shares its memory with the batch's or the model's, and so shows later writes to that.
+Such a tensor shares its memory with another, and so shows later writes to that one.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
 
 import torch
 
@@ -16,42 +15,28 @@ from distopt.frontend.placeholders import Placeholders
 from distopt.state.memory import storage_of
 
 Tensor = torch.Tensor
+# A key of the batch, one of the model's tensors, or the position of another stored tensor.
+Base = str | Node | int
 
 
 @dataclass(frozen=True)
 class View:
-    # A key of the batch, or one of the model's tensors.
-    base: str | Node
+    base: Base
     base_type: tuple[torch.Size, torch.dtype]
     # Its strides and offset in a contiguous base, or nothing if it is the base itself.
     layout: tuple[tuple[int, ...], int] | None
 
-    @classmethod
-    def find(
-        cls,
-        traced: Tensor,
-        batch: Mapping[str, Tensor],
-        placeholders: Placeholders,
-        objects: Objects,
-        effects: Effects,
-    ) -> Self | None:
-        layout = traced.stride(), int(traced.storage_offset())
-        for key, tensor in batch.items():
-            if storage_of(tensor) == storage_of(traced):
-                return cls(key, (tensor.shape, tensor.dtype), None if tensor is traced else layout)
-        own = placeholders.owner_of(traced)
-        node = None if own is None else objects.node_of(own)
-        # The old tensor in the place of an assigned one gets no further values from the ranks.
-        if node is None or any(each.replaced is node for each in effects.assignments):
-            return None
-        return cls(node, (node.value.shape, node.value.dtype), layout)
-
-    def take(self, batch: Mapping[str, Tensor], bindings: Bindings, copy: Tensor) -> Tensor:
+    def take(
+        self, copy: Tensor, batch: Mapping[str, Tensor], bindings: Bindings, stored: list[Tensor]
+    ) -> Tensor:
         """`copy` has the view's values, and serves where a process has only some of the rows."""
-        if isinstance(self.base, str):
-            base = batch[self.base]
-        else:
-            base = bindings.get(self.base, self.base.value)
+        match self.base:
+            case str(key):
+                base = batch[key]
+            case int(position):
+                base = stored[position]
+            case node:
+                base = bindings.get(node, node.value)
         if (base.shape, base.dtype) != self.base_type or copy.dtype != base.dtype:
             return copy
         if self.layout is None:
@@ -61,3 +46,28 @@ class View:
             return base.detach()
         base = base.detach().contiguous()
         return base.as_strided(copy.shape, strides, base.storage_offset() + offset)
+
+
+def find_views(
+    effects: Effects, batch: Mapping[str, Tensor], placeholders: Placeholders, objects: Objects
+) -> dict[int, View]:
+    """By their positions, those of the effects' tensors that have no memory of their own."""
+    stored = [tensor for _, tensor in effects.tensors]
+    bases: dict[int, tuple[Base, Tensor]] = {
+        storage_of(tensor): (position, tensor)
+        for position, tensor in enumerate(stored)
+        if tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
+    }
+    bases |= {storage_of(tensor): (key, tensor) for key, tensor in batch.items()}
+    # The old tensor in the place of an assigned one gets no further values from the ranks.
+    replaced = {each.replaced for each in effects.assignments}
+    views = {}
+    for position, tensor in enumerate(stored):
+        base, whole = bases.get(storage_of(tensor), (position, tensor))
+        own = placeholders.owner_of(tensor)
+        if own is not None and (node := objects.node_of(own)) and node not in replaced:
+            base, whole = node, own
+        if base != position:
+            layout = None if whole is tensor else (tensor.stride(), int(tensor.storage_offset()))
+            views[position] = View(base, (whole.shape, whole.dtype), layout)
+    return views

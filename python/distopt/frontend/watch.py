@@ -5,6 +5,7 @@ from types import FunctionType
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_any, tree_any_only
@@ -28,7 +29,18 @@ _REFUSED = {
 }
 _TO_TEXT = (torch.Tensor.__repr__, torch.Tensor.__format__)
 _FOREACH = "_foreach_"
-_PLAIN_NUMBERS: dict[type, type] = {torch.SymFloat: float, torch.SymInt: int, torch.SymBool: bool}
+_CONVERSIONS: dict[Any, type] = {torch.Tensor.__float__: float, torch.Tensor.__int__: int}
+# The functions that give Python numbers, each with how to get the tensor that holds those.
+_TO_NUMBERS: dict[Any, Callable[..., torch.Tensor]] = {
+    **dict.fromkeys((torch.Tensor.item, torch.Tensor.tolist, *_CONVERSIONS), lambda x: x),
+    **dict.fromkeys(
+        (torch.allclose, torch.Tensor.allclose), lambda *x, **how: torch.isclose(*x, **how).all()
+    ),
+    **dict.fromkeys(
+        (torch.equal, torch.Tensor.equal),
+        lambda a, b: (a == b).all() if a.shape == b.shape else torch.tensor(False),
+    ),
+}
 
 
 class CallWatch(TorchFunctionMode):
@@ -73,6 +85,10 @@ class CallWatch(TorchFunctionMode):
             except GuardOnDataDependentSymNode:
                 # The model might catch the error, and go another way than in PyTorch.
                 self._refuse("control flow or a shape that depends on data")
+            except Exception as failure:
+                if not _is_tracers(failure):
+                    raise
+                self._refuse(f"{func.__name__}() of a tensor whose values only a step has")
         raise Refused
 
     def _call(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -87,10 +103,17 @@ class CallWatch(TorchFunctionMode):
         passes_on = type(func) is FunctionType and not scalars.takes_symbols(func)
         if self._numbers.has_symbols and not passes_on and tree_any(_is_symbol, (args, kwargs)):
             return scalars.call(func, args, kwargs, Symbol)
-        result = func(*args, **kwargs)
-        if func is torch.Tensor.item and (kind := _PLAIN_NUMBERS.get(type(result))):
-            return self._numbers.late_symbol(args[0].detach().clone(), kind(1))
-        return result
+        if func in _TO_NUMBERS:
+            tensor = _TO_NUMBERS[func](*args, **kwargs).detach().clone()
+            if isinstance(tensor, FakeTensor) and tensor.constant is None:
+                return self._as_numbers(func, tensor)
+        return func(*args, **kwargs)
+
+    def _as_numbers(self, func: Callable[..., Any], tensor: torch.Tensor) -> Any:
+        if func is torch.Tensor.tolist and tensor.ndim:
+            return [self._as_numbers(func, row) for row in tensor.unbind()]
+        number = self._numbers.item_of(tensor.reshape(()))
+        return _CONVERSIONS[func](number) if func in _CONVERSIONS else number
 
     def _for_each(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
         """Takes the tensors of lists one by one."""
@@ -108,6 +131,12 @@ def has_saved_tensor_hooks() -> bool:
     """PyTorch's own, which only move tensors to the host, change no gradient."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return hooks is not None and not getattr(hooks[0], "__qualname__", "").startswith("save_on_cpu")
+
+
+def _is_tracers(failure: Exception) -> bool:
+    """Whether the op fails only because its operands are traced."""
+    is_of_fakes = type(failure).__module__.startswith("torch._subclasses")
+    return is_of_fakes or any(x in str(failure) for x in ("tensor subclass", "FakeTensor, Func"))
 
 
 def _is_symbol(value: object) -> bool:

@@ -9,7 +9,9 @@ import datetime
 import decimal
 import hashlib
 import io
+import json
 import logging
+import math
 import os
 import re
 import sqlite3
@@ -18,6 +20,7 @@ import tempfile
 import threading
 import time
 import uuid
+import warnings
 from pathlib import Path
 
 import torch
@@ -25,6 +28,7 @@ from safetensors import deserialize
 from safetensors.torch import save
 from torch import nn
 from torch.compiler import is_compiling
+from tqdm import tqdm
 
 from habit import STEPS, followed, refusable
 
@@ -51,6 +55,47 @@ def data_checked_in_eager_mode(script):
         if not is_compiling() and h.isnan().any():
             raise ValueError("The activations have diverged.")
         return h
+
+
+@followed
+def branch_on_a_type(script):
+    @script.layer()
+    def layer(self, h):
+        return h / 2 if type(h) is torch.Tensor and type(h.sum().item()) is float else h
+
+
+@refusable("numpy")
+def fallback_from_numpy(script):
+    @script.layer()
+    def layer(self, h):
+        try:
+            return h / len(h.detach().numpy().shape)
+        except Exception:
+            return h
+
+
+@refusable(r"item\(\)")
+def fallback_from_json(script):
+    @script.layer()
+    def layer(self, h):
+        try:
+            return h / 2 if json.dumps(h.sum().item()) else h
+        except TypeError:
+            return h
+
+
+@followed
+def forward_pass_timed(script):
+    @script.layer(_seconds=0.0)
+    def layer(self, h):
+        began = time.perf_counter()
+        h = h.tanh()
+        self._seconds = time.perf_counter() - began
+        print(f"{self._seconds:.3f}")
+        return h
+
+    yield 2
+    assert layer._seconds >= 0
 
 
 @refusable("now")
@@ -177,6 +222,34 @@ def progress_printed(script):
         _note_text(script, f"output {step}", output.getvalue())
 
 
+@followed(mixes_rows=True)
+def values_printed_in_many_ways(script):
+    @script.layer()
+    def layer(self, h):
+        energy = h.detach().square().mean()
+        print(float(energy), math.exp(energy.item()), (h > 99).any().item(), h[0].tolist())
+        tqdm.write(f"energy {energy:.7f}".upper())
+        return h
+
+    output = script.enter(contextlib.redirect_stdout(io.StringIO()))
+    yield 2
+    _note_text(script, "output", output.getvalue())
+
+
+@refusable("f-string")
+def value_printed_with_a_percent_sign(script):
+    script.layer()(lambda self, h: print("%.3f" % h.mean().item()) or h)  # noqa: UP031
+
+
+@followed(alone=True)
+def warning_given_in_each_step(script):
+    script.layer()(lambda self, h: warnings.warn(f"mean {h.mean():.7f}", stacklevel=1) or h)
+    caught = script.enter(warnings.catch_warnings(record=True, action="always"))
+    yield 3
+    texts = [str(each.message) for each in caught if each.filename == __file__]
+    _note_text(script, "warnings", "\n".join(texts))
+
+
 @followed
 def progress_logged(script):
     logger, text = logging.getLogger(f"run {id(script)}"), io.StringIO()
@@ -186,7 +259,8 @@ def progress_logged(script):
 
     @script.layer()
     def layer(self, h):
-        logger.info("energy %.7f of %d rows", h.detach().square().mean(), len(h))
+        logger.info("energy %.7f of %d rows", energy := h.detach().square().mean(), len(h))
+        energy.zero_()
         logger.debug(f"energy {h.square().mean().item():.7f}")
         return h
 

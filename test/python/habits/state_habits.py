@@ -1,5 +1,6 @@
 """Forward passes that write state: buffers, parameters, attributes, and Python's own."""
 
+import collections
 import functools
 import itertools
 import random
@@ -201,6 +202,53 @@ def view_of_a_weight_stored(script):
     def layer(self, h):
         self.whole, self.part = self.weight.detach(), self.weight.data[1::2]
         return h * self.weight
+
+
+@followed
+def view_of_a_stored_tensor_stored(script):
+    @script.layer()
+    def layer(self, h):
+        self.mean = h.detach().mean(0)
+        self.odd = self.mean[1::2]
+        return h
+
+    yield 2
+    layer.mean.zero_()
+    script.note("view", layer.odd)
+
+
+@followed
+def recent_metrics_kept(script):
+    @script.layer(recent=collections.deque(maxlen=3))
+    def layer(self, h):
+        self.recent.append(h.square().mean().item())
+        return h
+
+    yield STEPS
+    script.note("recent", list(layer.recent))
+
+
+@followed
+def activation_looked_up_in_each_call(script):
+    class Instances(collections.OrderedDict):
+        def __getitem__(self, name):
+            return super().__getitem__(name)()
+
+    activations = Instances(silu=nn.SiLU, tanh=nn.Tanh)
+    script.layer()(lambda self, h: activations["silu"](h))
+
+
+@followed
+def many_weights_clamped(script):
+    layers = script.append(nn.Sequential(*(nn.Linear(WIDTH, WIDTH) for _ in range(16))))
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight)
+
+    @layers.register_forward_pre_hook
+    @torch.no_grad()
+    def clamp(module, inputs):
+        for layer in module[::4]:
+            layer.weight.clamp_(-0.6, 0.6)
 
 
 @followed

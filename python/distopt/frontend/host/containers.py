@@ -51,8 +51,8 @@ class Entries(Kind):
 
     def view(self, owner: Any) -> Mapping[Any, Any]:
         entries: Any = self.holder(owner)
-        # A subclass may make an entry for a key that is looked up.
-        return entries if type(entries) is dict else dict(entries)
+        # A subclass may make an entry, or a new value, for a key that is looked up.
+        return entries if type(entries) is dict else {x: dict.get(entries, x) for x in entries}
 
     def write(self, owner: Any, changes: Mapping[Any, Any]) -> None:
         entries: Any = self.holder(owner)

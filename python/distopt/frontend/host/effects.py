@@ -58,7 +58,7 @@ class Effects:
         self.tensors: list[tuple[str, torch.Tensor]] = []
         self._symbols: list[Symbol] = []
         self._late: list[Node] = []
-        self._messages, self._texts, self._templates = messages, texts, list[str]()
+        self._messages, self._texts, self._templates = messages, texts, list[Any]()
         # The objects in those values that were there before, and so are never copied.
         self._kept: list[tuple[Node | None, object]] = []
         self._objects, self._seen = objects, set[int]()
@@ -117,7 +117,8 @@ class Effects:
             if start.get(key, ABSENT) is container.before.get(key, ABSENT):
                 changes[key] = after[key]
         changes = {key: value for key, value in changes.items() if container.can_be_assigned(key)}
-        if container.kind is ELEMENTS and changes and 0 < len(start) < len(after):
+        grows = container.kind is ELEMENTS and changes and 0 < len(start) < len(after)
+        if grows and getattr(container.node.value, "maxlen", None) is None:
             problems.add(f'"{container.node.path}", which grows in each call; clear it or bound it')
         if isinstance(container.kind, Opaque) and changes:
             problems.add(f'a change inside "{container.node.path}"; keep such state in a buffer')
@@ -132,7 +133,7 @@ class Effects:
             self._late += value.late
             for source in value.late:
                 self._gather(source.value, path, problems)
-        elif issubclass(type(value), str) and (symbols := self._texts.values_in(value)):
+        elif issubclass(type(value), str | bytes) and (symbols := self._texts.values_in(value)):
             self._templates.append(value)
             for symbol in symbols:
                 self._gather(symbol, path, problems)

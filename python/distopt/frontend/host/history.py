@@ -10,6 +10,8 @@ class History:
         self.varying: set[str] = set()
         # Whether numbers that vary become symbols. Some code cannot take one.
         self.allows_symbols = True
+        # Whether Python has taken the very value of a symbol, which `math` or `float` need not.
+        self.needs_shadows = False
         self._first: dict[str, Hashable] = {}
 
     def varies(self, path: str, value: Hashable) -> bool:

@@ -1,19 +1,25 @@
-"""Holds back what a forward pass prints or logs, so that each step can do so with its values."""
+"""Holds back what a forward pass prints, logs or warns of, so that each step can do so anew."""
 
 import contextlib
 import io
+import itertools
 import logging
 import sys
+import traceback
+import warnings
 from collections.abc import Callable
 from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
+import torch
+from torch.utils._pytree import tree_map_only
+
 from distopt.frontend.host import code
 from distopt.frontend.host.containers import Indirect
 from distopt.frontend.host.nodes import Node
 from distopt.frontend.host.objects import Objects
-from distopt.frontend.host.patches import Patches, is_models
+from distopt.frontend.host.patches import SELF_CONTAINED, Patches, is_models
 
 _OF_THE_MOMENT = ("created", "msecs", "relativeCreated")
 _LEVEL = Indirect(lambda logger: max(logger.getEffectiveLevel(), logger.manager.disable + 1))
@@ -31,11 +37,14 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         self.held: list[Message] = []
         self._patches, self._objects = patches, objects
         self._streams: set[int] = set()
+        # Python shows a warning only once by default, and notes that here.
+        self._warned: dict[Any, Any] = {}
         for name in ("stdout", "stderr"):
             # A script may redirect the stream between steps.
             self._watch(getattr(sys, name), partial(getattr, sys, name))
         patches.take_over(logging.Logger, "isEnabledFor", self._read_level, _is_models_log)
         patches.take_over(logging.Logger, "handle", self._hold_record, _is_models_log)
+        patches.take_over(warnings, "warn", self._hold_warning, _is_users)
 
     def note(self, node: Node) -> None:
         """Is told of each object before the traced code can use it."""
@@ -55,7 +64,7 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         if id(stream) not in self._streams and hasattr(stream, "__dict__"):
             self._streams.add(id(stream))
             for method in filter(partial(hasattr, stream), ("write", "flush")):
-                self._patches.take_over(stream, method, partial(hold, method))
+                self._patches.take_over(stream, method, partial(hold, method), _is_models_text)
 
     def _read_level(self, function: Callable[..., bool], logger: object, level: int) -> bool:
         self._objects.depend_on(logger, _LEVEL)
@@ -63,11 +72,40 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
 
     def _hold_record(self, function: object, logger: logging.Logger, record: object) -> None:
         fields = {name: x for name, x in vars(record).items() if name not in _OF_THE_MOMENT}
+        # The forward pass may go on to change what it has logged.
+        fields = tree_map_only(torch.Tensor, lambda x: x.detach().clone(), fields)
         self.held.append(Message(lambda x: logger.handle(logging.makeLogRecord(x)), (fields,)))
+
+    def _hold_warning(
+        self, function: object, message: Any, category: Any = None, stacklevel: int = 1, **_: Any
+    ) -> None:
+        frames = traceback.walk_stack(sys._getframe(2))
+        frame, line = list(itertools.islice(frames, max(stacklevel, 1)))[-1]
+        send = partial(
+            warnings.warn_explicit,
+            category=category or UserWarning,
+            filename=frame.f_code.co_filename,
+            lineno=line,
+            module=frame.f_globals.get("__name__"),
+            registry=self._warned,
+        )
+        self.held.append(Message(send, (message,)))
 
 
 def is_output_stream(value: Any) -> bool:
     return issubclass(type(value), io.IOBase) and (value.closed or value.writable())
+
+
+def _is_users(frame: FrameType) -> bool:
+    return not code.is_installed(frame.f_code.co_filename)
+
+
+def _is_models_text(caller: FrameType) -> bool:
+    """Whether the user's code has asked for the write, be it through a library such as tqdm."""
+    frames = (frame for frame, _ in traceback.walk_stack(caller))
+    calls = list(itertools.takewhile(lambda x: code.package_of(x) != "torch", frames))
+    is_incidental = any(code.package_of(frame) in SELF_CONTAINED for frame in calls)
+    return any(map(_is_users, calls)) and not is_incidental
 
 
 def _is_models_log(caller: FrameType) -> bool:

@@ -5,7 +5,7 @@ for an `if`, the outcome becomes a guard: the trace holds only while the outcome
 it meets a tensor it becomes a setting of the program, which the host works out before each step.
 
 The `item()` of a traced tensor is a *late* symbol. Its value is known only after the step, so it
-can be stored or shown, alone or in a sum, but can decide nothing.
+can be stored or shown, alone or in a sum, but can decide nothing except whether to raise.
 """
 
 from __future__ import annotations
@@ -20,6 +20,7 @@ import numpy as np
 import torch
 
 from distopt.frontend import origins
+from distopt.frontend.assertions import assume_no_raise
 from distopt.frontend.host import scalars
 from distopt.frontend.host.history import History
 from distopt.frontend.host.nodes import Bindings, Node, is_number, is_whole_number
@@ -29,9 +30,14 @@ from distopt.frontend.problems import Problems
 
 Formula = Callable[[Bindings], Any]
 
-LATE_USE = "a Python number that depends on data, from item(), for more than storing or printing it"
+LATE_USE = (
+    "a Python number that depends on data, as from item() or float(), for more than storing it, "
+    "checking it, or printing it by itself or in an f-string"
+)
 _ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 _COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
+_TESTS = {getattr(operator, name): getattr(torch, name) for name in _COMPARISONS}
+_TESTS |= {getattr(math, name): getattr(torch, name) for name in ("isfinite", "isinf", "isnan")}
 
 
 class Numbers:
@@ -41,6 +47,7 @@ class Numbers:
         """Traces with the same `case` have the same shapes."""
         self._history, self._case, self._problems = history, case, problems
         self._operands: Counter[Origin] = Counter()
+        self._readings: list[Node] = []
         self.has_symbols = False
         self.settings: list[Symbol] = []
         self.texts: Texts[Symbol] = Texts(self._refuse_late_use)
@@ -51,8 +58,16 @@ class Numbers:
     def symbol_for(self, node: Node) -> Symbol:
         return Symbol(self, node.value, lambda bindings: bindings.get(node, node.value), node.path)
 
-    def symbol_of(self, function: Callable[[], Any], source: str) -> Symbol:
-        return Symbol(self, function(), lambda bindings: function(), source)
+    def reading_of(self, clock: Callable[[], Any], source: str) -> Symbol:
+        """Each call reads the clocks once, and in the order in which the forward pass did."""
+        readings = self._readings = [*self._readings, Node(clock, source, clock)]
+
+        def formula(bindings: Bindings) -> Any:
+            for node in readings:
+                bindings.setdefault(node, node.value())
+            return bindings[readings[-1]]
+
+        return Symbol(self, clock(), formula, source)
 
     def operand(self, value: Any, origin: Origin) -> Any:
         """Gives a symbol for an op's float that was another in an earlier trace.
@@ -68,9 +83,13 @@ class Numbers:
             return value
         return Symbol(self, value, lambda bindings: value, path)
 
-    def late_symbol(self, tensor: torch.Tensor, example: Any) -> Symbol:
+    def item_of(self, tensor: torch.Tensor) -> Symbol:
         node = Node(tensor, "item()", tensor)
-        return Symbol(self, example, lambda bindings: bindings[node].item(), node.path, (node,))
+        example = 1.0 if tensor.is_floating_point() else 1
+        example = True if tensor.dtype == torch.bool else example
+        symbol = Symbol(self, example, lambda bindings: bindings[node].item(), node.path, (node,))
+        symbol.tensor = tensor
+        return symbol
 
     def text_of(self, tensor: torch.Tensor, show: Callable[[torch.Tensor], str]) -> str:
         node = Node(tensor, "a text", tensor)
@@ -111,6 +130,8 @@ class Symbol:
         self.value, self.formula = value, formula
         # The traced tensors whose values its formula needs among the bindings.
         self.late = late
+        # The traced tensor of which it is the `item()`, if there is one.
+        self.tensor: torch.Tensor | None = None
         # The path of a number that it is made of.
         self.source = source
         self._numbers = numbers
@@ -132,6 +153,11 @@ class Symbol:
         return Symbol(self._numbers, value, formula, self.source, tuple(late))
 
     def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
+        tensors = [x.tensor if type(x) is Symbol else x for x in operands]
+        if function in _TESTS and all(x is not None for x in tensors):
+            # The outcome may be a check's, which the program itself must make.
+            doubles = (torch.as_tensor(x, dtype=torch.float64) for x in tensors)
+            return self._numbers.item_of(_TESTS[function](*doubles))
         return self._numbers.guard(self.derive(function, *operands))
 
     def specialize(self) -> Any:
@@ -171,6 +197,8 @@ class Symbol:
         return self
 
     def __bool__(self) -> bool:
+        if self.tensor is not None and (outcome := assume_no_raise(self.tensor)) is not None:
+            return outcome
         return bool(self.decide(bool, self))
 
     def __round__(self, digits: int | None = None) -> Symbol:

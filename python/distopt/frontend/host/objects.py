@@ -50,7 +50,7 @@ from distopt.frontend.host.indirections import hidden_state_of, indirection_of
 from distopt.frontend.host.interception import Interceptor
 from distopt.frontend.host.nodes import Container, Node, is_number, is_tensor
 from distopt.frontend.host.numbers import Numbers, Symbol
-from distopt.frontend.host.symbolic_math import SHADOWED_TYPES, shadow_of
+from distopt.frontend.host.symbolic_math import SHADOWED_TYPES, EagerType, shadow_of
 from distopt.frontend.names import without_wrappers
 
 _ATOMS = (type(None), bool, str, bytes, Enum, torch.dtype, torch.device, logging.Logger)
@@ -89,7 +89,7 @@ class Objects(contextlib.ExitStack):
         # Is told of each attribute that is advanced as a counter is.
         self.on_count: Callable[[str], None] = lambda path: None
         self._model, self._history, self._numbers = model, history, numbers
-        self._shadows = bool(history.varying)
+        self._shadows = bool(history.varying) or history.needs_shadows
         self._nodes: dict[int, Node] = {}
         self._attributes: dict[int, Container] = {}
         self._module_attributes: list[Container] = []
@@ -243,16 +243,17 @@ class Objects(contextlib.ExitStack):
             value = self._read(container, name).value
             if issubclass(type(value), type | ModuleType):
                 self._read_namespace(value, lambda attribute, item: attribute in names.all)
-            if self._shadows and not code.is_installed(function.__code__.co_filename):
+            if not code.is_installed(function.__code__.co_filename):
                 self._shadow(container, name, value, is_called=name not in names.uncalled)
 
     def _shadow(self, variables: Container, name: str, value: object, *, is_called: bool) -> None:
-        """`float` and `math.cos` would turn a symbol into a plain number."""
-        if value is ABSENT and name in SHADOWED_TYPES:
+        """`float` and `math.cos` would turn a symbol into a plain number, and `type` show it."""
+        types = {"type": EagerType} | (SHADOWED_TYPES if self._shadows else {})
+        if value is ABSENT and name in types:
             # No function of the file may use the type itself, as in `dtype=float`.
             is_safe = is_called and variables.substitutes.get(name) is not ABSENT
-            variables.substitute(name, SHADOWED_TYPES[name] if is_safe else ABSENT)
-        elif shadow := shadow_of(value):
+            variables.substitute(name, types[name] if is_safe else ABSENT)
+        elif self._shadows and (shadow := shadow_of(value)):
             variables.substitute(name, shadow)
 
     def _read_namespace(self, owner: Any, is_read: Callable[[str, object], bool]) -> None:

@@ -7,6 +7,7 @@ Only the model's own code counts, and not a library's timers, logs and caches.
 import builtins
 import contextlib
 import io
+import json
 import os
 import resource
 import socket
@@ -22,7 +23,7 @@ from typing import Any
 from distopt.frontend import origins
 from distopt.frontend.host import code
 from distopt.frontend.host.containers import Indirect
-from distopt.frontend.host.numbers import Numbers
+from distopt.frontend.host.numbers import Numbers, Symbol
 from distopt.frontend.host.objects import Objects
 from distopt.frontend.host.patches import Patches
 from distopt.frontend.problems import Problems, Refused
@@ -51,13 +52,14 @@ class OutsideWatch:
             patches.take_over(os, name, self._look_at)
         for module in (builtins, io):
             patches.take_over(module, "open", self._open, lambda caller: True)
+        patches.take_over(json.JSONEncoder, "default", _encode_symbol)
         for owner, names in _REFUSED.items():
             for name in names.split():
                 what = f"{owner.__name__}.{name}".removesuffix(".__init__")
                 patches.take_over(owner, name, partial(self._refuse, what))
 
     def _read_clock(self, clock: Callable[[], float]) -> Any:
-        return self._numbers.symbol_of(clock, f"time.{clock.__name__}()")
+        return self._numbers.reading_of(clock, f"time.{clock.__name__}()")
 
     def _look_at(self, function: Any, path: Any = ".", *args: Any, **kwargs: Any) -> Any:
         if isinstance(path, str | os.PathLike):
@@ -76,6 +78,11 @@ class OutsideWatch:
     def _refuse(self, what: str, function: Any, *args: Any, **kwargs: Any) -> Any:
         self._problems.add(f"{what}(); call it between steps", origins.of_caller())
         raise Refused
+
+
+def _encode_symbol(function: Callable[..., Any], encoder: object, value: object) -> Any:
+    """The encoder's own error for a symbol might be caught, and would blame a float."""
+    return value.specialize() if type(value) is Symbol else function(encoder, value)
 
 
 def _stamp_of(path: Path) -> str:

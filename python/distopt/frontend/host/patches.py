@@ -11,13 +11,13 @@ from unittest import mock
 from distopt.frontend.host import code
 
 # What these parts of the standard library do is their own business, whoever has called them.
-_SELF_CONTAINED = ("importlib", "logging", "warnings", "bdb")
+SELF_CONTAINED = ("importlib", "logging", "warnings", "bdb")
 
 
 def is_models(frame: FrameType) -> bool:
     """Whether the frame runs the user's own code, or the standard library on its behalf."""
     while code.is_standard(frame.f_code.co_filename) and frame.f_back:
-        if code.package_of(frame) in _SELF_CONTAINED:
+        if code.package_of(frame) in SELF_CONTAINED:
             return False
         frame = frame.f_back
     return not code.is_installed(frame.f_code.co_filename)

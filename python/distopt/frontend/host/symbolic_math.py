@@ -1,16 +1,20 @@
-"""Versions of `float`, `int` and the functions of `math` that take symbols and give symbols."""
+"""Versions of `float`, `int`, `type` and the functions of `math` that take traced values."""
 
 import math
 from collections.abc import Callable
 from types import BuiltinFunctionType, SimpleNamespace
 from typing import Any
 
-from distopt.frontend.host.nodes import is_number
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from distopt.frontend.host.nodes import is_number, is_tensor
 from distopt.frontend.host.numbers import Symbol
 
 
 def _symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*operands: Any, **options: Any) -> Any:
+        operands = tuple(x.item() if is_tensor(x) and x.numel() == 1 else x for x in operands)
         symbols = [x for x in operands if type(x) is Symbol]
         if not symbols or options or not all(type(x) is Symbol or is_number(x) for x in operands):
             return function(*operands, **options)
@@ -18,6 +22,19 @@ def _symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
         return result if is_number(result.value) else symbols[0].decide(function, *operands)
 
     return call
+
+
+class _ActsAsType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, type)
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        kind = type(*arguments, **options)
+        return {FakeTensor: torch.Tensor, Symbol: arguments[0].__class__}.get(kind, kind)
+
+
+class EagerType(metaclass=_ActsAsType):
+    """Gives the type that a traced value has in eager PyTorch."""
 
 
 SHADOWED_TYPES = {"float": _symbolic(float), "int": _symbolic(int)}

@@ -5,12 +5,17 @@ The text may be stored, printed or logged, and its fields are filled in after ea
 """
 
 import re
+import sys
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from distopt.frontend.host.code import is_platform
+
 Value = TypeVar("Value")
 
-_FIELD = re.compile(r"<value (\d+) of the step>")
+_FIELD = re.compile(r"<value (\d+) of the step>", re.IGNORECASE)
+_INSPECTING = [f"__{x}__" for x in ("eq", "ne", "hash", "len", "contains", "getitem", "iter")]
+_KEEPING = ("encode", "format", "maketrans")
 
 
 class Texts(Generic[Value]):
@@ -26,11 +31,16 @@ class Texts(Generic[Value]):
         field.refuse = self._refuse
         return field
 
-    def values_in(self, text: str) -> list[Value]:
-        return [self._values[int(number)] for number in _FIELD.findall(text)]
+    def values_in(self, text: str | bytes) -> list[Value]:
+        return [self._values[int(number)] for number in _FIELD.findall(_as_str(text))]
 
-    def filled(self, text: str, show: Callable[[Value], str]) -> str:
-        return _FIELD.sub(lambda field: show(self._values[int(field[1])]), text)
+    def filled(self, text: str | bytes, show: Callable[[Value], str]) -> str | bytes:
+        whole = _FIELD.sub(lambda field: show(self._values[int(field[1])]), _as_str(text))
+        return whole.encode("latin-1") if isinstance(text, bytes) else whole
+
+
+def _as_str(text: str | bytes) -> str:
+    return text.decode("latin-1") if isinstance(text, bytes) else text
 
 
 class _Field(str):
@@ -38,12 +48,15 @@ class _Field(str):
 
 
 def _refusing(name: str) -> Callable[..., Any]:
-    def method(field: _Field, *arguments: Any) -> Any:
-        field.refuse()
-        return getattr(str, name)(field, *arguments)
+    def method(field: _Field, *arguments: Any, **options: Any) -> Any:
+        # Python's own printers measure what they lay out.
+        if not is_platform(sys._getframe(1).f_code.co_filename):
+            field.refuse()
+        return getattr(str, name)(field, *arguments, **options)
 
     return method
 
 
-for _name in ("__eq__", "__ne__", "__contains__", "__getitem__", "lower", "startswith"):
-    setattr(_Field, _name, _refusing(_name))
+for _name in vars(str):
+    if _name in _INSPECTING or not (_name.startswith("_") or _name in _KEEPING):
+        setattr(_Field, _name, _refusing(_name))
