@@ -243,7 +243,13 @@ def value_printed_with_a_percent_sign(script):
 
 @followed(alone=True)
 def warning_given_in_each_step(script):
-    script.layer()(lambda self, h: warnings.warn(f"mean {h.mean():.7f}", stacklevel=1) or h)
+    @script.layer()
+    def layer(self, h):
+        with warnings.catch_warnings(action="ignore"):
+            warnings.warn("hidden", stacklevel=1)
+        warnings.warn(f"mean {h.mean():.7f}", stacklevel=1)
+        return h
+
     caught = script.enter(warnings.catch_warnings(record=True, action="always"))
     yield 3
     texts = [str(each.message) for each in caught if each.filename == __file__]

@@ -44,7 +44,14 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
             self._watch(getattr(sys, name), partial(getattr, sys, name))
         patches.take_over(logging.Logger, "isEnabledFor", self._read_level, _is_models_log)
         patches.take_over(logging.Logger, "handle", self._hold_record, _is_models_log)
-        patches.take_over(warnings, "warn", self._hold_warning, _is_users)
+        # Filters that the forward pass sets up for itself would be gone after the step.
+        filters = warnings.filters
+        patches.take_over(
+            warnings,
+            "warn",
+            self._hold_warning,
+            lambda x: _is_users(x) and warnings.filters is filters,
+        )
 
     def note(self, node: Node) -> None:
         """Is told of each object before the traced code can use it."""
