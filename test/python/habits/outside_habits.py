@@ -27,6 +27,7 @@ import torch
 from safetensors import deserialize
 from safetensors.torch import save
 from torch import nn
+from torch._subclasses.fake_tensor import FakeTensor, is_fake
 from torch.compiler import is_compiling
 from tqdm import tqdm
 
@@ -62,6 +63,11 @@ def branch_on_a_type(script):
     @script.layer()
     def layer(self, h):
         return h / 2 if type(h) is torch.Tensor and type(h.sum().item()) is float else h
+
+
+@followed
+def branch_on_a_fake_tensor(script):
+    script.layer()(lambda self, h: h if is_fake(h) or isinstance(h, FakeTensor) else h / 2)
 
 
 @refusable("numpy")

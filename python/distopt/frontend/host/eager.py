@@ -14,11 +14,12 @@ _QUESTIONS = (
     (torch.compiler, "is_compiling"),
     (torch.compiler, "is_exporting"),
     (torch.fx._symbolic_trace, "is_fx_tracing"),
+    (torch._subclasses.fake_tensor, "is_fake"),
 )
 
 
 def answer_as_in_eager_mode(patches: Patches, problems: Problems) -> None:
-    def answer(question: Callable[[], bool]) -> bool:
+    def answer(question: Callable[..., bool], *tensor: object) -> bool:
         file, line = origins.of_caller().source or ("the model", 1)
         problems.note(f"{question.__name__}() is false at {file}:{line}, as in eager PyTorch")
         return False

@@ -50,7 +50,7 @@ from distopt.frontend.host.indirections import hidden_state_of, indirection_of
 from distopt.frontend.host.interception import Interceptor
 from distopt.frontend.host.nodes import Container, Node, is_number, is_tensor
 from distopt.frontend.host.numbers import Numbers, Symbol
-from distopt.frontend.host.symbolic_math import SHADOWED_TYPES, EagerType, shadow_of
+from distopt.frontend.host.shadows import EAGER_BUILTINS, SHADOWED_TYPES, shadow_of
 from distopt.frontend.names import without_wrappers
 
 _ATOMS = (type(None), bool, str, bytes, Enum, torch.dtype, torch.device, logging.Logger)
@@ -248,7 +248,7 @@ class Objects(contextlib.ExitStack):
 
     def _shadow(self, variables: Container, name: str, value: object, *, is_called: bool) -> None:
         """`float` and `math.cos` would turn a symbol into a plain number, and `type` show it."""
-        types = {"type": EagerType} | (SHADOWED_TYPES if self._shadows else {})
+        types = EAGER_BUILTINS | (SHADOWED_TYPES if self._shadows else {})
         if value is ABSENT and name in types:
             # No function of the file may use the type itself, as in `dtype=float`.
             is_safe = is_called and variables.substitutes.get(name) is not ABSENT

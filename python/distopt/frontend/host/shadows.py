@@ -1,4 +1,4 @@
-"""Versions of `float`, `int`, `type` and the functions of `math` that take traced values."""
+"""Versions of built-in functions, and of those of `math`, that take traced values."""
 
 import math
 from collections.abc import Callable
@@ -33,10 +33,15 @@ class _ActsAsType(type):
         return {FakeTensor: torch.Tensor, Symbol: arguments[0].__class__}.get(kind, kind)
 
 
-class EagerType(metaclass=_ActsAsType):
+class _EagerType(metaclass=_ActsAsType):
     """Gives the type that a traced value has in eager PyTorch."""
 
 
+def _is_instance(value: object, kinds: Any) -> bool:
+    return kinds is not FakeTensor and isinstance(value, kinds)
+
+
+EAGER_BUILTINS = {"type": _EagerType, "isinstance": _is_instance}
 SHADOWED_TYPES = {"float": _symbolic(float), "int": _symbolic(int)}
 
 _FUNCTIONS = [each for each in vars(math).values() if isinstance(each, BuiltinFunctionType)]
