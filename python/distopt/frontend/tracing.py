@@ -121,7 +121,7 @@ class Trace:
 
     def _watch_the_outside(self, hooks: contextlib.ExitStack) -> Messages:
         objects, problems, patches = self.objects, self._problems, Patches()
-        messages = hooks.enter_context(Messages(patches, objects))
+        messages = hooks.enter_context(Messages(patches, objects, problems))
         extensions = hooks.enter_context(ExtensionWatch(self._request.model, problems))
         hooks.enter_context(patches)
         OutsideWatch(patches, objects, self.numbers, problems)

@@ -187,6 +187,13 @@ def open_file_read(script):
     )
 
 
+@refusable("notes")
+def text_in_memory_read(script):
+    layer = script.scale(lambda self: 1 / len(self.notes.getvalue()), notes=io.StringIO("a"))
+    yield 2
+    layer.notes.write("abc")
+
+
 @refusable("writer")
 def table_written(script):
     text = io.StringIO()

@@ -20,7 +20,10 @@ from distopt.frontend.host.containers import Indirect
 from distopt.frontend.host.nodes import Node
 from distopt.frontend.host.objects import Objects
 from distopt.frontend.host.patches import SELF_CONTAINED, Patches, is_models
+from distopt.frontend.problems import Problems, Refused
 
+_WRITING = ("write", "writelines", "flush")
+_READING = ("read", "readline", "readlines", "getvalue", "seek", "tell", "truncate")
 _OF_THE_MOMENT = ("created", "msecs", "relativeCreated")
 _LEVEL = Indirect(lambda logger: max(logger.getEffectiveLevel(), logger.manager.disable + 1))
 
@@ -33,9 +36,9 @@ class Message(NamedTuple):
 class Messages(contextlib.AbstractContextManager["Messages"]):
     """A library's messages are about itself, and go out at once."""
 
-    def __init__(self, patches: Patches, objects: Objects) -> None:
+    def __init__(self, patches: Patches, objects: Objects, problems: Problems) -> None:
         self.held: list[Message] = []
-        self._patches, self._objects = patches, objects
+        self._patches, self._objects, self._problems = patches, objects, problems
         self._streams: set[int] = set()
         # Python shows a warning only once by default, and notes that here.
         self._warned: dict[Any, Any] = {}
@@ -57,6 +60,8 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         """Is told of each object before the traced code can use it."""
         if is_output_stream(stream := node.value):
             self._watch(stream, lambda: stream)
+            for method in filter(partial(hasattr, stream), _READING):
+                self._patches.take_over(stream, method, partial(self._refuse_read, node.path))
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         """The messages of a trace that fails may tell the user why."""
@@ -70,8 +75,12 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
 
         if id(stream) not in self._streams and hasattr(stream, "__dict__"):
             self._streams.add(id(stream))
-            for method in filter(partial(hasattr, stream), ("write", "flush")):
+            for method in filter(partial(hasattr, stream), _WRITING):
                 self._patches.take_over(stream, method, partial(hold, method), _is_models_text)
+
+    def _refuse_read(self, path: str, function: Any, *arguments: object) -> None:
+        self._problems.add(f'{function.__name__}() of the open file "{path}"; do so between steps')
+        raise Refused
 
     def _read_level(self, function: Callable[..., bool], logger: object, level: int) -> bool:
         self._objects.depend_on(logger, _LEVEL)
