@@ -235,7 +235,9 @@ def test_each_evaluation_draws_its_own_numbers(case):
 
 def test_a_distribution_checks_its_arguments_in_each_step():
     def surprise(h, scale):
-        return -torch.distributions.Normal(h, scale + h.square()).log_prob(h.new_zeros(()))
+        # Any earlier use of torch.compile in the process switches the default off.
+        normal = torch.distributions.Normal(h, scale + h.square(), validate_args=True)
+        return -normal.log_prob(h.new_zeros(()))
 
     model, batch = Annealed(surprise), regression_batches()[0]
     with distopt.parallelize(model, sgd(model), batch, mesh=MESH, micro_batches=2) as trainer:
