@@ -16,13 +16,12 @@ _PROPERTIES = (
     "shape dtype device ndim layout requires_grad grad grad_fn is_leaf itemsize nbytes _version "
     "is_cpu is_cuda is_meta is_sparse is_nested is_quantized"
 )
-_METHODS = (
-    "size dim numel nelement element_size is_floating_point is_complex __len__ requires_grad_"
-)
+_METHODS = "size dim numel nelement element_size is_floating_point is_complex __len__"
+_SET_FLAG = {Tensor.requires_grad_, Tensor.requires_grad.__set__}  # type: ignore[attr-defined]
 _HARMLESS = {
     *(getattr(Tensor, name).__get__ for name in _PROPERTIES.split()),
     *(getattr(Tensor, name) for name in _METHODS.split()),
-    Tensor.requires_grad.__set__,  # type: ignore[attr-defined]
+    *_SET_FLAG,
     torch.numel,
     torch.is_floating_point,
     torch.is_complex,
@@ -35,6 +34,9 @@ class Guards:
 
     `on_clip` is told when PyTorch is about to clip a guarded tensor's gradient.
     """
+
+    # Counts the events after which a tensor that was guarded may have another `requires_grad`.
+    epoch = 0
 
     def __init__(self, on_use: Listener, on_clip: Listener) -> None:
         self._on_use, self._on_clip = on_use, on_clip
@@ -52,7 +54,12 @@ class Guards:
 
     def take_off(self, tensor: Tensor) -> None:
         if self.is_on(tensor):
+            Guards.epoch += 1
             tensor.__class__ = type(tensor).__bases__[0]
+
+
+def is_guarded(tensor: Tensor) -> bool:
+    return "_distopt_on_use" in vars(type(tensor))
 
 
 def use(tensor: Tensor) -> Tensor:
@@ -82,6 +89,7 @@ def _guarded_class(own: type, on_use: Listener, on_clip: Listener) -> type:
             kwargs = kwargs or {}
             if func == _GET_GRADIENT and sys._getframe(1).f_globals is vars(clip_grad):
                 on_clip(args[0])
+            Guards.epoch += func in _SET_FLAG
             if func in _HARMLESS or (func == _SET_GRADIENT and args[1] is None):
                 with torch._C.DisableTorchFunctionSubclass():
                     return func(*args, **kwargs)

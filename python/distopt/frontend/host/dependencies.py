@@ -5,7 +5,6 @@ cannot tell from it: an equal text, a list with such elements, another value of 
 symbol, or another tensor of the same type.
 """
 
-import operator
 from collections.abc import Iterable
 from enum import Enum
 from typing import Any
@@ -25,11 +24,11 @@ from distopt.frontend.host.nodes import (
 from distopt.frontend.host.numbers import Numbers
 from distopt.frontend.host.objects import Objects, is_same_array
 from distopt.frontend.host.snapshot import Snapshot, are_identical, version_of
+from distopt.state.guards import Guards, is_guarded
 
 # When no more containers than this change in a step, they are expected to change in the next.
 _MOST_POLLED = 256
 _COMPARED = (bool, str, bytes, complex, range, slice, frozenset, Enum, torch.device, np.bool_)
-_requires_grad = operator.attrgetter("requires_grad")
 
 
 class Outdated(Exception):
@@ -43,14 +42,14 @@ class Dependencies:
         self._numbers, self._arrays = numbers, objects.arrays
         self.containers = [each for each in objects.containers if each.is_whole or each.children]
         self._tensors = [node for node in objects.nodes if is_tensor(node.value)]
-        self._values = [node.value for node in self._tensors]
         self._modules = [
             n.value for n in objects.nodes if issubclass(type(n.value), torch.nn.Module)
         ]
         self._classes = list(map(type, self._modules))
         with torch._C.DisableTorchFunction():
-            self._flags = list(map(_requires_grad, self._values))
+            self._flags = [(node, node.value.requires_grad) for node in self._tensors]
             self._types = {node: _type_of(node.value) for node in self._tensors}
+        self._epoch, self._watched = Guards.epoch, self._flags
         self._namespaces = [space for space, _ in objects.library_names.values()]
         self._names = [name for _, name in objects.library_names.values()]
         self._functions = list(map(dict.get, self._namespaces, self._names))
@@ -81,13 +80,22 @@ class Dependencies:
         return bindings
 
     def _check_identities(self) -> None:
-        if (flags := list(map(_requires_grad, self._values))) != self._flags:
-            index = list(map(operator.ne, flags, self._flags)).index(True)
-            raise Outdated(f"{self._tensors[index].path}.requires_grad")
+        self._check_flags()
         if list(map(type, self._modules)) != self._classes:
             raise Outdated("the class of a module")
         if not are_identical(list(map(dict.get, self._namespaces, self._names)), self._functions):
             raise Outdated("a function of a library")
+
+    def _check_flags(self) -> None:
+        """A guard reports a change of `requires_grad`, so most tensors need not be touched."""
+        is_quiet, self._epoch = self._epoch == Guards.epoch, Guards.epoch
+        if not is_quiet:
+            self._watched = self._flags
+        for node, flag in self._watched:
+            if node.value.requires_grad != flag:
+                raise Outdated(f"{node.path}.requires_grad")
+        if is_quiet:
+            self._watched = [(x, flag) for x, flag in self._watched if not is_guarded(x.value)]
 
     def _settle_anew(self) -> None:
         changed = [each for each, seen in self._seen.items() if version_of(_holder(each)) != seen]
