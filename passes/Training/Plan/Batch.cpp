@@ -18,7 +18,7 @@ SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
       });
 }
 
-/// Uneven micro-batches are cut from a rank's rows, so they cannot leave it.
+/// Uneven micro-batches split a rank's own rows, so they cannot leave it.
 static bool suitsExperts(const Plan &plan, int64_t rows) {
   return plan.experts.empty() || rows % sizeOf(plan.dataAxes()) == 0;
 }

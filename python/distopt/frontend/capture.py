@@ -59,13 +59,14 @@ def _capture(
     tensors = [*state, *_other_tensors(request.model, state)]
     with _exporting(request.model, problems):
         while True:
-            had_shadows = bool(history.varying) or history.needs_shadows
+            had_shadows = history.needs_shadows
             problems.clear()
             trace = Trace(request, tensors, history, problems)
             counters = trace.effects.counters - history.varying
             history.varying |= counters
-            history.needs_shadows |= trace.numbers.is_specialized
-            if not (trace.missing or counters or history.needs_shadows > had_shadows):
+            history.has_specialized |= trace.numbers.is_specialized
+            lacked_shadows = trace.numbers.is_specialized and not had_shadows
+            if not (trace.missing or counters or lacked_shadows):
                 break
             tensors = [*tensors, *trace.missing]
         mark_stopped_gradients(trace.program.graph_module, trace.requires_grad, problems)

@@ -48,6 +48,10 @@ def is_standard(file: str) -> bool:
     return file.startswith("<frozen") or (path.is_relative_to(_STANDARD) and not _is_packaged(path))
 
 
+def is_users(frame: FrameType) -> bool:
+    return not is_installed(frame.f_code.co_filename)
+
+
 def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 

@@ -53,8 +53,7 @@ class ExtensionWatch(contextlib.ExitStack):
             sys.setprofile(self._see)
 
     def _see(self, frame: FrameType, event: str, function: Any) -> None:
-        is_call = event == "c_call" and not code.is_installed(frame.f_code.co_filename)
-        if is_call and _is_stateful(function):
+        if event == "c_call" and code.is_users(frame) and _is_stateful(function):
             self._problems.add(f"{function.__qualname__}(); {_ADVICE}", origins.of_caller())
 
 

@@ -11,8 +11,12 @@ class History:
         # Whether numbers that vary become symbols. Some code cannot take one.
         self.allows_symbols = True
         # Whether Python has taken the very value of a symbol, which `math` or `float` need not.
-        self.needs_shadows = False
+        self.has_specialized = False
         self._first: dict[str, Hashable] = {}
+
+    @property
+    def needs_shadows(self) -> bool:
+        return bool(self.varying) or self.has_specialized
 
     def varies(self, path: str, value: Hashable) -> bool:
         first = self._first.setdefault(path, value)

@@ -53,7 +53,7 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
             warnings,
             "warn",
             self._hold_warning,
-            lambda x: _is_users(x) and warnings.filters is filters,
+            lambda x: code.is_users(x) and warnings.filters is filters,
         )
 
     def note(self, node: Node) -> None:
@@ -112,16 +112,12 @@ def is_output_stream(value: Any) -> bool:
     return issubclass(type(value), io.IOBase) and (value.closed or value.writable())
 
 
-def _is_users(frame: FrameType) -> bool:
-    return not code.is_installed(frame.f_code.co_filename)
-
-
 def _is_models_text(caller: FrameType) -> bool:
     """Whether the user's code has asked for the write, be it through a library such as tqdm."""
     frames = (frame for frame, _ in traceback.walk_stack(caller))
     calls = list(itertools.takewhile(lambda x: code.package_of(x) != "torch", frames))
     is_incidental = any(code.package_of(frame) in SELF_CONTAINED for frame in calls)
-    return any(map(_is_users, calls)) and not is_incidental
+    return any(map(code.is_users, calls)) and not is_incidental
 
 
 def _is_models_log(caller: FrameType) -> bool:

@@ -89,7 +89,7 @@ class Objects(contextlib.ExitStack):
         # Is told of each attribute that is advanced as a counter is.
         self.on_count: Callable[[str], None] = lambda path: None
         self._model, self._history, self._numbers = model, history, numbers
-        self._shadows = bool(history.varying) or history.needs_shadows
+        self._shadows = history.needs_shadows
         self._nodes: dict[int, Node] = {}
         self._attributes: dict[int, Container] = {}
         self._module_attributes: list[Container] = []

@@ -20,7 +20,7 @@ def is_models(frame: FrameType) -> bool:
         if code.package_of(frame) in SELF_CONTAINED:
             return False
         frame = frame.f_back
-    return not code.is_installed(frame.f_code.co_filename)
+    return code.is_users(frame)
 
 
 class Patches(contextlib.ExitStack):

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from torch.nn import Module
 
-from distopt.frontend.host.code import is_installed
+from distopt.frontend.host.code import is_installed, is_users
 from distopt.frontend.meta.changes import BUILDS_ON_META, Changes
 from distopt.frontend.meta.settings import Setting
 from distopt.frontend.meta.source import definitions, place_of, top_level
@@ -39,7 +39,7 @@ def read_script(model: Module) -> Script:
 def _read_script(model: Module) -> Script:
     frames, frame = list[types.FrameType](), inspect.currentframe()
     while frame := frame and frame.f_back:
-        if not is_installed(frame.f_code.co_filename):
+        if is_users(frame):
             frames.insert(0, frame)
     changes = Changes(
         model, running={f.f_code: place_of(f.f_code.co_filename, f.f_lineno) for f in frames}
