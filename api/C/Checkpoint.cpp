@@ -62,9 +62,18 @@ DistOptError *distoptSessionSaveWith(DistOptSession *session,
 
 DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
                                  int weightsOnly) {
+  DistOptLoadOptions options{.weightsOnly = weightsOnly};
+  return distoptSessionLoadWith(session, folder, &options);
+}
+
+DistOptError *distoptSessionLoadWith(DistOptSession *session,
+                                     const char *folder,
+                                     const DistOptLoadOptions *options) {
   return guarded([&] {
+    DistOptLoadOptions own = options ? *options : DistOptLoadOptions{};
     loadCheckpoint(sessionOf(session).home(), given(folder, "folder"),
-                   weightsOnly != 0);
+                   {.weightsOnly = own.weightsOnly != 0,
+                    .dropsFrozenMoments = own.dropsFrozenMoments != 0});
   });
 }
 

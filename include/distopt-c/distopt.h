@@ -291,6 +291,19 @@ DistOptError *distoptSessionSaveWith(DistOptSession *session,
                                      const char *folder,
                                      const DistOptSaveOptions *options);
 
+/* Zeros give the defaults. All processes give the same. */
+typedef struct DistOptLoadOptions {
+  /* Whether to start a new run from the weights and buffers. */
+  int weightsOnly;
+  /* The session keeps the moments of weights that it does not train in host
+   * memory, and saves them again, unless this is set. */
+  int dropsFrozenMoments;
+} DistOptLoadOptions;
+
+DistOptError *distoptSessionLoadWith(DistOptSession *session,
+                                     const char *folder,
+                                     const DistOptLoadOptions *options);
+
 /* Sets `json` to an object with "step", "rows" (null in format 1), "tag", which
  * identifies the save, the optimizer's "settings", and "tensors", each with its
  * "role", "dtype", "shape" and "group". The attachment is verified, and has 0

@@ -67,6 +67,12 @@ class SaveOptions(ctypes.Structure):
     )
 
 
+class LoadOptions(ctypes.Structure):
+    """`DistOptLoadOptions`."""
+
+    _fields_ = (("weights_only", c_int), ("drops_frozen_moments", c_int))
+
+
 # Each function's result, then its parameters. A result of `c_void_p` is an error or null.
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptChecksum": (c_uint64, c_void_p, c_size_t),
@@ -103,7 +109,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptSessionProgress": (c_void_p, c_void_p, POINTER(c_char_p)),
     "distoptSessionSetProgress": (c_void_p, c_void_p, c_char_p),
     "distoptSessionSaveWith": (c_void_p, c_void_p, c_char_p, POINTER(SaveOptions)),
-    "distoptSessionLoad": (c_void_p, c_void_p, c_char_p, c_int),
+    "distoptSessionLoadWith": (c_void_p, c_void_p, c_char_p, POINTER(LoadOptions)),
     "distoptSessionStep": (c_void_p, c_void_p),
     "distoptCheckpointDescribe": (
         c_void_p,

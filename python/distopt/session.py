@@ -14,6 +14,7 @@ from distopt.errors import Error
 from distopt.job import Job
 from distopt.native import (
     CompileOptions,
+    LoadOptions,
     Options,
     SaveOptions,
     check,
@@ -131,7 +132,9 @@ class Session:
         self._call(self._library.distoptSessionSaveWith, encode_path(folder), byref(options))
 
     def load(self, folder: str | os.PathLike[str], weights_only: bool) -> None:
-        self._call(self._library.distoptSessionLoad, encode_path(folder), weights_only)
+        # As in PyTorch, the optimizer's groups decide which weights have moments.
+        options = LoadOptions(weights_only=bool(weights_only), drops_frozen_moments=True)
+        self._call(self._library.distoptSessionLoadWith, encode_path(folder), byref(options))
 
     def steps(self) -> int:
         with self._using():

@@ -242,32 +242,6 @@ TEST(CApi, ASaveKeepsAnAttachmentThatItResumedFrom) {
       "");
 }
 
-TEST(CApi, ASaveKeepsTheMomentsOfAWeightThatIsNoLongerTrained) {
-  constexpr const char *kTwoWeights = R"(
-func.func @main(%v: tensor<f32> {dist.name = "v", dist.role = "parameter"},
-                %w: tensor<2xf32> {dist.name = "w", dist.role = "parameter"})
-    -> (tensor<f32> {dist.name = "loss"}) {
-  %0 = nn.reduce sum %w over [0] : tensor<2xf32> -> tensor<f32>
-  %1 = nn.mul %0, %v : tensor<f32>
-  return %1 : tensor<f32>
-})";
-  auto training = [&](const std::string &params) {
-    std::string plan = R"({"mesh": {}, "optimizer": {"type": "adam",
-      "groups": [{"params": ")" +
-                       params + R"("}]}})";
-    DistOptBundle *bundle = nullptr;
-    succeed(distoptCompile(kTwoWeights, nullptr, plan.c_str(), nullptr, nullptr,
-                           &bundle));
-    return start({bundle, distoptBundleDestroy});
-  };
-  TemporaryFolder folder;
-  EXPECT_EQ(save(training("*"), folder.path()), "");
-  SessionHandle session = training("w");
-  load(session, folder.path());
-  EXPECT_THAT(save(session, folder.path()), HasSubstr(R"(moments of "v")"));
-  EXPECT_EQ(save(session, folder.path(), {.overwrite = 1}), "");
-}
-
 TEST(CApi, AnExportsDescriptionIsChecked) {
   TemporaryFolder folder;
   SessionHandle session = start(compile(kTraining));
@@ -331,7 +305,8 @@ TEST(CApi, ASessionThatGoesBackMayReplaceItsOwnSaves) {
   EXPECT_EQ(save(session, last.path()), "");
 }
 
-TEST(CApi, AnUnfrozenWeightStartsAnewInASessionThatHasStepped) {
+/// Adam trains those of the weights `w` and `v` that match `params`.
+SessionHandle training(const char *params) {
   constexpr const char *kProduct = R"(
 func.func @main(%w: tensor<2xf32> {dist.name = "w", dist.role = "parameter"},
                 %v: tensor<2xf32> {dist.name = "v", dist.role = "parameter"},
@@ -342,17 +317,46 @@ func.func @main(%w: tensor<2xf32> {dist.name = "w", dist.role = "parameter"},
   %2 = nn.reduce sum %1 over [0] : tensor<2xf32> -> tensor<f32>
   return %2 : tensor<f32>
 })";
-  auto training = [&](const char *params) {
-    Json optimizer{{"type", "adam"}, {"lr", 1}};
-    optimizer["groups"][0]["params"] = params;
-    Json plan{{"mesh", Json::object()}, {"optimizer", optimizer}};
-    DistOptBundle *bundle = nullptr;
-    succeed(distoptCompile(kProduct, nullptr, plan.dump().c_str(), nullptr,
-                           nullptr, &bundle));
-    SessionHandle session = start({bundle, distoptBundleDestroy});
-    write(session, "v", {1, 1});
-    return session;
-  };
+  Json optimizer{{"type", "adam"}, {"lr", 1}};
+  optimizer["groups"][0]["params"] = params;
+  Json plan{{"mesh", Json::object()}, {"optimizer", optimizer}};
+  DistOptBundle *bundle = nullptr;
+  succeed(distoptCompile(kProduct, nullptr, plan.dump().c_str(), nullptr,
+                         nullptr, &bundle));
+  SessionHandle session = start({bundle, distoptBundleDestroy});
+  write(session, "v", {1, 1});
+  return session;
+}
+
+TEST(CApi, AFrozenWeightKeepsItsMomentsInEverySave) {
+  TemporaryFolder first, second;
+  SessionHandle before = training("*"), frozen = training("v");
+  train(before);
+  EXPECT_EQ(save(before, first.path()), "");
+  load(frozen, first.path());
+  EXPECT_EQ(save(frozen, second.path()), "");
+  EXPECT_EQ(
+      save(frozen, first.path(), {.attachment = "a", .attachmentBytes = 1}),
+      "");
+  constexpr const char *kMoment = "optimizer.state.w.exp_avg";
+  for (const TemporaryFolder *folder : {&first, &second}) {
+    SessionHandle after = training("*");
+    load(after, folder->path());
+    EXPECT_THAT(read(after, kMoment, 2),
+                testing::AllOf(read(before, kMoment, 2),
+                               testing::Each(testing::Ne(0))));
+  }
+
+  SessionHandle other = training("v");
+  DistOptLoadOptions dropping{.dropsFrozenMoments = 1};
+  succeed(
+      distoptSessionLoadWith(other.get(), second.path().c_str(), &dropping));
+  EXPECT_THAT(save(other, second.path()), HasSubstr(R"(moments of "w")"));
+  EXPECT_EQ(save(other, second.path(), {.overwrite = 1}), "");
+  EXPECT_FALSE(describe(second.path()).first["tensors"].contains(kMoment));
+}
+
+TEST(CApi, AnUnfrozenWeightStartsAnewInASessionThatHasStepped) {
   TemporaryFolder folder;
   SessionHandle before = training("v"), after = training("*");
   train(before);

@@ -5,8 +5,8 @@
 #include "DivergenceCheck.h"
 #include "Progress.h"
 #include "distopt/Runtime/Checker.h"
+#include "distopt/Runtime/Checkpoint.h"
 #include "distopt/Runtime/CheckpointLock.h"
-#include "distopt/Runtime/Resumption.h"
 #include "distopt/Runtime/SignalWatch.h"
 #include "distopt/Runtime/TensorFiles.h"
 #include "distopt/Runtime/TensorSet.h"
@@ -62,9 +62,8 @@ std::optional<SafetensorsFile> openIfGiven(const std::string &path) {
   return path.empty() ? std::nullopt : std::optional(SafetensorsFile(path));
 }
 
-std::shared_ptr<const FrozenMoments> loadTensors(Session &session,
-                                                 const RunOptions &options,
-                                                 const TensorSet &inputs) {
+void loadTensors(Session &session, const RunOptions &options,
+                 const TensorSet &inputs) {
   bool hasEarlierRun = resumes(options);
   std::set<Role> required;
   if (options.data.empty())
@@ -75,19 +74,14 @@ std::shared_ptr<const FrozenMoments> loadTensors(Session &session,
     loadInputs(session, inputs.tensors, inputs.name, required);
   resumeRows(session, inputs);
   if (!hasEarlierRun)
-    return nullptr;
-  std::shared_ptr<const FrozenMoments> frozen;
-  if (options.weightsOnly)
-    loadCheckpoint(session, options.resume, /*weightsOnly=*/true);
-  else
-    frozen = resumeCheckpoint(session, options.resume);
+    return;
+  loadCheckpoint(session, options.resume, {.weightsOnly = options.weightsOnly});
   // A setting that the user gives wins over the checkpoint's.
   TensorViews settings = inputs.tensors;
   std::erase_if(settings, [&](const auto &entry) {
     return session.tensor(entry.first).role != Role::Setting;
   });
   loadInputs(session, settings, inputs.name, /*required=*/{});
-  return frozen;
 }
 
 /// Locks the folder of `--save`, and fails now if a save would be refused.
@@ -108,8 +102,7 @@ SaveOptions saveOptionsOf(const RunOptions &options) {
 }
 
 void train(Session &session, const RunOptions &options,
-           std::optional<BatchFile> &batches, const FrozenMoments *frozen,
-           std::ostream &out) {
+           std::optional<BatchFile> &batches, std::ostream &out) {
   DivergenceCheck divergence(session, resumes(options));
   SaveOptions saving = saveOptionsOf(options);
   saving.inspect = [&](const NonFiniteTensors &found) {
@@ -132,7 +125,7 @@ void train(Session &session, const RunOptions &options,
     if (!options.save.empty() &&
         (session.stepsDone == options.steps ||
          (options.saveEvery > 0 && session.stepsDone % options.saveEvery == 0)))
-      saveCheckpoint(session, options.save, saving, frozen);
+      saveCheckpoint(session, options.save, saving);
   }
   if (options.save.empty())
     divergence.run();
@@ -147,7 +140,7 @@ void train(Session &session, const RunOptions &options,
 
 /// After a checkpoint that has done all of the steps already.
 void finishAtOnce(Session &session, const RunOptions &options,
-                  const FrozenMoments *frozen, std::ostream &out) {
+                  std::ostream &out) {
   if (!options.outputs.empty() || !options.expect.empty())
     throw Error("the checkpoint has done ", session.stepsDone,
                 " steps, and --steps counts those too, so no step is left to "
@@ -155,7 +148,7 @@ void finishAtOnce(Session &session, const RunOptions &options,
   out << "no step is left of " << options.steps
       << ", so none is checked, traced or reported\n";
   if (!options.save.empty() && !savesInPlace(options))
-    saveCheckpoint(session, options.save, saveOptionsOf(options), frozen);
+    saveCheckpoint(session, options.save, saveOptionsOf(options));
 }
 
 bool outputsReplaceInputs(const RunOptions &options) {
@@ -212,8 +205,7 @@ void run(const RunOptions &options) {
   std::optional<BatchFile> batches;
   if (!options.data.empty())
     batches.emplace(session, options.data);
-  std::shared_ptr<const FrozenMoments> frozen =
-      loadTensors(session, options, std::exchange(inputs, TensorSet()));
+  loadTensors(session, options, std::exchange(inputs, TensorSet()));
   // A made-up batch is valid only as far as the inputs' bounds go.
   session.waivesChecks = options.inputs.empty() && options.data.empty() &&
                          session.stepsDone < options.steps;
@@ -225,13 +217,13 @@ void run(const RunOptions &options) {
                              : "no checkpoint yet in " + options.resume)
         << "\n";
   if (session.stepsDone >= options.steps)
-    return finishAtOnce(session, options, frozen.get(), out);
+    return finishAtOnce(session, options, out);
   if (resumes(options) && session.waivesChecks)
     out << "warning: without --data or --inputs, the batch is random\n";
   if (options.timeline)
     out << draw(session.manifest().schedule);
 
-  train(session, options, batches, frozen.get(), out);
+  train(session, options, batches, out);
   saveResults(session, options);
   if (expected)
     out << concat("expect: all ", expected->tensors.size(),

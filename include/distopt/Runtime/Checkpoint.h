@@ -36,13 +36,22 @@ void requireCheckpointable(const Path &folder);
 /// Fails if saving the session would lose another run's checkpoint, a later
 /// one of this run, an optimizer's state or an attachment, or if it would
 /// replace training on data by training on a generated batch.
-void requireReplaceable(const Session &session, const Path &folder);
+void requireReplaceable(const Session &session, const Path &folder,
+                        bool withAttachment = false);
 bool hasCheckpoint(const Path &folder);
+
+struct LoadOptions {
+  /// Whether to start a new run from the weights and buffers.
+  bool weightsOnly = false;
+  /// The session keeps the moments of weights that it does not train in host
+  /// memory, and saves them again, unless this is set.
+  bool dropsFrozenMoments = false;
+};
 
 /// Loads one that was saved under any plan. If it is damaged or does not fit
 /// the program, nothing changes.
 void loadCheckpoint(Session &session, const Path &folder,
-                    bool weightsOnly = false);
+                    LoadOptions options = {});
 
 struct CheckpointDescription {
   /// The step, the rows, the tag, and each tensor's role, type and shape.

@@ -15,6 +15,7 @@
 namespace distopt {
 
 class Crew;
+class FrozenMoments;
 class Loan;
 class TensorTable;
 
@@ -100,6 +101,9 @@ public:
   /// dim 0 of the first input that has rows, unless the host knows better.
   int64_t rowsDone = 0, rowsPerStep = 1;
   Lineage lineage;
+  /// The loaded checkpoint's moments for weights that the program does not
+  /// train, if they are kept.
+  std::shared_ptr<const FrozenMoments> frozenMoments;
 
   Report report() const;
 

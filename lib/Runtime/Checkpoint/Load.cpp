@@ -4,7 +4,7 @@
 #include "Matching.h"
 #include "OptimizerRecord.h"
 #include "Shards.h"
-#include "distopt/Runtime/Resumption.h"
+#include "distopt/Runtime/Checkpoint.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 
@@ -13,15 +13,13 @@
 namespace distopt {
 namespace {
 
-enum class LoadKind : uint8_t { Weights, Run, RunWithFrozenMoments };
-
 /// One process's part of a load. Making it reads and checks all that the
 /// process needs, and only `apply` changes the session.
 class PendingLoad {
 public:
   PendingLoad(Session &session, const Path &folder,
-              const CheckpointIndex &index, LoadKind kind)
-      : session(session), index(index), weightsOnly(kind == LoadKind::Weights),
+              const CheckpointIndex &index, LoadOptions options)
+      : session(session), index(index), weightsOnly(options.weightsOnly),
         shards(folder) {
     blaming(folder,
             [&] { matching = Matching::of(session, index, weightsOnly); });
@@ -29,7 +27,7 @@ public:
       shards.open(index.tensors.at(name), session.blocksRead(*tensor));
     if (!weightsOnly)
       optimizerValues = recallOptimizer(session, index, shards);
-    if (kind == LoadKind::RunWithFrozenMoments)
+    if (!weightsOnly && !options.dropsFrozenMoments)
       frozen = std::make_shared<FrozenMoments>(session, index, shards);
     for (const auto &[tensor, name] : matching.loaded) {
       values.push_back(shards.piecesOf(name, index.tensors.at(name),
@@ -48,6 +46,7 @@ public:
     session.reset(matching.fresh);
     for (const auto &[tensor, value] : optimizerValues)
       session.write(*tensor, value.data);
+    session.frozenMoments = frozen;
 
     Lineage &lineage = session.lineage;
     lineage.exportJson = index.exported ? toText(index.exported->toJson()) : "";
@@ -61,8 +60,6 @@ public:
     lineage.ancestors[index.attempt] = index.step;
   }
 
-  std::shared_ptr<const FrozenMoments> frozen;
-
 private:
   Session &session;
   CheckpointIndex index;
@@ -72,17 +69,19 @@ private:
   /// For each of the loaded tensors.
   std::vector<TensorPieces> values;
   std::vector<std::pair<const TensorInfo *, HostTensor>> optimizerValues;
+  std::shared_ptr<const FrozenMoments> frozen;
   int64_t rows = 0;
 };
 
-std::shared_ptr<const FrozenMoments>
-loadTogether(Session &session, const Path &folder, LoadKind kind) {
+} // namespace
+
+void loadCheckpoint(Session &session, const Path &folder, LoadOptions options) {
   std::optional<PendingLoad> load;
   auto prepareLoad = [&](int64_t rank) {
     std::string version;
     if (rank == session.ownRanks().offset)
       withCurrentIndex(folder, [&](const CheckpointIndex &index) {
-        load.emplace(session, folder, index, kind);
+        load.emplace(session, folder, index, options);
         version = concat(checksumOf(index.toJson()));
       });
     return version;
@@ -95,26 +94,12 @@ loadTogether(Session &session, const Path &folder, LoadKind kind) {
     auto other = std::ranges::find_if(versions, [&](const std::string &each) {
       return !each.empty() && each != versions[0];
     });
-    if (other == versions.end()) {
-      load->apply();
-      return load->frozen;
-    }
+    if (other == versions.end())
+      return load->apply();
     if (round == kMostRounds)
       throw errorIn(folder, "ranks 0 and ", other - versions.begin(),
                     " see different checkpoints");
   }
-}
-
-} // namespace
-
-void loadCheckpoint(Session &session, const Path &folder, bool weightsOnly) {
-  loadTogether(session, folder,
-               weightsOnly ? LoadKind::Weights : LoadKind::Run);
-}
-
-std::shared_ptr<const FrozenMoments> resumeCheckpoint(Session &session,
-                                                      const Path &folder) {
-  return loadTogether(session, folder, LoadKind::RunWithFrozenMoments);
 }
 
 } // namespace distopt

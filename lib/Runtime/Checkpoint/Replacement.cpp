@@ -46,7 +46,7 @@ void requireAncestor(const Lineage &lineage, const CheckpointIndex &earlier,
 /// What a save would lose of a checkpoint that the session descends from, or
 /// "".
 std::string findLoss(const Session &session, const CheckpointIndex &earlier,
-                     SavedExtras extras) {
+                     bool withAttachment) {
   auto isOptimizers = [](const auto &entry) {
     return entry.first.starts_with(kStatePrefix);
   };
@@ -62,13 +62,13 @@ std::string findLoss(const Session &session, const CheckpointIndex &earlier,
            "job trains on a random batch";
   // A host that has state of its own, as Python has its optimizer, decides for
   // itself which weights have moments.
-  if (extras.hasAttachment)
+  if (withAttachment)
     return "";
   if (earlier.attachment)
     return "it has an attachment, such as Python's extra and its optimizer's "
            "groups, which this job's save would lose";
   if (auto frozen = findFrozenMoments(session.manifest(), earlier);
-      !extras.hasFrozenMoments && !frozen.empty())
+      !session.frozenMoments && !frozen.empty())
     return concat("it has moments of ", inQuotes(frozen.begin()->second->name),
                   ", which a program that does not train it would lose");
   return "";
@@ -104,18 +104,15 @@ void requireCheckpointable(const Path &folder) {
   }
 }
 
-void requireReplaceable(const Session &session, const Path &folder) {
-  requireReplaceable(session, folder, {.hasFrozenMoments = true});
-}
-
 void requireReplaceable(const Session &session, const Path &folder,
-                        SavedExtras extras) {
+                        bool withAttachment) {
   if (!hasCheckpoint(folder))
     return;
   CheckpointIndex earlier = CheckpointIndex::read(folder);
   if (!isOwnSave(session.lineage, earlier))
     requireAncestor(session.lineage, earlier, folder);
-  if (std::string loss = findLoss(session, earlier, extras); !loss.empty())
+  if (std::string loss = findLoss(session, earlier, withAttachment);
+      !loss.empty())
     throw errorIn(folder, loss, "\nnote: ", kOrOverwrite);
 }
 

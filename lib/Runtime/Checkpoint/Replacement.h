@@ -4,19 +4,9 @@
 #include "Index.h"
 #include "distopt/Runtime/Checkpoint.h"
 
-/// The rules for when a save may replace a folder's checkpoint. Another is
-/// `requireCheckpointable`.
+/// The rules for when a save may replace a folder's checkpoint. The others are
+/// `requireCheckpointable` and `requireReplaceable`.
 namespace distopt {
-
-/// What a save holds beside the session's tensors.
-struct SavedExtras {
-  bool hasAttachment = false;
-  bool hasFrozenMoments = false;
-};
-
-/// Fails if the save would lose anything that the folder's checkpoint has.
-void requireReplaceable(const Session &session, const Path &folder,
-                        SavedExtras extras);
 
 /// Fails if any of the session's `nonFinite` tensors is worse than in the
 /// folder's checkpoint. It reads only those tensors, which are usually none.

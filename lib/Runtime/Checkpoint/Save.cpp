@@ -6,7 +6,6 @@
 #include "Replacement.h"
 #include "SavedNames.h"
 #include "distopt/Runtime/CheckpointLock.h"
-#include "distopt/Runtime/Resumption.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
@@ -74,9 +73,8 @@ ExportDescription resolveExport(std::string_view json, const Manifest &manifest,
 /// One save. Every process runs it, and the first rank looks after the folder.
 class Saver {
 public:
-  Saver(Session &session, const Path &folder, const SaveOptions &options,
-        const FrozenMoments *frozen)
-      : session(session), folder(folder), options(options), frozen(frozen),
+  Saver(Session &session, const Path &folder, const SaveOptions &options)
+      : session(session), folder(folder), options(options),
         saved(savedTensors(session)) {}
 
   void run() {
@@ -92,8 +90,8 @@ public:
       session.lineage.attempt = index.tag;
     session.initialize(tensors);
     recordOptimizer(session, index);
-    if (frozen)
-      frozen->addTo(index);
+    if (session.frozenMoments)
+      session.frozenMoments->addTo(index);
     try {
       std::vector<std::string> receipts = session.gather(
           kActivity, [&](int64_t rank) { return writeShard(rank); });
@@ -137,16 +135,14 @@ private:
 
   void requireNoLoss() const {
     if (!options.overwrite)
-      requireReplaceable(session, folder,
-                         {.hasAttachment = !options.attachment.empty(),
-                          .hasFrozenMoments = frozen != nullptr});
+      requireReplaceable(session, folder, !options.attachment.empty());
   }
 
   /// Returns a receipt: each block's checksum and finiteness, in the order of
   /// their names.
   std::string writeShard(int64_t rank) {
-    if (frozen)
-      frozen->write(rank, folder, index.tag);
+    if (session.frozenMoments)
+      session.frozenMoments->write(rank, folder, index.tag);
     TensorViews views;
     for (const auto &[name, block] : shareOf(session.manifest(), saved, rank))
       views[name] = {saved.at(name)->type, block.shape()};
@@ -221,7 +217,6 @@ private:
   Session &session;
   const Path &folder;
   const SaveOptions &options;
-  const FrozenMoments *frozen;
   Saved saved;
   CheckpointIndex index;
   std::optional<CheckpointLock> lock;
@@ -232,12 +227,7 @@ private:
 
 void saveCheckpoint(Session &session, const Path &folder,
                     const SaveOptions &options) {
-  saveCheckpoint(session, folder, options, /*frozen=*/nullptr);
-}
-
-void saveCheckpoint(Session &session, const Path &folder,
-                    const SaveOptions &options, const FrozenMoments *frozen) {
-  Saver(session, folder, options, frozen).run();
+  Saver(session, folder, options).run();
 }
 
 } // namespace distopt
