@@ -10,6 +10,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from distopt import tape
 from distopt.errors import Error
 from distopt.files import write_whole
 from distopt.native import export_checkpoint
@@ -36,6 +37,8 @@ __all__ = [
     "meta",
     "parallelize",
 ]
+
+tape.start()
 
 
 def parallelize(

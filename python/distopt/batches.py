@@ -1,5 +1,6 @@
 """Checks a trainer's batches, and finds the shapes of the whole batch that each is of."""
 
+import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ from distopt.errors import Error
 from distopt.tensors import checksum_of
 
 Batch = Mapping[str, torch.Tensor]
+Shape = tuple[int, ...]
 # In the order of the example's keys.
-Shapes = tuple[tuple[int, ...], ...]
+Shapes = tuple[Shape, ...]
 
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
@@ -76,9 +78,7 @@ class Batches:
     def example(self, shapes: Shapes, like: Batch) -> dict[str, torch.Tensor]:
         """A reentrant checkpoint depends on which of its inputs require a gradient."""
         return {
-            name: torch.empty(
-                shape, dtype=dtype, device="meta", requires_grad=like[name].requires_grad
-            )
+            name: _example(name, shape, dtype, like[name].requires_grad)
             for (name, dtype), shape in zip(self._dtypes.items(), shapes, strict=True)
         }
 
@@ -136,6 +136,12 @@ def require_no_history(batch: Batch) -> None:
                 f'the batch\'s "{name}" was computed from tensors that require a gradient, which a '
                 "step cannot give them; detach() it, or compute it in the model"
             )
+
+
+@functools.lru_cache(maxsize=256)
+def _example(name: str, shape: Shape, dtype: torch.dtype, requires_grad: bool) -> torch.Tensor:
+    """Each name has a tensor of its own. It is kept, since an op on the meta device is slow."""
+    return torch.empty(shape, dtype=dtype, device="meta", requires_grad=requires_grad)
 
 
 def _check(what: str, tensor: object, dtype: torch.dtype, needs_values: bool) -> None:

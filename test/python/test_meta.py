@@ -200,12 +200,6 @@ class TiedAndSet(Tied):
         nn.init.normal_(self.table.weight, std=0.5)
 
 
-@pytest.mark.parametrize(("kind", "deviation"), [(Tied, 1), (TiedAndSet, 0.5)])
-def test_a_tie_starts_as_the_constructor_leaves_it(kind, deviation, tmp_path):
-    text = exported(on_meta(kind), regression_batches()[0], tmp_path)
-    assert init_of(text, "layers.0.weight") == (0, deviation, "")
-
-
 class NeverReset(Tied):
     def reset_parameters(self):
         nn.init.normal_(self.table.weight, std=0.5)
@@ -224,17 +218,29 @@ def set_by_the_script():
     return model
 
 
+@pytest.mark.parametrize(
+    ("build", "deviation"),
+    [
+        (Tied, 1),
+        (TiedAndSet, 0.5),
+        (NeverReset, 1),
+        (tied_by_the_script, 1),
+        (set_by_the_script, 0),
+    ],
+)
+def test_a_weight_starts_as_the_script_leaves_it(build, deviation, tmp_path):
+    text = exported(on_meta(build), regression_batches()[0], tmp_path)
+    assert init_of(text, "layers.0.weight") == (0, deviation, "")
+
+
 REFUSED = {
-    "depends on arguments that the module does not keep": lambda: custom(lambda w: None),
+    "is in no constructor and no reset_parameters": lambda: custom(lambda w: None),
     "uses clamp_": lambda: custom(nn.init.trunc_normal_),
     "uses exp_": lambda: custom(lambda w: w.normal_().exp_()),
     "is skipped on the meta device": lambda: custom(nn.init.orthogonal_),
     "draws a real tensor": lambda: custom(lambda w: w.copy_(torch.randn(6, 3, device="cpu"))),
     "uses normal_ on a part": lambda: custom(lambda w: w.zero_()[:2].normal_()),
     "is random": lambda: custom(nn.init.normal_, is_buffer=True),
-    "differs between the modules that share it": lambda: on_meta(tied_by_the_script),
-    "differs between its constructor and a reset_parameters": lambda: on_meta(NeverReset),
-    "goes on after its constructor": lambda: on_meta(set_by_the_script),
 }
 
 

@@ -1,7 +1,7 @@
-"""Scripts that change a meta model in ways that leave no mark, and ordinary ones that do not.
+"""Scripts that change a meta model after it is built, and ordinary ones that do not.
 
-The body of each script runs as a file's top level, in a function that is still running, and in one
-that has returned. The same body on the CPU gives the answer.
+The body of each script runs as a string, which has no source file. The same body on the CPU gives
+the answer.
 """
 
 # The test reads the variable `model` of each script.
@@ -13,9 +13,9 @@ import importlib
 import inspect
 import logging
 import operator
-import runpy
 import textwrap
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,11 +27,6 @@ from torch import nn
 from distopt.frontend.meta import UnknownStarts, find_starts, meta
 from test_meta_starts import assert_starts_like, small_llama, with_lora
 
-FORMS = {
-    "top_level": "{body}\nresult = {finish}(model)",
-    "running": "def main():\n{indented}\n    return {finish}(model)\nresult = main()",
-    "returned": "def make():\n{indented}\n    return model\nresult = {finish}(make())",
-}
 SCRIPTS = {}
 
 
@@ -45,19 +40,11 @@ def gives(refusal=None):
     return register
 
 
-def outcome(model):
-    try:
-        return model, find_starts(model)
-    except UnknownStarts as refusal:
-        return model, refusal
-
-
-def run(body, form, finish, path):
-    indented = textwrap.indent(body, "    ")
-    path.write_text(FORMS[form].format(body=body, indented=indented, finish=finish))
-    names = {name: value for name, value in globals().items() if not name.startswith("__")}
+def run(body):
+    names = dict(globals())
     torch.manual_seed(0)
-    return runpy.run_path(str(path), names)["result"]
+    exec(body, names)
+    return names["model"]
 
 
 @dataclass
@@ -138,26 +125,21 @@ def llama_config():
     return transformers.LlamaConfig(vocab_size=64, num_hidden_layers=1, **sizes)
 
 
-WRITTEN = "may go on after its constructor, at script.py"
-UNFOLLOWED = "may go on in a call that distopt cannot follow, at script.py"
-IN_A_HELPER = "may go on after its constructor, at test_meta_scripts.py"
-
-
-@gives(WRITTEN)
+@gives()
 def data_by_its_name():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
     getattr(model.weight, "data").zero_()  # noqa: B009
 
 
-@gives(WRITTEN)
+@gives()
 def a_method_by_its_name():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
     getattr(model.weight.data, "ZERO_".lower())()
 
 
-@gives(WRITTEN)
+@gives()
 def a_bound_method():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
@@ -165,7 +147,7 @@ def a_bound_method():
     fill(2)
 
 
-@gives(WRITTEN)
+@gives("uses clamp_")
 def an_initialiser_by_its_name():
     options = argparse.Namespace(method="trunc_normal")
     with torch.device("meta"):
@@ -173,7 +155,7 @@ def an_initialiser_by_its_name():
     getattr(nn.init, f"{options.method}_")(model.weight)
 
 
-@gives(IN_A_HELPER)
+@gives()
 def functions_in_a_list():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
@@ -181,7 +163,7 @@ def functions_in_a_list():
         function(model.weight)
 
 
-@gives(WRITTEN)
+@gives("is skipped on the meta device")
 def functions_in_a_dict():
     methods = {"weight": partial(nn.init.orthogonal_, gain=3), "bias": lambda _: None}
     with torch.device("meta"):
@@ -190,21 +172,21 @@ def functions_in_a_dict():
         methods.get(name)(parameter)
 
 
-@gives(IN_A_HELPER)
+@gives()
 def a_function_from_a_factory():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
     filler(3)(model.weight)
 
 
-@gives(IN_A_HELPER)
+@gives()
 def a_helper_object():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
     model.apply(Initialiser(2))
 
 
-@gives(IN_A_HELPER)
+@gives()
 def a_helper_that_holds_the_model():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
@@ -212,7 +194,7 @@ def a_helper_that_holds_the_model():
     average.update()
 
 
-@gives(WRITTEN)
+@gives("uses clamp_")
 def a_local_class():
     class Base:
         def run(self, layer):
@@ -228,7 +210,7 @@ def a_local_class():
     Helper().run(model)
 
 
-@gives(WRITTEN)
+@gives("uses clamp_")
 def a_mapped_function():
     with torch.device("meta"):
         model = nn.Linear(16, 16, bias=False)
@@ -236,14 +218,14 @@ def a_mapped_function():
     list(map(nn.init.trunc_normal_, weights))
 
 
-@gives(WRITTEN)
+@gives("uses mul")
 def an_output_argument():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
     torch.mul(model.weight.data, 8, out=model.weight.data)
 
 
-@gives(WRITTEN)
+@gives()
 def the_parameters_of_an_optimizer():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
@@ -252,7 +234,7 @@ def the_parameters_of_an_optimizer():
         parameter.data.zero_()
 
 
-@gives("may go on at script.py")
+@gives()
 def a_function_that_a_constructor_is_given():
     class Layer(nn.Module):
         def __init__(self, initialise):
@@ -265,35 +247,35 @@ def a_function_that_a_constructor_is_given():
         model = Layer(Initialiser(1))
 
 
-@gives(UNFOLLOWED)
+@gives()
 def code_in_a_string():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
     exec("model.weight.data.zero_()", {"model": model})
 
 
-@gives(UNFOLLOWED)
+@gives()
 def a_getter_object():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
     operator.attrgetter("data")(model.weight).zero_()
 
 
-@gives(UNFOLLOWED)
+@gives()
 def a_function_of_a_plugin():
     with torch.device("meta"):
         model = nn.Linear(16, 16)
     importlib.import_module("test_meta_scripts").decay(model)
 
 
-@gives(IN_A_HELPER)
+@gives()
 def a_helper_after_a_recording():
     with meta():
         model = nn.Linear(16, 16)
     Initialiser(2)(model)
 
 
-@gives(UNFOLLOWED)
+@gives()
 def a_plugin_after_a_recording():
     with meta():
         model = nn.Linear(16, 16)
@@ -336,14 +318,14 @@ def calls_that_only_read():
     model.train()
 
 
-@gives('reads "initializer_range", which is assigned after construction, at script.py')
+@gives()
 def a_range_that_changes():
     with torch.device("meta"):
         model = small_llama()
     model.config.initializer_range = 0.5
 
 
-@gives('reads "initializer_range"')
+@gives()
 def a_config_that_is_updated():
     config = llama_config()
     with torch.device("meta"):
@@ -351,7 +333,7 @@ def a_config_that_is_updated():
     config.update({"initializer_range": 0.5})
 
 
-@gives('reads "std"')
+@gives()
 def a_config_that_is_reused():
     config = Config()
     with torch.device("meta"):
@@ -360,7 +342,7 @@ def a_config_that_is_reused():
         model = nn.Sequential(first, Net(config))
 
 
-@gives('reads "initializer_range"')
+@gives()
 def a_config_that_a_loop_reuses():
     config, model = llama_config(), nn.ModuleList()
     for std in 0.1, 1.0:
@@ -369,7 +351,7 @@ def a_config_that_a_loop_reuses():
             model.append(transformers.LlamaModel(config))
 
 
-@gives('reads "std"')
+@gives()
 def a_class_attribute_that_changes():
     class Layer(nn.Linear):
         std = 0.1
@@ -401,7 +383,7 @@ def a_config_for_each_model():
         model.append(Net(second))
 
 
-@gives('reads "method"')
+@gives()
 def a_method_that_changes():
     config = Config()
     with torch.device("meta"):
@@ -410,14 +392,14 @@ def a_method_that_changes():
         setattr(config, name, value)
 
 
-@gives('reads "std"')
+@gives()
 def a_stored_deviation_that_changes():
     with torch.device("meta"):
         model = Scaled(0.5)
     model.std *= 4
 
 
-@gives('reads "padding_idx"')
+@gives()
 def a_padding_row_that_changes():
     with torch.device("meta"):
         model = nn.Embedding(16, 16, padding_idx=0)
@@ -448,23 +430,20 @@ def a_setting_that_changes_after_a_recording():
     model.config.std = 2
 
 
-MOVED = "is left to the parent that its layer is taken from at"
-
-
-@gives(MOVED)
+@gives()
 def a_layer_of_a_llama():
     with torch.device("meta"):
         whole = transformers.AutoModelForCausalLM.from_config(llama_config())
     model = Wrapper(whole.model.layers[0])
 
 
-@gives(MOVED)
+@gives()
 def all_layers_but_the_last():
     with torch.device("meta"):
         model = nn.Sequential(*list(Net(Config()).children())[:-1])
 
 
-@gives(MOVED)
+@gives()
 def layers_by_their_names():
     with torch.device("meta"):
         net, layers = Net(Config()), OrderedDict()
@@ -473,7 +452,7 @@ def layers_by_their_names():
     model = nn.Sequential(layers)
 
 
-@gives(MOVED)
+@gives()
 def a_layer_as_the_model():
     with torch.device("meta"):
         net = Net(Config())
@@ -481,20 +460,20 @@ def a_layer_as_the_model():
     del net
 
 
-@gives("may go on at test_meta_scripts.py")
+@gives()
 def layers_that_a_constructor_takes():
     with torch.device("meta"):
         model = Features(Net(Config()))
 
 
-@gives(MOVED)
+@gives()
 def a_layer_that_is_appended():
     with torch.device("meta"):
         model = nn.ModuleList()
         model.append(small_llama().lm_head)
 
 
-@gives(MOVED)
+@gives()
 def a_layer_that_gets_another_name():
     with torch.device("meta"):
         model = Net(Config())
@@ -502,7 +481,7 @@ def a_layer_that_gets_another_name():
     del model.head
 
 
-@gives(MOVED)
+@gives()
 def a_layer_of_a_transformer():
     with torch.device("meta"):
         model = nn.Transformer(16, 2, 1, 1, 16, batch_first=True).encoder.layers[0].linear1
@@ -562,14 +541,160 @@ def a_meta_state_that_is_loaded_in_a_recording():
         model.load_state_dict(state)
 
 
-@pytest.mark.parametrize("form", FORMS)
+class Drawn(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.config = config
+        self.weight = nn.Parameter(torch.randn(16, 16) * config.std)
+
+
+@gives()
+def a_setting_in_a_closure():
+    def make():
+        std = 0.1
+
+        class Layer(nn.Linear):
+            def reset_parameters(self):
+                nn.init.normal_(self.weight, std=std)
+
+        with torch.device("meta"):
+            layer = Layer(16, 16, bias=False)
+        std = 2
+        return layer
+
+    model = make()
+
+
+@gives()
+def a_setting_in_a_slot():
+    class Slotted:
+        __slots__ = ("std",)
+
+    config = Slotted()
+    config.std = 0.1
+    with torch.device("meta"):
+        model = Drawn(config)
+    config.std = 2
+
+
+@gives()
+def a_setting_behind_a_property():
+    class Derived:
+        width = 100
+        std = property(lambda self: self.width**-0.5)
+
+    with torch.device("meta"):
+        model = Drawn(Derived())
+    model.config.width = 1
+
+
+@gives()
+def a_setting_in_a_dynamic_config():
+    values = iter([0.1, 2, 2, 2])
+
+    class Dynamic:
+        def __getattr__(self, name):
+            return next(values) if name == "std" else object.__getattribute__(self, name)
+
+    with torch.device("meta"):
+        model = Drawn(Dynamic())
+
+
+@gives()
+def a_setting_that_is_only_tested():
+    class Layer(nn.Module):
+        def __init__(self, gate):
+            super().__init__()
+            self.gate = gate
+            self.weight = nn.Parameter(torch.ones(16) if gate is None else torch.zeros(16))
+
+    with torch.device("meta"):
+        model = Layer(None)
+    model.gate = "open"
+
+
+class Deep(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList(nn.Linear(16, 16) for _ in range(3))
+        for index, layer in enumerate(self.layers):
+            layer.weight.data.normal_(std=4**-index)
+
+
+@gives()
+def a_layer_that_is_removed():
+    with torch.device("meta"):
+        model = Deep()
+    del model.layers[0]
+
+
+@gives()
+def layers_that_are_shifted():
+    with torch.device("meta"):
+        model = Deep()
+    model.layers.append(model.layers.pop(0))
+
+
+@gives()
+def a_write_in_an_installed_library():
+    with torch.device("meta"):
+        model = nn.Linear(16, 16)
+    nn.utils.vector_to_parameters(torch.ones(256, device="meta"), [model.weight])
+    operator.imul(model.bias.data, 4)
+
+
+@gives()
+def a_write_after_many_calls():
+    def call(function, value):
+        function(value)
+
+    with torch.device("meta"):
+        model = nn.Linear(16, 16)
+    exec("call(id, 0)\n" * 70 + "call(clear, model.weight)")
+
+
+@gives()
+def a_write_in_inference_mode():
+    model = nn.Linear(16, 16, device="meta")
+    with torch.inference_mode():
+        model.weight.data.mul_(8)
+
+
+@gives()
+def a_write_in_another_thread():
+    model = nn.Linear(16, 16, device="meta")
+    with ThreadPoolExecutor() as pool:
+        pool.submit(clear, model.weight)
+
+
+@gives()
+def copies_of_different_layers():
+    class Copies(nn.Module):
+        def __init__(self, layers):
+            super().__init__()
+            self.layers = nn.ModuleList([copy.deepcopy(each) for each in layers])
+            self.same = nn.ModuleList([copy.deepcopy(layers[0]), layers[0]])
+
+    with torch.device("meta"):
+        model = Copies([nn.Linear(16, 16), nn.Linear(16, 16)])
+
+
+@gives()
+def a_default_device():
+    torch.set_default_device("meta")
+    try:
+        model = nn.ParameterList([torch.tensor([1.0, 2.0]), torch.randn(256) * torch.tensor(3.0)])
+    finally:
+        torch.set_default_device(None)
+
+
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_a_script(script, form, tmp_path):
+def test_a_script(script):
     body, refusal = SCRIPTS[script]
-    model, starts = run(body, form, "outcome", tmp_path / "script.py")
+    model = run(body)
     if refusal:
-        assert refusal in str(starts)
-        starts = starts.starts
-    assert isinstance(starts, dict), str(starts)
+        with pytest.raises(UnknownStarts, match=refusal) as error:
+            find_starts(model)
+    starts = error.value.starts if refusal else find_starts(model)
     on_cpu = body.replace('"meta"', '"cpu"').replace("meta()", 'torch.device("cpu")')
-    assert_starts_like(model, run(on_cpu, form, "", tmp_path / "on_cpu.py"), starts)
+    assert_starts_like(model, run(on_cpu), starts)

@@ -1,7 +1,6 @@
 """A model on the meta device starts as the same model does on the CPU, or is refused."""
 
 import copy
-import importlib
 import math
 import random
 import threading
@@ -256,10 +255,9 @@ def test_lora_on_a_model_whose_constructor_sets_all_layers():
         check(MODELS[name], finish=lambda model: peft.inject_adapter_in_model(config, model))
 
 
-def test_other_adapters_are_refused():
-    with on_meta():
-        model = peft.get_peft_model(small_llama(), peft.LoHaConfig(target_modules=["q_proj"]))
-    check_refused(model, "base_model.model.model.layers.0.self_attn.q_proj.hada_w1_a.default")
+def test_another_kind_of_adapter():
+    config = peft.LoHaConfig(target_modules=["q_proj"])
+    check(small_llama, finish=lambda model: peft.get_peft_model(model, config))
 
 
 def wrap_a_layer(model):
@@ -352,99 +350,70 @@ CHANGES = [
 ]
 
 
-@pytest.mark.parametrize("change", CHANGES)
-def test_a_change_by_the_script_is_refused(change):
-    with on_meta():
-        model = small_llama()
+def changed(change):
+    def finish(model):
         change(model)
-    check_refused(model, "lm_head.weight")
+        return model
+
+    return finish
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_by_the_script_is_recorded(change):
-    with meta():
-        model = small_llama()
-        change(model)
-    starts, real = find_starts(model), small_llama()
-    change(real)
-    assert_starts_like(model, real, starts)
+@pytest.mark.parametrize("context", [on_meta, meta])
+def test_a_change_in_the_block(change, context):
+    check(lambda: changed(change)(small_llama()), context)
 
 
-def test_a_change_after_the_recording_is_refused():
-    with meta():
-        model = nn.Sequential(nn.Linear(8, 8))
-    nn.init.zeros_(model[0].bias)
-    model[0].weight.data.zero_()
-    check_refused(model, "0.bias")
-    check_refused(model, "0.weight")
+@pytest.mark.parametrize("change", CHANGES[5:])
+@pytest.mark.parametrize("context", [on_meta, meta, accelerate.init_empty_weights])
+def test_a_write_after_the_block(change, context):
+    check(small_llama, context, changed(change))
 
 
-def test_a_change_to_another_model_or_a_later_one_is_no_obstacle():
-    other = nn.Linear(8, 8)
-    other.weight.data.zero_()
+def test_a_write_after_a_first_look():
     with on_meta():
         model = nn.Linear(8, 8)
-    assert len(find_starts(model)) == 2
+    assert find_starts(model)[model.weight].deviation > 0
     model.weight.data.zero_()
-    check_refused(model, "weight")
+    assert find_starts(model)[model.weight].deviation == 0
 
 
-BUILDS = """
-import torch
-with torch.device("meta"):
-    model = torch.nn.Linear(8, 8)
-"""
-NAMED_CHANGES = {"assign": assign_data}
-WRITES = "model.weight.data.zero_()"
+def test_a_change_to_an_adapter():
+    def draw(model):
+        model.model.model.layers[0].self_attn.q_proj.lora_B["default"].weight.data.normal_()
+
+    check(lambda: with_lora(small_llama()), finish=changed(draw))
 
 
-def test_a_change_in_an_imported_file_is_refused(tmp_path, monkeypatch):
-    (tmp_path / "zeroed_on_import.py").write_text(BUILDS + WRITES)
-    monkeypatch.syspath_prepend(tmp_path)
-    check_refused(importlib.import_module("zeroed_on_import").model, "weight")
+@pytest.mark.parametrize("size", [20, 200])
+def test_a_resized_table_keeps_its_padding_row(size):
+    def finish(model):
+        model.resize_token_embeddings(size, mean_resizing=False)
+
+    check(partial(small_llama, pad_token_id=3), finish=changed(finish))
 
 
-def test_a_change_in_an_earlier_cell_is_refused():
-    names = {"_ih": [], "check_refused": check_refused, "find_starts": find_starts}
-    for cell in BUILDS, WRITES, "check_refused(model, 'weight')", BUILDS, "find_starts(model)":
-        names["_ih"].append(cell)
-        exec(cell, names)
-
-
-def test_a_change_by_a_function_in_a_table_is_refused():
-    name = "assign"
-    with on_meta():
-        model = small_llama()
-        NAMED_CHANGES[name](model)
-    check_refused(model, "lm_head.weight")
-
-
-def test_a_change_to_an_adapter_is_refused():
-    with on_meta():
-        model = with_lora(small_llama())
-    layer = model.model.model.layers[0].self_attn.q_proj
-    layer.lora_B["default"].weight.data.normal_()
-    check_refused(model, "base_model.model.model.layers.0.self_attn.q_proj.lora_B.default.weight")
-
-
-def test_a_model_that_was_moved_or_copied_is_refused():
+def test_a_model_that_was_moved_is_refused():
     check_refused(small_llama().to("meta"), "model.norm.weight")
     check_refused(nn.Linear(8, 8).to("meta"), "weight")
-    check_refused(copy.deepcopy(nn.Linear(8, 8, device="meta")), "weight")
 
 
-def test_a_given_table_is_refused():
-    with on_meta():
-        model = nn.Embedding.from_pretrained(torch.empty(4, 4).fill_(3))
-    check_refused(model, "weight")
+@pytest.mark.parametrize("model", ["layers", "llama"])
+def test_a_copy(model):
+    check(MODELS[model], finish=copy.deepcopy)
 
 
-def test_a_change_before_cloning_is_refused():
-    with on_meta():
+def test_a_given_table():
+    check(lambda: nn.Embedding.from_pretrained(torch.empty(4, 4).fill_(3)))
+
+
+def test_a_change_before_cloning():
+    def build():
         layer = nn.TransformerEncoderLayer(16, 2, batch_first=True)
         nn.init.zeros_(layer.linear2.weight)
-        model = nn.TransformerEncoder(layer, 2)
-    check_refused(model, "layers.0.linear2.weight")
+        return nn.TransformerEncoder(layer, 2)
+
+    check(build)
 
 
 class Unkept(nn.Module):
@@ -457,6 +426,11 @@ class Unkept(nn.Module):
             nn.init.zeros_(self.second.weight)
 
 
+@pytest.mark.parametrize("context", [on_meta, meta, accelerate.init_empty_weights])
+def test_arguments_that_are_not_kept(context):
+    check(partial(Unkept, 0.5, zeroed=True), context)
+
+
 class Distilled(nn.Module):
     def __init__(self):
         super().__init__()
@@ -465,30 +439,190 @@ class Distilled(nn.Module):
         self.transposed = nn.Parameter(self.student.weight.detach().T.contiguous())
         self.rotation = nn.Linear(8, 8)
         nn.init.orthogonal_(self.rotation.weight)
+        self.left, self.right = (nn.Parameter(half.clone()) for half in torch.randn(2, 8))
+        self.guarded = nn.Linear(8, 8)
+        if not self.guarded.weight.is_meta:
+            nn.init.ones_(self.guarded.weight)
 
     def reset_parameters(self):
         nn.init.ones_(self.rotation.bias)
 
 
 @pytest.mark.parametrize(
-    ("build", "name"),
-    [
-        (partial(Unkept, 0.5), "scale"),
-        (partial(Unkept, 0.5), "first.weight"),
-        (partial(Unkept, zeroed=True), "second.weight"),
-        (Distilled, "student.bias"),
-        (Distilled, "student.weight"),
-        (Distilled, "rotation.weight"),
-    ],
+    "name", ["student.bias", "student.weight", "rotation.weight", "right", "guarded.weight"]
 )
-def test_a_constructor_that_is_refused(build, name):
-    with on_meta():
-        model = build()
+@pytest.mark.parametrize("context", [on_meta, meta])
+def test_a_constructor_that_is_refused(name, context):
+    with context():
+        model = Distilled()
     check_refused(model, name)
 
 
-def test_recording_needs_no_arguments():
-    check(partial(Unkept, 0.5, zeroed=True), meta)
+def seeded_alike():
+    layers = nn.ModuleList()
+    for seed in (1, 2, 1):
+        torch.manual_seed(seed)
+        layers.append(nn.Linear(32, 32))
+    for _ in range(2):
+        with torch.random.fork_rng():
+            layers.append(nn.Linear(32, 32))
+    layers.extend(nn.Linear(32, 32) for _ in range(2))
+    return layers
+
+
+def with_a_copied_layer():
+    model = llama()
+    model.model.layers.append(copy.deepcopy(model.model.layers[0]))
+    nn.init.zeros_(model.model.layers[-1].mlp.down_proj.weight)
+    model.post_init()
+    return model
+
+
+def in_another_default_type():
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        return Parts({"table": (torch.arange(300) / 7).float().cos()})
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+def rounded_on_the_way():
+    return Parts({"scale": torch.full((4,), 0.1234567).bfloat16().float()})
+
+
+@pytest.mark.parametrize(
+    "build", [seeded_alike, with_a_copied_layer, in_another_default_type, rounded_on_the_way]
+)
+@pytest.mark.parametrize("context", [on_meta, meta])
+def test_what_surrounds_an_op_counts(build, context):
+    check(build, context)
+
+
+@pytest.mark.parametrize("context", [on_meta, meta])
+def test_hugging_face_initialises_a_layer_once(context):
+    def finish(model):
+        nn.init.zeros_(model.lm_head.weight)
+        model.init_weights()
+        return model
+
+    check(llama, context, finish)
+
+
+@pytest.mark.parametrize("context", [on_meta, meta])
+def test_a_generator_of_the_constructor_is_refused(context):
+    with context():
+        model = nn.Linear(8, 8)
+        nn.init.normal_(model.weight, generator=torch.Generator().manual_seed(0))
+    check_refused(model, "weight")
+
+
+@pytest.mark.parametrize("context", [on_meta, meta])
+def test_statistics_that_a_probe_has_changed_are_refused(context):
+    with context():
+        model = nn.Sequential(nn.Linear(8, 8), nn.BatchNorm1d(8))
+        model(torch.zeros(2, 8))
+    check_refused(model, "1.running_var")
+
+
+META = torch.device("meta")
+
+
+class AsksForType(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 8)
+        if self.weight.device.type != "meta":
+            nn.init.zeros_(self.bias)
+
+
+class ComparesDevices(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 8)
+        if self.weight.device != META:
+            nn.init.zeros_(self.bias)
+
+
+class AsksFirst(nn.Linear):
+    def __init__(self):
+        is_real = torch.empty(0).device.type in ("cpu", "cuda")
+        super().__init__(8, 8)
+        if is_real:
+            nn.init.zeros_(self.bias)
+
+
+class AsksForDefault(nn.Linear):
+    def __init__(self):
+        super().__init__(8, 8)
+        if torch.get_default_device().type != "meta":
+            nn.init.zeros_(self.bias)
+
+
+@pytest.mark.parametrize("kind", [AsksForType, ComparesDevices, AsksFirst, AsksForDefault])
+@pytest.mark.parametrize("context", [on_meta, meta])
+def test_a_constructor_that_asks_for_its_device(kind, context):
+    if (kind, context) == (AsksForDefault, meta):
+        check(kind, context)
+    else:
+        with context():
+            model = nn.Sequential(copy.deepcopy(kind()), nn.Linear(8, 8))
+        check_refused(model, "0.bias")
+
+
+class LeavesItToAReset(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(64, 64))
+        if self.weight.device.type != "meta":
+            self.reset_parameters()
+
+    def reset_parameters(self):
+        nn.init.normal_(self.weight, std=3)
+
+
+@pytest.mark.parametrize("context", [on_meta, meta])
+def test_a_constructor_that_skips_its_reset_on_the_meta_device(context):
+    check(LeavesItToAReset, context)
+
+
+def test_a_copy_of_a_random_tensor_that_stays_real_is_refused():
+    with accelerate.init_empty_weights():
+        noise = torch.randn(8)
+        model = Parts({"noise": noise}, weight=nn.Parameter(noise.clone()))
+    check_refused(model, "weight")
+
+
+@torch.library.custom_op("tests::fill", mutates_args=["tensor"])
+def fill(tensor: torch.Tensor) -> None:
+    tensor.numpy().fill(1)
+
+
+@torch.library.custom_op("tests::double", mutates_args=[])
+def double(tensor: torch.Tensor) -> torch.Tensor:
+    return 2 * tensor
+
+
+def test_a_custom_op_is_refused():
+    double.register_fake(torch.clone)
+    model = nn.Linear(8, 8, device="meta")
+    fill(model.weight.data)
+    model.bias.data = double(model.bias.data)
+    check_refused(model, "weight")
+    check_refused(model, "bias")
+
+
+def test_weights_that_are_loaded_onto_the_meta_device_are_refused(tmp_path):
+    torch.save(ZeroLinear(8, 8).state_dict(), tmp_path / "weights.pt")
+    model = ZeroLinear(8, 8, True, "meta")
+    model.load_state_dict(torch.load(tmp_path / "weights.pt", map_location="meta"), assign=True)
+    check_refused(model, "weight")
+
+
+def test_pretrained_weights_that_stay_on_disk_are_not_drawn(tmp_path):
+    small_llama().save_pretrained(tmp_path)
+    places = {"model": "cpu", "lm_head": "disk"}
+    model = transformers.LlamaForCausalLM.from_pretrained(
+        tmp_path, device_map=places, offload_folder=tmp_path
+    )
+    check_refused(model, "lm_head.weight")
 
 
 def test_a_replay_changes_nothing(capsys):
@@ -510,11 +644,11 @@ def test_a_replay_changes_nothing(capsys):
     assert not capsys.readouterr().out
 
 
-def test_a_replay_that_fails_is_refused():
-    with on_meta():
-        model = Stack(nn.Linear(4, 4), 2)
-    model.layers[0].lock = threading.Lock()
-    check_refused(model, "layers.0.weight")
+def test_a_model_that_cannot_be_copied():
+    def lock(model):
+        model.layers[0].lock = threading.Lock()
+
+    check(lambda: Stack(nn.Linear(16, 16), 2), finish=changed(lock))
 
 
 def test_buffers_alone():

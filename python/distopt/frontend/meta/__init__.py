@@ -1,9 +1,8 @@
 """Lets a model start from tensors on the meta device, which have a shape and no values.
 
-Such a tensor keeps no record of its initialisation. So the model's constructors run again on a
-twin (`constructors`, `replay`) while a `recorder` watches. The result is trusted only where the
-tensor's version counter agrees with the twin's, and the source of the `script` shows no `changes`
-that leave no count. A `reader` goes through that source, with `values` in place of its results.
+`distopt.tape` has the ops that made and wrote each tensor. A `replay` runs them under a
+`recorder`, which tracks the `contents` that they would leave. Only where the tape has nothing do a
+model's `resets` run; if the model is older than the tape, the `script` must have left it alone.
 """
 
 from distopt.frontend.meta.context import meta

@@ -17,12 +17,11 @@ class Unknown:
     """The reason completes "its initialisation ..."."""
 
     reason: str
-    # Whether a reset_parameters that the constructor does not call may supply the values.
-    is_open: bool = False
 
 
 Content = Distribution | Known | Unknown
-UNWRITTEN = Unknown("is not in any reset_parameters or constructor that distopt can run", True)
+UNWRITTEN = Unknown("is in no constructor and no reset_parameters")
+UNSEEN = Unknown("loads or copies a tensor that is on the meta device, and has no values")
 
 
 def failure(method: str, cause: Exception) -> Unknown:
@@ -37,10 +36,18 @@ def is_random(content: Content) -> bool:
     return isinstance(content, Distribution) and content.deviation != 0
 
 
-def are_same(first: Content, second: Content) -> bool:
-    if isinstance(first, Known) and isinstance(second, Known):
-        return torch.equal(first.tensor, second.tensor)
-    return first == second
+def rounded(content: Content, dtype: torch.dtype) -> Content:
+    """Rounds a distribution's constants, as storing them in a tensor of that type does."""
+    if not isinstance(content, Distribution) or not dtype.is_floating_point:
+        return content
+
+    def stored(value: float) -> float:
+        with torch._C._DisableTorchDispatch():
+            return torch.tensor(value, dtype=torch.float64, device="cpu").to(dtype).item()
+
+    patches = tuple(replace(patch, value=stored(patch.value)) for patch in content.patches)
+    mean = content.mean if content.deviation else stored(content.mean)
+    return replace(content, mean=mean, patches=patches)
 
 
 def filled(op: str, given: dict[str, Any]) -> Distribution | None:

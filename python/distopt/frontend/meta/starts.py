@@ -1,7 +1,7 @@
 """Decides how each meta tensor of a model starts, or why that cannot be known."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import torch
@@ -9,22 +9,17 @@ from torch.nn import Module
 
 from distopt.errors import Error
 from distopt.frontend.ir import Distribution, Known
-from distopt.frontend.meta.contents import Content, Unknown, are_same, failure
-from distopt.frontend.meta.context import recorded
-from distopt.frontend.meta.members import own_tensors, tensors_of
-from distopt.frontend.meta.replay import Replay
-from distopt.frontend.meta.script import Script, read_script
-from distopt.frontend.meta.settings import Setting, hiding
-from distopt.frontend.meta.traces import Trace
-from distopt.frontend.meta.values import ANY
-from distopt.frontend.meta.writes import Write
+from distopt.frontend.meta.contents import UNWRITTEN, Content, Unknown, failure
+from distopt.frontend.meta.recorder import Draw, Recorder
+from distopt.frontend.meta.replay import replay
+from distopt.frontend.meta.resets import rebuild, reset
+from distopt.frontend.meta.script import first_doubt
 from distopt.frontend.names import join
+from distopt.tape import events
+from distopt.tape.questions import doubts_about
 
 # For each meta tensor, the distribution that the ranks draw it from, or its values.
 Starts = dict[torch.Tensor, Distribution | torch.Tensor]
-# A module's path, the module, and the name that it has for a tensor.
-_Place = tuple[str, Module, str]
-_Places = dict[torch.Tensor, list[_Place]]
 
 _TENSORS_SHOWN = 8
 
@@ -41,129 +36,75 @@ class UnknownStarts(Error):
 def find_starts(model: Module, *, needs_parameters: bool = True) -> Starts:
     """The model and the generators are left as they were. Buffers always get values.
 
-    Without `needs_parameters`, the result has only buffers, and lacks those that are unknown.
+    Without `needs_parameters`, the result is only for an estimate. It has only buffers, lacks those
+    that are unknown, and takes it on trust that a model older than the tape is as it was built.
     """
     if attributes := dict.fromkeys(_meta_attributes(model), "is neither a parameter nor a buffer"):
         raise Error(_refusal(model, attributes, "register such a tensor, or give it real values"))
-    places: _Places = {}
-    for path, module in model.named_modules():
-        for name, tensor in own_tensors(module).items():
-            if tensor.is_meta and (needs_parameters or name in module._buffers):
-                places.setdefault(tensor, []).append((path, module, name))
-    if not places:
-        return {}
-    script = read_script(model)
-    found = _starts(model, places, script)
+    named = [*(model.named_parameters() if needs_parameters else ()), *model.named_buffers()]
+    names = {tensor: name for name, tensor in named if tensor.is_meta}
+    found = {
+        t: _start(t, content) for t, content in _contents(model, names, needs_parameters).items()
+    }
     starts = {tensor: start for tensor, start in found.items() if not isinstance(start, Unknown)}
     problems = {tensor: start for tensor, start in found.items() if isinstance(start, Unknown)}
     if problems and needs_parameters:
         advice = (
-            "build and initialise the model inside `with distopt.meta():`, give such a tensor "
-            "real values, or load the weights"
+            "give such a tensor real values, or load the weights; "
+            "`with distopt.meta():` knows more constants than the other contexts do"
         )
-        problems |= _blame_settings(model, places, script, problems)
-        names = _names(places)
         lines = {names[t]: f"has an initialisation that {p.reason}" for t, p in problems.items()}
         message = _refusal(model, lines, advice)
         raise UnknownStarts(message, starts, list(problems))
     return starts
 
 
-def _starts(
-    model: Module, places: _Places, script: Script
-) -> dict[torch.Tensor, Distribution | torch.Tensor | Unknown]:
-    traces = _traces(model, places, script)
-    writes: dict[torch.Tensor, list[Write]] = {}
-    for write in script.writes:
-        for tensor in write.targets(model):
-            writes.setdefault(tensor, []).append(write)
-    contents = {t: _content(t, traces[t], places[t], writes.get(t, [])) for t in places}
-    _link_copies(contents, traces, places)
-    return {tensor: _start(tensor, content) for tensor, content in contents.items()}
-
-
-def _blame_settings(
-    model: Module, places: _Places, script: Script, problems: Iterable[torch.Tensor]
-) -> dict[torch.Tensor, Unknown]:
-    """Names the setting, for the tensors that are unknown only because one is hidden."""
-
-    def known(*settings: Setting) -> set[torch.Tensor]:
-        found = _starts(model, places, Script(script.writes, list(settings)))
-        return {tensor for tensor in problems if not isinstance(found[tensor], Unknown)}
-
-    blamed: dict[torch.Tensor, Unknown] = {}
-    left = known() if script.settings else set()
-    for setting in script.settings:
-        if lost := left and left - known(setting):
-            name = "a setting" if setting.name == ANY else f'"{setting.name}"'
-            reason = f"reads {name}, which is assigned after construction, at {setting.place}"
-            blamed |= dict.fromkeys(lost, Unknown(reason))
-            left -= lost
-    return blamed
-
-
-def _traces(model: Module, places: _Places, script: Script) -> dict[torch.Tensor, list[Trace]]:
-    traces = {tensor: [trace] for tensor in places if (trace := recorded(tensor))}
-    if missing := [tensor for tensor in places if tensor not in traces]:
-        try:
-            with hiding(script.settings, model):
-                replayed = Replay(model, script.writes).traces
-        except Exception as cause:
-            # The user's code can raise anything, and loaded weights need no replay.
-            problem = failure("a replay", cause)
-            return traces | {tensor: [Trace(problem, tensor._version)] for tensor in missing}
-        for tensor in missing:
-            traces[tensor] = [t for _, owner, name in places[tensor] for t in replayed[owner, name]]
-    return traces
-
-
-def _content(
-    tensor: torch.Tensor, traces: list[Trace], places: list[_Place], writes: list[Write]
-) -> Content:
-    """The traces' content, unless there is a sign that the tensor's history is another."""
-    content, version = traces[0].content, tensor._version
-    for trace in traces:
-        if isinstance(trace.content, Unknown):
-            return trace.content
-        if not are_same(trace.content, content):
-            return Unknown("differs between the modules that share it")
-    is_weak = any(version in trace.weak_versions for trace in traces)
-    for write in writes:
-        is_accounted_for = (
-            (write.is_counted and not is_weak)
-            or (write.is_recorded and traces[0].is_recorded)
-            or (write.may_tie and len(places) > 1)
-        )
-        if not is_accounted_for:
-            return Unknown(write.cause.format(write.place))
-    if is_weak or any(version == trace.version for trace in traces):
-        return content
-    if version > traces[0].version:
-        return Unknown("goes on after its constructor, or in a part that distopt cannot replay")
-    return Unknown("is lost, since it was replaced, copied or moved to the meta device")
+def _contents(
+    model: Module, names: dict[torch.Tensor, str], is_exact: bool
+) -> dict[torch.Tensor, Content]:
+    recorder = Recorder(is_replay=True)
+    twins = replay(filter(events.is_plain, names), recorder)
+    problems = {t: Unknown("is not a plain tensor's") for t in names if t not in twins}
+    empty = [tensor for tensor, twin in twins.items() if recorder[twin] is UNWRITTEN]
+    # What a constructor has left empty, it has left to a reset.
+    doubts = doubts_about(model)
+    problems |= {t: Unknown(doubts[t]) for t in doubts.keys() - set(empty) if is_exact}
+    older = [tensor for tensor in twins if events.view_of(tensor).event is None]
+    try:
+        twins |= reset(model, empty, recorder) if empty else {}
+        if older and is_exact and (place := first_doubt(model)):
+            reason = f"ran before `import distopt`, which records it, and may go on at {place}"
+            problems |= dict.fromkeys(older, Unknown(reason))
+        elif older:
+            rebuilt = rebuild(model, recorder)
+            twins |= {tensor: rebuilt[tensor] for tensor in older}
+    except Exception as cause:
+        # The user's objects can raise anything, and loaded weights need no reset.
+        problems |= dict.fromkeys([*empty, *older], failure("a copy of the model", cause))
+    contents = {tensor: problems.get(tensor) or recorder[twins[tensor]] for tensor in names}
+    draws = {t: draw for t in names if t not in problems and (draw := recorder.draw_of(twins[t]))}
+    _link_copies(contents, draws, names)
+    return contents
 
 
 def _link_copies(
-    contents: dict[torch.Tensor, Content], traces: dict[torch.Tensor, list[Trace]], places: _Places
+    contents: dict[torch.Tensor, Content],
+    draws: dict[torch.Tensor, Draw],
+    names: dict[torch.Tensor, str],
 ) -> None:
     """The ranks draw each tensor on its own, so a cloned layer is told to copy its original."""
-    names = _names(places)
     originals: dict[object, torch.Tensor] = {}
-    for tensor, [trace, *_] in traces.items():
+    for tensor, draw in draws.items():
         content = contents[tensor]
-        if trace.draw is None or not isinstance(content, Distribution):
-            continue
-        if (original := originals.setdefault(trace.draw.sample, tensor)) is tensor:
-            continue
-        is_equal = trace.draw == traces[original][0].draw and content == contents[original]
-        if is_equal and tensor.shape == original.shape:
-            contents[tensor] = replace(content, original=original)
-        else:
-            contents[tensor] = Unknown(f'is made from the random values of "{names[original]}"')
-
-
-def _names(places: _Places) -> dict[torch.Tensor, str]:
-    return {tensor: join(path, name) for tensor, [(path, _, name), *_] in places.items()}
+        assert isinstance(content, Distribution)
+        for original in {originals.setdefault(sample, tensor) for sample in draw.samples} - {
+            tensor
+        }:
+            is_equal = draw == draws[original] and content == contents[original]
+            if is_equal and tensor.shape == original.shape:
+                contents[tensor] = replace(content, original=original)
+            else:
+                contents[tensor] = Unknown(f'is made from the random values of "{names[original]}"')
 
 
 def _start(original: torch.Tensor, content: Content) -> Distribution | torch.Tensor | Unknown:
@@ -184,7 +125,7 @@ def _start(original: torch.Tensor, content: Content) -> Distribution | torch.Ten
 
 
 def _meta_attributes(model: Module) -> Iterator[str]:
-    registered = set(tensors_of(model).values())
+    registered = {*model.parameters(), *model.buffers()}
     for path, module in model.named_modules():
         for name, value in vars(module).items():
             if isinstance(value, torch.Tensor) and value.is_meta and value not in registered:
