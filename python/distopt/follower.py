@@ -111,7 +111,10 @@ class Follower:
         for name, node in forward.interface.writes.items():
             run.bindings.get(node, node.value).detach().copy_(program[name])
         assigned = [
-            program[x] if isinstance(x, str) else x.clone() for x in forward.interface.assigned
+            (program[x] if isinstance(x, str) else x.clone()).to(traced.device)
+            for x, (_, traced) in zip(
+                forward.interface.assigned, forward.effects.tensors, strict=True
+            )
         ]
         for index, view in forward.views.items():
             assigned[index] = view.take(assigned[index], batch, run.bindings, assigned)

@@ -10,6 +10,7 @@ import torch
 from distopt import frontend
 from distopt.batches import Batch
 from distopt.errors import Error
+from distopt.frontend.devices import present_autocast
 from distopt.frontend.host.dependencies import Outdated
 from distopt.frontend.host.history import History
 from distopt.frontend.host.nodes import Bindings
@@ -59,7 +60,7 @@ class Variants:
         """The variant that stands for the model as it is now. The mirrors are guarded."""
         if has_saved_tensor_hooks() and not evaluates:
             raise Error("there is a hook on saved tensors, which distopt cannot run")
-        autocast = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
+        autocast = present_autocast()
         types = tuple(
             (tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in example.values()
         )

@@ -23,9 +23,9 @@ GPT2_STYLES = {
 
 
 def llama(**changes):
-    sizes = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2}
-    heads = {"num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=VOCABULARY, **sizes | heads | changes)
+    sizes = {"vocab_size": VOCABULARY, "hidden_size": 32, "intermediate_size": 48}
+    counts = {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+    config = transformers.LlamaConfig(**sizes | counts | changes)
     return transformers.LlamaForCausalLM(config).train()
 
 

@@ -10,7 +10,9 @@ from torch.export import ExportedProgram
 from distopt.errors import Error
 from distopt.frontend.arguments import LOSS
 from distopt.frontend.aten import decompositions
+from distopt.frontend.devices import without_autocast
 from distopt.frontend.gradients import mark_stopped_gradients
+from distopt.frontend.host.eager import Restart
 from distopt.frontend.host.history import History
 from distopt.frontend.problems import Problems
 from distopt.frontend.tracing import Request, Tensors, Trace
@@ -36,8 +38,8 @@ def capture(
 ) -> tuple[Trace, ExportedProgram]:
     """The trace's `tensors` begin with `state`.
 
-    A trace may show that the graph needs more inputs, or that a number varies. It is then made
-    again, which ends since each such thing is found once.
+    A trace may show that the graph needs more inputs, that a number varies, or that a shortcut must
+    be skipped. It is then made again, which ends since each such thing is found once.
     """
     try:
         return _capture(request, state, history, problems)
@@ -61,7 +63,10 @@ def _capture(
         while True:
             had_shadows = history.needs_shadows
             problems.clear()
-            trace = Trace(request, tensors, history, problems)
+            try:
+                trace = Trace(request, tensors, history, problems)
+            except Restart:
+                continue
             counters = trace.effects.counters - history.varying
             history.varying |= counters
             history.has_specialized |= trace.numbers.is_specialized
@@ -95,7 +100,7 @@ def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
         with (
             torch.inference_mode(False),
             torch.enable_grad(),
-            torch.autocast("cpu", enabled=False),
+            without_autocast(),
             warnings.catch_warnings(),
         ):
             # PyTorch's own use of what it has deprecated.

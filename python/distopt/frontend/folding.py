@@ -22,15 +22,17 @@ class Folder:
 
     def evaluate(self, node: Node, args: Any, kwargs: Any) -> Any:
         args, kwargs = tree_map_only(Known, lambda known: known.tensor, (args, kwargs))
+        if kwargs.get("device") is not None:
+            kwargs = {**kwargs, "device": "cpu"}
         function, expected = node.target, node.meta.get("val")
         if function in (aten.view.default, aten._unsafe_view.default):
             function = aten.reshape.default
         assert callable(function)
         if isinstance(expected, torch.Tensor) and self._is_worth_shrinking(node, expected):
             args, kwargs = tree_map_only(torch.Tensor, _shrunk, (args, kwargs))
-            return Known(function(*args, **kwargs).cpu().expand(expected.shape))
+            return Known(function(*args, **kwargs).expand(expected.shape))
         result = function(*args, **kwargs)
-        return tree_map_only(torch.Tensor, lambda tensor: Known(tensor.cpu()), result)
+        return tree_map_only(torch.Tensor, Known, result)
 
     def _is_worth_shrinking(self, node: Node, result: torch.Tensor) -> bool:
         is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())

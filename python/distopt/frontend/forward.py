@@ -38,7 +38,8 @@ class Forward:
         # A mode of the caller's, such as a counter of FLOPs, is for the ops that really run.
         with exclusively(), _disable_current_modes():
             trace, program = capture(request, tensors, history, problems)
-            translation = Translation(trace, program, state, inputs, starts, history, problems)
+            with torch.device("cpu"):
+                translation = Translation(trace, program, state, inputs, starts, history, problems)
         problems.raise_if_any(name or type(request.model).__name__)
         self.function, self.interface = translation.function, translation.interface
         for written in self.function.updates if request.evaluates else ():

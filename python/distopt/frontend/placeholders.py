@@ -151,7 +151,8 @@ class Placeholders(TorchFunctionMode):
             self.missing.append(tensor)
             with torch._C.DisableTorchFunction():
                 shape, dtype = tensor.shape, tensor.dtype
-            self._current[id(tensor)] = (tensor, torch.empty(shape, dtype=dtype))
+                device = "cpu" if tensor.is_meta else tensor.device
+            self._current[id(tensor)] = (tensor, torch.empty(shape, dtype=dtype, device=device))
         elif torch._C._has_storage(tensor) and storage_of(tensor) in self._storages:
             what = "a new Parameter or Tensor around one of the model's tensors; use detach()"
             self._problems.add(what, origins.of_caller())

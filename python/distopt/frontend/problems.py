@@ -1,5 +1,7 @@
 """What the front end cannot translate. All of it is gathered, and reported in one error."""
 
+from collections.abc import Callable
+
 from distopt.errors import Error
 from distopt.frontend.ir import Origin
 
@@ -18,6 +20,8 @@ class Problems:
     def __init__(self) -> None:
         self._places: dict[str, list[str]] = {}
         self._notes: dict[str, None] = {}
+        # Is called before Python's use of a tensor's data is refused.
+        self.on_use_of_data: Callable[[], None] = lambda: None
 
     def add(self, what: str, origin: Origin | None = None) -> None:
         places = self._places.setdefault(what, [])

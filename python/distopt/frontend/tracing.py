@@ -4,19 +4,22 @@ import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 import torch
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor
 
-from distopt.frontend import origins
+from distopt.frontend import devices, origins
 from distopt.frontend.backward import Backward
 from distopt.frontend.branches import CertainBranches
 from distopt.frontend.checkpointing import Checkpoints
-from distopt.frontend.host.eager import answer_as_in_eager_mode
+from distopt.frontend.host.calls import Calls
+from distopt.frontend.host.eager import EagerAnswers
 from distopt.frontend.host.effects import Effects, begin_effects
 from distopt.frontend.host.extensions import ExtensionWatch
 from distopt.frontend.host.generators import GeneratorWatch
 from distopt.frontend.host.history import History
+from distopt.frontend.host.inspections import InspectionWatch
 from distopt.frontend.host.messages import Messages
 from distopt.frontend.host.numbers import Numbers
 from distopt.frontend.host.objects import Objects
@@ -46,8 +49,8 @@ class Request:
     call: Call
     # Whether the model is first put in eval mode, for this call alone.
     evaluates: bool = False
-    # The type of the `torch.autocast` that the caller has switched on, if any.
-    autocast: torch.dtype | None = None
+    # The `torch.autocast` that the caller has switched on.
+    autocast: devices.Autocast = ()
     # Whether Python stays around the program, to take the tensors that are assigned to attributes.
     has_host: bool = True
 
@@ -76,8 +79,8 @@ class Trace:
         shapes = [list(tensor.shape) for tensor in request.batch.values()]
         self.numbers = Numbers(history, (shapes, request.evaluates), problems)
         self.objects = Objects(request.model, history, self.numbers)
-        self._request, self._problems = request, problems
-        examples = _examples([*tensors, *request.batch.values()])
+        self._request, self._history, self._problems = request, history, problems
+        examples = devices.examples_of(tensors, request.batch.values())
         self.requires_grad = [example.requires_grad for example in examples]
         self.program = torch.export.export(_Root(self._run), examples)
 
@@ -98,17 +101,18 @@ class Trace:
 
             objects.on_reach.append(generators.note)
             objects.on_count = note_count
-            messages = self._watch_the_outside(hooks)
+            messages, extensions = self._watch_the_outside(hooks, calls := Calls())
             hooks.enter_context(objects)
-            watch = CallWatch(scopes, checkpoints, self.numbers, problems)
-            with CertainBranches(), placeholders, watch:
+            watch = CallWatch(scopes, checkpoints, self.numbers, calls, problems)
+            with CertainBranches(), placeholders, watch, calls.watching():
                 with placeholders.on_copies():
                     if request.evaluates:
                         request.model.eval()
                 start = begin_effects(objects)
-                with _autocast(request.autocast):
+                with devices.under(request.autocast):
                     results = request.call(request.model, batch)
-            generators.check()
+            generators.check(used := objects.in_use())
+            extensions.check(used)
             with torch._C.DisableTorchFunction():
                 self.effects = Effects(objects, start, messages.held, self.numbers.texts, problems)
                 self.views = find_views(self.effects, batch, placeholders, objects)
@@ -119,18 +123,27 @@ class Trace:
         self._inspect_backward(outputs[: len(results)], inputs, placeholders)
         return tuple(outputs)
 
-    def _watch_the_outside(self, hooks: contextlib.ExitStack) -> Messages:
-        objects, problems, patches = self.objects, self._problems, Patches()
+    def _watch_the_outside(
+        self, hooks: contextlib.ExitStack, calls: Calls
+    ) -> tuple[Messages, ExtensionWatch]:
+        objects, problems, patches = self.objects, self._problems, Patches(calls)
+        extensions = ExtensionWatch(self._request.model, patches, objects, problems)
+        objects.wrapper_for = extensions.wrapper_for
         messages = hooks.enter_context(Messages(patches, objects, problems))
-        extensions = hooks.enter_context(ExtensionWatch(self._request.model, problems))
         hooks.enter_context(patches)
         OutsideWatch(patches, objects, self.numbers, problems)
-        answer_as_in_eager_mode(patches, problems)
+        hooks.enter_context(EagerAnswers(patches, objects, self._history, problems))
+        inspections = InspectionWatch(calls, problems)
+        hooks.enter_context(
+            mock.patch.object(self.numbers.texts, "on_field", inspections.note_field)
+        )
         # A fake tensor's own method goes past the modes.
         patches.take_over(FakeTensor, "tolist", lambda _, tensor: torch.Tensor.tolist(tensor))
         objects.on_reach += [messages.note, extensions.note]
-        objects.wrappers = patches.wrappers
-        return messages
+        calls.on_call.append(objects.namespaces.note_call)
+        calls.on_import.append(objects.namespaces.note_import)
+        calls.on_compiled_call.append(extensions.note_call)
+        return messages, extensions
 
     def _inspect_backward(
         self,
@@ -145,17 +158,3 @@ class Trace:
         if placeholders.data_users and not self._request.evaluates:
             nodes = filter(None, map(self.objects.node_of, placeholders.data_users))
             backward.check_saved_tensors(placeholders.superseded, {node.path for node in nodes})
-
-
-def _autocast(dtype: torch.dtype | None) -> contextlib.AbstractContextManager[object]:
-    return contextlib.nullcontext() if dtype is None else torch.autocast("cpu", dtype)
-
-
-def _examples(tensors: list[torch.Tensor]) -> tuple[torch.Tensor, ...]:
-    """They have no memory, since a cluster's model and batch may not fit on this machine."""
-    types = [(x.shape, x.dtype, x.requires_grad) for x in tensors]
-    with FakeTensorMode():
-        return tuple(
-            torch.empty(shape, dtype=dtype, device="cpu", requires_grad=requires_grad)
-            for shape, dtype, requires_grad in types
-        )

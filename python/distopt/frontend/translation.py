@@ -226,10 +226,11 @@ class Translation:
         for pair in sharing_pairs([node.value for node in nodes]):
             first, second = (nodes[index] for index in pair)
             if {first, second} & trained or {first, second} & self._written:
-                self._problems.add(
-                    f'"{first.path}" and "{second.path}" share memory but are different tensors; '
-                    "clone() one, or to tie them assign one parameter to both"
-                )
+                advice = "clone() one, or to tie them assign one parameter to both"
+                if first.value.is_meta:
+                    advice += ", as tie_weights() does after an init_empty_weights() block"
+                what = f'"{first.path}" and "{second.path}" share memory but are different tensors'
+                self._problems.add(f"{what}; {advice}")
 
 
 def _reached_by_gradient(function: Function) -> set[Value]:

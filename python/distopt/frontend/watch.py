@@ -14,6 +14,7 @@ from distopt.frontend import origins
 from distopt.frontend.assertions import assume_no_raise
 from distopt.frontend.checkpointing import Checkpoints
 from distopt.frontend.host import scalars
+from distopt.frontend.host.calls import Calls
 from distopt.frontend.host.numbers import Numbers, Symbol
 from distopt.frontend.ir import Origin
 from distopt.frontend.problems import Problems, Refused
@@ -51,11 +52,12 @@ class CallWatch(TorchFunctionMode):
         scopes: Scopes,
         checkpoints: Checkpoints,
         numbers: Numbers,
+        calls: Calls,
         problems: Problems,
     ) -> None:
         super().__init__()
         self._scopes, self._checkpoints, self._problems = scopes, checkpoints, problems
-        self._numbers = numbers
+        self._numbers, self._calls = numbers, calls
 
     def __torch_function__(
         self,
@@ -64,7 +66,12 @@ class CallWatch(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        kwargs = kwargs or {}
+        if any(map(callable, (*args, *(kwargs or {}).values()))):
+            # The op may call the model's code back.
+            return self._run(func, args, kwargs or {})
+        return self._calls.unwatched(self._run, func, args, kwargs or {})
+
+    def _run(self, func: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if func in _REFUSED:
             self._refuse(_REFUSED[func])
             raise Refused
@@ -83,11 +90,13 @@ class CallWatch(TorchFunctionMode):
             try:
                 return self._call(func, args, kwargs)
             except GuardOnDataDependentSymNode:
+                self._problems.on_use_of_data()
                 # The model might catch the error, and go another way than in PyTorch.
                 self._refuse("control flow or a shape that depends on data")
             except Exception as failure:
                 if not _is_tracers(failure):
                     raise
+                self._problems.on_use_of_data()
                 self._refuse(f"{func.__name__}() of a tensor whose values only a step has")
         raise Refused
 

@@ -103,8 +103,14 @@ class Carried:
             if path in self._written:
                 self._written_now(path).detach().copy_(value)
             else:
-                place.set(value)
+                place.set(_beside(value, place.get()))
         return bool(paths)
+
+
+def _beside(loaded: Any, present: Any) -> Any:
+    """A checkpoint's tensor goes to the device of the tensor that it replaces."""
+    are_tensors = isinstance(loaded, torch.Tensor) and isinstance(present, torch.Tensor)
+    return loaded.to(present.device) if are_tensors and not present.is_meta else loaded
 
 
 def _without_setup(forward: Forward) -> list[Assignment]:

@@ -32,7 +32,7 @@ class Mirror:
         self.name: str | None = None
         # That of its values on the host, when it was last guarded or fetched.
         self.checksum: int | None = None
-        self.type = (tensor.shape, tensor.dtype)
+        self.type = _type_of(tensor)
         # The strides that it had, while it has given its memory up.
         self.strides: tuple[int, ...] | None = None
         # Its memory, while it is outdated and others have that memory too.
@@ -91,10 +91,10 @@ class Mirrors:
         self._aliases.release_all_but(set(self._by_tensor.values()))
 
     def retyped(self) -> list[Mirror]:
-        """Those whose shape or type the script has changed since this was last asked."""
-        found = [x for x in self.open if x.type != (x.tensor.shape, x.tensor.dtype)]
+        """Those whose shape, type or device the script has changed since this was last asked."""
+        found = [x for x in self.open if x.type != _type_of(x.tensor)]
         for mirror in found:
-            mirror.type, mirror.checksum = (mirror.tensor.shape, mirror.tensor.dtype), None
+            mirror.type, mirror.checksum = _type_of(mirror.tensor), None
         return found
 
     def overlapping(self) -> list[tuple[Mirror, Mirror]]:
@@ -233,6 +233,10 @@ def _outside_transforms() -> Iterator[None]:
         torch._C.DisableTorchFunction(),
     ):
         yield
+
+
+def _type_of(tensor: Tensor) -> tuple[torch.Size, torch.dtype, torch.device]:
+    return tensor.shape, tensor.dtype, tensor.device
 
 
 def _is_dense(shape: torch.Size, strides: tuple[int, ...]) -> bool:

@@ -54,6 +54,7 @@ class Moments:
         state = self._optimizer.users.state
         is_same = self._snapshot and state is self._state and self._snapshot.is_current()
         if is_same and (parameters is self._parameters or self._has_the_same(parameters)):
+            self._parameters = parameters
             return {}
         self._parameters, tensors = parameters, dict[str, Tensor]()
         for name, keys in self._keys.items():
@@ -98,13 +99,17 @@ class Moments:
             parameter = self._parameters[name]
             for key in self._keys[name]:
                 if (full_name := state_name(name, key)) not in self._names:
-                    tensor = (
-                        _like(parameter) if key != COUNT else torch.zeros((), dtype=torch.float32)
-                    )
+                    tensor = _like(parameter) if key != COUNT else self._new_count(parameter)
                     self._weights.bind_absent(full_name, tensor)
                     self._optimizer.users.state[parameter][key] = tensor
                     self._names.add(full_name)
         self._remember()
+
+    def _new_count(self, parameter: Tensor) -> Tensor:
+        """PyTorch's fused and capturable updates want the count on the parameter's device."""
+        defaults = self._optimizer.users.defaults
+        is_beside = defaults.get("fused") or defaults.get("capturable")
+        return torch.zeros((), dtype=torch.float32, device=parameter.device if is_beside else "cpu")
 
     def _remember(self) -> None:
         self._state = state = self._optimizer.users.state

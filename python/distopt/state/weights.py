@@ -153,7 +153,7 @@ class Weights:
             if mirror and not is_zero and (is_agreed or source == self._processes.job.process):
                 values = mirror.tensor.detach()
             else:
-                values = torch.zeros(shape, dtype=dtype)
+                values = torch.zeros(shape, dtype=dtype, device="cpu")
         if not is_agreed:
             values = values.to("cpu", dtype).contiguous()
             self._processes.broadcast(values, source)

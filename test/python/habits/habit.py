@@ -30,6 +30,8 @@ class Habit:
     act: Callable[["Script"], Iterator[int] | None]
     # A refusal must match this pattern. Without one, the habit may not be refused.
     culprit: str | None = None
+    # It must be refused, since no run could show that it is not followed.
+    is_certain: bool = False
     # The model needs a total over the batch, which rules out micro-batches.
     mixes_rows: bool = False
     # It rebuilds a part of the model or picks the optimizer, so a script has at most one such.

@@ -1,12 +1,18 @@
 """Scripts that fine-tune a Hugging Face model, with or without adapters."""
 
+import shutil
 import tempfile
+import warnings
+from pathlib import Path
+from unittest import mock
 
 import peft
 import torch
 import transformers
+from transformers import masking_utils
+from transformers.utils.import_utils import is_torchdynamo_compiling, is_tracing
 
-from habit import ROWS, Script, followed
+from habit import ROWS, WIDTH, Script, followed, refusable
 
 VOCABULARY = 32
 
@@ -95,3 +101,135 @@ def adapter_merged_and_unmerged(script):
     model.merge_adapter()
     script.note("merged", model.state_dict())
     model.unmerge_adapter()
+
+
+@followed
+def branch_on_transformers_helpers(script):
+    @script.layer()
+    def layer(self, h):
+        halves = False
+        if not is_torchdynamo_compiling():
+            halves = True
+        h = h if is_tracing(h) else h.tanh()
+        return h / 2 if halves and not transformers.utils.is_torchdynamo_exporting() else h
+
+
+def _switch_mask(layer):
+    """The first steps take the shortcut in PyTorch, and the others do not."""
+    layer.mask = torch.nn.Buffer(torch.ones(WIDTH, dtype=torch.int64))
+    yield 2
+    layer.mask[0] = 0
+
+
+@refusable("control flow")
+def shortcut_skipped_when_tracing(script):
+    @script.layer()
+    def layer(self, h):
+        mask = self.mask
+        tracing = is_tracing(h)
+        if not tracing and h.shape[1] > 1 and torch.all(mask == 1):
+            mask = None
+        h = h if is_tracing() else h / 2
+        if not is_torchdynamo_compiling() and self.mask.min().item() == 1:
+            return h
+        return h if mask is None else h * mask
+
+    yield from _switch_mask(layer)
+
+
+@followed
+def checks_skipped_when_tracing(script):
+    @script.layer()
+    def layer(self, h):
+        if not is_torchdynamo_compiling() and h[h > 99].numel() != 0:
+            raise ValueError("The activations are large.")
+        if is_tracing(h):
+            return h
+        count = h.isnan().sum()
+        if count > 0:
+            warnings.warn(f"{count} activations have diverged.", stacklevel=1)
+        return h
+
+
+@refusable("control flow")
+def eager_way_computes_more(script):
+    @script.layer()
+    def layer(self, h):
+        if not is_tracing() and self.mask.all():
+            h = h / 2
+        return h
+
+    yield from _switch_mask(layer)
+
+
+@refusable("control flow")
+def eager_way_depends_on_activations(script):
+    @script.layer()
+    def layer(self, h):
+        if not is_tracing() and h.abs().max() > 0:
+            return h
+        return h / 2
+
+
+@refusable("control flow")
+def eager_way_depends_on_labels(script):
+    @script.layer()
+    def layer(self, h):
+        labels, zero = self.mask - 1, h * 0
+        if not is_tracing() and not labels.any():
+            return zero
+        return h
+
+    yield from _switch_mask(layer)
+
+
+@refusable("control flow")
+def eager_way_sets_a_flag(script):
+    @script.layer()
+    def layer(self, h):
+        is_padded = False
+        if not is_tracing(self.mask) and (self.mask == 0).any():
+            is_padded = True
+        return h * self.mask if is_padded else h
+
+    yield from _switch_mask(layer)
+
+
+@refusable("control flow")
+def traced_way_computes_more(script):
+    @script.layer()
+    def layer(self, h):
+        if is_tracing() or (self.mask == 0).any():
+            h = h / 2
+        return h
+
+    yield from _switch_mask(layer)
+
+
+@refusable("control flow")
+def answer_serves_a_shortcut_and_more(script):
+    @script.layer()
+    def layer(self, h):
+        tracing, halves = is_tracing(), False
+        if not tracing:
+            halves = True
+        h = h / 2 if halves else h
+        if not tracing and self.mask.all():
+            return h
+        return h * self.mask
+
+    yield from _switch_mask(layer)
+
+
+@followed(alone=True)
+def masking_code_copied_from_transformers(script):
+    path = shutil.copy(masking_utils.__file__, script.enter(tempfile.TemporaryDirectory()))
+    copied = {"__name__": "copied", "__package__": "transformers"}
+    exec(compile(Path(path).read_text(), path, "exec"), copied)
+    llama = transformers.models.llama.modeling_llama
+    script.enter(mock.patch.object(llama, "create_causal_mask", copied["create_causal_mask"]))
+    _use_llama(script)
+    lengths = torch.arange(ROWS)[:, None] + 3
+    script.batch = lambda step: (
+        _tokens(step) | {"attention_mask": (torch.arange(5) < lengths + step % 2 * 2).long()}
+    )

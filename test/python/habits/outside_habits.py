@@ -314,7 +314,78 @@ def status_stored_as_text(script):
     _note_text(script, "status", layer._status)
 
 
-@refusable(r"item\(\)", mixes_rows=True)
+@refusable("a text", mixes_rows=True)
 def branch_on_the_text_of_a_number(script):
     layer = script.scale(lambda self: 1.0 if str(self.gain.item()) == "1.0" else 0.5)
     layer.gain = nn.Buffer(torch.tensor(1.0))
+
+
+@refusable("a text")
+def text_with_a_value_measured(script):
+    script.layer()(lambda self, h: h / len(f"mean {h.mean().item():.2f}"))
+
+
+@refusable("a text")
+def text_with_a_value_searched(script):
+    @script.layer()
+    def layer(self, h):
+        line = f"mean {h.mean():.2f}"
+        line = line + "!"
+        return h / 2 if "." in line else h
+
+
+@refusable("a text")
+def text_with_a_value_cut_by_a_function(script):
+    def shortened(text):
+        return text[:8]
+
+    @script.layer(status="")
+    def layer(self, h):
+        self.status = shortened(f"mean {h.mean():.2f}")
+        return h
+
+
+@refusable("a text")
+def text_with_a_value_returned_and_padded(script):
+    def describe(h):
+        return f"mean {h.mean():.2f}"
+
+    @script.layer(status="")
+    def layer(self, h):
+        self.status = describe(h).ljust(30)
+        return h
+
+
+@refusable("a text")
+def text_with_a_value_padded_by_percent(script):
+    @script.layer(status="")
+    def layer(self, h):
+        self.status = "%12s" % f"{h.mean().item():.1f}"  # noqa: UP031
+        return h
+
+
+@refusable("a text")
+def texts_with_values_sorted(script):
+    @script.layer(status="")
+    def layer(self, h):
+        texts = [f"{h.max().item():.1f}", f"{h.min().item():.1f}"]
+        self.status = min(texts)
+        return h
+
+
+@refusable("a text")
+def text_with_a_value_joined_and_edited(script):
+    @script.layer(status="")
+    def layer(self, h):
+        self.status = ", ".join([f"mean {h.mean():.2f}", "fine"])
+        self.status = self.status.replace(".", ",")
+        return h
+
+
+@followed
+def text_with_a_value_kept_whole(script):
+    @script.layer(status="", names=("a", "b"))
+    def layer(self, h):
+        line = f" {self.names[0].ljust(3)} {(h > 99).any().item()} {len(h)} {h.max() > 99:>6} "
+        self.status = line.strip().upper() + line.lower() if line is not None else ""
+        return h

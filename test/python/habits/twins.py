@@ -174,6 +174,7 @@ def assert_followed_or_refused(habits: list[Habit], seed: int) -> None:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "distopt traces the model again for each step")
         actual = Run(habits, key, plan, distopt.parallelize)
+    assert actual.refusal or not any(habit.is_certain for habit in habits), "Nothing was refused."
     if actual.refusal:
         # The name of the habit's file must not pass for the culprit's.
         words = re.sub(r"\S+\.py\b", "", str(actual.refusal))

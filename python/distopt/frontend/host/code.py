@@ -1,9 +1,12 @@
 """What can be told of a function from its code."""
 
+import contextlib
 import dis
 import functools
+import importlib.util
 import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -14,6 +17,14 @@ import torch
 _STANDARD = Path(sysconfig.get_path("stdlib"))
 _PLATFORM = (Path(__file__).parents[2], Path(torch.__file__).parent, Path(np.__file__).parent)
 _BUILT_IN = {*sys.stdlib_module_names, "torch", "numpy"}
+# These packages' timers, logs, caches and compiled parts change no model's result. The code of
+# any other package that a forward pass calls is the model's own.
+_LIBRARIES = {
+    *("transformers", "peft", "accelerate", "kernels", "huggingface_hub"),
+    *("scipy", "sympy", "mpmath", "packaging", "typing_extensions", "tqdm", "rich", "loguru"),
+}
+_SITES = ("site-packages", "dist-packages")
+_BY_NAME = {"getattr", "hasattr", "setattr"}
 
 
 # Namespaces, each with a name in it, by the namespace's identity and that name.
@@ -27,13 +38,20 @@ class Names(NamedTuple):
     uncalled: frozenset[str]
     # Its attributes' names too.
     all: frozenset[str]
-    # The modules that it imports.
+    # The attributes that need not exist: those that it assigns to, or names in a string.
+    optional: frozenset[str]
+    # The modules that it may import, with the dots of a relative import.
     imports: frozenset[str]
 
 
 @functools.cache
 def is_installed(file: str) -> bool:
-    return is_platform(file) or _is_packaged(Path(file))
+    return is_platform(file) or bool(_package_at(Path(file)))
+
+
+@functools.cache
+def is_library(file: str) -> bool:
+    return is_platform(file) or _package_at(Path(file)) in _LIBRARIES
 
 
 @functools.cache
@@ -45,7 +63,7 @@ def is_platform(file: str) -> bool:
 @functools.cache
 def is_standard(file: str) -> bool:
     path = Path(file)
-    return file.startswith("<frozen") or (path.is_relative_to(_STANDARD) and not _is_packaged(path))
+    return file.startswith("<frozen") or (path.is_relative_to(_STANDARD) and not _package_at(path))
 
 
 def is_users(frame: FrameType) -> bool:
@@ -57,43 +75,78 @@ def package_of(frame: FrameType) -> str:
 
 
 def is_of_a_package(path: str, model: torch.nn.Module) -> bool:
-    """Whether the path of an object begins at the globals of an installed package."""
+    """Whether the path of an object begins at the globals of a package that is a library."""
+    root = root_of(path, model)
+    return root is not None and root in sys.modules and is_library_module(root)
+
+
+def root_of(path: str, model: torch.nn.Module) -> str | None:
+    """The name of the Python module or class at which a path begins, unless that is the model."""
     root = path.partition(".")[0]
-    file = getattr(sys.modules.get(root), "__file__", None)
-    is_attribute = "." not in path or root in dir(model)
-    return file is not None and is_installed(file) and not is_attribute
+    return None if "." not in path or root in dir(model) else root
+
+
+def module_of(value: object) -> str:
+    """Some compiled types have a descriptor in the place of this name."""
+    return str(getattr(value, "__module__", None))
+
+
+def is_installed_module(name: str) -> bool:
+    return is_installed(file) if (file := _file_of(name)) else False
 
 
 def is_platform_module(name: str) -> bool:
-    module = sys.modules.get(name)
-    file = vars(module).get("__file__") if module else None
+    file = _file_of(name)
     return is_platform(file) if file else name.partition(".")[0] in _BUILT_IN
 
 
-def _is_packaged(path: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+def is_library_module(name: str) -> bool:
+    file = _file_of(name)
+    return is_library(file) if file else name.partition(".")[0] in _BUILT_IN
+
+
+def _file_of(module: str) -> str | None:
+    return vars(sys.modules[module]).get("__file__") if sys.modules.get(module) else None
+
+
+def _package_at(path: Path) -> str | None:
+    """The name of the installed package that the file belongs to."""
+    found = (x.stem for x in (path, *path.parents) if x.parent.name in _SITES)
+    return next(found, None)
 
 
 @functools.cache
 def names_in(code: CodeType) -> Names:
     """Includes the functions and comprehensions that are defined in the code."""
-    used, uncalled, imports, every = set(), set(), set(), set(code.co_names)
-    for instruction in dis.get_instructions(code):
+    used, uncalled, optional, imports = set(), set(), set(), set()
+    instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
+    for index, instruction in enumerate(instructions):
+        name = instruction.argval
         if instruction.opname == "IMPORT_NAME":
-            imports.add(instruction.argval)
-        elif instruction.opname.endswith("_GLOBAL"):
-            used.add(instruction.argval)
+            level, members = (x.argval for x in instructions[index - 2 : index])
+            inner = (f"{name}.{member}".lstrip(".") for member in members or ())
+            imports |= {"." * level + x for x in (name, name.partition(".")[0], *inner)}
+        elif instruction.opname == "STORE_ATTR":
+            optional.add(name)
+        elif instruction.opname.endswith("_GLOBAL") or instruction.opname == "LOAD_NAME":
+            used.add(name)
             # The lowest bit of a load's argument prepares for a call.
             if instruction.opname != "LOAD_GLOBAL" or not (instruction.arg or 0) & 1:
-                uncalled.add(instruction.argval)
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            inner = names_in(constant)
-            used |= inner.globals
-            uncalled |= inner.uncalled
-            every |= inner.all
-            imports |= inner.imports
-    return Names(*map(frozenset, (used, uncalled, every, imports)))
+                uncalled.add(name)
+    texts = {constant for constant in code.co_consts if isinstance(constant, str)}
+    if not _BY_NAME.isdisjoint(code.co_names):
+        optional |= set(filter(str.isidentifier, texts))
+    if {"sys", "modules"} <= set(code.co_names):
+        imports |= texts
+    own = (used, uncalled, {*code.co_names, *optional}, optional, imports)
+    nested = [names_in(constant) for constant in code.co_consts if isinstance(constant, CodeType)]
+    return Names(*(frozenset().union(*sets) for sets in zip(own, *nested, strict=True)))
+
+
+def imports_of(code: CodeType, package: str | None) -> Iterator[str]:
+    for name in sorted(names_in(code).imports):
+        with contextlib.suppress(ImportError):
+            yield importlib.util.resolve_name(name, package)
 
 
 def library_functions(function: FunctionType) -> Lookups:

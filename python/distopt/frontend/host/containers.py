@@ -1,8 +1,10 @@
 """One view of all that holds Python values: dicts, lists, attributes, cells and slots."""
 
+import functools
 import gc
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType, MethodType
 from typing import Any
 
 from torch.utils.module_tracker import ModuleTracker
@@ -132,6 +134,11 @@ class Fields(Kind):
                 object.__setattr__(owner, name, value)
 
 
+class _Wrapper(Fields):
+    def holder(self, owner: Any) -> object:
+        return vars(owner)
+
+
 class _Cell(Fields):
     """A closure's variable goes by the name of its cell."""
 
@@ -158,6 +165,22 @@ class Indirect(_Cell):
 
 class Opaque(Indirect):
     """A digest of an object's state. A change to it can be seen, but not undone or repeated."""
+
+
+class _CachedResults(Indirect):
+    """What a `functools` cache holds, by identity. Only the garbage collector is shown that."""
+
+    def __init__(self) -> None:
+        pass
+
+    def read(self, owner: Any) -> Items:
+        # A bounded cache lists a key, a result and a type for each entry. Its dict follows.
+        parts = gc.get_referents(owner)
+        results = parts[-6].values() if owner.cache_info().maxsize is None else parts[2:-6:3]
+        return {id(result): result for result in sorted(results, key=id)}
+
+    def path(self, owner_path: str, key: Any) -> str:
+        return f"{owner_path}()"
 
 
 class _Closure(Kind):
@@ -188,3 +211,16 @@ CLASS_ATTRIBUTES = _ClassAttributes()
 CELL = _Cell(["cell_contents"])
 CLOSURE = _Closure()
 HOOKS = _Hooks(are_names=False)
+CACHED_RESULTS = _CachedResults()
+
+CACHE = type(functools.cache(len))
+# What each kind of callable is made of.
+PARTS: dict[type, Fields] = {
+    FunctionType: Fields(["__code__", "__defaults__", "__kwdefaults__"]),
+    MethodType: Fields(["__func__", "__self__"]),
+    functools.partial: Fields(["func", "args", "keywords"]),
+    property: Fields(["fget"]),
+    staticmethod: Fields(["__func__"]),
+    classmethod: Fields(["__func__"]),
+    CACHE: _Wrapper(["__wrapped__"]),
+}

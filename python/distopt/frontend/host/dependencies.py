@@ -23,7 +23,7 @@ from distopt.frontend.host.nodes import (
 )
 from distopt.frontend.host.numbers import Numbers
 from distopt.frontend.host.objects import Objects, is_same_array
-from distopt.frontend.host.snapshot import Snapshot, are_identical, version_of
+from distopt.frontend.host.snapshot import Snapshot, are_identical, prefetched, version_of
 from distopt.state.guards import Guards, is_guarded
 
 # When no more containers than this change in a step, they are expected to change in the next.
@@ -81,7 +81,7 @@ class Dependencies:
 
     def _check_identities(self) -> None:
         self._check_flags()
-        if list(map(type, self._modules)) != self._classes:
+        if list(map(type, prefetched(self._modules))) != self._classes:
             raise Outdated("the class of a module")
         if not are_identical(list(map(dict.get, self._namespaces, self._names)), self._functions):
             raise Outdated("a function of a library")
@@ -155,7 +155,7 @@ class Dependencies:
 
 
 def _type_of(tensor: torch.Tensor) -> object:
-    return tensor.shape, tensor.dtype, tensor.layout, tensor.requires_grad
+    return tensor.shape, tensor.dtype, tensor.device, tensor.layout, tensor.requires_grad
 
 
 def _holder(container: Container) -> Any:

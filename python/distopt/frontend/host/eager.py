@@ -1,13 +1,26 @@
-"""Tells a model that asks whether it is being compiled that it is not, as PyTorch would."""
+"""Tells a model that asks whether it is being compiled that it is not, as PyTorch would.
 
-from collections.abc import Callable
-from types import FrameType
+transformers is told that it is, since it asks only to skip shortcuts that depend on data and change
+no result. Code that was copied from it asks through its helpers, and is told no like any other. If
+that leads into a harmless use of data, the trace starts again, and this one question gets a yes.
+"""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from types import FrameType, TracebackType
+from unittest import mock
 
 import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
-from distopt.frontend import origins
 from distopt.frontend.host import code
+from distopt.frontend.host.history import History
+from distopt.frontend.host.objects import Objects
 from distopt.frontend.host.patches import Patches
+from distopt.frontend.host.shortcuts import guards_a_shortcut
 from distopt.frontend.problems import Problems
 
 _QUESTIONS = (
@@ -16,22 +29,72 @@ _QUESTIONS = (
     (torch.fx._symbolic_trace, "is_fx_tracing"),
     (torch._subclasses.fake_tensor, "is_fake"),
 )
+_HELPERS, _IS_FAKE = "transformers.utils.import_utils", "is_fake_tensor"
 
 
-def answer_as_in_eager_mode(patches: Patches, problems: Problems) -> None:
-    def answer(question: Callable[..., bool], *tensor: object) -> bool:
-        file, line = origins.of_caller().source or ("the model", 1)
-        problems.note(f"{question.__name__}() is false at {file}:{line}, as in eager PyTorch")
+class Restart(BaseException):
+    """Ends a trace that is to be made again. No handler of the model's is meant to catch it."""
+
+
+class EagerAnswers(contextlib.ExitStack):
+    def __init__(
+        self, patches: Patches, objects: Objects, history: History, problems: Problems
+    ) -> None:
+        super().__init__()
+        self._history, self._problems = history, problems
+        # By frame, the offsets at which it has asked one of transformers' helpers.
+        self._asked: dict[FrameType, set[int]] = {}
+        for module, name in _QUESTIONS:
+            patches.take_over(module, name, self._answer, self._must_run_eagerly)
+        # One helper asks PyTorch nothing. Its wrapper takes its place wherever it is visited.
+        if (helpers := sys.modules.get(_HELPERS)) and (is_fake := vars(helpers).get(_IS_FAKE)):
+            patches.wrap(is_fake, self._answer, self._must_run_eagerly)
+            objects.namespaces.read_named(helpers, [_IS_FAKE])
+        self.enter_context(mock.patch.object(problems, "on_use_of_data", self._see_use_of_data))
+        self.callback(self._asked.clear)
+        self.push(self._see_failure)
+
+    def _must_run_eagerly(self, caller: FrameType) -> bool:
+        asker = _asker_behind(caller)
+        if code.is_platform(asker.f_code.co_filename) or code.package_of(asker) == "transformers":
+            return False
+        if code.package_of(caller) == "transformers":
+            self._asked.setdefault(asker, set()).add(asker.f_lasti)
+        return (asker.f_code, asker.f_lasti) not in self._history.shortcuts
+
+    def _answer(self, question: Callable[..., bool], *tensor: object) -> bool:
+        asker = _asker_behind(sys._getframe(2))
+        place = f"{Path(asker.f_code.co_filename).name}:{asker.f_lineno}"
+        self._problems.note(f"{question.__name__}() is false at {place}, as in eager PyTorch")
         return False
 
-    for module, name in _QUESTIONS:
-        patches.take_over(module, name, answer, _must_run_eagerly)
+    def _see_use_of_data(self) -> None:
+        self._restart_if_in_a_shortcut(traceback.walk_stack(sys._getframe()))
+
+    def _see_failure(self, kind: object, failure: object, frames: TracebackType | None) -> None:
+        """A size that depends on data fails in the model's own code, outside any op."""
+        if isinstance(failure, GuardOnDataDependentSymNode):
+            self._restart_if_in_a_shortcut(traceback.walk_tb(frames))
+
+    def _restart_if_in_a_shortcut(self, stack: Iterable[tuple[FrameType, int]]) -> None:
+        for frame, line in stack:
+            for offset in sorted(self._asked.get(frame, ())):
+                question = (frame.f_code, offset)
+                is_new = question not in self._history.shortcuts
+                if is_new and guards_a_shortcut(frame, offset, line):
+                    self._history.shortcuts.add(question)
+                    raise Restart
 
 
-def _must_run_eagerly(caller: FrameType) -> bool:
-    """transformers asks only to skip shortcuts that depend on data and change no result."""
-    if caller.f_code.co_name == "is_compiling" and caller.f_back:
-        # PyTorch passes the question on from its older names.
-        caller = caller.f_back
-    is_platform = code.is_platform(caller.f_code.co_filename)
-    return not is_platform and code.package_of(caller) != "transformers"
+def _asker_behind(frame: FrameType) -> FrameType:
+    while _passes_question_on(frame) and frame.f_back:
+        frame = frame.f_back
+    return frame
+
+
+def _passes_question_on(frame: FrameType) -> bool:
+    """PyTorch does so from its older names, and transformers from its helpers."""
+    name = frame.f_code.co_name
+    if frame.f_globals.get("__name__") == _HELPERS:
+        return name.startswith("is_")
+    return name == "is_compiling" and code.is_platform(frame.f_code.co_filename)

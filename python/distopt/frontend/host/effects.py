@@ -1,16 +1,21 @@
 """What a forward pass assigns and prints, so that it can be done again after each step."""
 
 import copy
+import copyreg
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from io import IOBase
+from numbers import Number
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._pytree import tree_all
 
-from distopt.frontend.host.containers import ABSENT, ELEMENTS, Items, Opaque, differences
+from distopt.frontend.host.containers import ABSENT, ELEMENTS, Fields, Items, Opaque, differences
 from distopt.frontend.host.messages import Message
 from distopt.frontend.host.nodes import Bindings, Container, Node, is_number, is_tensor
 from distopt.frontend.host.numbers import Symbol
@@ -19,7 +24,7 @@ from distopt.frontend.host.texts import Texts
 from distopt.frontend.problems import Problems
 
 
-@dataclass
+@dataclass(eq=False)
 class Assignment:
     container: Container
     key: Any
@@ -71,6 +76,9 @@ class Effects:
             self._gather(assignment.value, assignment.path, problems)
         for message in messages:
             self._gather(message.arguments, "a message", problems)
+        # These are repeated like the others, but are no state of a run.
+        self._setup = _setup_of_packages(self.assignments, objects)
+        self.assignments = [each for each in self.assignments if each not in self._setup]
         del self._objects, self._seen
 
     @property
@@ -85,7 +93,7 @@ class Effects:
 
     def apply(self, bindings: Bindings, values: Sequence[torch.Tensor]) -> None:
         """`values` are those that the step has given to `tensors`."""
-        if not (self.assignments or self._messages):
+        if not (self.assignments or self._setup or self._messages):
             return
         memo: dict[int, Any] = {id(ABSENT): ABSENT}
         memo |= {id(x): bindings.get(node, x) if node else x for node, x in self._kept}
@@ -95,7 +103,7 @@ class Effects:
         for text in self._templates:
             memo[id(text)] = self._texts.filled(text, lambda symbol: memo[id(symbol)])
         changes: dict[Container, Items] = {}
-        for each in self.assignments:
+        for each in (*self._setup, *self.assignments):
             changes.setdefault(each.container, {})[each.key] = copy.deepcopy(each.value, memo)
         for container, items in changes.items():
             container.kind.write(bindings.get(container.node, container.node.value), items)
@@ -160,12 +168,26 @@ class Effects:
             self._kept.append((None, value))
 
 
+def _setup_of_packages(assignments: list[Assignment], objects: Objects) -> list[Assignment]:
+    """The objects that an installed package caches for itself, and the flags that tell of those."""
+    packages = {each: root for each in assignments if (root := objects.package_at(each.path))}
+    cached = [each for each in packages if not tree_all(_is_data, each.value)]
+    caching = {packages[each] for each in cached}
+    flags = [x for x, package in packages.items() if package in caching and type(x.value) is bool]
+    return [*cached, *flags]
+
+
+def _is_data(value: object) -> bool:
+    return value is None or isinstance(value, Number | str | torch.Tensor | np.ndarray)
+
+
 def _parts_of(value: Any) -> Iterator[Any] | None:
     """What a copy of the value is made of; nothing for a value that is assigned as it is."""
     kind = type(value)
-    if is_tensor(value) or issubclass(kind, type | ModuleType):
+    if is_tensor(value) or issubclass(kind, type | ModuleType | IOBase):
         return None
     attributes = list(vars(value).values()) if kind.__dictoffset__ else []
+    attributes += Fields(copyreg._slotnames(kind)).read(value).values()  # type: ignore[attr-defined]
     if issubclass(kind, dict):
         return iter([*value.keys(), *value.values(), *attributes])
     if issubclass(kind, list | tuple | set | deque):

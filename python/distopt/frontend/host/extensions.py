@@ -3,64 +3,71 @@
 An object that can be pickled shows its state in that way, and so is a dependency like any other.
 """
 
-import contextlib
 import ctypes
 import datetime
 import io
-import sys
-from types import BuiltinFunctionType, FrameType, FunctionType
+from collections.abc import Container
+from types import BuiltinFunctionType
 from typing import Any
 
 import torch
 
 from distopt.frontend import origins
 from distopt.frontend.host import code
-from distopt.frontend.host.indirections import hides_state
+from distopt.frontend.host.indirections import hides_state, is_compiled_callable
 from distopt.frontend.host.messages import is_output_stream
 from distopt.frontend.host.nodes import Node
-from distopt.frontend.problems import Problems
+from distopt.frontend.host.objects import Objects
+from distopt.frontend.host.patches import Patches
+from distopt.frontend.problems import Problems, Refused
 
 _READ_THE_CLOCK = {"now", "utcnow", "today"}
 _ADVICE = "use it between steps, and give the model the result"
 
 
-class ExtensionWatch(contextlib.ExitStack):
-    """Only a profiler sees calls of compiled functions. It is slow, so it runs only if needed."""
+class ExtensionWatch:
+    def __init__(
+        self, model: torch.nn.Module, patches: Patches, objects: Objects, problems: Problems
+    ) -> None:
+        self._model, self._patches, self._objects = model, patches, objects
+        self._problems = problems
+        self._hiding: list[Node] = []
 
-    def __init__(self, model: torch.nn.Module, problems: Problems) -> None:
-        super().__init__()
-        self._model, self._problems = model, problems
-        self._is_profiling = False
+    def wrapper_for(self, value: Any) -> object | None:
+        """A profiler sees no call of a Cython function, so a wrapper must."""
+        if is_compiled_callable(value) and hasattr(value, "__qualname__"):
+            self._patches.wrap(value, self._refuse, self._patches.calls.is_own)
+        return self._patches.wrappers.get(id(value))
 
     def note(self, node: Node) -> None:
         """Is told of each object before the traced code can use it."""
-        value, kind = node.value, type(node.value)
-        if kind is FunctionType:
-            if not code.is_installed(value.__code__.co_filename) and _may_call_any(value):
-                self._profile()
-        elif code.is_of_a_package(node.path, self._model):
-            return
-        elif _is_stateful(value):
-            self._profile()
-        elif issubclass(kind, ctypes.CDLL) or (hides_state(value) and not is_output_stream(value)):
-            what = f'"{node.path}", a {kind.__name__} whose state cannot be seen; {_ADVICE}'
-            self._problems.add(what)
+        value = node.value
+        is_hiding = hides_state(value) and not is_output_stream(value)
+        is_hiding |= issubclass(type(value), ctypes.CDLL)
+        # A compiled property reads an instance, which is judged by itself.
+        is_hiding &= not node.path.endswith(".fget")
+        if is_hiding and not code.is_of_a_package(node.path, self._model):
+            self._hiding.append(node)
 
-    def _profile(self) -> None:
-        if not self._is_profiling:
-            self._is_profiling = True
-            self.callback(sys.setprofile, None)
-            sys.setprofile(self._see)
+    def note_call(self, function: Any) -> None:
+        owner = getattr(function, "__self__", None)
+        # A buffer that the forward pass has made for itself holds nothing from outside.
+        is_scratch = type(owner) in (io.StringIO, io.BytesIO) and not self._objects.node_of(owner)
+        if _is_stateful(function) and not is_scratch:
+            self._report(function)
 
-    def _see(self, frame: FrameType, event: str, function: Any) -> None:
-        if event == "c_call" and code.is_users(frame) and _is_stateful(function):
-            self._problems.add(f"{function.__qualname__}(); {_ADVICE}", origins.of_caller())
+    def check(self, used: Container[Node]) -> None:
+        for node in self._hiding:
+            if node in used:
+                kind = type(node.value).__name__
+                self._problems.add(f'"{node.path}", a {kind} whose state cannot be seen; {_ADVICE}')
 
+    def _refuse(self, function: Any, *args: Any, **kwargs: Any) -> None:
+        self._report(function)
+        raise Refused
 
-def _may_call_any(function: FunctionType) -> bool:
-    members = (space[name] for space, name in code.library_functions(function).values())
-    names = code.names_in(function.__code__).all
-    return not _READ_THE_CLOCK.isdisjoint(names) or any(map(_is_stateful, members))
+    def _report(self, function: Any) -> None:
+        self._problems.add(f"{function.__qualname__}(); {_ADVICE}", origins.of_caller())
 
 
 def _is_stateful(function: object) -> bool:

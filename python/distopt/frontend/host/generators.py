@@ -13,7 +13,7 @@ import random
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import partial
 from io import IOBase
 from typing import Any
@@ -48,6 +48,8 @@ class GeneratorWatch(contextlib.ExitStack):
         self._thread = threading.get_ident()
         self._states: dict[Node, bytes] = {}
         self._lengths: dict[Node, int] = {}
+        # The sources of which nothing shows whether they have advanced, each with its refusal.
+        self._hidden: dict[Node, str] = {}
         # A library may draw from these with no call of the functions that are watched.
         self._global_states: bytes | None = _global_states()
 
@@ -70,29 +72,28 @@ class GeneratorWatch(contextlib.ExitStack):
         if issubclass(kind, weakref.ProxyTypes):
             return
         if issubclass(kind, queue.SimpleQueue):
-            self._problems.add(f'the queue "{node.path}"; store the values in an attribute')
+            self._hidden[node] = f'the queue "{node.path}"; store the values in an attribute'
         elif issubclass(kind, random.SystemRandom):
-            self._problems.add(f'the random generator "{node.path}"; {_ADVICE}')
+            self._hidden[node] = f'the random generator "{node.path}"; {_ADVICE}'
         elif issubclass(kind, _GENERATORS):
             self._states[node] = pickle.dumps(node.value)
         elif hasattr(kind, "__length_hint__"):
             self._lengths[node] = operator.length_hint(node.value)
         elif issubclass(kind, Iterator) and not (kind.__dictoffset__ or issubclass(kind, IOBase)):
-            # Nothing shows whether it has advanced.
-            self._refuse_iterator(node)
+            self._hidden[node] = _refusal_of_iterator(node)
 
-    def check(self) -> None:
+    def check(self, used: Container[Node]) -> None:
+        for node, what in self._hidden.items():
+            if node in used:
+                self._problems.add(what)
         if self._global_states not in (None, _global_states()):
             self._problems.add(f"Python's or NumPy's random generator, in a library; {_ADVICE}")
         for node, length in self._lengths.items():
             if operator.length_hint(node.value) != length:
-                self._refuse_iterator(node)
+                self._problems.add(_refusal_of_iterator(node))
         for node, state in self._states.items():
             if pickle.dumps(node.value) != state:
                 self._problems.add(f'the random generator "{node.path}"; {_ADVICE}')
-
-    def _refuse_iterator(self, node: Node) -> None:
-        self._problems.add(f'the iterator "{node.path}"; put its values in the batch')
 
     def _seeding(self, name: str) -> Callable[..., Any]:
         function = getattr(torch, name)
@@ -122,6 +123,10 @@ class GeneratorWatch(contextlib.ExitStack):
             return function(*args, **kwargs)
 
         return draw
+
+
+def _refusal_of_iterator(node: Node) -> str:
+    return f'the iterator "{node.path}"; put its values in the batch'
 
 
 def _global_states() -> bytes:

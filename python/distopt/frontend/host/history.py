@@ -1,6 +1,7 @@
 """Learns, from one trace to the next, which of a model's numbers and tensors vary."""
 
 from collections.abc import Hashable
+from types import CodeType
 
 
 class History:
@@ -12,6 +13,8 @@ class History:
         self.allows_symbols = True
         # Whether Python has taken the very value of a symbol, which `math` or `float` need not.
         self.has_specialized = False
+        # The questions whether the model is being traced that get a yes, by code and offset.
+        self.shortcuts: set[tuple[CodeType, int]] = set()
         self._first: dict[str, Hashable] = {}
 
     @property

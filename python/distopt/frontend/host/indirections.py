@@ -2,6 +2,7 @@
 
 import array
 import ctypes
+import functools
 import gc
 import hashlib
 import io
@@ -14,6 +15,7 @@ from contextvars import ContextVar
 from types import MappingProxyType, MethodDescriptorType, WrapperDescriptorType
 from typing import Any
 
+from distopt.frontend.host import code
 from distopt.frontend.host.containers import ABSENT, Indirect, Opaque
 
 # The compiled types of these packages never change, or have rules of their own.
@@ -60,15 +62,24 @@ def hidden_state_of(kind: type) -> Opaque | None:
 
 
 def hides_state(value: object) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     if issubclass(kind, io.IOBase):
         return True
-    return not indirection_of(kind) and _is_extension(kind) and _pickled(value) is None
+    return _is_extension(kind) and (is_compiled_callable(value) or _pickled(value) is None)
 
 
+def is_compiled_callable(value: object) -> bool:
+    """Its code may read variables that no pickle has. A Cython function is pickled as its name."""
+    kind: Any = type(value)
+    is_compiled = callable(value) and not issubclass(kind, type) and _is_extension(kind)
+    return is_compiled and not code.is_library_module(code.module_of(value))
+
+
+@functools.lru_cache(maxsize=256)
 def _is_extension(kind: type) -> bool:
     base = next(base for base in kind.__mro__ if _is_compiled(base))
-    return all(each.__module__.partition(".")[0] not in _KNOWN for each in (kind, base))
+    packages = {code.module_of(each).partition(".")[0] for each in (kind, base)}
+    return packages.isdisjoint(_KNOWN) and not indirection_of(kind)
 
 
 def _is_compiled(kind: type) -> bool:

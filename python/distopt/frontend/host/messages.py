@@ -16,10 +16,11 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from distopt.frontend.host import code
+from distopt.frontend.host.calls import SELF_CONTAINED
 from distopt.frontend.host.containers import Indirect
 from distopt.frontend.host.nodes import Node
 from distopt.frontend.host.objects import Objects
-from distopt.frontend.host.patches import SELF_CONTAINED, Patches, is_models
+from distopt.frontend.host.patches import Patches
 from distopt.frontend.problems import Problems, Refused
 
 _WRITING = ("write", "writelines", "flush")
@@ -45,15 +46,15 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         for name in ("stdout", "stderr"):
             # A script may redirect the stream between steps.
             self._watch(getattr(sys, name), partial(getattr, sys, name))
-        patches.take_over(logging.Logger, "isEnabledFor", self._read_level, _is_models_log)
-        patches.take_over(logging.Logger, "handle", self._hold_record, _is_models_log)
+        patches.take_over(logging.Logger, "isEnabledFor", self._read_level, self._is_models_log)
+        patches.take_over(logging.Logger, "handle", self._hold_record, self._is_models_log)
         # Filters that the forward pass sets up for itself would be gone after the step.
         filters = warnings.filters
         patches.take_over(
             warnings,
             "warn",
             self._hold_warning,
-            lambda x: code.is_users(x) and warnings.filters is filters,
+            lambda x: patches.calls.is_own(x) and warnings.filters is filters,
         )
 
     def note(self, node: Node) -> None:
@@ -65,7 +66,7 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
         """The messages of a trace that fails may tell the user why."""
-        for send, arguments in self.held if failure else ():
+        for send, arguments in self.held if failure and issubclass(failure, Exception) else ():
             send(*arguments)
 
     def _watch(self, stream: object, present: Callable[[], Any]) -> None:
@@ -76,7 +77,7 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         if id(stream) not in self._streams and hasattr(stream, "__dict__"):
             self._streams.add(id(stream))
             for method in filter(partial(hasattr, stream), _WRITING):
-                self._patches.take_over(stream, method, partial(hold, method), _is_models_text)
+                self._patches.take_over(stream, method, partial(hold, method), self._is_models_text)
 
     def _refuse_read(self, path: str, function: Any, *arguments: object) -> None:
         self._problems.add(f'{function.__name__}() of the open file "{path}"; do so between steps')
@@ -107,20 +108,18 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         )
         self.held.append(Message(send, (message,)))
 
+    def _is_models_text(self, caller: FrameType) -> bool:
+        """Whether the model's code has asked for the write, be it through a library like tqdm."""
+        frames = (frame for frame, _ in traceback.walk_stack(caller))
+        calls = list(itertools.takewhile(lambda x: code.package_of(x) != "torch", frames))
+        is_incidental = any(code.package_of(frame) in SELF_CONTAINED for frame in calls)
+        return any(map(self._patches.calls.is_own, calls)) and not is_incidental
+
+    def _is_models_log(self, caller: FrameType) -> bool:
+        while code.package_of(caller) == "logging" and caller.f_back:
+            caller = caller.f_back
+        return self._patches.calls.is_for_the_model(caller)
+
 
 def is_output_stream(value: Any) -> bool:
     return issubclass(type(value), io.IOBase) and (value.closed or value.writable())
-
-
-def _is_models_text(caller: FrameType) -> bool:
-    """Whether the user's code has asked for the write, be it through a library such as tqdm."""
-    frames = (frame for frame, _ in traceback.walk_stack(caller))
-    calls = list(itertools.takewhile(lambda x: code.package_of(x) != "torch", frames))
-    is_incidental = any(code.package_of(frame) in SELF_CONTAINED for frame in calls)
-    return any(map(code.is_users, calls)) and not is_incidental
-
-
-def _is_models_log(caller: FrameType) -> bool:
-    while code.package_of(caller) == "logging" and caller.f_back:
-        caller = caller.f_back
-    return is_models(caller)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from distopt.frontend.host.containers import NAMES, Items, Kind, differences
+from distopt.frontend.host.containers import CACHED_RESULTS, NAMES, Items, Kind, differences
 
 
 @dataclass(eq=False)
@@ -51,6 +51,8 @@ class Container:
 
     def can_be_assigned(self, key: Any) -> bool:
         """Another thread may change the global variables that the forward pass never names."""
+        if self.kind is CACHED_RESULTS:
+            return False
         return self.is_whole or self.kind is not NAMES or key in self.children
 
     def restore(self) -> None:

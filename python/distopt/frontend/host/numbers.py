@@ -24,7 +24,7 @@ from distopt.frontend.assertions import assume_no_raise
 from distopt.frontend.host import scalars
 from distopt.frontend.host.history import History
 from distopt.frontend.host.nodes import Bindings, Node, is_number, is_whole_number
-from distopt.frontend.host.texts import Texts
+from distopt.frontend.host.texts import INSPECTION, Texts
 from distopt.frontend.ir import Origin
 from distopt.frontend.problems import Problems
 
@@ -50,7 +50,7 @@ class Numbers:
         self._readings: list[Node] = []
         self.has_symbols = False
         self.settings: list[Symbol] = []
-        self.texts: Texts[Symbol] = Texts(self._refuse_late_use)
+        self.texts: Texts[Symbol] = Texts(lambda: self._refuse_late_use(INSPECTION))
         # Whether Python has taken the very value of some symbol.
         self.is_specialized = False
         self._guards: list[tuple[Formula, object, str]] = []
@@ -114,8 +114,9 @@ class Numbers:
                 return source
         return None
 
-    def _refuse_late_use(self) -> None:
-        self._problems.add(LATE_USE, origins.of_caller())
+    def _refuse_late_use(self, what: str = LATE_USE) -> None:
+        self._problems.on_use_of_data()
+        self._problems.add(what, origins.of_caller())
 
 
 class Symbol:

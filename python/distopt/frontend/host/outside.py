@@ -1,7 +1,7 @@
 """The clock, the files and the system, which a forward pass may consult besides Python's objects.
 
 The time is a number that varies, and a file that is looked at is a dependency. The rest is refused.
-Only the model's own code counts, and not a library's timers, logs and caches.
+Only the model's own code counts, installed or not. A library's timers, logs and caches do not.
 """
 
 import builtins
@@ -46,6 +46,7 @@ class OutsideWatch:
         self, patches: Patches, objects: Objects, numbers: Numbers, problems: Problems
     ) -> None:
         self._objects, self._numbers, self._problems = objects, numbers, problems
+        self._calls = patches.calls
         for name in (*_CLOCKS, *(f"{name}_ns" for name in _CLOCKS)):
             patches.take_over(time, name, self._read_clock)
         for name in _LOOK_AT_FILES:
@@ -69,8 +70,9 @@ class OutsideWatch:
     def _open(self, function: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if set(mode) <= set("rbt"):
             return self._look_at(function, file, mode, *args, **kwargs)
-        files = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
-        if not code.is_installed(next(each for each in files if not code.is_platform(each))):
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        caller = next(x for x in frames if not code.is_platform(x.f_code.co_filename))
+        if self._calls.is_own(caller):
             what = f"a write to the file {file}; open it before the step"
             self._problems.add(what, origins.of_caller())
         return function(file, mode, *args, **kwargs)

@@ -78,7 +78,8 @@ class _Call:
         if name == "setitem" and self._is_symbol(args[2]):
             return function(args[0], self._specialized(args[1]), args[2].to_tensor(args[0].dtype))
         if name == "getitem" and self._is_symbol(args[1]) and 0 <= args[1] < len(args[0]):
-            return args[0].index_select(0, args[1].to_tensor(torch.int64)[None])[0]
+            index = args[1].to_tensor(torch.int64).to(args[0].device)
+            return args[0].index_select(0, index[None])[0]
         if name in _ELEMENTWISE:
             return self._elementwise(args, kwargs)
         return function(*self._specialized(args), **self._specialized(kwargs))
@@ -107,7 +108,7 @@ class _Call:
         *others, data = args
         example = tree_map(lambda x: x.value if self._is_symbol(x) else x, data)
         like = self._function(*self._specialized(others), example, **kwargs)
-        elements = [self._as_tensor(like.dtype, leaf) for leaf in tree_leaves(data)]
+        elements = [self._as_tensor(like.dtype, x).to(like.device) for x in tree_leaves(data)]
         if is_filled:
             return elements[0].expand(like.shape).clone()  # type: ignore[no-any-return]
         return torch.stack(elements).reshape(like.shape)
@@ -138,5 +139,5 @@ def _dropout(x: torch.Tensor, p: Any, training: bool = True, inplace: bool = Fal
         return x
     if not 0 <= p < 1:
         return functional.dropout(x, p.specialize(), training, inplace)
-    dropped = torch.where(torch.rand(x.shape) >= p, x / (1 - p), 0)
+    dropped = torch.where(torch.rand(x.shape, device=x.device) >= p, x / (1 - p), 0)
     return x.copy_(dropped) if inplace else dropped
