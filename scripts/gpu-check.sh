@@ -40,15 +40,30 @@ check() {
   printf '%-24s %s\n' "$1" "$figure"
 }
 
+# Usage: launch RANKS COMMAND...
+launch() {
+  mpirun --allow-run-as-root --oversubscribe --bind-to none -np "$@"
+}
+
+# NCCL lets ranks share a GPU if each claims a host of its own. They then talk through sockets.
+launch_on_one_gpu() {
+  local visible=${CUDA_VISIBLE_DEVICES:-0}
+  # shellcheck disable=SC2016 # Each rank's shell expands these.
+  CUDA_VISIBLE_DEVICES=${visible%%,*} NCCL_SOCKET_IFNAME=lo NCCL_RAS_ENABLE=0 \
+    launch "$1" sh -c 'NCCL_HOSTID=rank$OMPI_COMM_WORLD_RANK exec "$@"' sh "${@:2}"
+}
+
 time_steps() {
   attempt 'median step: ' "$@" --steps 20
   printf ' %16s' "$figure"
 }
 
 gpus=$(count_gpus) || { echo "This machine has no GPU, or no NVIDIA driver." >&2; exit 1; }
+# Without an NCCL of the system's, CMake is shown the one that PyTorch's wheels have brought.
+wheel=$("$python" -c 'import nvidia.nccl; print(*nvidia.nccl.__path__)' 2>/dev/null) || true
 cmake -S . -B "$build" --log-level=WARNING -DCMAKE_BUILD_TYPE="${CMAKE_BUILD_TYPE:-Release}" \
   -DDISTOPT_RUNTIME_ONLY=ON -DDISTOPT_REQUIRE_CUDA=ON -DDISTOPT_HEADERS="$kit/include" \
-  -DCMAKE_DISABLE_FIND_PACKAGE_OneDNN=ON
+  -DCMAKE_DISABLE_FIND_PACKAGE_OneDNN=ON -DCMAKE_SYSTEM_PREFIX_PATH="$wheel"
 cmake --build "$build" --parallel "$(nproc)" >"$build/build.log"
 run=("${wrapper[@]}" "$build/bin/dist-run")
 
@@ -57,13 +72,17 @@ most=0
 for bundle in "$kit"/check/*-*/; do
   name=$(basename "$bundle")
   ranks=${name%%-*}
-  ((ranks <= gpus)) || continue
-  most=$((ranks > most ? ranks : most))
-  check "$name" "${run[@]}" "$bundle"
-  check "$name, as a graph" "${run[@]}" "$bundle" --cuda-graph
-  if ((ranks > 1 && ${#wrapper[@]} == 0)) && [[ -e $build/lib/libdistopt-mpi.so ]]; then
-    OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 \
-      check "$name, under mpirun" mpirun -np "$ranks" "${run[@]}" "$bundle"
+  if ((ranks <= gpus)); then
+    most=$((ranks > most ? ranks : most))
+    check "$name" "${run[@]}" "$bundle"
+    check "$name, as a graph" "${run[@]}" "$bundle" --cuda-graph
+  fi
+  if ((ranks == 1 || ${#wrapper[@]} > 0)) || [[ ! -e $build/lib/libdistopt-mpi.so ]]; then
+    continue
+  elif ((ranks <= gpus)); then
+    check "$name, under mpirun" launch "$ranks" "${run[@]}" "$bundle"
+  else
+    check "$name, on one GPU" launch_on_one_gpu "$ranks" "${run[@]}" "$bundle" --cuda-graph
   fi
 done
 

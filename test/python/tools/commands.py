@@ -8,7 +8,10 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("DISTOPT_BUILD", ROOT / "build"))
+ON_A_GPU = bool(os.environ.get("DISTOPT_TEST_ON_GPU"))
 DOUBLES = BUILD / "test" / "doubles" / "libdistopt-doubles.so"
+if ON_A_GPU:
+    DOUBLES = BUILD / "test" / "gpu" / "libdistopt-shared-gpu.so"
 LLAMA = [ROOT / "examples/llama/model.mlir", "--plan", ROOT / "examples/llama/plan.json"]
 
 needs_cuda = pytest.mark.skipif(not DOUBLES.exists(), reason="built without the CUDA toolkit")
