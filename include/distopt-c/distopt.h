@@ -282,8 +282,9 @@ typedef struct DistOptSaveOptions {
   size_t attachmentBytes;
   /* What an export is to write, if not all weights: a JSON object with "file",
    * the file's name; "tensors", the checkpoint's names by the exported ones;
-   * and "beside", the texts of other files by their names. Null keeps the
-   * description of the checkpoint that the session loaded. */
+   * "beside", the texts of other files by their names; and "refusal", if that
+   * file cannot be made, with the reason. Null keeps the description of the
+   * checkpoint that the session loaded. */
   const char *exportJson;
 } DistOptSaveOptions;
 

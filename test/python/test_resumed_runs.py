@@ -5,14 +5,13 @@ import copy
 import fractions
 
 import numpy as np
-import peft
 import pytest
 import torch
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
 import distopt
-from models import Regression, llama, regression_batches, token_batches
+from models import Regression, regression_batches
 from reference import adamw, assert_same_training, sgd, snapshot, step_in_pytorch
 
 ZERO3 = {"mesh": {"dp": 2}, "dp_config": {"sharding_level": 3}}
@@ -252,20 +251,3 @@ def test_a_meta_model_with_no_known_start_waits_for_a_checkpoint(tmp_path):
             trainer.step(**batch)
         trainer.load(tmp_path, weights_only=True)
         assert trainer.step(**batch) == pytest.approx(model(**batch).item(), rel=1e-5)
-
-
-def test_peft_loads_the_export_of_a_lora_run(tmp_path):
-    base, batch = llama(num_hidden_layers=1), token_batches()[0]
-    config = peft.LoraConfig(
-        r=2, target_modules=["q_proj", "down_proj"], modules_to_save=["lm_head"]
-    )
-    model = peft.get_peft_model(copy.deepcopy(base), config)
-    untrained = model(**batch).loss.item()
-    with distopt.parallelize(model, adamw(model), batch, mesh={"mp": 2}) as trainer:
-        trainer.step(**batch)
-        trainer.save(tmp_path / "run")
-    with pytest.raises(distopt.Error, match=r"adapter_model\.safetensors"):
-        distopt.export_checkpoint(tmp_path / "run", tmp_path / "model.safetensors")
-    distopt.export_checkpoint(tmp_path / "run", f"{tmp_path}/adapter/")
-    loaded = peft.PeftModel.from_pretrained(base, tmp_path / "adapter")
-    assert loaded(**batch).loss.item() == model(**batch).loss.item() < untrained

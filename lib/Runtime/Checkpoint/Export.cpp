@@ -26,24 +26,37 @@ ExportDescription allWeightsOf(const CheckpointIndex &index,
   return all;
 }
 
+/// Returns why the export cannot give what the model's loader reads, or "".
+std::string findRefusal(const CheckpointIndex &index,
+                        const ExportDescription &description) {
+  if (index.exported)
+    return index.exported->refusal;
+  auto isPefts = [](const auto &entry) {
+    return entry.first.starts_with("base_model.model.");
+  };
+  return std::ranges::any_of(description.tensors, isPefts)
+             ? "the checkpoint is of a peft model, so from_pretrained would "
+               "find none of its weights in this file"
+             : "";
+}
+
 /// Where `transformers` finds none of the names that it expects, it only warns,
 /// and draws random weights.
 void requireLoadableName(const Path &file, const CheckpointIndex &index,
                          const ExportDescription &description) {
-  if (index.exported && file.filename() != description.file)
+  std::string refusal = findRefusal(index, description);
+  if (index.exported && refusal.empty() && file.filename() != description.file)
     throw errorIn(file, "this model's weights load only from a file named ",
                   description.file,
                   "\nnote: export to that name, or give just the folder");
-  auto isPefts = [](const auto &entry) {
-    return entry.first.starts_with("base_model.model.");
-  };
-  if (!index.exported && file.filename() == kModelFile &&
-      std::ranges::any_of(description.tensors, isPefts))
-    throw errorIn(file,
-                  "the checkpoint is of a peft model, so from_pretrained would "
-                  "find none of its weights in this file\nnote: load the "
-                  "checkpoint into a trainer and call save_pretrained on the "
-                  "model, or export to another name for load_state_dict");
+  bool isLoadersName =
+      file.filename() == kModelFile ||
+      (index.exported && file.filename() == index.exported->file);
+  if (!refusal.empty() && isLoadersName)
+    throw errorIn(file, refusal,
+                  "\nnote: load the checkpoint into a trainer and call "
+                  "save_pretrained on the model, or export to another name "
+                  "for load_state_dict");
 }
 
 void requireNoLoss(const Path &file, const Path &folder,
@@ -93,8 +106,9 @@ void exportCheckpoint(const Path &folder, const Path &target) {
   if (target.empty())
     throw Error("an export needs the name of a file or a folder");
   withCurrentIndex(folder, [&](const CheckpointIndex &index) {
+    bool isDescribed = index.exported && index.exported->refusal.empty();
     ExportDescription description =
-        index.exported ? *index.exported : allWeightsOf(index, folder);
+        isDescribed ? *index.exported : allWeightsOf(index, folder);
     std::error_code error;
     bool isFolder =
         !target.has_filename() || std::filesystem::is_directory(target, error);

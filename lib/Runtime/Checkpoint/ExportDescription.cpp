@@ -11,7 +11,10 @@ bool isPlainFileName(std::string_view name) {
 }
 
 Json ExportDescription::toJson() const {
-  return {{"file", file}, {"tensors", tensors}, {"beside", beside}};
+  Json json{{"file", file}, {"tensors", tensors}, {"beside", beside}};
+  if (!refusal.empty())
+    json["refusal"] = refusal;
+  return json;
 }
 
 ExportDescription ExportDescription::fromJson(const Json &json) {
@@ -20,6 +23,7 @@ ExportDescription ExportDescription::fromJson(const Json &json) {
     json.at("file").get_to(read.file);
     json.at("tensors").get_to(read.tensors);
     read.beside = json.value("beside", FileSet());
+    read.refusal = json.value("refusal", "");
   } catch (const Json::exception &error) {
     throw Error(R"(an export's description needs a "file", and objects of )"
                 R"(texts as its "tensors" and "beside": )",

@@ -14,6 +14,8 @@ struct ExportDescription {
   std::map<std::string, std::string> tensors;
   /// The files that go in the same folder.
   FileSet beside;
+  /// If not empty, why that file cannot be made of the checkpoint's tensors.
+  std::string refusal;
 
   Json toJson() const;
   /// Refuses a file's name that is a path.

@@ -1,0 +1,105 @@
+"""The export of a model with an adapter loads as the trained model, or is refused."""
+
+import copy
+
+import peft
+import pytest
+import torch
+import transformers
+from safetensors.torch import load_file
+
+import distopt
+from models import VOCABULARY, llama, token_batches
+from reference import adamw
+
+
+def lora(**options):
+    return peft.LoraConfig(r=2, target_modules=["q_proj", "down_proj"], **options)
+
+
+def train_and_save(model, folder):
+    batch = token_batches()[0]
+    with distopt.parallelize(model, adamw(model), batch, mesh={"mp": 2}) as trainer:
+        untrained = trainer.step(**batch)
+        trainer.save(folder / "run")
+    assert model(**batch).loss.item() < untrained
+
+
+def assert_exports(model, base, folder):
+    train_and_save(model, folder)
+    with pytest.raises(distopt.Error, match=r"adapter_model\.safetensors"):
+        distopt.export_checkpoint(folder / "run", folder / "model.safetensors")
+    distopt.export_checkpoint(folder / "run", f"{folder}/adapter/")
+    loaded, batch = peft.PeftModel.from_pretrained(base, folder / "adapter"), token_batches()[0]
+    assert torch.equal(loaded(**batch).logits, model(**batch).logits)
+    return load_file(folder / "adapter" / "adapter_model.safetensors")
+
+
+@pytest.fixture
+def base():
+    return llama(num_hidden_layers=1)
+
+
+@pytest.mark.parametrize("options", [{"modules_to_save": ["lm_head"]}, {"use_dora": True}])
+def test_lora(base, options, tmp_path):
+    assert_exports(peft.get_peft_model(copy.deepcopy(base), lora(**options)), base, tmp_path)
+
+
+def test_an_adapter_that_transformers_has_added(base, tmp_path):
+    model = copy.deepcopy(base)
+    model.add_adapter(lora())
+    assert_exports(model, base, tmp_path)
+
+
+def test_a_head_that_is_unfrozen(base, tmp_path):
+    model = peft.get_peft_model(copy.deepcopy(base), lora())
+    model.get_output_embeddings().requires_grad_()
+    assert_exports(model, base, tmp_path)
+
+
+@pytest.mark.parametrize("new_tokens", [0, 4])
+def test_frozen_embeddings_are_there_if_they_were_resized(base, new_tokens, tmp_path):
+    base.save_pretrained(tmp_path / "base")
+    ours, other = (
+        transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "base") for _ in range(2)
+    )
+    for each in ours, other:
+        each.resize_token_embeddings(VOCABULARY + new_tokens, mean_resizing=False)
+    tensors = assert_exports(peft.get_peft_model(ours, lora()), other, tmp_path)
+    assert any("embed_tokens" in name for name in tensors) == bool(new_tokens)
+
+
+def with_two_adapters(base):
+    model = peft.get_peft_model(base, lora())
+    model.add_adapter("second", lora())
+    return model
+
+
+def with_a_trained_norm(base):
+    model = peft.get_peft_model(base, lora())
+    base.model.norm.requires_grad_()
+    return model
+
+
+def with_a_prompt(base):
+    config = peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    return peft.get_peft_model(base, config)
+
+
+@pytest.mark.parametrize(
+    ("adapt", "cause"),
+    [
+        (with_two_adapters, "2 adapters"),
+        (with_a_trained_norm, r'model\.norm\.weight" is trained'),
+        (with_a_prompt, "PROMPT_TUNING"),
+    ],
+)
+def test_what_an_adapters_file_cannot_hold(base, adapt, cause, tmp_path):
+    train_and_save(model := adapt(base), tmp_path)
+    for target in "adapter/", "adapter_model.safetensors", "model.safetensors":
+        with pytest.raises(distopt.Error, match=f"{cause}.*\n.*save_pretrained"):
+            distopt.export_checkpoint(tmp_path / "run", f"{tmp_path}/{target}")
+    distopt.export_checkpoint(tmp_path / "run", tmp_path / "state.safetensors")
+    state = load_file(tmp_path / "state.safetensors")
+    torch.testing.assert_close(state, {name: model.state_dict()[name] for name in state})
+    assert state.keys() >= {name for name, _ in model.named_parameters()}
