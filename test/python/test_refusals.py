@@ -103,6 +103,13 @@ def test_a_loss(function, message, tmp_path):
         exported(Loss(function), {"x": torch.ones(3, 2)}, tmp_path)
 
 
+def test_a_branch_on_a_size_that_depends_on_data(tmp_path, capfd):
+    model = Loss(lambda x: x.sum() if x.nonzero().size(0) > 0 else x.mean())
+    with pytest.raises(distopt.Error, match=r"depends on data\n.* at test_refusals\.py:\d+$"):
+        exported(model, {"x": torch.ones(3, 2)}, tmp_path)
+    assert not capfd.readouterr().err
+
+
 def test_a_batch_without_labels(tmp_path):
     with pytest.raises(distopt.Error, match="Does the example batch have the labels"):
         exported(llama(), {"input_ids": token_batches()[0]["input_ids"]}, tmp_path)

@@ -8,7 +8,8 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from types import FrameType, FunctionType
+from traceback import walk_tb
+from types import FrameType, FunctionType, TracebackType
 from typing import Any
 
 from torch.fx import GraphModule, Node, traceback
@@ -56,6 +57,11 @@ def pin(exported: GraphModule) -> None:
 
 def of_caller() -> Origin:
     return Origin(source=_innermost(_outwards(sys._getframe())))
+
+
+def of_failure(frames: TracebackType | None) -> Origin:
+    inwards = [(frame.f_code.co_filename, line) for frame, line in walk_tb(frames)]
+    return Origin(source=_innermost(reversed(inwards)))
 
 
 def of_function(function: FunctionType) -> Origin:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from distopt.errors import Error
 from distopt.frontend.ir import Origin
 
+DEPENDS_ON_DATA = "control flow or a shape that depends on data"
+
 _PLACES_SHOWN = 3
 
 

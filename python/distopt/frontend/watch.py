@@ -17,7 +17,7 @@ from distopt.frontend.host import scalars
 from distopt.frontend.host.calls import Calls
 from distopt.frontend.host.numbers import Numbers, Symbol
 from distopt.frontend.ir import Origin
-from distopt.frontend.problems import Problems, Refused
+from distopt.frontend.problems import DEPENDS_ON_DATA, Problems, Refused
 from distopt.frontend.scopes import Scopes
 
 _REFUSED = {
@@ -92,7 +92,7 @@ class CallWatch(TorchFunctionMode):
             except GuardOnDataDependentSymNode:
                 self._problems.on_use_of_data()
                 # The model might catch the error, and go another way than in PyTorch.
-                self._refuse("control flow or a shape that depends on data")
+                self._refuse(DEPENDS_ON_DATA)
             except Exception as failure:
                 if not _is_tracers(failure):
                     raise

@@ -16,12 +16,13 @@ from unittest import mock
 import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from distopt.frontend import origins
 from distopt.frontend.host import code
 from distopt.frontend.host.history import History
 from distopt.frontend.host.objects import Objects
 from distopt.frontend.host.patches import Patches
 from distopt.frontend.host.shortcuts import guards_a_shortcut
-from distopt.frontend.problems import Problems
+from distopt.frontend.problems import DEPENDS_ON_DATA, Problems, Refused
 
 _QUESTIONS = (
     (torch.compiler, "is_compiling"),
@@ -75,6 +76,9 @@ class EagerAnswers(contextlib.ExitStack):
         """A size that depends on data fails in the model's own code, outside any op."""
         if isinstance(failure, GuardOnDataDependentSymNode):
             self._restart_if_in_a_shortcut(traceback.walk_tb(frames))
+            self._problems.add(DEPENDS_ON_DATA, origins.of_failure(frames))
+            # PyTorch would print the whole graph along with its own error.
+            raise Refused from failure
 
     def _restart_if_in_a_shortcut(self, stack: Iterable[tuple[FrameType, int]]) -> None:
         for frame, line in stack:
