@@ -57,7 +57,7 @@ class Trainer:
         shapes = self._batches.shapes_of(example_batch, needs_values=False)
         # The whole batch of the last step, and its program.
         self._example: Batch = self._batches.example(shapes, example_batch)
-        with exclusively():
+        with self._turn():
             self._follower = Follower(model, optimizer, plan, launch)
             run = self._ready("starting a trainer", lambda: self._example, evaluates=False)
             self._latest = run.program
@@ -85,7 +85,7 @@ class Trainer:
             return self._loss(run, batch)
 
     def evaluate(self, /, **batch: torch.Tensor) -> float:
-        """The batch's loss with the present weights, as after `model.eval()`. It trains nothing."""
+        """The batch's loss with the present weights, under `model.eval()` and `no_grad()`."""
         with self._turn():
             run, _ = self._fed("evaluating", batch, evaluates=True)
             with self._drawing_anew(run.program):
@@ -218,6 +218,7 @@ class Trainer:
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:
+        is_grad_enabled = torch.is_grad_enabled()
         with exclusively():
             if torch.compiler.is_exporting():
                 raise Error(
@@ -227,7 +228,9 @@ class Trainer:
                 raise Error("the trainer belongs to the process from which this one was forked")
             if self._is_closed:
                 raise Error("the trainer is closed")
-            yield
+            # Leaving inference mode has switched gradients on.
+            with torch.set_grad_enabled(is_grad_enabled):
+                yield
 
     @property
     def _session(self) -> Session:

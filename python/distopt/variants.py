@@ -64,7 +64,9 @@ class Variants:
         types = tuple(
             (tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in example.values()
         )
-        case = (types, evaluates, autocast, torch.get_default_dtype())
+        is_grad_enabled = not evaluates and (bool(self._optimizer) or torch.is_grad_enabled())
+        switches = (torch.get_default_dtype(), torch.backends.mha.get_fastpath_enabled())
+        case = (types, evaluates, autocast, is_grad_enabled, switches)
         variants, causes = self._by_case.setdefault(case, []), []
         for variant in variants:
             try:
@@ -76,7 +78,12 @@ class Variants:
             self._traces_in_a_row = 0
             return variant, bindings
         request = frontend.Request(
-            self._model, example, frontend.call_for_loss, evaluates, autocast
+            self._model,
+            example,
+            frontend.call_for_loss,
+            evaluates,
+            autocast,
+            is_grad_enabled=is_grad_enabled,
         )
         variants.insert(0, variant := self._trace(request))
         del variants[_MOST_VARIANTS:]

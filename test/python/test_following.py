@@ -253,6 +253,19 @@ def test_a_parameter_that_is_wrapped_anew_is_refused():
         distopt.estimate(model, None, regression_batches()[0], mesh={})
 
 
+@pytest.mark.parametrize("asks", [lambda h: torch.is_grad_enabled(), lambda h: h.requires_grad])
+def test_a_forward_pass_that_asks_whether_it_has_gradients(asks):
+    model, batch = Annealed(lambda h, _: 2 * h if asks(h) else h), regression_batches()[0]
+    expected = model(**batch).item(), torch.no_grad(model)(**batch).item()
+    assert expected[0] != expected[1]
+    with distopt.parallelize(model, None, batch, mesh=MESH) as trainer:
+        losses = trainer.step(**batch), torch.no_grad(trainer.step)(**batch)
+        assert losses == pytest.approx(expected, rel=1e-5)
+    with distopt.parallelize(model, sgd(model), batch, mesh=MESH) as trainer:
+        losses = trainer.evaluate(**batch), trainer.step(**batch)
+        assert losses[::-1] == pytest.approx(expected, rel=1e-5)
+
+
 def test_a_second_optimizer_does_not_wait_in_vain():
     model, batch = Regression(), regression_batches()[0]
     second = torch.optim.RMSprop(model.layers[0].parameters())

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from distopt.frontend import devices, origins
+from distopt.frontend import devices, origins, transformer_layers
 from distopt.frontend.backward import Backward
 from distopt.frontend.branches import CertainBranches
 from distopt.frontend.checkpointing import Checkpoints
@@ -53,6 +53,8 @@ class Request:
     autocast: devices.Autocast = ()
     # Whether Python stays around the program, to take the tensors that are assigned to attributes.
     has_host: bool = True
+    # Without it, the call is made under `torch.no_grad()`.
+    is_grad_enabled: bool = True
 
 
 class _Root(torch.nn.Module):
@@ -109,7 +111,8 @@ class Trace:
                     if request.evaluates:
                         request.model.eval()
                 start = begin_effects(objects)
-                with devices.under(request.autocast):
+                grad_mode = contextlib.nullcontext if request.is_grad_enabled else torch.no_grad
+                with devices.under(request.autocast), grad_mode():
                     results = request.call(request.model, batch)
             generators.check(used := objects.in_use())
             extensions.check(used)
@@ -133,6 +136,7 @@ class Trace:
         hooks.enter_context(patches)
         OutsideWatch(patches, objects, self.numbers, problems)
         hooks.enter_context(EagerAnswers(patches, objects, self._history, problems))
+        transformer_layers.trace_as_in_eager_mode(patches)
         inspections = InspectionWatch(calls, problems)
         hooks.enter_context(
             mock.patch.object(self.numbers.texts, "on_field", inspections.note_field)

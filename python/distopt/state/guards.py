@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.nn import Parameter
 from torch.nn.utils import clip_grad
 
 Tensor = torch.Tensor
@@ -27,6 +28,10 @@ _HARMLESS = {
     torch.is_complex,
 }
 _GET_GRADIENT, _SET_GRADIENT = Tensor.grad.__get__, Tensor.grad.__set__  # type: ignore[union-attr]
+
+_WRAP = Parameter.__new__.__code__
+# These layers avoid their fast path for a subclass, and that path has other results for padding.
+_ASKS_FOR_SUBCLASSES = ("torch.nn.modules.transformer", "torch.nn.modules.activation")
 
 
 class Guards:
@@ -77,24 +82,39 @@ def _use_all(value: Any) -> None:
             _use_all(element)
 
 
+class _Override(classmethod):  # type: ignore[type-arg]
+    """A `__torch_function__` that gives way when a layer asks whether its weight has one."""
+
+    def __get__(self, tensor: Any, kind: type | None = None, /) -> Any:
+        is_asked = sys._getframe(1).f_globals.get("__name__") in _ASKS_FOR_SUBCLASSES
+        if is_asked and tensor is not None and not torch._C._is_torch_function_mode_enabled():
+            use(tensor)
+            return torch._C._disabled_torch_function_impl
+        return super().__get__(tensor, kind)
+
+
 def _guarded_class(own: type, on_use: Listener, on_clip: Listener) -> type:
+    def call(
+        kind: type, func: Any, types: object, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if func == _GET_GRADIENT and sys._getframe(1).f_globals is vars(clip_grad):
+            on_clip(args[0])
+        Guards.epoch += func in _SET_FLAG
+        if func in _HARMLESS or (func == _SET_GRADIENT and args[1] is None):
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs)
+        _use_all([*args, *kwargs.values()])
+        result = func(*args, **kwargs)
+        if func is Tensor.detach and own is Parameter and sys._getframe(1).f_code is _WRAP:
+            # `Parameter(p)` has seen a subclass, and expects `detach` to keep the class.
+            return Parameter(result, requires_grad=False)
+        return result
+
     class Guarded(own):  # type: ignore[misc]
         __slots__ = ()
         _distopt_on_use = on_use
-
-        @classmethod
-        def __torch_function__(
-            cls, func: Any, types: object, args: Any = (), kwargs: dict[str, Any] | None = None
-        ) -> Any:
-            kwargs = kwargs or {}
-            if func == _GET_GRADIENT and sys._getframe(1).f_globals is vars(clip_grad):
-                on_clip(args[0])
-            Guards.epoch += func in _SET_FLAG
-            if func in _HARMLESS or (func == _SET_GRADIENT and args[1] is None):
-                with torch._C.DisableTorchFunctionSubclass():
-                    return func(*args, **kwargs)
-            _use_all([*args, *kwargs.values()])
-            return func(*args, **kwargs)
+        __torch_function__ = _Override(call)
 
         def __deepcopy__(self, memo: dict[int, Any]) -> Any:
             return copy.deepcopy(use(self), memo)

@@ -199,3 +199,12 @@ def smaller_last_batch_after_an_edit(script):
     yield 3
     layer.gain = 0.5
     script.model.head.weight.data.mul_(0.5)
+
+
+@followed
+def layer_built_around_a_trained_weight(script):
+    yield 2
+    table = nn.Embedding.from_pretrained(script.model.head.weight)
+    script.note("rows", [table(torch.tensor([2, 0])), table.weight.requires_grad])
+    yield 2
+    script.note("later rows", table(torch.tensor([2, 0])))
