@@ -31,7 +31,7 @@ def save(follower: Follower, example: Batch, folder: Folder, overwrite: bool, ex
     follower.require_values()
     parts: dict[str, bytes] = {}
     follower.processes.agree(_SAVING, lambda: parts.update(_parts(follower, extra)))
-    export = adapters.describe_export(follower.model)
+    export = adapters.describe_export(follower.model, follower.written)
     follower.programs.home.session.save(folder, overwrite, pack(parts, "the attachment"), export)
 
 
@@ -109,6 +109,7 @@ def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
         "carried": _pack_carried(follower.variants.carried, names),
         "varying": sorted(follower.variants.history.varying),
         "seed": follower.programs.seed,
+        "written": sorted(follower.written),
     }
     modules = {name: x.get_extra_state() for name, x in _with_extra_state(follower).items()}
     return {
@@ -137,6 +138,7 @@ def _restore_settings(optimizer: Optimizer, settings: list[Group], awaits_schedu
 
 def _resume(follower: Follower, run: dict[str, Any]) -> None:
     follower.variants.carried.load(run["carried"], follower.state)
+    follower.written = set(run.get("written", ()))
     # A number that is a setting may round otherwise than one that is compiled in.
     if not follower.variants.history.varying.issuperset(run["varying"]):
         follower.variants.history.varying.update(run["varying"])

@@ -107,9 +107,10 @@ class Programs:
             assert optimizer
             if name in earlier or optimizer.users.state.get(variant.state[name]):
                 needs.moments[name] = keys
-        self._move(
-            variant, needs, is_runnable=not variant.evaluates and len(needs.moments) == len(updated)
-        )
+        # A model that has nothing left to train, as after merging its adapter, can still be saved.
+        is_done = bool(optimizer and self._holdings and not updated)
+        is_runnable = not (variant.evaluates or is_done) and len(needs.moments) == len(updated)
+        self._move(variant, needs, is_runnable=is_runnable)
 
     def holds(self, state: Mapping[str, torch.Tensor], moments: Collection[str]) -> bool:
         """Whether the home has just these weights, and those of the moments that it can have."""

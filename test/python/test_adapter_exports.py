@@ -2,6 +2,7 @@
 
 import copy
 
+import numpy as np
 import peft
 import pytest
 import torch
@@ -12,9 +13,11 @@ import distopt
 from models import VOCABULARY, llama, token_batches
 from reference import adamw
 
+LENGTH = token_batches()[0]["input_ids"].shape[1]
+
 
 def lora(**options):
-    return peft.LoraConfig(r=2, target_modules=["q_proj", "down_proj"], **options)
+    return peft.LoraConfig(**{"r": 2, "target_modules": ["q_proj", "down_proj"]} | options)
 
 
 def train_and_save(model, folder):
@@ -22,7 +25,7 @@ def train_and_save(model, folder):
     with distopt.parallelize(model, adamw(model), batch, mesh={"mp": 2}) as trainer:
         untrained = trainer.step(**batch)
         trainer.save(folder / "run")
-    assert model(**batch).loss.item() < untrained
+    assert copy.deepcopy(model)(**batch).loss.item() < untrained
 
 
 def assert_exports(model, base, folder):
@@ -69,6 +72,52 @@ def test_frozen_embeddings_are_there_if_they_were_resized(base, new_tokens, tmp_
     assert any("embed_tokens" in name for name in tensors) == bool(new_tokens)
 
 
+def test_embeddings_under_an_adapter_are_there(base, tmp_path):
+    model = peft.get_peft_model(copy.deepcopy(base), lora(target_modules=["embed_tokens"]))
+    model.get_input_embeddings().base_layer.weight.data.mul_(2)
+    assert_exports(model, base, tmp_path)
+
+
+def test_the_export_names_its_base_model(base, tmp_path):
+    base.save_pretrained(tmp_path / "base")
+    model = peft.get_peft_model(base.from_pretrained(tmp_path / "base"), lora())
+    assert_exports(model, base, tmp_path)
+    loaded, batch = peft.AutoPeftModel.from_pretrained(tmp_path / "adapter"), token_batches()[0]
+    assert torch.equal(loaded(**batch).logits, model(**batch).logits)
+
+
+def test_a_layer_that_was_trained_before_a_resume(base, tmp_path):
+    model = with_a_trained_norm(base)
+    train_and_save(model, tmp_path)
+    base.model.norm.requires_grad_(False)
+    with distopt.parallelize(model, adamw(model), token_batches()[0], mesh={}) as trainer:
+        trainer.load(tmp_path / "run")
+        trainer.save(tmp_path / "run")
+    with pytest.raises(distopt.Error, match=r'changes ".*model\.norm\.weight"'):
+        distopt.export_checkpoint(tmp_path / "run", f"{tmp_path}/adapter/")
+
+
+def test_a_run_is_saved_after_its_adapter_is_merged(base, tmp_path):
+    model, batch = peft.get_peft_model(base, lora()), token_batches()[0]
+    with distopt.parallelize(model, adamw(model), batch, mesh={"dp": 2}) as trainer:
+        trainer.step(**batch)
+        model.merge_and_unload()
+        trainer.save(tmp_path / "run")
+    with pytest.raises(distopt.Error, match="merged into the model"):
+        distopt.export_checkpoint(tmp_path / "run", f"{tmp_path}/adapter/")
+    distopt.export_checkpoint(tmp_path / "run", tmp_path / "state.safetensors")
+    torch.testing.assert_close(load_file(tmp_path / "state.safetensors"), model.state_dict())
+
+
+def with_running_statistics(base):
+    base.model.norm = torch.nn.Sequential(base.model.norm, torch.nn.BatchNorm1d(LENGTH))
+    return peft.get_peft_model(base, lora())
+
+
+def with_a_rank_that_json_lacks(base):
+    return peft.get_peft_model(base, lora(r=np.int64(2)))
+
+
 def with_two_adapters(base):
     model = peft.get_peft_model(base, lora())
     model.add_adapter("second", lora())
@@ -90,7 +139,9 @@ def with_a_prompt(base):
     ("adapt", "cause"),
     [
         (with_two_adapters, "2 adapters"),
-        (with_a_trained_norm, r'model\.norm\.weight" is trained'),
+        (with_a_trained_norm, r'changes ".*model\.norm\.weight"'),
+        (with_running_statistics, r'changes ".*model\.norm\.1\.'),
+        (with_a_rank_that_json_lacks, "int64 is not JSON serializable"),
         (with_a_prompt, "PROMPT_TUNING"),
     ],
 )
