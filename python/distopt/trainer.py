@@ -12,7 +12,7 @@ from distopt import checkpoints, frontend, seeds
 from distopt.batches import Batch, Batches, require_no_history, require_one_batch
 from distopt.errors import Error
 from distopt.follower import Follower, Run
-from distopt.frontend import arguments
+from distopt.frontend import arguments, switches
 from distopt.locking import exclusively
 from distopt.plan import Plan
 from distopt.report import Report
@@ -254,6 +254,7 @@ class Trainer:
             whole.update(batches.example(batches.whole_shapes(batch, is_equal), batch))
             if self._follower.optimizer and not evaluates:
                 require_no_history(batch)
+                switches.check_backward_pass()
             return whole
 
         run = self._ready(call, example, evaluates=evaluates, batch=batch)

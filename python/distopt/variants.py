@@ -10,11 +10,11 @@ import torch
 from distopt import frontend
 from distopt.batches import Batch
 from distopt.errors import Error
+from distopt.frontend import switches
 from distopt.frontend.devices import present_autocast
 from distopt.frontend.host.dependencies import Outdated
 from distopt.frontend.host.history import History
 from distopt.frontend.host.nodes import Bindings
-from distopt.frontend.watch import has_saved_tensor_hooks
 from distopt.optimizer import Optimizer
 from distopt.state.carried import Carried
 from distopt.state.mirrors import Mirror, Mirrors
@@ -58,15 +58,13 @@ class Variants:
 
     def get(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
         """The variant that stands for the model as it is now. The mirrors are guarded."""
-        if has_saved_tensor_hooks() and not evaluates:
-            raise Error("there is a hook on saved tensors, which distopt cannot run")
+        switches.check_modes(trains=not evaluates)
         autocast = present_autocast()
         types = tuple(
             (tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in example.values()
         )
         is_grad_enabled = not evaluates and (bool(self._optimizer) or torch.is_grad_enabled())
-        switches = (torch.get_default_dtype(), torch.backends.mha.get_fastpath_enabled())
-        case = (types, evaluates, autocast, is_grad_enabled, switches)
+        case = (types, evaluates, autocast, is_grad_enabled, switches.present_switches())
         variants, causes = self._by_case.setdefault(case, []), []
         for variant in variants:
             try:

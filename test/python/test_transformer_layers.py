@@ -68,6 +68,14 @@ def test_the_switch_of_the_fast_path_is_followed():
             torch.backends.mha.set_fastpath_enabled(True)
 
 
+def test_padding_stays_under_a_default_device():
+    model, batch = Pooled(), padded()
+    with distopt.parallelize(model, sgd(model), batch, mesh={}) as trainer:
+        fast = trainer.evaluate(**batch)
+        with torch.device("cpu"):
+            assert fast != trainer.evaluate(**batch) == pytest.approx(validate(model, batch))
+
+
 @pytest.mark.parametrize("is_frozen", [False, True])
 def test_training_with_an_encoder_in_eval_mode(is_frozen, monkeypatch):
     model, batch = Pooled(), padded()

@@ -9,7 +9,7 @@ from unittest import mock
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from distopt.frontend import devices, origins, transformer_layers
+from distopt.frontend import devices, origins, switches, transformer_layers
 from distopt.frontend.backward import Backward
 from distopt.frontend.branches import CertainBranches
 from distopt.frontend.checkpointing import Checkpoints
@@ -82,6 +82,7 @@ class Trace:
         self.numbers = Numbers(history, (shapes, request.evaluates), problems)
         self.objects = Objects(request.model, history, self.numbers)
         self._request, self._history, self._problems = request, history, problems
+        self._is_under_a_mode = bool(switches.function_modes())
         examples = devices.examples_of(tensors, request.batch.values())
         self.requires_grad = [example.requires_grad for example in examples]
         self.program = torch.export.export(_Root(self._run), examples)
@@ -136,7 +137,7 @@ class Trace:
         hooks.enter_context(patches)
         OutsideWatch(patches, objects, self.numbers, problems)
         hooks.enter_context(EagerAnswers(patches, objects, self._history, problems))
-        transformer_layers.trace_as_in_eager_mode(patches)
+        transformer_layers.trace_as_in_eager_mode(patches, self._is_under_a_mode)
         inspections = InspectionWatch(calls, problems)
         hooks.enter_context(
             mock.patch.object(self.numbers.texts, "on_field", inspections.note_field)

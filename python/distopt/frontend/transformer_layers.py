@@ -20,9 +20,11 @@ from distopt.frontend.host.patches import Patches
 _ENCODE, _PADDING = nn.TransformerEncoder.forward.__code__, "src_key_padding_mask"
 
 
-def trace_as_in_eager_mode(patches: Patches) -> None:
+def trace_as_in_eager_mode(patches: Patches, is_under_a_mode: bool) -> None:
+    """Under a function mode of the caller's, eager PyTorch keeps the padding too."""
     patches.take_over(nn.modules.transformer, "_detect_is_causal_mask", _is_causal, lambda _: True)
-    patches.take_over(nn.Module, "__call__", _call_from_encoder, _is_encoder)
+    if not is_under_a_mode:
+        patches.take_over(nn.Module, "__call__", _call_from_encoder, _is_encoder)
 
 
 def _is_causal(
