@@ -15,11 +15,11 @@ Tensor = torch.Tensor
 Autocast = tuple[tuple[str, torch.dtype], ...]
 
 _CPU = torch.device("cpu")
-_DEVICE_TYPES = ("cpu", "cuda")
+DEVICE_TYPES = ("cpu", "cuda")
 
 
 def present_autocast() -> Autocast:
-    enabled = filter(torch.is_autocast_enabled, _DEVICE_TYPES)
+    enabled = filter(torch.is_autocast_enabled, DEVICE_TYPES)
     return tuple((kind, torch.get_autocast_dtype(kind)) for kind in enabled)
 
 

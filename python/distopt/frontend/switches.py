@@ -5,6 +5,7 @@ from torch.overrides import _get_current_function_mode_stack
 from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from distopt.errors import Error
+from distopt.frontend.devices import DEVICE_TYPES
 from distopt.frontend.host import code
 from distopt.frontend.watch import has_saved_tensor_hooks
 
@@ -14,7 +15,7 @@ def present_switches() -> tuple[object, ...]:
     backends = torch.backends
     return (
         torch.get_default_dtype(),
-        *map(torch.get_autocast_dtype, ("cpu", "cuda")),
+        *map(torch.get_autocast_dtype, DEVICE_TYPES),
         torch.are_deterministic_algorithms_enabled(),
         torch.is_anomaly_enabled(),
         torch.distributions.Distribution._validate_args,

@@ -6,6 +6,7 @@ import functools
 import importlib.util
 import sys
 import sysconfig
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import CodeType, FrameType, FunctionType, ModuleType
@@ -68,6 +69,12 @@ def is_standard(file: str) -> bool:
 
 def is_users(frame: FrameType) -> bool:
     return not is_installed(frame.f_code.co_filename)
+
+
+def innermost_caller() -> FrameType:
+    """The nearest frame of the stack that is not the platform's."""
+    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+    return next(x for x in frames if not is_platform(x.f_code.co_filename))
 
 
 def package_of(frame: FrameType) -> str:

@@ -10,14 +10,12 @@ text is followed through the syntax tree of each function that has it.
 
 import ast
 import functools
-import sys
-import traceback
 from pathlib import Path
 from types import CodeType, FrameType
 
 from distopt.frontend.host import syntax
 from distopt.frontend.host.calls import Calls
-from distopt.frontend.host.code import is_platform
+from distopt.frontend.host.code import innermost_caller
 from distopt.frontend.host.texts import INSPECTION, has_field
 from distopt.frontend.ir import Origin
 from distopt.frontend.problems import Problems
@@ -34,9 +32,7 @@ class InspectionWatch:
 
     def note_field(self) -> None:
         """Is told that the running code is making a text with a field."""
-        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        frame = next(x for x in frames if not is_platform(x.f_code.co_filename))
-        self._check_result(frame)
+        self._check_result(innermost_caller())
         self._calls.on_border = self._check_border
 
     def _check_border(self, frame: FrameType, result: object) -> None:

@@ -14,7 +14,6 @@ import socket
 import subprocess
 import sys
 import time
-import traceback
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -70,9 +69,7 @@ class OutsideWatch:
     def _open(self, function: Any, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if set(mode) <= set("rbt"):
             return self._look_at(function, file, mode, *args, **kwargs)
-        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-        caller = next(x for x in frames if not code.is_platform(x.f_code.co_filename))
-        if self._calls.is_own(caller):
+        if self._calls.is_own(code.innermost_caller()):
             what = f"a write to the file {file}; open it before the step"
             self._problems.add(what, origins.of_caller())
         return function(file, mode, *args, **kwargs)
