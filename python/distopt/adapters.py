@@ -19,7 +19,7 @@ from distopt.frontend.names import named_state, without_wrappers
 def describe_export(model: Any, written: Collection[str]) -> str | None:
     """The C API's `exportJson` for a model with an adapter, and nothing for any other model.
 
-    `written` names the tensors that the run's steps have changed.
+    `written` names the tensors that have changed during the run.
     """
     peft = sys.modules.get("peft")
     model = getattr(model, "_orig_mod", model)

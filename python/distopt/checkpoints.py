@@ -31,7 +31,7 @@ def save(follower: Follower, example: Batch, folder: Folder, overwrite: bool, ex
     follower.require_values()
     parts: dict[str, bytes] = {}
     follower.processes.agree(_SAVING, lambda: parts.update(_parts(follower, extra)))
-    export = adapters.describe_export(follower.model, follower.written)
+    export = adapters.describe_export(follower.model, follower.weights.written)
     follower.programs.home.session.save(folder, overwrite, pack(parts, "the attachment"), export)
 
 
@@ -109,7 +109,7 @@ def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
         "carried": _pack_carried(follower.variants.carried, names),
         "varying": sorted(follower.variants.history.varying),
         "seed": follower.programs.seed,
-        "written": sorted(follower.written),
+        "written": sorted(follower.weights.written),
     }
     modules = {name: x.get_extra_state() for name, x in _with_extra_state(follower).items()}
     return {
@@ -138,7 +138,7 @@ def _restore_settings(optimizer: Optimizer, settings: list[Group], awaits_schedu
 
 def _resume(follower: Follower, run: dict[str, Any]) -> None:
     follower.variants.carried.load(run["carried"], follower.state)
-    follower.written = set(run.get("written", ()))
+    follower.weights.resume_written(run.get("written", ()))
     # A number that is a setting may round otherwise than one that is compiled in.
     if not follower.variants.history.varying.issuperset(run["varying"]):
         follower.variants.history.varying.update(run["varying"])

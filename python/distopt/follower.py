@@ -58,8 +58,6 @@ class Follower:
         )
         # The model's parameters and persistent buffers, as they were last seen.
         self.state: dict[str, torch.Tensor] = {}
-        # The names of those that any step of the run has trained or written.
-        self.written: set[str] = set()
         self._gradients = GradientCheck()
         self._others = None if optimizer is None else OtherOptimizers(optimizer)
         self._overlaps: set[frozenset[Mirror]] = set()
@@ -103,9 +101,7 @@ class Follower:
             self.weights.release(forward.reassigned)
             self.state = dict(self.state)
         self.weights.note_step(program)
-        self.written.update(each.name for each in forward.function.updates)
         if self.moments and self.optimizer and self._others and not run.variant.evaluates:
-            self.written.update(forward.updated)
             self._others.note_step(forward.untrained)
             self.moments.note_step(program)
             self.optimizer.note_step()

@@ -97,6 +97,20 @@ def test_a_layer_that_was_trained_before_a_resume(base, tmp_path):
         distopt.export_checkpoint(tmp_path / "run", f"{tmp_path}/adapter/")
 
 
+def test_base_weights_count_as_changed_from_the_first_step_on(base, tmp_path):
+    model, batch = peft.get_peft_model(base, lora()), token_batches()[0]
+    with distopt.parallelize(model, adamw(model), batch, mesh={}, precision="bf16") as trainer:
+        trainer.evaluate(**batch)
+        base.model.norm.weight.data.mul_(2)
+        trainer.step(**batch)
+        trainer.save(tmp_path / "run")
+        distopt.export_checkpoint(tmp_path / "run", f"{tmp_path}/adapter/")
+        model.merge_adapter()
+        trainer.save(tmp_path / "run")
+    with pytest.raises(distopt.Error, match=r'changes ".*base_layer\.weight"'):
+        distopt.export_checkpoint(tmp_path / "run", f"{tmp_path}/adapter/")
+
+
 def test_a_run_is_saved_after_its_adapter_is_merged(base, tmp_path):
     model, batch = peft.get_peft_model(base, lora()), token_batches()[0]
     with distopt.parallelize(model, adamw(model), batch, mesh={"dp": 2}) as trainer:

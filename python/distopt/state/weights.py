@@ -36,6 +36,8 @@ class Weights:
         self.mirrors = Mirrors(self._fetch)
         self.counts = UpdateCounts(processes)
         self.bound: dict[str, Mirror] = {}
+        # The weights that steps have changed, and those that the script has since the first did.
+        self.written: set[str] = set()
         self._processes = processes
         self._cleared: set[str] = set()
         # The drawn tensors that are not yet what their constructors would have made.
@@ -82,6 +84,8 @@ class Weights:
             values = self._values(name, source, changes[source][name] is None, is_agreed)
             if name in home:
                 home[name] = values
+                if self.written:
+                    self._note_written(home, [name])
             elif parts := split_state_name(name):
                 counts[parts[0]] = int(values)
         for name, distribution in self._patched.items():
@@ -93,12 +97,16 @@ class Weights:
 
     def note_step(self, program: Tensors) -> None:
         if program not in self._written_by:
-            names = program.written()
+            self._note_written(program, names := program.written())
             updated = {parts[0] for name in names if (parts := split_state_name(name))}
             names |= {state_name(parameter, COUNT) for parameter in updated}
             self._written_by[program] = {self.bound[name] for name in names & self.bound.keys()}
         self.counts.forget()
         self.mirrors.outdate(self._written_by[program])
+
+    def resume_written(self, names: Iterable[str]) -> None:
+        self.written = set(names)
+        self._written_by.clear()
 
     def note_load(self, state: Mapping[str, Tensor], *, has_moments: bool) -> None:
         self.counts.forget()
@@ -125,6 +133,9 @@ class Weights:
     def _home(self) -> Tensors:
         assert self._processes.home
         return self._processes.home
+
+    def _note_written(self, program: Tensors, names: Iterable[str]) -> None:
+        self.written |= {x for x in names if program.slots[x].role in ("parameter", "frozen")}
 
     def _bind(self, name: str, tensor: Tensor, start: object) -> None:
         if isinstance(start, Distribution):
