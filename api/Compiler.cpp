@@ -1,19 +1,19 @@
 #include "distopt/Api/Compiler.h"
 
-#include "../passes/Entry.h"
-#include "../passes/Locality.h"
 #include "ParsedProgram.h"
-#include "TensorOrder.h"
 #include "distopt/Api/Pipelines.h"
-#include "distopt/Passes/Codegen.h"
 #include "distopt/Passes/Passes.h"
-#include "distopt/Passes/Profile.h"
+#include "distopt/Passes/Strategies/Profile.h"
+#include "distopt/Passes/Targets/Codegen.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Runtime/Checker.h"
-#include "distopt/Runtime/TensorNames.h"
 #include "distopt/Search/Search.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 #include "distopt/Verifier/Verifier.h"
+#include "passes/Analysis/Locality.h"
+#include "passes/Targets/Export/TensorOrder.h"
+#include "passes/Verify/States.h"
 
 #include "mlir/IR/Verifier.h"
 
@@ -93,7 +93,7 @@ static ModelProfile profileOf(const Source &source, const Compiler &compiler) {
   program.run([&](OpPassManager &passes) {
     passes.addPass(createSpecializeTo(compiler.shapes));
   });
-  FailureOr<func::FuncOp> entry = getEntry(program.module(), State::Valid);
+  FailureOr<func::FuncOp> entry = requireEntry(program.module(), State::Valid);
   program.require(entry);
   return profileModel(*entry, settingsOf(*compiler.plan));
 }
@@ -113,8 +113,8 @@ Manifest Compiler::estimate(const Source &source) const {
         .plan = candidate, .target = target, .arch = arch, .shapes = shapes};
     return programsOf(source, closed, /*warns=*/false);
   };
-  return PlanSearch{plan->cluster.value_or(Cluster::forTarget(target, arch)),
-                    profileOf(source, *this), compileUnder, progress}
+  return SearchProblem{plan->cluster.value_or(Cluster::forTarget(target, arch)),
+                       profileOf(source, *this), compileUnder, progress}
       .run(*plan);
 }
 

@@ -18,6 +18,7 @@ void registerDialects(DialectRegistry &registry) {
                   memref::MemRefDialect, linalg::LinalgDialect>();
   registerForeignDialects(registry);
   registerLinalgAsHost(registry);
+  registerLowerings(registry);
 }
 
 void buildImportPipeline(OpPassManager &passes) {

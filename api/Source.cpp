@@ -1,9 +1,9 @@
 #include "distopt/Api/Compiler.h"
 
-#include "BooleanLiterals.h"
-#include "ParserGuards.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Text.h"
+#include "passes/Import/Text/BooleanLiterals.h"
+#include "passes/Import/Text/ParserGuards.h"
 
 using namespace std::string_view_literals;
 

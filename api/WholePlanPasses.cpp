@@ -1,13 +1,13 @@
 #include "WholePlanPasses.h"
 
-#include "../passes/Causes.h"
-#include "../passes/Entry.h"
 #include "distopt/Api/Compiler.h"
 #include "distopt/Api/Pipelines.h"
-#include "distopt/Cost/Report.h"
-#include "distopt/Passes/Codegen.h"
+#include "distopt/Passes/Targets/Codegen.h"
+#include "distopt/Report/Report.h"
 #include "distopt/Support/Units.h"
 #include "distopt/Verifier/Verifier.h"
+#include "passes/Analysis/Causes.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 

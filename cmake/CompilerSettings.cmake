@@ -10,6 +10,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/../lib")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
+# A private header of another folder is included by its path from the root.
+include_directories("${PROJECT_SOURCE_DIR}")
+
 # Assertions stay on in optimised builds. LLVM's prebuilt libraries have none of
 # their own, and the loops that a step's time depends on are generated code.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")

@@ -54,7 +54,7 @@ add_dependencies(reference-for-tests reference)
 add_test(NAME reference-is-current COMMAND diff --unified --recursive
   "${PROJECT_SOURCE_DIR}/docs/reference" "${PROJECT_BINARY_DIR}/reference")
 
-add_subdirectory(doubles)
+add_subdirectory(mocks)
 add_subdirectory(gpu)
 add_subdirectory(fuzz)
 add_subdirectory(mpi)

@@ -1,7 +1,7 @@
 #include "CommandLine.h"
 #include "distopt/Api/Calibration.h"
 #include "distopt/Runtime/Backend.h"
-#include "distopt/Runtime/CpuFeatures.h"
+#include "distopt/Support/CpuFeatures.h"
 
 using namespace distopt;
 

@@ -2,7 +2,7 @@
 #include "Destinations.h"
 #include "ShapeOption.h"
 #include "distopt/Api/Compiler.h"
-#include "distopt/Cost/Report.h"
+#include "distopt/Report/Report.h"
 #include "distopt/Support/Json.h"
 
 using namespace distopt;

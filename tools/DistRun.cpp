@@ -1,6 +1,6 @@
 #include "CommandLine.h"
-#include "Run/Run.h"
 #include "ShapeOption.h"
+#include "tools/Run/Run.h"
 
 using namespace distopt;
 

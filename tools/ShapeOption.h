@@ -1,7 +1,7 @@
 #ifndef DISTOPT_TOOLS_SHAPEOPTION_H
 #define DISTOPT_TOOLS_SHAPEOPTION_H
 
-#include "distopt/Runtime/Manifest.h"
+#include "distopt/Program/Manifest.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/NamedShape.h"
 #include "distopt/Support/Spelling.h"

@@ -1,6 +1,6 @@
 #include "Handles.h"
 
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Json.h"

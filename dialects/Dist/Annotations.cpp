@@ -42,9 +42,10 @@ uint64_t getSeed(Operation *op) {
 }
 
 bool isDynamic(Operation *op, int64_t size) {
-  auto standIn = dyn_cast_if_present<IntegerAttr>(getModuleAttr(op, kStandIn));
+  auto placeholder =
+      dyn_cast_if_present<IntegerAttr>(getModuleAttr(op, kPlaceholderSize));
   return size == kDynamic ||
-         (standIn && size > 0 && size % standIn.getInt() == 0);
+         (placeholder && size > 0 && size % placeholder.getInt() == 0);
 }
 
 std::optional<std::vector<Interval>> getRanks(Operation *op) {

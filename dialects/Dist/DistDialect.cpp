@@ -4,7 +4,6 @@
 using namespace mlir;
 
 #include "distopt/Dist/Dialect.cpp.inc"
-#include "distopt/Interfaces/Interfaces.cpp.inc"
 
 namespace distopt::dist {
 namespace {
@@ -156,7 +155,7 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
         {{kMesh, "a #dist.mesh", is<MeshAttr>},
          {kPlan, "a string", is<StringAttr>},
          {kSeed, "an i64 of at least 0", isCount},
-         {kStandIn, "an i64 of at least 1",
+         {kPlaceholderSize, "an i64 of at least 1",
           [](Attribute value) {
             return isCount(value) && cast<IntegerAttr>(value).getInt() > 0;
           }},

@@ -1,6 +1,6 @@
 #include "distopt/Exec/Exec.h"
 
-#include "distopt/Runtime/Device.h"
+#include "distopt/Program/Instructions.h"
 #include "distopt/Support/Limits.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
@@ -151,6 +151,32 @@ static LogicalResult verifyCall(Operation *op, FlatSymbolRefAttr name,
 
 LogicalResult LaunchOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return verifyCall(*this, getKernelAttr(), symbols, /*ofKernel=*/true);
+}
+
+bool isWrittenByKernel(BlockArgument view) {
+  return llvm::any_of(view.getUsers(), [&](Operation *user) {
+    return hasEffect<MemoryEffects::Write>(user, view);
+  });
+}
+
+void LaunchOp::getEffects(
+    func::FuncOp kernel,
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  for (auto [view, argument] :
+       llvm::zip(getArgumentsMutable(), kernel.getArguments())) {
+    if (!isa<MemRefType>(argument.getType()))
+      continue;
+    effects.emplace_back(MemoryEffects::Read::get(), &view);
+    if (isWrittenByKernel(argument))
+      effects.emplace_back(MemoryEffects::Write::get(), &view);
+  }
+}
+
+void LaunchOp::getEffects(
+    SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {
+  getEffects(SymbolTable::lookupNearestSymbolFrom<func::FuncOp>(
+                 *this, getKernelAttr()),
+             effects);
 }
 
 LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {

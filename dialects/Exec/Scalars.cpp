@@ -4,39 +4,14 @@ using namespace mlir;
 
 namespace distopt::exec {
 
-Type computeType(Type element) {
-  return element.isF16() || element.isBF16()
-             ? Float32Type::get(element.getContext())
-             : element;
-}
-
-TypedAttr scalarAttr(Type type, double value) {
-  if (isa<FloatType>(type))
-    return FloatAttr::get(type, value);
-  return IntegerAttr::get(type, static_cast<int64_t>(value));
-}
-
-TypedAttr identityOf(Reduction reduction, Type type) {
-  bool isMax = reduction == Reduction::Max;
-  if (reduction == Reduction::Sum)
-    return scalarAttr(type, 0);
-  if (isa<FloatType>(type))
-    return scalarAttr(type, isMax ? -HUGE_VAL : HUGE_VAL);
-  unsigned width = type.getIntOrFloatBitWidth();
-  if (width == 1)
-    return scalarAttr(type, isMax ? 0 : 1);
-  return IntegerAttr::get(type, isMax ? APInt::getSignedMinValue(width)
-                                      : APInt::getSignedMaxValue(width));
-}
-
 Value buildConstant(ImplicitLocOpBuilder &builder, TypedAttr value) {
-  if (Type type = computeType(value.getType()); type != value.getType())
+  if (Type type = nn::computeType(value.getType()); type != value.getType())
     value = FloatAttr::get(type, cast<FloatAttr>(value).getValueAsDouble());
   return arith::ConstantOp::create(builder, value);
 }
 
 Value buildConstant(ImplicitLocOpBuilder &builder, Type type, double value) {
-  return buildConstant(builder, scalarAttr(type, value));
+  return buildConstant(builder, nn::scalarAttr(type, value));
 }
 
 Value buildInteger(ImplicitLocOpBuilder &builder, int64_t value) {
@@ -73,9 +48,9 @@ Value buildFloatCast(ImplicitLocOpBuilder &builder, Value value, Type type) {
   if (value.getType().getIntOrFloatBitWidth() < type.getIntOrFloatBitWidth())
     return arith::ExtFOp::create(builder, type, value);
   // The 16-bit floats convert only from and to f32.
-  value = computeType(type) == type
+  value = nn::computeType(type) == type
               ? value
-              : buildFloatCast(builder, value, computeType(type));
+              : buildFloatCast(builder, value, nn::computeType(type));
   return arith::TruncFOp::create(builder, type, value);
 }
 

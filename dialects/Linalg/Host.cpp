@@ -31,9 +31,7 @@ void registerLinalgAsHost(DialectRegistry &registry) {
   registry.addExtension(
       +[](MLIRContext *context, linalg::LinalgDialect *dialect) {
         dialect->addInterfaces<KeepConstantsInBodies>();
-        linalg::GenericOp::attachInterface<ShardableGeneric, GenericAsKernel>(
-            *context);
-        linalg::MapOp::attachInterface<MapAsElements>(*context);
+        linalg::GenericOp::attachInterface<ShardableGeneric>(*context);
       });
 }
 

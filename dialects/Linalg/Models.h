@@ -3,7 +3,7 @@
 
 #include "distopt/Linalg/Structure.h"
 
-/// The op interfaces, for `linalg` on tensors.
+/// The sharding interface, for `linalg` on tensors.
 ///
 /// A `linalg.generic` is what gets sharded, and can always be a kernel of its
 /// own. Once its shapes are local it makes way for a better op, if there is
@@ -15,19 +15,6 @@ struct ShardableGeneric
                                           mlir::linalg::GenericOp> {
   Rule getRule(mlir::Operation *op) const;
   void localize(mlir::Operation *op, LocalContext &context) const;
-};
-
-struct GenericAsKernel
-    : BufferOpInterface::ExternalModel<GenericAsKernel,
-                                       mlir::linalg::GenericOp> {
-  void lower(mlir::Operation *op, exec::Lowering &lowering) const;
-  bool fusesOperand(mlir::Operation *op, unsigned operand) const;
-};
-
-struct MapAsElements
-    : ElementOpInterface::ExternalModel<MapAsElements, mlir::linalg::MapOp> {
-  mlir::Value buildElement(mlir::Operation *op, exec::KernelBuilder &kernel,
-                           const exec::Indices &at) const;
 };
 
 } // namespace distopt::structured

@@ -63,7 +63,7 @@ Rule ShardableGeneric::getRule(Operation *operation) const {
                    op.getShape(&operand)))
       tensor.push_back({factorOf.contains(index)
                             ? factorOf[index]
-                            : rule.addFactor(size, Rule::Kind::Whole)});
+                            : rule.addFactor(size, Rule::Kind::Unsharded)});
     if (op.isDpsInit(&operand))
       rule.results.push_back(tensor);
   }

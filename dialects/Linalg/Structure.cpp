@@ -1,5 +1,7 @@
 #include "distopt/Linalg/Structure.h"
 
+#include "mlir/Dialect/Math/IR/Math.h"
+
 using namespace mlir;
 
 namespace distopt::structured {
@@ -150,6 +152,30 @@ linalg::GenericOp createGeneric(ImplicitLocOpBuilder &builder,
   return linalg::GenericOp::create(builder, outputs.getTypes(), inputs, outputs,
                                    maps, iterators,
                                    [](OpBuilder &, Location, ValueRange) {});
+}
+
+bool isKernelScalarOp(Operation *op) {
+  using namespace arith;
+  if (!isa_and_present<ArithDialect, math::MathDialect>(op->getDialect()) ||
+      isa<AddUIExtendedOp, CeilDivUIOp, ScalingExtFOp, ScalingTruncFOp,
+          math::IPowIOp>(op))
+    return false;
+  if (auto rounding = dyn_cast<TruncFOp>(op))
+    if (rounding.getRoundingmode())
+      return false;
+
+  auto types = llvm::to_vector(op->getOperandTypes());
+  llvm::append_range(types, op->getResultTypes());
+  bool takesBools =
+      isa<ConstantOp, AndIOp, OrIOp, XOrIOp, SelectOp, CmpFOp, CmpIOp, ExtSIOp,
+          ExtUIOp, TruncIOp, SIToFPOp, UIToFPOp, IndexCastOp, IndexCastUIOp,
+          math::IsNaNOp, math::IsInfOp, math::IsFiniteOp>(op);
+  return llvm::all_of(types, [&](Type type) {
+    Type element = getElementTypeOrSelf(type);
+    return !isa<VectorType>(type) &&
+           (element.isIndex() || dist::dtypeOf(element)) &&
+           (takesBools || !element.isInteger(1));
+  });
 }
 
 } // namespace distopt::structured

@@ -1,11 +1,8 @@
 // Loops and branches.
 
-#include "distopt/Exec/Lowering.h"
 #include "distopt/NN/NN.h"
 
 using namespace mlir;
-using distopt::exec::Buffer;
-using distopt::exec::Lowering;
 
 namespace distopt::nn {
 
@@ -51,61 +48,5 @@ LogicalResult WhileOp::verifyRegions() {
 }
 
 LogicalResult IfOp::verifyRegions() { return verifyBodies(*this, getInputs()); }
-
-//===----------------------------------------------------------------------===//
-// Lowerings
-//===----------------------------------------------------------------------===//
-
-/// The buffers of a loop's inputs. Those that are carried are its results'.
-static SmallVector<Buffer> startLoop(Operation *op, Lowering &lowering) {
-  SmallVector<Buffer> buffers;
-  for (auto [number, input] : llvm::enumerate(op->getOperands()))
-    buffers.push_back(number < op->getNumResults()
-                          ? lowering.defineFrom(op->getResult(number), input)
-                          : lowering.bufferOf(input));
-  return buffers;
-}
-
-static Value conditionIn(Buffer buffer, Lowering &lowering) {
-  return lowering.view(buffer, 0, {}, {});
-}
-
-bool ForOp::fusesOperand(unsigned operand) { return operand < getNumResults(); }
-
-void ForOp::lower(Lowering &lowering) {
-  SmallVector<Buffer> buffers = startLoop(*this, lowering);
-  Block &body = exec::ForOp::create(lowering.builder(), getCount())
-                    .getRegion()
-                    .emplaceBlock();
-  body.addArgument(lowering.builder().getI64Type(), getLoc());
-  lowering.runInside(body, *getBody(), buffers,
-                     ArrayRef(buffers).take_front(getNumResults()));
-}
-
-bool WhileOp::fusesOperand(unsigned operand) {
-  return operand < getNumResults();
-}
-
-void WhileOp::lower(Lowering &lowering) {
-  SmallVector<Buffer> buffers = startLoop(*this, lowering);
-  auto loop = exec::WhileOp::create(lowering.builder(),
-                                    conditionIn(buffers[0], lowering));
-  lowering.runInside(loop.getRegion().emplaceBlock(), *getBody(), buffers,
-                     ArrayRef(buffers).take_front(getNumResults()));
-}
-
-bool IfOp::fusesOperand(unsigned) { return false; }
-
-void IfOp::lower(Lowering &lowering) {
-  Value condition = conditionIn(lowering.bufferOf(getCondition()), lowering);
-  auto inputs = llvm::map_to_vector(
-      getInputs(), [&](Value input) { return lowering.bufferOf(input); });
-  auto results = llvm::map_to_vector(
-      getResults(), [&](Value result) { return lowering.define(result); });
-  auto branch = exec::IfOp::create(lowering.builder(), condition);
-  for (auto [into, from] :
-       llvm::zip(branch->getRegions(), (*this)->getRegions()))
-    lowering.runInside(into.emplaceBlock(), from.front(), inputs, results);
-}
 
 } // namespace distopt::nn

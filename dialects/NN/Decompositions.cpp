@@ -1,5 +1,5 @@
-#include "EinsumSpec.h"
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/EinsumSpec.h"
+#include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
 
@@ -11,8 +11,7 @@ namespace distopt::nn {
 
 /// Statistics of 16-bit floats are taken in f32.
 static Expr widened(ImplicitLocOpBuilder &builder, Value input) {
-  return Expr(builder, input)
-      .convert(exec::computeType(getElementTypeOrSelf(input)));
+  return Expr(builder, input).convert(computeType(getElementTypeOrSelf(input)));
 }
 
 Value StopGradientOp::decompose(ImplicitLocOpBuilder &) { return getInput(); }
@@ -143,7 +142,7 @@ Value AttentionOp::decompose(ImplicitLocOpBuilder &builder) {
   Expr product = query.matmul(
       EinsumSpec::join(heads + "sd", heads + "td", heads + "st"), getKey());
   Value(product).setType(
-      product.type().clone(exec::computeType(query.elementType())));
+      product.type().clone(computeType(query.elementType())));
   Expr scores = product * getScale().convertToDouble();
 
   if (Value mask = getMask())

@@ -1,8 +1,8 @@
 #include "distopt/NN/Expr.h"
 
-#include "EinsumSpec.h"
 #include "Sizes.h"
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/EinsumSpec.h"
+#include "distopt/NN/ElementTypes.h"
 
 using namespace mlir;
 
@@ -23,7 +23,7 @@ Expr Expr::splat(ImplicitLocOpBuilder &builder, Type tensor,
 
 Expr Expr::splat(ImplicitLocOpBuilder &builder, Type tensor, double element) {
   return splat(builder, tensor,
-               exec::scalarAttr(getElementTypeOrSelf(tensor), element));
+               scalarAttr(getElementTypeOrSelf(tensor), element));
 }
 
 Expr Expr::iota(ImplicitLocOpBuilder &builder, const Shape &shape,
@@ -120,8 +120,8 @@ Expr Expr::placeOver(Expr rest, const Shape &shape, const Shape &starts,
     return padded(*this, fill);
   Type flag = builder->getI1Type();
   Expr isOwn =
-      padded(splat(*builder, type().clone(flag), 1), exec::scalarAttr(flag, 0));
-  Expr own = padded(*this, exec::scalarAttr(elementType(), 0));
+      padded(splat(*builder, type().clone(flag), 1), scalarAttr(flag, 0));
+  Expr own = padded(*this, scalarAttr(elementType(), 0));
   return isOwn.select(own,
                       rest.shape() == shape ? rest : rest.broadcast(shape));
 }

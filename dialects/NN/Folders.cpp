@@ -1,4 +1,4 @@
-#include "EinsumSpec.h"
+#include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/NN.h"
 
 #include "mlir/IR/Matchers.h"

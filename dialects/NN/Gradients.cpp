@@ -1,7 +1,7 @@
 // Where a function has a corner, the gradient is the one that PyTorch gives.
 
-#include "EinsumSpec.h"
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/EinsumSpec.h"
+#include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/Support/Error.h"
 
@@ -126,7 +126,7 @@ GRADIENT(TransposeOp) {
 
 GRADIENT(SliceOp) {
   return PadOp::create(builder, x.type(), g, op.getStarts(), op.getSteps(),
-                       exec::scalarAttr(x.elementType(), 0));
+                       scalarAttr(x.elementType(), 0));
 }
 
 GRADIENT(DynamicSliceOp) {

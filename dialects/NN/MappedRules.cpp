@@ -15,12 +15,12 @@ using Linearity = Rule::Linearity;
 
 /// Dims are labelled by their numbers, but for those along which elements move.
 static Rule::Labelled labelled(Value tensor, ArrayRef<int64_t> moving = {},
-                               bool isWhole = false) {
+                               bool isUnsharded = false) {
   Rule::Labelled dims{{}, shapeOf(tensor)};
   int rank = static_cast<int>(dims.shape.size());
   for (int dim = 0; dim < rank; ++dim)
     dims.labels.push_back(!llvm::is_contained(moving, dim) ? dim
-                          : isWhole                        ? Rule::kWhole
+                          : isUnsharded                    ? Rule::kUnsharded
                                                            : rank + dim);
   return dims;
 }
@@ -41,7 +41,7 @@ static Shape localStarts(LocalContext &context, ArrayRef<int64_t> starts,
                          Value outer) {
   Shape local;
   for (auto [start, own, whole] :
-       llvm::zip(starts, shapeOf(outer), context.wholeShape(outer))) {
+       llvm::zip(starts, shapeOf(outer), context.globalShape(outer))) {
     int64_t common = std::gcd(start, whole);
     local.push_back(own == whole ? start
                                  : start / common * (own / (whole / common)));
@@ -84,9 +84,9 @@ Rule ConcatOp::getRule() {
   if (dist::isDynamic(*this, getType().getDimSize(getDim()))) {
     std::vector<Rule::Labelled> inputs;
     for (Value input : getInputs())
-      inputs.push_back(labelled(input, getDim(), /*isWhole=*/true));
+      inputs.push_back(labelled(input, getDim(), /*isUnsharded=*/true));
     return Rule::einsum(inputs,
-                        labelled(getResult(), getDim(), /*isWhole=*/true),
+                        labelled(getResult(), getDim(), /*isUnsharded=*/true),
                         Linearity::Together);
   }
   std::vector<IndexMap> maps;
@@ -130,7 +130,7 @@ static Rule withDynamicDimsWhole(Operation *op, Value window, Rule rule) {
        movingDims(op, shapeOf(window), shapeOf(op->getOperand(0))))
     for (int factor :
          llvm::concat<int>(rule.operands[0][dim], rule.results[0][dim]))
-      rule.factors[factor].kind = Rule::Kind::Whole;
+      rule.factors[factor].kind = Rule::Kind::Unsharded;
   return rule;
 }
 
@@ -143,8 +143,8 @@ public:
               ValueRange starts)
       : context(context), window(window), outer(outer), starts(starts),
         dims(movingDims(outer.getParentBlock()->getParentOp(),
-                        context.wholeShape(window),
-                        context.wholeShape(outer))) {}
+                        context.globalShape(window),
+                        context.globalShape(outer))) {}
 
   /// Blocks of one shape may be whole on some ranks and not on others, so sizes
   /// do not tell.
@@ -179,7 +179,7 @@ private:
   Expr startOn(int64_t dim) const {
     Expr start(context.builder(), starts[dim]);
     int64_t last =
-        context.wholeShape(outer)[dim] - context.wholeShape(window)[dim];
+        context.globalShape(outer)[dim] - context.globalShape(window)[dim];
     return start.apply<MinOp>(Value(start.like(last)))
         .apply<MaxOp>(Value(start.like(0)));
   }
@@ -218,7 +218,7 @@ Rule UpdateSliceOp::getRule() {
   operands[0] = labelled(getInput());
   operands[1] = labelled(
       getUpdate(), movingDims(*this, shapeOf(getUpdate()), shapeOf(getInput())),
-      /*isWhole=*/true);
+      /*isUnsharded=*/true);
   return withDynamicDimsWhole(
       *this, getUpdate(),
       Rule::einsum(operands, labelled(getResult()), Linearity::None));

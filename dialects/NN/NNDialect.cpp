@@ -1,4 +1,3 @@
-#include "distopt/Exec/KernelBuilder.h"
 #include "distopt/NN/NN.h"
 
 #include "mlir/IR/DialectImplementation.h"

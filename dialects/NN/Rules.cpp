@@ -1,7 +1,7 @@
 // The ops' sharding rules, and what changes when an op runs on blocks.
 
-#include "EinsumSpec.h"
 #include "Sizes.h"
+#include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/Expr.h"
 
 using namespace mlir;
@@ -16,7 +16,7 @@ using Labelled = Rule::Labelled;
 static Labelled byPosition(Value tensor, ArrayRef<int64_t> whole = {}) {
   Labelled labelled{{}, shapeOf(tensor)};
   for (int dim = 0; dim < std::ssize(labelled.shape); ++dim)
-    labelled.labels.push_back(llvm::is_contained(whole, dim) ? Rule::kWhole
+    labelled.labels.push_back(llvm::is_contained(whole, dim) ? Rule::kUnsharded
                                                              : dim);
   return labelled;
 }
@@ -90,8 +90,8 @@ Rule ReshapeOp::getRule() {
     return Rule::reshape(from, to);
   // A dynamic dim that is joined or split has no sized factors. Only the static
   // dims that both sides start or end with can be cut.
-  Labelled input{std::vector(from.size(), Rule::kWhole), from},
-      result{std::vector(to.size(), Rule::kWhole), to};
+  Labelled input{std::vector(from.size(), Rule::kUnsharded), from},
+      result{std::vector(to.size(), Rule::kUnsharded), to};
   auto share = [&](size_t own, size_t other) {
     if (own >= from.size() || other >= to.size() || from[own] != to[other] ||
         isDynamic(from[own]))
@@ -138,6 +138,13 @@ Rule ReduceOp::getRule() {
       byDims(getResult(), otherDims(getInput().getType().getRank(), getDims())),
       Linearity::FirstOnly);
   rule.reduction = getReduction();
+  return rule;
+}
+
+Rule ArgsortOp::getRule() {
+  Rule rule = Rule::elementwise(shapeOf(getResult()), getKeys().size(),
+                                Rule::Linearity::None);
+  rule.factors[getDim()].kind = Rule::Kind::Unsharded;
   return rule;
 }
 

@@ -1,7 +1,7 @@
 #include "distopt/NN/Signature.h"
 
 #include "distopt/NN/Expr.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Spelling.h"
 
 using namespace mlir;

@@ -2,8 +2,7 @@
 
 #include "Sizes.h"
 
-#include "distopt/Exec/KernelBuilder.h"
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/NN.h"
 
 using namespace mlir;
@@ -75,10 +74,6 @@ Rule SizeOp::getRule() {
     factor.kind = Rule::Kind::Taken;
   rule.factors[getDim()].kind = Rule::Kind::Reduced;
   return rule;
-}
-
-Value SizeOp::buildElement(exec::KernelBuilder &kernel, const exec::Indices &) {
-  return exec::buildInteger(kernel.body(), shapeOf(getInput())[getDim()]);
 }
 
 LogicalResult WithShapeOp::verify() {

@@ -1,6 +1,6 @@
-#include "EinsumSpec.h"
 #include "Sizes.h"
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/EinsumSpec.h"
+#include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -198,7 +198,7 @@ LogicalResult MatmulOp::verify() {
     return emitOpError("takes no '*'");
   Type given = getLhs().getType().getElementType(),
        made = getType().getElementType();
-  if (made != given && made != exec::computeType(given))
+  if (made != given && made != computeType(given))
     return emitOpError("cannot make elements of ") << made << " of " << given;
   return requireLetters(
       *this, getSpec(),
@@ -210,6 +210,14 @@ LogicalResult ReduceOp::verify() {
       getType().getElementType().isInteger(1))
     return emitOpError("cannot add elements of i1; convert them first");
   return requireReduced(*this, getDims());
+}
+
+LogicalResult ArgsortOp::verify() {
+  int64_t rank = getType().getRank();
+  if (getDim() >= static_cast<uint64_t>(rank))
+    return emitOpError("needs a dim of a tensor of rank ")
+           << rank << ", not " << getDimAttr().getInt();
+  return success();
 }
 
 LogicalResult CumsumOp::verify() {

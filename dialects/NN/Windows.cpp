@@ -1,6 +1,5 @@
-#include "EinsumSpec.h"
-#include "distopt/Exec/KernelBuilder.h"
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/EinsumSpec.h"
+#include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 
 using namespace mlir;
@@ -8,14 +7,13 @@ using distopt::dist::shapeOf;
 
 namespace distopt::nn {
 
-/// Where the input lies in the result.
-static IndexMap mapOf(WindowsOp op) {
+IndexMap WindowsOp::getIndexMap() {
   IndexMap map;
-  for (int64_t size : shapeOf(op.getInput()))
+  for (int64_t size : shapeOf(getInput()))
     map.push_back({size});
   int64_t window = std::ssize(map);
   for (auto [dim, start, step, spacing] :
-       llvm::zip(op.getDims(), op.getStarts(), op.getSteps(), op.getSpacings()))
+       llvm::zip(getDims(), getStarts(), getSteps(), getSpacings()))
     map[dim] = {map[dim].size, start, step, 1, window++, spacing};
   return map;
 }
@@ -32,7 +30,7 @@ LogicalResult WindowsOp::verify() {
   if (getValue().getType() != getType().getElementType())
     return emitOpError("needs a value of type ") << getType().getElementType();
   constexpr int64_t kLargest = int64_t{1} << 30;
-  for (auto [map, size] : llvm::zip(mapOf(*this), result)) {
+  for (auto [map, size] : llvm::zip(getIndexMap(), result)) {
     if (!map.window && map.size != size)
       return emitOpError("cannot change the size of a dim without windows");
     if (map.window &&
@@ -47,7 +45,7 @@ LogicalResult WindowsOp::verify() {
 }
 
 Rule WindowsOp::getRule() {
-  return Rule::mapped({mapOf(*this)}, shapeOf(getResult()),
+  return Rule::mapped({getIndexMap()}, shapeOf(getResult()),
                       linearityWhenFilledWith(getValue()));
 }
 
@@ -60,7 +58,7 @@ void WindowsOp::localize(LocalContext &context) {
 
 Value WindowsOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,
                                Value gradient) {
-  IndexMap map = mapOf(*this);
+  IndexMap map = getIndexMap();
   std::string all = EinsumSpec::leadingLetters(getType().getRank());
   std::string table = all.substr(0, map.size()), letters;
   Shape shape;
@@ -86,33 +84,6 @@ Value WindowsOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,
   return ScatterAddOp::create(builder, getInput().getType(),
                               EinsumSpec::join(table, letters, all), gradient,
                               indices);
-}
-
-Value WindowsOp::buildElement(exec::KernelBuilder &kernel,
-                              const exec::Indices &at) {
-  ImplicitLocOpBuilder &body = kernel.body();
-  Shape shape = shapeOf(getResult());
-  exec::Indices from;
-  Value isInside = exec::buildConstant(body, body.getI1Type(), 1);
-  for (auto [dim, map] : llvm::enumerate(mapOf(*this))) {
-    exec::Index &index = from.emplace_back(at[dim]);
-    if (!map.window)
-      continue;
-    index = index * map.step + at[*map.window] * map.spacing + map.start;
-    int64_t last = map.start + (shape[dim] - 1) * map.step +
-                   (shape[*map.window] - 1) * map.spacing;
-    if (map.start >= 0 && last < map.size)
-      continue;
-    Value position = kernel.valueOf(index);
-    index = exec::Index::of(exec::buildClamp(body, position, map.size - 1));
-    Value fits =
-        arith::CmpIOp::create(body, arith::CmpIPredicate::ult, position,
-                              exec::buildInteger(body, map.size));
-    isInside = body.createOrFold<arith::AndIOp>(fits, isInside);
-  }
-  return body.createOrFold<arith::SelectOp>(
-      isInside, kernel.element(getInput(), from),
-      exec::buildConstant(body, getValue()));
 }
 
 } // namespace distopt::nn

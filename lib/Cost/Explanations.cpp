@@ -1,17 +1,17 @@
 #include "Simulator.h"
 
-#include "distopt/Runtime/Describe.h"
+#include "distopt/Program/Describe.h"
 
 namespace distopt {
 namespace {
 
 class Explainer {
 public:
-  explicit Explainer(Pricer &pricer) : pricer(pricer) {}
+  explicit Explainer(InstructionCosts &costs) : costs(costs) {}
 
   std::vector<Forecast::Explanation> run() && {
     // A function calls only earlier ones, so its count is known by its turn.
-    const std::vector<Function> &functions = pricer.program.functions;
+    const std::vector<Function> &functions = costs.program.functions;
     runs.resize(functions.size());
     runs.back() = 1;
     for (size_t number = functions.size(); number-- > 0;)
@@ -25,8 +25,8 @@ public:
 private:
   void countCalls(const Instructions &body, int64_t times) {
     for (const Instruction &instruction : body) {
-      auto [inner, each] = likelyBodyOf(pricer.program, instruction);
-      if (const auto *call = std::get_if<step::Call>(&instruction.step))
+      auto [inner, each] = likelyBodyOf(costs.program, instruction);
+      if (const auto *call = std::get_if<instr::Call>(&instruction.op))
         runs.at(call->function) += times;
       else if (inner)
         countCalls(*inner, times * each);
@@ -35,13 +35,13 @@ private:
 
   void explain(const Instructions &body, int64_t times, std::string_view pass) {
     for (const Instruction &instruction : body) {
-      if (std::holds_alternative<step::Call>(instruction.step))
+      if (std::holds_alternative<instr::Call>(instruction.op))
         continue;
       // A branch that is taken not to run is listed too, with no calls.
-      auto [likely, each] = likelyBodyOf(pricer.program, instruction);
+      auto [likely, each] = likelyBodyOf(costs.program, instruction);
       for (const Instructions *inner : bodiesOf(instruction))
         explain(*inner, inner == likely ? times * each : 0, pass);
-      const Pricer::Call *call = pricer.callOf(instruction);
+      const InstructionCosts::Call *call = costs.callOf(instruction);
       if (!call || call->kind == "receive")
         continue;
       for (auto [cause, share] : instruction.causes) {
@@ -53,18 +53,18 @@ private:
     }
   }
 
-  Forecast::Explanation &rowFor(int cause, const Pricer::Call &call,
+  Forecast::Explanation &rowFor(int cause, const InstructionCosts::Call &call,
                                 std::string_view pass) {
     auto [entry, isNew] = rows.try_emplace({cause, pass, call.kind, call.axes},
                                            explanations.size());
     if (isNew)
-      explanations.push_back({pricer.manifest.causes.at(cause), pricer.stage,
+      explanations.push_back({costs.manifest.causes.at(cause), costs.stage,
                               std::string(pass), call.kind,
-                              describe(pricer.manifest.mesh, call.axes)});
+                              describe(costs.manifest.mesh, call.axes)});
     return explanations[entry->second];
   }
 
-  Pricer &pricer;
+  InstructionCosts &costs;
   /// For each function.
   std::vector<int64_t> runs;
   std::map<std::tuple<int, std::string_view, std::string, Axes>, size_t> rows;
@@ -73,8 +73,8 @@ private:
 
 } // namespace
 
-std::vector<Forecast::Explanation> explainCalls(Pricer &pricer) {
-  return Explainer(pricer).run();
+std::vector<Forecast::Explanation> explainCalls(InstructionCosts &costs) {
+  return Explainer(costs).run();
 }
 
 } // namespace distopt

@@ -22,9 +22,9 @@ std::string_view passOf(TaskKind kind) {
 
 std::pair<const Instructions *, int64_t>
 likelyBodyOf(const Program &program, const Instruction &instruction) {
-  if (const auto *call = std::get_if<step::Call>(&instruction.step))
+  if (const auto *call = std::get_if<instr::Call>(&instruction.op))
     return {&program.functions.at(call->function).body, 1};
-  if (const auto *loop = std::get_if<step::For>(&instruction.step))
+  if (const auto *loop = std::get_if<instr::For>(&instruction.op))
     return {&loop->body, loop->count};
   std::vector<const Instructions *> bodies = bodiesOf(instruction);
   return {bodies.empty() ? nullptr : bodies.front(), 1};
@@ -42,15 +42,15 @@ const Forecast::Stage &Forecast::fullestStage() const {
 
 Forecast Forecast::of(const Manifest &manifest, const Cluster &cluster) {
   CostModel model(cluster);
-  std::deque<Pricer> pricers;
+  std::deque<InstructionCosts> stageCosts;
   for (int64_t stage = 0; stage < manifest.mesh.numStages(); ++stage)
-    pricers.emplace_back(manifest, model, stage);
+    stageCosts.emplace_back(manifest, model, stage);
 
   Forecast forecast;
-  simulate(pricers, forecast);
-  for (Pricer &pricer : pricers) {
-    followMemory(pricer, forecast.seconds, forecast.stages[pricer.stage]);
-    std::ranges::move(explainCalls(pricer),
+  simulate(stageCosts, forecast);
+  for (InstructionCosts &costs : stageCosts) {
+    followMemory(costs, forecast.seconds, forecast.stages[costs.stage]);
+    std::ranges::move(explainCalls(costs),
                       std::back_inserter(forecast.explanations));
   }
   return forecast;

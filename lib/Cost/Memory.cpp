@@ -1,9 +1,9 @@
 // Follows which bytes of a rank's planned buffers hold something that is still
 // needed, by the addresses that its instructions touch.
 
-#include "../Verifier/Walker.h"
 #include "Simulator.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
+#include "distopt/Program/Walker.h"
 
 #include <algorithm>
 #include <numeric>
@@ -57,8 +57,8 @@ public:
   static constexpr size_t kSlices = 128;
   using Curve = std::array<int64_t, kSlices>;
 
-  TaskMemory(const Pricer &pricer, const Function &task, size_t frames)
-      : filled(frames), needed(frames), pricer(pricer) {
+  TaskMemory(const InstructionCosts &costs, const Function &task, size_t frames)
+      : filled(frames), needed(frames), costs(costs) {
     list(task.body, 1);
     std::vector<ByteSet> seen(frames);
     for (const Touch &touch : touches)
@@ -88,11 +88,11 @@ private:
   /// An instruction's writes come after its reads.
   void list(const Instructions &body, int64_t runs) {
     for (const Instruction &instruction : body) {
-      if (auto [inner, each] = likelyBodyOf(pricer.program, instruction); inner)
+      if (auto [inner, each] = likelyBodyOf(costs.program, instruction); inner)
         list(*inner, runs * each);
       double start = seconds;
-      seconds += runs * pricer.computeOf(instruction);
-      std::vector<Address> addresses = addressesOf(instruction);
+      seconds += runs * costs.computeOf(instruction);
+      std::vector<Address> addresses = operandsOf(instruction);
       for (bool isWritten : {false, true})
         for (size_t i = 0; i < instruction.extents.size(); ++i) {
           const Extent &extent = instruction.extents[i];
@@ -144,7 +144,7 @@ private:
       curve[slice] = std::max(curve[slice], bytes);
   }
 
-  const Pricer &pricer;
+  const InstructionCosts &costs;
   std::vector<Touch> touches;
   double seconds = 0;
 };
@@ -159,17 +159,18 @@ Kind kindOf(const TensorInfo &tensor) {
 
 class MemoryFollower {
 public:
-  MemoryFollower(const Pricer &pricer, double seconds, Forecast::Stage &stage)
-      : pricer(pricer), seconds(seconds), stage(stage) {}
+  MemoryFollower(const InstructionCosts &costs, double seconds,
+                 Forecast::Stage &stage)
+      : costs(costs), seconds(seconds), stage(stage) {}
 
   void run() {
     constexpr size_t kSlicesOfStep = 400;
-    const Manifest &manifest = pricer.manifest;
+    const Manifest &manifest = costs.manifest;
     for (const TensorInfo &tensor : manifest.tensors)
       if (!tensor.offloaded)
         held[kindOf(tensor)] +=
-            manifest.bytesOf(tensor, manifest.mesh.rankAt(pricer.first));
-    stage.peakBytes = total(held) + pricer.program.arenaBytes;
+            manifest.bytesOf(tensor, manifest.mesh.rankAt(costs.first));
+    stage.peakBytes = total(held) + costs.program.arenaBytes;
     stage.memory.assign(kSlicesOfStep, held);
 
     for (const Forecast::Span &span : stage.spans)
@@ -209,8 +210,8 @@ private:
   void follow(const Forecast::Span &span) {
     const TaskMemory &task =
         tasks
-            .try_emplace(span.function, pricer,
-                         pricer.program.functions.at(span.function),
+            .try_emplace(span.function, costs,
+                         costs.program.functions.at(span.function),
                          span.frames.size())
             .first->second;
     std::vector<Life *> frames;
@@ -250,7 +251,7 @@ private:
         stage.memory[slice] = memory;
   }
 
-  const Pricer &pricer;
+  const InstructionCosts &costs;
   double seconds;
   Forecast::Stage &stage;
   /// Between two tasks.
@@ -262,9 +263,9 @@ private:
 
 } // namespace
 
-void followMemory(const Pricer &pricer, double seconds,
+void followMemory(const InstructionCosts &costs, double seconds,
                   Forecast::Stage &stage) {
-  MemoryFollower(pricer, seconds, stage).run();
+  MemoryFollower(costs, seconds, stage).run();
 }
 
 } // namespace distopt

@@ -3,7 +3,7 @@
 
 #include "Simulator.h"
 
-#include "../Verifier/Walker.h"
+#include "distopt/Program/Walker.h"
 #include "distopt/Support/Error.h"
 
 #include <algorithm>
@@ -14,14 +14,14 @@ namespace {
 /// When each stream of a rank is done with what it has been given.
 class Clocks {
 public:
-  explicit Clocks(const Pricer &pricer)
-      : streams(pricer.model.cluster.overlaps ? pricer.program.streams : 1),
-        events(pricer.program.events) {}
+  explicit Clocks(const InstructionCosts &costs)
+      : streams(costs.model.cluster.overlaps ? costs.program.streams : 1),
+        events(costs.program.events) {}
 
   double &operator[](Stream stream) {
     return streams.at(streams.size() == 1 ? 0 : stream);
   }
-  void apply(const step::Event &event) {
+  void apply(const instr::Event &event) {
     double &time = events.at(event.event), &clock = (*this)[event.stream];
     if (event.isRecord)
       time = clock;
@@ -42,7 +42,7 @@ struct Duration {
 /// it takes as long wherever it runs.
 class Timer {
 public:
-  explicit Timer(Pricer &pricer) : pricer(pricer) {}
+  explicit Timer(InstructionCosts &costs) : costs(costs) {}
 
   /// Nothing, for a body with transfers.
   std::optional<Duration> of(const Instructions &body) {
@@ -53,22 +53,22 @@ public:
 
   /// For an instruction with no body.
   Duration ofWork(const Instruction &instruction) {
-    if (const Pricer::Call *call = pricer.callOf(instruction))
+    if (const InstructionCosts::Call *call = costs.callOf(instruction))
       return {call->seconds, 0};
-    double seconds = pricer.computeOf(instruction);
+    double seconds = costs.computeOf(instruction);
     return {seconds, seconds};
   }
 
 private:
   std::optional<Duration> play(const Instructions &body) {
-    Clocks clocks(pricer);
+    Clocks clocks(costs);
     double computing = 0;
     for (const Instruction &instruction : body) {
-      if (const auto *event = std::get_if<step::Event>(&instruction.step))
+      if (const auto *event = std::get_if<instr::Event>(&instruction.op))
         clocks.apply(*event);
-      auto [inner, runs] = likelyBodyOf(pricer.program, instruction);
+      auto [inner, runs] = likelyBodyOf(costs.program, instruction);
       std::optional<Duration> each = inner ? of(*inner) : ofWork(instruction);
-      if (!each || std::holds_alternative<step::Transfer>(instruction.step))
+      if (!each || std::holds_alternative<instr::Transfer>(instruction.op))
         return std::nullopt;
       clocks[streamOf(instruction)] += runs * each->elapsed;
       computing += runs * each->computing;
@@ -76,7 +76,7 @@ private:
     return Duration{clocks.end(), computing};
   }
 
-  Pricer &pricer;
+  InstructionCosts &costs;
   std::map<const Instructions *, std::optional<Duration>> durations;
 };
 
@@ -87,7 +87,7 @@ struct Work {
 
 struct Transfers {
   struct One {
-    const step::Transfer *transfer = nullptr;
+    const instr::Transfer *transfer = nullptr;
     double seconds = 0;
     /// Among all transfers of its direction and peer.
     size_t number = 0;
@@ -103,21 +103,21 @@ struct Mark {
   double Forecast::Span::*side = nullptr;
 };
 
-using Issue = std::variant<Work, step::Event, Transfers, Mark>;
+using Issue = std::variant<Work, instr::Event, Transfers, Mark>;
 
 class IssueLister : public Observer {
 public:
-  IssueLister(Pricer &pricer, Forecast::Stage &stage)
-      : pricer(pricer), timer(pricer), stage(stage) {}
+  IssueLister(InstructionCosts &costs, Forecast::Stage &stage)
+      : costs(costs), timer(costs), stage(stage) {}
 
   bool seesAllWork() const override { return true; }
 
   void run(const Site &site, const CallFrame &) override {
     const Instruction &instruction = *site.instruction;
-    if (const auto *event = site.as<step::Event>()) {
+    if (const auto *event = site.as<instr::Event>()) {
       issues.emplace_back(*event);
-    } else if (const auto *transfer = site.as<step::Transfer>()) {
-      pending.push_back({transfer, pricer.callOf(instruction)->seconds,
+    } else if (const auto *transfer = site.as<instr::Transfer>()) {
+      pending.push_back({transfer, costs.callOf(instruction)->seconds,
                          counts[{transfer->isSend, transfer->stage}]++});
       if (!inGroup)
         endGroup(transfer->stream);
@@ -129,9 +129,9 @@ public:
   bool enter(const Site &site, const CallFrame &callee) override {
     if (inGroup)
       return true;
-    Forecast::Span span{site.as<step::Call>()->function, callee.function->name,
+    Forecast::Span span{site.as<instr::Call>()->function, callee.function->name,
                         callee.microBatch()};
-    for (size_t i = 0; i < site.as<step::Call>()->buffers.size(); ++i)
+    for (size_t i = 0; i < site.as<instr::Call>()->buffers.size(); ++i)
       span.frames.push_back(callee.registers[i].offset);
     open.push_back(stage.spans.size());
     stage.spans.push_back(std::move(span));
@@ -166,7 +166,7 @@ private:
     stage.computeSeconds += duration.computing;
   }
 
-  Pricer &pricer;
+  InstructionCosts &costs;
   Timer timer;
   Forecast::Stage &stage;
   bool inGroup = false;
@@ -183,10 +183,11 @@ using Postings =
 
 class StagePlayer {
 public:
-  StagePlayer(Pricer &pricer, Forecast::Stage &stage, Postings &postings)
-      : number(pricer.stage), stage(stage), postings(postings), clocks(pricer) {
-    IssueLister lister(pricer, stage);
-    walk(pricer.program, lister);
+  StagePlayer(InstructionCosts &costs, Forecast::Stage &stage,
+              Postings &postings)
+      : number(costs.stage), stage(stage), postings(postings), clocks(costs) {
+    IssueLister lister(costs, stage);
+    walk(costs.program, lister);
     issues = std::move(lister.issues);
   }
 
@@ -207,7 +208,7 @@ private:
     clocks[work.stream] += work.seconds;
     return true;
   }
-  bool play(const step::Event &event) {
+  bool play(const instr::Event &event) {
     clocks.apply(event);
     return true;
   }
@@ -216,7 +217,7 @@ private:
     return true;
   }
 
-  std::vector<double> &postingsOf(const step::Transfer &transfer, bool isOwn) {
+  std::vector<double> &postingsOf(const instr::Transfer &transfer, bool isOwn) {
     bool sends = transfer.isSend;
     return postings[{sends ? number : transfer.stage,
                      sends ? transfer.stage : number, sends == isOwn}];
@@ -254,12 +255,12 @@ private:
 
 } // namespace
 
-void simulate(std::deque<Pricer> &stages, Forecast &forecast) {
+void simulate(std::deque<InstructionCosts> &stages, Forecast &forecast) {
   forecast.stages.resize(stages.size());
   Postings postings;
   std::vector<StagePlayer> players;
-  for (Pricer &pricer : stages)
-    players.emplace_back(pricer, forecast.stages[pricer.stage], postings);
+  for (InstructionCosts &costs : stages)
+    players.emplace_back(costs, forecast.stages[costs.stage], postings);
   for (bool progressed = true; std::exchange(progressed, false);)
     for (StagePlayer &player : players)
       progressed |= player.advance();

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_LIB_COST_SIMULATOR_H
 #define DISTOPT_LIB_COST_SIMULATOR_H
 
-#include "Pricer.h"
+#include "InstructionCosts.h"
 #include "distopt/Cost/Forecast.h"
 
 #include <deque>
@@ -10,12 +10,13 @@
 namespace distopt {
 
 /// Plays all stages together, for the forecast's seconds and spans.
-void simulate(std::deque<Pricer> &stages, Forecast &forecast);
+void simulate(std::deque<InstructionCosts> &stages, Forecast &forecast);
 
 /// Needs the stage's spans. The step takes `seconds`.
-void followMemory(const Pricer &pricer, double seconds, Forecast::Stage &stage);
+void followMemory(const InstructionCosts &costs, double seconds,
+                  Forecast::Stage &stage);
 
-std::vector<Forecast::Explanation> explainCalls(Pricer &pricer);
+std::vector<Forecast::Explanation> explainCalls(InstructionCosts &costs);
 
 /// The bodies that a forecast takes an instruction to run, and how often. Where
 /// the data decides, a loop runs once, and a branch its first body.

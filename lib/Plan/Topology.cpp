@@ -129,7 +129,7 @@ Interval Topology::rowsOf(int64_t rank, int64_t batchSize) const {
   if (batchSize < 0 || batchSize > limits::kTensorElements)
     throw Error("a batch has from 0 to ", limits::kTensorElements,
                 " rows, not ", batchSize);
-  return Factor{batchSize, dataAxes}.block(mesh, coordinatesOf(rank));
+  return Factor{batchSize, dataAxes}.shardAt(mesh, coordinatesOf(rank));
 }
 
 Topology::Seeds Topology::seedsOf(int64_t rank) const {

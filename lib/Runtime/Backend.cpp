@@ -1,10 +1,10 @@
 #include "distopt/Runtime/Backend.h"
 
-#include "Cpu/CpuBackend.h"
-#include "distopt/Runtime/Bundle.h"
+#include "distopt/Program/Bundle.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/SharedLibrary.h"
 #include "distopt/Support/Spelling.h"
+#include "lib/Runtime/Cpu/CpuBackend.h"
 
 namespace distopt {
 

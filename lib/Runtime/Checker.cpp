@@ -1,7 +1,7 @@
 #include "distopt/Runtime/Checker.h"
 
 #include "distopt/Plan/Plan.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 

@@ -2,7 +2,7 @@
 
 #include "Replicas.h"
 #include "WholeTensors.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 
 namespace distopt {
 

@@ -8,17 +8,17 @@ static bool isContiguous(const std::vector<StridedCopy> &copies) {
   return copies.size() == 1 && copies[0].rows == 1;
 }
 
-Exchanger::Exchanger(const Mesh &mesh, const step::Exchange &exchange,
+Exchanger::Exchanger(const Mesh &mesh, const instr::Exchange &exchange,
                      const Coordinates &at) {
   ExchangePlan plan(mesh, exchange.what, at);
   int64_t width = byteWidth(exchange.type), scratchUsed = 0;
-  TensorBlock source = plan.source.value_or(TensorBlock()),
-              target = plan.target.value_or(TensorBlock());
+  TensorShard source = plan.source.value_or(TensorShard()),
+              target = plan.target.value_or(TensorShard());
   if (plan.kept)
     kept = plan.kept->copies(source, target, width);
 
   // Peers that want the same piece share one packed copy.
-  std::map<TensorBlock, Place> outgoing;
+  std::map<TensorShard, Place> outgoing;
   for (const auto &[peer, piece] : plan.sends) {
     int64_t bytes = piece.numElements() * width;
     auto [entry, isNew] = outgoing.try_emplace(piece);

@@ -1,14 +1,14 @@
 #ifndef DISTOPT_LIB_RUNTIME_EXCHANGER_H
 #define DISTOPT_LIB_RUNTIME_EXCHANGER_H
 
-#include "distopt/Runtime/Instructions.h"
+#include "distopt/Program/Instructions.h"
 
 namespace distopt {
 
 /// One rank's copies and messages for one exchange, worked out ahead of time.
 class Exchanger {
 public:
-  Exchanger(const Mesh &mesh, const step::Exchange &exchange,
+  Exchanger(const Mesh &mesh, const instr::Exchange &exchange,
             const Coordinates &at);
 
   struct Buffers {

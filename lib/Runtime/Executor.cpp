@@ -1,6 +1,6 @@
 #include "Executor.h"
 
-#include "distopt/Runtime/Describe.h"
+#include "distopt/Program/Describe.h"
 #include "distopt/Support/Error.h"
 
 #include <algorithm>
@@ -71,14 +71,14 @@ std::vector<int64_t> Executor::membersOf(const Axes &axes) const {
 
 void Executor::findLinks(const Instructions &body, Links &links) const {
   for (const Instruction &instruction : body) {
-    const auto *any = &instruction.step;
-    if (const auto *transfer = std::get_if<step::Transfer>(any)) {
+    const auto *any = &instruction.op;
+    if (const auto *transfer = std::get_if<instr::Transfer>(any)) {
       links.emplace(transfer->isSend, peers.at(transfer->stage));
-    } else if (const auto *exchange = std::get_if<step::Exchange>(any)) {
+    } else if (const auto *exchange = std::get_if<instr::Exchange>(any)) {
       for (const Exchanger &each : exchanges.at(exchange))
         for (const Message &message : each.transfers())
           links.emplace(message.isSend, message.peer);
-    } else if (const auto *collective = std::get_if<step::Collective>(any);
+    } else if (const auto *collective = std::get_if<instr::Collective>(any);
                collective && collective->kind == CollectiveKind::AllToAll) {
       for (int64_t peer : membersOf(manifest.groups.at(collective->group)))
         links.insert({{false, peer}, {true, peer}});
@@ -108,22 +108,22 @@ void Executor::prepare(const Instructions &body) {
     return step->microBatch ? mesh.numMicroBatches() : 1;
   };
   for (const Instruction &instruction : body) {
-    const auto *any = &instruction.step;
-    if (const auto *gemm = std::get_if<step::Gemm>(any)) {
+    const auto *any = &instruction.op;
+    if (const auto *gemm = std::get_if<instr::Gemm>(any)) {
       int64_t alignment = kBufferAlignment;
-      for (const Address &operand : gemm->addresses())
+      for (const Address &operand : gemm->operands())
         alignment = std::gcd(alignment, operand.offset);
       gemms[gemm] = device.prepareGemm(gemm->shape, alignment);
-    } else if (const auto *offset = std::get_if<step::BlockOffset>(any)) {
+    } else if (const auto *offset = std::get_if<instr::BlockOffset>(any)) {
       for (int64_t i = 0; i < runsOf(offset); ++i)
         offsets[offset].push_back(
-            offset->factor.block(mesh, atMicroBatch(i)).offset);
-    } else if (const auto *exchange = std::get_if<step::Exchange>(any)) {
+            offset->factor.shardAt(mesh, atMicroBatch(i)).offset);
+    } else if (const auto *exchange = std::get_if<instr::Exchange>(any)) {
       for (int64_t i = 0; i < runsOf(exchange); ++i)
         exchanges[exchange].emplace_back(mesh, *exchange, atMicroBatch(i));
-    } else if (const auto *branch = std::get_if<step::If>(any)) {
+    } else if (const auto *branch = std::get_if<instr::If>(any)) {
       runs[&branch->thenBody] = runs[&branch->elseBody] = 0;
-    } else if (const auto *loop = std::get_if<step::While>(any)) {
+    } else if (const auto *loop = std::get_if<instr::While>(any)) {
       runs[&loop->body] = 0;
     }
     for (const Instructions *inner : bodiesOf(instruction))
@@ -183,7 +183,7 @@ void Executor::flushMessages(Stream stream) {
 std::optional<Tracer::Slice> Executor::sliceOf(const Instruction &instruction,
                                                const Frame &frame) const {
   Tracer::Slice slice{&instruction};
-  if (const auto *call = std::get_if<step::Call>(&instruction.step)) {
+  if (const auto *call = std::get_if<instr::Call>(&instruction.op)) {
     slice.function = &program.functions.at(call->function);
     if (slice.function->microBatch)
       slice.microBatch = frame.registers.at(call->scalars.back()).scalar;
@@ -192,7 +192,7 @@ std::optional<Tracer::Slice> Executor::sliceOf(const Instruction &instruction,
       [](const auto &step) {
         return requires { step.stream; } && !requires { step.event; };
       },
-      instruction.step);
+      instruction.op);
   return !inGroup && (isWork || slice.function) ? std::optional(slice)
                                                 : std::nullopt;
 }
@@ -208,7 +208,7 @@ void Executor::run(const Instructions &body, const Frame &frame) {
     if (tracer && slice)
       tracer->begin(*slice);
     std::visit([&](const auto &step) { this->run(step, frame); },
-               instruction.step);
+               instruction.op);
     if (tracer && slice)
       tracer->end();
     if (isOwnWork && !isCapturing && communicates(instruction))
@@ -216,27 +216,27 @@ void Executor::run(const Instructions &body, const Frame &frame) {
   }
 }
 
-void Executor::run(const step::Constant &constant, const Frame &frame) {
+void Executor::run(const instr::Constant &constant, const Frame &frame) {
   frame.registers.at(constant.result).scalar = constant.value;
 }
 
-void Executor::run(const step::Add &add, const Frame &frame) {
+void Executor::run(const instr::Add &add, const Frame &frame) {
   frame.registers.at(add.result).scalar =
       frame.registers.at(add.lhs).scalar + frame.registers.at(add.rhs).scalar;
 }
 
-void Executor::run(const step::BlockOffset &offset, const Frame &frame) {
+void Executor::run(const instr::BlockOffset &offset, const Frame &frame) {
   frame.registers.at(offset.result).scalar = offsets.at(&offset).at(
       offset.microBatch ? frame.registers.at(*offset.microBatch).scalar : 0);
 }
 
-void Executor::run(const step::Slot &slot, const Frame &frame) {
+void Executor::run(const instr::Slot &slot, const Frame &frame) {
   frame.registers.at(slot.result).address =
       resolve(slot.ring, frame) +
       frame.registers.at(slot.index).scalar % slot.slots * slot.slotBytes;
 }
 
-void Executor::run(const step::Launch &launch, const Frame &frame) {
+void Executor::run(const instr::Launch &launch, const Frame &frame) {
   buffers.clear();
   scalars.clear();
   for (const Address &buffer : launch.buffers)
@@ -246,7 +246,7 @@ void Executor::run(const step::Launch &launch, const Frame &frame) {
   device.launch(launch.kernel, buffers, scalars, launch.stream);
 }
 
-void Executor::run(const step::Gemm &gemm, const Frame &frame) {
+void Executor::run(const instr::Gemm &gemm, const Frame &frame) {
   device.gemm(gemms.at(&gemm),
               {resolve(gemm.a, frame), resolve(gemm.b, frame),
                resolve(gemm.c, frame),
@@ -254,12 +254,12 @@ void Executor::run(const step::Gemm &gemm, const Frame &frame) {
               gemm.stream);
 }
 
-void Executor::run(const step::Copy &copy, const Frame &frame) {
+void Executor::run(const instr::Copy &copy, const Frame &frame) {
   device.copy(resolve(copy.to, frame), resolve(copy.from, frame),
               StridedCopy::contiguous(copy.bytes), copy.stream);
 }
 
-void Executor::run(const step::Collective &collective, const Frame &frame) {
+void Executor::run(const instr::Collective &collective, const Frame &frame) {
   communicator.collective({collective.kind, groups.at(collective.group),
                            collective.type, collective.reduction,
                            collective.count, resolve(collective.from, frame),
@@ -267,7 +267,7 @@ void Executor::run(const step::Collective &collective, const Frame &frame) {
                           collective.stream);
 }
 
-void Executor::run(const step::Exchange &exchange, const Frame &frame) {
+void Executor::run(const instr::Exchange &exchange, const Frame &frame) {
   exchanges.at(&exchange)
       .at(exchange.microBatch ? frame.registers.at(*exchange.microBatch).scalar
                               : 0)
@@ -277,28 +277,28 @@ void Executor::run(const step::Exchange &exchange, const Frame &frame) {
            exchange.stream);
 }
 
-void Executor::run(const step::Transfer &transfer, const Frame &frame) {
+void Executor::run(const instr::Transfer &transfer, const Frame &frame) {
   messages.push_back({transfer.isSend, peers.at(transfer.stage),
                       resolve(transfer.buffer, frame), transfer.bytes});
   if (!inGroup)
     flushMessages(transfer.stream);
 }
 
-void Executor::run(const step::Group &group, const Frame &frame) {
+void Executor::run(const instr::Group &group, const Frame &frame) {
   inGroup = true;
   run(group.body, frame);
   inGroup = false;
   flushMessages(group.stream);
 }
 
-void Executor::run(const step::Event &event, const Frame &) {
+void Executor::run(const instr::Event &event, const Frame &) {
   if (event.isRecord)
     device.record(event.event, event.stream);
   else
     device.wait(event.event, event.stream);
 }
 
-void Executor::run(const step::Call &call, const Frame &frame) {
+void Executor::run(const instr::Call &call, const Frame &frame) {
   const Function &function = program.functions.at(call.function);
   Frame callee{registers.at(call.function), frame.arena + call.arenaOffset,
                &function, frame.microBatch};
@@ -312,19 +312,19 @@ void Executor::run(const step::Call &call, const Frame &frame) {
   run(function.body, callee);
 }
 
-void Executor::run(const step::For &loop, const Frame &frame) {
+void Executor::run(const instr::For &loop, const Frame &frame) {
   for (int64_t index = 0; index < loop.count; ++index) {
     frame.registers.at(loop.index).scalar = index * loop.stride;
     run(loop.body, frame);
   }
 }
 
-void Executor::run(const step::While &loop, const Frame &frame) {
+void Executor::run(const instr::While &loop, const Frame &frame) {
   for (; holds(loop.condition, frame); ++runs.at(&loop.body))
     run(loop.body, frame);
 }
 
-void Executor::run(const step::If &branch, const Frame &frame) {
+void Executor::run(const instr::If &branch, const Frame &frame) {
   const Instructions &body =
       holds(branch.condition, frame) ? branch.thenBody : branch.elseBody;
   ++runs.at(&body);

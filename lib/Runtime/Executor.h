@@ -5,8 +5,8 @@
 #include "Journal.h"
 #include "MeteredCommunicator.h"
 #include "Tracer.h"
+#include "distopt/Program/Manifest.h"
 #include "distopt/Runtime/Backend.h"
-#include "distopt/Runtime/Manifest.h"
 
 #include <set>
 #include <unordered_map>
@@ -73,22 +73,22 @@ private:
                                        const Frame &frame) const;
 
   void run(const Instructions &body, const Frame &frame);
-  static void run(const step::Constant &constant, const Frame &frame);
-  static void run(const step::Add &add, const Frame &frame);
-  void run(const step::BlockOffset &offset, const Frame &frame);
-  void run(const step::Slot &slot, const Frame &frame);
-  void run(const step::Launch &launch, const Frame &frame);
-  void run(const step::Gemm &gemm, const Frame &frame);
-  void run(const step::Copy &copy, const Frame &frame);
-  void run(const step::Collective &collective, const Frame &frame);
-  void run(const step::Exchange &exchange, const Frame &frame);
-  void run(const step::Transfer &transfer, const Frame &frame);
-  void run(const step::Group &group, const Frame &frame);
-  void run(const step::Event &event, const Frame &frame);
-  void run(const step::Call &call, const Frame &frame);
-  void run(const step::For &loop, const Frame &frame);
-  void run(const step::While &loop, const Frame &frame);
-  void run(const step::If &branch, const Frame &frame);
+  static void run(const instr::Constant &constant, const Frame &frame);
+  static void run(const instr::Add &add, const Frame &frame);
+  void run(const instr::BlockOffset &offset, const Frame &frame);
+  void run(const instr::Slot &slot, const Frame &frame);
+  void run(const instr::Launch &launch, const Frame &frame);
+  void run(const instr::Gemm &gemm, const Frame &frame);
+  void run(const instr::Copy &copy, const Frame &frame);
+  void run(const instr::Collective &collective, const Frame &frame);
+  void run(const instr::Exchange &exchange, const Frame &frame);
+  void run(const instr::Transfer &transfer, const Frame &frame);
+  void run(const instr::Group &group, const Frame &frame);
+  void run(const instr::Event &event, const Frame &frame);
+  void run(const instr::Call &call, const Frame &frame);
+  void run(const instr::For &loop, const Frame &frame);
+  void run(const instr::While &loop, const Frame &frame);
+  void run(const instr::If &branch, const Frame &frame);
 
   const Manifest &manifest;
   Coordinates at;
@@ -105,10 +105,10 @@ private:
   /// For each function, since none recurses.
   std::vector<std::vector<Word>> registers;
 
-  std::unordered_map<const step::Gemm *, int> gemms;
+  std::unordered_map<const instr::Gemm *, int> gemms;
   /// These two have an entry for each micro-batch that the step depends on.
-  std::unordered_map<const step::BlockOffset *, std::vector<int64_t>> offsets;
-  std::unordered_map<const step::Exchange *, std::vector<Exchanger>> exchanges;
+  std::unordered_map<const instr::BlockOffset *, std::vector<int64_t>> offsets;
+  std::unordered_map<const instr::Exchange *, std::vector<Exchanger>> exchanges;
 
   BodyRuns runs;
 

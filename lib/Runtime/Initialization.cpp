@@ -1,6 +1,6 @@
 #include "Initialization.h"
 
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Random.h"
 
 #include <cmath>
@@ -33,7 +33,7 @@ static Initializer initializerOf(const TensorInfo &tensor) {
 }
 
 void generateBlock(const TensorInfo &tensor, uint64_t seed,
-                   const TensorBlock &block, std::byte *data) {
+                   const TensorShard &block, std::byte *data) {
   if (tensor.role == Role::State && tensor.name == kSeedName &&
       tensor.bytes() == sizeof seed) {
     std::memcpy(data, &seed, sizeof seed);
@@ -53,7 +53,7 @@ void generateBlock(const TensorInfo &tensor, uint64_t seed,
   uint64_t bound = std::max<int64_t>(tensor.bound.value_or(2), 1);
 
   // With elements one byte wide, the copies' offsets are element indices.
-  TensorBlock whole = TensorBlock::whole(tensor.layout.shape());
+  TensorShard whole = TensorShard::all(tensor.layout.shape());
   for (const StridedCopy &run : block.copies(whole, block, 1)) {
     for (int64_t row = 0; row < run.rows; ++row) {
       for (int64_t i = 0; i < run.bytes; ++i) {

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_LIB_RUNTIME_INITIALIZATION_H
 #define DISTOPT_LIB_RUNTIME_INITIALIZATION_H
 
-#include "distopt/Runtime/Manifest.h"
+#include "distopt/Program/Manifest.h"
 
 namespace distopt {
 
@@ -13,7 +13,7 @@ namespace distopt {
 /// bound, and floats are normal: standard for inputs, and with a deviation of
 /// 0.02 for the model's own tensors.
 void generateBlock(const TensorInfo &tensor, uint64_t seed,
-                   const TensorBlock &block, std::byte *data);
+                   const TensorShard &block, std::byte *data);
 
 } // namespace distopt
 

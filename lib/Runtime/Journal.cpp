@@ -1,6 +1,6 @@
 #include "Journal.h"
 
-#include "distopt/Runtime/Describe.h"
+#include "distopt/Program/Describe.h"
 #include "distopt/Support/Error.h"
 
 namespace distopt {

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_LIB_RUNTIME_REPLICAS_H
 #define DISTOPT_LIB_RUNTIME_REPLICAS_H
 
-#include "distopt/Runtime/Manifest.h"
+#include "distopt/Program/Manifest.h"
 
 namespace distopt {
 

@@ -222,11 +222,11 @@ void Session::store(const std::vector<const TensorInfo *> &targets,
   });
 }
 
-std::vector<TensorBlock> Session::blocksRead(const TensorInfo &tensor) const {
-  std::vector<TensorBlock> blocks;
+std::vector<TensorShard> Session::blocksRead(const TensorInfo &tensor) const {
+  std::vector<TensorShard> blocks;
   for (const TensorInfo *target : table->withCopies(tensor))
     for (const Rank &rank : ranks)
-      if (std::optional<TensorBlock> block = rank.loader->blockRead(*target))
+      if (std::optional<TensorShard> block = rank.loader->blockRead(*target))
         blocks.push_back(*block);
   return blocks;
 }

@@ -1,6 +1,6 @@
 #include "Tallies.h"
 
-#include "distopt/Runtime/Describe.h"
+#include "distopt/Program/Describe.h"
 #include "distopt/Support/Error.h"
 
 #include <cmath>

@@ -1,8 +1,8 @@
 #ifndef DISTOPT_LIB_RUNTIME_TALLIES_H
 #define DISTOPT_LIB_RUNTIME_TALLIES_H
 
-#include "distopt/Cost/Report.h"
 #include "distopt/Cost/Traffic.h"
+#include "distopt/Report/Report.h"
 
 /// A tally is what one rank did in a step, as text that any process can read.
 namespace distopt {

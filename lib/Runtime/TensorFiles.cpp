@@ -2,7 +2,7 @@
 
 #include "Blaming.h"
 #include "WholeTensors.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 

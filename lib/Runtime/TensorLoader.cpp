@@ -26,12 +26,12 @@ TensorLoader::TensorLoader(const Manifest &manifest, int64_t rank,
                        executor.groupNumbers()[i]);
 }
 
-TensorBlock TensorLoader::blockOf(const TensorInfo &tensor) const {
+TensorShard TensorLoader::blockOf(const TensorInfo &tensor) const {
   const Mesh &mesh = manifest.meshOf(tensor);
-  return TensorBlock::of(tensor.layout, mesh, mesh.coordinatesOf(rank));
+  return TensorShard::of(tensor.layout, mesh, mesh.coordinatesOf(rank));
 }
 
-std::optional<TensorBlock>
+std::optional<TensorShard>
 TensorLoader::blockRead(const TensorInfo &tensor) const {
   if (manifest.bytesOf(tensor, rank) == 0 ||
       (isKept(tensor.role) && rank != Replicas(manifest, tensor).firstOf(rank)))
@@ -41,7 +41,7 @@ TensorLoader::blockRead(const TensorInfo &tensor) const {
 
 void TensorLoader::requireValid(const TensorInfo &tensor,
                                 const TensorPieces &values) const {
-  std::optional<TensorBlock> block = blockRead(tensor);
+  std::optional<TensorShard> block = blockRead(tensor);
   if (!block)
     return;
   if (!values.covers(*block))
@@ -54,7 +54,7 @@ void TensorLoader::supply(const TensorInfo &tensor,
                           const TensorPieces &values) {
   if (blockRead(tensor))
     upload(tensor, values.type,
-           [&](const TensorBlock &block, std::vector<std::byte> &staging) {
+           [&](const TensorShard &block, std::vector<std::byte> &staging) {
              return values.cut(block, staging);
            });
   // Every rank has its own source of the others: inputs and settings come anew
@@ -78,7 +78,7 @@ void TensorLoader::supply(const TensorInfo &tensor,
 void TensorLoader::generate(const TensorInfo &tensor,
                             const TensorInfo &original) {
   upload(tensor, original.type,
-         [&](const TensorBlock &block, std::vector<std::byte> &staging) {
+         [&](const TensorShard &block, std::vector<std::byte> &staging) {
            staging.resize(block.numElements() * byteWidth(original.type));
            generateBlock(original, manifest.seed, block, staging.data());
            return std::span<const std::byte>(staging);
@@ -110,10 +110,10 @@ void TensorLoader::upload(const TensorInfo &tensor, DType sourceType,
 
 void TensorLoader::downloadInto(const TensorInfo &tensor,
                                 std::span<std::byte> whole) const {
-  TensorBlock block = blockOf(tensor);
+  TensorShard block = blockOf(tensor);
   int64_t bytes = manifest.bytesOf(tensor, rank);
   std::vector<StridedCopy> copies = block.copies(
-      block, TensorBlock::whole(tensor.layout.shape()), byteWidth(tensor.type));
+      block, TensorShard::all(tensor.layout.shape()), byteWidth(tensor.type));
   if (copies.front().bytes == bytes)
     return device.download(whole.data() + copies.front().toOffset,
                            executor.blockOf(tensor), bytes);

@@ -3,7 +3,7 @@
 
 #include "Executor.h"
 #include "Replicas.h"
-#include "distopt/Runtime/TensorPieces.h"
+#include "distopt/TensorIO/TensorPieces.h"
 
 #include <functional>
 
@@ -18,7 +18,7 @@ public:
 
   /// What `supply` takes from its values. Of weights and state, only the first
   /// replica of each block reads it, and then broadcasts.
-  std::optional<TensorBlock> blockRead(const TensorInfo &tensor) const;
+  std::optional<TensorShard> blockRead(const TensorInfo &tensor) const;
   /// Throws an `Error` if that block is missing or out of bounds.
   void requireValid(const TensorInfo &tensor, const TensorPieces &values) const;
   /// All ranks make the same calls in the same order, holders or not.
@@ -34,9 +34,9 @@ public:
 private:
   /// Returns a block's values, for which it may use `staging`.
   using Source = std::function<std::span<const std::byte>(
-      const TensorBlock &block, std::vector<std::byte> &staging)>;
+      const TensorShard &block, std::vector<std::byte> &staging)>;
 
-  TensorBlock blockOf(const TensorInfo &tensor) const;
+  TensorShard blockOf(const TensorInfo &tensor) const;
   void upload(const TensorInfo &tensor, DType sourceType, const Source &source);
   int groupOf(const Replicas &replicas);
 

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_LIB_RUNTIME_TENSORTABLE_H
 #define DISTOPT_LIB_RUNTIME_TENSORTABLE_H
 
-#include "distopt/Runtime/Manifest.h"
+#include "distopt/Program/Manifest.h"
 
 #include <set>
 #include <unordered_map>

@@ -1,6 +1,6 @@
 #include "Tracer.h"
 
-#include "distopt/Runtime/Describe.h"
+#include "distopt/Program/Describe.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
 

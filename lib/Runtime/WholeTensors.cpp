@@ -30,7 +30,7 @@ void requireRows(const TensorInfo &tensor, Interval rows, size_t bytes) {
 }
 
 /// Where the element number `local` of a block is in the whole tensor.
-static int64_t wholeIndexOf(int64_t local, const TensorBlock &block,
+static int64_t wholeIndexOf(int64_t local, const TensorShard &block,
                             const Shape &shape) {
   int64_t index = 0;
   Shape strides = rowMajorStrides(block.shape());
@@ -45,7 +45,7 @@ static int64_t wholeIndexOf(int64_t local, const TensorBlock &block,
 }
 
 void requireInBounds(const TensorInfo &tensor, const TensorPieces &values,
-                     const TensorBlock &block) {
+                     const TensorShard &block) {
   if (!tensor.bound && tensor.type != DType::Bool)
     return;
   int64_t bound = tensor.bound.value_or(2), count = block.numElements();
@@ -85,7 +85,7 @@ void requireRepresentable(const TensorInfo &tensor,
 void joinBlocks(const TensorInfo &tensor, const Mesh &mesh,
                 std::vector<std::string> blocks, std::span<std::byte> whole) {
   const Layout &layout = tensor.layout;
-  TensorBlock all = TensorBlock::whole(layout.shape());
+  TensorShard all = TensorShard::all(layout.shape());
   auto dataOf = [&](int64_t rank) {
     return reinterpret_cast<std::byte *>(blocks.at(rank).data());
   };
@@ -95,7 +95,7 @@ void joinBlocks(const TensorInfo &tensor, const Mesh &mesh,
     Coordinates at = mesh.coordinatesOf(rank);
     if (at != mesh.firstOf(at, layout.partial))
       continue;
-    TensorBlock block = TensorBlock::of(layout, mesh, at);
+    TensorShard block = TensorShard::of(layout, mesh, at);
     std::vector<const std::byte *> pieces;
     for (const Coordinates &member : mesh.group(at, layout.partial))
       pieces.push_back(dataOf(mesh.rankAt(member)));

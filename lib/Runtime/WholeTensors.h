@@ -1,8 +1,8 @@
 #ifndef DISTOPT_LIB_RUNTIME_WHOLETENSORS_H
 #define DISTOPT_LIB_RUNTIME_WHOLETENSORS_H
 
-#include "distopt/Runtime/Manifest.h"
-#include "distopt/Runtime/TensorPieces.h"
+#include "distopt/Program/Manifest.h"
+#include "distopt/TensorIO/TensorPieces.h"
 
 /// The host sees whole tensors, dense and row-major. These check them, and join
 /// the ranks' blocks into one.
@@ -13,7 +13,7 @@ void requireRows(const TensorInfo &tensor, Interval rows, size_t bytes);
 /// Requires that the indices in `block` are within the tensor's bound, and
 /// booleans 0 or 1.
 void requireInBounds(const TensorInfo &tensor, const TensorPieces &values,
-                     const TensorBlock &block);
+                     const TensorShard &block);
 
 /// Requires that no float overflows as it is converted to the tensor's type.
 void requireRepresentable(const TensorInfo &tensor, const TensorPieces &values);

@@ -53,12 +53,12 @@ private:
   bool playNext(size_t stage) {
     using Kind = Action::Kind;
     const Action &action = schedule[stage][played[stage]];
-    bool isWhole = action.kind == Kind::Backward;
+    bool isUnsharded = action.kind == Kind::Backward;
     for (Kind kind : {Kind::Forward, Kind::Backward, Kind::InputGradient,
                       Kind::WeightGradient}) {
       auto found = taskOf.find({kind, action.chunk});
       if (found != taskOf.end() &&
-          (isWhole ? kind != Kind::Forward : kind == action.kind) &&
+          (isUnsharded ? kind != Kind::Forward : kind == action.kind) &&
           !playTask(stage, found->second, action.microBatch))
         return false;
     }

@@ -1,4 +1,4 @@
-#include "Explorer.h"
+#include "PlanSearch.h"
 
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Units.h"
@@ -30,10 +30,10 @@ std::string describeRunnersUp(std::span<const Trial> trials) {
 }
 
 /// A note on a plan that has been compiled and fits, or "".
-std::string noteIfFits(const PlanSearch &search, const Plan &changed,
+std::string noteIfFits(const SearchProblem &search, const Plan &changed,
                        const std::string &change) {
   constexpr size_t kAttempts = 3;
-  Explorer explorer(search, changed);
+  PlanSearch explorer(search, changed);
   for (size_t attempt = 0; attempt < kAttempts && explorer.expectsFit();
        ++attempt) {
     explorer.explore(1, kAttempts);
@@ -45,7 +45,7 @@ std::string noteIfFits(const PlanSearch &search, const Plan &changed,
   return "";
 }
 
-std::string whatWouldFit(const PlanSearch &search, const Plan &open) {
+std::string whatWouldFit(const SearchProblem &search, const Plan &open) {
   constexpr int64_t kMostGrowth = 256;
   auto with = [&](const char *key, const Json &value) {
     Plan changed = open;
@@ -71,10 +71,10 @@ std::string whatWouldFit(const PlanSearch &search, const Plan &open) {
 
 } // namespace
 
-Manifest PlanSearch::run(const Plan &open) const {
+Manifest SearchProblem::run(const Plan &open) const {
   constexpr size_t kLeastTrials = 4;
   int64_t devices = open.open->devices;
-  Explorer explorer(*this, open);
+  PlanSearch explorer(*this, open);
   if (explorer.numCandidates() == 0)
     throw errorIn(
         open.source, "no plan for ", devices,

@@ -87,7 +87,7 @@ Choices::Outcome Choices::outcomeOf(int choice, const Offer &offer) {
   Assignment next = entry.choice.assignment;
   bool isHonoured =
       next[offer.factor].merge(cuts[offer.cut]) == next[offer.factor];
-  graph.forms[form].rule.tryCut(next, offer.factor, cuts[offer.cut]);
+  graph.forms[form].rule.tryShard(next, offer.factor, cuts[offer.cut]);
   return entry.outcomes.emplace_back(offer.factor, offer.cut,
                                      numberOf(form, next), isHonoured);
 }

@@ -88,7 +88,8 @@ private:
     int produced = choiceAt(producer.node).results[producer.index];
     // The values that all layers use are mostly of this kind.
     if (!isPartial(produced) &&
-        std::ranges::all_of(table.layouts[produced].dims, &DimLayout::isWhole))
+        std::ranges::all_of(table.layouts[produced].dims,
+                            &DimLayout::isUnsharded))
       return 0;
     made.assign(1, produced);
     int64_t elements = 0;
@@ -271,7 +272,7 @@ private:
       std::vector<DimLayout> parts =
           form.rule.splitDim(tensor[dim], layout.dims[dim]);
       for (size_t i = 0; i < parts.size(); ++i)
-        if (!parts[i].isWhole() && !form.closed[tensor[dim][i]])
+        if (!parts[i].isUnsharded() && !form.closed[tensor[dim][i]])
           found.push_back({kNoClass, tensor[dim][i],
                            cuts.numberOf(parts[i].without(form.reserved))});
     }

@@ -38,22 +38,22 @@ Runs covered(const DimMap &map, const Runs &positions, const Runs &offsets) {
   return {{first, last - first + 1}};
 }
 
-std::optional<TensorBlock> blockOn(const std::optional<Mesh> &other,
+std::optional<TensorShard> blockOn(const std::optional<Mesh> &other,
                                    const Layout &layout, const Mesh &mesh,
                                    const Coordinates &at) {
   if (!other)
-    return TensorBlock::of(layout, mesh, at);
+    return TensorShard::of(layout, mesh, at);
   if (!other->holds(mesh.rankAt(at)))
     return std::nullopt;
-  return TensorBlock::of(layout, *other, other->coordinatesOf(mesh.rankAt(at)));
+  return TensorShard::of(layout, *other, other->coordinatesOf(mesh.rankAt(at)));
 }
 
 /// Nothing, if they have no element in common.
-std::optional<TensorBlock> common(const std::optional<TensorBlock> &left,
-                                  const std::optional<TensorBlock> &right) {
+std::optional<TensorShard> common(const std::optional<TensorShard> &left,
+                                  const std::optional<TensorShard> &right) {
   if (!left || !right)
     return std::nullopt;
-  TensorBlock both = left->intersect(*right);
+  TensorShard both = left->intersect(*right);
   return both.numElements() > 0 ? std::optional(both) : std::nullopt;
 }
 
@@ -61,7 +61,7 @@ std::optional<TensorBlock> common(const std::optional<TensorBlock> &left,
 /// source is on exactly one of them.
 std::vector<Coordinates> suppliersOf(const Mesh &mesh, const Exchange &exchange,
                                      const Coordinates &at) {
-  Axes cuts = exchange.source.cutAxes();
+  Axes cuts = exchange.source.shardingAxes();
   if (!exchange.sourceMesh)
     return mesh.group(at, subtract(cuts, mesh.timeAxes()));
   // Outsiders share the source's replicas out among themselves.
@@ -115,20 +115,20 @@ int64_t toTraffic(double elements) {
   return std::llround(std::min(elements, 0x1p52));
 }
 
-std::optional<TensorBlock> Exchange::held(const Mesh &mesh,
+std::optional<TensorShard> Exchange::held(const Mesh &mesh,
                                           const Coordinates &at) const {
-  std::optional<TensorBlock> block = blockOn(sourceMesh, source, mesh, at);
+  std::optional<TensorShard> block = blockOn(sourceMesh, source, mesh, at);
   for (size_t dim = 0; block && dim < map.size(); ++dim)
     block->dims[dim] = stepped(block->dims[dim], 0, map[dim].scale);
   return block;
 }
 
-std::optional<TensorBlock> Exchange::wanted(const Mesh &mesh,
+std::optional<TensorShard> Exchange::wanted(const Mesh &mesh,
                                             const Coordinates &at) const {
-  std::optional<TensorBlock> block = blockOn(targetMesh, target, mesh, at);
+  std::optional<TensorShard> block = blockOn(targetMesh, target, mesh, at);
   if (!block || map.empty())
     return block;
-  TensorBlock mapped;
+  TensorShard mapped;
   for (const DimMap &dim : map) {
     const Runs &runs = block->dims[mapped.dims.size()];
     mapped.dims.push_back(dim.window
@@ -140,10 +140,10 @@ std::optional<TensorBlock> Exchange::wanted(const Mesh &mesh,
 
 int64_t Exchange::missing(const Mesh &mesh, const Coordinates &at) const {
   auto wantedOf = [&, block = wanted(mesh, at)](const auto &other) {
-    std::optional<TensorBlock> both = common(block, other);
+    std::optional<TensorShard> both = common(block, other);
     return both ? both->numElements() : 0;
   };
-  std::optional<TensorBlock> all = TensorBlock::whole(source.shape());
+  std::optional<TensorShard> all = TensorShard::all(source.shape());
   for (size_t dim = 0; dim < map.size(); ++dim)
     all->dims[dim] = stepped(all->dims[dim], 0, map[dim].scale);
   return wantedOf(all) - wantedOf(held(mesh, at));
@@ -153,8 +153,8 @@ int64_t Exchange::traffic(const Mesh &mesh) const {
   if (isTooScattered(map, target.shape()))
     return toTraffic(HUGE_VAL);
   constexpr size_t kMostSamples = 64;
-  Axes cuts = source.cutAxes();
-  std::ranges::copy(target.cutAxes(), std::back_inserter(cuts));
+  Axes cuts = source.shardingAxes();
+  std::ranges::copy(target.shardingAxes(), std::back_inserter(cuts));
   std::vector<Coordinates> ranks =
       mesh.group(Coordinates(mesh.axes.size(), 0), wholeAxes(mesh, cuts));
   // An odd stride meets every coordinate of the usual axes, powers of two.
@@ -177,8 +177,8 @@ int64_t Exchange::largestOverlap(const Mesh &mesh) const {
     Layout both{{target.dims[dim], target.dims[*window]}};
     std::set<Interval> stretches;
     for (const Coordinates &at :
-         mesh.group(Coordinates(mesh.axes.size(), 0), both.cutAxes())) {
-      TensorBlock block = TensorBlock::of(both, mesh, at);
+         mesh.group(Coordinates(mesh.axes.size(), 0), both.shardingAxes())) {
+      TensorShard block = TensorShard::of(both, mesh, at);
       for (Interval stretch : covered(map[dim], block.dims[0], block.dims[1]))
         stretches.insert(stretch);
     }

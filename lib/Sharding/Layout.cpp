@@ -5,7 +5,7 @@
 
 namespace distopt {
 
-Interval Factor::block(const Mesh &mesh, const Coordinates &at) const {
+Interval Factor::shardAt(const Mesh &mesh, const Coordinates &at) const {
   Interval held{0, size};
   for (const Axis &axis : axes) {
     int64_t position = mesh.coordinate(at, axis);
@@ -75,7 +75,7 @@ static Factor peel(Factor &digit, int64_t size) {
 std::vector<DimLayout> DimLayout::split(const Shape &sizes) const {
   if (sizes.size() == 1)
     return {*this};
-  Factors rest = isWhole() ? Factors{} : digits();
+  Factors rest = isUnsharded() ? Factors{} : digits();
   auto digit = rest.begin();
   std::vector<DimLayout> parts;
   for (int64_t left : sizes) {
@@ -210,9 +210,9 @@ DimLayout::align(const DimLayout &other) const {
 }
 
 std::optional<DimLayout> DimLayout::merge(const DimLayout &other) const {
-  if (other.isWhole() || *this == other)
+  if (other.isUnsharded() || *this == other)
     return *this;
-  if (isWhole())
+  if (isUnsharded())
     return other;
   auto aligned = align(other);
   if (!aligned)
@@ -234,17 +234,17 @@ std::optional<DimLayout> DimLayout::merge(const DimLayout &other) const {
 int64_t DimLayout::localSize(const Mesh &mesh, const Coordinates &at) const {
   int64_t size = dimSize;
   for (const Cut &cut : cuts)
-    size = size / cut.digit.size * cut.digit.block(mesh, at).size;
+    size = size / cut.digit.size * cut.digit.shardAt(mesh, at).size;
   return size;
 }
 
-std::vector<Interval> DimLayout::block(const Mesh &mesh,
-                                       const Coordinates &at) const {
+std::vector<Interval> DimLayout::shardAt(const Mesh &mesh,
+                                         const Coordinates &at) const {
   if (localSize(mesh, at) == 0)
     return {};
   std::vector<Interval> runs{{0, 1}};
   for (const Factor &digit : digits()) {
-    Interval held = digit.block(mesh, at);
+    Interval held = digit.shardAt(mesh, at);
     std::vector<Interval> next;
     for (const Interval &run : runs) {
       if (held.size == digit.size)
@@ -284,7 +284,7 @@ Shape Layout::localShapeOf(const Mesh &mesh, int64_t rank) const {
                           : Shape(dims.size(), 0);
 }
 
-Axes Layout::cutAxes() const {
+Axes Layout::shardingAxes() const {
   Axes axes;
   for (const DimLayout &dim : dims)
     std::ranges::copy(dim.axes(), std::back_inserter(axes));
@@ -292,7 +292,7 @@ Axes Layout::cutAxes() const {
 }
 
 Axes Layout::usedAxes() const {
-  Axes axes = cutAxes();
+  Axes axes = shardingAxes();
   axes.insert(axes.end(), partial.begin(), partial.end());
   return axes;
 }
@@ -316,7 +316,8 @@ Layout Layout::spreadOver(const Mesh &mesh, const Axis &axis) const {
   auto costOf = [&](const Layout &each) {
     int64_t block =
         product(each.localShape(mesh, Coordinates(mesh.axes.size())));
-    return std::pair(block, block * sizeOf(each.cutAxes()) != product(shape()));
+    return std::pair(block,
+                     block * sizeOf(each.shardingAxes()) != product(shape()));
   };
   Layout best = *this;
   for (size_t dim = 0; dim < dims.size() && !overlaps(usedAxes(), axis);

@@ -12,7 +12,7 @@ namespace distopt {
 /// The cuts of a granule, if `layout` has no others.
 static std::optional<DimLayout> withinGranule(const DimLayout &layout,
                                               int64_t granule) {
-  if (layout.isWhole())
+  if (layout.isUnsharded())
     return DimLayout(granule);
   DimLayout major(layout.size() / granule);
   DimLayout minor = layout.split({major.size(), granule})[1];
@@ -82,7 +82,7 @@ bool Rule::canFetch(const Mesh &mesh, const std::vector<Layout> &operandLayouts,
       return false;
     for (size_t dim = 0; dim < operand.dims.size(); ++dim) {
       DimLayout inTime = operand.dims[dim].only(time);
-      if (!inTime.isWhole() &&
+      if (!inTime.isUnsharded() &&
           (factors[dim].isMapped() || inTime != result.dims[dim].only(time)))
         return false;
     }

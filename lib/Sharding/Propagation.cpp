@@ -72,7 +72,7 @@ private:
   std::vector<Exit> findExits(const Form &form, int factor,
                               const DimLayout &cut) {
     const Rule &rule = form.rule;
-    Assignment alone = rule.uncut();
+    Assignment alone = rule.unsharded();
     alone[factor] = cut;
     std::vector<Exit> found;
     auto add = [&](bool isResult, int index, const Layout &layout) {
@@ -80,7 +80,7 @@ private:
           (isResult ? rule.results : rule.operands)[index];
       for (int dim = 0; dim < std::ssize(tensor); ++dim)
         if (std::ranges::count(tensor[dim], factor) != 0 &&
-            !layout.dims[dim].isWhole())
+            !layout.dims[dim].isUnsharded())
           found.push_back(
               {isResult, index, dim, cuts.numberOf(layout.dims[dim])});
     };
@@ -100,13 +100,13 @@ private:
     Entrance found;
     for (size_t i = 0; i < parts.size(); ++i) {
       Rule::Kind kind = rule.factors[factors[i]].kind;
-      if (parts[i].isWhole() || kind == Rule::Kind::Given)
+      if (parts[i].isUnsharded() || kind == Rule::Kind::Given)
         continue;
-      if (kind == Rule::Kind::Whole) {
+      if (kind == Rule::Kind::Unsharded) {
         if (!port.isResult)
           found.blocked.push_back(parts[i].axes());
       } else if (DimLayout passed = filter(form, factors[i], parts[i]);
-                 !passed.isWhole()) {
+                 !passed.isUnsharded()) {
         found.passed.emplace_back(factors[i], cuts.numberOf(passed));
       }
     }
@@ -135,7 +135,7 @@ public:
     for (int node = 0; node < std::ssize(graph.nodes); ++node) {
       const Assignment &fixed = graph.formOf(node).fixed;
       for (int factor = 0; factor < std::ssize(fixed); ++factor)
-        if (!fixed[factor].isWhole())
+        if (!fixed[factor].isUnsharded())
           start(node, factor, seed(fixed[factor]), kUnlimited);
     }
   }
@@ -172,7 +172,7 @@ private:
   };
 
   void start(int node, int factor, const DimLayout &cut, int reach) {
-    if (cut.isWhole())
+    if (cut.isUnsharded())
       return;
     arrive(node, {classes.add(), factor, cuts.numberOf(cut)}, reach);
     for (; !pending.empty(); pending.pop_front())
@@ -313,7 +313,7 @@ void propagateTime(ShardingGraph &graph, const Ports &ports) {
           {form, offer.factor, offer.cut}, graph.forms.size());
       if (isNew) {
         Form timed = graph.forms[form];
-        timed.rule.tryCut(timed.fixed, offer.factor, cuts[offer.cut]);
+        timed.rule.tryShard(timed.fixed, offer.factor, cuts[offer.cut]);
         graph.forms.push_back(std::move(timed));
       }
       form = entry->second;

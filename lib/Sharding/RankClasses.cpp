@@ -32,7 +32,7 @@ void RankClasses::add(const Factor &uneven) {
   for (const Axis &axis : uneven.axes)
     sizes[axis.index] = mesh.axes[axis.index].size;
   auto shapeAt = [&](const Coordinates &at) {
-    return Shape{uneven.block(mesh, at).size};
+    return Shape{uneven.shardAt(mesh, at).size};
   };
   forEachIndex(sizes,
                [&](const Coordinates &at) { breakWhereChanged(at, shapeAt); });

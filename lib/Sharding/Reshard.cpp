@@ -174,7 +174,8 @@ private:
       return changes[i].narrows() && isUnreduced(addedAxes(changes[i]));
     });
     if (cut != now)
-      reduce(Kind::Exchange, subtract(cut.cutAxes(), now.cutAxes()), cut);
+      reduce(Kind::Exchange, subtract(cut.shardingAxes(), now.shardingAxes()),
+             cut);
   }
 
   bool gather() {
@@ -229,7 +230,7 @@ int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
   for (const ReshardStep &step : planReshard(from, to)) {
     // The elements that all ranks hold of the step's result.
     int64_t copies = mesh.numRanks() * mesh.numMicroBatches() /
-                     sizeOf(step.result.cutAxes());
+                     sizeOf(step.result.shardingAxes());
     double held =
         static_cast<double>(product(to.shape())) * static_cast<double>(copies);
     auto ranks = static_cast<double>(sizeOf(step.axes));

@@ -14,7 +14,7 @@ int Rule::addFactor(int64_t size, Kind kind, Axes given) {
 }
 
 void Rule::reserve(const Axes &axes) {
-  if (Axes rest = subtract(axes, axesOf(uncut())); !rest.empty())
+  if (Axes rest = subtract(axes, axesOf(unsharded())); !rest.empty())
     addFactor(sizeOf(rest), Kind::Given, rest);
 }
 
@@ -36,7 +36,7 @@ Rule Rule::replicated(const std::vector<Shape> &operands,
   auto whole = [&](const Shape &shape) {
     TensorMap tensor;
     for (int64_t size : shape)
-      tensor.push_back({rule.addFactor(size, Kind::Whole)});
+      tensor.push_back({rule.addFactor(size, Kind::Unsharded)});
     return tensor;
   };
   std::ranges::transform(operands, std::back_inserter(rule.operands), whole);
@@ -91,7 +91,7 @@ Rule Rule::reshape(const Shape &from, const Shape &to) {
     // Until the two sides meet again, no cut of one is a cut of the other.
     ShapeCursor &behind = source.taken <= target.taken ? source : target;
     int64_t size = behind.current();
-    behind.take(rule.addFactor(size, Kind::Whole), size);
+    behind.take(rule.addFactor(size, Kind::Unsharded), size);
   }
   rule.operands = {source.map};
   rule.results = {target.map};
@@ -107,9 +107,10 @@ Rule Rule::einsum(const std::vector<Labelled> &operands, const Labelled &result,
     TensorMap dims;
     for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
       int label = tensor.labels[dim];
-      if (label == kWhole || !factorOf.contains(label))
-        factorOf[label] = rule.addFactor(
-            tensor.shape[dim], label == kWhole ? Kind::Whole : kindIfNew);
+      if (label == kUnsharded || !factorOf.contains(label))
+        factorOf[label] =
+            rule.addFactor(tensor.shape[dim],
+                           label == kUnsharded ? Kind::Unsharded : kindIfNew);
       dims.push_back({factorOf[label]});
     }
     return dims;
@@ -121,7 +122,7 @@ Rule Rule::einsum(const std::vector<Labelled> &operands, const Labelled &result,
   return rule;
 }
 
-Assignment Rule::uncut() const {
+Assignment Rule::unsharded() const {
   Assignment assignment;
   for (const SizedFactor &factor : factors)
     assignment.push_back(factor.axes.empty()
@@ -131,11 +132,11 @@ Assignment Rule::uncut() const {
 }
 
 Assignment Rule::assignmentOf(const std::vector<Layout> &layouts) const {
-  Assignment assignment = uncut();
+  Assignment assignment = unsharded();
   for (size_t i = 0; i < layouts.size(); ++i)
     for (Kind kind : {Kind::Parallel, Kind::Mapped, Kind::Window})
       if (kind == Kind::Parallel || !maps.empty())
-        tryCut(assignment, results[i], layouts[i], kind);
+        tryShard(assignment, results[i], layouts[i], kind);
   return assignment;
 }
 
@@ -179,10 +180,10 @@ std::vector<DimLayout> Rule::splitDim(const std::vector<int> &dimFactors,
   return layout.split(sizes);
 }
 
-void Rule::tryCut(Assignment &assignment, int factor,
-                  const DimLayout &offer) const {
+void Rule::tryShard(Assignment &assignment, int factor,
+                    const DimLayout &offer) const {
   Kind kind = factors[factor].kind;
-  if (kind == Kind::Whole || kind == Kind::Given || offer.isWhole())
+  if (kind == Kind::Unsharded || kind == Kind::Given || offer.isUnsharded())
     return;
   Axes taken = subtract(axesOf(assignment), assignment[factor].axes());
   if (auto merged = assignment[factor].merge(offer.without(taken));
@@ -191,15 +192,15 @@ void Rule::tryCut(Assignment &assignment, int factor,
     assignment[factor] = *merged;
 }
 
-void Rule::tryCut(Assignment &assignment, const TensorMap &tensor,
-                  const Layout &layout, Kind kind) const {
+void Rule::tryShard(Assignment &assignment, const TensorMap &tensor,
+                    const Layout &layout, Kind kind) const {
   for (size_t dim = 0; dim < tensor.size(); ++dim) {
-    if (layout.dims[dim].isWhole())
+    if (layout.dims[dim].isUnsharded())
       continue;
     std::vector<DimLayout> parts = splitDim(tensor[dim], layout.dims[dim]);
     for (size_t i = 0; i < parts.size(); ++i)
       if (factors[tensor[dim][i]].kind == kind)
-        tryCut(assignment, tensor[dim][i], parts[i]);
+        tryShard(assignment, tensor[dim][i], parts[i]);
   }
 }
 

@@ -28,8 +28,8 @@ public:
   Implementation select(const std::vector<Layout> &results) const {
     Assignment assignment = rule.assignmentOf(results);
     for (size_t operand : operandsByPrecedence()) {
-      rule.tryCut(assignment, rule.operands[operand], operands[operand].layout,
-                  Rule::Kind::Taken);
+      rule.tryShard(assignment, rule.operands[operand],
+                    operands[operand].layout, Rule::Kind::Taken);
       cutReducedFactors(assignment, operand);
     }
 
@@ -105,8 +105,8 @@ private:
 
   void cutReducedFactors(Assignment &assignment, size_t operand) const {
     Assignment cut = assignment;
-    rule.tryCut(cut, rule.operands[operand], operands[operand].layout,
-                Rule::Kind::Reduced);
+    rule.tryShard(cut, rule.operands[operand], operands[operand].layout,
+                  Rule::Kind::Reduced);
     if (cut == assignment)
       return;
     bool gainsTime =

@@ -17,7 +17,7 @@ Sharding Sharding::of(const Layout &layout) {
   return sharding;
 }
 
-Sharding Sharding::uncut(size_t rank, bool open) {
+Sharding Sharding::unsharded(size_t rank, bool open) {
   Sharding sharding;
   sharding.dims.assign(rank, {.open = open});
   return sharding;

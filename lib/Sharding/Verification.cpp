@@ -150,7 +150,7 @@ Why whyInvalid(const Mesh &mesh, const Rule &rule,
   Assignment assignment = rule.assignmentOf(results);
   for (size_t i = 0; i < operands.size(); ++i)
     for (Rule::Kind kind : {Rule::Kind::Reduced, Rule::Kind::Taken})
-      rule.tryCut(assignment, rule.operands[i], operands[i], kind);
+      rule.tryShard(assignment, rule.operands[i], operands[i], kind);
   for (size_t i = 0; i < results.size(); ++i)
     if (results[i].dims != rule.resultLayout(i, assignment).dims)
       return concat("result ", i, " cannot be cut in this way");

@@ -9,7 +9,7 @@ void MicroBatchChecker::addEffects(const Function &function,
   for (const Instruction &instruction : body) {
     for (const Instructions *inner : bodiesOf(instruction))
       addEffects(function, *inner, effects);
-    std::vector<Address> addresses = addressesOf(instruction);
+    std::vector<Address> addresses = operandsOf(instruction);
     for (size_t i = 0; i < instruction.extents.size(); ++i) {
       const Address &address = addresses.at(i);
       const Extent &extent = instruction.extents[i];

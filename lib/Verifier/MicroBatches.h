@@ -1,7 +1,7 @@
 #ifndef DISTOPT_LIB_VERIFIER_MICROBATCHES_H
 #define DISTOPT_LIB_VERIFIER_MICROBATCHES_H
 
-#include "Walker.h"
+#include "distopt/Program/Walker.h"
 
 namespace distopt {
 

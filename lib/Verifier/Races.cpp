@@ -30,7 +30,7 @@ void RaceDetector::catchUp(Clock &clock, const Clock &with) {
 }
 
 void RaceDetector::run(const Site &site, const CallFrame &frame) {
-  if (const auto *event = site.as<step::Event>()) {
+  if (const auto *event = site.as<instr::Event>()) {
     if (event->isRecord)
       events[event->event] = clocks.at(event->stream);
     else if (events.contains(event->event))
@@ -41,7 +41,7 @@ void RaceDetector::run(const Site &site, const CallFrame &frame) {
                   site.function->name, " before the step has recorded it");
     return;
   }
-  std::vector<Address> addresses = addressesOf(*site.instruction);
+  std::vector<Address> addresses = operandsOf(*site.instruction);
   for (size_t i = 0; i < site.instruction->extents.size(); ++i) {
     auto [offset, bytes, isWritten] = site.instruction->extents[i];
     Location start = frame.resolve(addresses.at(i));
@@ -52,9 +52,9 @@ void RaceDetector::run(const Site &site, const CallFrame &frame) {
   if (inGroup)
     return;
   issue(streamOf(*site.instruction),
-        site.as<step::Collective>() || site.as<step::Exchange>());
+        site.as<instr::Collective>() || site.as<instr::Exchange>());
   // To read a condition, the host waits for stream 0.
-  if (site.as<step::While>() || site.as<step::If>())
+  if (site.as<instr::While>() || site.as<instr::If>())
     for (Clock &clock : clocks)
       catchUp(clock, clocks[0]);
 }

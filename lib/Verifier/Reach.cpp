@@ -14,16 +14,16 @@ using Hulls = std::map<std::pair<Address::Base, int>, Hull>;
 
 bool addBody(const Instructions &body, Hulls &hulls, std::set<int> &events) {
   for (const Instruction &instruction : body) {
-    if (std::holds_alternative<step::Call>(instruction.step) ||
-        std::holds_alternative<step::Slot>(instruction.step))
+    if (std::holds_alternative<instr::Call>(instruction.op) ||
+        std::holds_alternative<instr::Slot>(instruction.op))
       return false;
     for (const Instructions *inner : bodiesOf(instruction))
       if (!addBody(*inner, hulls, events))
         return false;
-    if (const auto *event = std::get_if<step::Event>(&instruction.step);
+    if (const auto *event = std::get_if<instr::Event>(&instruction.op);
         event && event->isRecord)
       events.insert(event->event);
-    std::vector<Address> addresses = addressesOf(instruction);
+    std::vector<Address> addresses = operandsOf(instruction);
     for (size_t i = 0; i < instruction.extents.size(); ++i) {
       auto [base, index, start] = addresses.at(i);
       auto [offset, bytes, isWritten] = instruction.extents[i];

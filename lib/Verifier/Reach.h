@@ -1,7 +1,7 @@
 #ifndef DISTOPT_LIB_VERIFIER_REACH_H
 #define DISTOPT_LIB_VERIFIER_REACH_H
 
-#include "Walker.h"
+#include "distopt/Program/Walker.h"
 
 #include <set>
 

@@ -9,8 +9,8 @@
 namespace distopt {
 
 void CallRecorder::run(const Site &site, const CallFrame &) {
-  if (!site.as<step::Collective>() && !site.as<step::Exchange>() &&
-      !site.as<step::Transfer>())
+  if (!site.as<instr::Collective>() && !site.as<instr::Exchange>() &&
+      !site.as<instr::Transfer>())
     return;
   sites.push_back(site);
   if (!inGroup)
@@ -33,17 +33,17 @@ bool agree(const Site &one, const Site &other) {
   if (one.microBatch != other.microBatch || one.nesting != other.nesting ||
       one.function->name != other.function->name)
     return false;
-  if (const auto *own = one.as<step::Transfer>()) {
-    const auto &their = *other.as<step::Transfer>();
+  if (const auto *own = one.as<instr::Transfer>()) {
+    const auto &their = *other.as<instr::Transfer>();
     return std::tie(own->message, own->type, own->shape, own->bytes) ==
            std::tie(their.message, their.type, their.shape, their.bytes);
   }
-  if (const auto *own = one.as<step::Exchange>()) {
-    const auto &their = *other.as<step::Exchange>();
+  if (const auto *own = one.as<instr::Exchange>()) {
+    const auto &their = *other.as<instr::Exchange>();
     return own->type == their.type && own->what == their.what;
   }
-  const auto &own = *one.as<step::Collective>(),
-             &their = *other.as<step::Collective>();
+  const auto &own = *one.as<instr::Collective>(),
+             &their = *other.as<instr::Collective>();
   return std::tie(own.kind, own.type, own.reduction, own.count) ==
          std::tie(their.kind, their.type, their.reduction, their.count);
 }
@@ -105,10 +105,10 @@ private:
 
   /// An exchange is taken to involve all ranks of its stage.
   static std::optional<int> groupOf(const Site &site) {
-    if (const auto *collective = site.as<step::Collective>())
+    if (const auto *collective = site.as<instr::Collective>())
       return collective->group;
-    return site.as<step::Exchange>() ? std::optional(kWholeStage)
-                                     : std::nullopt;
+    return site.as<instr::Exchange>() ? std::optional(kWholeStage)
+                                      : std::nullopt;
   }
 
   Team neighboursOf(size_t program, int group) const {
@@ -142,7 +142,7 @@ private:
 
   size_t peerOf(size_t program, const Site &site) {
     State &state = states[program];
-    int64_t stage = site.as<step::Transfer>()->stage;
+    int64_t stage = site.as<instr::Transfer>()->stage;
     if (stage < 0 || stage >= mesh.numStages() || stage == state.stage)
       throw Error("rank ", rankOf(program), " has no peer for ",
                   site.describe(manifest));
@@ -189,13 +189,13 @@ private:
   bool playSend(size_t program) {
     std::list<const Site *> &pending = states[program].pending;
     for (auto send = pending.begin(); send != pending.end(); ++send) {
-      const auto *transfer = (*send)->as<step::Transfer>();
+      const auto *transfer = (*send)->as<instr::Transfer>();
       if (!transfer || !transfer->isSend)
         continue;
       size_t peer = peerOf(program, **send);
       std::list<const Site *> &theirs = states[peer].pending;
       auto receive = std::ranges::find_if(theirs, [&](const Site *site) {
-        const auto *other = site->as<step::Transfer>();
+        const auto *other = site->as<instr::Transfer>();
         return other && !other->isSend && other->stage == states[program].stage;
       });
       if (receive == theirs.end())

@@ -3,7 +3,7 @@
 #include "MicroBatches.h"
 #include "Races.h"
 #include "Rendezvous.h"
-#include "distopt/Runtime/Describe.h"
+#include "distopt/Program/Describe.h"
 #include "distopt/Support/Error.h"
 
 namespace distopt {

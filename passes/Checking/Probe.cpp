@@ -1,8 +1,8 @@
-#include "../Entry.h"
-#include "../Locality.h"
 #include "distopt/NN/Signature.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
+#include "passes/Analysis/Locality.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -26,7 +26,8 @@ std::string nameOf(Operation *op, size_t number) {
 
 struct NumberOpsPass : impl::NumberOpsBase<NumberOpsPass> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> function = getEntry(getOperation(), State::Valid);
+    FailureOr<func::FuncOp> function =
+        requireEntry(getOperation(), State::Valid);
     if (failed(function))
       return signalPassFailure();
     Builder builder(&getContext());
@@ -62,7 +63,7 @@ struct ProbePass : impl::ProbeBase<ProbePass> {
 
   void runOnOperation() override {
     FailureOr<func::FuncOp> function =
-        getEntry(getOperation(), State::Selected);
+        requireEntry(getOperation(), State::Selected);
     if (failed(function))
       return signalPassFailure();
     MeshAttr mesh = getMesh(*function);
@@ -77,7 +78,7 @@ struct ProbePass : impl::ProbeBase<ProbePass> {
         const Layout &layout = getLayout(value);
         Layout whole = layout.without(time);
         if (!locality.of(value).empty() ||
-            whole.cutAxes() != subtract(layout.cutAxes(), time))
+            whole.shardingAxes() != subtract(layout.shardingAxes(), time))
           continue;
         editor.addResult(
             value, op->getNumResults() == 1

@@ -1,5 +1,5 @@
-#include "../Entry.h"
-#include "../Locality.h"
+#include "passes/Analysis/Locality.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;

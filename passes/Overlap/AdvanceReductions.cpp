@@ -1,7 +1,7 @@
 #include "AdvanceReductions.h"
 
-#include "../Bodies.h"
 #include "Routes.h"
+#include "passes/Analysis/Bodies.h"
 
 using namespace mlir;
 using namespace distopt::dist;

@@ -1,9 +1,9 @@
-#include "../Entry.h"
-#include "../StandIns.h"
 #include "AdvanceReductions.h"
 #include "Reordering.h"
 #include "Routes.h"
 #include "distopt/Plan/Pattern.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -240,7 +240,7 @@ int64_t chooseBucketBytes(func::FuncOp main, const SymbolTable &symbols) {
 struct OptimizeCommPass : impl::OptimizeCommBase<OptimizeCommPass> {
   void runOnOperation() override {
     ModuleOp module = getOperation();
-    FailureOr<func::FuncOp> main = getOutlinedEntry(module);
+    FailureOr<func::FuncOp> main = requireOutlinedEntry(module);
     if (failed(main))
       return signalPassFailure();
     if (module->hasAttr(kNoOverlap) || hasDynamicDims(module))

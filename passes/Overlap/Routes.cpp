@@ -22,8 +22,8 @@ bool Leg::reduces() const {
 }
 
 bool Leg::gathers() const {
-  return sizeOf(getLayout(call->getResult(0)).cutAxes()) <
-         sizeOf(getLayout(call->getOperand(0)).cutAxes());
+  return sizeOf(getLayout(call->getResult(0)).shardingAxes()) <
+         sizeOf(getLayout(call->getOperand(0)).shardingAxes());
 }
 
 int64_t Leg::bytes() const {

@@ -1,11 +1,11 @@
-#include "../Attention/RecomputeScores.h"
-#include "../Chunks.h"
-#include "../Entry.h"
-#include "../StandIns.h"
-#include "Recompute.h"
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/Support/Error.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Recompute/Recompute.h"
+#include "passes/Recompute/RecomputeScores.h"
+#include "passes/Verify/Chunks.h"
+#include "passes/Verify/States.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -81,8 +81,8 @@ void startAccumulators(func::FuncOp function) {
     builder.setPlace(getPlace(op.getOperation()).withPhase(Phase::Before));
     Value start =
         nn::Expr::splat(builder, op.getType(),
-                        exec::identityOf(getLayout(op.getInput()).reduction,
-                                         op.getType().getElementType()));
+                        nn::identityOf(getLayout(op.getInput()).reduction,
+                                       op.getType().getElementType()));
     setLayouts(start.getDefiningOp(), getMesh(op), getLayout(op.getResult()));
     op.getSofarMutable().assign(start);
   }
@@ -257,7 +257,7 @@ private:
 
 struct OutlinePass : impl::OutlineBase<OutlinePass> {
   static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> function = getEntry(module, State::Sharded);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Sharded);
     FailureOr<Pipelining> schedule = getPipelining(module);
     if (failed(function) || failed(schedule))
       return failure();
@@ -270,7 +270,7 @@ struct OutlinePass : impl::OutlineBase<OutlinePass> {
   }
 
   void runOnOperation() override {
-    if (failed(runWithStandIns(getOperation(), run)))
+    if (failed(runWithPlaceholders(getOperation(), run)))
       signalPassFailure();
   }
 };

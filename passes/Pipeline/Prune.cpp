@@ -1,5 +1,5 @@
-#include "../Entry.h"
-#include "distopt/Runtime/Manifest.h"
+#include "distopt/Program/Manifest.h"
+#include "passes/Verify/States.h"
 
 #include "mlir/IR/IRMapping.h"
 
@@ -128,7 +128,7 @@ struct PrunePass : impl::PruneBase<PrunePass> {
 
   LogicalResult prune(ModuleOp module) {
     FailureOr<SmallVector<ModuleOp>> programs =
-        getPrograms(module, /*pruned=*/false);
+        requirePrograms(module, /*pruned=*/false);
     if (failed(programs))
       return failure();
     const Mesh &mesh = getMesh(programs->front()).getValue();
@@ -136,7 +136,7 @@ struct PrunePass : impl::PruneBase<PrunePass> {
       return module.emitError() << "there is no rank " << rank.getValue()
                                 << ": the mesh has " << mesh.numRanks();
     for (ModuleOp program : *programs) {
-      FailureOr<func::FuncOp> main = getOutlinedEntry(program);
+      FailureOr<func::FuncOp> main = requireOutlinedEntry(program);
       if (failed(main))
         return failure();
       for (auto schedule : program.getOps<ScheduleOp>()) {

@@ -1,8 +1,8 @@
-#include "../Chunks.h"
-#include "../Entry.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/Schedule/Timeline.h"
 #include "distopt/Support/Error.h"
+#include "passes/Verify/Chunks.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -104,7 +104,7 @@ LogicalResult schedule(ModuleOp module, func::FuncOp main) {
 
 struct SchedulePass : impl::ScheduleTasksBase<SchedulePass> {
   void runOnOperation() override {
-    FailureOr<func::FuncOp> main = getOutlinedEntry(getOperation());
+    FailureOr<func::FuncOp> main = requireOutlinedEntry(getOperation());
     if (failed(main) || failed(schedule(getOperation(), *main)))
       signalPassFailure();
   }

@@ -1,9 +1,9 @@
-#include "../Chunks.h"
-#include "../DynamicDims/Promises.h"
-#include "../Entry.h"
-#include "../Provenance.h"
-#include "../StandIns.h"
 #include "distopt/NN/Signature.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/Promises.h"
+#include "passes/Analysis/Provenance.h"
+#include "passes/Verify/Chunks.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -236,7 +236,7 @@ private:
 
 struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
   static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
     if (llvm::any_of(llvm::make_pointer_range(function->front()), isTagged)) {
@@ -254,7 +254,7 @@ struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
   }
 
   void runOnOperation() override {
-    if (failed(runWithStandIns(getOperation(), run)))
+    if (failed(runWithPlaceholders(getOperation(), run)))
       signalPassFailure();
   }
 };

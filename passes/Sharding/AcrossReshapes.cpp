@@ -1,8 +1,8 @@
 #include "AcrossReshapes.h"
 
-#include "../Causes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/Sharding/Reshard.h"
+#include "passes/Analysis/Causes.h"
 
 using namespace mlir;
 using namespace distopt::dist;

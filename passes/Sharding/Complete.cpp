@@ -1,11 +1,11 @@
-#include "../Bodies.h"
-#include "../Entry.h"
-#include "../Locality.h"
-#include "../Provenance.h"
-#include "../StandIns.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/Completion.h"
 #include "distopt/Support/Spelling.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/Locality.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/Provenance.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -64,7 +64,7 @@ void turnReshardsIntoConstraints(Block &body) {
 }
 
 Form formOf(const Rule &rule, bool repeated) {
-  return {rule, rule.uncut(), std::vector(rule.factors.size(), false),
+  return {rule, rule.unsharded(), std::vector(rule.factors.size(), false),
           /*reserved=*/{}, repeated};
 }
 
@@ -76,7 +76,7 @@ void fix(Form &form, const Rule::TensorMap &tensor, ShardingAttr annotation,
   Layout layout = sharding.layout(shape);
   for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Reduced,
                           Rule::Kind::Mapped, Rule::Kind::Window})
-    form.rule.tryCut(form.fixed, tensor, layout, kind);
+    form.rule.tryShard(form.fixed, tensor, layout, kind);
   for (auto [factors, dim] : llvm::zip(tensor, sharding.dims))
     for (int factor : factors)
       form.closed[factor] = form.closed[factor] || !dim.open;
@@ -321,7 +321,7 @@ private:
 
 struct CompletePass : impl::CompleteBase<CompletePass> {
   static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> function = getEntry(module, State::Placed);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Placed);
     if (failed(function) || failed(stackLocalResults(*function)))
       return failure();
     for (Block *body : bodiesOf(*function)) {
@@ -336,7 +336,7 @@ struct CompletePass : impl::CompleteBase<CompletePass> {
   }
 
   void runOnOperation() override {
-    if (failed(runWithStandIns(getOperation(), run)))
+    if (failed(runWithPlaceholders(getOperation(), run)))
       signalPassFailure();
   }
 };

@@ -75,7 +75,7 @@ private:
   Value expand(AccumulateOp sum) {
     Expr sofar(ops, sum.getSofar());
     Axes time = local.mesh.timeAxes();
-    if (overlaps(source().cutAxes(), time)) {
+    if (overlaps(source().shardingAxes(), time)) {
       Window window = windowOf(target(), source());
       Value piece = input().reshape(window.inner);
       return sofar.reshape(window.outer)

@@ -1,9 +1,9 @@
-#include "../Bodies.h"
-#include "../Entry.h"
-#include "../StandIns.h"
 #include "AcrossReshapes.h"
-#include "Blame.h"
+#include "ReshardAttribution.h"
 #include "distopt/Sharding/Reshard.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -81,7 +81,7 @@ private:
     const Layout &whole = own.partial.empty() ? own : needed;
     if (!senders || !isRepeated || overlaps(whole.usedAxes(), *senders))
       return whole;
-    return overlaps(needed.cutAxes(), *senders)
+    return overlaps(needed.shardingAxes(), *senders)
                ? needed
                : whole.spreadOver(mesh.getValue(), *senders);
   }
@@ -149,7 +149,7 @@ void insertReshards(Block &body, const Blames &blames) {
 
 struct InsertReshardPass : impl::InsertReshardBase<InsertReshardPass> {
   static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> function = getEntry(module, State::Selected);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Selected);
     if (failed(function))
       return failure();
     Blames blames = blameMoves(*function);
@@ -159,7 +159,7 @@ struct InsertReshardPass : impl::InsertReshardBase<InsertReshardPass> {
   }
 
   void runOnOperation() override {
-    if (failed(runWithStandIns(getOperation(), run)))
+    if (failed(runWithPlaceholders(getOperation(), run)))
       signalPassFailure();
   }
 };

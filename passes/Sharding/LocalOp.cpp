@@ -42,7 +42,7 @@ Value LocalOp::fetch(TypedAttr fill) {
 
 Value LocalOp::globalIndices(Value value, unsigned dim) {
   const DimLayout &layout = layoutOf(value).dims[dim];
-  if (layout.isWhole())
+  if (layout.isUnsharded())
     return {};
   Factors factors = layout.factors();
   Shape sizes;
@@ -61,7 +61,7 @@ Value LocalOp::toLocalIndices(Value indices, Value value, unsigned dim) {
   const DimLayout &layout = layoutOf(value).dims[dim];
   Factors factors = layout.factors();
   Expr global(ops, indices);
-  if (layout.isWhole())
+  if (layout.isUnsharded())
     return global;
   if (factors.size() == 1)
     return global - offsetOf(factors[0]).broadcast(global.shape());

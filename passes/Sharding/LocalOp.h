@@ -21,7 +21,7 @@ public:
         ops(op) {}
 
   mlir::ImplicitLocOpBuilder &builder() override { return ops; }
-  Shape wholeShape(mlir::Value value) override {
+  Shape globalShape(mlir::Value value) override {
     return layoutOf(value).shape();
   }
   void replace(mlir::Value value) override { replacement = value; }
@@ -36,7 +36,7 @@ public:
   /// Of the rank's block of the factor.
   int64_t sizeOf(const Factor &factor) const {
     return dist::isDynamic(op, factor.size) ? factor.size
-                                            : factor.block(mesh, at).size;
+                                            : factor.shardAt(mesh, at).size;
   }
   nn::Expr offsetOf(const Factor &factor);
 

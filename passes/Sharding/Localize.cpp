@@ -1,9 +1,9 @@
 #include "Localize.h"
 
-#include "../Bodies.h"
-#include "../Provenance.h"
 #include "LocalOp.h"
 #include "MergeBucket.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/Provenance.h"
 
 using namespace mlir;
 using namespace distopt::dist;

@@ -1,7 +1,7 @@
-#include "../Bodies.h"
-#include "../Entry.h"
-#include "../StandIns.h"
 #include "distopt/Sharding/Reshard.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -51,7 +51,7 @@ FailureOr<Value> lower(ReshardOp op, Memo<std::vector<ReshardStep>> &plans) {
 
   if (from.isRepeated() && !to.isRepeated() && !time.empty()) {
     if (target != source.without(time) ||
-        target.cutAxes() != subtract(source.cutAxes(), time))
+        target.shardingAxes() != subtract(source.shardingAxes(), time))
       return op.emitError("where micro-batches are uneven, the time axis must "
                           "be the last to cut its dim");
     return Value(AccumulateOp::create(builder, value.getType(), value,
@@ -75,7 +75,7 @@ FailureOr<Value> lower(ReshardOp op, Memo<std::vector<ReshardStep>> &plans) {
 
 struct LowerReshardPass : impl::LowerReshardBase<LowerReshardPass> {
   static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> function = getEntry(module, State::Resharded);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Resharded);
     if (failed(function))
       return failure();
     Memo<std::vector<ReshardStep>> plans;
@@ -92,7 +92,7 @@ struct LowerReshardPass : impl::LowerReshardBase<LowerReshardPass> {
   }
 
   void runOnOperation() override {
-    if (failed(runWithStandIns(getOperation(), run)))
+    if (failed(runWithPlaceholders(getOperation(), run)))
       signalPassFailure();
   }
 };

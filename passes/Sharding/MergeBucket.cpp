@@ -1,8 +1,8 @@
 #include "MergeBucket.h"
 
-#include "../Causes.h"
 #include "distopt/Exec/Exec.h"
 #include "distopt/NN/Expr.h"
+#include "passes/Analysis/Causes.h"
 
 #include <numeric>
 

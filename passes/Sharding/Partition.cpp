@@ -1,10 +1,10 @@
-#include "../Bodies.h"
-#include "../Entry.h"
-#include "../StandIns.h"
 #include "Localize.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/RankClasses.h"
 #include "distopt/Support/Error.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -136,7 +136,7 @@ private:
 
 struct PartitionPass : impl::PartitionBase<PartitionPass> {
   static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> main = getOutlinedEntry(module);
+    FailureOr<func::FuncOp> main = requireOutlinedEntry(module);
     if (failed(main))
       return failure();
     if (module.getOps<ScheduleOp>().empty())

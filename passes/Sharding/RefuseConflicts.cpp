@@ -1,6 +1,6 @@
-#include "../Causes.h"
-#include "../Entry.h"
 #include "distopt/Plan/Pattern.h"
+#include "passes/Analysis/Causes.h"
+#include "passes/Verify/States.h"
 
 #include <set>
 
@@ -18,7 +18,7 @@ struct RefuseConflictsPass : impl::RefuseConflictsBase<RefuseConflictsPass> {
     ModuleOp module = getOperation();
     if (!module->hasAttr(dist::kStrict))
       return;
-    if (failed(getPrograms(module, /*pruned=*/true)))
+    if (failed(requirePrograms(module, /*pruned=*/true)))
       return signalPassFailure();
     // One layer speaks for all that are like it.
     std::set<std::pair<std::string, std::string>> told;

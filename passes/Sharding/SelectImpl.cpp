@@ -1,8 +1,8 @@
-#include "../Bodies.h"
-#include "../Entry.h"
-#include "../Provenance.h"
-#include "../StandIns.h"
 #include "distopt/Sharding/Selection.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/Provenance.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -160,7 +160,7 @@ private:
       return success();
     }
     Operation *cause = postponedBy.lookup_or(source, source);
-    if (isPerRow || overlaps(getLayout(operand).cutAxes(), time))
+    if (isPerRow || overlaps(getLayout(operand).shardingAxes(), time))
       return refuse(op, cause);
     postponedBy[op] = cause;
     setPlace(op, getPlace(op).withPhase(Phase::After));
@@ -215,7 +215,7 @@ private:
       const Layout &whole = getLayout(sofar);
       Axes pieces =
           getLayout(op->getOperand(op->getOperand(0) == sofar ? 1 : 0)).partial;
-      if (overlaps(pieces, whole.cutAxes()))
+      if (overlaps(pieces, whole.shardingAxes()))
         return;
       setLayout(tie, whole.withPartial(pieces));
       if (implement(op, rule).results[0] != getLayout(sofar))
@@ -279,13 +279,13 @@ private:
 
 struct SelectImplPass : impl::SelectImplBase<SelectImplPass> {
   static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> function = getEntry(module, State::Complete);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Complete);
     return failed(function) ? failure()
                             : Selector(*function).run(function->front());
   }
 
   void runOnOperation() override {
-    if (failed(runWithStandIns(getOperation(), run)))
+    if (failed(runWithPlaceholders(getOperation(), run)))
       signalPassFailure();
   }
 };

@@ -1,8 +1,8 @@
-#include "../Bodies.h"
-#include "../Entry.h"
-#include "../StandIns.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/Embedding.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -161,7 +161,7 @@ private:
 };
 
 LogicalResult unify(ModuleOp module) {
-  FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+  FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
   if (failed(function))
     return failure();
   auto others = [&] {
@@ -188,7 +188,7 @@ LogicalResult unify(ModuleOp module) {
 
 struct UnifyMeshesPass : impl::UnifyMeshesBase<UnifyMeshesPass> {
   void runOnOperation() override {
-    if (failed(runWithStandIns(getOperation(), unify)))
+    if (failed(runWithPlaceholders(getOperation(), unify)))
       signalPassFailure();
   }
 };

@@ -1,15 +1,15 @@
-#include "../Bodies.h"
-#include "../DynamicDims/Promises.h"
-#include "../Entry.h"
-#include "../Locality.h"
-#include "../Provenance.h"
-#include "../StandIns.h"
 #include "Decompose.h"
 #include "LossScale.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/Locality.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/Promises.h"
+#include "passes/Analysis/Provenance.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -203,7 +203,7 @@ struct AutodiffPass : impl::AutodiffBase<AutodiffPass> {
   LogicalResult run(ModuleOp module) {
     if (onlyWithOptimizer && !module->hasAttr(nn::kOptimizer))
       return success();
-    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
     applyPromises(*function);

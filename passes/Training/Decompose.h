@@ -5,11 +5,8 @@
 
 namespace distopt {
 
-/// Decomposes a block's composites until all that are left are ones to `keep`.
-void decomposeIn(mlir::Block &body,
-                 llvm::function_ref<bool(mlir::Operation *)> keep);
-
-/// The same for a function and all bodies in it.
+/// Decomposes the composites of a function and of all bodies in it, until all
+/// that are left are ones to `keep`.
 mlir::LogicalResult
 decomposeComposites(mlir::func::FuncOp function,
                     llvm::function_ref<bool(mlir::Operation *)> keep);

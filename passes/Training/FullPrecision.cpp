@@ -1,8 +1,8 @@
 #include "FullPrecision.h"
 
-#include "../Bodies.h"
-#include "../Provenance.h"
 #include "Writes.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/Provenance.h"
 
 using namespace mlir;
 using namespace distopt::dist;

@@ -1,6 +1,6 @@
 #include "Gradients.h"
 
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/ElementTypes.h"
 
 #include "mlir/IR/Matchers.h"
 
@@ -85,9 +85,8 @@ Expr Gradients::reduce(const TensorAttrs &parameter, Value gradient) {
 Expr Gradients::sum(BlockArgument parameter, Value gradient) {
   if (!entries.contains(parameter)) {
     builder.setLoc(parameter.getLoc());
-    Expr total =
-        reduce(TensorAttrs(parameter), gradient)
-            .convert(exec::computeType(getElementTypeOrSelf(gradient)));
+    Expr total = reduce(TensorAttrs(parameter), gradient)
+                     .convert(nn::computeType(getElementTypeOrSelf(gradient)));
     entries[parameter] = {unscaling ? scaled(total, unscaling) : total,
                           chunkOf(gradient),
                           matchPattern(gradient, m_AnyZeroFloat())};
@@ -106,7 +105,7 @@ Expr Gradients::norm() const {
     TensorAttrs attrs(cast<BlockArgument>(parameter));
     Axes axes;
     if (ShardingAttr sharding = stateShardingOf(attrs))
-      axes = sharding.getValue().layout(shapeOf(parameter)).cutAxes();
+      axes = sharding.getValue().layout(shapeOf(parameter)).shardingAxes();
     llvm::sort(axes);
     Expr gradient(builder, entry.gradient);
     Expr squares =

@@ -1,9 +1,9 @@
-#include "../Entry.h"
-#include "../StandIns.h"
 #include "Writes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -68,7 +68,7 @@ struct GuardUpdatesPass : impl::GuardUpdatesBase<GuardUpdatesPass> {
   }
 
   static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (succeeded(function))
       guardUpdates(*function);
     return function;

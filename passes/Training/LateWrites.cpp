@@ -1,7 +1,7 @@
 #include "LateWrites.h"
 
-#include "../Provenance.h"
 #include "Writes.h"
+#include "passes/Analysis/Provenance.h"
 
 #include "mlir/IR/IRMapping.h"
 

@@ -1,6 +1,6 @@
 #include "LossScale.h"
 
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 
 using namespace mlir;
 using namespace distopt::dist;

@@ -1,11 +1,11 @@
-#include "../Bodies.h"
-#include "../Entry.h"
-#include "../Provenance.h"
-#include "../StandIns.h"
 #include "FullPrecision.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/Provenance.h"
+#include "passes/Verify/States.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -202,7 +202,7 @@ private:
 struct MixPrecisionPass : impl::MixPrecisionBase<MixPrecisionPass> {
   static LogicalResult run(ModuleOp module) {
     if (auto precision = module->getAttrOfType<TypeAttr>(nn::kPrecision)) {
-      FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+      FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
       if (failed(function))
         return failure();
       Mixer(*function, precision.getValue()).run();

@@ -1,17 +1,17 @@
-#include "../Entry.h"
-#include "../StandIns.h"
 #include "FullPrecision.h"
 #include "Gradients.h"
 #include "LateWrites.h"
 #include "LossScale.h"
 #include "UpdateCounts.h"
 #include "Writes.h"
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Plan/Pattern.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Spelling.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Verify/States.h"
 
 #include <ranges>
 
@@ -142,7 +142,7 @@ private:
   /// A scalar, or the parameter's element of a vector, shaped like the
   /// parameter.
   Expr spread(Value factor) {
-    mlir::Type element = exec::computeType(getElementTypeOrSelf(parameter));
+    mlir::Type element = nn::computeType(getElementTypeOrSelf(parameter));
     Value &converted = conversions[{factor, element}];
     if (!converted)
       converted = Expr(builder, factor).convert(element);
@@ -163,7 +163,7 @@ private:
   /// Makes the argument, whose value is `old`, what `next` makes of that, and
   /// returns the same before it is rounded.
   Expr store(BlockArgument argument, Expr old, function_ref<Expr(Expr)> next) {
-    Expr wide = old.convert(exec::computeType(old.elementType()));
+    Expr wide = old.convert(nn::computeType(old.elementType()));
     Expr value = next(wide);
     if (step.applies)
       value =
@@ -174,7 +174,7 @@ private:
 
   RankedTensorType stateType() const {
     auto own = cast<RankedTensorType>(parameter.getType());
-    return step.hasMasters ? own.clone(exec::computeType(own.getElementType()))
+    return step.hasMasters ? own.clone(nn::computeType(own.getElementType()))
                            : own;
   }
 
@@ -389,7 +389,7 @@ struct OptimizerPass : impl::OptimizerBase<OptimizerPass> {
     if (!json)
       return success();
     module->removeAttr(nn::kOptimizer);
-    FailureOr<func::FuncOp> function = getEntry(module, State::Valid);
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     return failed(function) ? failure() : diagnoseErrors(module, [&] {
       addUpdates(OptimizerConfig::parse(json.getValue(), nn::kOptimizer.str()),
                  module, *function, keepGradients);

@@ -1,6 +1,6 @@
 #include "WideSums.h"
 
-#include "distopt/Exec/Scalars.h"
+#include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 
 using namespace mlir;
@@ -21,8 +21,7 @@ void widenSums(Block &body) {
     if (!isa<BufferOpInterface>(op) || op.getNumResults() != 1)
       continue;
     Value result = op.getResult(0);
-    Type narrow = getElementTypeOrSelf(result),
-         wide = exec::computeType(narrow);
+    Type narrow = getElementTypeOrSelf(result), wide = nn::computeType(narrow);
     if (wide == narrow)
       continue;
     const Rule &rule = ruleOf(&op);

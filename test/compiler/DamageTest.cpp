@@ -76,7 +76,7 @@ struct Spot {
   Instructions::iterator at() const { return body->begin() + index; }
   template <typename Step>
   Step *as() const {
-    return std::get_if<Step>(&at()->step);
+    return std::get_if<Step>(&at()->op);
   }
 };
 
@@ -134,14 +134,14 @@ TEST_P(Damage, SwappedTransfers) {
   auto nextOfItsKind = [](const Spot &spot) {
     return std::find_if(spot.at() + 1, spot.body->end(),
                         [&](const Instruction &other) {
-                          return other.step.index() == spot.at()->step.index();
+                          return other.op.index() == spot.at()->op.index();
                         });
   };
   std::vector<std::byte> expected = outcomeOfAStep(valid);
   int rejected = 0;
   damage(
       [&](const Spot &spot) {
-        return (spot.as<step::Group>() || spot.as<step::Transfer>()) &&
+        return (spot.as<instr::Group>() || spot.as<instr::Transfer>()) &&
                nextOfItsKind(spot) != spot.body->end();
       },
       [&](const Spot &spot) { std::iter_swap(spot.at(), nextOfItsKind(spot)); },
@@ -157,7 +157,7 @@ TEST_P(Damage, SwappedTransfers) {
 TEST_P(Damage, ADroppedSend) {
   damage(
       [](const Spot &spot) {
-        return spot.as<step::Transfer>() && spot.as<step::Transfer>()->isSend;
+        return spot.as<instr::Transfer>() && spot.as<instr::Transfer>()->isSend;
       },
       erase, expectRejected);
 }
@@ -166,7 +166,7 @@ TEST_P(Damage, AMissingEvent) {
   // A task's every call needs its fork and its join.
   damage(
       [](const Spot &spot) {
-        return spot.as<step::Event>() && spot.function->microBatch;
+        return spot.as<instr::Event>() && spot.function->microBatch;
       },
       erase, expectRejected);
 }
@@ -175,12 +175,12 @@ TEST_P(Damage, ADoubledAccumulation) {
   std::vector<std::byte> expected = outcomeOfAStep(valid);
   damage(
       [](const Spot &spot) {
-        return spot.as<step::Launch>() &&
+        return spot.as<instr::Launch>() &&
                !spot.function->name.starts_with("forward") &&
                std::ranges::any_of(
                    spot.function->accumulators, [&](const Address &sum) {
-                     return std::ranges::count(spot.as<step::Launch>()->buffers,
-                                               sum) != 0;
+                     return std::ranges::count(
+                                spot.as<instr::Launch>()->buffers, sum) != 0;
                    });
       },
       repeat,
@@ -192,7 +192,7 @@ TEST_P(Damage, ADoubledAccumulation) {
 
 TEST_P(Damage, ATaskThatIsRepeatedOrLeftOut) {
   auto isTask = [&](const Spot &spot) {
-    return spot.as<step::Call>() && !spot.as<step::Call>()->scalars.empty();
+    return spot.as<instr::Call>() && !spot.as<instr::Call>()->scalars.empty();
   };
   std::vector<std::byte> expected = outcomeOfAStep(valid);
   for (auto *edit : {erase, repeat})
@@ -209,12 +209,12 @@ INSTANTIATE_TEST_SUITE_P(
         R"("mesh": {"dp": 2, "pp": 2}, "pp_config": {"split_spec": "layers", "schedule": "interleaved"})",
         R"("mesh": {"dp": 2, "pp": 3}, "pp_config": {"split_spec": "layers", "schedule": "zbv"})"));
 
-/// Whether the bundle gives `expected` over the CUDA doubles, with its calls as
+/// Whether the bundle gives `expected` over the CUDA mocks, with its calls as
 /// late as they may be and as early.
-bool survivesTheDoubles(const Bundle &bundle,
-                        const std::vector<std::byte> &expected) {
+bool survivesTheMocks(const Bundle &bundle,
+                      const std::vector<std::byte> &expected) {
   return std::ranges::all_of(std::array{"0", "1"}, [&](const char *early) {
-    setenv("DISTOPT_DOUBLE_EARLY_CALLS", early, /*overwrite=*/1);
+    setenv("DISTOPT_MOCK_EARLY_CALLS", early, /*overwrite=*/1);
     try {
       return outcomeOfAStep(bundle) == expected;
     } catch (const Error &) {
@@ -225,13 +225,13 @@ bool survivesTheDoubles(const Bundle &bundle,
 
 class EachWait : public testing::TestWithParam<const char *> {};
 
-TEST_P(EachWait, IsMissedByTheDoublesIfByTheVerifier) {
-  Path doubles = std::filesystem::read_symlink("/proc/self/exe").parent_path() /
-                 "doubles/libdistopt-doubles.so";
-  if (!std::filesystem::exists(doubles))
+TEST_P(EachWait, IsMissedByTheMocksIfByTheVerifier) {
+  Path mocks = std::filesystem::read_symlink("/proc/self/exe").parent_path() /
+               "mocks/libdistopt-mocks.so";
+  if (!std::filesystem::exists(mocks))
     GTEST_SKIP() << "built without the CUDA toolkit";
   // They are loaded before the back end, so their symbols win.
-  ASSERT_NE(dlopen(doubles.c_str(), RTLD_NOW | RTLD_GLOBAL), nullptr);
+  ASSERT_NE(dlopen(mocks.c_str(), RTLD_NOW | RTLD_GLOBAL), nullptr);
 
   Plan plan = Plan::parse(
       concat(R"({"optimizer": {"type": "sgd", "lr": 0.1}, )", GetParam(), "}"),
@@ -242,13 +242,13 @@ TEST_P(EachWait, IsMissedByTheDoublesIfByTheVerifier) {
   Bundle valid = compileIt();
   plan.overlap = false;
   std::vector<std::byte> expected = outcomeOfAStep(compileIt());
-  ASSERT_TRUE(survivesTheDoubles(valid, expected));
+  ASSERT_TRUE(survivesTheMocks(valid, expected));
 
   int races = 0;
   for (size_t number = 0; number < spotsOf(valid).size(); ++number) {
     Bundle bundle = valid;
     Spot spot = spotsOf(bundle)[number];
-    if (!spot.as<step::Event>() || spot.as<step::Event>()->isRecord)
+    if (!spot.as<instr::Event>() || spot.as<instr::Event>()->isRecord)
       continue;
     spot.body->erase(spot.at());
     std::string objection = objectionTo(bundle.manifest);
@@ -256,7 +256,7 @@ TEST_P(EachWait, IsMissedByTheDoublesIfByTheVerifier) {
     // The other objections are to what only a captured graph needs.
     bool isRace = objection.find("no event orders") != std::string::npos;
     if (isRace || objection.empty()) {
-      EXPECT_NE(survivesTheDoubles(bundle, expected), isRace);
+      EXPECT_NE(survivesTheMocks(bundle, expected), isRace);
     }
     races += isRace ? 1 : 0;
   }

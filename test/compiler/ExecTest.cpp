@@ -1,8 +1,8 @@
 // Runs hand-written `exec`, for the ops that no pass produces by itself.
 
 #include "distopt/Api/Pipelines.h"
-#include "distopt/Passes/Codegen.h"
 #include "distopt/Passes/Passes.h"
+#include "distopt/Passes/Targets/Codegen.h"
 #include "distopt/Runtime/Session.h"
 
 #include "mlir/Parser/Parser.h"

@@ -1,8 +1,8 @@
 #ifndef DISTOPT_TEST_COMPILER_THREADHOST_H
 #define DISTOPT_TEST_COMPILER_THREADHOST_H
 
-#include "../../lib/Runtime/Cpu/ThreadCommunicator.h"
 #include "distopt-c/distopt.h"
+#include "lib/Runtime/Cpu/ThreadCommunicator.h"
 
 #include <deque>
 

@@ -1,12 +1,12 @@
 #include "Readers.h"
 
-#include "../../lib/Runtime/Checkpoint/Index.h"
 #include "distopt/Api/Compiler.h"
 #include "distopt/Api/Pipelines.h"
-#include "distopt/Cost/Report.h"
 #include "distopt/Passes/Passes.h"
+#include "distopt/Report/Report.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Text.h"
+#include "lib/Runtime/Checkpoint/Index.h"
 
 #include "mlir/Parser/Parser.h"
 

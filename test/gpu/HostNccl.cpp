@@ -3,8 +3,8 @@
 // Each call waits for its stream, and passes its data through the host. That
 // is the order in which CPU ranks run, so a verified program cannot deadlock.
 
-#include "../doubles/NcclReduction.h"
 #include "Mailboxes.h"
+#include "test/mocks/NcclReduction.h"
 
 #include <algorithm>
 #include <cstring>
@@ -13,7 +13,7 @@
 #include <utility>
 
 using distopt::Error;
-using distopt::doubles::elementBytes;
+using distopt::mocks::elementBytes;
 using distopt::shared_gpu::Bytes;
 using distopt::shared_gpu::Mailboxes;
 
@@ -77,7 +77,7 @@ Bytes reduceOverRanks(const Bytes &own, ncclDataType_t type, ncclRedOp_t op,
                       ncclComm_t comm) {
   std::vector<Bytes> all = comm->exchange(own);
   for (size_t peer = 1; peer < all.size(); ++peer)
-    distopt::doubles::reduceInto(all.front(), all[peer].data(), type, op);
+    distopt::mocks::reduceInto(all.front(), all[peer].data(), type, op);
   return all.front();
 }
 

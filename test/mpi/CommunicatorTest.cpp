@@ -1,7 +1,7 @@
 // Each process runs all tests, as one rank.
 
-#include "../../lib/Runtime/Mpi/MpiCommunicator.h"
 #include "distopt/Runtime/Job.h"
+#include "lib/Runtime/Mpi/MpiCommunicator.h"
 
 #include <cmath>
 #include <cstring>

@@ -1,4 +1,4 @@
-#include "../../lib/Search/Sketcher.h"
+#include "lib/Search/AnalyticCostModel.h"
 
 #include <gmock/gmock.h>
 

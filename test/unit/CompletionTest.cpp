@@ -53,7 +53,7 @@ private:
           const Shape &shape) {
     int number = std::ssize(shapes);
     graph.forms.push_back(
-        {rule, rule.uncut(), std::vector<bool>(rule.factors.size())});
+        {rule, rule.unsharded(), std::vector<bool>(rule.factors.size())});
     graph.nodes.push_back({number, operands, {number}});
     graph.elementBytes.push_back(4);
     shapes.push_back(shape);

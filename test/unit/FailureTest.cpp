@@ -29,11 +29,11 @@ void interrupt(std::byte *const *, const int64_t *scalars, int64_t, int64_t) {
 /// Each of three ranks runs `kernel` with its number and then all-reduces, and
 /// does so `times` times.
 Bundle bundleRunning(CpuKernel *kernel, int64_t times = 1) {
-  step::Collective sum{.count = 1, .to = {.offset = 256}};
+  instr::Collective sum{.count = 1, .to = {.offset = 256}};
   Bundle bundle = bundleHolding(
       {{{"x", 3}}}, {},
-      {{step::BlockOffset{0, {3, {kX}}}},
-       {step::For{1, times, {{step::Launch{0, {}, {0}}}, {sum}}}}});
+      {{instr::BlockOffset{0, {3, {kX}}}},
+       {instr::For{1, times, {{instr::Launch{0, {}, {0}}}, {sum}}}}});
   Manifest &manifest = bundle.manifest;
   manifest.groups = {{kX}};
   manifest.kernels = {{"own_work"}};

@@ -1,6 +1,6 @@
-#include "../../lib/Runtime/Cpu/CpuDevice.h"
-#include "../../lib/Runtime/Cpu/NarrowFloats.h"
 #include "distopt/Support/Error.h"
+#include "lib/Runtime/Cpu/CpuDevice.h"
+#include "lib/Runtime/Cpu/NarrowFloats.h"
 
 #include <gtest/gtest.h>
 

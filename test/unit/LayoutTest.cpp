@@ -1,6 +1,6 @@
-#include "distopt/Sharding/Blocks.h"
 #include "distopt/Sharding/RankClasses.h"
 #include "distopt/Sharding/Rule.h"
+#include "distopt/Sharding/TensorShard.h"
 
 #include <gmock/gmock.h>
 
@@ -20,13 +20,13 @@ DimLayout dim(const Factors &factors) { return DimLayout(factors); }
 Shape sizesOf(const Factor &factor) {
   Shape sizes;
   for (const Coordinates &at : grid().group({0, 0, 0, 0}, factor.axes))
-    sizes.push_back(factor.block(grid(), at).size);
+    sizes.push_back(factor.shardAt(grid(), at).size);
   return sizes;
 }
 
 Shape indicesOf(const DimLayout &layout, const Coordinates &at) {
   Shape indices;
-  for (Interval run : layout.block(grid(), at))
+  for (Interval run : layout.shardAt(grid(), at))
     for (int64_t index = run.offset; index < run.end(); ++index)
       indices.push_back(index);
   return indices;
@@ -82,8 +82,8 @@ TEST(DimLayout, CutsOfOneDigitDoNotMerge) {
 TEST(Rule, AReshapeLeavesACutMiddleDimWhereItIs) {
   Rule rule = Rule::reshape({4, 4, 4}, {8, 8});
   Layout cube{{DimLayout(4), dim({{4, {kX}}}), DimLayout(4)}};
-  Assignment assignment = rule.uncut();
-  rule.tryCut(assignment, rule.operands[0], cube, Rule::Kind::Parallel);
+  Assignment assignment = rule.unsharded();
+  rule.tryShard(assignment, rule.operands[0], cube, Rule::Kind::Parallel);
   EXPECT_THAT(indicesOf(rule.resultLayout(0, assignment).dims[0], {0, 0, 0, 0}),
               ElementsAre(0, 2, 4, 6));
 }

@@ -58,15 +58,15 @@ TEST(PlanReshard, ExchangesOtherwise) {
 
 using Values = std::vector<int32_t>;
 
-void copy(const TensorBlock &piece, const TensorBlock &from,
-          const Values &source, const TensorBlock &to, Values &target) {
+void copy(const TensorShard &piece, const TensorShard &from,
+          const Values &source, const TensorShard &to, Values &target) {
   for (const StridedCopy &run : piece.copies(from, to, sizeof(int32_t)))
     run.run(reinterpret_cast<std::byte *>(target.data()),
             reinterpret_cast<const std::byte *>(source.data()));
 }
 
 /// Each element is its own position in the whole tensor.
-Values positionsIn(const TensorBlock &block, const Shape &shape) {
+Values positionsIn(const TensorShard &block, const Shape &shape) {
   Values positions{0};
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     Values next;

@@ -17,7 +17,7 @@ void addScalar(std::byte *const *buffers, const int64_t *scalars, int64_t,
 }
 
 Instruction add(Register scalar) {
-  return {step::Launch{0, {kValue}, {scalar}}};
+  return {instr::Launch{0, {kValue}, {scalar}}};
 }
 
 /// Two ranks, with one tensor of two floats.
@@ -43,15 +43,15 @@ Bundle bundleOf(const Axes &cut, const Instructions &body) {
 }
 
 Instruction coordinateInto(Register result) {
-  return {step::BlockOffset{result, {2, {kX}}}};
+  return {instr::BlockOffset{result, {2, {kX}}}};
 }
 
 TEST(Session, AFailureOnOneRankStopsThoseThatWaitForIt) {
-  step::Collective sum{.count = 1, .from = kValue, .to = kTemporary};
+  instr::Collective sum{.count = 1, .from = kValue, .to = kTemporary};
   Bundle bundle = bundleOf({kX}, {{sum}});
   std::vector<Program> &programs = bundle.manifest.programs;
   programs[0].ranks = {{0, 1}};
-  programs.push_back({{{1, 1}}, {{"main", 0, {{step::Launch{7}}}}}, 256});
+  programs.push_back({{{1, 1}}, {{"main", 0, {{instr::Launch{7}}}}}, 256});
   Session session(std::move(bundle), "cpu");
   EXPECT_THAT([&] { session.step(); },
               failsWith("rank 1: the bundle has no kernel"));
@@ -81,8 +81,8 @@ void check(const Instructions &subjectBody, const Instructions &referenceBody) {
 }
 
 TEST(Checker, CatchesWrongValuesAndUnequalReplicas) {
-  Instructions addOne{{step::Constant{0, 1}}, add(0)},
-      addTwo{{step::Constant{0, 2}}, add(0)};
+  Instructions addOne{{instr::Constant{0, 1}}, add(0)},
+      addTwo{{instr::Constant{0, 2}}, add(0)};
   EXPECT_NO_THROW(check(addOne, addOne));
   EXPECT_THAT(
       [&] { check(addTwo, addOne); },
@@ -93,7 +93,7 @@ TEST(Checker, CatchesWrongValuesAndUnequalReplicas) {
 
 TEST(Checker, CatchesALostUpdateOfALargeWeight) {
   Session subject(bundleOf({}, {}), "cpu");
-  Session reference(bundleOf({}, {{step::Constant{0, 1}}, add(0)}), "cpu");
+  Session reference(bundleOf({}, {{instr::Constant{0, 1}}, add(0)}), "cpu");
   std::array weights{1e5F, 1e5F};
   subject.write(subject.tensor("value"), std::as_bytes(std::span(weights)));
   EXPECT_THAT([&] { Checker(subject, reference).step(); },

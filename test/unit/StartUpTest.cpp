@@ -147,7 +147,7 @@ TEST(StartUp, SendsNothingThatEachRankCanGetByItself) {
 }
 
 TEST(StartUp, StaysOutOfTheMeasuredTraffic) {
-  step::Collective sum{.count = 4, .from = kFirstTensor, .to = kSecondTensor};
+  instr::Collective sum{.count = 4, .from = kFirstTensor, .to = kSecondTensor};
   Bundle bundle = bundleHolding(
       {{{"x", 2}}}, {weight("w", {{4}}), weight("sum", {{4}}, Role::Result)},
       {{sum}});

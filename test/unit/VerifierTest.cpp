@@ -14,7 +14,7 @@ Address at(int64_t buffer) {
 
 Instruction transfer(bool isSend, int64_t stage, int64_t buffer,
                      Stream stream = 0) {
-  return {step::Transfer{
+  return {instr::Transfer{
               isSend, stage, at(buffer), kBytes, stream, 0, DType::F32, {4, 4}},
           {{0, kBytes, !isSend}}};
 }
@@ -24,24 +24,24 @@ Instruction send(int64_t stage, int64_t buffer = 0) {
 Instruction receive(int64_t stage, int64_t buffer = 1) {
   return transfer(false, stage, buffer);
 }
-Instruction group(const Instructions &body) { return {step::Group{body}}; }
+Instruction group(const Instructions &body) { return {instr::Group{body}}; }
 
 Instruction allReduce(int group, Stream stream = 0, int64_t count = 16) {
-  return {step::Collective{.group = group,
-                           .count = count,
-                           .from = at(0),
-                           .to = at(1),
-                           .stream = stream},
+  return {instr::Collective{.group = group,
+                            .count = count,
+                            .from = at(0),
+                            .to = at(1),
+                            .stream = stream},
           {{0, kBytes, false}, {0, kBytes, true}}};
 }
 Instruction kernel(int64_t buffer, bool writes) {
-  return {step::Launch{0, {at(buffer)}}, {{0, kBytes, writes}}};
+  return {instr::Launch{0, {at(buffer)}}, {{0, kBytes, writes}}};
 }
 Instruction record(int event, Stream stream) {
-  return {step::Event{true, event, stream}};
+  return {instr::Event{true, event, stream}};
 }
 Instruction await(int event, Stream stream) {
-  return {step::Event{false, event, stream}};
+  return {instr::Event{false, event, stream}};
 }
 
 /// One program for each coordinate of `first`. Each runs on all of `y`.
@@ -97,11 +97,11 @@ TEST(Verifier, ASendNeedsAReceiver) {
 }
 
 TEST(Verifier, BothEndsAgreeOnShapeAndType) {
-  for (auto change : {+[](step::Transfer &end) { end.shape = {2, 8}; },
-                      +[](step::Transfer &end) { end.type = DType::I32; },
-                      +[](step::Transfer &end) { end.message = 1; }}) {
+  for (auto change : {+[](instr::Transfer &end) { end.shape = {2, 8}; },
+                      +[](instr::Transfer &end) { end.type = DType::I32; },
+                      +[](instr::Transfer &end) { end.message = 1; }}) {
     Instruction other = receive(0);
-    change(std::get<step::Transfer>(other.step));
+    change(std::get<instr::Transfer>(other.op));
     EXPECT_THAT(onStages({{send(1)}, {other}}),
                 failsWith("two ranks disagree"));
   }
@@ -124,12 +124,12 @@ TEST(Verifier, OtherGroupsMaySkipACollective) {
 
 TEST(Verifier, ACollectiveIsInTheSameBranchOnAllRanks) {
   EXPECT_THAT(
-      sideBySide({{{step::If{at(3), {allReduce(0)}, {}}}}, {allReduce(0)}}),
+      sideBySide({{{instr::If{at(3), {allReduce(0)}, {}}}}, {allReduce(0)}}),
       failsWith("in another loop or branch"));
 }
 
 TEST(Verifier, ALongLoopIsNotPlayedOut) {
-  Instruction loop{step::For{0, int64_t{1} << 50, {allReduce(2)}}};
+  Instruction loop{instr::For{0, int64_t{1} << 50, {allReduce(2)}}};
   EXPECT_NO_THROW(verifying(AxisKind::Space, {{loop}, {loop}}, 8192)());
 }
 
@@ -159,7 +159,7 @@ TEST(Verifier, AWaitSeesOnlyWhatCameBeforeItsRecord) {
 }
 
 TEST(Verifier, ALoopsNextRoundCanRaceWithItsLast) {
-  Instruction loop{step::For{
+  Instruction loop{instr::For{
       0, 5, {kernel(0, true), record(0, 0), await(0, 1), allReduce(1, 1)}}};
   EXPECT_THAT(sideBySide({{loop}}), failsWith("in flight"));
 }
@@ -181,7 +181,7 @@ TEST(Verifier, ALaterCallCanRaceThoughTheFirstDoesNot) {
         {{{0, 2}}, {{"task", 0, callee}, {"main", 0, main}}, 4 * kBytes, 2, 2});
     return [manifest] { verifyPrograms(manifest); };
   };
-  Instruction call{step::Call{}};
+  Instruction call{instr::Call{}};
   EXPECT_THAT(calling({kernel(0, true)},
                       {call, record(0, 0), await(0, 1), allReduce(0, 1),
                        record(1, 1), call, await(1, 0)}),

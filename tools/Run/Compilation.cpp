@@ -1,9 +1,9 @@
 #include "Compilation.h"
 
-#include "../CommandLine.h"
-#include "../ShapeOption.h"
 #include "distopt/Api/Compiler.h"
 #include "distopt/Runtime/Checker.h"
+#include "tools/CommandLine.h"
+#include "tools/ShapeOption.h"
 
 #include <iomanip>
 

@@ -1,9 +1,9 @@
 #ifndef DISTOPT_TOOLS_RUN_DIVERGENCECHECK_H
 #define DISTOPT_TOOLS_RUN_DIVERGENCECHECK_H
 
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Runtime/Finiteness.h"
 #include "distopt/Runtime/Session.h"
-#include "distopt/Runtime/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 

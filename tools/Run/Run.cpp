@@ -1,6 +1,5 @@
 #include "Run.h"
 
-#include "../Destinations.h"
 #include "Compilation.h"
 #include "DivergenceCheck.h"
 #include "Progress.h"
@@ -9,8 +8,9 @@
 #include "distopt/Runtime/CheckpointLock.h"
 #include "distopt/Runtime/SignalWatch.h"
 #include "distopt/Runtime/TensorFiles.h"
-#include "distopt/Runtime/TensorSet.h"
 #include "distopt/Schedule/Playback.h"
+#include "distopt/TensorIO/TensorSet.h"
+#include "tools/Destinations.h"
 
 #include <algorithm>
 #include <iostream>

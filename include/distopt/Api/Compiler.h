@@ -2,8 +2,8 @@
 #define DISTOPT_API_COMPILER_H
 
 #include "distopt/Plan/Plan.h"
-#include "distopt/Runtime/Bundle.h"
-#include "distopt/Runtime/Safetensors.h"
+#include "distopt/Program/Bundle.h"
+#include "distopt/TensorIO/Safetensors.h"
 
 #include <functional>
 

@@ -2,7 +2,9 @@
 #define DISTOPT_COST_COSTMODEL_H
 
 #include "distopt/Plan/Cluster.h"
-#include "distopt/Runtime/Communicator.h"
+#include "distopt/Program/CollectiveKind.h"
+#include "distopt/Program/Gemm.h"
+#include "distopt/Sharding/Mesh.h"
 
 namespace distopt {
 

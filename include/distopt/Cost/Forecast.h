@@ -2,7 +2,7 @@
 #define DISTOPT_COST_FORECAST_H
 
 #include "distopt/Plan/Cluster.h"
-#include "distopt/Runtime/Manifest.h"
+#include "distopt/Program/Manifest.h"
 
 #include <array>
 

@@ -1,7 +1,8 @@
 #ifndef DISTOPT_COST_TRAFFIC_H
 #define DISTOPT_COST_TRAFFIC_H
 
-#include "distopt/Runtime/Communicator.h"
+#include "distopt/Program/CollectiveKind.h"
+#include "distopt/Support/Shape.h"
 
 #include <map>
 

@@ -2,7 +2,7 @@
 #define DISTOPT_DIST_ANNOTATIONS_H
 
 #include "distopt/Dist/Dist.h"
-#include "distopt/Runtime/Role.h"
+#include "distopt/Program/Role.h"
 #include "distopt/Sharding/Exchange.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -18,7 +18,7 @@ constexpr llvm::StringLiteral kMesh = "dist.mesh", kPlan = "dist.plan",
                               kBucketBytes = "dist.bucket_bytes",
                               kNoOverlap = "dist.no_overlap",
                               kStrict = "dist.strict", kRanks = "dist.ranks",
-                              kStandIn = "dist.stand_in";
+                              kPlaceholderSize = "dist.placeholder_size";
 constexpr llvm::StringLiteral kPlace = "dist.place",
                               kSharding = "dist.sharding",
                               kNeeds = "dist.needs", kImpl = "dist.impl",

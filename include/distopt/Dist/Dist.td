@@ -10,8 +10,6 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 class Dist_Op<string mnemonic, list<Trait> traits = []>
     : Op<Dist_Dialect, mnemonic, traits>;
 
-defvar Lowered = DeclareOpInterfaceMethods<BufferOpInterface>;
-
 // The op keeps its input's value, and gives it the layout `sharding`.
 def Relayout : NativeOpTrait<"Relayout"> {
   let cppNamespace = "::distopt::dist";
@@ -142,7 +140,7 @@ def Dist_MakePartialOp : Dist_RelayoutOp<"make_partial", [Pure]> {
 
 // Ops that communicate are not pure: one rank may not drop what its peers run.
 class Dist_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
-    : Dist_RelayoutOp<mnemonic, [IsCollective, Lowered], !con((ins Dist_AxesAttr:$axes), more),
+    : Dist_RelayoutOp<mnemonic, [IsCollective], !con((ins Dist_AxesAttr:$axes), more),
                       details # " `over` custom<Axes>($axes, ref($sharding))"> {
   let description = [{
     The group is the ranks that differ on `axes` alone. After partitioning, a
@@ -166,8 +164,7 @@ def Dist_AllToAllOp : Dist_CollectiveOp<"all_to_all"> {
   let summary = "Moves the cut of a group's axes from one factor to another";
 }
 
-def Dist_ExchangeOp : Dist_RelayoutOp<"exchange",
-    [IsCollective, DeclareOpInterfaceMethods<BufferOpInterface, ["fusesOperand"]>],
+def Dist_ExchangeOp : Dist_RelayoutOp<"exchange", [IsCollective],
     (ins Dist_ShardingAttr:$source, DenseI64ArrayAttr:$shape,
          OptionalAttr<Dist_IndexMapAttr>:$map, Optional<AnyRankedTensor>:$around),
     "`from` $source `shape` custom<Sizes>($shape) (`map` $map^)? (`into` $around^ `:` type($around))?"> {
@@ -210,7 +207,7 @@ def Dist_StartOp : Dist_Op<"start", [AllTypesMatch<["inputs", "outputs"]>]> {
   let hasVerifier = 1;
 }
 
-def Dist_PackOp : Dist_Op<"pack", [Pure, Lowered, SameOperandsAndResultElementType]> {
+def Dist_PackOp : Dist_Op<"pack", [Pure, SameOperandsAndResultElementType]> {
   let summary = "The elements of a bucket's tensors, one tensor after another";
   let description = [{
     `nn-to-linalg` has the tensors made in the bucket's own memory where it can, so
@@ -222,7 +219,7 @@ def Dist_PackOp : Dist_Op<"pack", [Pure, Lowered, SameOperandsAndResultElementTy
   let hasVerifier = 1;
 }
 
-def Dist_UnpackOp : Dist_Op<"unpack", [Pure, Lowered, SameOperandsAndResultElementType]> {
+def Dist_UnpackOp : Dist_Op<"unpack", [Pure, SameOperandsAndResultElementType]> {
   let summary = "The tensor of a bucket that begins at element `first`";
   let description = "`nn-to-linalg` leaves it in the bucket's memory where it can.";
   let arguments = (ins AnyStaticShapeTensor:$input,
@@ -248,7 +245,7 @@ def Dist_TransferOp : Dist_RelayoutOp<"transfer", [SameOperandsAndResultType],
   let summary = "Copies each rank's block to its peers on other stages";
 }
 
-def Dist_SendOp : Dist_Op<"send", [Lowered]> {
+def Dist_SendOp : Dist_Op<"send"> {
   let summary = "The sending end of a transfer";
   let description = "Both ends have the same `message`, which no other transfer of the function has.";
   let arguments = (ins AnyRankedTensor:$input, I64Attr:$stage,
@@ -256,15 +253,14 @@ def Dist_SendOp : Dist_Op<"send", [Lowered]> {
   let assemblyFormat = "$input `to` `stage` $stage attr-dict `:` type($input)";
 }
 
-def Dist_RecvOp : Dist_Op<"recv", [Lowered]> {
+def Dist_RecvOp : Dist_Op<"recv"> {
   let summary = "The receiving end of a transfer";
   let arguments = (ins I64Attr:$stage, DefaultValuedAttr<I64Attr, "0">:$message);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "`from` `stage` $stage attr-dict `:` type($result)";
 }
 
-def Dist_BlockOffsetOp : Dist_Op<"block_offset", [Pure, Rematerializable,
-    DeclareOpInterfaceMethods<ElementOpInterface>]> {
+def Dist_BlockOffsetOp : Dist_Op<"block_offset", [Pure, Rematerializable]> {
   let summary = "Where the rank's block of a factor starts";
   let description = [{
     The factor has `size` indices and is cut by `axes`. If they have that size

@@ -39,6 +39,9 @@ struct Span {
 /// Nothing if no view may have the type.
 std::optional<Span> spanOf(mlir::MemRefType type);
 
+/// Whether a kernel writes through one of its arguments.
+bool isWrittenByKernel(mlir::BlockArgument view);
+
 /// In elements.
 Shape stridesOf(mlir::Value view);
 

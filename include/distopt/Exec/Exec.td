@@ -52,6 +52,13 @@ defvar Count = ConfinedAttr<I64Attr, [IntNonNegative]>;
 defvar Offset = ConfinedAttr<Count, [Below<"kProgramBytes", "2^62">]>;
 defvar Stream = ConfinedAttr<Count, [Below<"kStreams", "1024">]>;
 defvar Event = ConfinedAttr<Count, [Below<"kEvents", "2^20">]>;
+class Reads<Constraint type> : Arg<type, "", [MemRead]>;
+class Writes<Type type> : Arg<type, "", [MemWrite]>;
+class Updates<Type type> : Arg<type, "", [MemRead, MemWrite]>;
+
+// Other ranks see the op, so it is never dead, even if it only reads.
+def Communicates : MemoryEffects<[MemWrite]>;
+
 defvar UsesSymbol = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
 
 //===----------------------------------------------------------------------===//
@@ -128,17 +135,23 @@ class Exec_StreamOp<string mnemonic, dag args, string format, list<Trait> traits
 def Exec_LaunchOp : Exec_StreamOp<"launch",
     (ins FlatSymbolRefAttr:$kernel, Variadic<AnyTypeOf<[Exec_View, I64]>>:$arguments,
          DefaultValuedAttr<Count, "0">:$flops),
-    "$kernel `(` $arguments `)` attr-dict `:` type($arguments)", [UsesSymbol]> {
+    "$kernel `(` $arguments `)` attr-dict `:` type($arguments)",
+    [UsesSymbol, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Runs a kernel";
   let description = [{
     A view that the kernel writes overlaps no other argument. `flops` counts the
-    work of a kernel that stands in for a GEMM.
+    work of a kernel that replaces a GEMM.
+  }];
+  let extraClassDeclaration = [{
+    /// The op's effects, for a caller that has looked up the kernel already.
+    void getEffects(::mlir::func::FuncOp kernel,
+                    ::llvm::SmallVectorImpl<::mlir::MemoryEffects::EffectInstance> &effects);
   }];
 }
 
 def Exec_GemmOp : Exec_StreamOp<"gemm",
-    (ins Exec_View:$a, Exec_View:$b, Exec_View:$c, Optional<Exec_Flat>:$bias,
-         UnitAttr:$accumulate, UnitAttr:$relu, UnitAttr:$gelu),
+    (ins Reads<Exec_View>:$a, Reads<Exec_View>:$b, Updates<Exec_View>:$c,
+         Reads<Optional<Exec_Flat>>:$bias, UnitAttr:$accumulate, UnitAttr:$relu, UnitAttr:$gelu),
     "$a `,` $b `into` $c (`accumulate` $accumulate^)? (`bias` $bias^)? "
     "(`relu` $relu^)? (`gelu` $gelu^)? attr-dict "
     "`:` type($a) `,` type($b) `,` type($c) (`,` type($bias)^)?",
@@ -159,7 +172,7 @@ def Exec_GemmOp : Exec_StreamOp<"gemm",
   let hasVerifier = 1;
 }
 
-def Exec_CopyOp : Exec_StreamOp<"copy", (ins Exec_Flat:$from, Exec_Flat:$to),
+def Exec_CopyOp : Exec_StreamOp<"copy", (ins Reads<Exec_Flat>:$from, Writes<Exec_Flat>:$to),
     "$from `into` $to attr-dict `:` type($from)", [SameTypeOperands]> {
   let summary = "Copies between views that do not overlap";
 }
@@ -170,9 +183,9 @@ def Exec_CopyOp : Exec_StreamOp<"copy", (ins Exec_Flat:$from, Exec_Flat:$to),
 
 class Exec_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
     : Exec_StreamOp<mnemonic,
-        !con((ins Exec_Flat:$from, Exec_Flat:$to, Dist_AxesAttr:$axes), more),
+        !con((ins Reads<Exec_Flat>:$from, Writes<Exec_Flat>:$to, Dist_AxesAttr:$axes), more),
         "$from `into` $to " # details # " `over` $axes attr-dict `:` type($from) `,` type($to)",
-        [IsCollective, SameOperandsElementType]> {
+        [IsCollective, Communicates, SameOperandsElementType]> {
   let summary = "`dist." # mnemonic # "` between views that do not overlap";
   let hasVerifier = 1;
 }
@@ -185,12 +198,13 @@ def Exec_AllGatherOp : Exec_CollectiveOp<"all_gather">;
 def Exec_AllToAllOp : Exec_CollectiveOp<"all_to_all">;
 
 def Exec_ExchangeOp : Exec_StreamOp<"exchange",
-    (ins Exec_Flat:$from, Exec_Flat:$to, Exec_Flat:$scratch, Optional<I64>:$microBatch,
+    (ins Reads<Exec_Flat>:$from, Writes<Exec_Flat>:$to, Updates<Exec_Flat>:$scratch,
+         Optional<I64>:$microBatch,
          Dist_ShardingAttr:$source, Dist_ShardingAttr:$target, DenseI64ArrayAttr:$shape,
          OptionalAttr<Dist_IndexMapAttr>:$map),
     "$from `as` $source `into` $to `as` $target `shape` $shape (`map` $map^)? "
     "`using` $scratch (`in` $microBatch^)? attr-dict `:` type($from) `,` type($to) `,` type($scratch)",
-    [IsCollective, AllElementTypesMatch<["from", "to", "scratch"]>]> {
+    [IsCollective, Communicates, AllElementTypesMatch<["from", "to", "scratch"]>]> {
   let summary = "`dist.exchange`, with no reduction";
   let description = [{
     The peers and pieces are worked out when the program is loaded. Pieces that
@@ -202,16 +216,16 @@ def Exec_ExchangeOp : Exec_StreamOp<"exchange",
 }
 
 // Both ends say what a transfer is, so that the verifier can compare them.
-defvar Transfer = (ins Exec_Flat:$view, Count:$stage, DefaultValuedAttr<Count, "0">:$message,
+defvar Transfer = (ins Count:$stage, DefaultValuedAttr<Count, "0">:$message,
                        OptionalAttr<DenseI64ArrayAttr>:$shape);
 
-def Exec_SendOp : Exec_StreamOp<"send", Transfer,
-    "$view `to` `stage` $stage attr-dict `:` type($view)"> {
+def Exec_SendOp : Exec_StreamOp<"send", !con((ins Reads<Exec_Flat>:$view), Transfer),
+    "$view `to` `stage` $stage attr-dict `:` type($view)", [Communicates]> {
   let summary = "Sends to the peer on another stage, and waits until it receives";
 }
 
-def Exec_RecvOp : Exec_StreamOp<"recv", Transfer,
-    "$view `from` `stage` $stage attr-dict `:` type($view)"> {
+def Exec_RecvOp : Exec_StreamOp<"recv", !con((ins Writes<Exec_Flat>:$view), Transfer),
+    "$view `from` `stage` $stage attr-dict `:` type($view)", [Communicates]> {
   let summary = "Receives from the peer on another stage";
 }
 
@@ -267,16 +281,18 @@ def Exec_ForOp : Exec_Op<"for", Structured> {
 def Exec_Condition : ConfinedType<MemRefRankOf<[I1], [0]>, [], "view of one i1",
                                   "::mlir::MemRefType">;
 
-def Exec_WhileOp : Exec_Op<"while", !listconcat(Structured, [NoRegionArguments])> {
+defvar Conditional = Structured # [NoRegionArguments, RecursiveMemoryEffects];
+
+def Exec_WhileOp : Exec_Op<"while", Conditional> {
   let summary = "Runs its body for as long as the condition, read anew each time, holds";
-  let arguments = (ins Exec_Condition:$condition);
+  let arguments = (ins Reads<Exec_Condition>:$condition);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = "$condition `:` type($condition) $region attr-dict";
 }
 
-def Exec_IfOp : Exec_Op<"if", !listconcat(Structured, [NoRegionArguments])> {
+def Exec_IfOp : Exec_Op<"if", Conditional> {
   let summary = "Runs one of two bodies";
-  let arguments = (ins Exec_Condition:$condition);
+  let arguments = (ins Reads<Exec_Condition>:$condition);
   let regions = (region SizedRegion<1>:$thenRegion, SizedRegion<1>:$elseRegion);
   let assemblyFormat =
       "$condition `:` type($condition) $thenRegion `else` $elseRegion attr-dict";

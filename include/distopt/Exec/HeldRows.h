@@ -3,7 +3,7 @@
 
 #include "mlir/IR/Types.h"
 
-/// How much of a row a kernel can keep from one stage to the next: in the
+/// How much of a row a kernel can keep from one section to the next: in the
 /// registers of a GPU's block, or on a CPU's stack.
 namespace distopt::exec {
 

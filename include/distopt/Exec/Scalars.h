@@ -2,17 +2,10 @@
 #define DISTOPT_EXEC_SCALARS_H
 
 #include "distopt/Exec/Exec.h"
+#include "distopt/NN/ElementTypes.h"
 
 /// The scalar arithmetic that kernels share.
 namespace distopt::exec {
-
-/// The type in which a kernel computes: f32 for the 16-bit floats.
-mlir::Type computeType(mlir::Type element);
-
-/// `value` as an attribute of an integer or a float type.
-mlir::TypedAttr scalarAttr(mlir::Type type, double value);
-/// What a reduction of nothing gives.
-mlir::TypedAttr identityOf(Reduction reduction, mlir::Type type);
 
 /// A constant in the compute type of the attribute's type.
 mlir::Value buildConstant(mlir::ImplicitLocOpBuilder &builder,

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_INTERFACES_INTERFACES_H
 #define DISTOPT_INTERFACES_INTERFACES_H
 
-#include "distopt/Exec/LoopSpace.h"
+#include "distopt/Interfaces/Index.h"
 #include "distopt/Sharding/Rule.h"
 
 #include "mlir/IR/Builders.h"
@@ -21,7 +21,7 @@ public:
 
   virtual mlir::ImplicitLocOpBuilder &builder() = 0;
   /// The shape of the whole tensor.
-  virtual Shape wholeShape(mlir::Value value) = 0;
+  virtual Shape globalShape(mlir::Value value) = 0;
   /// Puts `value` in the place of the op, which then goes.
   virtual void replace(mlir::Value value) = 0;
   /// For an op with mapped factors: the elements of its operands that its block

@@ -12,7 +12,7 @@ class NN_ContractionOp<string mnemonic, list<Trait> traits>
 }
 
 def NN_MatmulOp : NN_ContractionOp<"matmul", [AllElementTypesMatch<["lhs", "rhs"]>,
-    Implements<ShardableOpInterface>, Implements<BufferOpInterface>]> {
+    Implements<ShardableOpInterface>]> {
   let summary = "The product of two tensors, written as an einsum";
   let description = [{
     A letter names each dim, at most once in a tensor, and appears in at least
@@ -32,8 +32,7 @@ def NN_MatmulOp : NN_ContractionOp<"matmul", [AllElementTypesMatch<["lhs", "rhs"
 }
 
 def NN_ReduceOp : NN_ContractionOp<"reduce", [SameOperandsAndResultElementType,
-    Implements<ShardableOpInterface>,
-    Implements<BufferOpInterface, ["fusesOperand"]>]> {
+    Implements<ShardableOpInterface>]> {
   let summary = "The sum, maximum or minimum over some dims";
   let description = [{
     `dims` ascends, and the result lacks them. Of `i1`, `max` is "any" and `min`
@@ -47,15 +46,14 @@ def NN_ReduceOp : NN_ContractionOp<"reduce", [SameOperandsAndResultElementType,
 }
 
 def NN_CumsumOp : NN_ContractionOp<"cumsum", [SameOperandsAndResultType,
-    Implements<ShardableOpInterface>,
-    Implements<BufferOpInterface, ["fusesOperand"]>]> {
+    Implements<ShardableOpInterface>]> {
   let summary = "The running sum along a dim, up to and with each element";
   let arguments = (ins NN_NumberTensor:$input, I64Attr:$dim);
   let assemblyFormat = "$input `along` $dim attr-dict `:` type($result)";
 }
 
 def NN_ArgsortOp : NN_Op<"argsort", [SameOperandsAndResultShape,
-    Implements<ShardableOpInterface>, Implements<BufferOpInterface>]> {
+    Implements<ShardableOpInterface>]> {
   let summary = "The positions along a dim, in the ascending order of their keys";
   let description = [{
     Each key decides only where all earlier ones tie, and positions whose keys
@@ -74,7 +72,7 @@ def NN_ArgsortOp : NN_Op<"argsort", [SameOperandsAndResultShape,
   let hasVerifier = 1;
 }
 
-class NN_IndexingOp<string mnemonic, list<Trait> traits>
+class NN_IndexingOp<string mnemonic, list<Trait> traits = []>
     : NN_ContractionOp<mnemonic, !listconcat([
         AllElementTypesMatch<["input", "result"]>,
         Implements<ShardableOpInterface, ["localize"]>], traits)> {
@@ -85,7 +83,7 @@ class NN_IndexingOp<string mnemonic, list<Trait> traits>
   }];
 }
 
-def NN_GatherOp : NN_IndexingOp<"gather", [Implements<ElementOpInterface>]> {
+def NN_GatherOp : NN_IndexingOp<"gather"> {
   let summary = "Looks elements up by index";
   let description = [{
     `spec` gives the dims of the table, of the indices and of the result. Each
@@ -104,7 +102,7 @@ def NN_GatherOp : NN_IndexingOp<"gather", [Implements<ElementOpInterface>]> {
 }
 
 def NN_ScatterAddOp : NN_IndexingOp<"scatter_add",
-    [Implements<BufferOpInterface, ["fusesOperand"]>, MayLeaveSizesOpen]> {
+    [MayLeaveSizesOpen]> {
   let summary = "Adds elements into a tensor of zeros; the transpose of `gather`";
   let description = [{
     `spec` is that of the `gather` whose result has the input's shape. Elements
@@ -115,8 +113,7 @@ def NN_ScatterAddOp : NN_IndexingOp<"scatter_add",
 
 def NN_ScatterOp : NN_ContractionOp<"scatter", [
     AllTypesMatch<["table", "result"]>, AllElementTypesMatch<["table", "updates"]>,
-    Implements<ShardableOpInterface, ["localize"]>,
-    Implements<BufferOpInterface, ["fusesOperand"]>]> {
+    Implements<ShardableOpInterface, ["localize"]>]> {
   let summary = "A table with some elements replaced by, or combined with, updates";
   let description = [{
     `spec` is that of the `gather` whose result has the updates' shape. Updates

@@ -8,8 +8,7 @@ include "distopt/NN/NNBase.td"
 class NN_ControlOp<string mnemonic>
     : Op<NN_Dialect, mnemonic, [IsolatedFromAbove, SingleBlock,
         RecursiveMemoryEffects, RecursivelySpeculatable,
-        Implements<ControlOpInterface>,
-        Implements<BufferOpInterface, ["fusesOperand"]>]> {
+        Implements<ControlOpInterface>]> {
   let results = (outs Variadic<NN_Tensor>:$outputs);
   let hasRegionVerifier = 1;
 }

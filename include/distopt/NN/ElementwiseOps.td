@@ -4,23 +4,15 @@
 include "distopt/NN/NNBase.td"
 
 // An op that combines the elements at one position. `linearity` names a member
-// of `Rule::Linearity`. Each such op defines `buildScalar`.
+// of `Rule::Linearity`.
 class NN_ElementwiseOp<string mnemonic, string linearity = "None",
                        list<Trait> traits = []>
     : NN_Op<mnemonic, !listconcat([SameOperandsAndResultShape,
-        Implements<ShardableOpInterface>, Implements<ElementOpInterface>],
+        Implements<ShardableOpInterface>],
         traits)> {
-  let extraClassDeclaration = [{
-    ::mlir::Value buildScalar(::mlir::ImplicitLocOpBuilder &builder,
-                              ::mlir::ValueRange operands);
-  }];
   let extraClassDefinition = [{
     ::distopt::Rule $cppClass::getRule() {
       return elementwiseRule(*this, ::distopt::Rule::Linearity::}] # linearity # [{);
-    }
-    ::mlir::Value $cppClass::buildElement(::distopt::exec::KernelBuilder &kernel,
-                                          const ::distopt::exec::Indices &at) {
-      return buildScalar(kernel.body(), kernel.elements((*this)->getOperands(), at));
     }
   }];
 }

@@ -30,6 +30,13 @@ constexpr llvm::StringLiteral kOptimizer = "nn.optimizer",
 /// open. A dim that has a stand-in counts too.
 bool leavesSizesOpen(mlir::Operation *op);
 
+/// The reduction that a scatter is, if the order of its updates is free.
+std::optional<Reduction> reductionOf(ScatterKind kind);
+
+/// Decomposes a block's composites until all that are left are ones to `keep`.
+void decomposeIn(mlir::Block &body,
+                 llvm::function_ref<bool(mlir::Operation *)> keep);
+
 Rule elementwiseRule(mlir::Operation *op, Rule::Linearity linearity);
 /// Of an op that puts `value` wherever its operand has no element.
 Rule::Linearity linearityWhenFilledWith(mlir::TypedAttr value);

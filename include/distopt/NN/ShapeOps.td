@@ -4,7 +4,7 @@
 include "distopt/NN/NNBase.td"
 
 def NN_ConstantOp : NN_Op<"constant", [ConstantLike, Rematerializable,
-    AllTypesMatch<["value", "result"]>, Implements<ElementOpInterface>,
+    AllTypesMatch<["value", "result"]>,
     Implements<ShardableOpInterface, ["localize"]>]> {
   let summary = "A literal tensor";
   let arguments = (ins ElementsAttr:$value);
@@ -15,8 +15,7 @@ def NN_ConstantOp : NN_Op<"constant", [ConstantLike, Rematerializable,
 }
 
 def NN_IotaOp : NN_Op<"iota", [Rematerializable, MayLeaveSizesOpen,
-    Implements<ShardableOpInterface, ["localize"]>,
-    Implements<ElementOpInterface>]> {
+    Implements<ShardableOpInterface, ["localize"]>]> {
   let summary = "Each element's index along one dim";
   let arguments = (ins I64Attr:$dim);
   let results = (outs NN_IndexTensor:$result);
@@ -24,8 +23,7 @@ def NN_IotaOp : NN_Op<"iota", [Rematerializable, MayLeaveSizesOpen,
   let hasVerifier = 1;
 }
 
-def NN_SizeOp : NN_Op<"size", [Implements<ShardableOpInterface>,
-    Implements<ElementOpInterface>]> {
+def NN_SizeOp : NN_Op<"size", [Implements<ShardableOpInterface>]> {
   let summary = "The size of a dim, which may be dynamic";
   let description = [{
     ```mlir
@@ -68,8 +66,8 @@ defvar Localizes = ["localize"];
 
 class NN_ViewOp<string mnemonic, string details, list<Trait> traits = [],
                 list<string> adapts = []>
-    : NN_MovementOp<mnemonic, !listconcat([Implements<ViewOpInterface>,
-        AllElementTypesMatch<["input", "result"]>], traits), adapts> {
+    : NN_MovementOp<mnemonic,
+        !listconcat([AllElementTypesMatch<["input", "result"]>], traits), adapts> {
   let assemblyFormat =
       "$input " # details # " attr-dict `:` type($input) `->` type($result)";
   let hasFolder = 1;
@@ -78,7 +76,6 @@ class NN_ViewOp<string mnemonic, string details, list<Trait> traits = [],
 def NN_ReshapeOp : NN_ViewOp<"reshape", "", [MayLeaveSizesOpen]> {
   let summary = "The same elements in row-major order, in another shape";
   let arguments = (ins NN_Tensor:$input);
-  let extraClassDeclaration = "static bool keepsOrder() { return true; }";
 }
 
 def NN_TransposeOp : NN_ViewOp<"transpose", "`by` $permutation"> {
@@ -113,10 +110,8 @@ def NN_DynamicSliceOp : NN_ViewOp<"dynamic_slice", "`[` $starts `]`",
   }];
 }
 
-defvar Assembles = Implements<BufferOpInterface, ["fusesOperand"]>;
-
 def NN_PadOp : NN_MovementOp<"pad",
-    [Assembles, MayLeaveSizesOpen, AllElementTypesMatch<["input", "result"]>],
+    [MayLeaveSizesOpen, AllElementTypesMatch<["input", "result"]>],
     Localizes> {
   let summary = "The inverse of `slice`, with `value` everywhere else";
   let description = [{
@@ -133,8 +128,8 @@ def NN_PadOp : NN_MovementOp<"pad",
   }];
 }
 
-def NN_UpdateSliceOp : NN_MovementOp<"update_slice", [Assembles,
-    AllTypesMatch<["input", "result"]>, AllElementTypesMatch<["input", "update"]>],
+def NN_UpdateSliceOp : NN_MovementOp<"update_slice",
+    [AllTypesMatch<["input", "result"]>, AllElementTypesMatch<["input", "update"]>],
     Localizes> {
   let summary = "The input with one window replaced; see `dynamic_slice`";
   let arguments = (ins NN_Tensor:$input, NN_Tensor:$update,
@@ -146,15 +141,15 @@ def NN_UpdateSliceOp : NN_MovementOp<"update_slice", [Assembles,
 }
 
 def NN_ConcatOp : NN_MovementOp<"concat",
-    [Assembles, SameOperandsAndResultElementType], Localizes> {
+    [SameOperandsAndResultElementType], Localizes> {
   let summary = "Joins tensors along one dim";
   let arguments = (ins Variadic<NN_Tensor>:$inputs, I64Attr:$dim);
   let assemblyFormat =
       "$inputs `along` $dim attr-dict `:` functional-type(operands, results)";
 }
 
-def NN_WindowsOp : NN_MovementOp<"windows", [Implements<ElementOpInterface>,
-    AllElementTypesMatch<["input", "result"]>], Localizes> {
+def NN_WindowsOp : NN_MovementOp<"windows",
+    [AllElementTypesMatch<["input", "result"]>], Localizes> {
   let summary = "Sliding windows, from which convolutions and pooling are made";
   let description = [{
     The result has the input's dims, with the windows' positions on those in
@@ -173,6 +168,10 @@ def NN_WindowsOp : NN_MovementOp<"windows", [Implements<ElementOpInterface>,
   let assemblyFormat = [{
     $input `along` $dims `from` $starts `by` $steps `spaced` $spacings
     `with` ` ` `(` $value `)` attr-dict `:` type($input) `->` type($result)
+  }];
+  let extraClassDeclaration = [{
+    /// Where the input lies in the result.
+    ::distopt::IndexMap getIndexMap();
   }];
 }
 

@@ -20,6 +20,9 @@ std::unique_ptr<mlir::Pass> createApplyPlan(const Plan &plan);
 std::unique_ptr<mlir::Pass>
 createSpecializeTo(std::map<std::string, Shape> shapes);
 
+/// Attaches to the ops of `nn`, `dist` and `linalg` their lowerings to `exec`.
+void registerLowerings(mlir::DialectRegistry &registry);
+
 /// Lets `stablehlo`, `chlo` and `sdy` parse in the generic form.
 void registerForeignDialects(mlir::DialectRegistry &registry);
 

@@ -7,21 +7,6 @@
 
 namespace distopt {
 
-enum class CollectiveKind : uint8_t {
-  AllReduce,
-  AllGather,
-  ReduceScatter,
-  AllToAll
-};
-
-/// In that order.
-constexpr std::array kCollectiveNames{"all_reduce", "all_gather",
-                                      "reduce_scatter", "all_to_all"};
-
-inline const char *toString(CollectiveKind kind) {
-  return kCollectiveNames[static_cast<size_t>(kind)];
-}
-
 /// One rank's part in a collective. A buffer of several pieces holds them one
 /// after another in the order of the group's members. The two buffers do not
 /// overlap.

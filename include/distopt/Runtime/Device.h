@@ -1,8 +1,8 @@
 #ifndef DISTOPT_RUNTIME_DEVICE_H
 #define DISTOPT_RUNTIME_DEVICE_H
 
-#include "distopt/Sharding/Blocks.h"
-#include "distopt/Support/DType.h"
+#include "distopt/Program/Instructions.h"
+#include "distopt/Sharding/TensorShard.h"
 
 #include <chrono>
 #include <cstddef>
@@ -14,71 +14,7 @@
 
 namespace distopt {
 
-/// Numbers a queue of one rank's work. Work on a stream runs in order; work on
-/// different streams is ordered only by events. Stream 0 is the default.
-using Stream = int;
-
 using Instant = std::chrono::steady_clock::time_point;
-
-/// Every allocation, and every buffer that a function is passed, starts at a
-/// multiple of this. A view, or a small temporary, may be less aligned.
-constexpr int64_t kBufferAlignment = 256;
-
-/// What a device needs to know to launch a generated kernel.
-struct KernelInfo {
-  std::string name;
-  /// How many independent items the kernel has. A CPU kernel is called with a
-  /// range of them. A CUDA kernel is launched with one block for each.
-  int64_t items = 1;
-  /// On the CPU, the elements that one item works on, by which a device judges
-  /// whether threads pay. On CUDA, the threads in a block.
-  int64_t itemSize = 1;
-};
-
-/// What a GEMM does last to each element.
-enum class Activation : uint8_t {
-  None,
-  /// `x > 0 ? x : 0`, which makes 0 of NaN, as cuBLASLt's does.
-  Relu,
-  /// The approximation by tanh.
-  Gelu,
-};
-
-/// `C = activation(A * B + C + bias)`, for every index of the batch dims. Each
-/// term after the product is optional. Sums are in f32, or in f64 for f64, and
-/// are rounded to the result's type once, at the end.
-///
-/// Strides count elements. Every size is positive, and each matrix is row-major
-/// or column-major, so one of its two strides is 1. C is row-major.
-struct GemmShape {
-  struct Matrix {
-    int64_t rowStride = 0;
-    int64_t columnStride = 1;
-    /// May be 0 for A and B, which repeats the matrix.
-    Shape batchStrides;
-
-    auto operator<=>(const Matrix &) const = default;
-  };
-
-  /// That of A and B, and that of C and the bias.
-  DType inputType = DType::F32, resultType = DType::F32;
-  Shape batch;
-  int64_t m = 1, n = 1, k = 1;
-  Matrix a, b, c;
-  bool accumulate = false;
-  /// The bias is a dense vector of `n` elements, and the same for every row.
-  bool hasBias = false;
-  Activation activation = Activation::None;
-
-  /// Floats give their own type, and those of 16 bits may give f32.
-  bool hasValidTypes() const {
-    return isFloat(inputType) &&
-           (resultType == inputType ||
-            (resultType == DType::F32 && byteWidth(inputType) == 2));
-  }
-  int64_t flops() const { return product(Shape{2, product(batch), m, n, k}); }
-  auto operator<=>(const GemmShape &) const = default;
-};
 
 struct GemmOperands {
   const std::byte *a = nullptr, *b = nullptr;

@@ -1,14 +1,14 @@
 #ifndef DISTOPT_RUNTIME_SESSION_H
 #define DISTOPT_RUNTIME_SESSION_H
 
-#include "distopt/Cost/Report.h"
+#include "distopt/Program/Bundle.h"
+#include "distopt/Report/Report.h"
 #include "distopt/Runtime/Backend.h"
-#include "distopt/Runtime/Bundle.h"
 #include "distopt/Runtime/Lineage.h"
-#include "distopt/Runtime/Safetensors.h"
 #include "distopt/Runtime/SessionOptions.h"
-#include "distopt/Runtime/TensorPieces.h"
 #include "distopt/Support/OwningProcess.h"
+#include "distopt/TensorIO/Safetensors.h"
+#include "distopt/TensorIO/TensorPieces.h"
 
 #include <functional>
 
@@ -77,7 +77,7 @@ public:
   /// The same from pieces, which need only have this process's `blocksRead`.
   /// Floats are converted to the tensor's type.
   void write(const TensorInfo &tensor, const TensorPieces &values);
-  std::vector<TensorBlock> blocksRead(const TensorInfo &tensor) const;
+  std::vector<TensorShard> blocksRead(const TensorInfo &tensor) const;
 
   void read(const TensorInfo &tensor, std::span<std::byte> data);
   HostTensor read(const TensorInfo &tensor);

@@ -2,7 +2,7 @@
 #define DISTOPT_RUNTIME_TENSORFILES_H
 
 #include "distopt/Runtime/Session.h"
-#include "distopt/Runtime/TensorSet.h"
+#include "distopt/TensorIO/TensorSet.h"
 
 #include <set>
 

@@ -2,7 +2,7 @@
 #define DISTOPT_SEARCH_SEARCH_H
 
 #include "distopt/Plan/Plan.h"
-#include "distopt/Runtime/Manifest.h"
+#include "distopt/Program/Manifest.h"
 #include "distopt/Search/ModelProfile.h"
 
 #include <functional>
@@ -17,7 +17,7 @@ Plan settingsOf(const Plan &open);
 /// candidates by formulas, compiles the most promising, corrects the sketches
 /// of its like by the outcome, and goes on so. The clock has no part in that,
 /// so all processes of a job find the same plan.
-struct PlanSearch {
+struct SearchProblem {
   Cluster cluster;
   ModelProfile model;
   /// Throws an `Error` for a plan that does not suit the model.

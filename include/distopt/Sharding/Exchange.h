@@ -1,7 +1,7 @@
 #ifndef DISTOPT_SHARDING_EXCHANGE_H
 #define DISTOPT_SHARDING_EXCHANGE_H
 
-#include "distopt/Sharding/Blocks.h"
+#include "distopt/Sharding/TensorShard.h"
 
 namespace distopt {
 
@@ -45,9 +45,9 @@ struct Exchange {
 
   /// What the rank at `at` of the program's mesh has and what it wants, both
   /// in the terms of `i * scale`. Nothing, if that side's mesh lacks the rank.
-  std::optional<TensorBlock> held(const Mesh &mesh,
+  std::optional<TensorShard> held(const Mesh &mesh,
                                   const Coordinates &at) const;
-  std::optional<TensorBlock> wanted(const Mesh &mesh,
+  std::optional<TensorShard> wanted(const Mesh &mesh,
                                     const Coordinates &at) const;
 
   /// How many elements that rank receives.
@@ -67,13 +67,13 @@ struct Exchange {
 struct ExchangePlan {
   struct Piece {
     int64_t peer = 0;
-    TensorBlock block;
+    TensorShard block;
   };
 
   ExchangePlan(const Mesh &mesh, const Exchange &exchange,
                const Coordinates &at);
 
-  std::optional<TensorBlock> source, target, kept;
+  std::optional<TensorShard> source, target, kept;
   std::vector<Piece> sends, receives;
 };
 

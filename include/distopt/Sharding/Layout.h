@@ -26,7 +26,7 @@ struct Factor {
   /// The indices held at `at`. Each axis cuts what the axes before it left
   /// into pieces of the rounded-up size (5 over 4 is 2, 2, 1, 0), except that
   /// the time axis cuts evenly (9 over 4 is 3, 2, 2, 2).
-  Interval block(const Mesh &mesh, const Coordinates &at) const;
+  Interval shardAt(const Mesh &mesh, const Coordinates &at) const;
 
   /// Whether one axis gives each of its coordinates exactly one index.
   bool isExact() const { return axes.size() == 1 && axes[0].size == size; }
@@ -56,7 +56,7 @@ public:
   std::vector<DimLayout> split(const Shape &sizes) const;
 
   int64_t size() const { return dimSize; }
-  bool isWhole() const { return cuts.empty(); }
+  bool isUnsharded() const { return cuts.empty(); }
   Axes axes() const;
 
   /// Every digit, the free ones too, major first.
@@ -79,7 +79,7 @@ public:
 
   int64_t localSize(const Mesh &mesh, const Coordinates &at) const;
   /// The global indices held at `at`, in the order of the local ones.
-  std::vector<Interval> block(const Mesh &mesh, const Coordinates &at) const;
+  std::vector<Interval> shardAt(const Mesh &mesh, const Coordinates &at) const;
 
   auto operator<=>(const DimLayout &) const = default;
 
@@ -116,7 +116,7 @@ struct Layout {
   /// All zeros, for a rank that the mesh lacks.
   Shape localShapeOf(const Mesh &mesh, int64_t rank) const;
   /// The axes that cut some dim.
-  Axes cutAxes() const;
+  Axes shardingAxes() const;
   /// Those, and the partial axes.
   Axes usedAxes() const;
 

@@ -18,7 +18,7 @@ struct Rule {
     /// Cutting it makes the results partial.
     Reduced,
     /// It cannot be cut.
-    Whole,
+    Unsharded,
     /// A dim of the result that is shifted or strided in the operands. Where it
     /// is cut, each rank fetches the elements that its block needs.
     Mapped,
@@ -89,7 +89,7 @@ struct Rule {
     Shape shape;
   };
   /// The label of a dim that is needed whole.
-  static constexpr int kWhole = -1;
+  static constexpr int kUnsharded = -1;
   /// Dims with equal labels are one factor, reduced if the result lacks it.
   static Rule einsum(const std::vector<Labelled> &operands,
                      const Labelled &result, Linearity linearity);
@@ -103,7 +103,7 @@ struct Rule {
   void reserve(const Axes &axes);
 
   /// The assignment that cuts only the given factors.
-  Assignment uncut() const;
+  Assignment unsharded() const;
   /// As much of the results' cuts as the factors can have.
   Assignment assignmentOf(const std::vector<Layout> &layouts) const;
   /// The layout that `assignment` gives a tensor, leaving aside partial axes.
@@ -126,10 +126,11 @@ struct Rule {
                                   const DimLayout &layout) const;
   /// Adds to a factor the cuts of `offer` whose axes are still free, if they
   /// agree with those that it has.
-  void tryCut(Assignment &assignment, int factor, const DimLayout &offer) const;
+  void tryShard(Assignment &assignment, int factor,
+                const DimLayout &offer) const;
   /// The same for every factor of `kind` in a tensor that is laid out so.
-  void tryCut(Assignment &assignment, const TensorMap &tensor,
-              const Layout &layout, Kind kind) const;
+  void tryShard(Assignment &assignment, const TensorMap &tensor,
+                const Layout &layout, Kind kind) const;
 
   auto operator<=>(const Rule &) const = default;
 };

@@ -31,7 +31,7 @@ struct Sharding {
   /// The closed sharding that describes `layout`.
   static Sharding of(const Layout &layout);
   /// `rank` dims with no axes, all open or all closed.
-  static Sharding uncut(size_t rank, bool open);
+  static Sharding unsharded(size_t rank, bool open);
 
   std::optional<std::string> whyInvalid(const Mesh &mesh) const;
   std::optional<std::string> whyUnfitFor(std::span<const int64_t> shape) const;

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_VERIFIER_VERIFIER_H
 #define DISTOPT_VERIFIER_VERIFIER_H
 
-#include "distopt/Runtime/Manifest.h"
+#include "distopt/Program/Manifest.h"
 
 namespace distopt {
 

@@ -85,7 +85,7 @@ void writeWeights(const Path &file, const Path &folder,
   for (const auto &[name, source] : description.tensors) {
     const CheckpointIndex::Tensor &tensor = index.tensors.at(source);
     weights[name] = {tensor.type, tensor.shape};
-    shards.open(tensor, {TensorBlock::whole(tensor.shape)});
+    shards.open(tensor, {TensorShard::all(tensor.shape)});
   }
   SafetensorsHeader header(weights);
   StagedFile output(file);
@@ -95,7 +95,7 @@ void writeWeights(const Path &file, const Path &folder,
     const std::string &source = description.tensors.at(name);
     output.append(
         asText(shards.piecesOf(source, index.tensors.at(source))
-                   .cut(TensorBlock::whole(weights.at(name).shape), staging)));
+                   .cut(TensorShard::all(weights.at(name).shape), staging)));
   }
   output.commitDurably();
 }

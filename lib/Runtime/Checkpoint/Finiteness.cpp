@@ -1,7 +1,7 @@
 #include "distopt/Runtime/Finiteness.h"
 
-#include "../Replicas.h"
 #include "distopt/Runtime/Session.h"
+#include "lib/Runtime/Replicas.h"
 
 #include <algorithm>
 #include <cstring>

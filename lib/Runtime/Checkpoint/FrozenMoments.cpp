@@ -3,7 +3,7 @@
 #include "OptimizerRecord.h"
 #include "PendingSave.h"
 #include "SavedNames.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 
 namespace distopt {
 

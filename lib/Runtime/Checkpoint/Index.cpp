@@ -1,11 +1,11 @@
 #include "Index.h"
 
-#include "distopt/Runtime/TensorSet.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
 #include "distopt/Support/Spelling.h"
 #include "distopt/Support/Text.h"
+#include "distopt/TensorIO/TensorSet.h"
 
 #include <charconv>
 #include <set>
@@ -61,7 +61,7 @@ CheckpointIndex::Block readBlock(const Json &entry, const Shape &shape) {
 /// common. So distinct ones cannot overlap, and their sizes tell if any is
 /// missing.
 void requireTiling(const CheckpointIndex::Tensor &tensor) {
-  std::set<TensorBlock> distinct;
+  std::set<TensorShard> distinct;
   int64_t elements = 0;
   for (const CheckpointIndex::Block &block : tensor.blocks)
     if (distinct.insert(block.indices).second)
@@ -71,7 +71,7 @@ void requireTiling(const CheckpointIndex::Tensor &tensor) {
   for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
     std::set<std::vector<Interval>> slices;
     std::multiset<Interval> runs;
-    for (const TensorBlock &block : distinct)
+    for (const TensorShard &block : distinct)
       if (slices.insert(block.dims[dim]).second)
         runs.insert(block.dims[dim].begin(), block.dims[dim].end());
     for (int64_t end = 0; const Interval &run : runs)

@@ -2,9 +2,10 @@
 #define DISTOPT_LIB_RUNTIME_CHECKPOINT_INDEX_H
 
 #include "ExportDescription.h"
-#include "distopt/Runtime/Role.h"
-#include "distopt/Sharding/Blocks.h"
+#include "distopt/Program/Role.h"
+#include "distopt/Sharding/TensorShard.h"
 #include "distopt/Support/Files.h"
+#include "distopt/TensorIO/TensorSet.h"
 
 #include <functional>
 #include <set>
@@ -14,12 +15,12 @@ namespace distopt {
 /// What a checkpoint holds, and where.
 struct CheckpointIndex {
   static constexpr int kFormatVersion = 2;
-  static constexpr const char *kFile = "index.json";
+  static constexpr const char *kFile = kCheckpointIndexFile;
 
   /// It is in `file` under its tensor's name.
   struct Block {
     std::string file;
-    TensorBlock indices;
+    TensorShard indices;
     uint64_t checksum = 0;
   };
 

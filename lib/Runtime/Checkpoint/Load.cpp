@@ -1,5 +1,3 @@
-#include "../Blaming.h"
-#include "../WholeTensors.h"
 #include "FrozenMoments.h"
 #include "Matching.h"
 #include "OptimizerRecord.h"
@@ -7,6 +5,8 @@
 #include "distopt/Runtime/Checkpoint.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
+#include "lib/Runtime/Blaming.h"
+#include "lib/Runtime/WholeTensors.h"
 
 #include <algorithm>
 

@@ -2,7 +2,7 @@
 
 #include "OptimizerRecord.h"
 #include "SavedNames.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 

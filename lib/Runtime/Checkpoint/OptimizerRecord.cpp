@@ -3,7 +3,7 @@
 #include "SavedNames.h"
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Plan/Plan.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 

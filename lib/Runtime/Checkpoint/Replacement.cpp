@@ -3,7 +3,7 @@
 #include "FrozenMoments.h"
 #include "SavedNames.h"
 #include "Shards.h"
-#include "distopt/Runtime/TensorNames.h"
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 

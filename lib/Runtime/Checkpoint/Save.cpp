@@ -1,4 +1,3 @@
-#include "../Replicas.h"
 #include "FrozenMoments.h"
 #include "Matching.h"
 #include "OptimizerRecord.h"
@@ -9,6 +8,7 @@
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
+#include "lib/Runtime/Replicas.h"
 
 #include <fstream>
 
@@ -32,9 +32,9 @@ Saved savedTensors(const Session &session) {
 }
 
 /// The blocks that a rank writes. Replicas take turns, so that all are busy.
-std::map<std::string, TensorBlock> shareOf(const Manifest &manifest,
+std::map<std::string, TensorShard> shareOf(const Manifest &manifest,
                                            const Saved &saved, int64_t rank) {
-  std::map<std::string, TensorBlock> share;
+  std::map<std::string, TensorShard> share;
   for (size_t turn = 0; const auto &[name, tensor] : saved) {
     ++turn;
     if (manifest.bytesOf(*tensor, rank) == 0)
@@ -43,7 +43,7 @@ std::map<std::string, TensorBlock> shareOf(const Manifest &manifest,
     const Mesh &mesh = manifest.meshOf(*tensor);
     if (holders[turn % holders.size()] == rank)
       share[name] =
-          TensorBlock::of(tensor->layout, mesh, mesh.coordinatesOf(rank));
+          TensorShard::of(tensor->layout, mesh, mesh.coordinatesOf(rank));
   }
   return share;
 }

@@ -8,9 +8,9 @@
 
 namespace distopt {
 
-static bool overlapsAny(const TensorBlock &block,
-                        const std::vector<TensorBlock> &wanted) {
-  return std::ranges::any_of(wanted, [&](const TensorBlock &each) {
+static bool overlapsAny(const TensorShard &block,
+                        const std::vector<TensorShard> &wanted) {
+  return std::ranges::any_of(wanted, [&](const TensorShard &each) {
     return each.intersect(block).numElements() > 0;
   });
 }
@@ -20,7 +20,7 @@ const SafetensorsFile &Shards::fileOf(const CheckpointIndex::Block &block) {
 }
 
 void Shards::open(const CheckpointIndex::Tensor &tensor,
-                  const std::vector<TensorBlock> &wanted) {
+                  const std::vector<TensorShard> &wanted) {
   for (const CheckpointIndex::Block &block : tensor.blocks)
     if (!files.contains(block.file) && overlapsAny(block.indices, wanted))
       fileOf(block);
@@ -28,7 +28,7 @@ void Shards::open(const CheckpointIndex::Tensor &tensor,
 
 TensorPieces Shards::piecesOf(const std::string &name,
                               const CheckpointIndex::Tensor &tensor,
-                              const std::vector<TensorBlock> &wanted) {
+                              const std::vector<TensorShard> &wanted) {
   TensorPieces values{tensor.type};
   for (const CheckpointIndex::Block &block : tensor.blocks) {
     if (!overlapsAny(block.indices, wanted))

@@ -2,8 +2,8 @@
 #define DISTOPT_LIB_RUNTIME_CHECKPOINT_SHARDS_H
 
 #include "Index.h"
-#include "distopt/Runtime/Safetensors.h"
-#include "distopt/Runtime/TensorPieces.h"
+#include "distopt/TensorIO/Safetensors.h"
+#include "distopt/TensorIO/TensorPieces.h"
 
 namespace distopt {
 
@@ -15,17 +15,17 @@ public:
   /// Opens the files that `piecesOf` needs, which takes no time. They then stay
   /// readable even if another job's save removes them.
   void open(const CheckpointIndex::Tensor &tensor,
-            const std::vector<TensorBlock> &wanted);
+            const std::vector<TensorShard> &wanted);
 
   /// The tensor's blocks that have a part of any of `wanted`, checked against
   /// the index. They live as long as this.
   TensorPieces piecesOf(const std::string &name,
                         const CheckpointIndex::Tensor &tensor,
-                        const std::vector<TensorBlock> &wanted);
+                        const std::vector<TensorShard> &wanted);
   /// The same for all of its blocks.
   TensorPieces piecesOf(const std::string &name,
                         const CheckpointIndex::Tensor &tensor) {
-    return piecesOf(name, tensor, {TensorBlock::whole(tensor.shape)});
+    return piecesOf(name, tensor, {TensorShard::all(tensor.shape)});
   }
 
 private:

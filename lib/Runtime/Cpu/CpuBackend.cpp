@@ -1,12 +1,12 @@
 #include "CpuBackend.h"
 
-#include "../Footprint.h"
 #include "CpuDevice.h"
 #include "ThreadCommunicator.h"
-#include "distopt/Runtime/CpuFeatures.h"
+#include "distopt/Support/CpuFeatures.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/HostMemory.h"
 #include "distopt/Support/SharedLibrary.h"
+#include "lib/Runtime/Footprint.h"
 
 #include <algorithm>
 

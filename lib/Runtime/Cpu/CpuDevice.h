@@ -1,9 +1,9 @@
 #ifndef DISTOPT_LIB_RUNTIME_CPU_CPUDEVICE_H
 #define DISTOPT_LIB_RUNTIME_CPU_CPUDEVICE_H
 
-#include "../ThreadTeam.h"
 #include "CpuGemm.h"
-#include "distopt/Runtime/Bundle.h"
+#include "distopt/Program/Bundle.h"
+#include "lib/Runtime/ThreadTeam.h"
 
 #include <map>
 

@@ -1,7 +1,7 @@
 #include "ThreadCommunicator.h"
 
-#include "../Reduce.h"
 #include "distopt/Support/Error.h"
+#include "lib/Runtime/Reduce.h"
 
 #include <algorithm>
 #include <cstring>

@@ -1,8 +1,8 @@
 #ifndef DISTOPT_LIB_RUNTIME_CPU_THREADCOMMUNICATOR_H
 #define DISTOPT_LIB_RUNTIME_CPU_THREADCOMMUNICATOR_H
 
-#include "../Doorbell.h"
 #include "distopt/Runtime/Communicator.h"
+#include "lib/Runtime/Doorbell.h"
 
 #include <map>
 #include <mutex>

@@ -1,8 +1,8 @@
-#include "../Footprint.h"
 #include "Check.h"
 #include "NcclCommunicator.h"
 #include "distopt/Runtime/Backend.h"
 #include "distopt/Support/HostMemory.h"
+#include "lib/Runtime/Footprint.h"
 
 #include <algorithm>
 #include <cstdlib>

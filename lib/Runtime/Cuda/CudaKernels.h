@@ -2,7 +2,7 @@
 #define DISTOPT_RUNTIME_CUDA_CUDAKERNELS_H
 
 #include "Owned.h"
-#include "distopt/Runtime/Bundle.h"
+#include "distopt/Program/Bundle.h"
 
 #include <cuda_runtime_api.h>
 

@@ -1,7 +1,7 @@
 #include "distopt/Runtime/Nvrtc.h"
 
 #include "Owned.h"
-#include "distopt/Runtime/Bundle.h"
+#include "distopt/Program/Bundle.h"
 #include "distopt/Support/Error.h"
 
 #include <array>

@@ -1,7 +1,7 @@
 #include "MpiReductions.h"
 
-#include "../Reduce.h"
 #include "Check.h"
+#include "lib/Runtime/Reduce.h"
 
 #include <algorithm>
 

@@ -146,12 +146,12 @@ private:
     Expr start(builder, output.tensor);
     Type narrow = start.elementType();
     Type wide =
-        fold.reduction == Reduction::Sum ? exec::computeType(narrow) : narrow;
+        fold.reduction == Reduction::Sum ? nn::computeType(narrow) : narrow;
     output.tensor = Expr::splat(builder, start.type().clone(wide),
-                                exec::identityOf(fold.reduction, wide));
+                                nn::identityOf(fold.reduction, wide));
     Expr total(builder, foldFromNothing(fold, output));
 
-    if (start.splatValue() == exec::identityOf(fold.reduction, narrow))
+    if (start.splatValue() == nn::identityOf(fold.reduction, narrow))
       return total.convert(narrow);
     if (fold.reduction == Reduction::Sum)
       return (total + start.convert(wide)).convert(narrow);

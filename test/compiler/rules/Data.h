@@ -1,7 +1,7 @@
 #ifndef DISTOPT_TEST_COMPILER_RULES_DATA_H
 #define DISTOPT_TEST_COMPILER_RULES_DATA_H
 
-#include "distopt/Runtime/Safetensors.h"
+#include "distopt/TensorIO/Safetensors.h"
 
 #include <random>
 

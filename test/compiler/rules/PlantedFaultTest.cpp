@@ -4,8 +4,8 @@
 #include "Trial.h"
 #include "distopt/Api/Pipelines.h"
 #include "distopt/Dist/Annotations.h"
-#include "distopt/Exec/KernelBuilder.h"
 #include "distopt/Exec/Scalars.h"
+#include "distopt/Passes/ToExec/KernelBuilder.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
@@ -28,7 +28,7 @@ public:
 
   Rule getRule() {
     Rule::Labelled cut{{0}, dist::shapeOf(getOperand())};
-    Rule::Labelled whole{{Rule::kWhole}, cut.shape};
+    Rule::Labelled whole{{Rule::kUnsharded}, cut.shape};
     StringRef claim = word("claims");
     if (claim == "whole")
       return Rule::einsum({whole}, whole, Rule::Linearity::None);

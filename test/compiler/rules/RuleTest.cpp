@@ -81,9 +81,9 @@ TEST(Rules, HoldOnTwoAxes) {
 /// Kernels cost far more to compile here, so each instance gets the fewest
 /// cases that show each layout of each tensor. `DISTOPT_RULE_CASES` allows
 /// more, and `DISTOPT_RULE_STRIDE` takes only every so many instances.
-TEST(CudaRules, HoldOverTheDoubles) {
+TEST(CudaRules, HoldOverTheMocks) {
   if (!dlsym(RTLD_DEFAULT, "cudaLaunchKernel"))
-    GTEST_SKIP() << "the CUDA doubles are not preloaded";
+    GTEST_SKIP() << "the CUDA mocks are not preloaded";
   const char *limit = std::getenv("DISTOPT_RULE_CASES");
   const char *stride = std::getenv("DISTOPT_RULE_STRIDE");
   std::vector<Instance> instances = chosenInstances();

@@ -4,8 +4,8 @@
 #include "Layouts.h"
 #include "distopt/Api/Pipelines.h"
 #include "distopt/NN/Expr.h"
-#include "distopt/Passes/Codegen.h"
 #include "distopt/Passes/Passes.h"
+#include "distopt/Passes/Targets/Codegen.h"
 #include "distopt/Runtime/Session.h"
 #include "distopt/Support/Error.h"
 

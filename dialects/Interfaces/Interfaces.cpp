@@ -1,0 +1,3 @@
+#include "distopt/Interfaces/Interfaces.h"
+
+#include "distopt/Interfaces/Interfaces.cpp.inc"

@@ -1,0 +1,29 @@
+#ifndef DISTOPT_COST_STEPTOTALS_H
+#define DISTOPT_COST_STEPTOTALS_H
+
+#include "distopt/Program/Manifest.h"
+
+namespace distopt {
+
+/// The traffic, work and memory of one step. They do not depend on the cluster.
+struct StepTotals {
+  int64_t commBytes = 0;
+
+  /// These are each the largest over the ranks.
+  std::map<std::string, int64_t> collectives;
+  int64_t matmulFlops = 0;
+  int64_t stateBytes = 0;
+  int64_t offloadedBytes = 0;
+  int64_t tempBytes = 0;
+  int64_t peakBytes = 0;
+
+  /// Counts what the programs do, without running them. Where control flow
+  /// depends on data, `runs` says for each rank how it went. Without `runs`, a
+  /// loop counts once, and a branch as its first body.
+  static StepTotals of(const Manifest &manifest,
+                       const std::vector<BodyRuns> &runs = {});
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_COST_STEPTOTALS_H

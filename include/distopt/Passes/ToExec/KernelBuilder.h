@@ -1,0 +1,106 @@
+#ifndef DISTOPT_PASSES_TOEXEC_KERNELBUILDER_H
+#define DISTOPT_PASSES_TOEXEC_KERNELBUILDER_H
+
+#include "distopt/Passes/ToExec/Lowering.h"
+
+namespace distopt::exec {
+
+/// A position in a buffer, in elements.
+struct Access {
+  Buffer buffer;
+  Index position;
+};
+
+/// What a kernel does in one iteration, before its loops are put in order.
+/// Each `placeholder` is an argument of `body` for something that is known
+/// later.
+struct KernelDraft {
+  struct Read {
+    Access access;
+    mlir::Value placeholder;
+  };
+  struct Write {
+    Access access;
+    mlir::Value value;
+  };
+  /// A buffer that the body indexes by itself.
+  struct Table {
+    Buffer buffer;
+    mlir::Value placeholder;
+  };
+
+  LoopSpace space;
+  std::unique_ptr<mlir::Block> body = std::make_unique<mlir::Block>();
+  std::vector<Read> reads;
+  std::vector<Write> writes;
+  std::vector<Table> tables;
+  /// Linear functions of the loops, and scalars of the calling function, each
+  /// with its stand-in.
+  std::vector<std::pair<Index, mlir::Value>> positions;
+  std::vector<std::pair<mlir::Value, mlir::Value>> scalars;
+  /// If set, the one write is a reduction over the sequential loops.
+  std::optional<Reduction> reduction;
+
+  /// Hands itself over, to become a `linalg` kernel or a section of one.
+  void launch(Lowering &lowering, int64_t flops);
+};
+
+/// Builds one kernel from the elements that it is asked for. A tensor that has
+/// no buffer is computed on the spot by its op, which is how ops fuse. Scalars
+/// are of their tensor's compute type.
+class KernelBuilder {
+public:
+  explicit KernelBuilder(Lowering &lowering);
+
+  Lowering &lowering() { return owner; }
+  /// Builds scalar ops in the innermost loop.
+  mlir::ImplicitLocOpBuilder &body() { return ops; }
+  const LoopSpace &space() const { return draft.space; }
+
+  /// Adds a loop for each dim, of which those in `sequential` run in order.
+  Indices addLoops(llvm::ArrayRef<int64_t> shape,
+                   llvm::ArrayRef<int64_t> sequential = {});
+  /// The inverse of `flatten`.
+  Indices unflatten(Index flat, llvm::ArrayRef<int64_t> shape);
+  /// As an i64.
+  mlir::Value valueOf(const Index &index);
+  /// Passes in an i64 of the calling function.
+  mlir::Value scalarArgument(mlir::Value scalar);
+
+  mlir::Value element(mlir::Value tensor, const Indices &at);
+  llvm::SmallVector<mlir::Value> elements(mlir::ValueRange tensors,
+                                          const Indices &at);
+  /// Where an element is, if the tensor is a strided view of a buffer.
+  std::optional<Access> locate(mlir::Value tensor, const Indices &at);
+
+  mlir::Value load(Buffer buffer, const Indices &at);
+  /// Whether the kernel so far reads no element of `buffer` but that one.
+  bool readsOnlyAt(Buffer buffer, const Indices &at) const;
+  /// No two iterations may store to one element.
+  void store(Buffer buffer, const Indices &at, mlir::Value value);
+  void reduce(Buffer buffer, const Indices &at, mlir::Value value,
+              Reduction reduction);
+  /// These two see the stores of earlier iterations of sequential loops.
+  mlir::Value loadInOrder(Buffer buffer, const Indices &at);
+  void storeInOrder(Buffer buffer, const Indices &at, mlir::Value value);
+
+  /// Does nothing if a loop is empty.
+  void launch(int64_t flops = 0) { draft.launch(owner, flops); }
+
+private:
+  mlir::Value placeholder(mlir::Type type);
+  mlir::Value tableOf(Buffer buffer);
+  mlir::Value tableIndex(Buffer buffer, const Indices &at);
+  Index positionOf(Buffer buffer, const Indices &at) const;
+  mlir::Value compute(mlir::Value tensor, const Indices &at);
+
+  Lowering &owner;
+  KernelDraft draft;
+  mlir::ImplicitLocOpBuilder ops;
+  llvm::DenseMap<mlir::Value, std::vector<std::pair<Indices, mlir::Value>>>
+      known;
+};
+
+} // namespace distopt::exec
+
+#endif // DISTOPT_PASSES_TOEXEC_KERNELBUILDER_H

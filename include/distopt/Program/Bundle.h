@@ -1,0 +1,50 @@
+#ifndef DISTOPT_PROGRAM_BUNDLE_H
+#define DISTOPT_PROGRAM_BUNDLE_H
+
+#include "distopt/Program/Manifest.h"
+#include "distopt/Support/Files.h"
+
+#include <memory>
+
+namespace distopt {
+
+/// The calling convention of every CPU kernel. It runs items [begin, end).
+using CpuKernel = void(std::byte *const *buffers, const int64_t *scalars,
+                       int64_t begin, int64_t end);
+
+/// A compiled program: the manifest, and the files that lie beside it.
+struct Bundle {
+  static constexpr const char *kManifestFile = "manifest.json";
+  /// Optional. It shows damage to the other files.
+  static constexpr const char *kChecksumsFile = "checksums.json";
+  /// The single-device program, against which `dist-run --check` compares.
+  static constexpr const char *kSourceFile = "source.mlir";
+  static constexpr const char *kConstantsFile = "constants.safetensors";
+  static constexpr const char *kCpuKernelsFile = "kernels.so";
+  static constexpr const char *kCudaSourceFile = "kernels.cu";
+
+  Manifest manifest;
+  FileSet files;
+
+  /// The CPU kernels in the manifest's order, where they were compiled into
+  /// this process. Otherwise it is empty, and `files` has them.
+  std::vector<CpuKernel *> cpuKernels;
+  /// Keeps the code of `cpuKernels` alive.
+  std::shared_ptr<void> cpuCode;
+
+  /// The name of the CUDA machine code, such as `kernels.sm_90.cubin`.
+  std::string cubinFile() const {
+    return "kernels." + manifest.arch + ".cubin";
+  }
+  /// The contents of a file that the bundle must have.
+  const std::string &file(const std::string &name) const;
+  /// Equal for bundles that do the same.
+  uint64_t fingerprint() const;
+
+  static Bundle load(const Path &folder);
+  void save(const Path &folder) const;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_PROGRAM_BUNDLE_H

@@ -1,0 +1,36 @@
+#ifndef DISTOPT_TENSORIO_TENSORSET_H
+#define DISTOPT_TENSORIO_TENSORSET_H
+
+#include "distopt/TensorIO/Safetensors.h"
+
+namespace distopt {
+
+/// A folder with this file is a checkpoint, whose tensor files hold shards.
+constexpr const char *kCheckpointIndexFile = "index.json";
+
+/// The tensors of several safetensors files. No name may be in two.
+class TensorSet {
+public:
+  /// Each is a file, the index of a set that Hugging Face has sharded, or a
+  /// folder that `save_pretrained` has written.
+  explicit TensorSet(const std::vector<std::string> &paths = {});
+
+  /// For messages.
+  std::string name;
+  TensorViews tensors;
+  TensorMetadata metadata;
+
+  /// Whether the folder has the weights of a Hugging Face model.
+  static bool isIn(const Path &folder);
+
+private:
+  void addFolder(const Path &folder);
+  void addIndex(const Path &index);
+  const TensorViews &addFile(const Path &path);
+
+  std::vector<SafetensorsFile> files;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_TENSORIO_TENSORSET_H

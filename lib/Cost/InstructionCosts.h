@@ -1,0 +1,55 @@
+#ifndef DISTOPT_LIB_COST_INSTRUCTIONCOSTS_H
+#define DISTOPT_LIB_COST_INSTRUCTIONCOSTS_H
+
+#include "distopt/Cost/CostModel.h"
+#include "distopt/Program/Manifest.h"
+
+namespace distopt {
+
+/// Applies the cost model to the instructions of one stage. The stage's first
+/// rank stands for all, since no other has larger blocks.
+class InstructionCosts {
+public:
+  /// One call of the communicator.
+  struct Call {
+    /// As in the report's `collectives`.
+    std::string kind;
+    Axes axes;
+    /// What a rank receives, or for a send, sends.
+    double bytes = 0;
+    double seconds = 0;
+  };
+
+  InstructionCosts(const Manifest &manifest, const CostModel &model,
+                   int64_t stage);
+
+  /// Null for instructions that do not communicate themselves.
+  const Call *callOf(const Instruction &instruction);
+  /// Of a kernel, a GEMM or a copy, and otherwise 0.
+  double computeOf(const Instruction &instruction) const;
+
+  const Manifest &manifest;
+  const CostModel &model;
+  const int64_t stage;
+  const Coordinates first;
+  const Program &program;
+
+private:
+  Call price(const instr::Collective &collective);
+  Call price(const instr::Exchange &exchange);
+  Call price(const instr::Transfer &transfer) const;
+  double secondsOf(const instr::Launch &launch,
+                   const std::vector<Extent> &extents) const;
+  double secondsOf(const instr::Gemm &gemm, const std::vector<Extent> &) const;
+  double secondsOf(const instr::Copy &copy, const std::vector<Extent> &) const;
+  Spread spreadOf(const Axes &axes);
+  /// The last rank that runs the program.
+  Coordinates last() const;
+
+  std::map<Axes, Spread> spreads;
+  std::map<const Instruction *, Call> calls;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_COST_INSTRUCTIONCOSTS_H

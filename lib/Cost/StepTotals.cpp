@@ -1,0 +1,191 @@
+#include "distopt/Cost/StepTotals.h"
+
+#include "distopt/Cost/Traffic.h"
+
+namespace distopt {
+namespace {
+
+constexpr std::array kCommunicationNames = {
+    "all_reduce", "all_gather", "reduce_scatter", "all_to_all", "broadcast",
+    "exchange",   "send"};
+
+using ExchangeKey = std::pair<Exchange, DType>;
+
+/// What one rank does in a function.
+struct Counts {
+  int64_t flops = 0;
+  std::map<std::string, int64_t> communications;
+  Traffic traffic;
+  /// What these move depends on the rank, and not only on its program.
+  std::map<ExchangeKey, int64_t> exchanges;
+
+  void add(const Counts &other, int64_t times) {
+    addTimes(flops, other.flops, times);
+    traffic.add(other.traffic, times);
+    for (const auto &[name, count] : other.communications)
+      addTimes(communications[name], count, times);
+    for (const auto &[key, count] : other.exchanges)
+      addTimes(exchanges[key], count, times);
+  }
+};
+
+class Counter {
+public:
+  Counter(const Manifest &manifest, const Program &program,
+          const BodyRuns &runs)
+      : manifest(manifest), unknownRuns(runs.empty() ? 1 : 0) {
+    for (const Function &function : program.functions)
+      functions.push_back(count(function.body));
+    total = functions.at(functions.size() - 1);
+    for (auto [body, times] : runs)
+      total.add(count(*body), times);
+  }
+
+  Counts total;
+
+private:
+  Counts count(const Instructions &body) const {
+    Counts counts;
+    for (const Instruction &instruction : body)
+      std::visit([&](const auto &op) { add(op, counts); }, instruction.op);
+    return counts;
+  }
+
+  template <instr::OfKind<instr::Kind::Scalar, instr::Kind::Synchronization> Op>
+  static void add(const Op &, Counts &) {}
+  static void add(const instr::Copy &, Counts &) {}
+  static void add(const instr::Launch &launch, Counts &counts) {
+    addTimes(counts.flops, launch.flops);
+  }
+  static void add(const instr::Gemm &gemm, Counts &counts) {
+    addTimes(counts.flops, gemm.shape.flops());
+  }
+  void add(const instr::Collective &collective, Counts &counts) const {
+    ++counts.communications[toString(collective.kind)];
+    counts.traffic.addCollective(collective.kind,
+                                 sizeOf(manifest.groups.at(collective.group)),
+                                 collective.count * byteWidth(collective.type));
+  }
+  static void add(const instr::Exchange &exchange, Counts &counts) {
+    ++counts.communications["exchange"];
+    ++counts.exchanges[{exchange.what, exchange.type}];
+  }
+  static void add(const instr::Transfer &transfer, Counts &counts) {
+    if (transfer.isSend)
+      ++counts.communications["send"];
+    else
+      counts.traffic.addReceived(transfer.bytes);
+  }
+  void add(const instr::Call &call, Counts &counts) const {
+    counts.add(functions.at(call.function), 1);
+  }
+  void add(const instr::Group &group, Counts &counts) const {
+    counts.add(count(group.body), 1);
+  }
+  void add(const instr::For &loop, Counts &counts) const {
+    counts.add(count(loop.body), loop.count);
+  }
+  void add(const instr::While &loop, Counts &counts) const {
+    counts.add(count(loop.body), unknownRuns);
+  }
+  void add(const instr::If &branch, Counts &counts) const {
+    counts.add(count(branch.thenBody), unknownRuns);
+  }
+
+  const Manifest &manifest;
+  /// What a body counts for where it stands, if the data decides whether it
+  /// runs.
+  int64_t unknownRuns;
+  std::vector<Counts> functions;
+};
+
+/// For each mesh axis, some coordinates.
+using Box = std::vector<Interval>;
+
+/// The bytes that all ranks of `box` receive in `runs` runs of an exchange.
+int64_t exchangedBytes(const Mesh &mesh, const Box &box, const ExchangeKey &key,
+                       int64_t runs) {
+  const auto &[exchange, type] = key;
+  // Only the axes that cut the tensor tell the ranks apart.
+  Shape distinct;
+  int64_t alike = 1;
+  for (int index = 0; index < std::ssize(mesh.axes); ++index) {
+    Axis axis = mesh.axis(index);
+    bool cuts = exchange.sourceMesh || exchange.targetMesh ||
+                overlaps(exchange.source.shardingAxes(), axis) ||
+                overlaps(exchange.target.shardingAxes(), axis);
+    distinct.push_back(cuts ? box[index].size : 1);
+    if (!mesh.isTime(axis))
+      alike *= box[index].size / distinct.back();
+    else if (cuts)
+      runs /= axis.size;
+  }
+  int64_t elements = 0;
+  forEachIndex(distinct, [&](Coordinates at) {
+    for (size_t index = 0; index < at.size(); ++index)
+      at[index] += box[index].offset;
+    addTimes(elements, exchange.missing(mesh, at));
+  });
+  return product(Shape{runs, alike, elements, byteWidth(type)});
+}
+
+void keepLargest(int64_t &largest, int64_t value) {
+  largest = std::max(largest, value);
+}
+
+/// Adds the figures of some ranks that do the same.
+void addRanks(StepTotals &totals, Traffic &traffic, const Manifest &manifest,
+              const Box &box, const BodyRuns &runs) {
+  const Mesh &mesh = manifest.mesh;
+  Coordinates first;
+  int64_t ranks = 1;
+  for (Interval range : box) {
+    first.push_back(range.offset);
+    ranks *= range.size;
+  }
+  const Program &program = manifest.programAt(first);
+  Counts counts = Counter(manifest, program, runs).total;
+  traffic.add(counts.traffic, ranks / mesh.numMicroBatches());
+  for (const auto &[exchange, times] : counts.exchanges)
+    traffic.addReceived(exchangedBytes(mesh, box, exchange, times));
+  for (const char *name : kCommunicationNames)
+    keepLargest(totals.collectives[name], counts.communications[name]);
+
+  int64_t state = 0, offloaded = 0, others = 0;
+  for (const TensorInfo &tensor : manifest.tensors) {
+    bool isState = tensor.role == Role::Parameter ||
+                   tensor.role == Role::Frozen || tensor.role == Role::State;
+    int64_t &onDevice = isState ? state : others;
+    (tensor.offloaded ? offloaded : onDevice) +=
+        manifest.bytesOf(tensor, mesh.rankAt(first));
+  }
+  keepLargest(totals.matmulFlops, counts.flops);
+  keepLargest(totals.stateBytes, state);
+  keepLargest(totals.offloadedBytes, offloaded);
+  keepLargest(totals.tempBytes, program.arenaBytes);
+  keepLargest(totals.peakBytes, state + others + program.arenaBytes);
+}
+
+} // namespace
+
+StepTotals StepTotals::of(const Manifest &manifest,
+                          const std::vector<BodyRuns> &runs) {
+  const Mesh &mesh = manifest.mesh;
+  StepTotals totals;
+  Traffic traffic;
+  if (runs.empty())
+    for (const Program &program : manifest.programs)
+      addRanks(totals, traffic, manifest, program.ranks, {});
+  for (int64_t rank = 0; rank < std::ssize(runs); ++rank) {
+    Box box;
+    for (int64_t coordinate : mesh.coordinatesOf(rank)) {
+      const MeshAxis &axis = mesh.axes[box.size()];
+      box.push_back({coordinate, axis.kind == AxisKind::Time ? axis.size : 1});
+    }
+    addRanks(totals, traffic, manifest, box, runs[rank]);
+  }
+  totals.commBytes = traffic.bytes();
+  return totals;
+}
+
+} // namespace distopt

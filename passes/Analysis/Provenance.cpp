@@ -1,0 +1,84 @@
+#include "Provenance.h"
+
+#include "Bodies.h"
+
+using namespace mlir;
+
+namespace distopt {
+
+static Rule ownRuleOf(Operation *op) {
+  if (auto shardable = dyn_cast<ShardableOpInterface>(op))
+    return shardable.getRule();
+  auto shapes = [](ValueRange values) {
+    std::vector<Shape> all;
+    for (Value value : values)
+      all.push_back(dist::shapeOf(value));
+    return all;
+  };
+  return Rule::replicated(shapes(op->getOperands()), shapes(op->getResults()));
+}
+
+MemoKey signatureOf(Operation *op) {
+  MemoKey key(op->getName().getAsOpaquePointer(), op->getNumOperands(),
+              op->getNumResults(),
+              dist::getModuleAttr(op, dist::kPlaceholderSize));
+  for (Type type : op->getOperandTypes())
+    key.add(type);
+  for (Type type : op->getResultTypes())
+    key.add(type);
+  if (op->getPropertiesStorageSize() > 0)
+    key.add(op->getPropertiesAsAttribute());
+  for (NamedAttribute attr : op->getDiscardableAttrs())
+    if (!isa_and_present<dist::DistDialect>(attr.getNameDialect()) ||
+        attr.getName() == dist::kLocal) {
+      key.add(attr.getName());
+      key.add(attr.getValue());
+    }
+  return key;
+}
+
+const Rule &ruleOf(Operation *op) {
+  auto build = [&] {
+    Rule rule = ownRuleOf(op);
+    rule.reserve(dist::getLocalAxes(op));
+    return rule;
+  };
+  UniquingMemo<Rule> &rules =
+      op->getContext()->getLoadedDialect<dist::DistDialect>()->rules;
+  return op->getNumRegions() > 0 ? rules.unique(build())
+                                 : rules.get(signatureOf(op), build);
+}
+
+std::vector<Layout> layoutsOf(ValueRange values) {
+  std::vector<Layout> layouts;
+  for (Value value : values)
+    layouts.push_back(dist::getLayout(value));
+  return layouts;
+}
+
+static bool isHeavy(Operation *op) {
+  return ruleOf(op).heavy || llvm::any_of(opsIn(op), [](Operation *inner) {
+           return ruleOf(inner).heavy;
+         });
+}
+
+Provenance::Provenance(func::FuncOp function) {
+  for (BlockArgument argument : function.getArguments()) {
+    dist::TensorAttrs attrs(argument);
+    // The model reads a parameter's copy in its place.
+    Role role =
+        attrs.get<StringAttr>(dist::kCopyOf) ? Role::Parameter : attrs.role();
+    sources[argument].set(static_cast<size_t>(role));
+  }
+  for (Operation &op : function.front().without_terminator()) {
+    std::bitset<kHeavy + 1> all;
+    for (Value operand : op.getOperands())
+      all |= sources.lookup(operand);
+    if (!all[kHeavy] && isHeavy(&op))
+      all.set(kHeavy);
+    for (Value result : op.getResults())
+      sources[result] = all;
+  }
+}
+
+} // namespace distopt

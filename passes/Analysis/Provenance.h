@@ -1,0 +1,50 @@
+#ifndef DISTOPT_PASSES_ANALYSIS_PROVENANCE_H
+#define DISTOPT_PASSES_ANALYSIS_PROVENANCE_H
+
+#include "distopt/Dist/Annotations.h"
+
+#include <bitset>
+
+namespace distopt {
+
+/// The op's rule, or one that replicates it if it has none. In a local region
+/// it leaves that region's axes alone. Equal rules have one address, which is
+/// valid as long as the context.
+const Rule &ruleOf(mlir::Operation *op);
+
+std::vector<Layout> layoutsOf(mlir::ValueRange values);
+
+/// The op's name, types and attributes, less those that `dist` has put on it.
+MemoKey signatureOf(mlir::Operation *op);
+
+/// What each value of a function is computed from.
+class Provenance {
+public:
+  explicit Provenance(mlir::func::FuncOp function);
+
+  bool dependsOn(mlir::Value value, Role role) const {
+    return sources.lookup(value)[static_cast<size_t>(role)];
+  }
+  /// Whether it needs neither a parameter nor any heavy work, as is so for
+  /// masks, positions and the count of labels.
+  bool isCheap(mlir::Value value) const {
+    return !dependsOn(value, Role::Parameter) && !sources.lookup(value)[kHeavy];
+  }
+
+  /// Whether it is made of the model's tensors, and of nothing from the batch.
+  bool isWeight(mlir::Value value) const {
+    return (dependsOn(value, Role::Parameter) ||
+            dependsOn(value, Role::Frozen)) &&
+           !dependsOn(value, Role::Input);
+  }
+
+private:
+  /// The bits below it are roles.
+  static constexpr size_t kHeavy = 15;
+
+  llvm::DenseMap<mlir::Value, std::bitset<kHeavy + 1>> sources;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_ANALYSIS_PROVENANCE_H

@@ -1,0 +1,45 @@
+#include "Scores.h"
+
+#include "Provenance.h"
+
+using namespace mlir;
+
+namespace distopt {
+
+std::optional<FreeDims> matchScores(Operation *op, const Shape &shape) {
+  // Shorter rows and columns fit in a cache as they are.
+  constexpr int64_t kLeastSide = 256, kMostDepth = 256;
+  if (!isa<nn::MatmulOp>(op) ||
+      !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))) ||
+      product(shape) < kLeastSide * kLeastSide)
+    return std::nullopt;
+  const Rule &rule = ruleOf(op);
+  int64_t depth = 1;
+  for (const Rule::SizedFactor &factor : rule.factors)
+    depth *= factor.kind == Rule::Kind::Reduced ? factor.size : 1;
+  if (!rule.heavy || depth > kMostDepth)
+    return std::nullopt;
+
+  FreeDims dims{};
+  for (size_t side : {0, 1}) {
+    int64_t longest = 0;
+    for (auto [dim, factors] : llvm::enumerate(rule.results[0]))
+      if (!llvm::is_contained(rule.operands[1 - side], factors) &&
+          shape[dim] > longest)
+        longest = shape[dims[side] = dim];
+    if (longest < std::max(kLeastSide, 2 * depth))
+      return std::nullopt;
+  }
+  return dims;
+}
+
+bool worksOnSlices(Operation *op) {
+  if (isa<nn::MatmulOp, nn::ReduceOp, nn::ReshapeOp, nn::TransposeOp,
+          nn::BroadcastOp>(op))
+    return true;
+  return isa_and_present<nn::NNDialect>(op->getDialect()) &&
+         isa<ElementOpInterface>(op) &&
+         op->hasTrait<OpTrait::SameOperandsAndResultShape>();
+}
+
+} // namespace distopt

@@ -1,0 +1,164 @@
+#include "Strategies.h"
+#include "distopt/NN/Signature.h"
+#include "distopt/Plan/Pattern.h"
+#include "distopt/Support/Files.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Verify/States.h"
+
+#include "mlir/IR/Verifier.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_APPLYPLAN
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+/// Gives a name to whatever has none, since tensor files go by names.
+void nameTensors(func::FuncOp function) {
+  nn::SignatureEditor editor(function);
+  Builder builder(function);
+  for (auto [number, attrs] : llvm::enumerate(editor.arguments))
+    if (!attrs.get(kName))
+      attrs.set(kName, builder.getStringAttr("arg" + Twine(number)));
+  for (auto [number, result] : llvm::enumerate(editor.results))
+    if (!result.attrs.get(kName) && !result.attrs.get(kUpdates))
+      result.attrs.set(kName, builder.getStringAttr("result" + Twine(number)));
+}
+
+void setMesh(const Plan &plan, ModuleOp module) {
+  const Mesh &annotated = getMesh(module).getValue();
+  if (!annotated.axes.empty() && annotated != plan.mesh())
+    throw errorIn(plan.source,
+                  "the program is annotated for another mesh; "
+                  "leave out the plan, or make the two agree",
+                  plan.microBatches > 1
+                      ? concat("\nnote: the plan's last axis is mb = ",
+                               plan.microBatches, " time")
+                      : "");
+  if (std::optional<std::string> why = plan.mesh().whyInvalid())
+    throw errorIn(plan.source, *why);
+  module->setAttr(kMesh, MeshAttr::get(module.getContext(), plan.mesh()));
+}
+
+void recordSettings(const Plan &plan, ModuleOp module) {
+  Builder builder(module);
+  auto setType = [&](StringRef name, DType type) {
+    if (type != DType::F32)
+      module->setAttr(name, TypeAttr::get(type == DType::F16
+                                              ? builder.getF16Type()
+                                              : builder.getBF16Type()));
+  };
+  auto setNumber = [&](StringRef name, std::optional<double> number) {
+    if (number)
+      module->setAttr(name, builder.getF64FloatAttr(*number));
+  };
+  const Plan::Training &training = plan.training;
+  module->setAttr(kPlan, builder.getStringAttr(plan.toJson()));
+  module->setAttr(kSeed, builder.getI64IntegerAttr(training.seed));
+  module->setAttr(kSchedule, builder.getStringAttr(plan.schedule.toText()));
+  if (plan.partialSends)
+    module->setAttr(kSendOver, builder.getStringAttr("mp"));
+  if (!plan.overlap)
+    module->setAttr(kNoOverlap, builder.getUnitAttr());
+  if (plan.strict)
+    module->setAttr(kStrict, builder.getUnitAttr());
+  if (plan.bucketBytes)
+    module->setAttr(kBucketBytes, builder.getI64IntegerAttr(*plan.bucketBytes));
+  setType(nn::kPrecision, training.precision);
+  if (!training.optimizer)
+    return;
+  module->setAttr(nn::kOptimizer,
+                  builder.getStringAttr(training.optimizer->toJson()));
+  setType(nn::kReductionType, training.reductionType);
+  setNumber(nn::kLossScale, training.lossScale);
+  setNumber(nn::kClipNorm, training.clipNorm);
+  if (plan.zero.offload)
+    module->setAttr(nn::kOffload, builder.getUnitAttr());
+}
+
+void apply(Plan plan, ModuleOp module, func::FuncOp function,
+           std::vector<SideInput> sideInputs) {
+  if (plan.open)
+    throw errorIn(plan.source,
+                  "auto needs a search, which this pass does not do; "
+                  "use --dist-pipeline, or the plan that dist-estimate writes");
+  countMicroBatches(plan, function);
+  setMesh(plan, module);
+  Model model(plan, function);
+  model.sideInputs = std::move(sideInputs);
+  if (plan.lacksStyles())
+    plan.weightStyles = inferStyles(model);
+  if (plan.lacksStyles())
+    throw model.error(
+        "mp_config.parallelize_plan must say which layers to split, since "
+        "mesh.mp is ",
+        plan.degree("mp"),
+        " and the model has no linear layer with as many features");
+  recordSettings(plan, module);
+
+  // Split points come first, so that none parts a constraint from its op.
+  insertSplitPoints(model);
+  markRecomputed(model);
+  std::vector<ParallelLayer> layers = applyStyles(model);
+  shardExperts(model);
+  shardSequence(model, layers);
+  shardContext(model);
+  applyZero(model);
+  shardBatch(model);
+  for (BlockArgument argument : function.getArguments())
+    if (!model.givenLayout(argument))
+      model.annotate(argument, kSharding, model.storedLayout(argument));
+}
+
+struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
+  using ApplyPlanBase::ApplyPlanBase;
+  explicit ApplyPlanPass(Plan given) : plan(std::move(given)) {}
+
+  LogicalResult run(ModuleOp module) {
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
+    if (failed(function))
+      return failure();
+    // After this pass, a module's path serves only to explain errors and
+    // collectives.
+    for (Operation *op : opsIn(*function))
+      if (auto path = op->getAttrOfType<StringAttr>(nn::kModule))
+        op->setLoc(NameLoc::get(path, op->getLoc()));
+    for (BlockArgument argument : function->getArguments())
+      if (std::string name = TensorAttrs(argument).name();
+          !parentOf(name).empty())
+        argument.setLoc(NameLoc::get(
+            StringAttr::get(&getContext(), parentOf(name)), argument.getLoc()));
+    LogicalResult applied = diagnoseErrors(module, [&] {
+      nameTensors(*function);
+      std::vector<SideInput> sideInputs = markSharedInputs(*function);
+      if (!planFile.empty())
+        plan = Plan::read(planFile);
+      if (plan)
+        apply(*plan, module, *function, std::move(sideInputs));
+    });
+    for (Operation *op : opsIn(*function))
+      op->removeDiscardableAttr(nn::kModule);
+    return failure(failed(applied) || (plan && failed(verify(*function))));
+  }
+
+  void runOnOperation() override {
+    if (failed(runForAnySize(getOperation(),
+                             [&](ModuleOp module) { return run(module); })))
+      signalPassFailure();
+  }
+
+  std::optional<Plan> plan;
+};
+
+} // namespace
+
+std::unique_ptr<Pass> createApplyPlan(const Plan &plan) {
+  return std::make_unique<ApplyPlanPass>(plan);
+}
+
+} // namespace distopt

@@ -1,0 +1,209 @@
+#include "Batch.h"
+
+#include "Strategies.h"
+#include "distopt/Support/Limits.h"
+#include "passes/Analysis/Provenance.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
+  return llvm::filter_to_vector(
+      function.getArguments(), [](BlockArgument argument) {
+        TensorAttrs attrs(argument);
+        return attrs.role() == Role::Input && !shapeOf(argument).empty() &&
+               !attrs.get<UnitAttr>(kShared);
+      });
+}
+
+/// Uneven micro-batches split a rank's own rows, so they cannot leave it.
+static bool suitsExperts(const Plan &plan, int64_t rows) {
+  return plan.experts.empty() || rows % sizeOf(plan.dataAxes()) == 0;
+}
+
+void countMicroBatches(Plan &plan, func::FuncOp function) {
+  SmallVector<BlockArgument> batch = batchInputs(function);
+  int64_t replicas = sizeOf(plan.dataAxes());
+  if (batch.empty()) {
+    if (replicas > 1 || plan.microBatches > 1 || plan.microBatchSize)
+      throw errorIn(plan.source, "the plan splits the batch, but the model has "
+                                 "no input with a dim to split");
+    return;
+  }
+  int64_t rows = shapeOf(batch.front())[0];
+  if (std::optional<int64_t> size = std::exchange(plan.microBatchSize, {}))
+    plan.microBatches =
+        std::max<int64_t>(ceilDiv(ceilDiv(rows, replicas), *size), 1);
+  if (plan.microBatches > limits::kMicroBatches)
+    throw errorIn(plan.source, "micro_batch_size makes ", plan.microBatches,
+                  " micro-batches, which is past the limit of ",
+                  limits::kMicroBatches);
+  if (plan.microBatches > std::max<int64_t>(rows, 1))
+    throw errorIn(plan.source, "micro_batches is ", plan.microBatches,
+                  ", but the batch has only ", rows, " rows");
+  // With a row for each rank, all further micro-batches would be empty.
+  if (rows <= replicas && plan.schedule.lists.empty())
+    plan.microBatches = 1;
+  if (plan.microBatches > 1 && !suitsExperts(plan, rows))
+    throw errorIn(plan.source, "with experts and micro-batches, the ", replicas,
+                  " ranks of dp, sharding and ep need equal shares of the "
+                  "batch, but it has ",
+                  rows, " rows");
+}
+
+/// An input's own annotation, or else its rows over the data axes and its
+/// positions over `sequenceAxes`.
+static Layout storedInput(const Model &model, BlockArgument input,
+                          const Axes &sequenceAxes) {
+  Layout layout = model.storedLayout(input);
+  if (!model.givenLayout(input))
+    layout.dims[0] = layout.dims[0].with(model.plan.dataAxes());
+  if (layout.dims.size() > 1 && layout.dims[1].size() > 1)
+    layout.dims[1] =
+        layout.dims[1].with(subtract(sequenceAxes, layout.usedAxes()));
+  return layout;
+}
+
+static SmallVector<BlockArgument> inputsWithRows(const Model &model) {
+  SmallVector<BlockArgument> inputs = batchInputs(model.function);
+  for (const SideInput &side : model.sideInputs)
+    inputs.push_back(side.input);
+  return inputs;
+}
+
+/// A side input that micro-batches cannot share out is whole in each of them.
+static Layout inMicroBatches(const Model &model, BlockArgument input,
+                             Layout layout) {
+  int64_t rows = shapeOf(input)[0];
+  auto side = std::ranges::find(model.sideInputs, input, &SideInput::input);
+  if (side != model.sideInputs.end() &&
+      (!side->isOnlySummed || rows <= sizeOf(model.plan.dataAxes()) ||
+       !suitsExperts(model.plan, rows)))
+    return layout;
+  layout.dims[0] = layout.dims[0].with(
+      subtract(model.mesh.getValue().timeAxes(), layout.usedAxes()));
+  return layout;
+}
+
+PlanEntry contextEntry(const Plan &plan) {
+  return {"mesh.sep splits the sequence", plan.find({"sep"}),
+          PlanEntry::Fetches};
+}
+
+void shardBatch(Model &model) {
+  Axes context = model.plan.sequenceDim ? Axes() : model.plan.find({"sep"});
+  auto builder = OpBuilder::atBlockBegin(&model.function.front());
+  bool hasSequence = context.empty();
+  for (BlockArgument input : inputsWithRows(model)) {
+    bool isGiven = model.givenLayout(input).has_value();
+    Layout stored = storedInput(model, input, isGiven ? Axes() : context);
+    hasSequence |= isGiven || overlaps(stored.shardingAxes(), context);
+    if (!isGiven)
+      model.annotate(input, kSharding, stored);
+    for (const Axis &axis : model.plan.dataAxes())
+      PlanEntry{concat("mesh.", model.mesh.getValue().nameOf(axis),
+                       " splits the batch"),
+                {axis}}
+          .markOn(input);
+    contextEntry(model.plan).markOn(input);
+    Layout piece = inMicroBatches(model, input, stored);
+    if (piece == stored)
+      continue;
+    auto constraint = ConstraintOp::create(
+        builder, input.getLoc(), input, ShardingAttr::get(model.mesh, piece));
+    input.replaceAllUsesExcept(constraint, constraint);
+  }
+  if (!hasSequence)
+    throw model.error("mesh.sep splits the sequence, but no input has a dim 1 "
+                      "to split; say with sequence_dim where activations have "
+                      "the sequence");
+}
+
+BatchTracker::BatchTracker(const Model &model, const Axes &sequenceAxes)
+    : model(model), sequenceAxes(sequenceAxes) {
+  func::FuncOp function = model.function;
+  for (BlockArgument input : inputsWithRows(model))
+    layouts[input] =
+        inMicroBatches(model, input, storedInput(model, input, sequenceAxes));
+  for (Operation &op : function.front().without_terminator())
+    if (llvm::any_of(op.getOperands(),
+                     [&](Value operand) { return layouts.contains(operand); }))
+      follow(&op);
+}
+
+/// Composites and loops have no rule. Their results are taken to be like the
+/// first operand that has the same leading dims.
+static Rule likeOperands(Operation *op, Value result) {
+  Shape shape = shapeOf(result);
+  Rule rule = Rule::elementwise(shape, 0, Rule::Linearity::None);
+  for (Value operand : op->getOperands()) {
+    Shape own = shapeOf(operand);
+    Rule::TensorMap &tensor = rule.operands.emplace_back();
+    for (auto [dim, size] : llvm::enumerate(own))
+      tensor.push_back(
+          dim < shape.size() && size == shape[dim]
+              ? rule.results[0][dim]
+              : std::vector{rule.addFactor(size, Rule::Kind::Unsharded)});
+  }
+  return rule;
+}
+
+void BatchTracker::follow(Operation *op) {
+  for (OpResult result : op->getResults()) {
+    bool hasRule = isa<ShardableOpInterface>(op);
+    Rule rule = hasRule ? ruleOf(op) : likeOperands(op, result);
+    Assignment assignment = rule.unsharded();
+    for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands))
+      for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Mapped})
+        rule.tryShard(assignment, tensor, follow(operand), kind);
+    layouts[result] = Rule::layoutOf(
+        rule.results[hasRule ? result.getResultNumber() : 0], assignment);
+  }
+}
+
+Layout BatchTracker::follow(Value value) const {
+  return layouts.lookup_or(beforeConstraints(value),
+                           Layout::replicated(shapeOf(value)));
+}
+
+std::optional<Layout> BatchTracker::withSequence(Value value) const {
+  constexpr size_t kRankOfActivations = 3;
+  Layout layout = follow(value);
+  std::optional<int64_t> dim = model.plan.sequenceDim;
+  if (dim && layouts.contains(beforeConstraints(value)) &&
+      layout.dims.size() >= kRankOfActivations) {
+    if (*dim >= std::ssize(layout.dims))
+      throw model.error("sequence_dim is ", *dim,
+                        ", but an activation has only ", layout.dims.size(),
+                        " dims");
+    // A layer may have the rows there, as PyTorch's attention does inside.
+    if (subtract(layout.dims[*dim].axes(), sequenceAxes).empty()) {
+      layout = layout.without(sequenceAxes);
+      layout.dims[*dim] = layout.dims[*dim].with(sequenceAxes);
+    }
+  }
+  if (!subtract(sequenceAxes, layout.shardingAxes()).empty())
+    return std::nullopt;
+  return layout;
+}
+
+static Sharding closedWhere(const Layout &layout, const Layout &cut,
+                            const Axes &axes) {
+  Sharding sharding = Sharding::of(layout);
+  for (auto [dim, own] : llvm::zip(sharding.dims, cut.dims))
+    if (!overlaps(own.axes(), axes))
+      dim = {.open = true};
+  return sharding;
+}
+
+Sharding cutBy(const Layout &layout, const Axes &axes) {
+  return closedWhere(layout, layout, axes);
+}
+
+Sharding gatheredOver(const Layout &layout, const Axes &axes) {
+  return closedWhere(layout.without(axes), layout, axes);
+}
+
+} // namespace distopt

@@ -1,0 +1,44 @@
+#include "Strategies.h"
+#include "distopt/Support/Spelling.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+/// A style may have cut dim 0 too, which then is within each rank's experts.
+static Layout byExperts(Layout layout, const Axes &axes) {
+  Axes all = subtract(axes, layout.usedAxes());
+  llvm::append_range(all, layout.dims[0].axes());
+  layout.dims[0] = DimLayout({{layout.dims[0].size(), all}});
+  return layout;
+}
+
+/// The matmuls that use the weights must take them as they are, so it is the
+/// tokens that move.
+void shardExperts(Model &model) {
+  Axes axes = model.plan.find({"ep"});
+  PlanEntry entry{"ep_config.experts keeps each expert on its ranks", axes,
+                  PlanEntry::MovesAnywhere};
+  for (BlockArgument weight : model.matchWeights(model.plan.experts)) {
+    Shape shape = shapeOf(weight);
+    if (shape.empty())
+      throw model.error("ep_config.experts takes dim 0 of ",
+                        inQuotes(TensorAttrs(weight).name()),
+                        " to count experts, but it has no dims");
+    entry.markOn(weight);
+    model.annotate(weight, kSharding,
+                   byExperts(model.storedLayout(weight), axes));
+    for (OpOperand *use : usesOf(weight)) {
+      auto pin = dyn_cast<ConstraintOp>(use->getOwner());
+      if (!pin || !pin.getPinned()) {
+        pin = model.constrainUses(use, Sharding::of(Layout::replicated(shape)),
+                                  entry);
+        pin.setPinned(true);
+      }
+      setLayouts(pin, model.mesh, byExperts(getLayout(pin), axes));
+    }
+  }
+}
+
+} // namespace distopt

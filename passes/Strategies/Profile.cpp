@@ -1,0 +1,203 @@
+#include "distopt/Passes/Strategies/Profile.h"
+
+#include "Batch.h"
+#include "Strategies.h"
+#include "distopt/Plan/Pattern.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/Provenance.h"
+
+#include <numeric>
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+namespace {
+
+double elementsOf(Value value) { return product(shapeOf(value)); }
+
+/// `n` has the dims that only operand `right` and the result have.
+MatmulSize sizeOf(const Rule &rule, unsigned right) {
+  MatmulSize size;
+  for (auto [number, factor] : llvm::enumerate(rule.factors)) {
+    bool inLeft = dimWith(rule.operands[1 - right], number).has_value(),
+         inRight = dimWith(rule.operands[right], number).has_value();
+    (factor.kind == Rule::Kind::Reduced ? size.k
+     : inLeft && inRight                ? size.batch
+     : inRight                          ? size.n
+                                        : size.m) *= factor.size;
+  }
+  return size;
+}
+
+DenseMap<Operation *, Cut> cutsOf(Model &model) {
+  DenseMap<Operation *, Cut> cuts;
+  for (ParallelLayer layer : applyStyles(model))
+    cuts[layer.op] = layer.input ? Cut::Column : Cut::Row;
+  return cuts;
+}
+
+class Profiler {
+public:
+  explicit Profiler(Model &model)
+      : model(model), function(model.function),
+        experts(model.matchWeights(model.plan.experts)), cuts(cutsOf(model)),
+        provenance(function) {}
+
+  ModelProfile run() {
+    for (Value input : batchInputs(function)) {
+      Shape shape = shapeOf(input);
+      profile.rows = shape[0];
+      if (shape.size() > 1 && profile.positions == 1)
+        profile.positions = shape[1];
+    }
+    profile.chunks += countSplitsAtModules(model);
+    DenseMap<Operation *, std::string> ends = findEnds();
+    for (Operation &op : function.front().without_terminator()) {
+      add(&op);
+      llvm::for_each(opsIn(&op), [&](Operation *inner) { add(inner); });
+      inPart.push_back(&op);
+      if (auto end = ends.find(&op); end != ends.end())
+        endPart(end->second);
+    }
+    endPart("");
+    return profile;
+  }
+
+private:
+  /// The last op of each numbered layer; or if there are none, of each module
+  /// that has a matrix. A layer that ends the model leaves nothing to split
+  /// off.
+  DenseMap<Operation *, std::string> findEnds() {
+    bool hasLayers = llvm::any_of(model.modules, [](const std::string &module) {
+      return !layerOf(module).empty();
+    });
+    std::map<std::string, Operation *> lastOps;
+    for (Operation &op : function.front().without_terminator())
+      if (hasLayers || isa<nn::MatmulOp>(op))
+        lastOps[std::string(hasLayers ? layerOf(moduleOf(&op))
+                                      : moduleOf(&op))] = &op;
+    DenseMap<Operation *, std::string> ends;
+    for (const auto &[module, op] : lastOps)
+      if (!module.empty() &&
+          !op->getNextNode()->hasTrait<OpTrait::IsTerminator>())
+        ends[op] = module;
+    return ends;
+  }
+
+  void add(Operation *op) {
+    ++profile.ops;
+    profile.chunks += isa<SplitPointOp>(op);
+    for (Value operand : op->getOperands())
+      if (auto weight = dyn_cast<BlockArgument>(operand);
+          weight && provenance.isWeight(weight) && seen.insert(weight).second)
+        addWeight(weight);
+    if (auto attention = dyn_cast<nn::AttentionOp>(op))
+      addAttention(attention);
+    else if (isa<nn::MatmulOp>(op))
+      addMatmul(op);
+  }
+
+  void addWeight(BlockArgument weight) {
+    bool isCut = false;
+    for (const DimLayout &dim : model.storedLayout(weight).dims)
+      if (!dim.isUnsharded()) {
+        isCut = true;
+        profile.features = profile.features == 0
+                               ? dim.size()
+                               : std::min(profile.features, dim.size());
+      }
+    bool isExpert = experts.contains(weight) && !shapeOf(weight).empty();
+    if (isExpert)
+      profile.experts = std::gcd(profile.experts, shapeOf(weight)[0]);
+    work.weights.push_back({elementsOf(weight), isCut, isExpert,
+                            TensorAttrs(weight).role() == Role::Parameter});
+  }
+
+  void addAttention(nn::AttentionOp op) {
+    Shape query = shapeOf(op.getQuery()), key = shapeOf(op.getKey());
+    if (query.size() > 3)
+      profile.heads = std::gcd(profile.heads, query[query.size() - 3]);
+    double width = query.back(), queries = query[query.size() - 2],
+           keys = key[key.size() - 2] / (op.getCausal() ? 2.0 : 1),
+           batch = elementsOf(op.getQuery()) / std::max(queries * width, 1.0);
+    work.matmuls.push_back({{batch, queries, keys, width}, cutWithin()});
+    work.matmuls.push_back({{batch, queries, width, keys}, cutWithin()});
+    work.attended += elementsOf(op);
+  }
+
+  void addMatmul(Operation *op) {
+    unsigned right = provenance.isWeight(op->getOperand(0)) ? 0 : 1;
+    Value weight = op->getOperand(right), input = op->getOperand(1 - right);
+    MatmulSize size = sizeOf(ruleOf(op), right);
+    if (!provenance.isWeight(weight)) {
+      work.matmuls.push_back({size, cutWithin()});
+      (cutWithin() == Cut::Batch ? work.cutElements : work.wholeElements) +=
+          elementsOf(op->getResult(0));
+      return;
+    }
+    lastCut = cuts.lookup(op);
+    bool sharesInput = !seen.insert(input).second;
+    work.matmuls.push_back({size, lastCut, true,
+                            provenance.dependsOn(weight, Role::Parameter),
+                            sharesInput});
+    (lastCut == Cut::Row ? work.cutElements : work.wholeElements) +=
+        sharesInput ? 0 : elementsOf(input);
+    (lastCut == Cut::Column ? work.cutElements : work.wholeElements) +=
+        elementsOf(op->getResult(0));
+  }
+
+  /// Of a matmul of activations, which after a colwise layer has the heads cut.
+  Cut cutWithin() const {
+    return lastCut == Cut::Column ? Cut::Batch : Cut::Replicate;
+  }
+
+  void endPart(const std::string &module) {
+    for (Operation *op : inPart)
+      for (Value result : op->getResults())
+        if (!provenance.isCheap(result) &&
+            llvm::any_of(result.getUsers(), [&](Operation *user) {
+              return user->getBlock() == op->getBlock() &&
+                     inPart.back()->isBeforeInBlock(user);
+            }))
+          work.passedOn += elementsOf(result);
+    size_t number = llvm::find(profile.works, work) - profile.works.begin();
+    if (number == profile.works.size())
+      profile.works.push_back(work);
+    profile.parts.push_back({module, number});
+    work = {};
+    inPart.clear();
+  }
+
+  Model &model;
+  func::FuncOp function;
+  SetVector<BlockArgument> experts;
+  DenseMap<Operation *, Cut> cuts;
+  /// It comes after `cuts`, to see the styles' constraints.
+  Provenance provenance;
+  ModelProfile profile;
+
+  ModelProfile::Work work;
+  SmallVector<Operation *> inPart;
+  Cut lastCut = Cut::Replicate;
+  /// The weights and the layers' inputs that have been counted.
+  DenseSet<Value> seen;
+};
+
+} // namespace
+
+ModelProfile profileModel(func::FuncOp function, Plan settings) {
+  if (llvm::any_of(function.getArguments(),
+                   [](Value argument) { return bool(getSharding(argument)); }))
+    throw errorIn(settings.source, "auto needs a program for one device, but "
+                                   "this one is annotated for a mesh");
+  function->getParentOp()->setAttr(
+      kMesh, MeshAttr::get(function.getContext(), settings.mesh()));
+  markSharedInputs(function);
+  Model model(settings, function);
+  if (settings.lacksStyles())
+    settings.weightStyles = inferStyles(model);
+  return Profiler(model).run();
+}
+
+} // namespace distopt

@@ -1,0 +1,39 @@
+#include "Strategies.h"
+#include "distopt/Plan/Pattern.h"
+#include "passes/Analysis/Bodies.h"
+
+using namespace mlir;
+
+namespace distopt {
+
+void markRecomputed(const Model &model) {
+  if (model.plan.recomputed.empty())
+    return;
+  // The model may have groups of its own, whose numbers the plan's avoid.
+  DenseSet<Attribute> taken;
+  for (Operation *op : opsIn(model.function))
+    if (Attribute group = op->getDiscardableAttr(dist::kRecompute))
+      taken.insert(group);
+  int64_t next = 0;
+  auto newGroup = [&] {
+    Attribute group;
+    do
+      group = Builder(model.function).getI64IntegerAttr(next++);
+    while (taken.contains(group));
+    return group;
+  };
+
+  std::map<std::string, Attribute, std::less<>> groups;
+  for (const std::string &pattern : model.plan.recomputed)
+    for (const std::string &module : model.matchModules(pattern))
+      if (!groups.contains(module))
+        groups[module] = newGroup();
+  // Of modules within one another, the outermost decides.
+  for (Operation *op : opsIn(model.function))
+    for (std::string_view path = moduleOf(op); !path.empty();
+         path = parentOf(path))
+      if (auto group = groups.find(path); group != groups.end())
+        op->setDiscardableAttr(dist::kRecompute, group->second);
+}
+
+} // namespace distopt

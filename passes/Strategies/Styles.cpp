@@ -1,0 +1,192 @@
+#include "Features.h"
+#include "Strategies.h"
+#include "distopt/Plan/Pattern.h"
+#include "distopt/Support/Spelling.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+namespace {
+
+using Kind = WeightStyle::Kind;
+
+std::string describe(const WeightStyle &style) {
+  return style.name() +
+         (style.parts > 1 ? concat(" in ", style.parts, " parts") : "");
+}
+
+class StyleApplier {
+public:
+  explicit StyleApplier(Model &model)
+      : model(model), provenance(model.function) {}
+
+  std::vector<ParallelLayer> run() {
+    for (const WeightStyle &style : model.plan.weightStyles)
+      match(style);
+    std::vector<ParallelLayer> layers;
+    // A weight that the model writes reaches its layer by several ways.
+    DenseSet<OpOperand *> reached;
+    for (auto &[use, choice] : choices) {
+      // A tied weight is stored as its first styled use wants it.
+      auto weight = cast<BlockArgument>(use->get());
+      PlanEntry entry{
+          concat(inQuotes(choice.style->pattern), " is ", choice.style->name()),
+          model.plan.find({"mp"})};
+      if (!model.givenLayout(weight)) {
+        model.annotate(weight, kSharding, choice.layout);
+        entry.markOn(weight);
+      }
+      model.constrainUses(use, Sharding::of(choice.layout), entry)
+          .setPinned(true);
+      if (choice.operand && reached.insert(choice.operand).second)
+        layers.push_back(layerOf(*choice.operand, choice.style->kind, entry));
+    }
+    return layers;
+  }
+
+private:
+  struct Choice {
+    const WeightStyle *style = nullptr;
+    Layout layout;
+    /// Null for a bias, and for a weight that stays whole.
+    OpOperand *operand = nullptr;
+    /// Whether the use is in the module that the style names the weight by.
+    bool isOwn = true;
+  };
+
+  bool isBias(const std::string &name) const {
+    auto rankOf = [&](const std::string &each) {
+      return shapeOf(model.weights.at(each)).size();
+    };
+    return rankOf(name) == 1 &&
+           llvm::any_of(
+               model.weightsIn(std::string(parentOf(name))),
+               [&](const std::string &other) { return rankOf(other) > 1; });
+  }
+
+  void match(const WeightStyle &style) {
+    Model::Matches matched = model.match(style.pattern);
+    for (const std::string &name : matched.weights)
+      if (!choose(style, name) && !isBias(name))
+        throw unsuitable(style, name);
+    for (const std::string &module : matched.modules) {
+      bool suits = style.kind == Kind::Replicate;
+      for (const std::string &name : model.weightsIn(module))
+        if (style.kind == Kind::Replicate || parentOf(name) == module)
+          suits |= choose(style, name);
+      if (!suits)
+        throw unsuitable(style, module);
+    }
+  }
+
+  Error unsuitable(const WeightStyle &style, const std::string &name) const {
+    return model.error(
+        inQuotes(style.pattern), " is ", style.name(), ", but ", inQuotes(name),
+        style.kind == Kind::Expertwise
+            ? " is not a stack of experts' weights"
+            : " is not a linear layer or an embedding, or the weight of one");
+  }
+
+  DimLayout cut(const WeightStyle &style, const std::string &name,
+                int64_t features) const {
+    if (features % style.parts != 0)
+      throw model.error(inQuotes(style.pattern), " is ", describe(style),
+                        ", but ", inQuotes(name), " has ", features,
+                        " features, which make no equal parts");
+    return DimLayout(
+        {{style.parts, {}}, {features / style.parts, model.plan.find({"mp"})}});
+  }
+
+  /// Returns whether the style suits the weight.
+  bool choose(const WeightStyle &style, const std::string &name) {
+    BlockArgument weight = model.weights.at(name);
+    Shape shape = shapeOf(weight);
+    Uses uses = usesOf(weight);
+    // Of a tied weight, each name stands for the uses inside its own module. A
+    // name without any stands for those that have no other style.
+    auto isElsewhere = [&](OpOperand *use) {
+      return !isWithin(moduleOf(use->getOwner()), parentOf(name));
+    };
+    bool hasOwnUses = !llvm::all_of(uses, isElsewhere);
+    if (hasOwnUses)
+      llvm::erase_if(uses, isElsewhere);
+
+    // What is computed beside the layer from weights alone, such as a norm,
+    // takes the weight as the layer has it.
+    auto reachesLayer = [&](OpOperand *use) {
+      return findFeatures(*use, style.kind == Kind::Rowwise, provenance)
+          .has_value();
+    };
+    if ((style.kind == Kind::Colwise || style.kind == Kind::Rowwise) &&
+        llvm::any_of(uses, reachesLayer))
+      llvm::erase_if(uses, [&](OpOperand *use) {
+        Operation *user = use->getOwner();
+        return user->getNumResults() == 1 &&
+               provenance.isWeight(user->getResult(0)) && !reachesLayer(use);
+      });
+
+    bool suits = uses.empty() || style.kind == Kind::Replicate;
+    for (OpOperand *use : uses) {
+      std::optional<Features> features;
+      if (style.kind == Kind::Expertwise) {
+        if (shape.size() > 1)
+          features.emplace();
+      } else if (style.kind != Kind::Replicate)
+        features = findFeatures(*use, /*ofInput=*/style.kind == Kind::Rowwise,
+                                provenance);
+      suits |= features.has_value();
+      // A bias has the output features.
+      if (!features && style.kind == Kind::Colwise && shape.size() == 1)
+        features.emplace();
+      Choice choice{&style, Layout::replicated(shape), nullptr, hasOwnUses};
+      if (features) {
+        choice.layout.dims[features->dim] =
+            cut(style, name, shape[features->dim]);
+        choice.operand = features->operand;
+      }
+      Choice &chosen = choices.insert({use, choice}).first->second;
+      if (hasOwnUses && !chosen.isOwn)
+        chosen = choice;
+      const WeightStyle &other = *chosen.style;
+      if (chosen.isOwn == hasOwnUses && describe(other) != describe(style))
+        throw model.error(inQuotes(other.pattern), " makes ", inQuotes(name),
+                          " ", describe(other), ", and ",
+                          inQuotes(style.pattern), " makes it ",
+                          describe(style));
+    }
+    return suits;
+  }
+
+  ParallelLayer layerOf(OpOperand &weight, Kind kind, PlanEntry entry) const {
+    Operation *op = weight.getOwner();
+    if (kind == Kind::Rowwise)
+      return {op};
+    if (!isa<nn::EmbeddingOp, nn::GatherOp>(op))
+      return {op, &op->getOpOperand(weight.getOperandNumber() == 0 ? 1 : 0)};
+
+    // A colwise matmul leaves its features cut for the rowwise one that
+    // follows. A lookup has no such partner, and its cut would spread through
+    // the model.
+    Value rows = op->getResult(0);
+    Sharding sharding =
+        Sharding::unsharded(shapeOf(rows).size(), /*open=*/true);
+    if (rows.use_empty() || sharding.dims.empty())
+      return {op};
+    sharding.dims.back().open = false;
+    entry.implies = PlanEntry::MovesHere;
+    return {model.constrainResult(usesOf(rows), sharding, entry)};
+  }
+
+  Model &model;
+  Provenance provenance;
+  llvm::MapVector<OpOperand *, Choice> choices;
+};
+
+} // namespace
+
+std::vector<ParallelLayer> applyStyles(Model &model) {
+  return StyleApplier(model).run();
+}
+
+} // namespace distopt

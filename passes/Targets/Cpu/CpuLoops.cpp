@@ -1,0 +1,289 @@
+#include "CpuLoops.h"
+
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace distopt {
+namespace {
+
+class LoopBuilder {
+public:
+  LoopBuilder(const LoopNest &nest, ModuleOp module)
+      : nest(nest),
+        builder(module.getLoc(), OpBuilder::atBlockEnd(module.getBody())),
+        pointer(LLVM::LLVMPointerType::get(module.getContext())),
+        counters(nest.loops.size()) {}
+
+  void run() { buildEntry(buildLoops()); }
+
+private:
+  /// Its pointers are arguments, because only those can promise not to alias.
+  func::FuncOp buildLoops() {
+    OpBuilder::InsertionGuard guard(builder);
+    func::FuncOp kernel = nest.function;
+    SmallVector<Type> types;
+    for (Type type : kernel.getArgumentTypes())
+      types.push_back(isa<MemRefType>(type) ? pointer : type);
+    types.append(2, builder.getI64Type());
+    auto function = func::FuncOp::create(builder, nest.name + "_loops",
+                                         builder.getFunctionType(types, {}));
+    function->setAttr(
+        "llvm.linkage",
+        LLVM::LinkageAttr::get(builder.getContext(), LLVM::Linkage::Internal));
+    for (auto [number, type] : llvm::enumerate(types))
+      if (type == pointer)
+        function.setArgAttr(number, LLVM::LLVMDialect::getNoAliasAttrName(),
+                            builder.getUnitAttr());
+    builder.setInsertionPointToEnd(function.addEntryBlock());
+    values.map(kernel.getArguments(), function.getArguments().drop_back(2));
+    for (LoopNest::Loop loop : nest.loops)
+      ranges.emplace_back(integer(0), integer(loop.size));
+    if (auto parallel = nest.loopsThatAre(false); !parallel.empty())
+      ranges[parallel.front()] = {function.getArguments().end()[-2],
+                                  function.getArguments().back()};
+
+    if (nest.sections.size() == 1)
+      buildSection(nest.sections.front(), /*firstLoop=*/0);
+    else
+      buildRows();
+    func::ReturnOp::create(builder);
+    return function;
+  }
+
+  void buildEntry(func::FuncOp loops) {
+    Type word = builder.getI64Type();
+    auto entry = func::FuncOp::create(
+        builder, nest.name,
+        builder.getFunctionType({pointer, pointer, word, word}, {}));
+    builder.setInsertionPointToEnd(entry.addEntryBlock());
+    SmallVector<Value> arguments;
+    std::array<int64_t, 2> next{};
+    for (Type type : loops.getArgumentTypes().drop_back(2)) {
+      unsigned table = type == pointer ? 0 : 1;
+      arguments.push_back(LLVM::LoadOp::create(
+          builder, type,
+          addressOf(entry.getArgument(table), type, integer(next[table]++))));
+    }
+    llvm::append_range(arguments, entry.getArguments().take_back(2));
+    func::CallOp::create(builder, loops, arguments);
+    func::ReturnOp::create(builder);
+  }
+
+  /// Takes a few rows at a time through all sections. They stay in the cache,
+  /// and a section with one value for each row has enough of them to be
+  /// vectorised.
+  void buildRows() {
+    constexpr int64_t kElementsAtATime = 4096, kMostRowsAtATime = 64;
+    SmallVector<size_t> outer = nest.loopsThatAre(/*sequential=*/false);
+    int64_t columns = nest.iterations(/*sequential=*/true);
+    int64_t rows =
+        std::clamp<int64_t>(kElementsAtATime / columns, 1, kMostRowsAtATime);
+    for (const LoopNest::Section &section : nest.sections)
+      for (const LoopNest::Operand &operand : section.operands)
+        if (operand.isLocal() && !values.contains(operand.view))
+          values.map(operand.view, allocateRows(operand.view, rows));
+    auto buildSections = [&](size_t firstLoop) {
+      for (const LoopNest::Section &section : nest.sections)
+        buildSection(section, firstLoop);
+    };
+    if (outer.empty())
+      return buildSections(0);
+
+    rowLoop = outer.pop_back_val();
+    nestLoops(outer, {}, [&](Value) {
+      auto [begin, end] = ranges[rowLoop];
+      auto blocks = scf::ForOp::create(builder, begin, end, integer(rows));
+      builder.setInsertionPointToStart(blocks.getBody());
+      firstRow = blocks.getInductionVar();
+      Value next = arith::AddIOp::create(builder, firstRow, integer(rows));
+      if (rows > 1)
+        next = arith::MinSIOp::create(builder, next, end);
+      ranges[rowLoop] = {firstRow, next};
+      buildSections(rowLoop);
+      builder.setInsertionPointAfter(blocks);
+      return Value();
+    });
+  }
+
+  Value allocateRows(Value local, int64_t rows) {
+    constexpr unsigned kCacheLineBytes = 64;
+    auto type = cast<MemRefType>(local.getType());
+    int64_t inRow =
+        type.getNumElements() / nest.iterations(/*sequential=*/false);
+    return LLVM::AllocaOp::create(builder, pointer,
+                                  storedType(type.getElementType()),
+                                  integer(rows * inRow), kCacheLineBytes);
+  }
+
+  /// The loops before `firstLoop` are open already.
+  void buildSection(const LoopNest::Section &section, size_t firstLoop) {
+    auto loops = llvm::to_vector(llvm::seq(firstLoop, section.numLoops));
+    if (section.combiner)
+      return buildReduction(section, loops);
+    nestLoops(loops, {}, [&](Value) {
+      buildBody(section);
+      for (const LoopNest::Operand &operand : section.operands)
+        if (operand.yielded)
+          store(values.lookup(operand.yielded), operand.view,
+                positionOf(operand));
+      return Value();
+    });
+  }
+
+  /// The innermost sequential loops keep the running value in a register.
+  void buildReduction(const LoopNest::Section &section,
+                      ArrayRef<size_t> loops) {
+    const LoopNest::Operand &output = section.operands.back();
+    auto isParallel = [&](size_t loop) { return !nest.loops[loop].sequential; };
+    nestLoops(llvm::filter_to_vector(loops, isParallel), {}, [&](Value) {
+      store(arith::ConstantOp::create(builder, section.initial), output.view,
+            positionOf(output));
+      return Value();
+    });
+    size_t outer = loops.size();
+    while (outer > 0 && !isParallel(loops[outer - 1]))
+      --outer;
+    nestLoops(loops.take_front(outer), {}, [&](Value) {
+      Value position = positionOf(output);
+      Value total = nestLoops(loops.drop_front(outer),
+                              load(output.view, position), [&](Value running) {
+                                buildBody(section, running);
+                                return values.lookup(output.yielded);
+                              });
+      store(total, output.view, position);
+      return Value();
+    });
+  }
+
+  /// Runs `inside` within `loops`, passing `carried`, if any, from one
+  /// iteration to the next.
+  Value nestLoops(ArrayRef<size_t> loops, Value carried,
+                  function_ref<Value(Value)> inside) {
+    if (loops.empty())
+      return inside(carried);
+    size_t loop = loops.front();
+    auto [begin, end] = ranges[loop];
+    auto op = scf::ForOp::create(builder, begin, end, integer(1),
+                                 carried ? ValueRange(carried) : ValueRange());
+    OpBuilder::InsertionGuard guard(builder);
+    builder.setInsertionPointToStart(op.getBody());
+    counters[loop] = op.getInductionVar();
+    Value next = nestLoops(loops.drop_front(),
+                           carried ? op.getRegionIterArg(0) : Value(), inside);
+    if (!carried)
+      return {};
+    scf::YieldOp::create(builder, next);
+    return op.getResult(0);
+  }
+
+  void buildBody(const LoopNest::Section &section, Value running = {}) {
+    for (const LoopNest::Operand &operand : section.operands)
+      if (!operand.element.use_empty())
+        values.map(operand.element,
+                   running && operand.yielded
+                       ? running
+                       : load(operand.view, positionOf(operand)));
+    auto position = [&](ValueRange indices) -> Value {
+      return builder.createOrFold<arith::IndexCastOp>(
+          builder.getI64Type(), values.lookup(indices.front()));
+    };
+    for (Operation &op : section.body->without_terminator()) {
+      if (auto index = dyn_cast<linalg::IndexOp>(op))
+        values.map(index.getResult(),
+                   arith::IndexCastOp::create(builder, index.getType(),
+                                              counters[index.getDim()]));
+      else if (auto read = dyn_cast<memref::LoadOp>(op))
+        values.map(read.getResult(),
+                   load(read.getMemRef(), position(read.getIndices())));
+      else if (auto write = dyn_cast<memref::StoreOp>(op))
+        store(values.lookup(write.getValue()), write.getMemRef(),
+              position(write.getIndices()));
+      else if (auto sum = dyn_cast<arith::AddFOp>(builder.clone(op, values));
+               sum && &op == section.combiner)
+        sum.setFastmath(arith::FastMathFlags::reassoc);
+    }
+  }
+
+  Value integer(int64_t value) {
+    return arith::ConstantOp::create(builder, builder.getI64IntegerAttr(value));
+  }
+
+  Value positionOf(const LoopNest::Operand &operand) {
+    constexpr auto kNoWrap = arith::IntegerOverflowFlags::nsw;
+    Value position = integer(0);
+    for (auto [loop, stride] : llvm::enumerate(operand.strides)) {
+      // The kernel's own memory has only the rows that it is working on.
+      if (stride == 0 || (operand.isLocal() && loop < rowLoop))
+        continue;
+      Value counter = counters[loop];
+      if (operand.isLocal() && firstRow && loop == rowLoop)
+        counter = arith::SubIOp::create(builder, counter, firstRow, kNoWrap);
+      position = arith::AddIOp::create(
+          builder, position,
+          arith::MulIOp::create(builder, counter, integer(stride), kNoWrap),
+          kNoWrap);
+    }
+    return position;
+  }
+
+  Value addressOf(Value base, Type element, Value position) {
+    return LLVM::GEPOp::create(builder, pointer, element, base,
+                               ValueRange(position),
+                               LLVM::GEPNoWrapFlags::inbounds);
+  }
+
+  /// An i1 is a byte in memory. A bf16 moves as an integer, since LLVM would
+  /// round it once more, through a function that the system may lack.
+  Type storedType(Type element) {
+    if (element.isInteger(1))
+      return builder.getI8Type();
+    return element.isBF16() ? builder.getI16Type() : element;
+  }
+
+  Value load(Value view, Value position) {
+    Type element = getElementTypeOrSelf(view), type = storedType(element);
+    Value value = LLVM::LoadOp::create(
+        builder, type, addressOf(values.lookup(view), type, position));
+    if (element.isInteger(1))
+      return arith::TruncIOp::create(builder, element, value);
+    return builder.createOrFold<arith::BitcastOp>(element, value);
+  }
+
+  void store(Value value, Value view, Value position) {
+    Type type = storedType(value.getType());
+    if (value.getType().isInteger(1))
+      value = arith::ExtUIOp::create(builder, type, value);
+    LLVM::StoreOp::create(builder,
+                          builder.createOrFold<arith::BitcastOp>(type, value),
+                          addressOf(values.lookup(view), type, position));
+  }
+
+  const LoopNest &nest;
+  ImplicitLocOpBuilder builder;
+  Type pointer;
+  IRMapping values;
+  /// The iterations of each loop that are to run.
+  SmallVector<std::pair<Value, Value>> ranges;
+  /// The induction variable of each loop that is open.
+  SmallVector<Value> counters;
+  /// The innermost loop over a kernel's rows, and where the few that it is
+  /// working on start.
+  size_t rowLoop = 0;
+  Value firstRow;
+};
+
+} // namespace
+
+KernelInfo buildCpuLoops(const LoopNest &nest, ModuleOp module) {
+  LoopBuilder(nest, module).run();
+  SmallVector<size_t> parallel = nest.loopsThatAre(/*sequential=*/false);
+  int64_t items = parallel.empty() ? 1 : nest.loops[parallel.front()].size;
+  return {nest.name, items,
+          nest.iterations(false) * nest.iterations(true) / items};
+}
+
+} // namespace distopt

@@ -1,0 +1,14 @@
+#ifndef DISTOPT_PASSES_TARGETS_CPU_CPUMATH_H
+#define DISTOPT_PASSES_TARGETS_CPU_CPUMATH_H
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace distopt {
+
+/// A call of libm would keep a loop from being vectorised. Sines and cosines
+/// stay with it all the same: their polynomials fail on large arguments.
+void inlineMathFunctions(mlir::ModuleOp module);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_TARGETS_CPU_CPUMATH_H

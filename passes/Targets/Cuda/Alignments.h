@@ -1,0 +1,16 @@
+#ifndef DISTOPT_PASSES_TARGETS_CUDA_ALIGNMENTS_H
+#define DISTOPT_PASSES_TARGETS_CUDA_ALIGNMENTS_H
+
+#include "distopt/Program/Manifest.h"
+
+#include <map>
+
+namespace distopt {
+
+/// For each kernel that the programs launch, and each of its views: a number of
+/// bytes of which the view's address is a multiple in every launch.
+std::map<int, Shape> alignmentsOfViews(const Manifest &manifest);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_TARGETS_CUDA_ALIGNMENTS_H

@@ -1,0 +1,205 @@
+#include "OnlineSum.h"
+#include "Scalars.h"
+#include "Schedules.h"
+#include "distopt/Exec/HeldRows.h"
+
+using namespace mlir;
+
+namespace distopt {
+namespace {
+
+/// A block of this size leaves each thread 128 registers.
+constexpr int64_t kMostLanes = 512;
+constexpr int64_t kMostWordsOfALane = exec::kMostHeldWords / kMostLanes;
+
+/// The threads that share a row are its *lanes*. In each *turn*, they take one
+/// pack each. A lane has the same columns in all sections, so it keeps in
+/// registers what a later section needs, and never waits for another's memory.
+class RowWriter {
+public:
+  explicit RowWriter(KernelWriter &out)
+      : out(out), nest(out.nest),
+        columnLoops(nest.loopsThatAre(/*sequential=*/true)),
+        packs(out.packsIn(columnLoops)), lanes(chooseLanes()),
+        turns(ceilDiv(packs, lanes)) {}
+
+  Grid write() {
+    int64_t rows = nest.iterations(/*sequential=*/false);
+    int64_t perBlock = lanes > kWarpThreads ? 1 : kBlockThreads / lanes;
+    out.defineIndex("row", concat(out.firstOfBlock(perBlock),
+                                  " + (int)threadIdx.x / ", lanes));
+    out.line("const int lane = threadIdx.x % ", lanes, ";");
+    // Shuffles do not wait for threads that have ended.
+    if (rows % perBlock != 0)
+      out.line("if (row >= ", rows, ") return;");
+    out.defineCounters("row", nest.loopsThatAre(/*sequential=*/false));
+    holdRows();
+    for (const LoopNest::Section &section : nest.sections)
+      writeSection(section);
+    return {ceilDiv(rows, perBlock), perBlock * lanes};
+  }
+
+private:
+  /// A view that has an element for each column, and the sections that use it.
+  struct Span {
+    const LoopNest::Operand *operand = nullptr;
+    size_t first = 0, last = 0;
+
+    int64_t words() const { return exec::wordsOf(operand->element.getType()); }
+  };
+
+  /// Those that are worth keeping in registers, after those that must be.
+  SmallVector<Span> spansToHold() const {
+    llvm::MapVector<Value, Span> spans;
+    for (auto [number, section] : llvm::enumerate(nest.sections))
+      for (const LoopNest::Operand &operand : section.operands)
+        if (nest.variesInRow(operand) &&
+            (out.width() == 1 || out.isPacked(operand)))
+          spans.try_emplace(operand.view, Span{&operand, number})
+              .first->second.last = number;
+    auto wanted = llvm::filter_to_vector(
+        llvm::make_second_range(spans), [](const Span &span) {
+          return span.operand->isLocal() || span.first < span.last;
+        });
+    std::ranges::stable_partition(
+        wanted, [](const Span &span) { return span.operand->isLocal(); });
+    return wanted;
+  }
+
+  /// As many of them as fit, if a lane has that many elements of each.
+  SmallVector<Span> spansThatFit(int64_t elements) const {
+    SmallVector<Span> kept;
+    Shape wordsAfterSection(nest.sections.size(), 0);
+    for (const Span &span : spansToHold()) {
+      auto used = MutableArrayRef(wordsAfterSection)
+                      .slice(span.first, span.last - span.first);
+      int64_t words = elements * span.words();
+      if (!span.operand->isLocal() &&
+          *llvm::max_element(used) + words > kMostWordsOfALane)
+        continue;
+      for (int64_t &each : used)
+        each += words;
+      kept.push_back(span);
+    }
+    return kept;
+  }
+
+  /// Up to a warp, a lane has one pack. Beyond it, barriers make lanes costly,
+  /// so each takes several packs, as far as it can hold them.
+  int64_t chooseLanes() const {
+    constexpr int64_t kElementsOfALane = 16;
+    int64_t count = std::min<int64_t>(llvm::PowerOf2Ceil(packs), kWarpThreads);
+    for (; count < std::min(packs, kMostLanes); count *= 2) {
+      int64_t elements = ceilDiv(packs, count) * out.width();
+      if (elements <= kElementsOfALane &&
+          spansThatFit(elements).size() == spansToHold().size())
+        break;
+    }
+    return count;
+  }
+
+  void holdRows() {
+    for (const Span &span : spansThatFit(turns * out.width())) {
+      std::string name = out.freshName("held");
+      out.line(out.packType(*span.operand), " ", name, "[", turns, "];");
+      out.hold(span.operand->view, name + "[turn]");
+    }
+  }
+
+  /// What a section makes for the whole row, every lane has in a variable.
+  void writeSection(const LoopNest::Section &section) {
+    SmallVector<std::pair<const LoopNest::Operand *, std::string>> results;
+    for (const LoopNest::Operand &operand : section.operands) {
+      if (!operand.yielded || nest.variesInRow(operand))
+        continue;
+      std::string name = out.freshName("r");
+      out.line(cudaType(operand.element.getType()), " ", name,
+               section.combiner ? " = " + cudaLiteral(section.initial) : "",
+               ";");
+      out.redirect(operand.view, name);
+      results.emplace_back(&operand, name);
+    }
+
+    if (section.numLoops < nest.loops.size())
+      out.writeElement(section);
+    else if (begun.contains(&section))
+      finishOnlineSum(section);
+    else if (usesHeldRow(section))
+      writeTurns(section);
+    else
+      writeSteps(section);
+
+    for (const auto &[operand, name] : results) {
+      if (section.combiner && lanes > 1)
+        out.line(name, " = acrossRow<", lanes, ">(", name, ", ",
+                 KernelWriter::combinerOf(section), ");");
+      if (!operand->isLocal())
+        out.line("if (lane == 0) ", out.inMemory(*operand), " = ", name, ";");
+    }
+  }
+
+  bool usesHeldRow(const LoopNest::Section &section) const {
+    return llvm::any_of(section.operands,
+                        [&](const LoopNest::Operand &operand) {
+                          return out.holds(operand.view);
+                        });
+  }
+
+  void writeTurns(const LoopNest::Section &section) {
+    out.openUnrolled("turn", turns);
+    out.line("const int step = turn * ", lanes, " + lane;");
+    if (packs % lanes != 0)
+      out.line("if (step >= ", packs, ") continue;");
+    out.defineCounters("step", columnLoops);
+    out.writePack(section);
+    out.close();
+  }
+
+  /// For a row of any length, which stays in memory.
+  void writeSteps(const LoopNest::Section &section) {
+    std::optional<OnlineSum> online = findOnlineSum(nest, section);
+    if (online &&
+        (begun.contains(online->section) || usesHeldRow(*online->section)))
+      online.reset();
+    std::string name;
+    if (online) {
+      name = out.freshName("online");
+      out.line("OnlineSum<", cudaType(section.initial.getType()), "> ", name,
+               ";");
+      begun[online->section] = {name, online->shift};
+    }
+    out.openSteps(lanes);
+    out.writePack(section);
+    if (online) {
+      out.line(name, ".raiseTo(", out.placeOf(section.operands.back()), ");");
+      out.redirect(online->section->operands.back().view, name + ".sum");
+      std::string shift = out.redirect(online->shift->view, name + ".shift");
+      out.writePack(*online->section);
+      out.redirect(online->shift->view, shift);
+    }
+    out.close();
+  }
+
+  void finishOnlineSum(const LoopNest::Section &section) {
+    const auto &[name, shift] = begun.at(&section);
+    out.line(out.placeOf(section.operands.back()), " = ", name, ".shiftedBy(",
+             out.placeOf(*shift), ");");
+  }
+
+  KernelWriter &out;
+  const LoopNest &nest;
+  SmallVector<size_t> columnLoops;
+  /// Of one row.
+  int64_t packs, lanes, turns;
+  /// The online sums that ran with an earlier section: each one's variable, and
+  /// the shift that it waits for.
+  DenseMap<const LoopNest::Section *,
+           std::pair<std::string, const LoopNest::Operand *>>
+      begun;
+};
+
+} // namespace
+
+Grid writeRows(KernelWriter &out) { return RowWriter(out).write(); }
+
+} // namespace distopt

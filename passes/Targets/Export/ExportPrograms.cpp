@@ -1,0 +1,415 @@
+#include "KernelWork.h"
+#include "distopt/Passes/Targets/Codegen.h"
+#include "distopt/Support/Error.h"
+#include "distopt/Support/Limits.h"
+#include "distopt/TensorIO/Safetensors.h"
+#include "passes/Analysis/Causes.h"
+#include "passes/Exec/Extents.h"
+
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+namespace {
+
+DType typeOf(Value view) { return *dtypeOf(getElementTypeOrSelf(view)); }
+
+int64_t arenaOf(func::FuncOp function) {
+  auto bytes = function->getAttrOfType<IntegerAttr>(exec::kArena);
+  if (!bytes || function.isExternal())
+    throw Error("the buffers have no offsets; run exec-plan-buffers first");
+  if (bytes.getValue().uge(limits::kProgramBytes))
+    throw Error("an arena is past the limit of 2^62 bytes");
+  return bytes.getValue().getZExtValue();
+}
+
+/// Where an `exec.alloc` or an `exec.call` has its bytes in the arena.
+int64_t offsetOf(auto op, int64_t bytes) {
+  auto function = op->template getParentOfType<func::FuncOp>();
+  int64_t room = arenaOf(function) - bytes;
+  if (!op.getOffset() || std::cmp_greater(*op.getOffset(), room))
+    throw Error("a buffer of @", function.getName().str(),
+                " is not in its arena; run exec-plan-buffers first");
+  return *op.getOffset();
+}
+
+HostTensor toHost(DenseElementsAttr value) {
+  HostTensor tensor{
+      *dtypeOf(value.getElementType()), value.getType().getShape().vec(), {}};
+  auto append = [&](const APInt &bits) {
+    uint64_t word = bits.getZExtValue();
+    auto bytes =
+        std::as_bytes(std::span(&word, 1)).first(byteWidth(tensor.type));
+    tensor.data.insert(tensor.data.end(), bytes.begin(), bytes.end());
+  };
+  if (isFloat(tensor.type))
+    for (const APFloat &element : value.getValues<APFloat>())
+      append(element.bitcastToAPInt());
+  else
+    llvm::for_each(value.getValues<APInt>(), append);
+  return tensor;
+}
+
+/// The tables that all programs share.
+class Tables {
+public:
+  Tables(Manifest &manifest, exec::KernelTable &kernels)
+      : manifest(manifest), kernels(kernels) {}
+
+  /// A stage holds the tensors that its programs declare.
+  int addTensor(exec::TensorOp op, int64_t stage) {
+    TensorAttrs attrs(op.getInfo());
+    Attribute key = op.getValue() ? Attribute(*op.getValue())
+                                  : attrs.get<StringAttr>(kName);
+    auto [entry, isNew] =
+        tensorNumbers.try_emplace(key, manifest.tensors.size());
+    if (isNew)
+      manifest.tensors.push_back(describe(op, attrs));
+    TensorInfo &tensor = manifest.tensors[entry->second];
+    tensor.written |= op.getWritten();
+    if (!tensor.isHeldBy(stage))
+      tensor.stages.push_back(stage);
+    return entry->second;
+  }
+
+  int addGroup(const Axes &axes) {
+    if (!llvm::is_contained(manifest.groups, axes))
+      manifest.groups.push_back(axes);
+    return llvm::find(manifest.groups, axes) - manifest.groups.begin();
+  }
+
+  int addKernel(func::FuncOp kernel) {
+    auto [entry, isNew] = kernelNumbers.try_emplace(kernel);
+    if (isNew)
+      entry->second = kernels.insert(kernel);
+    return entry->second;
+  }
+
+  std::vector<CauseShare> addCauses(Operation *op) {
+    std::vector<CauseShare> shares;
+    for (const auto &[cause, share] : causesOf(op)) {
+      auto [entry, isNew] =
+          causeNumbers.try_emplace(cause, manifest.causes.size());
+      if (isNew)
+        manifest.causes.push_back(cause);
+      if (!shares.empty() && shares.back().cause == entry->second)
+        shares.back().share += share;
+      else
+        shares.push_back({entry->second, share});
+    }
+    return shares;
+  }
+
+  HostTensors constants;
+
+private:
+  TensorInfo describe(exec::TensorOp op, const TensorAttrs &attrs) {
+    auto type = cast<RankedTensorType>(op.getType());
+    std::vector<std::string> names = attrs.names();
+    TensorInfo tensor{.name = names.front(),
+                      .aliases = {names.begin() + 1, names.end()},
+                      .role = attrs.role(),
+                      .type = *dtypeOf(type.getElementType()),
+                      .layout =
+                          op.getSharding().getValue().layout(type.getShape()),
+                      .offloaded = bool(attrs.get<UnitAttr>(kOffloaded)),
+                      .initializer = attrs.initializer(),
+                      .bound = attrs.integer(kBound),
+                      .ignored = attrs.integer(kIgnored)};
+    if (MeshAttr own = op.getSharding().getMeshAttr(); own != getMesh(op))
+      tensor.mesh = own.getValue();
+    if (auto original = attrs.get<StringAttr>(kCopyOf))
+      tensor.copyOf = original.str();
+    if (auto message = attrs.get<StringAttr>(kCheck))
+      tensor.check = message.str();
+    if (attrs.get<UnitAttr>(kUnsigned))
+      tensor.type = unsignedOf(tensor.type);
+    if (op.getValue()) {
+      tensor.name = concat("<constant ", constants.size(), ">");
+      tensor.role = Role::Constant;
+      constants[tensor.name] = toHost(cast<DenseElementsAttr>(*op.getValue()));
+    }
+    tensor.hasRows = tensor.role == Role::Input && type.getRank() > 0 &&
+                     !attrs.get<UnitAttr>(kShared);
+    return tensor;
+  }
+
+  Manifest &manifest;
+  exec::KernelTable &kernels;
+  DenseMap<Attribute, int> tensorNumbers;
+  DenseMap<Operation *, int> kernelNumbers;
+  std::map<Cause, int> causeNumbers;
+};
+
+class ProgramExporter {
+public:
+  ProgramExporter(ModuleOp module, int64_t stage, Tables &tables)
+      : symbols(module), tables(tables) {
+    for (auto tensor : module.getOps<exec::TensorOp>())
+      tensors[tensor.getSymNameAttr()] = tables.addTensor(tensor, stage);
+    auto main = symbols.lookup<func::FuncOp>("main");
+    if (!main || main.getNumArguments() > 0 || !main->hasAttr(exec::kArena))
+      throw Error("a program needs a @main with no arguments, whose buffers "
+                  "are planned");
+    program.ranks = *getRanks(module);
+    program.arenaBytes = arenaOf(main);
+    exportFunction(main);
+  }
+
+  Program program;
+
+private:
+  int exportFunction(func::FuncOp function) {
+    if (auto known = functions.find(function); known != functions.end())
+      return known->second;
+    if (!started.insert(function).second)
+      throw Error("@", function.getName().str(), " calls itself");
+    Register outer = std::exchange(nextRegister, 0);
+    llvm::for_each(function.getArguments(),
+                   [&](Value value) { define(value); });
+    Instructions body = exportBlock(function.front());
+    program.functions.push_back({function.getName().str(),
+                                 std::exchange(nextRegister, outer),
+                                 std::move(body)});
+    if (auto sums =
+            function->getAttrOfType<DenseI64ArrayAttr>(exec::kAccumulators)) {
+      Function &task = program.functions.back();
+      task.microBatch = function.getNumArguments() - 1;
+      for (int64_t i = 0; i + 1 < sums.size(); i += 2)
+        task.accumulators.push_back(
+            {Address::Base::Register, static_cast<int>(sums[i]), sums[i + 1]});
+    }
+    return functions[function] = std::ssize(program.functions) - 1;
+  }
+
+  Register define(Value value) { return registers[value] = nextRegister++; }
+
+  std::optional<Register> registerIfAny(Value value) const {
+    return value ? std::optional(registers.at(value)) : std::nullopt;
+  }
+
+  Address addressOf(Value value) const {
+    if (auto view = value.getDefiningOp<exec::ViewOp>()) {
+      Address address = addressOf(view.getBuffer());
+      address.offset += view.getOffset();
+      return address;
+    }
+    if (auto alloc = value.getDefiningOp<exec::AllocOp>())
+      return {Address::Base::Arena, 0,
+              offsetOf(alloc, exec::bytesOf(alloc.getType()))};
+    if (auto tensor = value.getDefiningOp<exec::AddressOp>())
+      return {Address::Base::Tensor,
+              tensors.at(tensor.getTensorAttr().getAttr()), 0};
+    return {Address::Base::Register, registers.at(value), 0};
+  }
+
+  Stream streamOf(auto op) {
+    program.streams = std::max<int>(program.streams, op.getStream() + 1);
+    return op.getStream();
+  }
+
+  template <typename Step>
+  Step withArguments(Step step, ValueRange arguments) const {
+    for (Value argument : arguments) {
+      if (isa<MemRefType>(argument.getType()))
+        step.buffers.push_back(addressOf(argument));
+      else
+        step.scalars.push_back(registers.at(argument));
+    }
+    return step;
+  }
+
+  Instructions exportBlock(Block &block) {
+    using namespace exec;
+    Instructions body;
+    for (Operation &op : block)
+      TypeSwitch<Operation *>(&op)
+          .Case<arith::ConstantOp, arith::AddIOp, exec::BlockOffsetOp, SlotOp,
+                LaunchOp, GemmOp, CopyOp, exec::AllReduceOp,
+                exec::ReduceScatterOp, exec::AllGatherOp, exec::AllToAllOp,
+                exec::ExchangeOp, exec::SendOp, exec::RecvOp, GroupOp, RecordOp,
+                WaitOp, CallOp, ForOp, WhileOp, IfOp>([&](auto typed) {
+            body.push_back({convert(typed), extentsOf(typed, symbols),
+                            tables.addCauses(typed)});
+          })
+          .Case<AllocOp, AddressOp, ViewOp, func::ReturnOp>([](auto) {})
+          .Default([](Operation *other) {
+            throw Error(other->getName().getStringRef().str(),
+                        " cannot be in a bundle");
+          });
+    return body;
+  }
+
+  instr::Constant convert(arith::ConstantOp op) {
+    if (!op.getType().isInteger(64))
+      throw Error("outside a kernel, a constant must be an i64");
+    return {define(op), cast<IntegerAttr>(op.getValue()).getInt()};
+  }
+  instr::Add convert(arith::AddIOp op) {
+    return {define(op), registers.at(op.getLhs()), registers.at(op.getRhs())};
+  }
+  instr::BlockOffset convert(exec::BlockOffsetOp op) {
+    return {define(op),
+            {static_cast<int64_t>(op.getSize()), op.getAxes().getValue()},
+            registerIfAny(op.getMicroBatch())};
+  }
+  instr::Slot convert(exec::SlotOp op) {
+    int64_t bytes = exec::bytesOf(op.getType());
+    return {define(op), addressOf(op.getRing()), registers.at(op.getIndex()),
+            exec::bytesOf(op.getRing().getType()) / bytes, bytes};
+  }
+  instr::Launch convert(exec::LaunchOp op) {
+    auto kernel = symbols.lookup<func::FuncOp>(op.getKernelAttr().getAttr());
+    return withArguments(
+        instr::Launch{.kernel = tables.addKernel(kernel),
+                      .flops = static_cast<int64_t>(op.getFlops()),
+                      .stream = streamOf(op)},
+        op.getArguments());
+  }
+  instr::Gemm convert(exec::GemmOp op) {
+    return {op.getGemmShape(),
+            addressOf(op.getA()),
+            addressOf(op.getB()),
+            addressOf(op.getC()),
+            streamOf(op),
+            op.getBias() ? addressOf(op.getBias()) : Address()};
+  }
+  instr::Copy convert(exec::CopyOp op) {
+    return {addressOf(op.getFrom()), addressOf(op.getTo()),
+            exec::bytesOf(op.getTo().getType()), streamOf(op)};
+  }
+
+  instr::Collective collective(auto op, CollectiveKind kind,
+                               Reduction reduction = Reduction::Sum) {
+    const Axes &axes = op.getAxes().getValue();
+    bool takesPieces = kind == CollectiveKind::ReduceScatter ||
+                       kind == CollectiveKind::AllToAll;
+    return {kind,
+            tables.addGroup(axes),
+            typeOf(op.getFrom()),
+            reduction,
+            op.getFrom().getType().getNumElements() /
+                (takesPieces ? sizeOf(axes) : 1),
+            addressOf(op.getFrom()),
+            addressOf(op.getTo()),
+            streamOf(op)};
+  }
+  instr::Collective convert(exec::AllReduceOp op) {
+    return collective(op, CollectiveKind::AllReduce, op.getReduction());
+  }
+  instr::Collective convert(exec::ReduceScatterOp op) {
+    return collective(op, CollectiveKind::ReduceScatter, op.getReduction());
+  }
+  instr::Collective convert(exec::AllGatherOp op) {
+    return collective(op, CollectiveKind::AllGather);
+  }
+  instr::Collective convert(exec::AllToAllOp op) {
+    return collective(op, CollectiveKind::AllToAll);
+  }
+  instr::Exchange convert(exec::ExchangeOp op) {
+    return {typeOf(op.getFrom()),
+            op.describe(),
+            addressOf(op.getFrom()),
+            addressOf(op.getTo()),
+            addressOf(op.getScratch()),
+            registerIfAny(op.getMicroBatch()),
+            streamOf(op)};
+  }
+
+  instr::Transfer transfer(auto op, bool isSend) {
+    return {isSend,
+            static_cast<int64_t>(op.getStage()),
+            addressOf(op.getView()),
+            exec::bytesOf(op.getView().getType()),
+            streamOf(op),
+            static_cast<int64_t>(op.getMessage()),
+            typeOf(op.getView()),
+            op.getShape().value_or(op.getView().getType().getShape()).vec()};
+  }
+  instr::Transfer convert(exec::SendOp op) {
+    return transfer(op, /*isSend=*/true);
+  }
+  instr::Transfer convert(exec::RecvOp op) {
+    return transfer(op, /*isSend=*/false);
+  }
+  instr::Group convert(exec::GroupOp op) {
+    return {exportBlock(*op.getBody()), streamOf(op)};
+  }
+
+  instr::Event event(auto op, bool isRecord) {
+    program.events = std::max<int>(program.events, op.getEvent() + 1);
+    return {isRecord, static_cast<int>(op.getEvent()), streamOf(op)};
+  }
+  instr::Event convert(exec::RecordOp op) {
+    return event(op, /*isRecord=*/true);
+  }
+  instr::Event convert(exec::WaitOp op) {
+    return event(op, /*isRecord=*/false);
+  }
+
+  instr::Call convert(exec::CallOp op) {
+    auto callee = symbols.lookup<func::FuncOp>(op.getCalleeAttr().getAttr());
+    return withArguments(
+        instr::Call{.function = exportFunction(callee),
+                    .arenaOffset = offsetOf(op, arenaOf(callee))},
+        op.getArguments());
+  }
+  instr::For convert(exec::ForOp op) {
+    return {define(op.getBody()->getArgument(0)),
+            static_cast<int64_t>(op.getCount()), exportBlock(*op.getBody()),
+            static_cast<int64_t>(op.getStride())};
+  }
+  instr::While convert(exec::WhileOp op) {
+    return {addressOf(op.getCondition()), exportBlock(*op.getBody())};
+  }
+  instr::If convert(exec::IfOp op) {
+    return {addressOf(op.getCondition()), exportBlock(*op.getBody(0)),
+            exportBlock(*op.getBody(1))};
+  }
+
+  SymbolTable symbols;
+  Tables &tables;
+  DenseMap<StringAttr, int> tensors;
+  DenseSet<Operation *> started;
+  DenseMap<Operation *, int> functions;
+  DenseMap<Value, Register> registers;
+  Register nextRegister = 0;
+};
+
+std::vector<Action> actionsOf(ModuleOp program) {
+  std::vector<Action> actions;
+  if (auto numbers = program->getAttrOfType<DenseI64ArrayAttr>(exec::kActions))
+    for (int64_t i = 0; i + 2 < numbers.size(); i += 3)
+      actions.push_back({static_cast<Action::Kind>(numbers[i]), numbers[i + 1],
+                         numbers[i + 2]});
+  return actions;
+}
+
+} // namespace
+
+Bundle exportPrograms(ModuleOp module, exec::KernelTable &kernels) {
+  Bundle bundle;
+  Manifest &manifest = bundle.manifest;
+  manifest.mesh = getMesh(module).getValue();
+  manifest.seed = getSeed(module);
+  if (auto plan = module->getAttrOfType<StringAttr>(kPlan))
+    manifest.plan = plan.str();
+  manifest.schedule.resize(manifest.mesh.numStages());
+
+  Tables tables(manifest, kernels);
+  std::optional<Axis> stages = manifest.mesh.find(AxisKind::Stages);
+  for (auto program : module.getOps<ModuleOp>()) {
+    int64_t stage = stages ? (*getRanks(program))[stages->index].offset : 0;
+    manifest.programs.push_back(
+        ProgramExporter(program, stage, tables).program);
+    manifest.schedule.at(stage) = actionsOf(program);
+  }
+  for (func::FuncOp kernel : kernels.kernels())
+    manifest.work.push_back(workOf(LoopNest(kernel, manifest.work.size())));
+  bundle.files[Bundle::kConstantsFile] = serializeSafetensors(tables.constants);
+  return bundle;
+}
+
+} // namespace distopt

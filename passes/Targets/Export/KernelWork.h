@@ -1,0 +1,14 @@
+#ifndef DISTOPT_PASSES_TARGETS_EXPORT_KERNELWORK_H
+#define DISTOPT_PASSES_TARGETS_EXPORT_KERNELWORK_H
+
+#include "distopt/Program/Manifest.h"
+#include "passes/Targets/Kernels/LoopNest.h"
+
+namespace distopt {
+
+/// Each element of an argument is taken to move once, however often it is used.
+KernelWork workOf(const LoopNest &nest);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_TARGETS_EXPORT_KERNELWORK_H

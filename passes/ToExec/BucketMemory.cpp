@@ -1,0 +1,113 @@
+#include "BucketMemory.h"
+
+#include "passes/ToExec/Kernels/BucketCopies.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+namespace {
+
+/// A copy between a tensor's own memory and its part of a bucket.
+struct Member {
+  exec::CopyOp copy;
+  exec::ViewOp own, part;
+
+  int64_t bytes() { return exec::bytesOf(own.getType()); }
+  /// Where the bucket would begin in the tensor's buffer.
+  int64_t shift() { return own.getOffset() - part.getOffset(); }
+  void eraseCopy() {
+    copy.erase();
+    own.erase();
+    part.erase();
+  }
+};
+
+/// Puts a temporary buffer inside another. If that is a temporary too, it must
+/// exist from where either did.
+void moveInto(exec::AllocOp inner, Value outer, int64_t offset) {
+  for (Operation *user : llvm::make_early_inc_range(inner->getUsers())) {
+    auto view = cast<exec::ViewOp>(user);
+    view.getBufferMutable().assign(outer);
+    view.setOffset(view.getOffset() + offset);
+  }
+  if (Operation *maker = outer.getDefiningOp())
+    maker->moveBefore(&maker->getBlock()->front());
+  inner.erase();
+}
+
+/// Whether the tensors are a gapless run of a frame, in the bucket's order.
+bool lieInAFrame(MutableArrayRef<Member> members, exec::AllocOp bucket) {
+  Member &first = members.front();
+  int64_t bytes = 0;
+  for (Member &member : members) {
+    if (member.own.getBuffer() != first.own.getBuffer() ||
+        member.shift() != first.shift())
+      return false;
+    bytes += member.bytes();
+  }
+  return isa<BlockArgument>(first.own.getBuffer()) &&
+         bytes == exec::bytesOf(bucket.getType());
+}
+
+void share(MutableArrayRef<Member> members) {
+  auto bucket = members.front().part.getBuffer().getDefiningOp<exec::AllocOp>();
+  if (bucket && lieInAFrame(members, bucket)) {
+    moveInto(bucket, members.front().own.getBuffer(), members.front().shift());
+    for (Member &member : members)
+      member.eraseCopy();
+    return;
+  }
+  for (Member &member : members) {
+    auto own = member.own.getBuffer().getDefiningOp<exec::AllocOp>();
+    if (!own || exec::bytesOf(own.getType()) != member.bytes())
+      continue;
+    moveInto(own, member.part.getBuffer(), member.part.getOffset());
+    member.eraseCopy();
+  }
+}
+
+} // namespace
+
+SmallVector<SmallVector<Value>> findPassedBuckets(TaskOp task,
+                                                  func::FuncOp function) {
+  DenseMap<Value, Value> inMain;
+  for (auto [own, passed] :
+       llvm::zip(function.getArguments(), task.getInputs()))
+    inMain[own] = passed;
+  for (auto [own, passed] : llvm::zip(
+           function.front().getTerminator()->getOperands(), task.getResults()))
+    inMain.try_emplace(originOf(own), passed);
+
+  llvm::MapVector<Value, std::map<int64_t, Value>> members;
+  for (auto pack : function.getOps<PackOp>())
+    for (auto [number, input] : llvm::enumerate(pack.getInputs()))
+      members[pack][number] = inMain.lookup(originOf(input));
+  for (auto unpack : function.getOps<UnpackOp>())
+    members[unpack.getInput()][unpack.getFirst()] = inMain.lookup(unpack);
+
+  SmallVector<SmallVector<Value>> buckets;
+  for (const auto &[bucket, inOrder] : members)
+    if (auto values = llvm::to_vector(llvm::make_second_range(inOrder));
+        !llvm::is_contained(values, Value()))
+      buckets.push_back(values);
+  return buckets;
+}
+
+void shareBucketMemory(func::FuncOp function) {
+  llvm::MapVector<Value, SmallVector<Member>> buckets;
+  for (auto copy : function.getOps<exec::CopyOp>()) {
+    Attribute mark = copy->removeDiscardableAttr(kIntoBucket);
+    if (!mark)
+      continue;
+    Member member{copy, copy.getFrom().getDefiningOp<exec::ViewOp>(),
+                  copy.getTo().getDefiningOp<exec::ViewOp>()};
+    if (!cast<BoolAttr>(mark).getValue())
+      std::swap(member.own, member.part);
+    buckets[member.part.getBuffer()].push_back(member);
+  }
+  for (auto &[bucket, members] : buckets)
+    share(members);
+}
+
+} // namespace distopt

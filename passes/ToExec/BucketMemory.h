@@ -1,0 +1,20 @@
+#ifndef DISTOPT_PASSES_TOEXEC_BUCKETMEMORY_H
+#define DISTOPT_PASSES_TOEXEC_BUCKETMEMORY_H
+
+#include "distopt/Exec/Exec.h"
+
+/// A bucket costs no copies if its tensors lie one after another anyway.
+namespace distopt {
+
+/// For each bucket that a task packs from its operands or unpacks into its
+/// results: those values of `@main`, in the bucket's order.
+llvm::SmallVector<llvm::SmallVector<mlir::Value>>
+findPassedBuckets(dist::TaskOp task, mlir::func::FuncOp function);
+
+/// In a function that has just been lowered, puts buckets and their tensors in
+/// the same memory where it can, and removes the copies between them.
+void shareBucketMemory(mlir::func::FuncOp function);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_TOEXEC_BUCKETMEMORY_H

@@ -1,0 +1,50 @@
+#ifndef DISTOPT_PASSES_TOEXEC_FRAMES_H
+#define DISTOPT_PASSES_TOEXEC_FRAMES_H
+
+#include "distopt/Exec/Exec.h"
+#include "distopt/Schedule/Timeline.h"
+
+namespace distopt {
+
+/// Where the values that pass between one stage's tasks live.
+///
+/// The results of a task that the same tasks use share a *frame*, so a call
+/// passes a few addresses however many values it saves. The frames of a
+/// repeated task form a ring, with a slot for each micro-batch that is in
+/// flight. The tensors of a bucket lie side by side.
+class Frames {
+public:
+  struct Frame {
+    /// Of one slot.
+    int64_t bytes = 0;
+    int64_t slots = 1;
+  };
+
+  struct Storage {
+    /// Set for the program's arguments and results, and otherwise null.
+    exec::TensorOp tensor;
+    size_t frame = 0;
+    int64_t offset = 0;
+  };
+
+  /// Some runs of tasks that start together.
+  using Step = std::vector<std::pair<dist::TaskOp, int64_t>>;
+
+  /// `tensors` has the values of `main` that need no frame.
+  Frames(mlir::func::FuncOp main, const mlir::SymbolTable &symbols,
+         const llvm::DenseMap<mlir::Value, exec::TensorOp> &tensors,
+         llvm::ArrayRef<Step> steps);
+
+  Storage storageOf(mlir::Value value) const { return storage.at(value); }
+  const std::vector<Frame> &all() const { return frames; }
+  /// Those that hold a task's operands and results.
+  llvm::SmallVector<size_t> usedBy(dist::TaskOp task) const;
+
+private:
+  std::vector<Frame> frames;
+  llvm::DenseMap<mlir::Value, Storage> storage;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_TOEXEC_FRAMES_H

@@ -1,0 +1,15 @@
+#ifndef DISTOPT_PASSES_TOEXEC_KERNELS_BUCKETCOPIES_H
+#define DISTOPT_PASSES_TOEXEC_KERNELS_BUCKETCOPIES_H
+
+#include "llvm/ADT/StringRef.h"
+
+namespace distopt::dist {
+
+/// While a function is lowered, this marks each `exec.copy` of a `dist.pack`
+/// with true, and that of a `dist.unpack` with false. Neither side of such a
+/// copy changes while the other is in use, so the two may be one memory.
+constexpr llvm::StringLiteral kIntoBucket = "into_bucket";
+
+} // namespace distopt::dist
+
+#endif // DISTOPT_PASSES_TOEXEC_KERNELS_BUCKETCOPIES_H

@@ -1,0 +1,80 @@
+#include "distopt/Passes/ToExec/LoopSpace.h"
+
+#include "llvm/ADT/STLExtras.h"
+
+namespace distopt::exec {
+
+Index LoopSpace::addLoop(int64_t size, bool sequential) {
+  if (size == 1)
+    return {};
+  roots.push_back(static_cast<int>(all.size()));
+  all.push_back({size, sequential, {}});
+  return {0, {{roots.back(), 1}}};
+}
+
+bool LoopSpace::isEmpty() const {
+  return llvm::any_of(all, [](const Loop &loop) { return loop.size == 0; });
+}
+
+void LoopSpace::appendLeaves(int loop, llvm::SmallVector<int> &leaves) const {
+  if (!all[loop].halves)
+    return leaves.push_back(loop);
+  appendLeaves(all[loop].halves->first, leaves);
+  appendLeaves(all[loop].halves->second, leaves);
+}
+
+llvm::SmallVector<int> LoopSpace::leaves() const {
+  llvm::SmallVector<int> leaves;
+  for (int root : roots)
+    appendLeaves(root, leaves);
+  return leaves;
+}
+
+Index LoopSpace::resolve(const Index &index) const {
+  Index resolved{index.constant, {}, index.computed};
+  for (auto [loop, scale] : index.loops) {
+    Index term{0, {{loop, 1}}};
+    if (auto halves = all[loop].halves)
+      term = resolve(
+          {0,
+           {{halves->first, all[halves->second].size}, {halves->second, 1}}});
+    resolved = resolved + term * scale;
+  }
+  return resolved;
+}
+
+std::optional<std::pair<Index, Index>> LoopSpace::divide(const Index &index,
+                                                         int64_t divisor) {
+  // A loop that runs across multiples of the divisor is split at them.
+  for (auto [loop, scale] : resolve(index).loops) {
+    auto [size, sequential, halves] = all[loop];
+    int64_t minor = divisor / std::abs(scale);
+    if (divisor % scale != 0 || minor == 1 || minor >= size ||
+        size % minor != 0)
+      continue;
+    all[loop].halves = {all.size(), all.size() + 1};
+    all.append({{size / minor, sequential, {}}, {minor, sequential, {}}});
+  }
+
+  Index flat = resolve(index);
+  Index quotient{flat.constant / divisor}, remainder{flat.constant % divisor};
+  for (auto [value, scale] : flat.computed) {
+    if (scale % divisor != 0)
+      return std::nullopt;
+    quotient.computed.emplace_back(value, scale / divisor);
+  }
+  int64_t lowest = remainder.constant, highest = lowest;
+  for (auto [loop, scale] : flat.loops) {
+    if (scale % divisor == 0) {
+      quotient.loops[loop] = scale / divisor;
+      continue;
+    }
+    remainder.loops[loop] = scale;
+    (scale < 0 ? lowest : highest) += scale * (all[loop].size - 1);
+  }
+  if (lowest < 0 || highest >= divisor)
+    return std::nullopt;
+  return std::pair(quotient, remainder);
+}
+
+} // namespace distopt::exec

@@ -1,0 +1,269 @@
+#include "distopt/Passes/ToExec/Lowering.h"
+
+#include "LaunchQueue.h"
+#include "distopt/Exec/Scalars.h"
+#include "distopt/Support/Error.h"
+
+#include "llvm/Support/SaveAndRestore.h"
+
+using namespace mlir;
+
+namespace distopt::exec {
+
+func::FuncOp ProgramSymbols::addKernel(func::FuncOp kernel) {
+  size_t number = table.insert(kernel);
+  func::FuncOp kept = table.kernels()[number];
+  if (kept != kernel) {
+    kernel.erase();
+    return kept;
+  }
+  kernel.setName(concat("kernel", number, "_", kernel.getName().str()));
+  program.push_back(kernel);
+  return kernel;
+}
+
+TensorOp ProgramSymbols::addLiteral(ElementsAttr value) {
+  TensorOp &tensor = literals[value];
+  if (tensor)
+    return tensor;
+  auto builder = OpBuilder::atBlockBegin(program.getBody());
+  auto type = cast<RankedTensorType>(value.getType());
+  return tensor = TensorOp::create(
+             builder, program.getLoc(), concat("literal", literals.size() - 1),
+             type,
+             dist::ShardingAttr::get(dist::getMesh(program),
+                                     Layout::replicated(type.getShape())),
+             builder.getDictionaryAttr({}), /*written=*/false, value);
+}
+
+Lowering::Lowering(const OpBuilder &builder, ProgramSymbols &symbols,
+                   Value microBatch)
+    : ops(UnknownLoc::get(builder.getContext()), builder),
+      programSymbols(symbols), runningMicroBatch(microBatch) {}
+
+/// The op at whose position `op` reads its operands; or null, if it is computed
+/// inside its users.
+Operation *Lowering::emitterOf(Operation *op) const {
+  if (!isa<ElementOpInterface, ViewOpInterface>(op))
+    return op;
+  Attribute number = op->getDiscardableAttr(kFusion);
+  return number ? groups.at(number).back() : nullptr;
+}
+
+Operation *Lowering::lastReaderOf(Value argument) const {
+  Operation *last = nullptr;
+  SetVector<Operation *> readers(argument.user_begin(), argument.user_end());
+  for (size_t next = 0; next < readers.size(); ++next) {
+    Operation *emitter = emitterOf(readers[next]);
+    if (!emitter)
+      readers.insert_range(readers[next]->getUsers());
+    else if (!last || last->isBeforeInBlock(emitter))
+      last = emitter;
+  }
+  return last;
+}
+
+void Lowering::run(Block &body, ArrayRef<Buffer> arguments,
+                   ArrayRef<Buffer> results) {
+  for (Operation &op : body)
+    if (Attribute number = op.getDiscardableAttr(kFusion))
+      groups[number].push_back(&op);
+  DenseMap<std::pair<Value, int64_t>, Value> argumentAt;
+  for (auto [argument, buffer] : llvm::zip(body.getArguments(), arguments)) {
+    buffers[argument] = buffer;
+    if (!buffer.isEmpty())
+      argumentAt[{buffer.base, buffer.offset}] = argument;
+  }
+  Operation *end = body.getTerminator();
+  for (auto [value, buffer] : llvm::zip(end->getOperands(), results)) {
+    Value overwritten = argumentAt.lookup({buffer.base, buffer.offset});
+    destinations.try_emplace(originOf(value), buffer, overwritten,
+                             overwritten ? lastReaderOf(overwritten) : nullptr);
+  }
+
+  LaunchQueue waiting(*this);
+  llvm::SaveAndRestore whileRunning(queue, &waiting);
+  for (Operation &op : body) {
+    running = &op;
+    ops.setLoc(op.getLoc());
+    // Left to the end, a view that is a result would keep its operand's memory
+    // until then.
+    if (isa<ViewOpInterface>(op) && destinations.contains(op.getResult(0)))
+      bufferOf(op.getResult(0));
+    if (emitterOf(&op) != &op)
+      continue;
+    // An earlier op may have computed this one along with itself.
+    bool isDone = op.getNumResults() > 0 && buffers.contains(op.getResult(0));
+    auto whole = dyn_cast<BufferOpInterface>(op);
+    if (&op == end)
+      deliver(end->getOperands(), results);
+    else if (!whole)
+      storeTogether(groups.at(op.getDiscardableAttr(kFusion)));
+    else if (!isDone)
+      whole.lower(*this);
+  }
+  waiting.flush();
+}
+
+void Lowering::runInside(Block &into, Block &body, ArrayRef<Buffer> arguments,
+                         ArrayRef<Buffer> results) {
+  Lowering(OpBuilder::atBlockEnd(&into), programSymbols, runningMicroBatch)
+      .run(body, arguments, results);
+}
+
+void Lowering::storeTogether(ArrayRef<Operation *> group) {
+  KernelBuilder kernel(*this);
+  Indices at = kernel.addLoops(dist::shapeOf(group.back()->getResult(0)));
+  SmallVector<std::pair<Value, Value>> elements;
+  for (Operation *op : group)
+    if (Value result = op->getResult(0); !buffers.contains(result))
+      elements.emplace_back(result, kernel.element(result, at));
+  for (auto [result, element] : elements)
+    kernel.store(
+        define(result, [&](Buffer to) { return kernel.readsOnlyAt(to, at); }),
+        at, element);
+  if (!elements.empty())
+    kernel.launch();
+}
+
+void Lowering::deliver(ValueRange values, ArrayRef<Buffer> results) {
+  // All are computed before any argument is overwritten, since one result may
+  // be the old value of another's argument.
+  DenseSet<std::pair<Value, int64_t>> overwritten;
+  for (Buffer to : results)
+    overwritten.insert({to.base, to.offset});
+  SmallVector<std::pair<Buffer, Buffer>> copies;
+  for (auto [value, to] : llvm::zip(values, results)) {
+    Buffer from = bufferOf(value);
+    if (from.isAt(to))
+      continue;
+    if (isa<BlockArgument>(originOf(value)) &&
+        overwritten.contains({from.base, from.offset})) {
+      Buffer saved = allocate(from.type);
+      copy(saved, std::exchange(from, saved));
+    }
+    copies.emplace_back(to, from);
+  }
+  for (auto [to, from] : copies)
+    copy(to, from);
+}
+
+std::optional<Buffer> Lowering::findBuffer(Value tensor) const {
+  auto found = buffers.find(originOf(tensor));
+  if (found == buffers.end())
+    return std::nullopt;
+  return found->second.as(tensor.getType());
+}
+
+Buffer Lowering::bufferOf(Value tensor) {
+  if (!findBuffer(tensor))
+    storeTogether(originOf(tensor).getDefiningOp());
+  return *findBuffer(tensor);
+}
+
+Buffer Lowering::allocate(RankedTensorType type) {
+  return {AllocOp::create(ops, bufferType(ops.getContext(), bytesOf(type)),
+                          IntegerAttr()),
+          0, type};
+}
+
+Buffer Lowering::literal(ElementsAttr value) {
+  auto type = cast<RankedTensorType>(value.getType());
+  return {AddressOp::create(ops, bufferType(ops.getContext(), bytesOf(type)),
+                            programSymbols.addLiteral(value).getSymName()),
+          0, type};
+}
+
+Buffer Lowering::define(Value result, function_ref<bool(Buffer)> mayOverwrite) {
+  auto type = cast<RankedTensorType>(result.getType());
+  if (auto found = destinations.find(result); found != destinations.end()) {
+    auto [buffer, overwritten, lastReader] = found->second;
+    // Only an op that is its own emitter reads all that it needs at once.
+    bool readsLast =
+        lastReader == running && emitterOf(result.getDefiningOp()) == running;
+    if (!lastReader || lastReader->isBeforeInBlock(running) ||
+        (readsLast && mayOverwrite(buffer.as(type))))
+      return buffers[result] = buffer.as(type);
+  }
+  return buffers[result] = allocate(type);
+}
+
+Buffer Lowering::define(Value result) {
+  return define(result, [](Buffer) { return false; });
+}
+
+bool Lowering::replaces(Value result, Value start) const {
+  Value origin = originOf(start);
+  for (Value each = start; each.hasOneUse();
+       each = each.getDefiningOp()->getOperand(0))
+    if (each == origin)
+      return destinations.lookup(result).overwritten == origin;
+  return false;
+}
+
+/// Whether `start` is in a temporary buffer that nothing else will read.
+bool Lowering::isSpent(Value start) const {
+  if (!start.hasOneUse() || !start.getDefiningOp() || !buffers.contains(start))
+    return false;
+  auto temporary = buffers.at(start).base.getDefiningOp<AllocOp>();
+  return temporary && temporary->getBlock() == ops.getInsertionBlock();
+}
+
+Buffer Lowering::defineFrom(Value result, Value start) {
+  if (replaces(result, start) ||
+      (isSpent(start) && !destinations.contains(result)))
+    return buffers[result] = *findBuffer(start);
+  Buffer buffer = define(result);
+  assign(buffer, start);
+  return buffer;
+}
+
+void Lowering::defineWide(Value result, function_ref<void(Buffer)> write) {
+  Buffer buffer = define(result);
+  RankedTensorType wideType =
+      buffer.type.clone(nn::computeType(buffer.type.getElementType()));
+  if (wideType == buffer.type)
+    return write(buffer);
+  Buffer wide = allocate(wideType);
+  write(wide);
+  KernelBuilder kernel(*this);
+  Indices at = kernel.addLoops(wideType.getShape());
+  kernel.store(buffer, at, kernel.load(wide, at));
+  kernel.launch();
+}
+
+void Lowering::fill(Buffer to, TypedAttr value) {
+  KernelBuilder kernel(*this);
+  kernel.store(to, kernel.addLoops(to.type.getShape()),
+               buildConstant(kernel.body(), value));
+  kernel.launch();
+}
+
+void Lowering::assign(Buffer to, Value tensor) {
+  KernelBuilder kernel(*this);
+  Indices at = kernel.addLoops(to.type.getShape());
+  kernel.store(to, at, kernel.element(tensor, at));
+  kernel.launch();
+}
+
+void Lowering::copy(Buffer to, Buffer from) {
+  if (!to.isEmpty())
+    CopyOp::create(ops, flatView(from), flatView(to));
+}
+
+Value Lowering::view(Buffer buffer, int64_t element, ArrayRef<int64_t> sizes,
+                     ArrayRef<int64_t> strides) {
+  Type type = buffer.type.getElementType();
+  MemRefLayoutAttrInterface layout;
+  if (strides != ArrayRef(rowMajorStrides(sizes)))
+    layout = StridedLayoutAttr::get(ops.getContext(), 0, strides);
+  return ViewOp::create(ops, MemRefType::get(sizes, type, layout), buffer.base,
+                        buffer.offset +
+                            element * byteWidth(*dist::dtypeOf(type)));
+}
+
+Value Lowering::flatView(Buffer buffer) {
+  return view(buffer, 0, buffer.type.getNumElements(), 1);
+}
+
+} // namespace distopt::exec

@@ -1,0 +1,271 @@
+#include "RowFusion.h"
+
+#include "distopt/Exec/HeldRows.h"
+
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
+
+#include <set>
+
+using namespace mlir;
+
+namespace distopt::exec {
+namespace {
+
+// These two bound the work for each section, and the registers of a kernel.
+constexpr size_t kKernelsInSight = 8, kMostSections = 12;
+
+using SectionList = SmallVector<const KernelSection *, kMostSections>;
+
+SectionList listOf(ArrayRef<KernelSection> first,
+                   ArrayRef<KernelSection> second = {}) {
+  SectionList all(llvm::make_pointer_range(first));
+  llvm::append_range(all, llvm::make_pointer_range(second));
+  return all;
+}
+
+//===----------------------------------------------------------------------===//
+// Dependences
+//===----------------------------------------------------------------------===//
+
+bool overlap(const Buffer &a, const Buffer &b) {
+  return a.base == b.base && a.offset < b.offset + bytesOf(b.type) &&
+         b.offset < a.offset + bytesOf(a.type);
+}
+
+bool isWritten(const KernelDraft::Table &table) {
+  return llvm::any_of(table.placeholder.getUsers(),
+                      llvm::IsaPred<memref::StoreOp>);
+}
+
+bool hasTableIn(const KernelSection &section, const Buffer &buffer) {
+  return llvm::any_of(section.tables, [&](const KernelDraft::Table &table) {
+    return overlap(table.buffer, buffer);
+  });
+}
+
+bool writesWhatIsUsed(const KernelSection &writer, const KernelSection &user) {
+  auto isUsed = [&](const auto &written) {
+    return hasTableIn(user, written.buffer) ||
+           llvm::any_of(accessesOf(user),
+                        [&](const KernelSection::Access &access) {
+                          return overlap(access.buffer, written.buffer);
+                        });
+  };
+  return llvm::any_of(writer.writes, isUsed) ||
+         llvm::any_of(llvm::make_filter_range(writer.tables, isWritten),
+                      isUsed);
+}
+
+bool mustKeepOrder(const KernelSections &first, const KernelSections &second) {
+  for (const KernelSection &a : first)
+    for (const KernelSection &b : second)
+      if (writesWhatIsUsed(a, b) || writesWhatIsUsed(b, a))
+        return true;
+  return false;
+}
+
+/// Whether both read one tensor that is as large as their loops.
+bool shareAnInput(const KernelSections &first, const KernelSections &second) {
+  SmallVector<Buffer> inputs;
+  for (const KernelSection &section : second)
+    for (const KernelSection::Access &read : section.reads)
+      if (!section.loops.empty() &&
+          !llvm::is_contained(read.position.scales, 0))
+        inputs.push_back(read.buffer);
+  for (const KernelSection &section : first)
+    for (const KernelSection::Access &read : section.reads)
+      for (const Buffer &input : inputs)
+        if (input.isAt(read.buffer))
+          return true;
+  return false;
+}
+
+//===----------------------------------------------------------------------===//
+// Rows
+//===----------------------------------------------------------------------===//
+
+/// The rows of a kernel. Elements are numbered row by row, and each section
+/// goes through them, or through the rows, in that order.
+class Rows {
+public:
+  /// Those of the first reduction, if there is one.
+  static std::optional<Rows> of(const SectionList &sections) {
+    for (const KernelSection *section : sections)
+      if (section->reduction)
+        return Rows(*section);
+    return std::nullopt;
+  }
+
+  bool canShareAKernel(const SectionList &sections) const {
+    if (!llvm::all_of(sections,
+                      [&](const KernelSection *each) { return fits(*each); }))
+      return false;
+    Shape steps = stepsOf(sections);
+    for (auto [outer, inner] : llvm::zip(steps, llvm::drop_begin(steps)))
+      if (outer % inner != 0)
+        return false;
+    for (size_t writer = 0; writer < sections.size(); ++writer)
+      for (const KernelSection::Access &write : sections[writer]->writes)
+        if (!staysInItsThread(sections, writer, write))
+          return false;
+    return true;
+  }
+
+  /// Splits each section's loops wherever another's end.
+  void alignLoops(KernelSections &sections) const {
+    Shape steps = stepsOf(listOf(sections));
+    for (KernelSection &section : sections)
+      for (size_t loop = 0; loop < section.loops.size(); ++loop)
+        if (int64_t size = steps[loop] / steps[loop + 1];
+            size < section.loops[loop].size)
+          section.splitLoop(loop, section.loops[loop].size / size);
+  }
+
+  /// Whether the section writes one value for each row.
+  bool writesPerRow(const KernelSection &section) const {
+    return section.reduction || section.iterations() == count;
+  }
+
+  int64_t count, columns;
+
+private:
+  explicit Rows(const KernelSection &reduction)
+      : count(reduction.iterations(/*sequential=*/false)),
+        columns(reduction.iterations(/*sequential=*/true)) {}
+
+  bool fits(const KernelSection &section) const {
+    if (llvm::any_of(section.tables, isWritten))
+      return false;
+    int64_t items = section.iterations(/*sequential=*/false);
+    int64_t steps = section.iterations(/*sequential=*/true);
+    if (!section.reduction)
+      return steps == 1 && (items == count || items == count * columns);
+    return items == count && steps == columns &&
+           std::ranges::is_sorted(section.loops, {},
+                                  &KernelSection::Loop::sequential);
+  }
+
+  /// The section's loops over all elements, with the access's scale in each.
+  /// Neighbours are joined where they can be, so that accesses which reach the
+  /// same places in the same order come out equal.
+  SmallVector<std::pair<int64_t, int64_t>>
+  walkOf(const KernelSection &section,
+         const KernelSection::Access &access) const {
+    SmallVector<std::pair<int64_t, int64_t>> walk;
+    auto append = [&](int64_t size, int64_t scale) {
+      bool joins = !walk.empty() && walk.back().second == size * scale;
+      walk.emplace_back(joins ? walk.pop_back_val().first * size : size, scale);
+    };
+    for (auto [loop, scale] : llvm::zip(section.loops, access.position.scales))
+      append(loop.size, scale);
+    if (section.iterations() == count)
+      append(columns, 0);
+    return walk;
+  }
+
+  /// Whether each section uses a written element only in the place of the row
+  /// that writes it, so that no thread has to wait for another's memory.
+  bool staysInItsThread(const SectionList &sections, size_t writer,
+                        const KernelSection::Access &write) const {
+    auto walk = walkOf(*sections[writer], write);
+    for (auto [user, section] : llvm::enumerate(sections)) {
+      if (hasTableIn(*section, write.buffer))
+        return false;
+      for (const KernelSection::Access &access : accessesOf(*section)) {
+        if (&access == &write || !overlap(access.buffer, write.buffer))
+          continue;
+        // All threads of a row would read the old value as one of them writes.
+        bool races = user <= writer && writesPerRow(*sections[writer]);
+        if (races || !access.buffer.isAt(write.buffer) ||
+            access.value.getType() != write.value.getType() ||
+            access.position.constant != write.position.constant ||
+            walkOf(*section, access) != walk)
+          return false;
+      }
+    }
+    return true;
+  }
+
+  /// The numbers of elements after which a loop of some section steps or ends,
+  /// from the largest down.
+  Shape stepsOf(const SectionList &sections) const {
+    std::set<int64_t> steps{count * columns};
+    for (const KernelSection *section : sections) {
+      int64_t step = count * columns;
+      for (KernelSection::Loop loop : section->loops)
+        steps.insert(step /= loop.size);
+    }
+    return {steps.rbegin(), steps.rend()};
+  }
+};
+
+bool areWorthJoining(const KernelSections &first,
+                     const KernelSections &second) {
+  if (first.size() + second.size() > kMostSections)
+    return false;
+  SectionList sections = listOf(first, second);
+  std::optional<Rows> rows = Rows::of(sections);
+  return rows &&
+         (mustKeepOrder(first, second) || shareAnInput(first, second)) &&
+         rows->canShareAKernel(sections);
+}
+
+/// Joins two kernels, unless one between them has to follow the first and
+/// precede the second. Returns where the joined kernel is.
+std::optional<size_t> join(std::vector<KernelSections> &kernels, size_t first,
+                           size_t second) {
+  SmallVector<size_t> before, after{first};
+  for (size_t between = first + 1; between < second; ++between) {
+    bool follows = llvm::any_of(after, [&](size_t earlier) {
+      return mustKeepOrder(kernels[earlier], kernels[between]);
+    });
+    if (follows && mustKeepOrder(kernels[between], kernels[second]))
+      return std::nullopt;
+    (follows ? after : before).push_back(between);
+  }
+
+  llvm::move(kernels[second], std::back_inserter(kernels[first]));
+  kernels.erase(kernels.begin() + second);
+  std::vector<KernelSections> reordered;
+  for (size_t number : llvm::concat<size_t>(before, after))
+    reordered.push_back(std::move(kernels[number]));
+  llvm::move(reordered, kernels.begin() + first);
+  return first + before.size();
+}
+
+} // namespace
+
+void appendFusingRows(std::vector<KernelSections> &kernels,
+                      KernelSection section) {
+  kernels.emplace_back().push_back(std::move(section));
+  size_t own = kernels.size() - 1;
+  size_t farthest = own - std::min(own, kKernelsInSight);
+  for (size_t other = own; other-- > farthest;)
+    if (areWorthJoining(kernels[other], kernels[own]))
+      if (std::optional<size_t> joined = join(kernels, other, own))
+        other = own = *joined;
+}
+
+SmallVector<Value> prepareRows(KernelSections &kernel,
+                               function_ref<bool(const Buffer &)> isPrivate) {
+  if (kernel.size() == 1)
+    return {};
+  Rows rows = *Rows::of(listOf(kernel));
+  rows.alignLoops(kernel);
+
+  SetVector<Value> locals;
+  int64_t room = kMostHeldWords;
+  for (const KernelSection &section : kernel) {
+    for (const KernelSection::Access &write : section.writes) {
+      int64_t words = rows.writesPerRow(section)
+                          ? 0
+                          : rows.columns * wordsOf(write.value.getType());
+      if (words <= room && isPrivate(write.buffer) &&
+          locals.insert(write.buffer.base))
+        room -= words;
+    }
+  }
+  return llvm::to_vector(locals);
+}
+
+} // namespace distopt::exec

@@ -1,0 +1,110 @@
+#include "SplitReduction.h"
+
+using namespace mlir;
+
+namespace distopt::exec {
+namespace {
+
+/// In how many parts each output is best reduced, judged by a GPU's blocks.
+int64_t partsWanted(const KernelSection &section) {
+  constexpr int64_t kEnoughBlocks = 128, kWantedBlocks = 1024;
+  constexpr int64_t kLeastElementsOfABlock = 1 << 14, kColumnsOfABlock = 128;
+  int64_t outputs = section.iterations(/*sequential=*/false);
+  int64_t blocks = section.loops.back().sequential
+                       ? outputs
+                       : ceilDiv(outputs, kColumnsOfABlock);
+  if (blocks >= kEnoughBlocks)
+    return 1;
+  return std::min(kWantedBlocks,
+                  section.iterations() / kLeastElementsOfABlock) /
+         blocks;
+}
+
+/// The outermost sequential loop that has two iterations for each part, or else
+/// the longest.
+size_t loopToSplit(const KernelSection &section, int64_t parts) {
+  return std::ranges::max_element(section.loops, {},
+                                  [&](KernelSection::Loop loop) {
+                                    return loop.sequential
+                                               ? std::min(loop.size, 2 * parts)
+                                               : 0;
+                                  }) -
+         section.loops.begin();
+}
+
+/// Has `section`, in which `loop` goes through the first of `parts` parts,
+/// write to a temporary. Returns the section that makes the result of that.
+KernelSection deferResult(KernelSection &section, size_t loop, int64_t parts,
+                          Lowering &lowering) {
+  KernelSection::Access &result = section.writes.front();
+  KernelSection last{.origin = section.origin, .reduction = section.reduction};
+  KernelSection::Linear resultPosition{result.position.constant, {}};
+  Shape shape;
+  for (auto [number, each] : llvm::enumerate(section.loops)) {
+    if (each.sequential)
+      continue;
+    shape.push_back(number == loop ? parts : each.size);
+    last.loops.push_back({shape.back(), /*sequential=*/number == loop});
+    resultPosition.scales.push_back(result.position.scales[number]);
+  }
+  Buffer partial = lowering.allocate(result.buffer.type.clone(shape));
+  Shape strides = rowMajorStrides(shape);
+  Value part = last.body->addArgument(partial.type.getElementType(),
+                                      section.origin->getLoc());
+  last.reads.push_back({partial, {0, strides}, part});
+  last.writes.push_back({result.buffer, resultPosition, part});
+
+  result.buffer = partial;
+  result.position.constant = 0;
+  auto stride = strides.begin();
+  for (auto [each, scale] : llvm::zip(section.loops, result.position.scales))
+    scale = each.sequential ? 0 : *stride++;
+  return last;
+}
+
+} // namespace
+
+std::vector<KernelSection> splitReduction(KernelSection section,
+                                          Lowering &lowering) {
+  // With fewer parts, another launch costs more than it gains.
+  constexpr int64_t kLeastParts = 4;
+  int64_t wanted = section.reduction ? partsWanted(section) : 1;
+  size_t loop = loopToSplit(section, wanted);
+  std::vector<KernelSection> sections;
+  if (wanted < kLeastParts || section.loops[loop].size < 2 * kLeastParts) {
+    sections.push_back(std::move(section));
+    return sections;
+  }
+
+  // A power of two keeps the parts aligned, and divides most sizes.
+  int64_t size = section.loops[loop].size;
+  int64_t length =
+      std::bit_floor<uint64_t>(std::max<int64_t>(size / wanted, 2));
+  // What is left over is a section of its own, whose loop must repeat.
+  int64_t whole = size / length - (size % length == 1 ? 1 : 0);
+  std::optional<KernelSection> rest;
+  if (whole * length < size) {
+    rest = section.clone();
+    rest->flops = 0;
+    rest->skip(loop, whole * length);
+  }
+  section.splitLoop(loop, length);
+  section.loops[loop] = {whole, /*sequential=*/false};
+  KernelSection last =
+      deferResult(section, loop, whole + (rest ? 1 : 0), lowering);
+
+  if (rest) {
+    KernelSection::Access &write = rest->writes.front();
+    write.buffer = section.writes.front().buffer;
+    Shape scales = section.writes.front().position.scales;
+    write.position.constant = whole * scales[loop];
+    scales.erase(scales.begin() + loop);
+    write.position.scales = scales;
+    sections.push_back(std::move(*rest));
+  }
+  sections.push_back(std::move(section));
+  sections.push_back(std::move(last));
+  return sections;
+}
+
+} // namespace distopt::exec

@@ -1,0 +1,132 @@
+#include "Models.h"
+#include "distopt/Dist/Annotations.h"
+#include "passes/ToExec/Kernels/BucketCopies.h"
+
+using namespace mlir;
+
+namespace distopt::dist {
+
+/// All members of a group have pieces of one size, so all or none are empty.
+template <typename ExecOp, typename Op, typename... Extra>
+static void lowerCollective(Op op, exec::Lowering &lowering, Extra... extra) {
+  exec::Buffer from = lowering.bufferOf(op.getInput());
+  exec::Buffer to = lowering.define(op.getResult());
+  if (!from.isEmpty())
+    ExecOp::create(lowering.builder(), lowering.flatView(from),
+                   lowering.flatView(to), op.getAxes(), extra...);
+}
+
+static void lowerOp(AllReduceOp op, exec::Lowering &lowering) {
+  lowerCollective<exec::AllReduceOp>(op, lowering, op.getReduction());
+}
+
+static void lowerOp(ReduceScatterOp op, exec::Lowering &lowering) {
+  lowerCollective<exec::ReduceScatterOp>(op, lowering, op.getReduction());
+}
+
+static void lowerOp(AllGatherOp op, exec::Lowering &lowering) {
+  lowerCollective<exec::AllGatherOp>(op, lowering);
+}
+
+static void lowerOp(AllToAllOp op, exec::Lowering &lowering) {
+  lowerCollective<exec::AllToAllOp>(op, lowering);
+}
+
+/// Copies between a tensor and the elements of a bucket from `first` on.
+static void copyMember(exec::Lowering &lowering, exec::Buffer member,
+                       exec::Buffer bucket, int64_t first, bool intoBucket) {
+  if (member.isEmpty())
+    return;
+  Value own = lowering.flatView(member);
+  Value part = lowering.view(bucket, first, member.type.getNumElements(), 1);
+  exec::CopyOp::create(lowering.builder(), intoBucket ? own : part,
+                       intoBucket ? part : own)
+      ->setDiscardableAttr(kIntoBucket,
+                           lowering.builder().getBoolAttr(intoBucket));
+}
+
+static void lowerOp(PackOp op, exec::Lowering &lowering) {
+  auto members = llvm::map_to_vector(
+      op.getInputs(), [&](Value input) { return lowering.bufferOf(input); });
+  exec::Buffer bucket = lowering.define(op.getResult());
+  int64_t first = 0;
+  for (exec::Buffer member : members) {
+    copyMember(lowering, member, bucket, first, /*intoBucket=*/true);
+    first += member.type.getNumElements();
+  }
+}
+
+static void lowerOp(UnpackOp op, exec::Lowering &lowering) {
+  exec::Buffer bucket = lowering.bufferOf(op.getInput());
+  copyMember(lowering, lowering.define(op.getResult()), bucket, op.getFirst(),
+             /*intoBucket=*/false);
+}
+
+/// The running micro-batch, if `axes` include the time axis.
+static Value microBatchFor(exec::Lowering &lowering, MeshAttr mesh,
+                           const Axes &axes) {
+  return overlaps(axes, mesh.getValue().timeAxes()) ? lowering.microBatch()
+                                                    : Value();
+}
+
+static bool fuses(ExchangeOp, unsigned operand) { return operand == 1; }
+
+static void lowerOp(ExchangeOp op, exec::Lowering &lowering) {
+  MeshAttr mesh = getMesh(op);
+  Exchange exchange = op.describe();
+  exec::Buffer from = lowering.bufferOf(op.getInput());
+  exec::Buffer to = op.getAround()
+                        ? lowering.defineFrom(op.getResult(), op.getAround())
+                        : lowering.define(op.getResult());
+  exec::Buffer scratch = lowering.allocate(to.type.clone(
+      {from.type.getNumElements() * exchange.largestOverlap(mesh.getValue()) +
+       to.type.getNumElements()}));
+  Value microBatch =
+      exchange.targetMesh
+          ? Value()
+          : microBatchFor(lowering, mesh, exchange.target.shardingAxes());
+  exec::ExchangeOp::create(lowering.builder(), lowering.flatView(from),
+                           lowering.flatView(to), lowering.flatView(scratch),
+                           microBatch, op.getSource(), op.getSharding(),
+                           op.getShape(), op.getMapAttr());
+}
+
+// Peers on different stages have blocks of one shape, so both ends of a
+// transfer skip an empty one.
+
+static void lowerOp(SendOp op, exec::Lowering &lowering) {
+  exec::Buffer buffer = lowering.bufferOf(op.getInput());
+  if (!buffer.isEmpty())
+    exec::SendOp::create(
+        lowering.builder(), lowering.flatView(buffer), op.getStage(),
+        op.getMessage(),
+        lowering.builder().getDenseI64ArrayAttr(buffer.type.getShape()));
+}
+
+static void lowerOp(RecvOp op, exec::Lowering &lowering) {
+  exec::Buffer buffer = lowering.define(op.getResult());
+  if (!buffer.isEmpty())
+    exec::RecvOp::create(
+        lowering.builder(), lowering.flatView(buffer), op.getStage(),
+        op.getMessage(),
+        lowering.builder().getDenseI64ArrayAttr(buffer.type.getShape()));
+}
+
+static Value elementOf(BlockOffsetOp op, exec::KernelBuilder &kernel,
+                       const exec::Indices &) {
+  exec::Lowering &lowering = kernel.lowering();
+  return kernel.scalarArgument(exec::BlockOffsetOp::create(
+      lowering.builder(), op.getType().getElementType(), op.getSize(),
+      op.getAxes(),
+      microBatchFor(lowering, op.getAxes().getMeshAttr(),
+                    op.getAxes().getValue())));
+}
+
+void attachCollectives(MLIRContext &context) {
+  exec::attach<exec::AsBuffers, AllReduceOp, ReduceScatterOp, AllGatherOp,
+               AllToAllOp, PackOp, UnpackOp, ExchangeOp, SendOp, RecvOp>(
+      context);
+  exec::attach<exec::AsElements, BlockOffsetOp>(context);
+}
+
+} // namespace distopt::dist

@@ -1,0 +1,31 @@
+#ifndef DISTOPT_PASSES_TOEXEC_LOWERINGS_MATMULEPILOGUE_H
+#define DISTOPT_PASSES_TOEXEC_LOWERINGS_MATMULEPILOGUE_H
+
+#include "distopt/NN/NN.h"
+#include "distopt/Passes/ToExec/Lowering.h"
+#include "distopt/Program/Instructions.h"
+
+namespace distopt::nn {
+
+/// The ops after a matmul that its GEMM computes too: a bias, an activation and
+/// a rounding to the operands' type, each of them optional. Nothing else reads
+/// a value between them, and the GEMM rounds just where they do.
+///
+/// Shapes are local by now, so a partial product is followed by its reduction
+/// and not by the bias of the whole.
+struct MatmulEpilogue {
+  /// The GEMM writes the dense result in rows of `columns` elements.
+  static MatmulEpilogue find(MatmulOp op, int64_t columns,
+                             const exec::Lowering &lowering);
+
+  /// That of the last op, which may be the matmul itself.
+  mlir::Value result;
+  /// Null, or a tensor of `columns` elements that the result's type holds
+  /// exactly. It can be computed at the matmul.
+  mlir::Value bias;
+  Activation activation = Activation::None;
+};
+
+} // namespace distopt::nn
+
+#endif // DISTOPT_PASSES_TOEXEC_LOWERINGS_MATMULEPILOGUE_H

@@ -1,0 +1,76 @@
+#ifndef DISTOPT_PASSES_TOEXEC_LOWERINGS_MODELS_H
+#define DISTOPT_PASSES_TOEXEC_LOWERINGS_MODELS_H
+
+#include "distopt/Passes/ToExec/KernelBuilder.h"
+
+namespace distopt::exec {
+
+/// An op's lowering is a function that is overloaded on the op's class. The
+/// models below attach it to the op from outside, so that no dialect depends on
+/// the back end. The function is found by argument-dependent lookup, so it is
+/// in the op's namespace or in `exec`, and not in an unnamed one.
+
+/// For `Value elementOf(Op, KernelBuilder &, const Indices &)`.
+template <typename Op>
+struct AsElements : ElementOpInterface::ExternalModel<AsElements<Op>, Op> {
+  mlir::Value buildElement(mlir::Operation *op, KernelBuilder &kernel,
+                           const Indices &at) const {
+    return elementOf(llvm::cast<Op>(op), kernel, at);
+  }
+};
+
+/// For `Indices operandIndices(Op, KernelBuilder &, const Indices &)`, and
+/// `bool sharesMemory(Op)` if the result and the operand can be one buffer.
+template <typename Op>
+struct AsView : ViewOpInterface::ExternalModel<AsView<Op>, Op> {
+  Indices mapToOperand(mlir::Operation *op, KernelBuilder &kernel,
+                       const Indices &at) const {
+    return operandIndices(llvm::cast<Op>(op), kernel, at);
+  }
+  bool keepsOrder(mlir::Operation *op) const {
+    if constexpr (requires { sharesMemory(Op()); })
+      return sharesMemory(llvm::cast<Op>(op));
+    return false;
+  }
+};
+
+/// For `void lowerOp(Op, Lowering &)`, and `bool fuses(Op, unsigned operand)`
+/// if the op's kernel can compute an operand as it reads it.
+template <typename Op>
+struct AsBuffers : BufferOpInterface::ExternalModel<AsBuffers<Op>, Op> {
+  void lower(mlir::Operation *op, Lowering &lowering) const {
+    lowerOp(llvm::cast<Op>(op), lowering);
+  }
+  bool fusesOperand(mlir::Operation *op, unsigned operand) const {
+    if constexpr (requires { fuses(Op(), operand); })
+      return fuses(llvm::cast<Op>(op), operand);
+    return false;
+  }
+};
+
+template <template <typename> typename Model, typename... Ops>
+void attach(mlir::MLIRContext &context) {
+  (Ops::template attachInterface<Model<Ops>>(context), ...);
+}
+
+} // namespace distopt::exec
+
+/// Each of these attaches the lowerings of one file.
+namespace distopt::nn {
+void attachElementwise(mlir::MLIRContext &context);
+void attachShapeOps(mlir::MLIRContext &context);
+void attachIndexing(mlir::MLIRContext &context);
+void attachMatmul(mlir::MLIRContext &context);
+void attachSort(mlir::MLIRContext &context);
+void attachControl(mlir::MLIRContext &context);
+} // namespace distopt::nn
+
+namespace distopt::dist {
+void attachCollectives(mlir::MLIRContext &context);
+} // namespace distopt::dist
+
+namespace distopt::structured {
+void attachStructuredOps(mlir::MLIRContext &context);
+} // namespace distopt::structured
+
+#endif // DISTOPT_PASSES_TOEXEC_LOWERINGS_MODELS_H

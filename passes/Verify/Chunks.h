@@ -1,0 +1,21 @@
+#ifndef DISTOPT_PASSES_VERIFY_CHUNKS_H
+#define DISTOPT_PASSES_VERIFY_CHUNKS_H
+
+#include "distopt/Dist/Annotations.h"
+#include "distopt/Schedule/Pipelining.h"
+
+namespace distopt {
+
+/// The module's `dist.schedule`, which is 1F1B if it has none.
+mlir::FailureOr<Pipelining> getPipelining(mlir::ModuleOp module);
+
+/// Whether each chunk of a function whose ops have places is on one stage.
+mlir::LogicalResult verifyChunkStages(mlir::func::FuncOp function);
+
+/// Whether each op that only serves another, as a collective, a cast or a
+/// constant does, is in the chunk of its operand or of one of its users.
+mlir::LogicalResult verifyServingOps(mlir::func::FuncOp function);
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_VERIFY_CHUNKS_H

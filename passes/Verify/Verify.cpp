@@ -1,0 +1,57 @@
+#include "Chunks.h"
+#include "States.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_VERIFY
+#include "distopt/Passes/Passes.h.inc"
+
+LogicalResult verifyLocal(ModuleOp module) {
+  FailureOr<SmallVector<ModuleOp>> programs =
+      requirePrograms(module, /*pruned=*/true);
+  if (failed(programs))
+    return failure();
+  for (ModuleOp program : *programs) {
+    if (failed(requireOutlinedEntry(program)))
+      return failure();
+    for (auto function : program.getOps<func::FuncOp>())
+      for (Operation *op : opsIn(function))
+        if (!isa<BufferOpInterface, ElementOpInterface, ViewOpInterface,
+                 TaskOp>(op) &&
+            !op->hasTrait<OpTrait::IsTerminator>())
+          return op->emitError()
+                 << describe(op) << " has no lowering to kernels";
+  }
+  return success();
+}
+
+namespace {
+
+struct VerifyPass : impl::VerifyBase<VerifyPass> {
+  using VerifyBase::VerifyBase;
+
+  LogicalResult verify(ModuleOp module) {
+    if (state == "placed" || state == "sharded") {
+      FailureOr<func::FuncOp> function = requireEntry(
+          module, state == "placed" ? State::Placed : State::Sharded);
+      return failed(function) ? failure() : verifyServingOps(*function);
+    }
+    if (state == "local")
+      return verifyLocal(module);
+    return module.emitError("dist-verify needs state=placed, sharded or local");
+  }
+
+  void runOnOperation() override {
+    if (failed(runWithPlaceholders(
+            getOperation(), [&](ModuleOp module) { return verify(module); })))
+      signalPassFailure();
+  }
+};
+
+} // namespace
+} // namespace distopt

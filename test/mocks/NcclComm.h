@@ -1,0 +1,47 @@
+#ifndef DISTOPT_TEST_MOCKS_NCCLCOMM_H
+#define DISTOPT_TEST_MOCKS_NCCLCOMM_H
+
+#include "NcclCall.h"
+
+/// One rank's end of a communicator. The mock has only non-blocking ones,
+/// and does a call's work as late as NCCL may: when its outcome is polled.
+// NOLINTNEXTLINE(readability-identifier-naming): the name is NVIDIA's.
+struct ncclComm {
+  /// The ranks that have entered one `ncclCommSplit`.
+  struct Split {
+    struct Entry {
+      int color, key, rank;
+      auto operator<=>(const Entry &) const = default;
+    };
+    std::set<Entry> entries;
+    /// By color.
+    std::map<int, std::shared_ptr<distopt::mocks::Clique>> cliques;
+  };
+
+  /// Tries to finish a call, and returns whether it has.
+  using Step = std::function<bool(distopt::mocks::Machine &)>;
+
+  int size() const { return static_cast<int>(clique->gpus.size()); }
+
+  /// Requires that the last call has finished, and that this GPU is current.
+  void requireUsable(distopt::mocks::Machine &machine) const {
+    using distopt::mocks::require;
+    require(!inProgress, "the communicator's last call is still in progress");
+    require(!isFinalized, "the communicator is finalized");
+    require(clique->gpus[rank] == machine.current().index,
+            "the communicator belongs to another GPU");
+  }
+
+  ncclResult_t begin(Step step) {
+    inProgress = std::move(step);
+    return ncclInProgress;
+  }
+
+  std::shared_ptr<distopt::mocks::Clique> clique;
+  int rank = 0;
+  Step inProgress = nullptr;
+  int splitsEntered = 0;
+  bool isFinalized = false;
+};
+
+#endif // DISTOPT_TEST_MOCKS_NCCLCOMM_H
