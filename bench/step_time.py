@@ -77,7 +77,9 @@ def measure(system: str, case: tuple[str, str, str], folder: str, rank: int | No
 def measure_apart(system: str, case: tuple[str, str, str]) -> Figures:
     ranks = range(RANKS) if system == "torch" and case[2] in with_torch.PLANS else [None]
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "distopt.trainer", "transformers.modeling_utils"])
+    context.set_forkserver_preload(
+        [__name__, "distopt.torch.trainer.trainer", "transformers.modeling_utils"]
+    )
     with tempfile.TemporaryDirectory() as folder, context.Pool(len(ranks)) as pool:
         every = pool.starmap(measure, [(system, case, folder, rank) for rank in ranks], 1)
         pool.close()

@@ -10,21 +10,21 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from distopt import tape
-from distopt.errors import Error
-from distopt.files import write_whole
-from distopt.native import export_checkpoint
-from distopt.plan import Plan, PlanSource
-from distopt.report import Report
-from distopt.session import Launch
-from distopt.topology import Topology
+from distopt.runtime.errors import Error
+from distopt.runtime.files import write_whole
+from distopt.runtime.native import export_checkpoint
+from distopt.runtime.plan import Plan, PlanSource
+from distopt.runtime.report import Report
+from distopt.runtime.session import Launch
+from distopt.runtime.topology import Topology
+from distopt.torch import tape
 
 if TYPE_CHECKING:
-    import torch
+    from torch import Tensor, nn, optim
 
     from distopt import jax as jax
-    from distopt.frontend.meta import meta
-    from distopt.trainer import Trainer
+    from distopt.torch.meta import meta
+    from distopt.torch.trainer.trainer import Trainer
 
 __all__ = [
     "Error",
@@ -42,9 +42,9 @@ tape.start()
 
 
 def parallelize(
-    model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer | None,
-    example_batch: Mapping[str, torch.Tensor],
+    model: nn.Module,
+    optimizer: optim.Optimizer | None,
+    example_batch: Mapping[str, Tensor],
     *,
     backend: str = "cpu",
     plan: PlanSource = None,
@@ -65,16 +65,16 @@ def parallelize(
     `backend` is `cpu`, `mpi` or `cuda`. All ranks stop when one stalls for `timeout` seconds; 0 is
     no limit. With `cuda_graph`, a step is captured as a CUDA graph. `arch` is that of the GPUs.
     """
-    from distopt.trainer import Trainer
+    from distopt.torch.trainer.trainer import Trainer
 
     launch = Launch(backend, arch, timeout, cuda_graph)
     return Trainer(model, optimizer, example_batch, Plan(plan, plan_keys), launch)
 
 
 def estimate(
-    model: torch.nn.Module,
-    optimizer: torch.optim.Optimizer | None,
-    example_batch: Mapping[str, torch.Tensor],
+    model: nn.Module,
+    optimizer: optim.Optimizer | None,
+    example_batch: Mapping[str, Tensor],
     *,
     backend: str = "cpu",
     plan: PlanSource = None,
@@ -84,10 +84,11 @@ def estimate(
 
     The model and the batch may be on the meta device, and the plan need not fit in memory.
     """
-    from distopt import frontend, step
-    from distopt.frontend.host.history import History
-    from distopt.frontend.meta import find_starts
-    from distopt.optimizer import Optimizer
+    from distopt.torch import frontend
+    from distopt.torch.host.history import History
+    from distopt.torch.meta import find_starts
+    from distopt.torch.optim.optimizer import Optimizer
+    from distopt.torch.trainer import step
 
     frontend.check_model(model)
     described = None if optimizer is None else Optimizer(optimizer, model)
@@ -101,10 +102,10 @@ def estimate(
 
 
 def export(
-    model: torch.nn.Module, example_batch: Mapping[str, torch.Tensor], path: str | os.PathLike[str]
+    model: nn.Module, example_batch: Mapping[str, Tensor], path: str | os.PathLike[str]
 ) -> None:
     """Writes the model's loss as IR for the command-line tools, without its weights."""
-    from distopt import frontend
+    from distopt.torch import frontend
 
     function = frontend.translate(model, example_batch)
     frontend.measure(function)
@@ -113,11 +114,11 @@ def export(
 
 def __getattr__(name: str) -> Any:
     if name == "Trainer":
-        from distopt.trainer import Trainer
+        from distopt.torch.trainer.trainer import Trainer
 
         return Trainer
     if name == "jax":
         return importlib.import_module("distopt.jax")
     if name == "meta":
-        return importlib.import_module("distopt.frontend.meta").meta
+        return importlib.import_module("distopt.torch.meta").meta
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,8 +5,8 @@ import signal
 import sys
 from pathlib import Path
 
-from distopt.errors import Error
-from distopt.native import find_built
+from distopt.runtime.errors import Error
+from distopt.runtime.native import find_built
 
 
 def main() -> None:

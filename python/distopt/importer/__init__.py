@@ -8,8 +8,8 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from distopt.errors import Error
-from distopt.files import write_whole
+from distopt.runtime.errors import Error
+from distopt.runtime.files import write_whole
 
 _ZIP = b"PK\3\4"
 

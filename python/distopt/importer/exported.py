@@ -12,10 +12,10 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils._pytree import tree_leaves
 
-from distopt import frontend
-from distopt.errors import Error
-from distopt.frontend import origins
-from distopt.frontend.arguments import LOSS
+from distopt.runtime.errors import Error
+from distopt.torch import frontend
+from distopt.torch.ir.values import LOSS
+from distopt.torch.source import origins
 
 
 class Exported:

@@ -7,7 +7,7 @@ from jax.extend.mlir import ir
 from jax.extend.mlir.dialects import stablehlo
 from jax.interpreters.mlir import make_ir_context
 
-from distopt.errors import Error
+from distopt.runtime.errors import Error
 
 _BYTECODE = b"ML\xefR"
 # The versioned dialect of portable artifacts, as the bytecode's table of names has it.

@@ -1,0 +1,62 @@
+"""Scaled dot-product attention, with masks recognised by their values."""
+
+import math
+from typing import Any
+
+import torch
+
+from distopt.torch.aten.registry import aten, converts
+from distopt.torch.ir import constants, nn
+from distopt.torch.ir.values import Known, Op, Type, Value
+
+
+@converts(aten.scaled_dot_product_attention.default)
+def attention(
+    out: Type,
+    query: Value,
+    key: Value,
+    value: Value,
+    mask: Value | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Value:
+    leading = out.shape[:-2]
+    if enable_gqa:
+        key, value = _repeat_heads(key, leading[-1]), _repeat_heads(value, leading[-1])
+    operands = [
+        nn.expand(nn.convert(x, out.dtype), leading + x.shape[-2:]) for x in (query, key, value)
+    ]
+    if mask is not None:
+        mask = nn.expand(mask, (*leading, query.shape[-2], key.shape[-2]))
+        visible = _visible(mask)
+        if visible is not None and torch.equal(visible, torch.ones_like(visible).tril()):
+            is_causal = True
+        elif visible is None or not visible.all():
+            operands.append(mask if mask.dtype == torch.bool else nn.convert(mask, out.dtype))
+    if scale is None:
+        scale = 1 / math.sqrt(query.shape[-1])
+    dropout: dict[str, Any] = {"rate": dropout_p, "stream": None} if dropout_p else {}
+    return Op("attention", operands, out.shape, out.dtype, scale=scale, causal=is_causal, **dropout)
+
+
+def _repeat_heads(x: Value, heads: int) -> Value:
+    *batch, own, rows, columns = x.shape
+    grouped = (*batch, own, heads // own, rows, columns)
+    return nn.reshape(nn.restore(x, grouped, [len(batch) + 1]), (*batch, heads, rows, columns))
+
+
+def _visible(mask: Value) -> torch.Tensor | None:
+    """Which scores count, if that is known, the same for all heads, and all that the mask says."""
+    if not isinstance(mask, Known):
+        return None
+    dims, _ = constants.varying(mask.tensor)
+    if any(dim < mask.rank - 2 for dim in dims):
+        return None
+    matrix = mask.tensor[(0,) * (mask.rank - 2)]
+    if mask.dtype == torch.bool:
+        return matrix
+    # Beside a score that counts, the lowest finite number has a probability of exactly zero.
+    is_hidden = matrix <= torch.finfo(mask.dtype).min
+    return ~is_hidden if (is_hidden | (matrix == 0)).all() else None

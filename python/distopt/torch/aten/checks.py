@@ -1,0 +1,40 @@
+"""What PyTorch's ops require of their operands' values. They raise where it does not hold."""
+
+import torch
+
+from distopt.torch.ir import nn
+from distopt.torch.ir.values import Bound, Check, Known, Value
+from distopt.torch.source.problems import Unsupported
+
+
+def checked(value: Value, subject: Value, bound: Bound, message: str) -> Value:
+    """Returns `value`, whose users fail the step unless `subject` is within `bound`."""
+    subject = nn.convert(subject, torch.int64)
+    if not isinstance(subject, Known):
+        return Check(value, subject, bound, message)
+    for integer in reversed(subject.tensor.unique().tolist()):
+        if not bound.lowest <= integer < bound.limit and integer != bound.ignored:
+            raise Unsupported(f"where {message.replace('{}', str(integer), 1)}")
+    return value
+
+
+def unless(is_invalid: Value, value: Value, message: str) -> Value:
+    """Returns `value`, whose users fail the step if any element of `is_invalid` is true."""
+    return checked(value, is_invalid, Bound(1), message)
+
+
+def in_range(
+    index: Value, size: int, op: str, *, ignored: int | None = None, wraps: bool = False
+) -> Value:
+    """Returns indices as the IR takes them. If `wraps`, negative ones count from the end."""
+    index = nn.convert(index, torch.int64)
+    if size == 0 and 0 not in index.shape:
+        raise Unsupported("on a dim of size 0")
+    bound = Bound(size, ignored, -size if wraps else 0)
+    message = f"the index {{}} of {op} is outside a dim of size {size}"
+    index = checked(index, index, bound, message)
+    if not wraps:
+        return index
+    if isinstance(index, Known):
+        return Known(index.tensor + size * (index.tensor < 0))
+    return nn.select(nn.compare("lt", index, 0), nn.add(index, size), index)

@@ -1,0 +1,112 @@
+"""How the elements that indices pick correspond to those of their table.
+
+An index that only counts along a dim, as `arange` does, is no lookup: the table and the result
+share that dim's letter, so it can stay split over ranks.
+"""
+
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from distopt.torch.ir import constants, nn
+from distopt.torch.ir.values import Known, Op, Scalar, Shape, Value
+
+_LETTERS = string.ascii_letters
+
+
+@dataclass(frozen=True)
+class Lookup:
+    shape: Shape
+    # For each dim of the table, the dim of the result that it is, or its indices.
+    sources: list[int | Value]
+    # The dims of the result that the indices span.
+    index_dims: range
+
+    def read(self, table: Value) -> Value:
+        table = corner(table, self._reach(table.shape))
+        if indices := self._indices():
+            return Op("gather", [table, *indices], self.shape, table.dtype, spec=self._spec())
+        dims = [source for source in self.sources if isinstance(source, int)]
+        ordered = nn.transpose(table, [dims.index(dim) for dim in sorted(dims)])
+        return nn.spread(ordered, self.shape, sorted(dims))
+
+    def scatter(self, updates: Value, table_shape: Shape) -> Value:
+        """The transpose of `read`: adds the updates into a table of zeros."""
+        updates, shape = nn.expand(updates, self.shape), self._reach(table_shape)
+        if indices := self._indices():
+            sums: Value = Op(
+                "scatter_add", [updates, *indices], shape, updates.dtype, spec=self._spec()
+            )
+        else:
+            dims = [source for source in self.sources if isinstance(source, int)]
+            sums = nn.total(updates, (dim for dim in range(updates.rank) if dim not in dims))
+            sums = nn.transpose(sums, [sorted(dims).index(dim) for dim in dims])
+        return nn.pad(sums, table_shape, [0] * sums.rank, [1] * sums.rank, 0)
+
+    def fill(self, table: Value, value: Value) -> Value:
+        hits = self.scatter(nn.full((), 1, torch.int32), table.shape)
+        return nn.select(nn.compare("gt", hits, 0), nn.convert(value, table.dtype), table)
+
+    def write(self, table: Value, updates: Value) -> Value:
+        """Where an index repeats, the last update wins."""
+        updates = nn.expand(nn.convert(updates, table.dtype), self.shape)
+        if not self._indices():
+            return self.fill(table, self.scatter(updates, table.shape))
+        if (shape := self._reach(table.shape)) != table.shape:
+            part = self.write(nn.full(shape, 0, table.dtype), updates)
+            return self.fill(table, nn.pad(part, table.shape, [0] * part.rank, [1] * part.rank, 0))
+        return self._applied("set", table, updates)
+
+    def combine(self, kind: str, table: Value, updates: Value, neutral: Scalar) -> Value:
+        """`kind` is that of an `nn.scatter`, for which an update of `neutral` changes nothing."""
+        if not self._indices():
+            return nn.binary(
+                kind, table, self.write(nn.full(table.shape, neutral, table.dtype), updates)
+            )
+        if (shape := self._reach(table.shape)) == table.shape:
+            return self._applied(kind, table, updates)
+        part = self._applied(kind, corner(table, shape), updates)
+        return self.fill(table, nn.pad(part, table.shape, [0] * part.rank, [1] * part.rank, 0))
+
+    def _applied(self, kind: str, table: Value, updates: Value) -> Value:
+        operands = [table, updates, *self._indices()]
+        return Op("scatter", operands, table.shape, table.dtype, kind=kind, spec=self._spec())
+
+    def _reach(self, table_shape: Shape) -> Shape:
+        """The corner of the table that the lookup can touch."""
+        return tuple(
+            self.shape[source] if isinstance(source, int) else size
+            for source, size in zip(self.sources, table_shape, strict=True)
+        )
+
+    def _indices(self) -> list[Value]:
+        shape = [self.shape[dim] for dim in self.index_dims]
+        return [nn.expand(source, shape) for source in self.sources if isinstance(source, Value)]
+
+    def _spec(self) -> str:
+        table = "".join(_LETTERS[s] if isinstance(s, int) else "*" for s in self.sources)
+        indices = "".join(_LETTERS[dim] for dim in self.index_dims)
+        return f"{table},{indices}->{_LETTERS[: len(self.shape)]}"
+
+
+def lookup_of(shape: Shape, given: Sequence[int | Value], index_dims: range) -> Lookup:
+    sources = list(given)
+    for position, source in enumerate(sources):
+        if isinstance(source, Known) and (dim := _counting_dim(source)) is not None:
+            result_dim = index_dims[dim - source.rank]
+            if result_dim not in sources:
+                sources[position] = result_dim
+    return Lookup(shape, sources, index_dims)
+
+
+def _counting_dim(index: Known) -> int | None:
+    dims, core = constants.varying(index.tensor)
+    return dims[0] if len(dims) == 1 and torch.equal(core, torch.arange(len(core))) else None
+
+
+def corner(x: Value, shape: Sequence[int]) -> Value:
+    for dim, size in enumerate(shape):
+        x = nn.window(x, dim, 0, size)
+    return x

@@ -1,0 +1,77 @@
+"""Ops on groups of elements whose sizes depend on data."""
+
+import torch
+
+from distopt.torch.aten.checks import checked, in_range
+from distopt.torch.aten.indexing import add_at, take_rows
+from distopt.torch.aten.registry import aten, converts, finish, neutral_of, widen
+from distopt.torch.ir import nn
+from distopt.torch.ir.values import Bound, Known, Op, Scalar, Type, Value
+from distopt.torch.source.problems import Unsupported
+
+# ATen's numbers for the modes of a bag.
+_SUM, _MEAN, _MAX = range(3)
+
+
+def segment_of(count: int, ends: Value) -> Value:
+    """For each of `count` elements, how many segments end before it."""
+    shape = (count, ends.shape[0])
+    is_past = nn.compare("ge", nn.spread(nn.positions(count), shape, [0]), ends)
+    return nn.total(nn.convert(is_past, torch.int64), [1])
+
+
+@converts(aten.histc.default)
+def histogram(out: Type, x: Value, bins: int = 100, low: Scalar = 0, high: Scalar = 0) -> Value:
+    if low == high:
+        raise Unsupported("without min and max")
+    x = widen(x) if x.dtype.is_floating_point else nn.convert(x, torch.float64)
+    place = nn.convert(nn.div(nn.mul(nn.sub(x, low), bins), high - low), torch.int64)
+    is_inside = nn.binary("and", nn.compare("ge", x, low), nn.compare("le", x, high))
+    counts = add_at(
+        (bins,), [nn.binary("min", place, bins - 1)], nn.convert(is_inside, torch.int64)
+    )
+    return finish(counts, out)
+
+
+def _valid_offsets(starts: Value, count: int) -> Value:
+    starts = nn.convert(starts, torch.int64)
+    first = Known(starts.tensor[:1]) if isinstance(starts, Known) else nn.window(starts, 0, 0, 1)
+    message = f"the offset {{}} of embedding_bag is outside its {count} indices"
+    starts = checked(starts, starts, Bound(count + 1), message)
+    return checked(starts, first, Bound(1), "the first offset of embedding_bag is {}, not 0")
+
+
+@converts(aten._embedding_bag.default, aten._embedding_bag_forward_only.default)
+def embedding_bag(
+    out: Type,
+    table: Value,
+    ids: Value,
+    starts: Value,
+    scale_grad_by_freq: bool = False,
+    mode: int = _SUM,
+    sparse: bool = False,
+    weights: Value | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int = -1,
+) -> list[Value | None]:
+    if scale_grad_by_freq or sparse:
+        raise Unsupported(f"with {'sparse' if sparse else 'scale_grad_by_freq'}=True")
+    ids, num_bags = in_range(ids, table.shape[0], "embedding_bag"), out.shape[0]
+    starts = _valid_offsets(starts, ids.shape[0])
+    bags = nn.sub(segment_of(ids.shape[0], starts), 1)
+    bags = nn.select(nn.compare("eq", ids, padding_idx), -1, bags)
+    rows = widen(take_rows(table, ids))
+    if weights is not None:
+        rows = nn.mul(rows, nn.spread(widen(weights), rows.shape, [0]))
+    sizes = nn.spread(add_at((num_bags,), [bags], nn.full((), 1, torch.int64)), out.shape, [0])
+    if mode == _MAX:
+        lowest = nn.full(out.shape, neutral_of("max", rows.dtype), rows.dtype)
+        largest = Op(
+            "scatter", [lowest, rows, bags], out.shape, rows.dtype, kind="max", spec="*h,t->th"
+        )
+        result = nn.select(nn.compare("gt", sizes, 0), largest, 0)
+    else:
+        result = add_at(out.shape, [bags], rows)
+    if mode == _MEAN:
+        result = nn.div(result, nn.convert(nn.binary("max", sizes, 1), rows.dtype))
+    return [finish(result, out), None, None, None]

@@ -1,0 +1,144 @@
+"""Ops that move elements to places that do not depend on data."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from distopt.torch.aten.registry import aten, converts
+from distopt.torch.ir import nn
+from distopt.torch.ir.values import Known, Scalar, Type, Value
+
+
+@converts(
+    aten.view.default,
+    aten._unsafe_view.default,
+    aten.unsqueeze.default,
+    aten.squeeze.default,
+    aten.squeeze.dim,
+    aten.squeeze.dims,
+)
+def reshape(out: Type, x: Value, *sizes_or_dims: Any) -> Value:
+    return nn.reshape(x, out.shape)
+
+
+@converts(aten.permute.default)
+def permute(out: Type, x: Value, dims: list[int]) -> Value:
+    return nn.transpose(x, [dim % x.rank for dim in dims])
+
+
+@converts(aten.expand.default)
+def expand(out: Type, x: Value, sizes: list[int], implicit: bool = False) -> Value:
+    return nn.expand(x, out.shape)
+
+
+@converts(aten.repeat.default)
+def repeat(out: Type, x: Value, repeats: list[int]) -> Value:
+    sizes = [1] * (len(repeats) - x.rank) + list(x.shape)
+    shape: list[int] = []
+    dims = []
+    for count, size in zip(repeats, sizes, strict=True):
+        shape += [count, size] if count > 1 else [size]
+        dims.append(len(shape) - 1)
+    return nn.reshape(nn.spread(x, shape, dims[len(dims) - x.rank :]), out.shape)
+
+
+@converts(aten.slice.Tensor)
+def slice_along(
+    out: Type,
+    x: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    taken = range(x.shape[dim])[start:end:step]
+    return nn.window(x, dim, taken.start, len(taken), step)
+
+
+@converts(aten.select.int)
+def select(out: Type, x: Value, dim: int, index: int) -> Value:
+    return nn.reshape(nn.window(x, dim, index % x.shape[dim], 1), out.shape)
+
+
+@converts(aten.split_with_sizes.default)
+def split(first: Type, x: Value, sizes: list[int], dim: int = 0) -> list[Value]:
+    starts = itertools.accumulate(sizes, initial=0)
+    return [nn.window(x, dim, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@converts(aten.flip.default)
+def flip(out: Type, x: Value, dims: list[int]) -> Value:
+    for dim in dims if x.rank else []:
+        x = nn.window(x, dim, x.shape[dim] - 1, x.shape[dim], -1)
+    return x
+
+
+@converts(aten.roll.default)
+def roll(out: Type, x: Value, shifts: list[int], dims: Sequence[int] = ()) -> Value:
+    if not dims:
+        x, dims = nn.flatten(x), [0]
+    for shift, dim in zip(shifts, dims, strict=True):
+        size = x.shape[dim]
+        cut = -shift % size
+        x = nn.concat([nn.window(x, dim, cut, size - cut), nn.window(x, dim, 0, cut)], dim % x.rank)
+    return nn.reshape(x, out.shape)
+
+
+@converts(aten.cat.default)
+def cat(out: Type, tensors: list[Value], dim: int = 0) -> Value:
+    """An empty vector may be joined to a tensor of any rank."""
+    pieces = [nn.convert(x, out.dtype) for x in tensors if x.shape != (0,)]
+    return nn.concat(pieces, dim % len(out.shape))
+
+
+@converts(aten.stack.default)
+def stack(out: Type, tensors: list[Value], dim: int = 0) -> Value:
+    """PyTorch's decomposition joins along an existing dim, which may be the batch's."""
+    shape = list(out.shape)
+    shape[dim] = 1
+    return cat(out, [nn.reshape(x, shape) for x in tensors], dim)
+
+
+@converts(aten.constant_pad_nd.default)
+def pad(out: Type, x: Value, widths: list[int], value: Scalar = 0) -> Value:
+    """`widths` has a pair for each dim, from the last one backwards. A negative width crops."""
+    starts = [0] * x.rank
+    for dim, before, after in zip(itertools.count(-1, -1), widths[::2], widths[1::2]):
+        size = x.shape[dim] + min(before, 0) + min(after, 0)
+        x = nn.window(x, dim, max(-before, 0), max(size, 0))
+        starts[dim] = max(before, 0)
+    if 0 in x.shape:
+        return nn.full(out.shape, value, out.dtype)
+    return nn.pad(x, out.shape, starts, [1] * x.rank, value)
+
+
+@converts(aten.slice_scatter.default)
+def slice_scatter(
+    out: Type,
+    x: Value,
+    update: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    dim, size = dim % x.rank, x.shape[dim]
+    taken, update = range(size)[start:end:step], nn.convert(update, out.dtype)
+    if not taken:
+        return x
+    if step == 1:
+        after = nn.window(x, dim, taken.stop, size - taken.stop)
+        return nn.concat([nn.window(x, dim, 0, taken.start), update, after], dim)
+    starts, steps = [0] * x.rank, [1] * x.rank
+    starts[dim], steps[dim] = taken.start, step
+    is_taken = nn.spread(Known(torch.tensor([i in taken for i in range(size)])), x.shape, [dim])
+    return nn.select(is_taken, nn.pad(update, x.shape, starts, steps, 0), x)
+
+
+@converts(aten.select_scatter.default)
+def select_scatter(out: Type, x: Value, update: Value, dim: int, index: int) -> Value:
+    shape, index = list(x.shape), index % x.shape[dim]
+    shape[dim] = 1
+    return slice_scatter(out, x, nn.reshape(update, shape), dim, index, index + 1)

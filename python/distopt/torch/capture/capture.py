@@ -1,0 +1,116 @@
+"""Captures a model as a graph of ATen ops with no side effects."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator
+
+import torch
+from torch.export import ExportedProgram
+
+from distopt.runtime.errors import Error
+from distopt.torch.aten import decompositions
+from distopt.torch.capture.devices import without_autocast
+from distopt.torch.capture.tracing import Request, Tensors, Trace
+from distopt.torch.graph.gradients import mark_stopped_gradients
+from distopt.torch.host.eager import Restart
+from distopt.torch.host.history import History
+from distopt.torch.ir.values import LOSS
+from distopt.torch.source.problems import Problems
+
+
+def call_for_loss(model: torch.nn.Module, batch: Tensors) -> Tensors:
+    output = model(**batch)
+    loss = getattr(output, "loss", output)
+    if not isinstance(loss, torch.Tensor):
+        raise Error(
+            f"the model returned a {type(output).__name__} with no loss; it must return the "
+            "loss or an object with `.loss`. Does the example batch have the labels?"
+        )
+    if loss.numel() != 1 or not loss.is_floating_point():
+        raise Error(
+            f"the loss must be one float, not a {loss.dtype} tensor of shape {list(loss.shape)}"
+        )
+    return {LOSS: loss.reshape(())}
+
+
+def capture(
+    request: Request, state: list[torch.Tensor], history: History, problems: Problems
+) -> tuple[Trace, ExportedProgram]:
+    """The trace's `tensors` begin with `state`.
+
+    A trace may show that the graph needs more inputs, that a number varies, or that a shortcut must
+    be skipped. It is then made again, which ends since each such thing is found once.
+    """
+    try:
+        return _capture(request, state, history, problems)
+    except Error:
+        if not (history.varying and history.allows_symbols):
+            raise
+    # The fault may be a symbol's, in code that needs a plain number.
+    history.allows_symbols = False
+    try:
+        return _capture(request, state, history, problems)
+    except Error:
+        history.allows_symbols = True
+        raise
+
+
+def _capture(
+    request: Request, state: list[torch.Tensor], history: History, problems: Problems
+) -> tuple[Trace, ExportedProgram]:
+    tensors = [*state, *_other_tensors(request.model, state)]
+    with _exporting(request.model, problems):
+        while True:
+            had_shadows = history.needs_shadows
+            problems.clear()
+            try:
+                trace = Trace(request, tensors, history, problems)
+            except Restart:
+                continue
+            counters = trace.effects.counters - history.varying
+            history.varying |= counters
+            history.has_specialized |= trace.numbers.is_specialized
+            lacked_shadows = trace.numbers.is_specialized and not had_shadows
+            if not (trace.missing or counters or lacked_shadows):
+                break
+            tensors = [*tensors, *trace.missing]
+        mark_stopped_gradients(trace.program.graph_module, trace.requires_grad, problems)
+        with torch.no_grad():
+            return trace, trace.program.run_decompositions(decompositions())
+
+
+def _other_tensors(model: torch.nn.Module, state: list[torch.Tensor]) -> list[torch.Tensor]:
+    """The non-persistent buffers and plain attributes. Finding them now saves a trace."""
+    found = {
+        id(value): value
+        for module in model.modules()
+        for value in (*module._buffers.values(), *vars(module).values())
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided
+    }
+    for tensor in state:
+        found.pop(id(tensor), None)
+    return list(found.values())
+
+
+@contextlib.contextmanager
+def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
+    """The caller's own modes of PyTorch stay outside."""
+    name = type(model).__name__
+    try:
+        with (
+            torch.inference_mode(False),
+            torch.enable_grad(),
+            without_autocast(),
+            warnings.catch_warnings(),
+        ):
+            # PyTorch's own use of what it has deprecated.
+            warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
+            yield
+    except Error:
+        raise
+    except Exception as cause:
+        # A failure that follows a refusal is most likely its consequence.
+        problems.raise_if_any(name)
+        raise Error(
+            f"torch.export cannot capture {name}: {type(cause).__name__}: {cause}"
+        ) from cause

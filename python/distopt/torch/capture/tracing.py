@@ -1,0 +1,166 @@
+"""Runs a model once under `torch.export`, and notes all that the graph does not hold."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from distopt.torch.capture import devices, switches, transformer_layers
+from distopt.torch.capture.backward import Backward
+from distopt.torch.capture.branches import CertainBranches
+from distopt.torch.capture.checkpointing import Checkpoints
+from distopt.torch.capture.placeholders import Placeholders
+from distopt.torch.capture.scopes import Scopes
+from distopt.torch.capture.views import find_views
+from distopt.torch.capture.watch import CallWatch
+from distopt.torch.graph.regions import seeing_optional_autocast
+from distopt.torch.host.calls import Calls
+from distopt.torch.host.eager import EagerAnswers
+from distopt.torch.host.effects import Effects, begin_effects
+from distopt.torch.host.extensions import ExtensionWatch
+from distopt.torch.host.generators import GeneratorWatch
+from distopt.torch.host.history import History
+from distopt.torch.host.inspections import InspectionWatch
+from distopt.torch.host.messages import Messages
+from distopt.torch.host.numbers import Numbers
+from distopt.torch.host.objects import Objects
+from distopt.torch.host.outside import OutsideWatch
+from distopt.torch.host.patches import Patches
+from distopt.torch.ir.values import Origin
+from distopt.torch.source import origins
+from distopt.torch.source.problems import Problems
+
+Tensors = dict[str, torch.Tensor]
+# Runs a model on a batch, and names the results that count. No others are ever computed.
+Call = Callable[[torch.nn.Module, Tensors], Tensors]
+
+RUNS_TWICE = "in a checkpointed region, which PyTorch runs twice; use the plan's recompute instead"
+
+
+@dataclass(frozen=True)
+class Request:
+    """What is to be traced."""
+
+    model: torch.nn.Module
+    batch: Mapping[str, torch.Tensor]
+    call: Call
+    # Whether the model is first put in eval mode, for this call alone.
+    evaluates: bool = False
+    # The `torch.autocast` that the caller has switched on.
+    autocast: devices.Autocast = ()
+    # Whether Python stays around the program, to take the tensors that are assigned to attributes.
+    has_host: bool = True
+    # Without it, the call is made under `torch.no_grad()`.
+    is_grad_enabled: bool = True
+
+
+class _Root(torch.nn.Module):
+    """The model is no child of this, so `torch.export` does nothing to it."""
+
+    def __init__(self, run: Callable[..., Any]) -> None:
+        super().__init__()
+        self._run = run
+
+    def forward(self, *inputs: torch.Tensor) -> Any:
+        return self._run(*inputs)
+
+
+class Trace:
+    """The graph's inputs are `tensors` and then the batch.
+
+    Its outputs are the call's results, and then the tensors of the effects.
+    """
+
+    def __init__(
+        self, request: Request, tensors: list[torch.Tensor], history: History, problems: Problems
+    ) -> None:
+        self.tensors, self.has_host = tensors, request.has_host
+        shapes = [list(tensor.shape) for tensor in request.batch.values()]
+        self.numbers = Numbers(history, (shapes, request.evaluates), problems)
+        self.objects = Objects(request.model, history, self.numbers)
+        self._request, self._history, self._problems = request, history, problems
+        self._is_under_a_mode = bool(switches.function_modes())
+        examples = devices.examples_of(tensors, request.batch.values())
+        self.requires_grad = [example.requires_grad for example in examples]
+        self.program = torch.export.export(_Root(self._run), examples)
+
+    def _run(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        request, problems, objects = self._request, self._problems, self.objects
+        pairs = list(zip(self.tensors, inputs, strict=False))
+        batch = dict(zip(request.batch, inputs[len(pairs) :], strict=True))
+        placeholders = Placeholders(pairs, lambda x: bool(objects.node_of(x)), problems)
+        with origins.recording(), contextlib.ExitStack() as hooks:
+            scopes = hooks.enter_context(Scopes(request.model, problems))
+            checkpoints = hooks.enter_context(Checkpoints(placeholders))
+            generators = hooks.enter_context(GeneratorWatch(problems))
+            hooks.enter_context(seeing_optional_autocast())
+
+            def note_count(path: str) -> None:
+                if checkpoints.current is not None:
+                    problems.add(f'a change to "{path}" {RUNS_TWICE}', Origin(scopes.path))
+
+            objects.on_reach.append(generators.note)
+            objects.on_count = note_count
+            messages, extensions = self._watch_the_outside(hooks, calls := Calls())
+            hooks.enter_context(objects)
+            watch = CallWatch(scopes, checkpoints, self.numbers, calls, problems)
+            with CertainBranches(), placeholders, watch, calls.watching():
+                with placeholders.on_copies():
+                    if request.evaluates:
+                        request.model.eval()
+                start = begin_effects(objects)
+                grad_mode = contextlib.nullcontext if request.is_grad_enabled else torch.no_grad
+                with devices.under(request.autocast), grad_mode():
+                    results = request.call(request.model, batch)
+            generators.check(used := objects.in_use())
+            extensions.check(used)
+            with torch._C.DisableTorchFunction():
+                self.effects = Effects(objects, start, messages.held, self.numbers.texts, problems)
+                self.views = find_views(self.effects, batch, placeholders, objects)
+            self.names, self.missing = list(results), placeholders.missing
+            outputs = placeholders.finish(
+                [*results.values(), *(x for _, x in self.effects.tensors)]
+            )
+        self._inspect_backward(outputs[: len(results)], inputs, placeholders)
+        return tuple(outputs)
+
+    def _watch_the_outside(
+        self, hooks: contextlib.ExitStack, calls: Calls
+    ) -> tuple[Messages, ExtensionWatch]:
+        objects, problems, patches = self.objects, self._problems, Patches(calls)
+        extensions = ExtensionWatch(self._request.model, patches, objects, problems)
+        objects.wrapper_for = extensions.wrapper_for
+        messages = hooks.enter_context(Messages(patches, objects, problems))
+        hooks.enter_context(patches)
+        OutsideWatch(patches, objects, self.numbers, problems)
+        hooks.enter_context(EagerAnswers(patches, objects, self._history, problems))
+        transformer_layers.trace_as_in_eager_mode(patches, self._is_under_a_mode)
+        inspections = InspectionWatch(calls, problems)
+        hooks.enter_context(
+            mock.patch.object(self.numbers.texts, "on_field", inspections.note_field)
+        )
+        # A fake tensor's own method goes past the modes.
+        patches.take_over(FakeTensor, "tolist", lambda _, tensor: torch.Tensor.tolist(tensor))
+        objects.on_reach += [messages.note, extensions.note]
+        calls.on_call.append(objects.namespaces.note_call)
+        calls.on_import.append(objects.namespaces.note_import)
+        calls.on_compiled_call.append(extensions.note_call)
+        return messages, extensions
+
+    def _inspect_backward(
+        self,
+        results: list[torch.Tensor],
+        inputs: tuple[torch.Tensor, ...],
+        placeholders: Placeholders,
+    ) -> None:
+        backward = Backward(results, self._problems)
+        leaves = set(map(id, backward.leaves()))
+        self.gets_gradient = [id(placeholder) in leaves for placeholder in inputs]
+        backward.check_functions()
+        if placeholders.data_users and not self._request.evaluates:
+            nodes = filter(None, map(self.objects.node_of, placeholders.data_users))
+            backward.check_saved_tensors(placeholders.superseded, {node.path for node in nodes})

@@ -1,0 +1,21 @@
+"""Translates a PyTorch model to a function of `nn` ops, knowing nothing of any one model."""
+
+from distopt.torch.capture.capture import call_for_loss
+from distopt.torch.capture.tracing import Request
+from distopt.torch.frontend.arguments import measure
+from distopt.torch.frontend.forward import Forward, check_model, translate
+from distopt.torch.frontend.styles import own_styles
+from distopt.torch.ir.values import Function
+from distopt.torch.ir.writer import write
+
+__all__ = [
+    "Forward",
+    "Function",
+    "Request",
+    "call_for_loss",
+    "check_model",
+    "measure",
+    "own_styles",
+    "translate",
+    "write",
+]

@@ -1,0 +1,53 @@
+"""Makes a step fail where PyTorch would raise for an integer that is out of range.
+
+In the IR such an index reads zero. The converters leave a `Check` before each op that raises, and
+each is settled here in the cheapest way that holds: by a bound on the input, by interval analysis,
+or else by a scalar result that the runtime reads after each step.
+"""
+
+from collections.abc import Iterator
+
+from distopt.torch.frontend.translator import append_new, needed_by
+from distopt.torch.ir import input_bounds, nn
+from distopt.torch.ir.ranges import Range, Ranges
+from distopt.torch.ir.values import Check, Function, Op, Origin, Value
+
+
+def guard_indices(function: Function) -> None:
+    function.bounds = input_bounds.of_inputs(function)
+    ranges = Ranges(function.bounds)
+    ops: list[Op] = []
+    for op in function.ops:
+        op.operands = [_unchecked(operand) for operand in op.operands]
+        if not isinstance(op, Check):
+            ranges.add(op)
+            ops.append(op)
+            continue
+        origin = op.origin or Origin()
+        for offender in _offenders(op, ranges[op.subject]):
+            result = append_new(offender, origin, ops)
+            function.checks[result] = f"{op.message}, {origin.describe()}"
+        # A step in which the check fails has no effect, so later ops may rely on it.
+        ranges.assume(op.subject, op.bound)
+    function.results = {name: _unchecked(value) for name, value in function.results.items()}
+    function.updates = {name: _unchecked(value) for name, value in function.updates.items()}
+    used = {*function.results.values(), *function.updates.values(), *function.checks}
+    function.ops = needed_by(used, ops)
+
+
+def _unchecked(value: Value) -> Value:
+    return value.operands[0] if isinstance(value, Check) else value
+
+
+def _offenders(check: Check, possible: Range) -> Iterator[Value]:
+    """For each end of the bound that can be passed, the integer furthest past it, or else zero."""
+    subject, bound = check.subject, check.bound
+    ends = ("ge", bound.limit, "max"), ("lt", bound.lowest, "min")
+    for comparison, end, furthest in ends if 0 not in subject.shape else ():
+        past = possible.where(comparison, Range.of((end, end)))
+        if past & Range.of_bound(bound) == past:
+            continue
+        is_past = nn.compare(comparison, subject, end)
+        if bound.ignored is not None:
+            is_past = nn.binary("and", is_past, nn.compare("ne", subject, bound.ignored))
+        yield nn.reduce(furthest, nn.select(is_past, subject, 0), range(subject.rank))

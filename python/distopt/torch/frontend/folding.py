@@ -1,0 +1,51 @@
+"""Evaluates the ops whose operands are all known."""
+
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_map_only
+
+from distopt.torch.ir import constants
+from distopt.torch.ir.values import Known
+
+aten = torch.ops.aten
+_LARGE = 2**20
+
+
+class Folder:
+    """A mask is the same for all rows of a batch. It is computed for one and then expanded, so
+    its cost does not grow with the batch."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._strides_matter = any("as_strided" in str(node.target) for node in graph.nodes)
+
+    def evaluate(self, node: Node, args: Any, kwargs: Any) -> Any:
+        args, kwargs = tree_map_only(Known, lambda known: known.tensor, (args, kwargs))
+        if kwargs.get("device") is not None:
+            kwargs = {**kwargs, "device": "cpu"}
+        function, expected = node.target, node.meta.get("val")
+        if function in (aten.view.default, aten._unsafe_view.default):
+            function = aten.reshape.default
+        assert callable(function)
+        if isinstance(expected, torch.Tensor) and self._is_worth_shrinking(node, expected):
+            args, kwargs = tree_map_only(torch.Tensor, _shrunk, (args, kwargs))
+            return Known(function(*args, **kwargs).expand(expected.shape))
+        result = function(*args, **kwargs)
+        return tree_map_only(torch.Tensor, Known, result)
+
+    def _is_worth_shrinking(self, node: Node, result: torch.Tensor) -> bool:
+        is_pointwise = torch.Tag.pointwise in getattr(node.target, "tags", ())
+        return (
+            (is_pointwise or node.target is aten._to_copy.default)
+            and not self._strides_matter
+            and result.numel() >= _LARGE
+        )
+
+
+def _shrunk(tensor: torch.Tensor) -> torch.Tensor:
+    """With a size of 1 on the dims along which it does not change."""
+    if tensor.is_complex() or tensor.numel() == 0:
+        return tensor
+    dims, core = constants.varying(tensor)
+    return core.reshape([size if dim in dims else 1 for dim, size in enumerate(tensor.shape)])

@@ -1,0 +1,86 @@
+"""The tensor-parallel styles that a model brings with it, as Hugging Face's do."""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+
+from distopt.torch.ir.values import Function
+from distopt.torch.source.names import without_wrappers
+
+# Where PEFT's wrappers keep the layers that have the original's shape.
+_WRAPPED = ("base_layer", "original_module", "modules_to_save.*")
+# The styles of the stacked weights in Hugging Face's interface for experts.
+_EXPERTS = {"gate_up_proj": "packed_colwise", "up_proj": "colwise", "down_proj": "rowwise"}
+
+
+def own_styles(model: torch.nn.Module, function: Function) -> dict[str, Any]:
+    """One plan serves a family of models, so its patterns that match nothing here are dropped."""
+    names = _names(function)
+    return {
+        target: style
+        for pattern, style in _declared(model, "")
+        for target in _targets(pattern, names)
+    }
+
+
+def _targets(pattern: str, names: set[tuple[str, ...]]) -> list[str]:
+    """A style is for the layer that an adapter wraps. The compiler cuts the adapter to suit."""
+    matched = sorted(name for name in names if _matches(pattern.split("."), name))
+    inner = {
+        name: [x for x in _WRAPPED if (*name, x.partition(".")[0]) in names] for name in matched
+    }
+    if len({tuple(each) for each in inner.values()}) == 1:
+        return [f"{pattern}.{each}" for each in inner[matched[0]]] or [pattern]
+    return [
+        target
+        for name, wrapped in inner.items()
+        for target in [".".join((*name, each)) for each in wrapped] or [".".join(name)]
+    ]
+
+
+def _declared(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, Any]]:
+    """A module's plan covers all that is inside it."""
+    plan = _own(module, "_tp_plan") or _own(module, "tp_plan")
+    if not plan and getattr(module, "base_model", None) is module:
+        plan = getattr(getattr(module, "config", None), "base_model_tp_plan", None)
+    if plan and isinstance(plan, Mapping):
+        for key, style in {**_of_experts(module), **plan}.items():
+            yield without_wrappers(prefix + key), style
+    else:
+        for name, child in module.named_children():
+            yield from _declared(child, f"{prefix}{name}.")
+
+
+def _of_experts(module: torch.nn.Module) -> dict[str, str]:
+    """Hugging Face names experts only in its plan for `ep`, though they are most of the weights."""
+    plan, styles = _own(module, "_ep_plan"), _EXPERTS
+    if not isinstance(plan, Mapping):
+        return {}
+    if any(vars(each).get("is_concatenated") is False for each in module.modules()):
+        styles = styles | {"gate_up_proj": "colwise"}
+    stacks = {key: key.rpartition(".")[2] for key in plan if plan[key] == "grouped_gemm"}
+    return {key: styles[name] for key, name in stacks.items() if name in styles}
+
+
+def _own(module: torch.nn.Module, name: str) -> object:
+    """A wrapper may pass on the attributes of a model inside it, whose paths are not its own."""
+    return inspect.getattr_static(module, name, None) and getattr(module, name)
+
+
+def _names(function: Function) -> set[tuple[str, ...]]:
+    """The compiler knows tensors, and the modules that have tensors or ops. Names come in parts."""
+    state = [
+        argument for argument in function.arguments if argument.role in ("parameter", "frozen")
+    ]
+    paths = {name for argument in state for name in (argument.name, *argument.aliases)}
+    paths |= {op.origin.module for op in function.ops if op.origin and op.name != "constant"}
+    split = [tuple(path.split(".")) for path in paths if path]
+    return {parts[:end] for parts in split for end in range(1, len(parts) + 1)}
+
+
+def _matches(pattern: list[str], name: tuple[str, ...]) -> bool:
+    return len(pattern) == len(name) and all(
+        wanted in ("*", part) for wanted, part in zip(pattern, name, strict=True)
+    )

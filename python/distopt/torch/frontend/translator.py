@@ -1,0 +1,170 @@
+"""Walks a captured graph, evaluating what is constant and converting the rest to `nn` ops."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.fx import Graph, Node
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from distopt.torch.aten import checks, converter_of
+from distopt.torch.frontend.folding import Folder
+from distopt.torch.host.scalars import SETTING
+from distopt.torch.ir import constants, nn
+from distopt.torch.ir.values import ELEMENT_TYPES, Argument, Known, Op, Origin, Type, Value
+from distopt.torch.source import origins
+from distopt.torch.source.problems import Problems, Unsupported
+
+# Types are static here, so tracing has already checked what this op asserts.
+_ASSERT_TYPE = torch.ops.aten._assert_tensor_metadata.default
+_ASSERT_VALUE = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
+
+
+class _Undefined:
+    """The result of an op that has been reported, where not even its shape is known."""
+
+
+class Translator:
+    """`setting` gives the argument for a Python number, by the number that the graph has for it."""
+
+    def __init__(self, setting: Callable[[int, torch.dtype], Argument], problems: Problems) -> None:
+        self._setting, self._problems = setting, problems
+        self._results: dict[Node, Any] = {}
+        self.ops: list[Op] = []
+        # The checks that are needed although nothing uses them.
+        self.assertions: set[Value] = set()
+
+    def run(self, graph: Graph, inputs: list[Value]) -> list[tuple[Value, Origin]]:
+        """Returns the graph's outputs, which mean nothing if there are problems."""
+        self._results.update(zip(graph.find_nodes(op="placeholder"), inputs, strict=True))
+        folder = Folder(graph)
+        for node in graph.nodes:
+            if node.target is SETTING:
+                self._results[node] = self._setting(*node.args)
+            elif node.target in _ASSERT_VALUE:
+                self._assert(node)
+            elif node.op == "call_function" and node.target is not _ASSERT_TYPE:
+                self._results[node] = self._translate(node, folder)
+        for stream, op in enumerate(op for op in self.ops if "stream" in op.attributes):
+            op.attributes["stream"] = stream
+        outputs: list[Node] = tree_leaves(graph.output_node().args)
+        return [(self._output(node), origins.of_node(node)) for node in outputs]
+
+    def _assert(self, node: Node) -> None:
+        condition, origin = self._results[node.all_input_nodes[0]], origins.of_node(node)
+        text = node.args[1] if len(node.args) > 1 else "an assertion fails"
+        try:
+            if isinstance(condition, Value):
+                fails = nn.unary("not", nn.convert(condition, torch.bool))
+                check = checks.unless(fails, fails, str(text).replace("{}", "{ }"))
+                self.assertions.add(self.place(check, origin))
+        except Unsupported as reason:
+            self._problems.add(f"an assertion {reason}", origin)
+
+    def _output(self, node: Node) -> Value:
+        value = self._results[node]
+        return value if isinstance(value, Value) else nn.full((), 0, torch.float32)
+
+    def _translate(self, node: Node, folder: Folder) -> Any:
+        origin = origins.of_node(node)
+        args: tuple[Any, ...] = torch.fx.map_arg(node.args, self._results.get)
+        kwargs = torch.fx.map_arg(node.kwargs, self._results.get)
+        operands = tree_leaves((args, kwargs))
+        try:
+            if any(isinstance(operand, _Undefined) for operand in operands):
+                return _Undefined()
+            if node.target is operator.getitem:
+                return self._element(node, *args)
+            if _is_constant(node, operands):
+                return folder.evaluate(node, args, kwargs)
+            result = _convert(node, args, kwargs)
+        except Unsupported as reason:
+            self._problems.add(f"{_name(node)} {reason}".strip(), origin)
+            return _stand_in(node)
+        for op in tree_leaves(result):
+            if isinstance(op, Op):
+                self.place(op, origin)
+        return result
+
+    def _element(self, node: Node, results: list[Any], index: int) -> Any:
+        if results[index] is None and node.users:
+            source = node.all_input_nodes[0]
+            self._problems.add(f"result {index} of {_name(source)}", origins.of_node(source))
+            return _stand_in(node)
+        return results[index]
+
+    def place(self, value: Value, origin: Origin) -> Value:
+        return append_new(value, origin, self.ops)
+
+
+def append_new(value: Value, origin: Origin, ops: list[Op]) -> Value:
+    """Appends the ops of `value` that are new, and returns what stands for it among them."""
+    if isinstance(value, Known):
+        value = constants.materialize(value.tensor)
+    if isinstance(value, Op) and value.origin is None:
+        value.origin = origin
+        value.operands = [append_new(operand, origin, ops) for operand in value.operands]
+        ops.append(value)
+    return value
+
+
+def _name(node: Node) -> str:
+    if isinstance(node.target, torch._ops.OpOverload):
+        return str(node.target).removesuffix(".default")
+    return str(getattr(node.target, "__name__", node.target))
+
+
+def _is_constant(node: Node, operands: list[Any]) -> bool:
+    if isinstance(node.target, torch._ops.HigherOrderOperator):
+        return False
+    if torch.Tag.nondeterministic_seeded in getattr(node.target, "tags", ()):
+        return False
+    if (converter := converter_of(node.target)) and not converter.folds:
+        return False
+    return all(isinstance(x, Known) for x in operands if isinstance(x, Value))
+
+
+def _convert(node: Node, args: Any, kwargs: Any) -> Any:
+    converter = converter_of(node.target)
+    if converter is None:
+        raise Unsupported
+    expected = _types(node)
+    if expected is None:
+        raise Unsupported("with a shape that depends on data")
+    operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Value)]
+    for dtype in [x.dtype for x in operands] + [x.dtype for x in expected]:
+        if dtype not in ELEMENT_TYPES:
+            raise Unsupported(f"on {dtype}")
+    if len(expected) == 1 and 0 in expected[0].shape and isinstance(node.meta["val"], torch.Tensor):
+        return nn.full(expected[0].shape, 0, expected[0].dtype)
+    if converter.takes_layout:
+        kwargs = {**kwargs, "layout": node.all_input_nodes[0].meta["val"]}
+    result = converter.function(expected[0], *args, **kwargs)
+    for value, wanted in zip(tree_leaves(result), expected, strict=True):
+        assert value is None or value.type == wanted, f"{node.target}: {value.type} for {wanted}"
+    return result
+
+
+def _types(node: Node) -> list[Type] | None:
+    """The types of a node's results, if they are all tensors of static shape."""
+    results = tree_leaves(node.meta.get("val"))
+    for result in results:
+        if not isinstance(result, torch.Tensor) or any(type(n) is not int for n in result.shape):
+            return None
+    return [Type(tuple(result.shape), result.dtype) for result in results]
+
+
+def _stand_in(node: Node) -> Any:
+    """Lets the walk go on past a problem, to find the others."""
+    if _types(node) is None:
+        return _Undefined()
+    return tree_map_only(torch.Tensor, lambda x: Value(x.shape, x.dtype), node.meta["val"])
+
+
+def needed_by(results: set[Value], ops: list[Op]) -> list[Op]:
+    needed = set(results)
+    for op in reversed(ops):
+        if op in needed:
+            needed.update(op.operands)
+    return [op for op in ops if op in needed]

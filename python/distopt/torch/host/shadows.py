@@ -1,0 +1,56 @@
+"""Versions of built-in functions, and of those of `math`, that take traced values."""
+
+import math
+from collections.abc import Callable
+from types import BuiltinFunctionType, SimpleNamespace
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensor
+
+from distopt.torch.host.nodes import is_number, is_tensor
+from distopt.torch.host.numbers import Symbol
+
+
+def _symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*operands: Any, **options: Any) -> Any:
+        operands = tuple(x.item() if is_tensor(x) and x.numel() == 1 else x for x in operands)
+        symbols = [x for x in operands if type(x) is Symbol]
+        if not symbols or options or not all(type(x) is Symbol or is_number(x) for x in operands):
+            return function(*operands, **options)
+        result = symbols[0].derive(function, *operands)
+        return result if is_number(result.value) else symbols[0].decide(function, *operands)
+
+    return call
+
+
+class _ActsAsType(type):
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, type)
+
+    def __call__(cls, *arguments: Any, **options: Any) -> Any:
+        kind = type(*arguments, **options)
+        return {FakeTensor: torch.Tensor, Symbol: arguments[0].__class__}.get(kind, kind)
+
+
+class _EagerType(metaclass=_ActsAsType):
+    """Gives the type that a traced value has in eager PyTorch."""
+
+
+def _is_instance(value: object, kinds: Any) -> bool:
+    return kinds is not FakeTensor and isinstance(value, kinds)
+
+
+EAGER_BUILTINS = {"type": _EagerType, "isinstance": _is_instance}
+SHADOWED_TYPES = {"float": _symbolic(float), "int": _symbolic(int)}
+
+_FUNCTIONS = [each for each in vars(math).values() if isinstance(each, BuiltinFunctionType)]
+_SHADOWS: dict[int, object] = {id(each): _symbolic(each) for each in _FUNCTIONS}
+_SHADOWS[id(math)] = SimpleNamespace(
+    **{name: _SHADOWS.get(id(item), item) for name, item in vars(math).items()}
+)
+
+
+def shadow_of(value: object) -> object | None:
+    """What the traced code gets in place of a global variable's value, if anything."""
+    return _SHADOWS.get(id(value))

@@ -1,0 +1,77 @@
+"""Spells strings, numbers, types and tensors as MLIR reads them."""
+
+import math
+import struct
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from distopt.torch.ir.constants import bits
+from distopt.torch.ir.values import ELEMENT_TYPES, Value
+
+# Above this many elements nobody reads a constant, and hexadecimal is shorter and faster.
+_LONGEST_LIST = 256
+
+
+def string(text: str) -> str:
+    plain = set(range(ord(" "), ord("~") + 1)) - {ord('"'), ord("\\")}
+    data = text.encode(errors="replace")
+    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:02X}" for byte in data) + '"'
+
+
+def tensor_type(value: Value) -> str:
+    return f"tensor<{''.join(f'{size}x' for size in value.shape)}{ELEMENT_TYPES[value.dtype]}>"
+
+
+def double(number: float) -> str:
+    return element(torch.tensor(number, dtype=torch.float64))
+
+
+def element(scalar: torch.Tensor) -> str:
+    number = scalar.item()
+    if not isinstance(number, float):
+        return str(number).lower()
+    if not math.isfinite(number):
+        width = 8 * scalar.element_size()
+        return f"0x{int(bits(scalar)) % 2**width:0{width // 4}X}"
+    if scalar.dtype != torch.float64:
+        number = _shortest_single(number)
+    mantissa, e, exponent = repr(number).partition("e")
+    return f"{mantissa}{'' if '.' in mantissa else '.0'}{e}{exponent}"
+
+
+def typed_element(scalar: torch.Tensor) -> str:
+    if scalar.dtype == torch.bool:
+        return element(scalar)
+    return f"{element(scalar)} : {ELEMENT_TYPES[scalar.dtype]}"
+
+
+def dense(tensor: torch.Tensor) -> str:
+    # How MLIR packs `i1` in hexadecimal depends on its version.
+    if tensor.dtype == torch.bool:
+        return f"dense<{_nested(tensor.tolist(), lambda item: str(item).lower())}>"
+    if tensor.numel() > _LONGEST_LIST:
+        data = bytes(tensor.contiguous().view(torch.uint8).flatten().tolist())
+        return f'dense<"0x{data.hex().upper()}">'
+    text = _nested(tensor.tolist(), lambda item: element(torch.tensor(item, dtype=tensor.dtype)))
+    return f"dense<{text}>"
+
+
+def _nested(items: Any, spell: Callable[[Any], str]) -> str:
+    if not isinstance(items, list):
+        return spell(items)
+    return f"[{', '.join(_nested(item, spell) for item in items)}]"
+
+
+def _shortest_single(number: float) -> float:
+    """The number with the fewest digits that is `number` again in `f32`."""
+    for digits in range(1, 9):
+        short = float(f"{number:.{digits}g}")
+        if abs(short) <= torch.finfo(torch.float32).max and _single(short) == _single(number):
+            return short
+    return float(f"{number:.9g}")
+
+
+def _single(number: float) -> bytes:
+    return struct.pack("f", number)

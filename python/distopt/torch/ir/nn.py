@@ -1,0 +1,209 @@
+"""Builds `nn` ops. The dialect is explicit about shapes and types; these functions see to both."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+from distopt.torch.ir.values import Known, Op, Scalar, Shape, Value
+
+Operand = Value | Scalar
+
+
+def full(shape: Sequence[int], value: Scalar, dtype: torch.dtype) -> Known:
+    exact = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64)
+    return Known(exact.to(dtype).expand(tuple(shape)))
+
+
+def convert(x: Operand, dtype: torch.dtype) -> Value:
+    if not isinstance(x, Value):
+        return full((), x, dtype)
+    if x.dtype == dtype:
+        return x
+    if isinstance(x, Known):
+        return Known(x.tensor.to(dtype))
+    return Op("convert", [x], x.shape, dtype)
+
+
+def reshape(x: Value, shape: Sequence[int]) -> Value:
+    if x.shape == tuple(shape):
+        return x
+    if isinstance(x, Known):
+        return Known(x.tensor.reshape(tuple(shape)))
+    if isinstance(x, Op) and x.name == "reshape":
+        return reshape(x.operands[0], shape)
+    return Op("reshape", [x], tuple(shape), x.dtype)
+
+
+def transpose(x: Value, permutation: Sequence[int]) -> Value:
+    if list(permutation) == list(range(x.rank)):
+        return x
+    if isinstance(x, Known):
+        return Known(x.tensor.permute(tuple(permutation)))
+    shape = [x.shape[dim] for dim in permutation]
+    return Op("transpose", [x], shape, x.dtype, permutation=list(permutation))
+
+
+def move_last(x: Value, dim: int) -> Value:
+    return transpose(x, [*(other for other in range(x.rank) if other != dim), dim])
+
+
+def spread(x: Value, shape: Sequence[int], dims: Iterable[int]) -> Value:
+    """Broadcasts so that dim `i` becomes dim `dims[i]`; dims of size 1 stretch."""
+    kept = [dim for dim, size in zip(dims, x.shape, strict=True) if size == shape[dim]]
+    if all(size == 1 or dim in kept for dim, size in enumerate(shape)):
+        return reshape(x, shape)
+    if isinstance(x, Known):
+        aligned = [size if dim in kept else 1 for dim, size in enumerate(shape)]
+        return Known(x.tensor.reshape(aligned).expand(tuple(shape)))
+    squeezed = reshape(x, [shape[dim] for dim in kept])
+    return Op("broadcast", [squeezed], tuple(shape), x.dtype, dims=kept)
+
+
+def expand(x: Value, shape: Sequence[int]) -> Value:
+    """Broadcasts as PyTorch does, with the last dims aligned."""
+    return spread(x, shape, range(len(shape) - x.rank, len(shape)))
+
+
+def restore(x: Value, shape: Shape, reduced: Sequence[int]) -> Value:
+    """Broadcasts a result of `reduce` back to the shape of its input."""
+    return spread(x, shape, (dim for dim in range(len(shape)) if dim not in reduced))
+
+
+def window(x: Value, dim: int, start: int, size: int, step: int = 1) -> Value:
+    """`size` elements along one dim."""
+    if (start, size, step) == (0, x.shape[dim], 1):
+        return x
+    shape, starts, steps = list(x.shape), [0] * x.rank, [1] * x.rank
+    shape[dim], starts[dim], steps[dim] = size, start, step
+    if size == 0:
+        return full(shape, 0, x.dtype)
+    return Op("slice", [x], shape, x.dtype, starts=starts, steps=steps)
+
+
+def pad(x: Value, shape: Shape, starts: list[int], steps: list[int], value: Scalar) -> Value:
+    if x.shape == shape:
+        return x
+    element = full((), value, x.dtype).tensor
+    return Op("pad", [x], shape, x.dtype, starts=starts, steps=steps, value=element)
+
+
+@dataclass(frozen=True)
+class Slide:
+    """Along one dim, a window's taps lie at `start + position * step + tap * spacing`."""
+
+    positions: int
+    taps: int
+    start: int = 0
+    step: int = 1
+    spacing: int = 1
+
+    def places(self) -> torch.Tensor:
+        """For each position and tap."""
+        firsts = self.start + self.step * torch.arange(self.positions)
+        return firsts[:, None] + self.spacing * torch.arange(self.taps)
+
+    def tiles(self, size: int) -> bool:
+        """Whether the windows take each element of the dim once, in order."""
+        return torch.equal(self.places().flatten(), torch.arange(size))
+
+
+def windows(x: Value, slides: Sequence[Slide], outside: Scalar = 0) -> Value:
+    """Slides along the last dims, which become positions. A dim of taps follows for each."""
+    first = x.rank - len(slides)
+    if all(map(Slide.tiles, slides, x.shape[first:])):
+        sizes = [size for slide in slides for size in (slide.positions, slide.taps)]
+        tiled = reshape(x, [*x.shape[:first], *sizes])
+        pairs = range(first, tiled.rank)
+        return transpose(tiled, [*range(first), *pairs[::2], *pairs[1::2]])
+    return Op(
+        "windows",
+        [x],
+        [*x.shape[:first], *(s.positions for s in slides), *(s.taps for s in slides)],
+        x.dtype,
+        dims=list(range(first, x.rank)),
+        starts=[slide.start for slide in slides],
+        steps=[slide.step for slide in slides],
+        spacings=[slide.spacing for slide in slides],
+        value=full((), outside, x.dtype).tensor,
+    )
+
+
+def flatten(x: Value, first: int = 0) -> Value:
+    """Makes one dim of those from `first` on."""
+    return reshape(x, [*x.shape[:first], math.prod(x.shape[first:])])
+
+
+def positions(size: int) -> Known:
+    return Known(torch.arange(size))
+
+
+def concat(inputs: Sequence[Value], dim: int) -> Value:
+    pieces = [x for x in inputs if x.shape[dim]]
+    if len(pieces) == 1:
+        return pieces[0]
+    shape = list(pieces[0].shape)
+    shape[dim] = sum(piece.shape[dim] for piece in pieces)
+    return Op("concat", pieces, shape, pieces[0].dtype, dim=dim)
+
+
+def reduce(reduction: str, x: Value, dims: Iterable[int]) -> Value:
+    reduced = sorted(dims)
+    if not reduced:
+        return x
+    shape = [size for dim, size in enumerate(x.shape) if dim not in reduced]
+    return Op("reduce", [x], shape, x.dtype, reduction=reduction, dims=reduced)
+
+
+def along(name: str, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
+    """An op that removes one dim."""
+    return Op(name, [x], x.shape[:dim] + x.shape[dim + 1 :], dtype or x.dtype, dim=dim)
+
+
+def unary(name: str, x: Value, **attributes: Any) -> Value:
+    """An op that keeps its operand's type."""
+    return Op(name, [x], x.shape, x.dtype, **attributes)
+
+
+def binary(name: str, lhs: Operand, rhs: Operand) -> Value:
+    operands = _align(lhs, rhs)
+    return Op(name, operands, operands[0].shape, operands[0].dtype)
+
+
+def compare(comparison: str, lhs: Operand, rhs: Operand) -> Value:
+    operands = _align(lhs, rhs)
+    return Op("compare", operands, operands[0].shape, torch.bool, comparison=comparison)
+
+
+def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
+    choices = _align(if_true, if_false, shape=condition.shape)
+    shape = choices[0].shape
+    return Op("select", [expand(condition, shape), *choices], shape, choices[0].dtype)
+
+
+def stop_gradient(x: Value) -> Value:
+    return unary("stop_gradient", x) if x.reaches_parameter else x
+
+
+def _align(*operands: Operand, shape: Shape = ()) -> list[Value]:
+    """Gives operands one shape. A scalar takes the tensors' element type, which is the same."""
+    tensors = [operand for operand in operands if isinstance(operand, Value)]
+    (dtype,) = {tensor.dtype for tensor in tensors}
+    common = torch.broadcast_shapes(shape, *(tensor.shape for tensor in tensors))
+    return [expand(convert(operand, dtype), common) for operand in operands]
+
+
+add = partial(binary, "add")
+sub = partial(binary, "sub")
+mul = partial(binary, "mul")
+div = partial(binary, "div")
+neg = partial(unary, "neg")
+exp = partial(unary, "exp")
+expm1 = partial(unary, "expm1")
+log = partial(unary, "log")
+log1p = partial(unary, "log1p")
+sqrt = partial(unary, "sqrt")
+total = partial(reduce, "sum")

@@ -1,0 +1,190 @@
+"""The values of a program. Each op refers to its operands, so a value is also its own graph."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import torch
+
+Shape = tuple[int, ...]
+Scalar = bool | int | float
+Role = Literal["parameter", "frozen", "input", "setting"]
+
+# The name of the result that a training step differentiates.
+LOSS = "loss"
+
+ELEMENT_TYPES = {
+    torch.bool: "i1",
+    torch.int8: "i8",
+    torch.int16: "i16",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+    torch.float32: "f32",
+    torch.float64: "f64",
+}
+# The integers of each size in bytes.
+BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+@dataclass(frozen=True)
+class Type:
+    shape: Shape
+    dtype: torch.dtype
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where in the model an op comes from."""
+
+    # The dotted path of the innermost module; empty for the model itself.
+    module: str = ""
+    # A file's base name and a line in it.
+    source: tuple[str, int] | None = None
+    # The number of the model's own checkpointed region that the op is in.
+    checkpoint: int | None = None
+    # Whether the model has switched autocast off around the op.
+    is_full_precision: bool = False
+
+    def describe(self) -> str:
+        place = f'in module "{self.module}"' if self.module else "in the model"
+        if self.source is None:
+            return place
+        file, line = self.source
+        return f"{place}, at {file}:{line}"
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Integers are valid if they are in [`lowest`, `limit`) or equal to `ignored`."""
+
+    limit: int
+    ignored: int | None = None
+    lowest: int = 0
+
+
+@dataclass(frozen=True)
+class Patch:
+    """A strided part of a contiguous tensor that is set to one value, such as a padding row."""
+
+    shape: Shape
+    strides: Shape
+    offset: int
+    value: float
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """Normal unless it is uniform. The ranks draw from it, and the host sees to the rest."""
+
+    mean: float
+    deviation: float
+    is_uniform: bool = False
+    patches: tuple[Patch, ...] = ()
+    # Another of the model's tensors, whose sample this one is to copy.
+    original: torch.Tensor | None = field(default=None, compare=False)
+
+    def patched(self, sample: torch.Tensor) -> torch.Tensor:
+        """Writes the patches into `sample`."""
+        for patch in self.patches:
+            sample.as_strided(patch.shape, patch.strides, patch.offset).fill_(patch.value)
+        return sample
+
+
+class Value:
+    """A tensor of the program."""
+
+    def __init__(self, shape: Shape | list[int], dtype: torch.dtype) -> None:
+        self.shape: Shape = tuple(shape)
+        self.dtype = dtype
+        # Whether a gradient could flow from here to a parameter.
+        self.reaches_parameter = False
+        # What a converter knows of its integers, beyond what interval analysis finds.
+        self.promise: Bound | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def type(self) -> Type:
+        return Type(self.shape, self.dtype)
+
+
+class Known(Value):
+    """A tensor whose elements are known now. It becomes ops only where an op needs it."""
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        super().__init__(tensor.shape, tensor.dtype)
+        self.tensor = tensor
+
+
+class Argument(Value):
+    """An argument of the function; `tensor` is its present value, or an example."""
+
+    def __init__(self, name: str, role: Role, tensor: torch.Tensor) -> None:
+        super().__init__(tensor.shape, tensor.dtype)
+        self.name = name
+        self.role = role
+        self.tensor = tensor
+        # Stands for the value, if the tensor is on the meta device.
+        self.distribution: Distribution | None = None
+        self.aliases: list[str] = []
+        # Whether the optimizer updates the parameter even where no gradient reaches it.
+        self.always_updated = False
+        self.reaches_parameter = role == "parameter"
+
+
+class Op(Value):
+    """The result of the `nn` op called `name`."""
+
+    def __init__(
+        self,
+        name: str,
+        operands: list[Value],
+        shape: Shape | list[int],
+        dtype: torch.dtype,
+        **attributes: Any,
+    ) -> None:
+        super().__init__(shape, dtype)
+        self.name = name
+        self.operands = operands
+        self.attributes = attributes
+        self.reaches_parameter = (
+            name != "stop_gradient"
+            and dtype.is_floating_point
+            and any(operand.reaches_parameter for operand in operands)
+        )
+        # Set when the op joins a function.
+        self.origin: Origin | None = None
+
+
+class Check(Op):
+    """`value` itself, for an op that raises unless the integers of `subject` are within `bound`.
+
+    `{}` in the message stands for an integer that is not. `bounds.guard_indices` replaces these.
+    """
+
+    def __init__(self, value: Value, subject: Value, bound: Bound, message: str) -> None:
+        super().__init__("check", [value, subject], value.shape, value.dtype)
+        self.bound = bound
+        self.message = message
+
+    @property
+    def subject(self) -> Value:
+        return self.operands[1]
+
+
+@dataclass
+class Function:
+    """A model as one function. Its ops are in order, and none of them is unused."""
+
+    arguments: list[Argument]
+    ops: list[Op]
+    results: dict[str, Value]
+    # The next values of the buffers and parameters that the forward pass changes.
+    updates: dict[Argument, Value] = field(default_factory=dict)
+    # For the inputs whose integers are indices.
+    bounds: dict[Value, Bound] = field(default_factory=dict)
+    # Scalars that must be zero, each with the error of a step in which it is not.
+    checks: dict[Value, str] = field(default_factory=dict)

@@ -1,0 +1,1 @@
+"""Reads the user's optimizer and learning-rate schedulers."""

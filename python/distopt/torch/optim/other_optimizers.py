@@ -1,0 +1,44 @@
+"""Refuses the step of an optimizer that waits for gradients which a trainer never hands out."""
+
+import functools
+import weakref
+from collections.abc import Mapping
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from distopt.runtime.errors import Error
+
+_watches: weakref.WeakSet["OtherOptimizers"] = weakref.WeakSet()
+
+
+class OtherOptimizers:
+    """In PyTorch, a parameter outside the trainer's optimizer gets its gradient all the same."""
+
+    def __init__(self, own: torch.optim.Optimizer) -> None:
+        self._own = own
+        self._untrained: Mapping[int, str] = {}
+
+    def note_step(self, untrained: Mapping[int, str]) -> None:
+        """Takes the names of such parameters, by their identities."""
+        self._untrained = untrained
+        if untrained:
+            _install_hook()
+            _watches.add(self)
+
+    def check(self, optimizer: torch.optim.Optimizer) -> None:
+        for group in optimizer.param_groups if optimizer is not self._own else ():
+            for parameter in group["params"]:
+                if id(parameter) in self._untrained and parameter.grad is None:
+                    raise Error(
+                        f'another optimizer is to update "{self._untrained[id(parameter)]}", but a '
+                        "trainer's step gives it no gradient; put it in the trainer's optimizer"
+                    )
+
+
+def check_step(optimizer: torch.optim.Optimizer, *arguments: object) -> None:
+    for watch in _watches:
+        watch.check(optimizer)
+
+
+_install_hook = functools.cache(lambda: register_optimizer_step_pre_hook(check_step))

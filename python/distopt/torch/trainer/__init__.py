@@ -1,0 +1,1 @@
+"""The trainer that `distopt.parallelize` returns, with its programs, batches and checkpoints."""

@@ -1,0 +1,208 @@
+"""Brings the ranks up to date with the user's model before a call, and the model after it."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from distopt.runtime.errors import Error
+from distopt.runtime.native import load_library
+from distopt.runtime.plan import Plan
+from distopt.runtime.session import Launch
+from distopt.torch.frontend import arguments
+from distopt.torch.host.nodes import Bindings
+from distopt.torch.optim.optimizer import Optimizer
+from distopt.torch.optim.other_optimizers import OtherOptimizers
+from distopt.torch.ranks.jobs import current_job
+from distopt.torch.ranks.processes import Processes
+from distopt.torch.ranks.tensors import Tensors, checksum_of
+from distopt.torch.state.gradients import GradientCheck
+from distopt.torch.state.mirrors import Mirror
+from distopt.torch.state.moments import Moments
+from distopt.torch.state.weights import Weights
+from distopt.torch.trainer.batches import Batch
+from distopt.torch.trainer.programs import Programs
+from distopt.torch.trainer.variants import Variant, Variants
+
+_CLOSING = "closing the trainer"
+
+
+@dataclass
+class Run:
+    """A program that is ready for its batch."""
+
+    variant: Variant
+    bindings: Bindings
+    program: Tensors
+
+
+class Follower:
+    """All processes call these methods together. `call` says what for, in messages."""
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        optimizer: torch.optim.Optimizer | None,
+        plan: Plan,
+        launch: Launch,
+    ) -> None:
+        self.model = model
+        self.optimizer = None if optimizer is None else Optimizer(optimizer, model)
+        self.processes = Processes(current_job(launch.backend))
+        self.weights = Weights(self.processes)
+        self.moments = Moments(self.optimizer, self.weights) if self.optimizer else None
+        self.variants = Variants(model, self.optimizer, self.weights.mirrors)
+        self.programs = Programs(
+            model, self.optimizer, plan, launch, self.processes, self.weights, self.moments
+        )
+        # The model's parameters and persistent buffers, as they were last seen.
+        self.state: dict[str, torch.Tensor] = {}
+        self._gradients = GradientCheck()
+        self._others = None if optimizer is None else OtherOptimizers(optimizer)
+        self._overlaps: set[frozenset[Mirror]] = set()
+
+    def choose(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
+        """Finds or makes the trace for the model as it is. Each process does this alone."""
+        self._look()
+        if self.optimizer and not evaluates:
+            self.optimizer.check_step()
+            if self._gradients:
+                self._gradients.check(set(map(id, self.optimizer.parameters)))
+        return self.variants.get(example, evaluates=evaluates)
+
+    def ready(self, call: str, variant: Variant, bindings: Bindings) -> Run:
+        program = self.programs.get(variant)
+        interface, settings = variant.forward.interface, dict[str, tuple[Any, Any]]()
+
+        def gather_settings() -> dict[str, Any]:
+            numbers = {name: x.formula(bindings) for name, x in interface.numbers.items()}
+            if self.optimizer and not variant.evaluates:
+                numbers |= self.optimizer.settings()
+            settings.update({name: (x, repr(float(x))) for name, x in numbers.items()})
+            for name, node in interface.settings.items():
+                tensor = bindings.get(node, node.value)
+                settings[name] = (tensor, checksum_of(tensor))
+            return {name: version for name, (_, version) in settings.items()}
+
+        _require_equal(self._send(call, variant.state_with(bindings), gather_settings))
+        for name, (value, version) in settings.items():
+            self.programs.write_setting(program, name, value, version)
+        return Run(variant, bindings, program)
+
+    def require_values(self) -> None:
+        self.variants.meta.require_values(self.state.values())
+
+    def settle(self, call: str, run: Run, batch: Batch) -> None:
+        """Gives the model and the optimizer what a step has changed."""
+        forward, program = run.variant.forward, run.program
+        if forward.reassigned:
+            # A buffer that the forward pass assigns anew leaves the old tensor its old values.
+            self.weights.release(forward.reassigned)
+            self.state = dict(self.state)
+        self.weights.note_step(program)
+        if self.moments and self.optimizer and self._others and not run.variant.evaluates:
+            self._others.note_step(forward.untrained)
+            self.moments.note_step(program)
+            self.optimizer.note_step()
+        # A process may have had to fetch a tensor that the others did not.
+        self.processes.agree(call)
+        self.programs.refresh_copies(program)
+        for name, node in forward.interface.writes.items():
+            run.bindings.get(node, node.value).detach().copy_(program[name])
+        assigned = [
+            (program[x] if isinstance(x, str) else x.clone()).to(traced.device)
+            for x, (_, traced) in zip(
+                forward.interface.assigned, forward.effects.tensors, strict=True
+            )
+        ]
+        for index, view in forward.views.items():
+            assigned[index] = view.take(assigned[index], batch, run.bindings, assigned)
+        forward.effects.apply(run.bindings, assigned)
+
+    def synchronize(self, call: str, example: Batch, also_held: Collection[str] = ()) -> None:
+        """Has the home hold the model's present tensors. Only a new tensor needs a trace."""
+        state: dict[str, torch.Tensor] = {}
+
+        def needs_room() -> bool:
+            self._look()
+            state.update({x.name: x.tensor for x in arguments.of_model(self.model, None)})
+            is_drawn = any(map(self.variants.meta.is_new, state.values()))
+            return is_drawn or not self.programs.holds(state, also_held)
+
+        if any(self.processes.agree(call, needs_room)):
+            found: list[Variant] = []
+            self.processes.agree(
+                call, lambda: found.append(self.variants.get(example, evaluates=False)[0])
+            )
+            self.programs.make_room(found[0], also_held)
+        self._send(call, state, dict)
+
+    def close(self, *, keeps_state: bool) -> None:
+        """State that cannot be handed over now stays in the home, as long as the model lives."""
+        reason = "the trainer was closed with keep_state=False"
+        self.variants.clear()
+        self._others = None
+        try:
+            stays = not self.processes.wait(_CLOSING) or (keeps_state and not self._hand_over())
+        except Error as failure:
+            # Another process has ended, or else this one's ranks have failed.
+            stays = self.processes.job.size > 1
+            reason = f"they have stopped; load a checkpoint\nnote: {failure}"
+        self.programs.close(keeps_home=stays)
+        if not stays:
+            self.weights.abandon(reason)
+            self.processes.close()
+
+    def _hand_over(self) -> bool:
+        """Returns whether the host has room for the state, and so has been given it."""
+        if has_room := all(self.processes.agree("handing the state over", self._has_room)):
+            self.weights.release_all()
+            self.processes.wait(_CLOSING)
+        return has_room
+
+    def _has_room(self) -> bool:
+        needed = self.weights.bytes_away() * self.processes.job.local_size
+        return bool(needed <= load_library().distoptAvailableHostBytes() / 2)
+
+    def _look(self) -> None:
+        """Notes what the script has done to the tensors since the last call."""
+        mirrors = self.weights.mirrors
+        if self.optimizer:
+            self.optimizer.follow()
+        overlaps = set(map(frozenset, mirrors.overlapping()))
+        # A new trace refuses tensors that share memory, unless neither changes.
+        if mirrors.retyped() or not overlaps <= self._overlaps:
+            self.variants.clear()
+        self._overlaps = overlaps
+        used = set(mirrors.open)
+        mirrors.guard()
+        self._gradients.note(used, mirrors.changed)
+
+    def _send(
+        self, call: str, state: dict[str, torch.Tensor], more: Callable[[], dict[str, Any]]
+    ) -> list[dict[str, Any]]:
+        """Writes the tensors that have changed. Returns what `more` gives in each process."""
+
+        def bind() -> list[Any]:
+            if state is not self.state:
+                self.weights.rebind(self.state, state, self.variants.meta.starts)
+                self.state = state
+            counts = self.moments.follow(state) if self.moments else {}
+            self._gradients.note(new := self.weights.mirrors.guard_new(), new)
+            return [self.weights.changes(), counts, more()]
+
+        changes, counts, others = zip(*self.processes.agree(call, bind), strict=True)
+        self.weights.send(list(changes))
+        self.weights.counts.write(counts[0])
+        return list(others)
+
+
+def _require_equal(settings: list[dict[str, Any]]) -> None:
+    for process, own in enumerate(settings):
+        for name in own if own != settings[0] else ():
+            if own[name] != settings[0].get(name):
+                raise Error(
+                    f'"{name}" differs between ranks 0 and {process}; '
+                    "all processes must change the model and the optimizer alike"
+                )

@@ -1,0 +1,232 @@
+"""A model's compiled programs, which all work on one set of weights.
+
+One program, the *home*, holds the weights and the optimizer's state, and the others borrow them.
+When a program needs a tensor that the home lacks, as after a layer is added or unfrozen, the run
+moves to a new home. That one keeps the moments of frozen layers too, as PyTorch's optimizer does,
+so a script that alternates between two halves of a model moves only once.
+"""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from distopt.runtime.plan import Plan
+from distopt.runtime.report import Report
+from distopt.runtime.session import Launch, Session
+from distopt.torch.optim.optimizer import Optimizer
+from distopt.torch.ranks.processes import Processes
+from distopt.torch.ranks.tensors import Tensors
+from distopt.torch.state.counts import MISSED_STEPS
+from distopt.torch.state.moments import Moments, moments_in
+from distopt.torch.state.weights import COUNT, Weights, state_name
+from distopt.torch.trainer import seeds, step
+from distopt.torch.trainer.variants import Variant
+
+_KEPT = ("parameter", "frozen", "state")
+
+
+@dataclass
+class _Holdings:
+    """What a program holds, or needs its home to hold."""
+
+    weights: list[tuple[str, tuple[int, ...], torch.dtype]]
+    # By the name of each parameter that is updated, the keys of its moments.
+    moments: dict[str, tuple[str, ...]]
+    has_seed: bool
+
+    def covers(self, other: "_Holdings") -> bool:
+        return (
+            self.weights == other.weights
+            and self.has_seed >= other.has_seed
+            and all(
+                name in self.moments and set(keys) <= set(self.moments[name])
+                for name, keys in other.moments.items()
+            )
+        )
+
+
+class Programs:
+    """All processes call these methods together."""
+
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        optimizer: Optimizer | None,
+        plan: Plan,
+        launch: Launch,
+        processes: Processes,
+        weights: Weights,
+        moments: Moments | None,
+    ) -> None:
+        self.seed: int | None = plan.seed
+        # The home's plan, with all that the compiler has chosen.
+        self.filled_plan: dict[str, Any] = {}
+        self._model, self._optimizer, self._plan, self._launch = model, optimizer, plan, launch
+        self._processes, self._weights, self._moments = processes, weights, moments
+        self._holdings: _Holdings | None = None
+        self._compiled: dict[str, Tensors] = {}
+        self._written_alone = WeakKeyDictionary[Tensors, list[str]]()
+        self._settings: dict[tuple[Tensors, str], object] = {}
+
+    @property
+    def home(self) -> Tensors:
+        assert self._processes.home
+        return self._processes.home
+
+    def get(self, variant: Variant) -> Tensors:
+        if variant.digest not in self._compiled:
+            self.make_room(variant)
+        if variant.digest not in self._compiled:
+            optimizer = None if variant.evaluates else self._optimizer
+            plan = self._plan_for(variant, self.filled_plan, trains=not variant.evaluates)
+            sources = step.sources_of(self._model, variant.forward, optimizer, plan)
+            job, lender = self._processes.job, self.home.session
+            session = Session(sources, self._launch, job, lender, variant.evaluates)
+            self._compiled[variant.digest] = Tensors(session)
+        return self._compiled[variant.digest]
+
+    def make_room(self, variant: Variant, also_held: Collection[str] = ()) -> None:
+        """Sees that the home has all tensors of the variant, and the moments of `also_held`."""
+        forward, optimizer = variant.forward, self._optimizer
+        possible = optimizer.moments(forward.names) if optimizer else {}
+        updated = [] if variant.evaluates else [x for x in forward.updated if x in possible]
+        needs = _Holdings(
+            [(name, tuple(x.shape), x.dtype) for name, x in variant.state.items()],
+            {name: possible[name] for name in (*updated, *also_held) if name in possible},
+            seeds.is_random(forward.function) and not variant.evaluates,
+        )
+        # Only a new home can draw a tensor that has come from the meta device.
+        drawn = any(x.distribution and x.tensor.is_meta for x in forward.function.arguments)
+        if self._holdings and self._holdings.covers(needs) and not drawn:
+            return
+        earlier = self._holdings.moments if self._holdings else {}
+        for name, keys in possible.items():
+            assert optimizer
+            if name in earlier or optimizer.users.state.get(variant.state[name]):
+                needs.moments[name] = keys
+        # A model that has nothing left to train, as after merging its adapter, can still be saved.
+        is_done = bool(optimizer and self._holdings and not updated)
+        is_runnable = not (variant.evaluates or is_done) and len(needs.moments) == len(updated)
+        self._move(variant, needs, is_runnable=is_runnable)
+
+    def holds(self, state: Mapping[str, torch.Tensor], moments: Collection[str]) -> bool:
+        """Whether the home has just these weights, and those of the moments that it can have."""
+        assert self._holdings
+        weights = [(name, tuple(tensor.shape), tensor.dtype) for name, tensor in state.items()]
+        names = {id(state[name]): name for name in moments if name in state}
+        possible = self._optimizer.moments(names) if self._optimizer else {}
+        return self._holdings.covers(_Holdings(weights, possible, False))
+
+    def write_setting(self, program: Tensors, name: str, value: Any, version: object) -> None:
+        """`version` tells whether the program has this value already."""
+        key = (self.home if name in self.home else program, name)
+        if name in program and self._settings.get(key, self) != version:
+            program[name] = value
+            self._settings[key] = version
+
+    def refresh_copies(self, program: Tensors) -> None:
+        """After its step, renews the home's copies of the weights that it has written alone."""
+        if program not in self._written_alone:
+            written = program.written()
+            copies = self.home.slots.items()
+            self._written_alone[program] = sorted(
+                {
+                    str(x.copy_of)
+                    for name, x in copies
+                    if x.copy_of in written and name not in written
+                }
+            )
+        for name in self._written_alone[program]:
+            self.home[name] = self.home[name]
+
+    def forget_settings(self) -> None:
+        self._settings.clear()
+
+    def digests(self) -> set[str]:
+        return {x for x, program in self._compiled.items() if program is not self._processes.home}
+
+    def drop(self, digests: Collection[str]) -> None:
+        for digest in sorted(digests):
+            self._compiled.pop(digest).session.close()
+            self.forget_settings()
+
+    def close(self, *, keeps_home: bool = False) -> None:
+        home = self._processes.home
+        for program in reversed(self._compiled.values()):
+            if program is not home:
+                program.session.close()
+        self._compiled.clear()
+        if home and not keeps_home:
+            home.session.close()
+
+    def _move(self, variant: Variant, needs: _Holdings, *, is_runnable: bool) -> None:
+        function = variant.forward.function
+        if self.seed is None and seeds.needs_seed(function):
+            self.seed = seeds.draw(self._processes)
+        # The choices that the compiler has made may not fit another set of modules.
+        is_alike = self._holdings is not None and self._holdings.weights == needs.weights
+        trains = is_runnable or bool(needs.moments)
+        plan = self._plan_for(variant, self.filled_plan if is_alike else None, trains=trains)
+        optimizer = self._optimizer if trains else None
+        held = None if is_runnable else needs.moments
+        sources = step.sources_of(self._model, variant.forward, optimizer, plan, held)
+        home = Tensors(Session(sources, self._launch, self._processes.job))
+        if self._moments:
+            self._moments.move_to(home)
+        counts = self._hand_over(home, variant) if self._processes.home else {}
+        self._processes.adopt(home)
+        self.filled_plan = Report(home.session.create_report())["plan"]
+        needs.has_seed = seeds.is_random(function)
+        self._holdings = needs
+        self._compiled = {variant.digest: home} if is_runnable else {}
+        self.forget_settings()
+        self._weights.counts.forget()
+        self._weights.counts.write(counts)
+
+    def _hand_over(self, new: Tensors, variant: Variant) -> dict[str, int]:
+        """Copies the run to the new home, one tensor at a time, and ends the old programs.
+
+        Returns the counts of updates that the new home's parameters have.
+        """
+        old = self.home
+        common = [
+            name
+            for name, slot in new.slots.items()
+            if slot.role in _KEPT and name in old and old.slots[name].shape == slot.shape
+            if old.slots[name].dtype == slot.dtype and name != MISSED_STEPS
+            if not (
+                (tensor := variant.state.get(slot.copy_of or name)) is not None and tensor.is_meta
+            )
+        ]
+        # A tensor's master weight comes after it, and a rounded copy follows from it.
+        copied = [name for name in common if new.slots[name].copy_of is None]
+        copied += [
+            name
+            for name in common
+            if name == state_name(new.slots[name].copy_of or "", "master_weight")
+        ]
+        kept = moments_in(copied)
+        self._weights.release(old.slots.keys() - copied)
+        self._weights.release(
+            state_name(name, COUNT) for name in moments_in(old.slots).keys() - kept
+        )
+        counts = self._weights.counts.read()
+        self._processes.agree("moving to a program for the changed model")
+        for name in copied:
+            new[name] = old[name]
+        new.session.set_progress(old.session.progress())
+        self.close()
+        return {name: counts[name] if name in kept else 0 for name in moments_in(new.slots)}
+
+    def _plan_for(
+        self, variant: Variant, filled: Mapping[str, Any] | None, *, trains: bool
+    ) -> Plan:
+        plan = self._plan
+        if self._processes.home:
+            slots = self.home.slots
+            rows = next((n for name, n in variant.rows.items() if slots[name].has_rows), 1)
+            plan = plan.resized(filled, rows, evaluates=not trains)
+        return plan if self.seed is None else plan.changed(seed=self.seed)

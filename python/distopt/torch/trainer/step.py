@@ -1,0 +1,43 @@
+"""A traced model, its optimizer and a plan, as the compiler takes them."""
+
+import contextlib
+from collections.abc import Collection, Iterator
+
+import torch
+
+from distopt.runtime.plan import Plan
+from distopt.runtime.session import Sources
+from distopt.torch import frontend
+from distopt.torch.optim.optimizer import Optimizer
+from distopt.torch.source.names import without_wrappers
+
+
+def sources_of(
+    model: torch.nn.Module,
+    forward: frontend.Forward,
+    optimizer: Optimizer | None,
+    plan: Plan,
+    held: Collection[str] | None = None,
+) -> Sources:
+    """With `held`, the program has state for just those parameters, and is not fit to run."""
+    function = forward.function
+    with contextlib.nullcontext() if held is None else _as_trained(function, held):
+        program = frontend.write(function, locations=True)
+    trained = forward.trained if held is None else held
+    settings = optimizer.describe(forward.names, trained) if optimizer else None
+    text = plan.renamed(without_wrappers).to_json(settings, frontend.own_styles(model, function))
+    return Sources(program, type(model).__name__, text, plan.name)
+
+
+@contextlib.contextmanager
+def _as_trained(function: frontend.Function, names: Collection[str]) -> Iterator[None]:
+    weights = [each for each in function.arguments if each.role in ("parameter", "frozen")]
+    before = [(each.role, each.always_updated) for each in weights]
+    for each in weights:
+        each.always_updated = each.name in names
+        each.role = "parameter" if each.always_updated else "frozen"
+    try:
+        yield
+    finally:
+        for each, (role, always_updated) in zip(weights, before, strict=True):
+            each.role, each.always_updated = role, always_updated

@@ -1,0 +1,152 @@
+"""The traces of a model: one for each shape of batch, and for each way that its Python can go."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import torch
+
+from distopt.runtime.errors import Error
+from distopt.torch import frontend
+from distopt.torch.capture import switches
+from distopt.torch.capture.devices import present_autocast
+from distopt.torch.host.dependencies import Outdated
+from distopt.torch.host.history import History
+from distopt.torch.host.nodes import Bindings
+from distopt.torch.optim.optimizer import Optimizer
+from distopt.torch.state.carried import Carried
+from distopt.torch.state.mirrors import Mirror, Mirrors
+from distopt.torch.state.starts import MetaTensors
+from distopt.torch.trainer.batches import Batch
+
+# For one shape of batch. The one that has gone unused for the longest makes room.
+_MOST_VARIANTS = 8
+# After this many traces in a row, the user is told what makes the steps slow.
+_TRACES_BEFORE_WARNING = 6
+
+
+@dataclass(eq=False)
+class Variant:
+    forward: frontend.Forward
+    evaluates: bool
+    rows: Mapping[str, int]
+    structure: object
+    # The tensors that are compiled in, each with its checksum then.
+    constants: dict[Mirror, int]
+    # The parameters and persistent buffers.
+    state: dict[str, torch.Tensor]
+    # Variants with equal digests share one program, also in different processes.
+    digest: str
+
+    def state_with(self, bindings: Bindings) -> dict[str, torch.Tensor]:
+        """It is the same object as long as no tensor has been replaced."""
+        names = self.forward.interface.state
+        replaced = {names[node]: value for node, value in bindings.items() if node in names}
+        return self.state | replaced if replaced else self.state
+
+
+class Variants:
+    def __init__(
+        self, model: torch.nn.Module, optimizer: Optimizer | None, mirrors: Mirrors
+    ) -> None:
+        self.history, self.carried = History(), Carried(model)
+        self.meta = MetaTensors()
+        self._model, self._optimizer, self._mirrors = model, optimizer, mirrors
+        self._by_case: dict[object, list[Variant]] = {}
+        self._traces_in_a_row = 0
+
+    def get(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
+        """The variant that stands for the model as it is now. The mirrors are guarded."""
+        switches.check_modes(trains=not evaluates)
+        autocast = present_autocast()
+        types = tuple(
+            (tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in example.values()
+        )
+        is_grad_enabled = not evaluates and (bool(self._optimizer) or torch.is_grad_enabled())
+        case = (types, evaluates, autocast, is_grad_enabled, switches.present_switches())
+        variants, causes = self._by_case.setdefault(case, []), []
+        for variant in variants:
+            try:
+                bindings = self._check(variant)
+            except Outdated as cause:
+                causes.append(str(cause))
+                continue
+            variants.insert(0, variants.pop(variants.index(variant)))
+            self._traces_in_a_row = 0
+            return variant, bindings
+        request = frontend.Request(
+            self._model,
+            example,
+            frontend.call_for_loss,
+            evaluates,
+            autocast,
+            is_grad_enabled=is_grad_enabled,
+        )
+        variants.insert(0, variant := self._trace(request))
+        del variants[_MOST_VARIANTS:]
+        self._drop_unused_constants()
+        self._note_trace(causes)
+        return variant, {}
+
+    def digests(self) -> set[str]:
+        return {variant.digest for variants in self._by_case.values() for variant in variants}
+
+    def clear(self) -> None:
+        self._by_case.clear()
+
+    def _check(self, variant: Variant) -> Bindings:
+        if self._optimizer and variant.structure != self._optimizer.structure:
+            raise Outdated("the optimizer's groups")
+        bindings = variant.forward.dependencies.check()
+        for node in bindings.keys() & variant.forward.interface.constants.keys():
+            self.history.varying.add(node.path)
+            raise Outdated(node.path)
+        for mirror, checksum in variant.constants.items():
+            if mirror.checksum != checksum:
+                raise Outdated("a tensor that is no parameter or persistent buffer")
+        return bindings
+
+    def _trace(self, request: frontend.Request) -> Variant:
+        self.meta.start(self._model)
+        optimizer = None if request.evaluates else self._optimizer
+        trained = optimizer.parameters if optimizer else None
+        forward = frontend.Forward(request, trained, self.meta.starts, self.history)
+        while self.carried.note(forward):
+            forward = frontend.Forward(request, trained, self.meta.starts, self.history)
+        interface = forward.interface
+        held = set(map(id, trained or ()))
+        for node in (*interface.constants, *interface.settings.values()):
+            if node.value.requires_grad and id(node.value) in held:
+                raise Error(
+                    f'the optimizer holds "{node.path}", which the forward pass uses, but which is '
+                    "not a parameter of the model; assign it to one of the model's modules"
+                )
+        state = {name: node.value for node, name in interface.state.items()}
+        program = frontend.write(forward.function, locations=False)
+        groups = optimizer and optimizer.outline(forward.names, forward.trained)
+        return Variant(
+            forward,
+            request.evaluates,
+            {name: len(tensor) for name, tensor in request.batch.items() if tensor.ndim},
+            self._optimizer and self._optimizer.structure,
+            {self._mirrors.of(node.value): each for node, each in interface.constants.items()},
+            state,
+            hashlib.sha256(f"{program}{groups}{request.evaluates}".encode()).hexdigest(),
+        )
+
+    def _drop_unused_constants(self) -> None:
+        variants = (variant for variants in self._by_case.values() for variant in variants)
+        used = {mirror for variant in variants for mirror in variant.constants}
+        for mirror in self._mirrors:
+            if mirror.name is None and mirror not in used:
+                self._mirrors.remove(mirror)
+
+    def _note_trace(self, causes: list[str]) -> None:
+        self._traces_in_a_row += bool(causes)
+        if self._traces_in_a_row == _TRACES_BEFORE_WARNING:
+            warnings.warn(
+                f"distopt traces the model again for each step, which is slow, since {causes[0]} "
+                "keeps changing, and the forward pass can reach it",
+                stacklevel=2,
+            )
