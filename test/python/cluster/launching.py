@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from commands import BUILD, ROOT
+from commands import BUILD, ROOT, python_path
 
 DIST_RUN = BUILD / "bin" / "dist-run"
 LAUNCH = ROOT / "test" / "mpi" / "launch.sh"
@@ -45,7 +45,6 @@ class Job:
         self.folder = folder / f"job{len(list(folder.glob('job*')))}"
         self.folder.mkdir()
         wrapper = 'own=$0/$OMPI_COMM_WORLD_RANK; echo $$ > "$own.pid"; exec "$@" 2> "$own.errors"'
-        paths = os.pathsep.join(str(ROOT / "test/python" / name) for name in ("", "tools"))
         with (self.folder / "output").open("w") as output:
             self.launcher = subprocess.Popen(
                 [
@@ -58,7 +57,7 @@ class Job:
                     self.folder,
                     *map(str, command),
                 ],
-                env=os.environ | {"PYTHONPATH": paths},
+                env=os.environ | {"PYTHONPATH": python_path()},
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,

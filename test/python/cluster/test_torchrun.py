@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from commands import ROOT
+from commands import python_path
 from launching import PATIENCE
 
 
@@ -21,7 +21,7 @@ def torchrun(folder, ranks, function):
             function,
             folder,
         ],
-        env=os.environ | {"PYTHONPATH": str(ROOT / "test/python"), "GLOO_SOCKET_IFNAME": "lo"},
+        env=os.environ | {"PYTHONPATH": python_path(), "GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,
         timeout=PATIENCE,

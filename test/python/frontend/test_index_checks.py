@@ -12,8 +12,9 @@ from torch import nn
 from torch.nn import functional as fn
 
 import distopt
-from distopt.frontend import ir, ranges
-from distopt.frontend import nn as ops
+from distopt.torch.ir import nn as ops
+from distopt.torch.ir import ranges
+from distopt.torch.ir import values as ir
 from expressions import Expression, assert_matches_pytorch, cases, exported, ir_of, normal
 from models import VOCABULARY, gpt2, llama, token_batches
 from reference import adamw, assert_same_training, step_in_pytorch

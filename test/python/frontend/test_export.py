@@ -17,7 +17,7 @@ from expressions import assert_matches_pytorch, cases, exported, integers, ir_of
 from models import Regression, gpt2, llama, regression_batches, token_batches
 from reference import assert_trains_like_pytorch
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "llama"
+EXAMPLE = Path(__file__).parents[3] / "examples" / "llama"
 
 
 def argument(text, name):

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional as fn
 
 import distopt
-from distopt.native import find_built
+from distopt.runtime.native import find_built
 from expressions import cases, normal
 from reference import assert_trains_like_pytorch
 

@@ -10,7 +10,7 @@ from torch.nn import functional
 import distopt
 from models import Regression, llama, regression_batches, token_batches
 from reference import adamw, assert_same_training, sgd, snapshot, step_in_pytorch
-from test_zoo import ZOO, build, normalised
+from zoo import ZOO, build, normalised
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch sees no GPU")
 

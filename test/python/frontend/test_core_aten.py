@@ -9,7 +9,7 @@ from torch.nn import functional as fn
 from transformers.integrations import moe  # noqa: F401  It registers an op.
 
 import distopt
-from distopt.frontend.aten import converter_of, decompositions
+from distopt.torch.aten import converter_of, decompositions
 from expressions import Expression, assert_matches_pytorch, cases, integers, normal
 
 X, ROWS = normal(4, 5), integers(0, 4, 3, 5)

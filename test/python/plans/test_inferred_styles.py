@@ -32,7 +32,7 @@ def packed(parts):
 
 @pytest.fixture(autouse=True)
 def _without_own_styles(monkeypatch):
-    monkeypatch.setattr("distopt.frontend.own_styles", lambda model, function: {})
+    monkeypatch.setattr("distopt.torch.frontend.own_styles", lambda model, function: {})
 
 
 def styles_of(model, batches, strict=True):

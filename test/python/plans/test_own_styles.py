@@ -6,7 +6,7 @@ import pytest
 from torch import nn
 
 import distopt
-from distopt import programs
+from distopt.torch.trainer import programs
 from models import LLAMA_STYLES, Regression, llama, regression_batches, token_batches
 from reference import assert_trains_like_pytorch
 

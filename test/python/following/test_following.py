@@ -23,8 +23,9 @@ from torch.nn import functional as fn
 from torch.utils.flop_counter import FlopCounterMode
 
 import distopt
-from distopt import follower, frontend, programs
-from distopt.session import Session
+from distopt.runtime.session import Session
+from distopt.torch import frontend
+from distopt.torch.trainer import follower, programs
 from expressions import cases
 from models import Regression, llama, regression_batches, token_batches
 from reference import adamw, assert_same_training, sgd, snapshot, step_in_pytorch

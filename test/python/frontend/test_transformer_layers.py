@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import distopt
-from distopt import frontend
+from distopt.torch import frontend
 from reference import assert_same_training, sgd, snapshot, step_in_pytorch
 
 pytestmark = pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")

@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from torch._subclasses import FakeTensorMode
 
-from distopt.frontend.meta import UnknownStarts, find_starts
+from distopt.torch.meta import UnknownStarts, find_starts
 from models import llama
 
 REPORT = """
-from distopt.frontend.meta import UnknownStarts, find_starts
+from distopt.torch.meta import UnknownStarts, find_starts
 try:
     print("deviation", find_starts(model)[next(model.parameters())].deviation)
 except UnknownStarts as refusal:

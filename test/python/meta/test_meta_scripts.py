@@ -24,8 +24,9 @@ import torch
 import transformers
 from torch import nn
 
-from distopt.frontend.meta import UnknownStarts, find_starts, meta
-from test_meta_starts import assert_starts_like, small_llama, with_lora
+from distopt.torch.meta import UnknownStarts, find_starts, meta
+from meta_models import small_llama, with_lora
+from start_checks import assert_starts_like
 
 SCRIPTS = {}
 

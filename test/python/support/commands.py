@@ -21,6 +21,11 @@ class ToolError(Exception):
     """A tool refused its input."""
 
 
+def python_path():
+    """Returns the `PYTHONPATH` with which a child process can import these support modules."""
+    return os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
+
+
 def run(tool, *arguments, doubles=False):
     done = subprocess.run(
         [BUILD / "bin" / tool, *map(str, arguments)],

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import distopt
-from commands import ROOT, needs_cuda
-from distopt import programs
+from commands import ROOT, needs_cuda, python_path
+from distopt.torch.trainer import programs
 from doubles import preload
 from models import Regression, regression_batches
 from reference import adamw, assert_same_training, loss_of, snapshot, step_in_pytorch
@@ -110,6 +110,6 @@ def test_a_larger_batch_gets_the_micro_batches_that_were_asked_for():
 @needs_cuda
 def test_on_gpus(monkeypatch, tmp_path):
     preload(monkeypatch)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT / "test/python"))
+    monkeypatch.setenv("PYTHONPATH", python_path())
     script = ROOT / "test/python/cluster/processes.py"
     subprocess.run([sys.executable, script, "changes_shapes_on_gpus", tmp_path], check=True)

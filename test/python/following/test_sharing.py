@@ -5,7 +5,7 @@ import itertools
 import pytest
 import torch
 
-from distopt.frontend.sharing import sharing_pairs
+from distopt.torch.storage.sharing import sharing_pairs
 
 
 @pytest.mark.parametrize("device", ["cpu", "meta"])
