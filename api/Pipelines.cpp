@@ -24,6 +24,7 @@ void registerDialects(DialectRegistry &registry) {
 void buildImportPipeline(OpPassManager &passes) {
   passes.addPass(createImportStablehlo());
   passes.addPass(createImportLinalg());
+  passes.addPass(createExpandFormulas());
 }
 
 void buildStepPipeline(OpPassManager &passes, std::unique_ptr<Pass> applyPlan,

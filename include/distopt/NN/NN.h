@@ -3,6 +3,13 @@
 
 #include "distopt/Dist/Annotations.h"
 
+namespace distopt::nn {
+
+template <typename Op>
+struct Formula : mlir::OpTrait::TraitBase<Op, Formula> {};
+
+} // namespace distopt::nn
+
 #include "distopt/NN/Dialect.h.inc"
 #include "distopt/NN/Enums.h.inc"
 

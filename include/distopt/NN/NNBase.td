@@ -76,6 +76,12 @@ def NN_ScatterKindAttr : EnumAttr<NN_Dialect, NN_ScatterKind, "scatter_kind">;
 // its result, which keeps CSE from merging them.
 def MayLeaveSizesOpen : DeclareOpInterfaceMethods<MemoryEffectsOpInterface>;
 
+// A composite that only abbreviates a formula which several front ends need.
+// `nn-expand-formulas` decomposes it first, so no later pass has to know it.
+def Formula : NativeOpTrait<"Formula"> {
+  let cppNamespace = "::distopt::nn";
+}
+
 class NN_Op<string mnemonic, list<Trait> traits = []>
     : Op<NN_Dialect, mnemonic, !listconcat(
         !if(!empty(!filter(trait, traits, !eq(trait, MayLeaveSizesOpen))),

@@ -30,6 +30,15 @@ def ImportLinalg : DistOptPass<"import-linalg"> {
   }];
 }
 
+def ExpandFormulas : DistOptPass<"nn-expand-formulas"> {
+  let summary = "Replaces the composites that only abbreviate a formula";
+  let description = [{
+    Front ends share these ops, such as the inverse trigonometric functions and
+    convolution, so that each formula is written once. They become primitives before
+    a plan is applied, so a style sees a convolution's matmul like any other.
+  }];
+}
+
 def Specialize : DistOptPass<"nn-specialize"> {
   let summary = "Gives dynamic dims the sizes that follow from the arguments'";
   let description = [{

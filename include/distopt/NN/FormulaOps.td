@@ -1,0 +1,6 @@
+#ifndef DISTOPT_NN_FORMULAOPS_TD
+#define DISTOPT_NN_FORMULAOPS_TD
+
+include "distopt/NN/NNBase.td"
+
+#endif // DISTOPT_NN_FORMULAOPS_TD
