@@ -12,7 +12,6 @@
 #include "distopt/Support/Spelling.h"
 #include "distopt/Verifier/Verifier.h"
 #include "passes/Analysis/Locality.h"
-#include "passes/Targets/Export/TensorOrder.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/IR/Verifier.h"
@@ -29,53 +28,65 @@ void printProgress(const std::string &line) {
   std::cerr << concat("auto: ", line, "\n");
 }
 
-/// The passes that follow the import.
-static void buildPipeline(OpPassManager &passes, const Compiler &compiler,
-                          ModuleOp imported) {
-  // To be compared op by op, both sides must start from the same step.
-  bool stripsFirst =
-      compiler.onOneDevice && !compiler.probesOps && !hasLocalRegions(imported);
-  passes.addPass(createSpecializeTo(compiler.shapes));
-  if (stripsFirst)
-    passes.addPass(createStrip());
-  const std::optional<Plan> &plan = compiler.plan;
-  buildStepPipeline(
-      passes,
-      plan ? createApplyPlan(stripsFirst ? plan->onOneDevice() : *plan)
-           : createApplyPlan(),
-      compiler.keepGradients);
-  if (compiler.probesOps)
-    passes.addPass(createNumberOps());
-  if (compiler.onOneDevice && !stripsFirst)
-    passes.addPass(createStrip());
-  buildDistributionPipeline(passes, compiler.probesOps);
-  buildLoweringPipeline(passes, compiler.target);
+static PhasedPipeline pipelineOf(const Compiler &compiler, bool stripsFirst) {
+  auto applyPlan = [&compiler, stripsFirst](OpPassManager &passes) {
+    const std::optional<Plan> &plan = compiler.plan;
+    passes.addPass(createSpecializeTo(compiler.shapes));
+    if (stripsFirst)
+      passes.addPass(createStrip());
+    passes.addPass(
+        plan ? createApplyPlan(stripsFirst ? plan->onOneDevice() : *plan)
+             : createApplyPlan());
+  };
+  auto afterStep = [&compiler, stripsFirst](OpPassManager &passes) {
+    if (compiler.probesOps)
+      passes.addPass(createNumberOps());
+    if (compiler.onOneDevice && !stripsFirst)
+      passes.addPass(createStrip());
+  };
+  return {applyPlan, afterStep, compiler.keepGradients, compiler.probesOps,
+          compiler.target};
 }
 
-/// The names that `@main`'s arguments have in a bundle.
-static std::vector<std::string> argumentNames(ModuleOp imported) {
-  std::vector<std::string> names;
-  if (auto main = imported.lookupSymbol<func::FuncOp>("main"))
-    for (unsigned number = 0; number < main.getNumArguments(); ++number) {
-      auto name = main.getArgAttrOfType<StringAttr>(number, dist::kName);
-      names.push_back(name ? name.str() : concat("arg", number));
-    }
-  return names;
+/// Runs the phases from the compiler's first up to `last`.
+static void runPhases(ParsedProgram &program, const Compiler &compiler,
+                      CompilePhase last) {
+  ModuleOp module = program.module();
+  if (compiler.from == CompilePhase::Source &&
+      !module->hasAttr(dist::kCompiledTo) &&
+      (module->hasAttr(dist::kPlan) || !module.getOps<ModuleOp>().empty()))
+    throw errorIn(
+        program.name(),
+        "this program is partly compiled already; give the model itself");
+  program.enableRemarks(compiler.remarks, compiler.statistics);
+
+  CompilePhase imported = std::max(compiler.from, CompilePhase::Imported);
+  program.run([&](OpPassManager &passes) {
+    PhasedPipeline{.target = compiler.target}.resume(passes, compiler.from);
+    PhasedPipeline().build(passes, compiler.from, imported);
+  });
+  // To be compared op by op, both sides must start from the same step.
+  bool stripsFirst =
+      compiler.onOneDevice && !compiler.probesOps && !hasLocalRegions(module);
+  program.run([&](OpPassManager &passes) {
+    pipelineOf(compiler, stripsFirst).build(passes, imported, last);
+  });
+  if (last > CompilePhase::Imported)
+    program.require([&] { return verify(module); });
 }
 
 /// The programs, with no code for their kernels yet.
 static Bundle lower(ParsedProgram &program, const Compiler &compiler,
                     exec::KernelTable &kernels) {
-  std::vector<std::string> arguments = argumentNames(program.module());
-  program.run([&](OpPassManager &passes) {
-    buildPipeline(passes, compiler, program.module());
+  runPhases(program, compiler, CompilePhase::Exec);
+  FailureOr<Bundle> bundle;
+  program.require([&] {
+    return failure(failed(requirePrograms(program.module(), /*pruned=*/true)) ||
+                   failed(bundle = exportPrograms(program.module(), kernels)));
   });
-  program.require(verify(program.module()));
-  Bundle bundle = exportPrograms(program.module(), kernels);
-  orderTensors(bundle.manifest, arguments);
-  bundle.manifest.target = compiler.target;
-  bundle.manifest.arch = compiler.arch;
-  return bundle;
+  bundle->manifest.target = compiler.target;
+  bundle->manifest.arch = compiler.arch;
+  return std::move(*bundle);
 }
 
 static Manifest programsOf(const Source &source, const Compiler &compiler,
@@ -90,12 +101,25 @@ static Manifest programsOf(const Source &source, const Compiler &compiler,
 
 static ModelProfile profileOf(const Source &source, const Compiler &compiler) {
   ParsedProgram program(source);
+  runPhases(program, {.from = compiler.from}, CompilePhase::Imported);
   program.run([&](OpPassManager &passes) {
     passes.addPass(createSpecializeTo(compiler.shapes));
   });
-  FailureOr<func::FuncOp> entry = requireEntry(program.module(), State::Valid);
-  program.require(entry);
-  return profileModel(*entry, settingsOf(*compiler.plan));
+  FailureOr<ModelProfile> profile;
+  program.require([&] {
+    FailureOr<func::FuncOp> entry =
+        requireEntry(program.module(), State::Valid);
+    return failure(
+        failed(entry) ||
+        failed(profile = profileModel(*entry, settingsOf(*compiler.plan))));
+  });
+  return std::move(*profile);
+}
+
+/// The same compiler under the plan that a search has found.
+static Compiler closedUnder(const Manifest &found, Compiler compiler) {
+  compiler.plan = Plan::parse(found.plan, compiler.plan->source);
+  return compiler;
 }
 
 static void requireKnown(const std::string &target) {
@@ -109,8 +133,11 @@ Manifest Compiler::estimate(const Source &source) const {
   if (!plan || !plan->open)
     return programsOf(source, *this, /*warns=*/true);
   auto compileUnder = [&](const Plan &candidate) {
-    Compiler closed{
-        .plan = candidate, .target = target, .arch = arch, .shapes = shapes};
+    Compiler closed{.plan = candidate,
+                    .target = target,
+                    .arch = arch,
+                    .shapes = shapes,
+                    .from = from};
     return programsOf(source, closed, /*warns=*/false);
   };
   return SearchProblem{plan->cluster.value_or(Cluster::forTarget(target, arch)),
@@ -118,13 +145,32 @@ Manifest Compiler::estimate(const Source &source) const {
       .run(*plan);
 }
 
+std::string Compiler::compileTo(CompilePhase last, const Source &source) const {
+  requireKnown(target);
+  requirePhaseOrder(from, last, plan.has_value(), !shapes.empty());
+  if (plan && plan->open)
+    return closedUnder(estimate(source), *this).compileTo(last, source);
+  ParsedProgram program(source);
+  runPhases(program, *this, last);
+  program.run([&](OpPassManager &passes) {
+    PhasedPipeline{.target = target}.noteEnd(passes, last);
+  });
+  llvm::errs() << program.warnings();
+  // Locations hold the reasons that a report gives for each collective.
+  std::string text;
+  llvm::raw_string_ostream stream(text);
+  program.module().print(stream,
+                         OpPrintingFlags().enableDebugInfo().assumeVerified());
+  return text + "\n";
+}
+
 Bundle Compiler::compile(const Source &source) const {
   requireKnown(target);
+  requirePhaseOrder(from, CompilePhase::Exec, plan.has_value(),
+                    !shapes.empty());
   if (plan && plan->open) {
     Manifest found = estimate(source);
-    Compiler closed = *this;
-    closed.plan = Plan::parse(found.plan, plan->source);
-    Bundle bundle = closed.compile(source);
+    Bundle bundle = closedUnder(found, *this).compile(source);
     bundle.manifest.runnersUp = found.runnersUp;
     return bundle;
   }
@@ -133,11 +179,14 @@ Bundle Compiler::compile(const Source &source) const {
   Bundle bundle = lower(program, *this, kernels);
   llvm::errs() << program.warnings();
   verifyPrograms(bundle.manifest);
-  bundle.files[Bundle::kSourceFile] = source.text;
-  if (target == "cuda")
-    compileForCuda(kernels.kernels(), bundle, arch);
-  else
-    compileForCpu(kernels.kernels(), bundle, toBeSaved);
+  if (from == CompilePhase::Source)
+    bundle.files[Bundle::kSourceFile] = source.text;
+  program.require([&] {
+    return target == "cuda" ? compileForCuda(program.module(),
+                                             kernels.kernels(), bundle, arch)
+                            : compileForCpu(program.module(), kernels.kernels(),
+                                            bundle, toBeSaved);
+  });
   return bundle;
 }
 

@@ -1,8 +1,8 @@
 #include "ParsedProgram.h"
 
 #include "distopt/Api/Pipelines.h"
-#include "distopt/Dist/Annotations.h"
 #include "distopt/Support/Error.h"
+#include "distopt/Support/Spelling.h"
 
 #include "mlir/Parser/Parser.h"
 
@@ -27,23 +27,43 @@ ParsedProgram::ParsedProgram(const Source &source)
   sources.AddNewSourceBuffer(
       llvm::MemoryBuffer::getMemBuffer(source.text, source.name), {});
   parsed = parseSourceFile<ModuleOp>(sources, &context);
-  require(success(bool(parsed)));
-  if (module()->hasAttr(dist::kPlan) || !module().getOps<ModuleOp>().empty())
-    throw errorIn(
-        source.name,
-        "this program is partly compiled already; give the model itself");
-  run(buildImportPipeline);
+  require([&] { return success(bool(parsed)); });
+}
+
+std::string ParsedProgram::name() const {
+  return sources.getMemoryBuffer(sources.getMainFileID())
+      ->getBufferIdentifier()
+      .str();
+}
+
+void ParsedProgram::enableRemarks(const std::string &remarks,
+                                  const std::string &statistics) {
+  if (remarks.empty() && statistics.empty())
+    return;
+  for (const std::string &filter : {remarks, statistics})
+    if (std::string why; !filter.empty() && !llvm::Regex(filter).isValid(why))
+      throw Error(inQuotes(filter), " is not a regular expression: ", why);
+  remark::RemarkCategories categories{.all = "",
+                                      .passed = remarks,
+                                      .missed = remarks,
+                                      .analysis = statistics,
+                                      .failed = ""};
+  require([&] {
+    return remark::enableOptimizationRemarks(
+        context, nullptr, std::make_unique<remark::RemarkEmittingPolicyAll>(),
+        categories, /*printAsEmitRemarks=*/true);
+  });
 }
 
 void ParsedProgram::run(function_ref<void(OpPassManager &)> build) {
   PassManager passes(&context);
   passes.enableVerifier(false);
   build(passes);
-  require(passes.run(module()));
+  require([&] { return passes.run(module()); });
 }
 
-void ParsedProgram::require(LogicalResult result) const {
-  if (failed(result))
+void ParsedProgram::require(function_ref<LogicalResult()> work) const {
+  if (failed(work()))
     throw Error(StringRef(diagnostics).rtrim().str());
 }
 

@@ -9,7 +9,7 @@
 
 namespace distopt {
 
-/// A source, parsed and imported in a context of its own. Failures throw an
+/// A source, parsed in a context of its own. Failures throw an
 /// `Error` with the diagnostics.
 class ParsedProgram {
 public:
@@ -17,7 +17,11 @@ public:
 
   /// Runs the passes that `build` adds.
   void run(llvm::function_ref<void(mlir::OpPassManager &)> build);
-  void require(mlir::LogicalResult result) const;
+  void require(llvm::function_ref<mlir::LogicalResult()> work) const;
+  /// See `Compiler::remarks`.
+  void enableRemarks(const std::string &remarks, const std::string &statistics);
+
+  std::string name() const;
 
   mlir::ModuleOp module() const { return *parsed; }
   /// All diagnostics so far.

@@ -1,6 +1,5 @@
 #include "distopt/Api/Pipelines.h"
 
-#include "WholePlanPasses.h"
 #include "distopt/Linalg/Host.h"
 #include "distopt/Passes/Passes.h"
 
@@ -27,9 +26,7 @@ void buildImportPipeline(OpPassManager &passes) {
   passes.addPass(createExpandFormulas());
 }
 
-void buildStepPipeline(OpPassManager &passes, std::unique_ptr<Pass> applyPlan,
-                       bool keepGradients) {
-  passes.addPass(std::move(applyPlan));
+static void buildTraining(OpPassManager &passes, bool keepGradients) {
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createAutodiff({.onlyWithOptimizer = true}));
   passes.addPass(createOptimizer({.keepGradients = keepGradients}));
@@ -39,24 +36,49 @@ void buildStepPipeline(OpPassManager &passes, std::unique_ptr<Pass> applyPlan,
   passes.addPass(createCanonicalizerPass());
 }
 
-void buildDistributionPipeline(OpPassManager &passes, bool probe) {
+void buildStepPipeline(OpPassManager &passes, std::unique_ptr<Pass> applyPlan,
+                       bool keepGradients) {
+  passes.addPass(std::move(applyPlan));
+  buildTraining(passes, keepGradients);
+}
+
+static void buildCompletion(OpPassManager &passes) {
   passes.addPass(createUnifyMeshes());
   // Only now do places keep CSE from merging ops of different chunks.
   passes.addPass(createTagChunks());
   passes.addPass(createCSEPass());
   passes.addPass(createComplete());
   passes.addPass(createSelectImpl());
+}
+
+static void buildResharding(OpPassManager &passes, bool probe) {
   if (probe)
     passes.addPass(createProbe());
   passes.addPass(createInsertReshard());
   passes.addPass(createLowerReshard());
+}
+
+static void buildScheduling(OpPassManager &passes) {
+  passes.addPass(createRecomputeMarked());
+  passes.addPass(createRecomputeScores());
+  passes.addPass(createRecomputeFree());
   passes.addPass(createOutline());
   passes.addPass(createScheduleTasks());
   passes.addPass(createOptimizeComm());
+}
+
+static void buildPartitioning(OpPassManager &passes) {
   passes.addPass(createPartition());
   passes.addPass(createPrune());
   passes.addPass(createCSEPass());
   passes.addPass(createRefuseConflicts());
+}
+
+void buildDistributionPipeline(OpPassManager &passes, bool probe) {
+  buildCompletion(passes);
+  buildResharding(passes, probe);
+  buildScheduling(passes);
+  buildPartitioning(passes);
 }
 
 void buildLoweringPipeline(OpPassManager &passes, std::string_view target) {
@@ -72,44 +94,39 @@ void buildLoweringPipeline(OpPassManager &passes, std::string_view target) {
   passes.addPass(createPlanBuffers());
 }
 
-namespace {
+void PhasedPipeline::resume(OpPassManager &passes, CompilePhase from) const {
+  passes.addPass(createResumePhase(
+      {.phase = from == CompilePhase::Source ? "" : std::string(toString(from)),
+       .target = target}));
+}
 
-struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
-  Option<std::string> plan{*this, "plan",
-                           llvm::cl::desc("The plan's JSON file")};
-  Option<int64_t> rank{*this, "rank",
-                       llvm::cl::desc("Keep only this rank's program"),
-                       llvm::cl::init(-1)};
-  Option<std::string> report{*this, "report",
-                             llvm::cl::desc("Where to write the report")};
-  Option<bool> explain{
-      *this, "explain",
-      llvm::cl::desc(
-          "Say in remarks why each collective is there, and what it costs")};
-};
+void PhasedPipeline::build(OpPassManager &passes, CompilePhase from,
+                           CompilePhase to) const {
+  auto runs = [&](CompilePhase phase) { return from < phase && phase <= to; };
+  if (runs(CompilePhase::Imported))
+    buildImportPipeline(passes);
+  if (runs(CompilePhase::Planned))
+    applyPlan(passes);
+  if (runs(CompilePhase::Step)) {
+    buildTraining(passes, keepGradients);
+    afterStep(passes);
+  }
+  if (runs(CompilePhase::Sharded))
+    buildCompletion(passes);
+  if (runs(CompilePhase::Resharded))
+    buildResharding(passes, probe);
+  if (runs(CompilePhase::Scheduled))
+    buildScheduling(passes);
+  if (runs(CompilePhase::Partitioned))
+    buildPartitioning(passes);
+  if (runs(CompilePhase::Exec))
+    buildLoweringPipeline(passes, target);
+}
 
-} // namespace
-
-void registerPassesAndPipelines() {
-  registerDistOptPasses();
-  registerCanonicalizerPass();
-  registerCSEPass();
-  PassPipelineRegistration<>(
-      "exec-pipeline",
-      "Everything from ranks' programs to planned buffers, for the CPU",
-      [](OpPassManager &passes) { buildLoweringPipeline(passes, "cpu"); });
-  PassPipelineRegistration<PipelineOptions>(
-      "dist-pipeline",
-      "Everything from a model to its ranks' programs, before kernels",
-      [](OpPassManager &passes, const PipelineOptions &options) {
-        buildImportPipeline(passes);
-        buildStepPipeline(passes, createFindAndApplyPlan(options.plan));
-        buildDistributionPipeline(passes);
-        if (!options.report.empty() || options.explain)
-          passes.addPass(createReport(options.report, options.explain));
-        if (options.rank != -1)
-          passes.addPass(createPrune({.rank = options.rank}));
-      });
+void PhasedPipeline::noteEnd(OpPassManager &passes, CompilePhase last) const {
+  passes.addPass(
+      createEndPhase({.phase = std::string(toString(last)),
+                      .target = last == CompilePhase::Exec ? target : ""}));
 }
 
 } // namespace distopt

@@ -10,7 +10,7 @@ using namespace distopt;
 // NOLINTNEXTLINE(bugprone-exception-escape): these options are well formed.
 int main(int argc, char **argv) {
   CLI::App app("Compiles a program and a plan into a bundle", "dist-compile");
-  std::string model, plan, report, output;
+  std::string model, plan, report, output, from, to;
   std::vector<std::string> shapes;
   bool timeline = false;
   Compiler compiler{.toBeSaved = true, .progress = printProgress};
@@ -21,11 +21,24 @@ int main(int argc, char **argv) {
   addShapeOption(app, shapes);
   app.add_option("--report", report, "Where to write the report");
   app.add_flag("--timeline", timeline, "Draw the pipeline's schedule");
-  app.add_option("-o", output, "The bundle's folder")->required();
+  app.add_option("--compile-to", to,
+                 "Stop after a phase, and write its IR: imported, planned, "
+                 "step, sharded, resharded, scheduled, partitioned or exec");
+  app.add_option("--compile-from", from,
+                 "Resume from the IR that --compile-to wrote for a phase");
+  app.add_flag("--remarks{.*}", compiler.remarks,
+               "Say what passes decide; =REGEX chooses the passes");
+  app.add_flag("--statistics{.*}", compiler.statistics,
+               "Say what each pass adds and removes; =REGEX likewise");
+  app.get_option("--compile-to")->excludes("--report", "--timeline");
+  app.add_option("-o", output, "The bundle's folder, or the file for the IR")
+      ->required();
 
   app.footer(R"(Examples:
   dist-compile model.mlir --plan plan.json -o bundle
-  dist-compile model.mlir --plan plan.json --target cuda --arch sm_80 -o bundle)");
+  dist-compile model.mlir --plan plan.json --target cuda --arch sm_80 -o bundle
+  dist-compile model.mlir --plan plan.json --compile-to sharded -o sharded.mlir
+  dist-compile sharded.mlir --compile-from sharded -o bundle)");
   return runTool(app, argc, argv, [&] {
     requireDestinations({{"--report", report}},
                         {{"MODEL", model}, {"--plan", plan}, {"-o", output}});
@@ -33,6 +46,15 @@ int main(int argc, char **argv) {
       warnOfUnusedArch(compiler.target);
     compiler.plan = readPlan(plan);
     compiler.shapes = readShapes(shapes);
+    if (app.count("--compile-from") > 0)
+      compiler.from = parseCompilePhase(from);
+    if (app.count("--compile-to") > 0) {
+      requireDestinations({{"-o", output}},
+                          {{"MODEL", model}, {"--plan", plan}});
+      writeFile(output,
+                compiler.compileTo(parseCompilePhase(to), Source::read(model)));
+      return;
+    }
     Bundle bundle = compiler.compile(Source::read(model));
     requireShapesTaken(shapes, bundle.manifest);
     bundle.save(output);

@@ -1,5 +1,6 @@
 #include "LlvmOptions.h"
 #include "distopt/Api/Pipelines.h"
+#include "distopt/Dist/Dist.h"
 #include "distopt/Support/Error.h"
 
 #include "mlir/IR/Verifier.h"
@@ -47,6 +48,8 @@ Usage: dist-opt [MODEL.mlir] [PASS...] [OPTION...] [-o OUT.mlir]
 Options:
   --mlir-print-ir-after-all  Print the program after each pass
   --mlir-print-debuginfo     Print the ops' source locations
+  --no-aliases               Print each sharding and place in full
+  --remarks-filter=REGEX     Print the remarks and statistics of those passes
   --mlir-timing              Print each pass's time
   --verify-each              Run MLIR's verifier after each pass
   --help-hidden              List MLIR's and LLVM's other options
@@ -57,7 +60,8 @@ Options:
   out << R"(
 Examples:
   dist-opt model.mlir --dist-pipeline="plan=plan.json rank=0" -o rank0.mlir
-  dist-opt model.mlir --dist-apply-plan=plan=plan.json --dist-tag-chunks --dist-complete
+  dist-opt model.mlir --dist-pipeline="plan=plan.json compile-to=sharded"
+  dist-opt annotated.mlir --dist-complete
 )";
 }
 
@@ -66,6 +70,11 @@ int main(int argc, char **argv) {
   mlir::DialectRegistry registry;
   registerDialects(registry);
   registerPassesAndPipelines();
+  static llvm::cl::opt<bool> noAliases(
+      "no-aliases", llvm::cl::desc("Print each sharding and place in full"));
+  registry.addExtension(+[](mlir::MLIRContext *, dist::DistDialect *dialect) {
+    dialect->printsAliases = !noAliases;
+  });
   if (answersHelp(argc, argv, printHelp))
     return 0;
   auto [input, output] = mlir::registerAndParseCLIOptions(

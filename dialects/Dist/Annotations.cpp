@@ -36,6 +36,13 @@ MeshAttr getMesh(Operation *op) {
   return dyn_cast_if_present<MeshAttr>(getModuleAttr(op, kMesh));
 }
 
+Pipelining getPipelining(Operation *op) {
+  Attribute given = getModuleAttr(op, kSchedule);
+  if (auto text = dyn_cast_if_present<StringAttr>(given))
+    return Pipelining::parse(text.getValue());
+  return given ? cast<ScheduleAttr>(given).getValue() : Pipelining();
+}
+
 uint64_t getSeed(Operation *op) {
   auto seed = dyn_cast_if_present<IntegerAttr>(getModuleAttr(op, kSeed));
   return seed ? seed.getValue().getZExtValue() : 0;

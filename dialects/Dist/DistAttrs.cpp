@@ -1,5 +1,7 @@
 #include "AxesSyntax.h"
+#include "SettingsSyntax.h"
 #include "distopt/Dist/Dist.h"
+#include "distopt/Plan/Plan.h"
 #include "distopt/Support/Spelling.h"
 
 #include "mlir/IR/DialectImplementation.h"
@@ -27,6 +29,17 @@ static llvm::hash_code hash_value(const Sharding &sharding) {
   for (const DimSharding &dim : sharding.dims)
     for (const Factor &factor : dim.factors)
       hash = llvm::hash_combine(hash, factor.size, factor.axes);
+  return hash;
+}
+
+static llvm::hash_code hash_value(const Pipelining &schedule) {
+  return llvm::hash_combine(schedule.kind, schedule.lists.size());
+}
+
+static llvm::hash_code hash_value(const Rule &rule) {
+  llvm::hash_code hash(rule.operands.size());
+  for (const Rule::SizedFactor &factor : rule.factors)
+    hash = llvm::hash_combine(hash, factor.size, factor.kind);
   return hash;
 }
 
@@ -330,6 +343,37 @@ void IndexMapAttr::print(AsmPrinter &printer) const {
     field("spaced", dim.spacing, 1);
   });
   printer << ">";
+}
+
+//===----------------------------------------------------------------------===//
+// ScheduleAttr and PlanAttr
+//===----------------------------------------------------------------------===//
+
+Attribute ScheduleAttr::parse(AsmParser &parser, Type) {
+  Pipelining schedule;
+  if (parseSettings(parser, [&](StringRef json) {
+        schedule = Pipelining::parse(json.trim('"'));
+      }))
+    return {};
+  return get(parser.getContext(), schedule);
+}
+
+void ScheduleAttr::print(AsmPrinter &printer) const {
+  std::string text = getValue().toText();
+  printSettings(printer, getValue().lists.empty() ? '"' + text + '"' : text);
+}
+
+Attribute PlanAttr::parse(AsmParser &parser, Type) {
+  std::string filledIn;
+  if (parseSettings(parser, [&](const std::string &json) {
+        filledIn = Plan::parse(json, "#dist.plan").toJson();
+      }))
+    return {};
+  return get(parser.getContext(), filledIn);
+}
+
+void PlanAttr::print(AsmPrinter &printer) const {
+  printSettings(printer, getJson());
 }
 
 //===----------------------------------------------------------------------===//

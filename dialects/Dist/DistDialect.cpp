@@ -1,3 +1,4 @@
+#include "Aliases.h"
 #include "distopt/Dist/Annotations.h"
 #include "distopt/Support/Spelling.h"
 
@@ -7,18 +8,6 @@ using namespace mlir;
 
 namespace distopt::dist {
 namespace {
-
-/// Prints a mesh once, as `#mesh`.
-struct MeshAlias : OpAsmDialectInterface {
-  using OpAsmDialectInterface::OpAsmDialectInterface;
-
-  AliasResult getAlias(Attribute attr, raw_ostream &name) const override {
-    if (!isa<MeshAttr>(attr))
-      return AliasResult::NoAlias;
-    name << "mesh";
-    return AliasResult::FinalAlias;
-  }
-};
 
 /// What one attribute must be.
 struct Requirement {
@@ -125,7 +114,7 @@ void DistDialect::initialize() {
 #define GET_OP_LIST
 #include "distopt/Dist/Ops.cpp.inc"
       >();
-  addInterfaces<MeshAlias>();
+  addInterfaces<Aliases>();
 }
 
 LogicalResult verifyRelayout(Operation *op) {
@@ -139,6 +128,9 @@ LogicalResult verifyRelayout(Operation *op) {
 LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
                                                     NamedAttribute attr) {
   if (isa<ModuleOp>(op)) {
+    if (attr.getName() == kSchedule && isa<StringAttr>(attr.getValue()))
+      return diagnoseCheck([&] { return op->emitError() << kSchedule << " "; },
+                           [&] { getPipelining(op); });
     auto isBox = [&](Attribute value) {
       auto box = dyn_cast<DenseI64ArrayAttr>(value);
       MeshAttr mesh = getMesh(op);
@@ -153,13 +145,16 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
     return verifyKnown(
         op, attr,
         {{kMesh, "a #dist.mesh", is<MeshAttr>},
-         {kPlan, "a string", is<StringAttr>},
+         {kPlan, "a #dist.plan", is<PlanAttr>},
+         {kTensorOrder, "a list of strings", isListOf<StringAttr>},
+         {kCompiledTo, "a string", is<StringAttr>},
+         {kTarget, "a string", is<StringAttr>},
          {kSeed, "an i64 of at least 0", isCount},
          {kPlaceholderSize, "an i64 of at least 1",
           [](Attribute value) {
             return isCount(value) && cast<IntegerAttr>(value).getInt() > 0;
           }},
-         {kSchedule, "a string", is<StringAttr>},
+         {kSchedule, "a #dist.schedule", is<ScheduleAttr>},
          {kChunks, "an i64 of at least 0, and not past the limit of 2^20",
           isChunkCount},
          {kSendOver, "a string", is<StringAttr>},
@@ -173,6 +168,12 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
       {kPlace, "a #dist.place", is<PlaceAttr>},
       {kSharding, "a list of #dist.sharding", isListOf<ShardingAttr>},
       {kNeeds, "a list of #dist.sharding", isListOf<ShardingAttr>},
+      {kRule, "a #dist.rule", is<RuleAttr>},
+      {kConflicts, "a list of lists of #dist.cause",
+       [](Attribute lists) {
+         return isa<ArrayAttr>(lists) &&
+                llvm::all_of(cast<ArrayAttr>(lists), isListOf<CauseAttr>);
+       }},
       {kLocal, "a #dist.axes", is<AxesAttr>},
       {kRecompute, "a group's number, or a unit attribute",
        [](Attribute mark) { return isInteger(mark) || isa<UnitAttr>(mark); }},
@@ -181,6 +182,8 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
     return failure();
   if (attr.getName() == kSharding)
     return verifyFits(op, attr, op->getResultTypes());
+  if (attr.getName() == kRule)
+    return verifyRule(op, cast<RuleAttr>(attr.getValue()).getValue());
   if (attr.getName() == kNeeds)
     return verifyFits(op, attr, op->getOperandTypes());
   return success();
@@ -212,6 +215,7 @@ LogicalResult verifyArgumentAttr(Operation *op, NamedAttribute attr,
        {kAlwaysUpdated, "a unit attribute", is<UnitAttr>},
        {kShared, "a unit attribute", is<UnitAttr>},
        {kCopyOf, "a string", is<StringAttr>},
+       {kStateOf, "a string", is<StringAttr>},
        {kStateSharding, "a #dist.sharding", is<ShardingAttr>},
        {kGradientSharding, "a #dist.sharding", is<ShardingAttr>},
        {kBound, "an i64 of at least 0", isCount},
@@ -245,6 +249,7 @@ LogicalResult DistDialect::verifyRegionResultAttribute(Operation *op, unsigned,
   return verifyTensorAttr(
       op, attr, type,
       {{kUpdates, "the number of an argument of the same type", isLikeArgument},
+       {kGradientOf, "a string", is<StringAttr>},
        {kCheck, "a string, on a tensor<i64> that updates no argument",
         isCheck}});
 }

@@ -105,12 +105,24 @@ void FromLocalOp::localize(LocalContext &context) {
 // The gradient of pieces is copies, and that of copies is pieces.
 
 static ShardingAttr withPieces(ShardingAttr blocks, AxesAttr pieces) {
-  if (!blocks.getValue().partial.empty() &&
-      blocks.getValue().reduction != Reduction::Sum)
-    throw Error("has no gradient where its pieces combine by max or min");
   return ShardingAttr::get(
       blocks.getMeshAttr(),
       Sharding{blocks.getValue().dims, pieces ? pieces.getValue() : Axes()});
+}
+
+static LogicalResult requireSum(Operation *op, const Sharding &shards) {
+  if (shards.partial.empty() || shards.reduction == Reduction::Sum)
+    return success();
+  return op->emitOpError(
+      "has no gradient where its pieces combine by max or min");
+}
+
+LogicalResult ToLocalOp::verifyDifferentiable(unsigned) {
+  return requireSum(*this, getBlocks().getValue());
+}
+
+LogicalResult FromLocalOp::verifyDifferentiable(unsigned) {
+  return requireSum(*this, getBlocks().getValue());
 }
 
 Value ToLocalOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,

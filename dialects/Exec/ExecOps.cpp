@@ -94,11 +94,13 @@ LogicalResult TensorOp::verify() {
 
   NamedAttribute ofResult(
       dist::kRole, StringAttr::get(getContext(), toString(Role::Result)));
-  auto isCheck = [](NamedAttribute attr) {
-    return attr.getName() == dist::kCheck && isa<StringAttr>(attr.getValue());
+  auto isOfResult = [](NamedAttribute attr) {
+    return (attr.getName() == dist::kCheck ||
+            attr.getName() == dist::kGradientOf) &&
+           isa<StringAttr>(attr.getValue());
   };
   for (NamedAttribute attr : getInfo())
-    if (attr != ofResult && !isCheck(attr) &&
+    if (attr != ofResult && !isOfResult(attr) &&
         attr.getName().strref().starts_with("dist.") &&
         failed(dist::verifyArgumentAttr(*this, attr, type)))
       return failure();

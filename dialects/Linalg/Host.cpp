@@ -28,11 +28,12 @@ void registerLinalgAsHost(DialectRegistry &registry) {
   using namespace structured;
   registry.insert<linalg::LinalgDialect, tensor::TensorDialect,
                   cf::ControlFlowDialect>();
-  registry.addExtension(
-      +[](MLIRContext *context, linalg::LinalgDialect *dialect) {
-        dialect->addInterfaces<KeepConstantsInBodies>();
-        linalg::GenericOp::attachInterface<ShardableGeneric>(*context);
-      });
+  registry.addExtension(+[](MLIRContext *context,
+                            linalg::LinalgDialect *dialect) {
+    dialect->addInterfaces<KeepConstantsInBodies>();
+    linalg::GenericOp::attachInterface<ShardableGeneric, GenericAsContraction>(
+        *context);
+  });
 }
 
 } // namespace distopt

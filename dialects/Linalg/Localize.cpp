@@ -69,9 +69,11 @@ static std::pair<Expr, Loops> byLoops(ImplicitLocOpBuilder &builder,
 static Value asMatmul(ImplicitLocOpBuilder &builder, linalg::GenericOp op) {
   auto [lhs, lhsLoops] = byLoops(builder, op, 0);
   auto [rhs, rhsLoops] = byLoops(builder, op, 1);
-  return lhs.matmul(lettersOf(lhsLoops) + "," + lettersOf(rhsLoops) + "->" +
-                        lettersOf(loopsByDim(op.getIndexingMapsArray().back())),
-                    rhs);
+  return nn::MatmulOp::create(
+      builder, op.getResult(0).getType(),
+      lettersOf(lhsLoops) + "," + lettersOf(rhsLoops) + "->" +
+          lettersOf(loopsByDim(op.getIndexingMapsArray().back())),
+      lhs, rhs);
 }
 
 static bool isMapOfViews(linalg::GenericOp op) {

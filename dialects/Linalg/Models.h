@@ -3,7 +3,7 @@
 
 #include "distopt/Linalg/Structure.h"
 
-/// The sharding interface, for `linalg` on tensors.
+/// The op interfaces that sharding needs, for `linalg` on tensors.
 ///
 /// A `linalg.generic` is what gets sharded, and can always be a kernel of its
 /// own. Once its shapes are local it makes way for a better op, if there is
@@ -15,6 +15,14 @@ struct ShardableGeneric
                                           mlir::linalg::GenericOp> {
   Rule getRule(mlir::Operation *op) const;
   void localize(mlir::Operation *op, LocalContext &context) const;
+};
+
+struct GenericAsContraction
+    : ContractionOpInterface::ExternalModel<GenericAsContraction,
+                                            mlir::linalg::GenericOp> {
+  bool isContraction(mlir::Operation *op) const;
+  void narrowOperands(mlir::Operation *op, mlir::Value lhs,
+                      mlir::Value rhs) const;
 };
 
 } // namespace distopt::structured

@@ -24,6 +24,8 @@ static Linearity linearityOf(linalg::GenericOp op, std::optional<Fold> fold) {
   if (op.getNumResults() != 1 || op.getNumDpsInputs() == 0 ||
       (!fold && !op.getIndexingMapsArray().back().isPermutation()))
     return Linearity::None;
+  if (isContraction(op))
+    return Linearity::Separately;
   Block *body = op.getBody();
   Value scalar = fold ? fold->term : body->getTerminator()->getOperand(0);
   Value first = body->getArgument(0);

@@ -96,6 +96,11 @@ bool formMatmul(const Loops &lhs, const Loops &rhs, const Loops &result) {
   return llvm::all_of(holders, [](auto each) { return each.second > 1; });
 }
 
+static Value beforeWidening(Value scalar) {
+  auto widening = scalar.getDefiningOp<arith::ExtFOp>();
+  return widening ? widening.getIn() : scalar;
+}
+
 bool isContraction(linalg::GenericOp op) {
   std::optional<Fold> fold = matchBlankFold(op);
   if (!fold || fold->reduction != Reduction::Sum || op.getNumDpsInputs() != 2)
@@ -103,11 +108,13 @@ bool isContraction(linalg::GenericOp op) {
   Operation *product = fold->term.getDefiningOp();
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   return isa_and_present<arith::MulFOp, arith::MulIOp>(product) &&
-         llvm::all_of(op.getRegionInputArgs(),
-                      [&](Value element) {
-                        return llvm::is_contained(product->getOperands(),
-                                                  element);
-                      }) &&
+         llvm::all_of(
+             op.getRegionInputArgs(),
+             [&](Value element) {
+               return llvm::is_contained(
+                   llvm::map_range(product->getOperands(), beforeWidening),
+                   element);
+             }) &&
          formMatmul(loopsIn(maps[0]), loopsIn(maps[1]), loopsIn(maps[2]));
 }
 

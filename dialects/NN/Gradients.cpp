@@ -3,7 +3,6 @@
 #include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
-#include "distopt/Support/Error.h"
 
 #include <numbers>
 
@@ -140,10 +139,14 @@ GRADIENT(UpdateSliceOp) {
   return DynamicSliceOp::create(builder, y.type(), g, op.getStarts());
 }
 
+LogicalResult ConcatOp::verifyDifferentiable(unsigned operand) {
+  if (!dist::isDynamic(*this, shapeOf(getOperand(operand))[getDim()]))
+    return success();
+  return emitOpError("has no gradient along a dynamic dim; give the program "
+                     "static shapes first");
+}
+
 GRADIENT(ConcatOp) {
-  if (dist::isDynamic(op, shapeOf(op.getOperand(operand))[op.getDim()]))
-    throw Error("has no gradient along a dynamic dim; give the program static "
-                "shapes first");
   Shape starts(g.rank(), 0);
   for (Value earlier : op.getInputs().take_front(operand))
     starts[op.getDim()] += shapeOf(earlier)[op.getDim()];

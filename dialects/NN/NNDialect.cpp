@@ -1,9 +1,18 @@
+#include "dialects/Dist/SettingsSyntax.h"
 #include "distopt/NN/NN.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
+
+namespace distopt {
+
+static llvm::hash_code hash_value(const OptimizerConfig &optimizer) {
+  return llvm::hash_combine(optimizer.type, optimizer.groups.size());
+}
+
+} // namespace distopt
 
 #include "distopt/NN/Dialect.cpp.inc"
 #include "distopt/NN/Enums.cpp.inc"
@@ -27,6 +36,27 @@ void NNDialect::initialize() {
       >();
 }
 
+Attribute OptimizerAttr::parse(AsmParser &parser, Type) {
+  OptimizerConfig optimizer;
+  if (dist::parseSettings(parser, [&](const std::string &json) {
+        optimizer = OptimizerConfig::parse(json, kOptimizer.str());
+      }))
+    return {};
+  return get(parser.getContext(), optimizer);
+}
+
+void OptimizerAttr::print(AsmPrinter &printer) const {
+  dist::printSettings(printer, getValue().toJson());
+}
+
+std::optional<OptimizerConfig> getOptimizer(ModuleOp module) {
+  Attribute given = module->getAttr(kOptimizer);
+  if (auto json = dyn_cast_if_present<StringAttr>(given))
+    return OptimizerConfig::parse(json.getValue(), kOptimizer.str());
+  return given ? std::optional(cast<OptimizerAttr>(given).getValue())
+               : std::nullopt;
+}
+
 LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
                                                   NamedAttribute attr) {
   StringRef name = attr.getName();
@@ -43,8 +73,11 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
                : op->emitError()
                      << "the only attributes of nn for here are the string "
                      << kModule << " and the unit attribute " << kFullPrecision;
+  if (name == kOptimizer && isa<StringAttr>(value))
+    return dist::diagnoseCheck([&] { return op->emitError(); },
+                               [&] { getOptimizer(cast<ModuleOp>(op)); });
   if (name == kOptimizer)
-    return require(isa<StringAttr>(value), "a string");
+    return require(isa<OptimizerAttr>(value), "an #nn.optimizer");
   if (name == kOffload)
     return require(isa<UnitAttr>(value), "a unit attribute");
   if (name == kPrecision || name == kReductionType) {

@@ -2,6 +2,7 @@
 
 #include "distopt/Program/Manifest.h"
 
+#include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
 
@@ -89,7 +90,7 @@ DISTOPT_JSON_STRUCT(Action, kind, chunk, microBatch)
 DISTOPT_JSON_STRUCT(Initializer, mean, deviation, uniform)
 DISTOPT_JSON_STRUCT(TensorInfo, name, aliases, role, type, layout, mesh, stages,
                     written, offloaded, copyOf, initializer, bound, ignored,
-                    hasRows, check)
+                    hasRows, check, stateOf, gradientOf)
 DISTOPT_JSON_STRUCT(KernelWork, bytes, operations)
 DISTOPT_JSON_STRUCT(Cause, op, module, file, line, column, reason, isConflict)
 DISTOPT_JSON_STRUCT(CauseShare, cause, share)
@@ -138,17 +139,17 @@ DISTOPT_JSON_STRUCT(While, condition, body)
 DISTOPT_JSON_STRUCT(If, condition, thenBody, elseBody)
 } // namespace instr
 
-using Step = decltype(Instruction::op);
+using AnyOp = decltype(Instruction::op);
 
 /// In the order of the variant's alternatives.
-static constexpr std::array<const char *, std::variant_size_v<Step>> kStepNames{
+static constexpr std::array<const char *, std::variant_size_v<AnyOp>> kOpNames{
     "constant", "add",        "block_offset", "slot",     "launch", "gemm",
     "copy",     "collective", "exchange",     "transfer", "group",  "event",
     "call",     "for",        "while",        "if"};
 
 static void to_json(json &out, const Instruction &instruction) {
-  std::visit([&](const auto &step) { out = step; }, instruction.op);
-  out["op"] = kStepNames[instruction.op.index()];
+  std::visit([&](const auto &op) { out = op; }, instruction.op);
+  out["op"] = kOpNames[instruction.op.index()];
   if (!instruction.extents.empty())
     out["extents"] = instruction.extents;
   if (!instruction.causes.empty())
@@ -156,15 +157,15 @@ static void to_json(json &out, const Instruction &instruction) {
 }
 
 template <size_t Index = 0>
-static Step readStep(const json &in, size_t index) {
-  if constexpr (Index + 1 < std::variant_size_v<Step>)
+static AnyOp readOp(const json &in, size_t index) {
+  if constexpr (Index + 1 < std::variant_size_v<AnyOp>)
     if (index != Index)
-      return readStep<Index + 1>(in, index);
-  return in.get<std::variant_alternative_t<Index, Step>>();
+      return readOp<Index + 1>(in, index);
+  return in.get<std::variant_alternative_t<Index, AnyOp>>();
 }
 
 static void from_json(const json &in, Instruction &instruction) {
-  instruction.op = readStep(in, indexOfName(kStepNames, in.at("op")));
+  instruction.op = readOp(in, indexOfName(kOpNames, in.at("op")));
   instruction.extents = in.value("extents", std::vector<Extent>());
   instruction.causes = in.value("causes", std::vector<CauseShare>());
 }
@@ -201,6 +202,16 @@ static void findRowsBySize(std::vector<TensorInfo> &tensors) {
     input->hasRows = rowsOf(input) == rows;
 }
 
+/// Earlier compilers told state only by its name, and saved no gradient.
+static void findOwnerByName(json &tensor) {
+  std::string name = tensor.at("name");
+  std::string_view owner = parameterOfState(name);
+  tensor["stateOf"] =
+      tensor.at("role") == toString(Role::State) && !owner.empty() ? json(owner)
+                                                                   : json();
+  tensor["gradientOf"] = nullptr;
+}
+
 Manifest Manifest::fromJson(std::string_view text, const std::string &place) {
   json in = parseJson(text, place);
   if (!in.contains("format_version"))
@@ -210,9 +221,12 @@ Manifest Manifest::fromJson(std::string_view text, const std::string &place) {
     throw errorIn(place, "its format_version is ", in["format_version"].dump(),
                   ", and this version of distopt reads 1 to ", kFormatVersion);
   try {
-    if (isVersion1)
-      for (json &tensor : in.at("tensors"))
+    for (json &tensor : in.at("tensors")) {
+      if (isVersion1)
         tensor.update({{"hasRows", false}, {"check", nullptr}});
+      if (!tensor.contains("stateOf"))
+        findOwnerByName(tensor);
+    }
     auto manifest = in.get<Manifest>();
     manifest.work = in.value("work", manifest.work);
     manifest.causes = in.value("causes", manifest.causes);

@@ -65,8 +65,8 @@ static bool spans(Operation *op, int axis) {
 
 /// Where several axes move at once, the first conflict leads, or else the first
 /// of all, and the others add their reasons.
-static Cause causeOfMember(Operation *op, Location location) {
-  SmallVector<CauseAttr> marks = marksOn<CauseAttr>(location);
+static Cause causeOfMember(Operation *op, Location location,
+                           SmallVector<CauseAttr> marks) {
   auto isElsewhere = [&](CauseAttr mark) { return !spans(op, mark.getAxis()); };
   // A reshard may start from another form of its value than the one blamed.
   if (!llvm::all_of(marks, isElsewhere))
@@ -84,8 +84,47 @@ static Cause causeOfMember(Operation *op, Location location) {
   return cause;
 }
 
+static Cause causeOfMember(Operation *op, Location location) {
+  return causeOfMember(op, location, marksOn<CauseAttr>(location));
+}
+
+static bool sendsData(Operation *op) {
+  return op->hasTrait<IsCollective>() || isa<SendOp, exec::SendOp>(op);
+}
+
+void recordConflicts(Operation *op) {
+  SmallVector<CauseAttr> marks = marksOn<CauseAttr>(op->getLoc());
+  Builder builder(op);
+  if (llvm::any_of(marks, std::mem_fn(&CauseAttr::getConflict)))
+    op->setDiscardableAttr(kConflicts,
+                           builder.getArrayAttr({builder.getArrayAttr(
+                               llvm::to_vector_of<Attribute>(marks))}));
+}
+
+void mergeConflicts(Operation *bucket, ArrayRef<Operation *> members) {
+  SmallVector<Attribute> all;
+  for (Operation *member : members)
+    if (auto own = member->getAttrOfType<ArrayAttr>(kConflicts))
+      llvm::append_range(all, own);
+  if (!all.empty())
+    bucket->setDiscardableAttr(kConflicts, Builder(bucket).getArrayAttr(all));
+}
+
+SmallVector<Cause> conflictsOf(Operation *op) {
+  SmallVector<Cause> conflicts;
+  auto members = op->getAttrOfType<ArrayAttr>(kConflicts);
+  if (!members || !sendsData(op))
+    return conflicts;
+  for (ArrayAttr marks : members.getAsRange<ArrayAttr>())
+    if (Cause cause = causeOfMember(
+            op, op->getLoc(), llvm::to_vector(marks.getAsRange<CauseAttr>()));
+        cause.isConflict)
+      conflicts.push_back(cause);
+  return conflicts;
+}
+
 SmallVector<std::pair<Cause, double>> causesOf(Operation *op) {
-  if (!op->hasTrait<IsCollective>() && !isa<SendOp, exec::SendOp>(op))
+  if (!sendsData(op))
     return {};
   auto bucket = dyn_cast<FusedLocWith<DenseI64ArrayAttr>>(op->getLoc());
   if (!bucket)

@@ -48,6 +48,17 @@ mlir::Location locationOfBucket(llvm::ArrayRef<mlir::Operation *> members,
 /// of the bytes. Other ops have none.
 llvm::SmallVector<std::pair<Cause, double>> causesOf(mlir::Operation *op);
 
+/// A location only explains. What a strict plan refuses is decided by the
+/// attribute `dist.conflicts`, which IR keeps however it is printed.
+
+/// Gives a new reshard, or an op that fetches, the attribute for its conflicts.
+void recordConflicts(mlir::Operation *op);
+/// Gives a bucket's collective the conflicts of all its members.
+void mergeConflicts(mlir::Operation *bucket,
+                    llvm::ArrayRef<mlir::Operation *> members);
+/// The recorded conflicts for which the op really sends data.
+llvm::SmallVector<Cause> conflictsOf(mlir::Operation *op);
+
 /// A diagnostic's location, and the words that begin it.
 mlir::Location locationOf(const Cause &cause, mlir::MLIRContext *context);
 std::string describe(const Cause &cause);

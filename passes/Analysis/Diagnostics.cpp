@@ -15,17 +15,32 @@ std::string describe(Operation *op) {
   return text;
 }
 
-LogicalResult diagnoseErrors(ModuleOp module, function_ref<void()> work) {
+InFlightDiagnostic emitErrorIn(MLIRContext *context, StringRef file) {
+  return emitError(FileLineColLoc::get(context, file, 0, 0));
+}
+
+static remark::RemarkOpts remarkOptions(Operation *op, StringRef pass) {
+  return remark::RemarkOpts::name(op->getName().getStringRef()).category(pass);
+}
+
+remark::detail::InFlightRemark remarkDone(Operation *op, StringRef pass) {
+  return remark::passed(op->getLoc(), remarkOptions(op, pass));
+}
+
+remark::detail::InFlightRemark remarkMissed(Operation *op, StringRef pass) {
+  return remark::missed(op->getLoc(), remarkOptions(op, pass));
+}
+
+LogicalResult diagnoseErrors(ModuleOp module,
+                             function_ref<LogicalResult()> work) {
   try {
-    work();
-    return success();
+    return work();
   } catch (const std::exception &error) {
     // The diagnostic's printer puts the word back, after the place.
     auto [place, message] = StringRef(error.what()).split(": error: ");
     if (message.empty())
       return emitError(module.getLoc(), place);
-    return emitError(FileLineColLoc::get(module.getContext(), place, 0, 0),
-                     message);
+    return emitErrorIn(module.getContext(), place) << message;
   }
 }
 

@@ -9,6 +9,8 @@ namespace distopt {
 static Rule ownRuleOf(Operation *op) {
   if (auto shardable = dyn_cast<ShardableOpInterface>(op))
     return shardable.getRule();
+  if (auto carried = op->getAttrOfType<dist::RuleAttr>(dist::kRule))
+    return carried.getValue();
   auto shapes = [](ValueRange values) {
     std::vector<Shape> all;
     for (Value value : values)
@@ -30,7 +32,7 @@ MemoKey signatureOf(Operation *op) {
     key.add(op->getPropertiesAsAttribute());
   for (NamedAttribute attr : op->getDiscardableAttrs())
     if (!isa_and_present<dist::DistDialect>(attr.getNameDialect()) ||
-        attr.getName() == dist::kLocal) {
+        attr.getName() == dist::kLocal || attr.getName() == dist::kRule) {
       key.add(attr.getName());
       key.add(attr.getValue());
     }
@@ -47,6 +49,23 @@ const Rule &ruleOf(Operation *op) {
       op->getContext()->getLoadedDialect<dist::DistDialect>()->rules;
   return op->getNumRegions() > 0 ? rules.unique(build())
                                  : rules.get(signatureOf(op), build);
+}
+
+bool isContraction(Operation *op) {
+  if (auto contraction = dyn_cast<ContractionOpInterface>(op))
+    return contraction.isContraction();
+  return op->getNumOperands() == 2 && op->getNumResults() == 1 &&
+         ruleOf(op).heavy &&
+         ruleOf(op).linearity == Rule::Linearity::Separately;
+}
+
+bool isSum(Operation *op) {
+  if (op->getNumOperands() != 2 || op->getNumResults() != 1)
+    return false;
+  const Rule &rule = ruleOf(op);
+  return rule.linearity == Rule::Linearity::Together &&
+         rule.reduction == Reduction::Sum && rule.maps.empty() &&
+         llvm::all_equal({rule.operands[0], rule.operands[1], rule.results[0]});
 }
 
 std::vector<Layout> layoutsOf(ValueRange values) {

@@ -12,6 +12,18 @@ namespace distopt {
 /// valid as long as the context.
 const Rule &ruleOf(mlir::Operation *op);
 
+/// Whether the op has a rule, in code or as its `dist.rule`.
+inline bool hasRule(mlir::Operation *op) {
+  return llvm::isa<ShardableOpInterface>(op) || op->hasAttr(dist::kRule);
+}
+
+/// Whether the op sums the products of its first two operands, as a matmul
+/// does.
+bool isContraction(mlir::Operation *op);
+
+/// Whether the op adds or subtracts two tensors, element by element.
+bool isSum(mlir::Operation *op);
+
 std::vector<Layout> layoutsOf(mlir::ValueRange values);
 
 /// The op's name, types and attributes, less those that `dist` has put on it.

@@ -9,7 +9,7 @@ namespace distopt {
 std::optional<FreeDims> matchScores(Operation *op, const Shape &shape) {
   // Shorter rows and columns fit in a cache as they are.
   constexpr int64_t kLeastSide = 256, kMostDepth = 256;
-  if (!isa<nn::MatmulOp>(op) ||
+  if (!isContraction(op) ||
       !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))) ||
       product(shape) < kLeastSide * kLeastSide)
     return std::nullopt;

@@ -2,6 +2,7 @@
 #include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "passes/Analysis/Locality.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -24,12 +25,11 @@ std::string nameOf(Operation *op, size_t number) {
   return name;
 }
 
-struct NumberOpsPass : impl::NumberOpsBase<NumberOpsPass> {
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function =
-        requireEntry(getOperation(), State::Valid);
+struct NumberOpsPass : ModulePass<impl::NumberOpsBase<NumberOpsPass>> {
+  LogicalResult run(ModuleOp module) override {
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
-      return signalPassFailure();
+      return failure();
     Builder builder(&getContext());
     for (auto [number, op] :
          llvm::enumerate(function->front().without_terminator())) {
@@ -42,10 +42,11 @@ struct NumberOpsPass : impl::NumberOpsBase<NumberOpsPass> {
           builder.getArrayAttr({builder.getI64IntegerAttr(number),
                                 builder.getStringAttr(nameOf(&op, number))})));
     }
+    return success();
   }
 };
 
-struct ProbePass : impl::ProbeBase<ProbePass> {
+struct ProbePass : ModulePass<impl::ProbeBase<ProbePass>> {
   /// By the ops' numbers: their names, and the first copy of each.
   static std::map<int64_t, std::pair<std::string, Operation *>>
   findNumbered(func::FuncOp function) {
@@ -61,11 +62,10 @@ struct ProbePass : impl::ProbeBase<ProbePass> {
     return numbered;
   }
 
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> function =
-        requireEntry(getOperation(), State::Selected);
+  LogicalResult run(ModuleOp module) override {
+    FailureOr<func::FuncOp> function = requireEntry(module, State::Selected);
     if (failed(function))
-      return signalPassFailure();
+      return failure();
     MeshAttr mesh = getMesh(*function);
     Axes time = mesh.getValue().timeAxes();
     Locality locality(*function);
@@ -91,6 +91,7 @@ struct ProbePass : impl::ProbeBase<ProbePass> {
       }
     }
     std::ranges::rotate(editor.results, editor.results.begin() + numOld);
+    return success();
   }
 };
 

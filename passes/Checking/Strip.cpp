@@ -1,4 +1,5 @@
 #include "passes/Analysis/Locality.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -22,9 +23,8 @@ void stripSignature(func::FuncOp function) {
   }
 }
 
-struct StripPass : impl::StripBase<StripPass> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+struct StripPass : ModulePass<impl::StripBase<StripPass>> {
+  LogicalResult run(ModuleOp module) override {
     bool keepsMesh = hasLocalRegions(module);
     if (!keepsMesh)
       for (StringRef name : {kMesh, kSchedule, kChunks, kSendOver})
@@ -44,6 +44,7 @@ struct StripPass : impl::StripBase<StripPass> {
         op->erase();
       }
     });
+    return success();
   }
 };
 

@@ -1,4 +1,5 @@
 #include "MemoryEffects.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 #include "llvm/Support/CheckedArithmetic.h"
@@ -277,12 +278,14 @@ void assignStreams(ModuleOp program) {
   }
 }
 
-struct AssignStreamsPass : impl::AssignStreamsBase<AssignStreamsPass> {
-  void runOnOperation() override {
-    getOperation().walk([](ModuleOp program) {
+struct AssignStreamsPass
+    : ModulePass<impl::AssignStreamsBase<AssignStreamsPass>> {
+  LogicalResult run(ModuleOp module) override {
+    module.walk([](ModuleOp program) {
       if (!dist::getModuleAttr(program, dist::kNoOverlap))
         assignStreams(program);
     });
+    return success();
   }
 };
 

@@ -3,6 +3,7 @@
 #include "distopt/Program/Instructions.h"
 #include "distopt/Schedule/Arena.h"
 #include "distopt/Support/Limits.h"
+#include "passes/Analysis/ModulePass.h"
 
 using namespace mlir;
 
@@ -152,16 +153,21 @@ private:
   DenseMap<Operation *, AsyncLiveRange> asyncRanges;
 };
 
-struct PlanBuffersPass : impl::PlanBuffersBase<PlanBuffersPass> {
-  void runOnOperation() override {
+struct PlanBuffersPass : ModulePass<impl::PlanBuffersBase<PlanBuffersPass>> {
+  LogicalResult run(ModuleOp module) override {
     BufferPlanner planner;
-    getOperation().walk([&](func::FuncOp function) {
-      if (!function->hasAttr(exec::kKernel) && failed(planner.plan(function))) {
-        signalPassFailure();
+    int64_t largest = 0;
+    WalkResult walk = module.walk([&](func::FuncOp function) {
+      if (function->hasAttr(exec::kKernel))
+        return WalkResult::advance();
+      if (failed(planner.plan(function)))
         return WalkResult::interrupt();
-      }
+      if (auto bytes = function->getAttrOfType<IntegerAttr>(exec::kArena))
+        largest = std::max(largest, bytes.getInt());
       return WalkResult::advance();
     });
+    setStatistic("arena bytes", largest);
+    return failure(walk.wasInterrupted());
   }
 };
 

@@ -2,6 +2,7 @@
 #include "Reordering.h"
 #include "Routes.h"
 #include "distopt/Plan/Pattern.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Verify/States.h"
 
@@ -237,21 +238,27 @@ int64_t chooseBucketBytes(func::FuncOp main, const SymbolTable &symbols) {
   return std::clamp(reduced / (kBuckets * stages), kLeast, kMost);
 }
 
-struct OptimizeCommPass : impl::OptimizeCommBase<OptimizeCommPass> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+struct OptimizeCommPass : ModulePass<impl::OptimizeCommBase<OptimizeCommPass>> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> main = requireOutlinedEntry(module);
     if (failed(main))
-      return signalPassFailure();
-    if (module->hasAttr(kNoOverlap) || hasDynamicDims(module))
-      return;
+      return failure();
+    if (module->hasAttr(kNoOverlap))
+      return success();
+    if (hasDynamicDims(module)) {
+      remarkMissed(*main, getArgument()) << remark::reason(
+          "collectives are not bucketed, since their sizes are dynamic");
+      return success();
+    }
     SymbolTable symbols(module);
     int64_t bucketBytes = chooseBucketBytes(*main, symbols);
+    setStatistic("bucket bytes", bucketBytes);
     advanceReductions(*main, symbols);
     for (auto task : main->getOps<TaskOp>())
       Overlapper(task, symbols.lookup<func::FuncOp>(task.getCallee()),
                  bucketBytes)
           .run();
+    return success();
   }
 };
 

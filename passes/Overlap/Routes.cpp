@@ -36,8 +36,7 @@ static bool isCheap(Operation *op) {
   if (auto sum = dyn_cast_if_present<nn::ReduceOp>(op))
     return product(shapeOf(sum.getInput())) == product(shapeOf(sum));
   return op && op->getNumOperands() == 1 &&
-         isa<ViewOpInterface, LocalSliceOp, nn::ConvertOp, nn::ConvertPiecesOp>(
-             op);
+         (isViewOrCast(op) || isa<LocalSliceOp>(op));
 }
 
 static Route routeFrom(Operation *call) {

@@ -1,10 +1,8 @@
 #include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/Support/Error.h"
-#include "passes/Analysis/PlaceholderSizes.h"
-#include "passes/Recompute/Recompute.h"
-#include "passes/Recompute/RecomputeScores.h"
-#include "passes/Verify/Chunks.h"
+#include "passes/Analysis/ModulePass.h"
+#include "passes/Recompute/BackwardPass.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -57,18 +55,6 @@ TaskKey taskOf(Operation *op) {
   return {place.getPhase(), place.getPhase() == Phase::Forward
                                 ? place.getChunk()
                                 : -place.getChunk()};
-}
-
-/// The backward pass is one task for each chunk, or else two.
-void settleBackwardPhases(func::FuncOp function, bool inHalves) {
-  for (Operation &op : function.front().without_terminator()) {
-    PlaceAttr place = getPlace(&op);
-    if (!place.isRepeated() || place.getPhase() == Phase::Forward)
-      continue;
-    if (!inHalves || place.getPhase() == Phase::Backward)
-      setPlace(&op, place.withPhase(inHalves ? Phase::InputGradient
-                                             : Phase::Backward));
-  }
 }
 
 /// Each sum takes its piece as soon as that is made, and starts from nothing
@@ -255,23 +241,22 @@ private:
   IRMapping inMain;
 };
 
-struct OutlinePass : impl::OutlineBase<OutlinePass> {
-  static LogicalResult run(ModuleOp module) {
-    FailureOr<func::FuncOp> function = requireEntry(module, State::Sharded);
-    FailureOr<Pipelining> schedule = getPipelining(module);
-    if (failed(function) || failed(schedule))
+struct OutlinePass
+    : ModulePass<impl::OutlineBase<OutlinePass>, Sizes::Placeholders> {
+  LogicalResult run(ModuleOp module) override {
+    FailureOr<func::FuncOp> function =
+        requireBackwardPhases(module, State::Sharded);
+    if (failed(function))
       return failure();
-    settleBackwardPhases(*function, schedule->splitsBackward());
-    recomputeMarkedOps(*function);
-    recomputeScores(*function);
-    recomputeFreeValues(*function);
+    for (Operation &op : function->front())
+      if (op.hasAttr(kRecompute) && isIn(Phase::Forward, &op) &&
+          llvm::any_of(op.getUsers(), isBackward)) {
+        emitWarning(op.getLoc(), "this is marked to be recomputed, but is "
+                                 "saved; run dist-recompute-marked first");
+        break;
+      }
     startAccumulators(*function);
     return Outliner(*function).run();
-  }
-
-  void runOnOperation() override {
-    if (failed(runWithPlaceholders(getOperation(), run)))
-      signalPassFailure();
   }
 };
 

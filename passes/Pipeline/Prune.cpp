@@ -1,4 +1,5 @@
 #include "distopt/Program/Manifest.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -123,10 +124,10 @@ private:
   OpBuilder outside;
 };
 
-struct PrunePass : impl::PruneBase<PrunePass> {
-  using PruneBase::PruneBase;
+struct PrunePass : ModulePass<impl::PruneBase<PrunePass>> {
+  using ModulePass::ModulePass;
 
-  LogicalResult prune(ModuleOp module) {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<SmallVector<ModuleOp>> programs =
         requirePrograms(module, /*pruned=*/false);
     if (failed(programs))
@@ -155,11 +156,6 @@ struct PrunePass : impl::PruneBase<PrunePass> {
       program.erase();
     }
     return success();
-  }
-
-  void runOnOperation() override {
-    if (failed(prune(getOperation())))
-      signalPassFailure();
   }
 };
 

@@ -1,7 +1,6 @@
 #include "distopt/Schedule/Playback.h"
 #include "distopt/Schedule/Timeline.h"
-#include "distopt/Support/Error.h"
-#include "passes/Verify/Chunks.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -40,9 +39,8 @@ std::vector<Task> describeTasks(ArrayRef<TaskOp> ops) {
   return tasks;
 }
 
-/// Throws an `Error` that goes on from what the schedule is called.
-Schedule scheduleFor(const Pipelining &pipelining, ModuleOp module,
-                     ArrayRef<TaskOp> ops) {
+FailureOr<Schedule> scheduleFor(const Pipelining &pipelining, ModuleOp module,
+                                ArrayRef<TaskOp> ops) {
   const Mesh &mesh = getMesh(module).getValue();
   auto counted = module->getAttrOfType<IntegerAttr>(kChunks);
   int64_t stages = mesh.numStages(), chunks = counted ? counted.getInt() : 1;
@@ -53,32 +51,33 @@ Schedule scheduleFor(const Pipelining &pipelining, ModuleOp module,
     training |= place.getPhase() != Phase::Forward;
     int64_t stage = pipelining.stageOf(place.getChunk(), stages);
     if (!op.getTransfer() && stage != stageOf(op))
-      throw Error("has chunk ", place.getChunk(), " on stage ", stage,
-                  ", but its ops are on stage ", stageOf(op));
+      return module.emitError("the schedule has chunk ")
+             << place.getChunk() << " on stage " << stage
+             << ", but its ops are on stage " << stageOf(op);
   }
   if (chunks > pipelining.fixedChunks(stages).value_or(chunks))
-    throw Error("lacks chunk ", chunks - 1);
-  Schedule schedule = pipelining.make(stages, roundUp(chunks, stages),
-                                      mesh.numMicroBatches(), training);
-  if (!pipelining.lists.empty())
-    requireValid(schedule, stages, mesh.numMicroBatches(), training);
+    return module.emitError("the schedule lacks chunk ") << chunks - 1;
+  Schedule schedule;
+  auto make = [&] {
+    schedule = pipelining.make(stages, roundUp(chunks, stages),
+                               mesh.numMicroBatches(), training);
+    if (!pipelining.lists.empty())
+      requireValid(schedule, stages, mesh.numMicroBatches(), training);
+  };
+  if (failed(diagnoseCheck([&] { return module.emitError("the schedule "); },
+                           make)))
+    return failure();
   return schedule;
 }
 
 LogicalResult schedule(ModuleOp module, func::FuncOp main) {
-  FailureOr<Pipelining> pipelining = getPipelining(module);
-  if (failed(pipelining))
-    return failure();
   auto ops = llvm::filter_to_vector(main.getOps<TaskOp>(), [](TaskOp op) {
     return getPlace(op.getOperation()).isRepeated();
   });
-  Schedule actions;
-  try {
-    actions = scheduleFor(*pipelining, module, ops);
-  } catch (const Error &error) {
-    return module.emitError("the schedule ") << error.what();
-  }
-  auto runs = orderTasks(actions, describeTasks(ops));
+  FailureOr<Schedule> actions = scheduleFor(getPipelining(module), module, ops);
+  if (failed(actions))
+    return failure();
+  auto runs = orderTasks(*actions, describeTasks(ops));
   if (!runs)
     return module.emitError("the schedule cannot run these tasks: some would "
                             "wait for one another");
@@ -93,7 +92,7 @@ LogicalResult schedule(ModuleOp module, func::FuncOp main) {
       names.push_back(ops[run.task].getCalleeAttr());
       microBatches.push_back(run.microBatch);
     }
-    for (auto [kind, chunk, microBatch] : actions[stage])
+    for (auto [kind, chunk, microBatch] : (*actions)[stage])
       numbers.append({static_cast<int64_t>(kind), chunk, microBatch});
     ScheduleOp::create(builder, main.getLoc(), stage,
                        builder.getArrayAttr(names), microBatches,
@@ -102,11 +101,10 @@ LogicalResult schedule(ModuleOp module, func::FuncOp main) {
   return success();
 }
 
-struct SchedulePass : impl::ScheduleTasksBase<SchedulePass> {
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> main = requireOutlinedEntry(getOperation());
-    if (failed(main) || failed(schedule(getOperation(), *main)))
-      signalPassFailure();
+struct SchedulePass : ModulePass<impl::ScheduleTasksBase<SchedulePass>> {
+  LogicalResult run(ModuleOp module) override {
+    FailureOr<func::FuncOp> main = requireOutlinedEntry(module);
+    return failed(main) ? failure() : schedule(module, *main);
   }
 };
 

@@ -1,8 +1,8 @@
 #include "distopt/NN/Signature.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/Cloner.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Promises.h"
 #include "passes/Analysis/Provenance.h"
-#include "passes/Verify/Chunks.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -113,12 +113,10 @@ void repeatCheapOps(func::FuncOp function) {
     for (OpOperand &use : llvm::make_early_inc_range(value.getUses())) {
       PlaceAttr place = placeOfCopy(&op, use.getOwner());
       Operation *&copy = copies[place];
-      if (!copy) {
-        copy = op.clone();
-        function.front().getOperations().insertAfter(op.getIterator(), copy);
-        setPlace(copy, place);
-      }
-      use.set(copy->getResult(0));
+      if (copy)
+        use.set(copy->getResult(0));
+      else
+        setPlace(copy = copyForUse(use), place);
     }
     op.erase();
   }
@@ -234,8 +232,9 @@ private:
   DenseMap<Value, std::set<int64_t>> stages;
 };
 
-struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
-  static LogicalResult run(ModuleOp module) {
+struct TagChunksPass
+    : ModulePass<impl::TagChunksBase<TagChunksPass>, Sizes::Placeholders> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
@@ -243,19 +242,13 @@ struct TagChunksPass : impl::TagChunksBase<TagChunksPass> {
       tagByNeighbours(*function);
     } else {
       applyPromises(*function);
-      FailureOr<Pipelining> schedule = getPipelining(module);
-      if (failed(schedule) || failed(tagByPosition(*function, *schedule)))
+      if (failed(tagByPosition(*function, getPipelining(module))))
         return failure();
       postponeSumsAcrossChunks(*function);
       repeatCheapOps(*function);
     }
     StageSolver(*function).run();
     return success();
-  }
-
-  void runOnOperation() override {
-    if (failed(runWithPlaceholders(getOperation(), run)))
-      signalPassFailure();
   }
 };
 

@@ -1,5 +1,12 @@
-#include "RecomputeScores.h"
+// Has each backward pass of an attention compute the scores again, from the
+// queries, the keys and the rows' statistics, as FlashAttention does. Then no
+// scores are saved, and `nn-block-attention` need never store them all at once.
+// It goes by the data flow, so it also finds a backward pass that another
+// framework has written.
 
+#include "BackwardPass.h"
+#include "passes/Analysis/Cloner.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Provenance.h"
 #include "passes/Analysis/Scores.h"
 
@@ -7,6 +14,10 @@ using namespace mlir;
 using namespace distopt::dist;
 
 namespace distopt {
+
+#define GEN_PASS_DEF_RECOMPUTESCORES
+#include "distopt/Passes/Passes.h.inc"
+
 namespace {
 
 int64_t sizeOf(Value tensor) {
@@ -23,7 +34,7 @@ public:
     // NOLINTNEXTLINE(modernize-loop-convert): the list grows in the loop.
     for (size_t next = 0; next < derived.size(); ++next)
       for (Operation *user : derived[next]->getUsers())
-        (!isa<nn::MatmulOp>(user) && isLarge(user) ? derived : readers)
+        (!isContraction(user) && isLarge(user) ? derived : readers)
             .insert(user);
   }
 
@@ -42,7 +53,7 @@ public:
       passes.back().push_back(reader);
     }
     // Logits, unlike scores, are not multiplied in their first pass.
-    if (passes.empty() || llvm::none_of(passes[0], llvm::IsaPred<nn::MatmulOp>))
+    if (passes.empty() || llvm::none_of(passes[0], isContraction))
       return {};
     passes.erase(passes.begin());
     return passes;
@@ -50,13 +61,18 @@ public:
 
   /// Gives the readers of one pass their own copies of the large ops.
   void repeatFor(ArrayRef<Operation *> pass, int64_t number) {
-    copies.clear();
+    // The product reads the saved queries and keys.
+    Cloner cloner([&](OpOperand &operand, Operation *) {
+      return !isContraction(operand.getOwner()) &&
+             isLarge(operand.get().getDefiningOp());
+    });
     for (Operation *reader : pass)
       for (OpOperand &operand : reader->getOpOperands())
         if (derived.contains(operand.get().getDefiningOp()))
-          operand.set(copyOf(operand.get(), reader));
+          cloner.useCopy(operand);
+    llvm::append_range(copied, cloner.originals());
     // CSE would merge the two products.
-    if (Operation *copy = copies.lookup(derived.front()))
+    if (Operation *copy = cloner.copyOf(derived.front()))
       copy->setDiscardableAttr(kRecompute,
                                Builder(copy).getI64IntegerAttr(number));
   }
@@ -74,34 +90,16 @@ private:
       return true;
     for (Operation *op = first->getNextNode(); op != second;
          op = op->getNextNode())
-      if (isa<nn::MatmulOp>(op) && !isLarge(op))
+      if (isContraction(op) && !isLarge(op))
         return true;
     return false;
-  }
-
-  Value copyOf(Value value, Operation *reader) {
-    Operation *op = value.getDefiningOp();
-    if (!isLarge(op))
-      return value;
-    if (!copies.contains(op)) {
-      Operation *copy = op->clone();
-      if (!isa<nn::MatmulOp>(op))
-        for (OpOperand &operand : copy->getOpOperands())
-          operand.set(copyOf(operand.get(), reader));
-      copies[op] = InheritingBuilder(reader).insert(copy);
-      copied.push_back(op);
-    }
-    return copies.at(op)->getResult(0);
   }
 
   int64_t size;
   SetVector<Operation *> derived;
   /// The ops that make something smaller of them, or multiply them.
   SetVector<Operation *> readers;
-  DenseMap<Operation *, Operation *> copies;
 };
-
-} // namespace
 
 void recomputeScores(func::FuncOp function) {
   const Mesh &mesh = getMesh(function).getValue();
@@ -110,12 +108,16 @@ void recomputeScores(func::FuncOp function) {
   // first.
   SmallVector<std::pair<Scores, SmallVector<SmallVector<Operation *>>>, 0>
       found;
-  for (auto op : function.getOps<nn::MatmulOp>()) {
-    if (!matchScores(op, getLayout(op).localShape(mesh, first)))
+  for (Operation *op : llvm::make_pointer_range(function.front())) {
+    if (!isContraction(op) ||
+        !matchScores(op, getLayout(op->getResult(0)).localShape(mesh, first)))
       continue;
     Scores scores(op);
-    if (auto passes = scores.findLateReaders(); !passes.empty())
+    if (auto passes = scores.findLateReaders(); !passes.empty()) {
+      remarkDone(op, "dist-recompute-scores")
+          << remark::add("the backward pass computes these scores again");
       found.emplace_back(std::move(scores), std::move(passes));
+    }
   }
 
   DenseSet<Operation *> copied;
@@ -124,10 +126,21 @@ void recomputeScores(func::FuncOp function) {
       scores.repeatFor(pass, static_cast<int64_t>(number));
     copied.insert_range(scores.copied);
   }
-  for (Operation &op :
-       llvm::make_early_inc_range(llvm::reverse(function.front())))
-    if (op.use_empty() && copied.contains(&op))
-      op.erase();
+  eraseUnused(function.front(),
+              [&](Operation *op) { return copied.contains(op); });
 }
 
+struct RecomputeScoresPass
+    : ModulePass<impl::RecomputeScoresBase<RecomputeScoresPass>,
+                 Sizes::Placeholders> {
+  LogicalResult run(ModuleOp module) override {
+    FailureOr<func::FuncOp> function =
+        requireBackwardPhases(module, State::Complete);
+    if (succeeded(function))
+      recomputeScores(*function);
+    return function;
+  }
+};
+
+} // namespace
 } // namespace distopt

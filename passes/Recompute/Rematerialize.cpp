@@ -1,4 +1,7 @@
 #include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/Cloner.h"
+#include "passes/Analysis/ModulePass.h"
+#include "passes/Analysis/Provenance.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -22,21 +25,23 @@ public:
   void run(Block &body) {
     int64_t matmuls = 0;
     for (Operation &op : body)
-      times[&op] = matmuls += isa<nn::MatmulOp>(op) ? 1 : 0;
+      times[&op] = matmuls += isContraction(&op) ? 1 : 0;
     for (Operation &op : body)
       if (isElementwise(&op) && isBetterRepeated(&op))
         repeated.insert(&op);
     if (repeated.empty())
       return;
+    Cloner cloner([&](OpOperand &operand, Operation *) {
+      return repeated.contains(sourceOf(operand.get()));
+    });
     for (Operation &op : body)
       if (!isView(&op))
         for (OpOperand &operand : op.getOpOperands())
           if (Operation *source = sourceOf(operand.get());
               repeated.contains(source) && isLate(&op, source))
-            operand.set(copyOf(operand.get(), &op));
-    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-      if (op.use_empty() && (isView(&op) || isElementwise(&op)))
-        op.erase();
+            cloner.useCopy(operand);
+    eraseUnused(body,
+                [](Operation *op) { return isView(op) || isElementwise(op); });
   }
 
 private:
@@ -99,33 +104,22 @@ private:
     return --budget >= 0 && llvm::all_of(op->getOperands(), isAtHand);
   }
 
-  Value copyOf(Value value, Operation *user) {
-    if (!repeated.contains(sourceOf(value)))
-      return value;
-    if (!copies.contains(value)) {
-      Operation *copy = value.getDefiningOp()->clone();
-      for (OpOperand &operand : copy->getOpOperands())
-        operand.set(copyOf(operand.get(), user));
-      copies[value] = OpBuilder(user).insert(copy)->getResult(0);
-    }
-    return copies.at(value);
-  }
-
   DenseMap<Operation *, int64_t> times, lastUses;
   DenseSet<Operation *> repeated;
-  DenseMap<Value, Value> copies;
 };
 
-struct RematerializePass : impl::RematerializeBase<RematerializePass> {
-  void runOnOperation() override {
+struct RematerializePass
+    : ModulePass<impl::RematerializeBase<RematerializePass>> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<SmallVector<ModuleOp>> programs =
-        requirePrograms(getOperation(), /*pruned=*/true);
+        requirePrograms(module, /*pruned=*/true);
     if (failed(programs))
-      return signalPassFailure();
+      return failure();
     for (ModuleOp program : *programs)
       for (auto function : program.getOps<func::FuncOp>())
         for (Block *body : bodiesOf(function))
           Rematerializer().run(*body);
+    return success();
   }
 };
 

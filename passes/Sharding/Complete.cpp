@@ -2,8 +2,9 @@
 #include "distopt/Sharding/Completion.h"
 #include "distopt/Support/Spelling.h"
 #include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/Locality.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Provenance.h"
 #include "passes/Verify/States.h"
 
@@ -25,7 +26,7 @@ DenseMap<Operation *, int> findPositional(Block &body) {
   constexpr int kMostOps = 32;
   DenseMap<Operation *, int> found;
   for (Operation &op : body) {
-    if (op.getNumResults() != 1 || !isa<ShardableOpInterface>(op) ||
+    if (op.getNumResults() != 1 || !hasRule(&op) ||
         isa_and_present<DistDialect>(op.getDialect()) ||
         !getElementTypeOrSelf(op.getResult(0)).isInteger())
       continue;
@@ -46,10 +47,8 @@ void copyFreeOpsPerUse(Block &body) {
     if ((!op.hasTrait<Rematerializable>() && !positional.contains(&op)) ||
         op.hasAttr(kSharding))
       continue;
-    OpBuilder builder(op.getContext());
-    builder.setInsertionPointAfter(&op);
     while (op.getResult(0).hasNUsesOrMore(2))
-      op.use_begin()->set(builder.clone(op)->getResult(0));
+      copyForUse(*op.use_begin());
   }
 }
 
@@ -176,11 +175,10 @@ private:
   }
 
   LogicalResult addOp(Operation *op) {
-    if (isa_and_present<DistDialect>(op->getDialect()) &&
-        !isa<ShardableOpInterface>(op))
+    if (isa_and_present<DistDialect>(op->getDialect()) && !hasRule(&op))
       return op->emitOpError("is made by later passes, and cannot be in the "
                              "input of dist-complete");
-    if (!isa<ShardableOpInterface>(op))
+    if (!hasRule(&op))
       op->emitWarning() << describe(op)
                         << " has no sharding rule, so it runs replicated";
     addNode(formNumberOf(op), op->getOperands(), op->getResults());
@@ -319,8 +317,24 @@ private:
   Memo<ArrayAttr> shardings;
 };
 
-struct CompletePass : impl::CompleteBase<CompletePass> {
-  static LogicalResult run(ModuleOp module) {
+struct CompletePass
+    : ModulePass<impl::CompleteBase<CompletePass>, Sizes::Placeholders> {
+  /// A file that has only annotations gets the passes that would come first.
+  LogicalResult prepare(ModuleOp module) override {
+    auto main = module.lookupSymbol<func::FuncOp>("main");
+    if (!main || main.isExternal() ||
+        llvm::any_of(main.front(), [](Operation &op) {
+          return getPlace(&op) && getPlace(&op).isComplete();
+        }))
+      return success();
+    OpPassManager earlier(ModuleOp::getOperationName());
+    earlier.addPass(createDecompose());
+    earlier.addPass(createUnifyMeshes());
+    earlier.addPass(createTagChunks());
+    return runPipeline(earlier, module);
+  }
+
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Placed);
     if (failed(function) || failed(stackLocalResults(*function)))
       return failure();
@@ -332,12 +346,14 @@ struct CompletePass : impl::CompleteBase<CompletePass> {
     if (failed(locality.verify()))
       return failure();
     locality.annotate();
-    return Completer(*function).run();
-  }
-
-  void runOnOperation() override {
-    if (failed(runWithPlaceholders(getOperation(), run)))
-      signalPassFailure();
+    if (failed(Completer(*function).run()))
+      return failure();
+    setStatistic("sharded values",
+                 llvm::count_if(valuesIn(*function), [](Value value) {
+                   return llvm::any_of(getLayout(value).dims,
+                                       std::not_fn(&DimLayout::isUnsharded));
+                 }));
+    return success();
   }
 };
 

@@ -2,7 +2,9 @@
 #include "ReshardAttribution.h"
 #include "distopt/Sharding/Reshard.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/Causes.h"
+#include "passes/Analysis/Cloner.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -142,25 +144,28 @@ void insertReshards(Block &body, const Blames &blames) {
   }
   for (auto reshard : body.getOps<ReshardOp>())
     reshardAcrossReshape(reshard);
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (isa<ReshardOp, ViewOpInterface>(op) && op.use_empty())
-      op.erase();
+  eraseUnused(body, llvm::IsaPred<ReshardOp, ViewOpInterface>);
 }
 
-struct InsertReshardPass : impl::InsertReshardBase<InsertReshardPass> {
-  static LogicalResult run(ModuleOp module) {
+struct InsertReshardPass
+    : ModulePass<impl::InsertReshardBase<InsertReshardPass>,
+                 Sizes::Placeholders> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Selected);
     if (failed(function))
       return failure();
     Blames blames = blameMoves(*function);
     for (Block *body : bodiesOf(*function))
       insertReshards(*body, blames);
+    for (Operation *op : opsIn(*function)) {
+      if (module->hasAttr(kStrict))
+        recordConflicts(op);
+      if (isa<ReshardOp>(op))
+        for (CauseAttr cause : marksOn<CauseAttr>(op->getLoc()))
+          (cause.getConflict() ? remarkMissed : remarkDone)(op, getArgument())
+              << remark::reason("{0}", cause.getReason());
+    }
     return success();
-  }
-
-  void runOnOperation() override {
-    if (failed(runWithPlaceholders(getOperation(), run)))
-      signalPassFailure();
   }
 };
 

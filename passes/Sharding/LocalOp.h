@@ -18,7 +18,9 @@ public:
   LocalOp(mlir::Operation *op, dist::MeshAttr mesh, const Coordinates &at,
           const WholeTensors &whole)
       : op(op), meshAttr(mesh), mesh(mesh.getValue()), at(at), whole(whole),
-        ops(op) {}
+        ops(op) {
+    ops.inherit(dist::kConflicts, op);
+  }
 
   mlir::ImplicitLocOpBuilder &builder() override { return ops; }
   Shape globalShape(mlir::Value value) override {

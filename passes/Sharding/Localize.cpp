@@ -50,7 +50,7 @@ void localize(func::FuncOp function, const Coordinates &at) {
   // From the end, so that an op's operands are still those in `whole`.
   SmallVector<Operation *> ops = opsIn(function);
   for (Operation *op : llvm::reverse(ops)) {
-    for (StringRef name : {kSharding, kNeeds, kLocal})
+    for (StringRef name : {kSharding, kNeeds, kLocal, kRule})
       op->removeDiscardableAttr(name);
     LocalOp local(op, mesh, at, whole);
     if (auto shardable = dyn_cast<ShardableOpInterface>(op))

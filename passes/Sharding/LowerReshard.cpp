@@ -1,6 +1,6 @@
 #include "distopt/Sharding/Reshard.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -44,6 +44,7 @@ Value buildStep(ImplicitLocOpBuilder &builder, Value input,
 
 FailureOr<Value> lower(ReshardOp op, Memo<std::vector<ReshardStep>> &plans) {
   InheritingBuilder builder(op);
+  builder.inherit(kConflicts, op);
   Value value = op.getInput();
   PlaceAttr from = getPlace(value), to = getPlace(op.getOperation());
   const Layout &source = getLayout(value), &target = getLayout(op.getResult());
@@ -73,8 +74,9 @@ FailureOr<Value> lower(ReshardOp op, Memo<std::vector<ReshardStep>> &plans) {
   return value;
 }
 
-struct LowerReshardPass : impl::LowerReshardBase<LowerReshardPass> {
-  static LogicalResult run(ModuleOp module) {
+struct LowerReshardPass : ModulePass<impl::LowerReshardBase<LowerReshardPass>,
+                                     Sizes::Placeholders> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Resharded);
     if (failed(function))
       return failure();
@@ -89,11 +91,6 @@ struct LowerReshardPass : impl::LowerReshardBase<LowerReshardPass> {
       op->erase();
     }
     return success();
-  }
-
-  void runOnOperation() override {
-    if (failed(runWithPlaceholders(getOperation(), run)))
-      signalPassFailure();
   }
 };
 

@@ -70,6 +70,7 @@ void merge(StartOp start, MutableArrayRef<Operation *> calls) {
   Value operand = buildOperand(builder, calls, ranks, elements);
   Operation *merged = builder.clone(*calls.front());
   merged->setLoc(locationOfBucket(calls, llvm::map_to_vector(calls, pieceOf)));
+  mergeConflicts(merged, calls);
   merged->setOperand(0, operand);
   Value bucket = merged->getResult(0);
   bucket.setType(cast<RankedTensorType>(bucket.getType())

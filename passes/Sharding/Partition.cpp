@@ -3,7 +3,7 @@
 #include "distopt/Sharding/RankClasses.h"
 #include "distopt/Support/Error.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -28,6 +28,15 @@ void recordWholeShapes(func::FuncOp main) {
                      builder.getDenseI64ArrayAttr(shapeOf(result.value)));
 }
 
+/// Pruning leaves each stage only some of the arguments.
+void recordTensorOrder(func::FuncOp main) {
+  SmallVector<Attribute> names;
+  for (BlockArgument argument : main.getArguments())
+    if (auto name = TensorAttrs(argument).get<StringAttr>(kName))
+      names.push_back(name);
+  main->getParentOp()->setAttr(kTensorOrder, Builder(main).getArrayAttr(names));
+}
+
 class Partitioner {
 public:
   Partitioner(ModuleOp module, func::FuncOp main)
@@ -38,6 +47,7 @@ public:
     if (failed(findClasses()))
       return failure();
     recordWholeShapes(main);
+    recordTensorOrder(main);
     auto old = llvm::to_vector(llvm::make_pointer_range(*module.getBody()));
 
     // One rank runs all micro-batches, so those make variants and not programs.
@@ -134,20 +144,18 @@ private:
   std::vector<Interval> microBatchRuns;
 };
 
-struct PartitionPass : impl::PartitionBase<PartitionPass> {
-  static LogicalResult run(ModuleOp module) {
+struct PartitionPass
+    : ModulePass<impl::PartitionBase<PartitionPass>, Sizes::TwoPlaceholders> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> main = requireOutlinedEntry(module);
     if (failed(main))
       return failure();
     if (module.getOps<ScheduleOp>().empty())
       return module.emitError(
           "the tasks have no order; run dist-schedule first");
-    return Partitioner(module, *main).run();
-  }
-
-  void runOnOperation() override {
-    if (failed(runForAnySize(getOperation(), run)))
-      signalPassFailure();
+    LogicalResult partitioned = Partitioner(module, *main).run();
+    setStatistic("rank classes", llvm::range_size(module.getOps<ModuleOp>()));
+    return partitioned;
   }
 };
 

@@ -1,5 +1,6 @@
 #include "distopt/Plan/Pattern.h"
 #include "passes/Analysis/Causes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 #include <set>
@@ -13,26 +14,24 @@ namespace distopt {
 
 namespace {
 
-struct RefuseConflictsPass : impl::RefuseConflictsBase<RefuseConflictsPass> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
+struct RefuseConflictsPass
+    : ModulePass<impl::RefuseConflictsBase<RefuseConflictsPass>> {
+  LogicalResult run(ModuleOp module) override {
     if (!module->hasAttr(dist::kStrict))
-      return;
+      return success();
     if (failed(requirePrograms(module, /*pruned=*/true)))
-      return signalPassFailure();
+      return failure();
     // One layer speaks for all that are like it.
     std::set<std::pair<std::string, std::string>> told;
     module.walk([&](Operation *op) {
-      for (const auto &[cause, share] : causesOf(op))
-        if (cause.isConflict &&
-            told.emplace(generalize(cause.module), cause.reason).second)
+      for (const Cause &cause : conflictsOf(op))
+        if (told.emplace(generalize(cause.module), cause.reason).second)
           emitError(locationOf(cause, &getContext()))
               << "the plan is strict, and does not imply the "
               << op->getName().stripDialect() << " for " << describe(cause)
               << ": " << cause.reason;
     });
-    if (!told.empty())
-      signalPassFailure();
+    return success(told.empty());
   }
 };
 

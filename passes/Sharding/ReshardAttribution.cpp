@@ -19,8 +19,7 @@ constexpr int kMostSteps = 16;
 
 /// Whether the op only passes a value on, so that no user would point to it.
 bool isLight(Operation *op) {
-  return isa<ViewOpInterface, ConstraintOp, nn::ConvertOp, nn::ConvertPiecesOp>(
-      op);
+  return isViewOrCast(op) || isa<ConstraintOp>(op);
 }
 
 /// The entry from which a value has a cut, or for which it is to have one.

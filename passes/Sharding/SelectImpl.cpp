@@ -1,6 +1,6 @@
 #include "distopt/Sharding/Selection.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Provenance.h"
 #include "passes/Verify/States.h"
 
@@ -277,16 +277,17 @@ private:
   DenseMap<Operation *, Operation *> postponedBy;
 };
 
-struct SelectImplPass : impl::SelectImplBase<SelectImplPass> {
-  static LogicalResult run(ModuleOp module) {
+struct SelectImplPass
+    : ModulePass<impl::SelectImplBase<SelectImplPass>, Sizes::Placeholders> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Complete);
-    return failed(function) ? failure()
-                            : Selector(*function).run(function->front());
-  }
-
-  void runOnOperation() override {
-    if (failed(runWithPlaceholders(getOperation(), run)))
-      signalPassFailure();
+    if (failed(function) || failed(Selector(*function).run(function->front())))
+      return failure();
+    setStatistic("partial values",
+                 llvm::count_if(valuesIn(*function), [](Value value) {
+                   return !getSharding(value).getValue().partial.empty();
+                 }));
+    return success();
   }
 };
 

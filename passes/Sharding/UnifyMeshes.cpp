@@ -1,7 +1,7 @@
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/Embedding.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -186,11 +186,9 @@ LogicalResult unify(ModuleOp module) {
   return Remesher(*function).run();
 }
 
-struct UnifyMeshesPass : impl::UnifyMeshesBase<UnifyMeshesPass> {
-  void runOnOperation() override {
-    if (failed(runWithPlaceholders(getOperation(), unify)))
-      signalPassFailure();
-  }
+struct UnifyMeshesPass
+    : ModulePass<impl::UnifyMeshesBase<UnifyMeshesPass>, Sizes::Placeholders> {
+  LogicalResult run(ModuleOp module) override { return unify(module); }
 };
 
 } // namespace

@@ -3,7 +3,7 @@
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Support/Files.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/IR/Verifier.h"
@@ -30,19 +30,21 @@ void nameTensors(func::FuncOp function) {
       result.attrs.set(kName, builder.getStringAttr("result" + Twine(number)));
 }
 
-void setMesh(const Plan &plan, ModuleOp module) {
+LogicalResult setMesh(const Plan &plan, ModuleOp module,
+                      func::FuncOp function) {
   const Mesh &annotated = getMesh(module).getValue();
   if (!annotated.axes.empty() && annotated != plan.mesh())
-    throw errorIn(plan.source,
-                  "the program is annotated for another mesh; "
-                  "leave out the plan, or make the two agree",
-                  plan.microBatches > 1
-                      ? concat("\nnote: the plan's last axis is mb = ",
-                               plan.microBatches, " time")
-                      : "");
+    return emitPlanError(plan, function,
+                         "the program is annotated for another mesh; "
+                         "leave out the plan, or make the two agree",
+                         plan.microBatches > 1
+                             ? concat("\nnote: the plan's last axis is mb = ",
+                                      plan.microBatches, " time")
+                             : "");
   if (std::optional<std::string> why = plan.mesh().whyInvalid())
-    throw errorIn(plan.source, *why);
+    return emitPlanError(plan, function, *why);
   module->setAttr(kMesh, MeshAttr::get(module.getContext(), plan.mesh()));
+  return success();
 }
 
 void recordSettings(const Plan &plan, ModuleOp module) {
@@ -58,9 +60,10 @@ void recordSettings(const Plan &plan, ModuleOp module) {
       module->setAttr(name, builder.getF64FloatAttr(*number));
   };
   const Plan::Training &training = plan.training;
-  module->setAttr(kPlan, builder.getStringAttr(plan.toJson()));
+  module->setAttr(kPlan, PlanAttr::get(module.getContext(), plan.toJson()));
   module->setAttr(kSeed, builder.getI64IntegerAttr(training.seed));
-  module->setAttr(kSchedule, builder.getStringAttr(plan.schedule.toText()));
+  module->setAttr(kSchedule,
+                  ScheduleAttr::get(module.getContext(), plan.schedule));
   if (plan.partialSends)
     module->setAttr(kSendOver, builder.getStringAttr("mp"));
   if (!plan.overlap)
@@ -72,8 +75,8 @@ void recordSettings(const Plan &plan, ModuleOp module) {
   setType(nn::kPrecision, training.precision);
   if (!training.optimizer)
     return;
-  module->setAttr(nn::kOptimizer,
-                  builder.getStringAttr(training.optimizer->toJson()));
+  module->setAttr(nn::kOptimizer, nn::OptimizerAttr::get(module.getContext(),
+                                                         *training.optimizer));
   setType(nn::kReductionType, training.reductionType);
   setNumber(nn::kLossScale, training.lossScale);
   setNumber(nn::kClipNorm, training.clipNorm);
@@ -81,20 +84,26 @@ void recordSettings(const Plan &plan, ModuleOp module) {
     module->setAttr(nn::kOffload, builder.getUnitAttr());
 }
 
-void apply(Plan plan, ModuleOp module, func::FuncOp function,
-           std::vector<SideInput> sideInputs) {
+LogicalResult apply(Plan plan, ModuleOp module, func::FuncOp function,
+                    std::vector<SideInput> sideInputs) {
   if (plan.open)
-    throw errorIn(plan.source,
-                  "auto needs a search, which this pass does not do; "
-                  "use --dist-pipeline, or the plan that dist-estimate writes");
-  countMicroBatches(plan, function);
-  setMesh(plan, module);
+    return emitPlanError(
+        plan, function,
+        "auto needs a search, which this pass does not do; "
+        "use --dist-pipeline, or the plan that dist-estimate writes");
+  if (failed(countMicroBatches(plan, function)) ||
+      failed(setMesh(plan, module, function)))
+    return failure();
   Model model(plan, function);
   model.sideInputs = std::move(sideInputs);
-  if (plan.lacksStyles())
+  if (plan.lacksStyles()) {
     plan.weightStyles = inferStyles(model);
+    for (const WeightStyle &style : plan.weightStyles)
+      remarkDone(function, "dist-apply-plan") << remark::add(
+          "inferred that {0} is {1}", style.pattern, style.name());
+  }
   if (plan.lacksStyles())
-    throw model.error(
+    return model.error(
         "mp_config.parallelize_plan must say which layers to split, since "
         "mesh.mp is ",
         plan.degree("mp"),
@@ -102,24 +111,34 @@ void apply(Plan plan, ModuleOp module, func::FuncOp function,
   recordSettings(plan, module);
 
   // Split points come first, so that none parts a constraint from its op.
-  insertSplitPoints(model);
-  markRecomputed(model);
-  std::vector<ParallelLayer> layers = applyStyles(model);
-  shardExperts(model);
-  shardSequence(model, layers);
-  shardContext(model);
-  applyZero(model);
-  shardBatch(model);
+  if (failed(insertSplitPoints(model)) || failed(markRecomputed(model)))
+    return failure();
+  FailureOr<std::vector<ParallelLayer>> layers = applyStyles(model);
+  if (failed(layers) || failed(shardExperts(model)) ||
+      failed(shardSequence(model, *layers)) || failed(shardContext(model)) ||
+      failed(applyZero(model)) || failed(shardBatch(model)))
+    return failure();
   for (BlockArgument argument : function.getArguments())
     if (!model.givenLayout(argument))
       model.annotate(argument, kSharding, model.storedLayout(argument));
+  return success();
 }
 
-struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
-  using ApplyPlanBase::ApplyPlanBase;
+struct ApplyPlanPass
+    : ModulePass<impl::ApplyPlanBase<ApplyPlanPass>, Sizes::TwoPlaceholders> {
+  using ModulePass::ModulePass;
   explicit ApplyPlanPass(Plan given) : plan(std::move(given)) {}
+  explicit ApplyPlanPass(PlanFinder finder) : findPlan(std::move(finder)) {}
 
-  LogicalResult run(ModuleOp module) {
+  LogicalResult prepare(ModuleOp module) override {
+    if (findPlan)
+      plan = findPlan(module);
+    else if (!planFile.empty())
+      plan = Plan::read(planFile);
+    return success();
+  }
+
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
@@ -133,29 +152,24 @@ struct ApplyPlanPass : impl::ApplyPlanBase<ApplyPlanPass> {
           !parentOf(name).empty())
         argument.setLoc(NameLoc::get(
             StringAttr::get(&getContext(), parentOf(name)), argument.getLoc()));
-    LogicalResult applied = diagnoseErrors(module, [&] {
-      nameTensors(*function);
-      std::vector<SideInput> sideInputs = markSharedInputs(*function);
-      if (!planFile.empty())
-        plan = Plan::read(planFile);
-      if (plan)
-        apply(*plan, module, *function, std::move(sideInputs));
-    });
+    nameTensors(*function);
+    std::vector<SideInput> sideInputs = markSharedInputs(*function);
+    if (plan && failed(apply(*plan, module, *function, std::move(sideInputs))))
+      return failure();
     for (Operation *op : opsIn(*function))
       op->removeDiscardableAttr(nn::kModule);
-    return failure(failed(applied) || (plan && failed(verify(*function))));
-  }
-
-  void runOnOperation() override {
-    if (failed(runForAnySize(getOperation(),
-                             [&](ModuleOp module) { return run(module); })))
-      signalPassFailure();
+    return plan ? verify(*function) : success();
   }
 
   std::optional<Plan> plan;
+  PlanFinder findPlan;
 };
 
 } // namespace
+
+std::unique_ptr<Pass> createFindAndApplyPlan(PlanFinder finder) {
+  return std::make_unique<ApplyPlanPass>(std::move(finder));
+}
 
 std::unique_ptr<Pass> createApplyPlan(const Plan &plan) {
   return std::make_unique<ApplyPlanPass>(plan);

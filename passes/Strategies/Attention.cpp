@@ -7,8 +7,8 @@ using namespace mlir;
 namespace distopt {
 
 static bool joinsActivations(Operation *op, const Provenance &provenance) {
-  return isa<nn::MatmulOp>(op) && ruleOf(op).heavy &&
-         llvm::all_of(op->getOperands(), [&](Value operand) {
+  return isContraction(op) && ruleOf(op).heavy &&
+         llvm::all_of(op->getOperands().take_front(2), [&](Value operand) {
            return provenance.dependsOn(operand, Role::Input);
          });
 }
@@ -20,7 +20,7 @@ static Operation *findScores(Value weights, const Provenance &provenance) {
     Operation *op = values[next].getDefiningOp();
     if (op && joinsActivations(op, provenance))
       return op;
-    if (!op || isa<nn::MatmulOp, ViewOpInterface>(op))
+    if (!op || isContraction(op) || isa<ViewOpInterface>(op))
       continue;
     for (Value operand : op->getOperands())
       if (dist::shapeOf(operand) == dist::shapeOf(weights))
@@ -74,11 +74,11 @@ static std::optional<Attention> describe(Operation *scores, Operation *mix,
   return found.query.use ? std::optional(found) : std::nullopt;
 }
 
-std::optional<Attention> Attention::endingIn(nn::MatmulOp op,
+std::optional<Attention> Attention::endingIn(Operation *op,
                                              const Provenance &provenance) {
   if (!joinsActivations(op, provenance))
     return std::nullopt;
-  for (OpOperand &weights : op->getOpOperands())
+  for (OpOperand &weights : op->getOpOperands().take_front(2))
     if (Operation *scores = findScores(weights.get(), provenance))
       return describe(scores, op, weights.getOperandNumber());
   return std::nullopt;

@@ -23,7 +23,7 @@ struct Attention {
   Dims output;
 
   /// The attention of which `op` is the second matmul.
-  static std::optional<Attention> endingIn(nn::MatmulOp op,
+  static std::optional<Attention> endingIn(mlir::Operation *op,
                                            const Provenance &provenance);
 };
 

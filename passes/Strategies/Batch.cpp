@@ -23,34 +23,37 @@ static bool suitsExperts(const Plan &plan, int64_t rows) {
   return plan.experts.empty() || rows % sizeOf(plan.dataAxes()) == 0;
 }
 
-void countMicroBatches(Plan &plan, func::FuncOp function) {
+LogicalResult countMicroBatches(Plan &plan, func::FuncOp function) {
   SmallVector<BlockArgument> batch = batchInputs(function);
   int64_t replicas = sizeOf(plan.dataAxes());
   if (batch.empty()) {
     if (replicas > 1 || plan.microBatches > 1 || plan.microBatchSize)
-      throw errorIn(plan.source, "the plan splits the batch, but the model has "
-                                 "no input with a dim to split");
-    return;
+      return emitPlanError(plan, function,
+                           "the plan splits the batch, but the model has "
+                           "no input with a dim to split");
+    return success();
   }
   int64_t rows = shapeOf(batch.front())[0];
   if (std::optional<int64_t> size = std::exchange(plan.microBatchSize, {}))
     plan.microBatches =
         std::max<int64_t>(ceilDiv(ceilDiv(rows, replicas), *size), 1);
   if (plan.microBatches > limits::kMicroBatches)
-    throw errorIn(plan.source, "micro_batch_size makes ", plan.microBatches,
-                  " micro-batches, which is past the limit of ",
-                  limits::kMicroBatches);
+    return emitPlanError(
+        plan, function, "micro_batch_size makes ", plan.microBatches,
+        " micro-batches, which is past the limit of ", limits::kMicroBatches);
   if (plan.microBatches > std::max<int64_t>(rows, 1))
-    throw errorIn(plan.source, "micro_batches is ", plan.microBatches,
-                  ", but the batch has only ", rows, " rows");
+    return emitPlanError(plan, function, "micro_batches is ", plan.microBatches,
+                         ", but the batch has only ", rows, " rows");
   // With a row for each rank, all further micro-batches would be empty.
   if (rows <= replicas && plan.schedule.lists.empty())
     plan.microBatches = 1;
   if (plan.microBatches > 1 && !suitsExperts(plan, rows))
-    throw errorIn(plan.source, "with experts and micro-batches, the ", replicas,
-                  " ranks of dp, sharding and ep need equal shares of the "
-                  "batch, but it has ",
-                  rows, " rows");
+    return emitPlanError(
+        plan, function, "with experts and micro-batches, the ", replicas,
+        " ranks of dp, sharding and ep need equal shares of the "
+        "batch, but it has ",
+        rows, " rows");
+  return success();
 }
 
 /// An input's own annotation, or else its rows over the data axes and its
@@ -92,7 +95,7 @@ PlanEntry contextEntry(const Plan &plan) {
           PlanEntry::Fetches};
 }
 
-void shardBatch(Model &model) {
+LogicalResult shardBatch(Model &model) {
   Axes context = model.plan.sequenceDim ? Axes() : model.plan.find({"sep"});
   auto builder = OpBuilder::atBlockBegin(&model.function.front());
   bool hasSequence = context.empty();
@@ -116,9 +119,10 @@ void shardBatch(Model &model) {
     input.replaceAllUsesExcept(constraint, constraint);
   }
   if (!hasSequence)
-    throw model.error("mesh.sep splits the sequence, but no input has a dim 1 "
-                      "to split; say with sequence_dim where activations have "
-                      "the sequence");
+    return model.error("mesh.sep splits the sequence, but no input has a dim 1 "
+                       "to split; say with sequence_dim where activations have "
+                       "the sequence");
+  return success();
 }
 
 BatchTracker::BatchTracker(const Model &model, const Axes &sequenceAxes)
@@ -152,14 +156,13 @@ static Rule likeOperands(Operation *op, Value result) {
 
 void BatchTracker::follow(Operation *op) {
   for (OpResult result : op->getResults()) {
-    bool hasRule = isa<ShardableOpInterface>(op);
-    Rule rule = hasRule ? ruleOf(op) : likeOperands(op, result);
+    Rule rule = hasRule(op) ? ruleOf(op) : likeOperands(op, result);
     Assignment assignment = rule.unsharded();
     for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands))
       for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Mapped})
         rule.tryShard(assignment, tensor, follow(operand), kind);
     layouts[result] = Rule::layoutOf(
-        rule.results[hasRule ? result.getResultNumber() : 0], assignment);
+        rule.results[hasRule(op) ? result.getResultNumber() : 0], assignment);
   }
 }
 
@@ -168,16 +171,16 @@ Layout BatchTracker::follow(Value value) const {
                            Layout::replicated(shapeOf(value)));
 }
 
-std::optional<Layout> BatchTracker::withSequence(Value value) const {
+std::optional<Layout> BatchTracker::withSequence(Value value) {
   constexpr size_t kRankOfActivations = 3;
   Layout layout = follow(value);
   std::optional<int64_t> dim = model.plan.sequenceDim;
   if (dim && layouts.contains(beforeConstraints(value)) &&
       layout.dims.size() >= kRankOfActivations) {
-    if (*dim >= std::ssize(layout.dims))
-      throw model.error("sequence_dim is ", *dim,
-                        ", but an activation has only ", layout.dims.size(),
-                        " dims");
+    if (*dim >= std::ssize(layout.dims)) {
+      tooFewDims = tooFewDims.value_or(layout.dims.size());
+      return std::nullopt;
+    }
     // A layer may have the rows there, as PyTorch's attention does inside.
     if (subtract(layout.dims[*dim].axes(), sequenceAxes).empty()) {
       layout = layout.without(sequenceAxes);
@@ -187,6 +190,13 @@ std::optional<Layout> BatchTracker::withSequence(Value value) const {
   if (!subtract(sequenceAxes, layout.shardingAxes()).empty())
     return std::nullopt;
   return layout;
+}
+
+LogicalResult BatchTracker::verifySequenceDim() const {
+  if (!tooFewDims)
+    return success();
+  return model.error("sequence_dim is ", *model.plan.sequenceDim,
+                     ", but an activation has only ", *tooFewDims, " dims");
 }
 
 static Sharding closedWhere(const Layout &layout, const Layout &cut,

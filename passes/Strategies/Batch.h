@@ -20,7 +20,9 @@ public:
   Layout follow(mlir::Value value) const;
   /// The same, but with the sequence where `sequence_dim` says, if it does.
   /// Nothing, for a value without the sequence.
-  std::optional<Layout> withSequence(mlir::Value value) const;
+  std::optional<Layout> withSequence(mlir::Value value);
+  /// Fails if `withSequence` has met an activation that lacks `sequence_dim`.
+  mlir::LogicalResult verifySequenceDim() const;
 
 private:
   void follow(mlir::Operation *op);
@@ -28,6 +30,7 @@ private:
   const Model &model;
   Axes sequenceAxes;
   llvm::DenseMap<mlir::Value, Layout> layouts;
+  std::optional<size_t> tooFewDims;
 };
 
 /// For where `sep` cuts the sequence.

@@ -22,15 +22,17 @@ public:
       : model(model), sep(model.plan.find({"sep"})), tracker(model, sep),
         provenance(model.function) {}
 
-  void run() {
+  LogicalResult run() {
     func::FuncOp function = model.function;
     SmallVector<Attention> attentions;
     SmallVector<std::pair<Value, Layout>> starts;
-    for (auto op : function.getOps<nn::MatmulOp>()) {
+    for (Operation *op : llvm::make_pointer_range(function.front())) {
+      if (!isContraction(op))
+        continue;
       if (auto found = Attention::endingIn(op, provenance))
         attentions.push_back(*found);
       else if (std::optional<Layout> layout = startAt(op))
-        starts.emplace_back(op, *layout);
+        starts.emplace_back(op->getResult(0), *layout);
     }
     for (const Attention &attention : attentions)
       if (isAlongSequence(attention.query) && isAlongSequence(attention.key))
@@ -41,15 +43,17 @@ public:
         dim.open = true;
       model.constrainResult(usesOf(value), sharding, contextEntry(model.plan));
     }
+    return tracker.verifySequenceDim();
   }
 
 private:
   /// Where the cut cannot spread from the inputs, it starts at each layer.
-  std::optional<Layout> startAt(nn::MatmulOp op) const {
+  std::optional<Layout> startAt(Operation *op) {
     if (!model.plan.sequenceDim || op->use_empty() ||
-        provenance.isWeight(op.getLhs()) == provenance.isWeight(op.getRhs()))
+        provenance.isWeight(op->getOperand(0)) ==
+            provenance.isWeight(op->getOperand(1)))
       return std::nullopt;
-    return tracker.withSequence(op);
+    return tracker.withSequence(op->getResult(0));
   }
 
   bool isAlongSequence(const Attention::Operand &operand) const {
@@ -78,7 +82,7 @@ private:
     CutUse least{operand.use, bySequence(operand.use->get(), operand)};
     for (CutUse each = least; each.use->get().hasOneUse();) {
       Operation *op = each.use->get().getDefiningOp();
-      if (!isa_and_present<ViewOpInterface, nn::ConvertOp>(op))
+      if (!isViewOrCast(op))
         break;
       const Rule &rule = ruleOf(op);
       each = {&op->getOpOperand(0),
@@ -118,7 +122,13 @@ private:
     };
     CutUse keys = beforeRepeating(attention.key),
            values = beforeRepeating(attention.value);
-    if (!prefersAllToAll(attention, keys)) {
+    bool isUlysses = prefersAllToAll(attention, keys);
+    remarkDone(attention.query.use->getOwner(), "dist-apply-plan")
+        << remark::add(isUlysses
+                           ? "attention is sharded by heads, with all-to-alls "
+                             "as in Ulysses"
+                           : "attention gathers its keys and values over sep");
+    if (!isUlysses) {
       for (const CutUse &passed : {keys, values})
         alwaysRecompute(model.constrainResult(
             usesOf(cut(passed)), gatheredOver(passed.layout, sep), entry));
@@ -150,13 +160,13 @@ private:
 
 } // namespace
 
-void shardContext(const Model &model) {
+LogicalResult shardContext(const Model &model) {
   if (model.plan.degree("sep") == 1)
-    return;
+    return success();
   func::FuncOp function = model.function;
   nn::decomposeIn(function.front(),
                   [](Operation *op) { return !isa<nn::AttentionOp>(op); });
-  ContextSplitter(model).run();
+  return ContextSplitter(model).run();
 }
 
 } // namespace distopt

@@ -10,47 +10,6 @@ using namespace distopt::dist;
 namespace distopt {
 namespace {
 
-/// Labels each dim by its number.
-Rule::Labelled numberedDims(Value value) {
-  Shape shape = shapeOf(value);
-  auto numbers = llvm::seq<int>(static_cast<int>(shape.size()));
-  return {{numbers.begin(), numbers.end()}, shape};
-}
-
-/// The sharding passes see only a composite's decomposition, so it has no rule.
-/// Its dims are aligned by their numbers, but for the cases here.
-Rule ruleOfComposite(Operation *op) {
-  std::vector<Rule::Labelled> operands;
-  for (Value operand : op->getOperands())
-    operands.push_back(numberedDims(operand));
-  Rule::Labelled result = numberedDims(op->getResult(0));
-  int rank = static_cast<int>(result.labels.size());
-  TypeSwitch<Operation *>(op)
-      .Case<nn::LogSumExpOp, nn::ArgmaxOp>([&](auto reduction) {
-        result.labels = operands[0].labels;
-        result.labels.erase(result.labels.begin() + reduction.getDim());
-      })
-      .Case([&](nn::AttentionOp attention) {
-        int keys = rank, features = rank + 1;
-        operands[0].labels.back() = operands[1].labels.back() = features;
-        operands[1].labels[rank - 2] = operands[2].labels[rank - 2] = keys;
-        if (attention.getMask())
-          operands[3].labels.back() = keys;
-      })
-      .Case([&](nn::CrossEntropyOp loss) {
-        // Labels that count the rows make row i the class i, as in a
-        // contrastive loss.
-        if (rank == 1 && operands[0].shape[0] == operands[0].shape[1] &&
-            loss.getLabels().getDefiningOp<nn::IotaOp>())
-          operands[0].labels.back() = 0;
-      });
-  Rule rule = Rule::einsum(operands, result, Rule::Linearity::None);
-  if (auto softmax = dyn_cast<nn::SoftmaxOp>(op))
-    rule.factors[rule.results[0][softmax.getDim()][0]].kind =
-        Rule::Kind::Unsharded;
-  return rule;
-}
-
 /// Calls `visit` with each factor of a dim, and the product of those before it.
 void forEachFactor(const Rule &rule, const std::vector<int> &dim,
                    function_ref<void(int, int64_t)> visit) {
@@ -177,11 +136,12 @@ void DimFlow::follow(Block &block) {
       continue;
     if (isa<ControlOpInterface>(op))
       followBodies(&op);
-    else if (auto shardable = dyn_cast<ShardableOpInterface>(op))
-      follow(&op, shardable.getRule());
-    else if (isa_and_present<nn::NNDialect>(op.getDialect()) &&
-             isa<CompositeOpInterface>(op))
-      follow(&op, ruleOfComposite(&op));
+    else if (hasRule(&op))
+      follow(&op, ruleOf(&op));
+    else if (auto composite = dyn_cast<CompositeOpInterface>(op);
+             std::optional<Rule> dims =
+                 composite ? composite.relateDims() : std::nullopt)
+      follow(&op, *dims);
     else if (op.getNumResults() == 1 &&
              shapeOf(op.getResult(0)) == shapeOf(op.getOperand(0)))
       marks.try_emplace(op.getResult(0), marks.lookup(op.getOperand(0)));
@@ -260,12 +220,13 @@ void DimFlow::noteUses(Operation *op, const Rule &rule, const Marks &kept,
   if (rule.heavy)
     matmuls.insert(remaining);
   // A reshape that loses track of a dim reduces nothing.
-  if (isa<nn::ReshapeOp>(op))
+  if (auto view = dyn_cast<ViewOpInterface>(op); view && view.keepsOrder())
     return;
   for (const Mark &mark : dropped) {
     uses[mark.dims].isComputedOn |= rule.heavy;
     uses[mark.dims].isIndexed |=
-        isa<nn::GatherOp, nn::EmbeddingOp, nn::DynamicSliceOp>(op);
+        op->hasTrait<LooksUp>() ||
+        (isa<ViewOpInterface>(op) && op->getNumOperands() > 1);
     for (Class outer : remaining)
       reductions.emplace(mark.dims, outer);
   }

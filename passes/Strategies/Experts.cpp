@@ -16,16 +16,20 @@ static Layout byExperts(Layout layout, const Axes &axes) {
 
 /// The matmuls that use the weights must take them as they are, so it is the
 /// tokens that move.
-void shardExperts(Model &model) {
+LogicalResult shardExperts(Model &model) {
   Axes axes = model.plan.find({"ep"});
   PlanEntry entry{"ep_config.experts keeps each expert on its ranks", axes,
                   PlanEntry::MovesAnywhere};
-  for (BlockArgument weight : model.matchWeights(model.plan.experts)) {
+  FailureOr<SetVector<BlockArgument>> weights =
+      model.matchWeights(model.plan.experts);
+  if (failed(weights))
+    return failure();
+  for (BlockArgument weight : *weights) {
     Shape shape = shapeOf(weight);
     if (shape.empty())
-      throw model.error("ep_config.experts takes dim 0 of ",
-                        inQuotes(TensorAttrs(weight).name()),
-                        " to count experts, but it has no dims");
+      return model.error("ep_config.experts takes dim 0 of ",
+                         inQuotes(TensorAttrs(weight).name()),
+                         " to count experts, but it has no dims");
     entry.markOn(weight);
     model.annotate(weight, kSharding,
                    byExperts(model.storedLayout(weight), axes));
@@ -39,6 +43,7 @@ void shardExperts(Model &model) {
       setLayouts(pin, model.mesh, byExperts(getLayout(pin), axes));
     }
   }
+  return success();
 }
 
 } // namespace distopt

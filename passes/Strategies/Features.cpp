@@ -21,8 +21,8 @@ std::optional<Features> findFeatures(OpOperand &use, bool ofInput,
   auto featuresAt = [](std::optional<size_t> dim, OpOperand *operand) {
     return dim ? std::optional(Features{*dim, operand}) : std::nullopt;
   };
-  bool picksMatrices =
-      isa<nn::GatherOp>(op) && use.getOperandNumber() == 0 && weight.size() > 2;
+  bool picksMatrices = op->hasTrait<LooksUp>() && use.getOperandNumber() == 0 &&
+                       weight.size() > 2;
   if (op->getNumResults() == 1 &&
       (picksMatrices ||
        (provenance.isWeight(op->getResult(0)) &&
@@ -37,10 +37,14 @@ std::optional<Features> findFeatures(OpOperand &use, bool ofInput,
     return std::nullopt;
   }
 
+  // A further operand of a contraction is where its result goes.
+  ArrayRef<Rule::TensorMap> inputs = rule.operands;
+  if (isContraction(op))
+    inputs = inputs.take_front(2);
   std::optional<size_t> input, output;
   for (int factor = 0; factor < std::ssize(rule.factors); ++factor) {
     std::optional<size_t> dim = dimWith(weight, factor);
-    auto holders = llvm::count_if(rule.operands, [&](const auto &operand) {
+    auto holders = llvm::count_if(inputs, [&](const auto &operand) {
       return dimWith(operand, factor).has_value();
     });
     if (dim && rule.factors[factor].kind == Rule::Kind::Reduced)

@@ -26,7 +26,7 @@ struct Layer {
   Value input;
   int64_t inputs = 0, outputs = 0, elements = 0;
 
-  bool isLookUp() const { return !isa<nn::MatmulOp>(op); }
+  bool isLookUp() const { return op->hasTrait<LooksUp>(); }
   Value output() const { return op->getResult(0); }
 };
 
@@ -56,7 +56,7 @@ int64_t partsOf(const Layer &layer) {
   Shape shape = shapeOf(value);
   SmallVector<OpOperand *> chain;
   while (value.hasOneUse() &&
-         isa<ViewOpInterface, nn::AddOp, nn::ConvertOp>(*value.user_begin())) {
+         (isViewOrCast(*value.user_begin()) || isSum(*value.user_begin()))) {
     chain.push_back(&*value.use_begin());
     value = value.user_begin()->getResult(0);
   }
@@ -125,8 +125,9 @@ private:
                             out = findFeatures(use, /*ofInput=*/false,
                                                provenance);
     Operation *op = in && out ? in->operand->getOwner() : nullptr;
-    if (!isa_and_present<nn::MatmulOp, nn::EmbeddingOp, nn::GatherOp>(op) ||
-        op->getNumOperands() != 2)
+    if (!op || in->operand->getOperandNumber() > 1 ||
+        !(isContraction(op) ||
+          (op->hasTrait<LooksUp>() && op->getNumOperands() == 2)))
       return;
     Layer layer{op,
                 name,

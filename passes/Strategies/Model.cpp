@@ -56,34 +56,41 @@ static std::vector<std::string> matching(const std::string &pattern,
 }
 
 Model::Matches Model::match(const std::string &pattern) const {
-  Matches found{matching(pattern, modules),
-                matching(pattern, llvm::make_first_range(weights))};
+  return {matching(pattern, modules),
+          matching(pattern, llvm::make_first_range(weights))};
+}
+
+FailureOr<Model::Matches> Model::matchSome(const std::string &pattern) const {
+  Matches found = match(pattern);
   if (!found.modules.empty() || !found.weights.empty())
     return found;
   std::vector<std::string> names(modules.begin(), modules.end());
   llvm::append_range(names, llvm::make_first_range(weights));
-  throw error(inQuotes(pattern), " matches no module or parameter",
-              suggestPattern(pattern, names));
+  return error(inQuotes(pattern), " matches no module or parameter",
+               suggestPattern(pattern, names));
 }
 
-std::vector<std::string> Model::matchModules(const std::string &pattern) const {
+FailureOr<std::vector<std::string>>
+Model::matchModules(const std::string &pattern) const {
   std::vector<std::string> found = matching(pattern, modules);
   if (found.empty())
-    throw error(inQuotes(pattern), " matches no module",
-                suggestPattern(pattern, {modules.begin(), modules.end()}));
+    return error(inQuotes(pattern), " matches no module",
+                 suggestPattern(pattern, {modules.begin(), modules.end()}));
   return found;
 }
 
-SetVector<BlockArgument>
+FailureOr<SetVector<BlockArgument>>
 Model::matchWeights(const std::vector<std::string> &patterns) const {
   SetVector<BlockArgument> found;
   for (const std::string &pattern : patterns) {
-    Matches named = match(pattern);
-    for (const std::string &module : named.modules)
-      llvm::append_range(named.weights, weightsIn(module));
-    if (named.weights.empty())
-      throw error(inQuotes(pattern), " matches no module that has parameters");
-    for (const std::string &name : named.weights)
+    FailureOr<Matches> named = matchSome(pattern);
+    if (failed(named))
+      return failure();
+    for (const std::string &module : named->modules)
+      llvm::append_range(named->weights, weightsIn(module));
+    if (named->weights.empty())
+      return error(inQuotes(pattern), " matches no module that has parameters");
+    for (const std::string &name : named->weights)
       found.insert(weights.at(name));
   }
   return found;

@@ -4,10 +4,19 @@
 #include "distopt/Passes/Passes.h"
 #include "distopt/Support/Error.h"
 #include "passes/Analysis/Causes.h"
+#include "passes/Analysis/Diagnostics.h"
 
 #include <set>
 
 namespace distopt {
+
+/// An error that names the plan's file.
+template <typename... Parts>
+mlir::InFlightDiagnostic emitPlanError(const Plan &plan,
+                                       mlir::Operation *function,
+                                       const Parts &...parts) {
+  return emitErrorIn(function->getContext(), plan.source) << concat(parts...);
+}
 
 /// The path of the module that an op came from; "" for the root.
 std::string_view moduleOf(mlir::Operation *op);
@@ -37,19 +46,22 @@ public:
   ~Model();
 
   template <typename... Parts>
-  Error error(const Parts &...parts) const {
-    return errorIn(plan.source, parts...);
+  mlir::InFlightDiagnostic error(const Parts &...parts) const {
+    return emitPlanError(plan, function, parts...);
   }
 
   struct Matches {
     std::vector<std::string> modules, weights;
   };
-  /// These throw if a pattern matches nothing.
+  /// The modules and the weights that a pattern names.
   Matches match(const std::string &pattern) const;
-  std::vector<std::string> matchModules(const std::string &pattern) const;
+  /// The next three emit an error if a pattern matches nothing.
+  mlir::FailureOr<Matches> matchSome(const std::string &pattern) const;
+  mlir::FailureOr<std::vector<std::string>>
+  matchModules(const std::string &pattern) const;
   /// The weights that the patterns name, and those in the modules that they
   /// name.
-  llvm::SetVector<mlir::BlockArgument>
+  mlir::FailureOr<llvm::SetVector<mlir::BlockArgument>>
   matchWeights(const std::vector<std::string> &patterns) const;
   std::vector<std::string> weightsIn(const std::string &module) const;
 

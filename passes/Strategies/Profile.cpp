@@ -30,28 +30,31 @@ MatmulSize sizeOf(const Rule &rule, unsigned right) {
   return size;
 }
 
-DenseMap<Operation *, Cut> cutsOf(Model &model) {
+DenseMap<Operation *, Cut> cutsOf(ArrayRef<ParallelLayer> layers) {
   DenseMap<Operation *, Cut> cuts;
-  for (ParallelLayer layer : applyStyles(model))
+  for (ParallelLayer layer : layers)
     cuts[layer.op] = layer.input ? Cut::Column : Cut::Row;
   return cuts;
 }
 
 class Profiler {
 public:
-  explicit Profiler(Model &model)
-      : model(model), function(model.function),
-        experts(model.matchWeights(model.plan.experts)), cuts(cutsOf(model)),
-        provenance(function) {}
+  Profiler(Model &model, SetVector<BlockArgument> experts,
+           ArrayRef<ParallelLayer> layers)
+      : model(model), function(model.function), experts(std::move(experts)),
+        cuts(cutsOf(layers)), provenance(function) {}
 
-  ModelProfile run() {
+  FailureOr<ModelProfile> run() {
     for (Value input : batchInputs(function)) {
       Shape shape = shapeOf(input);
       profile.rows = shape[0];
       if (shape.size() > 1 && profile.positions == 1)
         profile.positions = shape[1];
     }
-    profile.chunks += countSplitsAtModules(model);
+    FailureOr<int64_t> splits = countSplitsAtModules(model);
+    if (failed(splits))
+      return failure();
+    profile.chunks += *splits;
     DenseMap<Operation *, std::string> ends = findEnds();
     for (Operation &op : function.front().without_terminator()) {
       add(&op);
@@ -74,7 +77,7 @@ private:
     });
     std::map<std::string, Operation *> lastOps;
     for (Operation &op : function.front().without_terminator())
-      if (hasLayers || isa<nn::MatmulOp>(op))
+      if (hasLayers || isContraction(&op))
         lastOps[std::string(hasLayers ? layerOf(moduleOf(&op))
                                       : moduleOf(&op))] = &op;
     DenseMap<Operation *, std::string> ends;
@@ -94,7 +97,7 @@ private:
         addWeight(weight);
     if (auto attention = dyn_cast<nn::AttentionOp>(op))
       addAttention(attention);
-    else if (isa<nn::MatmulOp>(op))
+    else if (isContraction(op))
       addMatmul(op);
   }
 
@@ -173,7 +176,6 @@ private:
   func::FuncOp function;
   SetVector<BlockArgument> experts;
   DenseMap<Operation *, Cut> cuts;
-  /// It comes after `cuts`, to see the styles' constraints.
   Provenance provenance;
   ModelProfile profile;
 
@@ -186,18 +188,26 @@ private:
 
 } // namespace
 
-ModelProfile profileModel(func::FuncOp function, Plan settings) {
+FailureOr<ModelProfile> profileModel(func::FuncOp function, Plan settings) {
   if (llvm::any_of(function.getArguments(),
                    [](Value argument) { return bool(getSharding(argument)); }))
-    throw errorIn(settings.source, "auto needs a program for one device, but "
-                                   "this one is annotated for a mesh");
+    return emitPlanError(settings, function,
+                         "auto needs a program for one device, but "
+                         "this one is annotated for a mesh");
   function->getParentOp()->setAttr(
       kMesh, MeshAttr::get(function.getContext(), settings.mesh()));
   markSharedInputs(function);
   Model model(settings, function);
   if (settings.lacksStyles())
     settings.weightStyles = inferStyles(model);
-  return Profiler(model).run();
+  FailureOr<SetVector<BlockArgument>> experts =
+      model.matchWeights(settings.experts);
+  if (failed(experts))
+    return failure();
+  FailureOr<std::vector<ParallelLayer>> layers = applyStyles(model);
+  if (failed(layers))
+    return failure();
+  return Profiler(model, *experts, *layers).run();
 }
 
 } // namespace distopt

@@ -6,9 +6,9 @@ using namespace mlir;
 
 namespace distopt {
 
-void markRecomputed(const Model &model) {
+LogicalResult markRecomputed(const Model &model) {
   if (model.plan.recomputed.empty())
-    return;
+    return success();
   // The model may have groups of its own, whose numbers the plan's avoid.
   DenseSet<Attribute> taken;
   for (Operation *op : opsIn(model.function))
@@ -24,16 +24,21 @@ void markRecomputed(const Model &model) {
   };
 
   std::map<std::string, Attribute, std::less<>> groups;
-  for (const std::string &pattern : model.plan.recomputed)
-    for (const std::string &module : model.matchModules(pattern))
+  for (const std::string &pattern : model.plan.recomputed) {
+    FailureOr<std::vector<std::string>> modules = model.matchModules(pattern);
+    if (failed(modules))
+      return failure();
+    for (const std::string &module : *modules)
       if (!groups.contains(module))
         groups[module] = newGroup();
+  }
   // Of modules within one another, the outermost decides.
   for (Operation *op : opsIn(model.function))
     for (std::string_view path = moduleOf(op); !path.empty();
          path = parentOf(path))
       if (auto group = groups.find(path); group != groups.end())
         op->setDiscardableAttr(dist::kRecompute, group->second);
+  return success();
 }
 
 } // namespace distopt

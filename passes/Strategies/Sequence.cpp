@@ -31,29 +31,34 @@ public:
         tracker(model, model.plan.find({"sep", "mp"})),
         provenance(model.function) {}
 
-  void applyStyles() {
+  LogicalResult applyStyles() {
     std::map<std::string, const SequenceStyle *> inputs, outputs;
     for (const SequenceStyle &style : model.plan.sequenceStyles) {
-      for (const std::string &module : model.matchModules(style.pattern)) {
-        choose(inputs, module, style, &SequenceStyle::input);
-        choose(outputs, module, style, &SequenceStyle::output);
-      }
+      FailureOr<std::vector<std::string>> modules =
+          model.matchModules(style.pattern);
+      if (failed(modules))
+        return failure();
+      for (const std::string &module : *modules)
+        if (failed(choose(inputs, module, style, &SequenceStyle::input)) ||
+            failed(choose(outputs, module, style, &SequenceStyle::output)))
+          return failure();
     }
     for (const auto &[module, style] : inputs)
       if (!changeAll(crossings(module, /*inward=*/true), style->input, false,
                      describe(*style)))
-        throw unsuitable(*style, module, "takes");
+        return unsuitable(*style, module, "takes");
     for (const auto &[module, style] : outputs) {
       // Under the switch, what follows a module is split anyway.
       Change change =
           model.plan.sequenceParallel ? Change::Split : style->output;
       if (!changeAll(crossings(module, /*inward=*/false), change, true,
                      describe(*style)))
-        throw unsuitable(*style, module, "gives");
+        return unsuitable(*style, module, "gives");
     }
+    return tracker.verifySequenceDim();
   }
 
-  void splitBetween(ArrayRef<ParallelLayer> layers) {
+  LogicalResult splitBetween(ArrayRef<ParallelLayer> layers) {
     Crossings inputs, outputs;
     for (ParallelLayer layer : layers)
       if (!layer.input)
@@ -72,27 +77,34 @@ public:
       if (!gathered.contains(use->get()))
         inputs[use->get()].push_back(use);
     }
-    if (!changeAll(inputs, Change::Gather, false, kSwitch) && !splitsOutput)
-      throw model.error(kSwitch,
-                        ", but no colwise or rowwise layer works on a sequence",
-                        kAdvice);
+    bool gathersInput = changeAll(inputs, Change::Gather, false, kSwitch);
+    if (failed(tracker.verifySequenceDim()))
+      return failure();
+    if (!gathersInput && !splitsOutput)
+      return model.error(
+          kSwitch, ", but no colwise or rowwise layer works on a sequence",
+          kAdvice);
+    return success();
   }
 
 private:
-  void choose(std::map<std::string, const SequenceStyle *> &chosen,
-              const std::string &module, const SequenceStyle &style,
-              Change SequenceStyle::*side) const {
+  LogicalResult choose(std::map<std::string, const SequenceStyle *> &chosen,
+                       const std::string &module, const SequenceStyle &style,
+                       Change SequenceStyle::*side) const {
     if (style.*side == Change::None)
-      return;
+      return success();
     const SequenceStyle &other = *chosen.emplace(module, &style).first->second;
     if (other.*side != style.*side)
-      throw model.error(inQuotes(other.pattern), " makes ", inQuotes(module),
-                        " ", other.name(), ", and ", inQuotes(style.pattern),
-                        " makes it ", style.name());
+      return model.error(inQuotes(other.pattern), " makes ", inQuotes(module),
+                         " ", other.name(), ", and ", inQuotes(style.pattern),
+                         " makes it ", style.name());
+    return success();
   }
 
-  Error unsuitable(const SequenceStyle &style, const std::string &module,
-                   const char *verb) const {
+  LogicalResult unsuitable(const SequenceStyle &style,
+                           const std::string &module, const char *verb) const {
+    if (failed(tracker.verifySequenceDim()))
+      return failure();
     return model.error(describe(style), ", but ", inQuotes(module), " ", verb,
                        " no activation with a sequence", kAdvice);
   }
@@ -104,7 +116,7 @@ private:
            provenance.dependsOn(value, Role::Frozen);
   }
 
-  Crossings crossings(const std::string &module, bool inward) const {
+  Crossings crossings(const std::string &module, bool inward) {
     auto isInside = [&](Operation *op) {
       return op && isWithin(moduleOf(op), module);
     };
@@ -158,13 +170,15 @@ private:
 
 } // namespace
 
-void shardSequence(const Model &model, ArrayRef<ParallelLayer> layers) {
+LogicalResult shardSequence(const Model &model,
+                            ArrayRef<ParallelLayer> layers) {
   if (!model.plan.sequenceParallel && model.plan.sequenceStyles.empty())
-    return;
+    return success();
   SequenceSplitter splitter(model);
-  splitter.applyStyles();
-  if (model.plan.sequenceParallel)
-    splitter.splitBetween(layers);
+  if (failed(splitter.applyStyles()))
+    return failure();
+  return model.plan.sequenceParallel ? splitter.splitBetween(layers)
+                                     : success();
 }
 
 } // namespace distopt

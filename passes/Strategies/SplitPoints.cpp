@@ -17,7 +17,7 @@ static std::string describeChunks(const Plan &plan) {
                     : concat(", with ", plan.chunks, " chunks in all"));
 }
 
-static Starts splitLayers(const Model &model) {
+static FailureOr<Starts> splitLayers(const Model &model) {
   const Plan &plan = model.plan;
   func::FuncOp function = model.function;
   const std::string &prefix = *plan.layerPrefix;
@@ -33,14 +33,14 @@ static Starts splitLayers(const Model &model) {
     for (const std::string &module : model.modules)
       if (layerNumber(module, parentOf(module)))
         prefixes.emplace(parentOf(module));
-    throw model.error("pp_config.split_spec is ", inQuotes(prefix),
-                      ", which is not the prefix of any numbered layers",
-                      suggest(prefix, {prefixes.begin(), prefixes.end()}));
+    return model.error("pp_config.split_spec is ", inQuotes(prefix),
+                       ", which is not the prefix of any numbered layers",
+                       suggest(prefix, {prefixes.begin(), prefixes.end()}));
   }
   int64_t layers = std::ssize(firstOps), chunks = plan.chunks;
   if (layers < chunks)
-    throw model.error(describeChunks(plan), ", but ", inQuotes(prefix),
-                      " has only ", layers, " layers that have ops");
+    return model.error(describeChunks(plan), ", but ", inQuotes(prefix),
+                       " has only ", layers, " layers that have ops");
   // The last chunk also has the loss, so spare layers go to the first ones.
   Starts starts;
   for (int64_t chunk = 1; chunk < chunks; ++chunk)
@@ -49,7 +49,7 @@ static Starts splitLayers(const Model &model) {
   return starts;
 }
 
-static Starts splitAtModules(const Model &model) {
+static FailureOr<Starts> splitAtModules(const Model &model) {
   const Plan &plan = model.plan;
   func::FuncOp function = model.function;
   const std::set<std::string> &modules = model.modules;
@@ -69,24 +69,30 @@ static Starts splitAtModules(const Model &model) {
                                 : inside.front());
     }
     if (!matched)
-      throw model.error(
+      return model.error(
           inQuotes(point.pattern), " matches no module that has ops",
           suggestPattern(point.pattern, {modules.begin(), modules.end()}));
   }
   return starts;
 }
 
-int64_t countSplitsAtModules(const Model &model) {
-  return std::ssize(splitAtModules(model));
+FailureOr<int64_t> countSplitsAtModules(const Model &model) {
+  FailureOr<Starts> starts = splitAtModules(model);
+  if (failed(starts))
+    return failure();
+  return std::ssize(*starts);
 }
 
-void insertSplitPoints(const Model &model) {
+LogicalResult insertSplitPoints(const Model &model) {
   const Plan &plan = model.plan;
   func::FuncOp function = model.function;
   if (plan.degree("pp") == 1)
-    return;
-  for (Operation *start :
-       plan.layerPrefix ? splitLayers(model) : splitAtModules(model)) {
+    return success();
+  FailureOr<Starts> starts =
+      plan.layerPrefix ? splitLayers(model) : splitAtModules(model);
+  if (failed(starts))
+    return failure();
+  for (Operation *start : *starts) {
     OpBuilder builder(start);
     dist::SplitPointOp::create(builder, start->getLoc());
   }
@@ -95,13 +101,14 @@ void insertSplitPoints(const Model &model) {
                          [](auto op) { return !op.getBackward(); });
   bool hasSpec = plan.layerPrefix || !plan.splitPoints.empty();
   if (chunks == 1 && !hasSpec)
-    throw model.error(
+    return model.error(
         "pp_config.split_spec must say where to split the model, since ",
         describeChunks(plan), " and the model has no dist.split_point");
   if (chunks != plan.chunks)
-    throw model.error(hasSpec ? "pp_config.split_spec makes "
-                              : "the model's split points make ",
-                      chunks, " chunks, but ", describeChunks(plan));
+    return model.error(hasSpec ? "pp_config.split_spec makes "
+                               : "the model's split points make ",
+                       chunks, " chunks, but ", describeChunks(plan));
+  return success();
 }
 
 } // namespace distopt

@@ -4,8 +4,7 @@
 #include "Model.h"
 
 /// The parts of `dist-apply-plan`, in the order in which they run. Each only
-/// adds annotations, so they combine. They throw an `Error` that names the
-/// plan.
+/// adds annotations, so they combine. Their errors name the plan.
 namespace distopt {
 
 /// Marks as `dist.shared` the inputs whose dim 0 is not the batch, such as the
@@ -14,13 +13,13 @@ namespace distopt {
 std::vector<SideInput> markSharedInputs(mlir::func::FuncOp function);
 
 /// Turns `micro_batch_size` into a count, and checks that against the batch.
-void countMicroBatches(Plan &plan, mlir::func::FuncOp function);
+mlir::LogicalResult countMicroBatches(Plan &plan, mlir::func::FuncOp function);
 
-void insertSplitPoints(const Model &model);
+mlir::LogicalResult insertSplitPoints(const Model &model);
 /// How many that makes of the modules that the plan names.
-int64_t countSplitsAtModules(const Model &model);
+mlir::FailureOr<int64_t> countSplitsAtModules(const Model &model);
 
-void markRecomputed(const Model &model);
+mlir::LogicalResult markRecomputed(const Model &model);
 
 /// Styles for a model that has none, from its graph alone. There are none if
 /// `mp` is larger than its layers.
@@ -35,19 +34,20 @@ struct ParallelLayer {
 };
 
 /// Cuts the weights that have a style, and pins their uses.
-std::vector<ParallelLayer> applyStyles(Model &model);
+mlir::FailureOr<std::vector<ParallelLayer>> applyStyles(Model &model);
 
-void shardExperts(Model &model);
+mlir::LogicalResult shardExperts(Model &model);
 
 /// Over `mp`, as the switch and the sequence styles say.
-void shardSequence(const Model &model, llvm::ArrayRef<ParallelLayer> layers);
+mlir::LogicalResult shardSequence(const Model &model,
+                                  llvm::ArrayRef<ParallelLayer> layers);
 
 /// Says how each attention gets its keys and values from the ranks of `sep`.
-void shardContext(const Model &model);
+mlir::LogicalResult shardContext(const Model &model);
 
-void applyZero(Model &model);
+mlir::LogicalResult applyZero(Model &model);
 
-void shardBatch(Model &model);
+mlir::LogicalResult shardBatch(Model &model);
 
 } // namespace distopt
 

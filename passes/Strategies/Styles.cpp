@@ -21,9 +21,10 @@ public:
   explicit StyleApplier(Model &model)
       : model(model), provenance(model.function) {}
 
-  std::vector<ParallelLayer> run() {
+  FailureOr<std::vector<ParallelLayer>> run() {
     for (const WeightStyle &style : model.plan.weightStyles)
-      match(style);
+      if (failed(match(style)))
+        return failure();
     std::vector<ParallelLayer> layers;
     // A weight that the model writes reaches its layer by several ways.
     DenseSet<OpOperand *> reached;
@@ -65,22 +66,31 @@ private:
                [&](const std::string &other) { return rankOf(other) > 1; });
   }
 
-  void match(const WeightStyle &style) {
-    Model::Matches matched = model.match(style.pattern);
-    for (const std::string &name : matched.weights)
-      if (!choose(style, name) && !isBias(name))
-        throw unsuitable(style, name);
-    for (const std::string &module : matched.modules) {
+  LogicalResult match(const WeightStyle &style) {
+    FailureOr<Model::Matches> matched = model.matchSome(style.pattern);
+    if (failed(matched))
+      return failure();
+    for (const std::string &name : matched->weights) {
+      bool suits = false;
+      if (failed(choose(style, name, suits)))
+        return failure();
+      if (!suits && !isBias(name))
+        return unsuitable(style, name);
+    }
+    for (const std::string &module : matched->modules) {
       bool suits = style.kind == Kind::Replicate;
       for (const std::string &name : model.weightsIn(module))
-        if (style.kind == Kind::Replicate || parentOf(name) == module)
-          suits |= choose(style, name);
+        if ((style.kind == Kind::Replicate || parentOf(name) == module) &&
+            failed(choose(style, name, suits)))
+          return failure();
       if (!suits)
-        throw unsuitable(style, module);
+        return unsuitable(style, module);
     }
+    return success();
   }
 
-  Error unsuitable(const WeightStyle &style, const std::string &name) const {
+  LogicalResult unsuitable(const WeightStyle &style,
+                           const std::string &name) const {
     return model.error(
         inQuotes(style.pattern), " is ", style.name(), ", but ", inQuotes(name),
         style.kind == Kind::Expertwise
@@ -88,18 +98,19 @@ private:
             : " is not a linear layer or an embedding, or the weight of one");
   }
 
-  DimLayout cut(const WeightStyle &style, const std::string &name,
-                int64_t features) const {
+  FailureOr<DimLayout> cut(const WeightStyle &style, const std::string &name,
+                           int64_t features) const {
     if (features % style.parts != 0)
-      throw model.error(inQuotes(style.pattern), " is ", describe(style),
-                        ", but ", inQuotes(name), " has ", features,
-                        " features, which make no equal parts");
+      return model.error(inQuotes(style.pattern), " is ", describe(style),
+                         ", but ", inQuotes(name), " has ", features,
+                         " features, which make no equal parts");
     return DimLayout(
         {{style.parts, {}}, {features / style.parts, model.plan.find({"mp"})}});
   }
 
-  /// Returns whether the style suits the weight.
-  bool choose(const WeightStyle &style, const std::string &name) {
+  /// Sets `suits` if the style suits the weight.
+  LogicalResult choose(const WeightStyle &style, const std::string &name,
+                       bool &suits) {
     BlockArgument weight = model.weights.at(name);
     Shape shape = shapeOf(weight);
     Uses uses = usesOf(weight);
@@ -126,7 +137,7 @@ private:
                provenance.isWeight(user->getResult(0)) && !reachesLayer(use);
       });
 
-    bool suits = uses.empty() || style.kind == Kind::Replicate;
+    suits |= uses.empty() || style.kind == Kind::Replicate;
     for (OpOperand *use : uses) {
       std::optional<Features> features;
       if (style.kind == Kind::Expertwise) {
@@ -141,8 +152,10 @@ private:
         features.emplace();
       Choice choice{&style, Layout::replicated(shape), nullptr, hasOwnUses};
       if (features) {
-        choice.layout.dims[features->dim] =
-            cut(style, name, shape[features->dim]);
+        FailureOr<DimLayout> sharded = cut(style, name, shape[features->dim]);
+        if (failed(sharded))
+          return failure();
+        choice.layout.dims[features->dim] = *sharded;
         choice.operand = features->operand;
       }
       Choice &chosen = choices.insert({use, choice}).first->second;
@@ -150,19 +163,19 @@ private:
         chosen = choice;
       const WeightStyle &other = *chosen.style;
       if (chosen.isOwn == hasOwnUses && describe(other) != describe(style))
-        throw model.error(inQuotes(other.pattern), " makes ", inQuotes(name),
-                          " ", describe(other), ", and ",
-                          inQuotes(style.pattern), " makes it ",
-                          describe(style));
+        return model.error(inQuotes(other.pattern), " makes ", inQuotes(name),
+                           " ", describe(other), ", and ",
+                           inQuotes(style.pattern), " makes it ",
+                           describe(style));
     }
-    return suits;
+    return success();
   }
 
   ParallelLayer layerOf(OpOperand &weight, Kind kind, PlanEntry entry) const {
     Operation *op = weight.getOwner();
     if (kind == Kind::Rowwise)
       return {op};
-    if (!isa<nn::EmbeddingOp, nn::GatherOp>(op))
+    if (!op->hasTrait<LooksUp>())
       return {op, &op->getOpOperand(weight.getOperandNumber() == 0 ? 1 : 0)};
 
     // A colwise matmul leaves its features cut for the rowwise one that
@@ -185,7 +198,7 @@ private:
 
 } // namespace
 
-std::vector<ParallelLayer> applyStyles(Model &model) {
+FailureOr<std::vector<ParallelLayer>> applyStyles(Model &model) {
   return StyleApplier(model).run();
 }
 

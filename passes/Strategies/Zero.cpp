@@ -16,11 +16,14 @@ static void gatherForUse(const Model &model, BlockArgument weight,
       model.constrainUses(use, used, entry).setIsolated(true);
 }
 
-void applyZero(Model &model) {
+LogicalResult applyZero(Model &model) {
   const Plan::Zero &zero = model.plan.zero;
-  SetVector<BlockArgument> excluded = model.matchWeights(zero.excluded);
+  FailureOr<SetVector<BlockArgument>> excluded =
+      model.matchWeights(zero.excluded);
+  if (failed(excluded))
+    return failure();
   if (zero.level == 0)
-    return;
+    return success();
   Axis axis = model.plan.find({"sharding", "dp"}).front();
   PlanEntry entry{concat("dp_config.sharding_level is ", zero.level),
                   {axis},
@@ -30,7 +33,7 @@ void applyZero(Model &model) {
     Layout whole = model.storedLayout(weight),
            cut = whole.spreadOver(model.mesh.getValue(), axis);
     if ((role != Role::Parameter && role != Role::Frozen) || cut == whole ||
-        excluded.contains(weight))
+        excluded->contains(weight))
       continue;
     entry.markOn(weight);
     if (role == Role::Parameter)
@@ -43,12 +46,13 @@ void applyZero(Model &model) {
     }
   }
   if (zero.level < 3)
-    return;
+    return success();
   // Nothing that is made of whole weights is kept for the backward pass.
   Provenance provenance(model.function);
   for (Operation &op : model.function.front())
     if (op.getNumResults() > 0 && provenance.isWeight(op.getResult(0)))
       alwaysRecompute(&op);
+  return success();
 }
 
 } // namespace distopt

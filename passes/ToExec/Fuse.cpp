@@ -1,4 +1,5 @@
 #include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -139,15 +140,21 @@ private:
   int64_t kernels = 0;
 };
 
-struct FusePass : impl::FuseBase<FusePass> {
-  void runOnOperation() override {
-    getOperation().walk<WalkOrder::PreOrder>([](func::FuncOp function) {
+struct FusePass : ModulePass<impl::FuseBase<FusePass>> {
+  LogicalResult run(ModuleOp module) override {
+    int64_t stored = 0;
+    module.walk<WalkOrder::PreOrder>([&](func::FuncOp function) {
       function.walk(
           [](Operation *op) { op->removeDiscardableAttr(exec::kFusion); });
       for (Block *body : bodiesOf(function))
         Fuser().run(*body);
+      stored += llvm::count_if(opsIn(function), [](Operation *op) {
+        return op->hasAttr(exec::kFusion);
+      });
       return WalkResult::skip();
     });
+    setStatistic("stored results", stored);
+    return success();
   }
 };
 

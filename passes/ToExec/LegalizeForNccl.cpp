@@ -1,4 +1,5 @@
 #include "distopt/NN/Expr.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -63,16 +64,18 @@ void legalize(Operation *call, Reduction reduction) {
   call->erase();
 }
 
-struct LegalizeForNcclPass : impl::LegalizeForNcclBase<LegalizeForNcclPass> {
-  void runOnOperation() override {
-    if (failed(requirePrograms(getOperation(), /*pruned=*/true)))
-      return signalPassFailure();
-    getOperation().walk([](Operation *op) {
+struct LegalizeForNcclPass
+    : ModulePass<impl::LegalizeForNcclBase<LegalizeForNcclPass>> {
+  LogicalResult run(ModuleOp module) override {
+    if (failed(requirePrograms(module, /*pruned=*/true)))
+      return failure();
+    module.walk([](Operation *op) {
       if (auto allReduce = dyn_cast<AllReduceOp>(op))
         legalize(op, allReduce.getReduction());
       else if (auto reduceScatter = dyn_cast<ReduceScatterOp>(op))
         legalize(op, reduceScatter.getReduction());
     });
+    return success();
   }
 };
 

@@ -2,6 +2,7 @@
 #include "Frames.h"
 #include "distopt/Passes/ToExec/Lowering.h"
 #include "distopt/Support/Error.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Verify/States.h"
 
@@ -177,8 +178,7 @@ private:
       if (auto frame = dyn_cast<BlockArgument>(results[number].base);
           frame && TensorAttrs(task, number).updates() &&
           !results[number].isEmpty() &&
-          value.getDefiningOp<ElementOpInterface>() &&
-          !value.getDefiningOp<nn::UpdateSliceOp>())
+          value.getDefiningOp<ElementOpInterface>())
         places.append({frame.getArgNumber(), results[number].offset});
     return builder.getDenseI64ArrayAttr(places);
   }
@@ -275,14 +275,14 @@ LogicalResult verifyStatic(ModuleOp module) {
   return success();
 }
 
-struct ToLinalgPass : impl::ToLinalgBase<ToLinalgPass> {
-  void runOnOperation() override {
-    if (failed(verifyLocal(getOperation())) ||
-        failed(verifyStatic(getOperation())))
-      return signalPassFailure();
-    for (auto program : getOperation().getOps<ModuleOp>())
+struct ToLinalgPass : ModulePass<impl::ToLinalgBase<ToLinalgPass>> {
+  LogicalResult run(ModuleOp module) override {
+    if (failed(verifyLocal(module)) || failed(verifyStatic(module)))
+      return failure();
+    for (auto program : module.getOps<ModuleOp>())
       if (failed(ProgramLowering(program).run()))
-        return signalPassFailure();
+        return failure();
+    return success();
   }
 };
 

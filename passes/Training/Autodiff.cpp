@@ -6,7 +6,7 @@
 #include "distopt/Support/Error.h"
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/Locality.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Promises.h"
 #include "passes/Analysis/Provenance.h"
 #include "passes/Verify/States.h"
@@ -44,8 +44,12 @@ public:
     nn::SignatureEditor editor(function);
     size_t numResults = editor.results.size();
     for (BlockArgument argument : function.getArguments())
-      if (Value gradient = gradientOf(argument))
-        editor.addResult(gradient, gradientName(TensorAttrs(argument).name()));
+      if (Value gradient = gradientOf(argument)) {
+        TensorAttrs parameter(argument);
+        editor.addResult(gradient, gradientName(parameter.name()));
+        editor.results.back().attrs.set(kGradientOf,
+                                        parameter.get<StringAttr>(kName));
+      }
     if (editor.results.size() == numResults)
       return function.emitError(
           "the first result depends on no argument with "
@@ -99,13 +103,12 @@ private:
         return op->emitError() << describe(op) << " has no gradient, but the "
                                << "loss depends on a parameter through it";
       builder.setPlace(placeOfGradient(input));
-      Value part;
-      try {
-        part = differentiable.buildGradient(builder, operand.getOperandNumber(),
-                                            gradients.lookup(op->getResult(0)));
-      } catch (const Error &error) {
-        return op->emitOpError(error.what());
-      }
+      if (failed(
+              differentiable.verifyDifferentiable(operand.getOperandNumber())))
+        return failure();
+      Value part =
+          differentiable.buildGradient(builder, operand.getOperandNumber(),
+                                       gradients.lookup(op->getResult(0)));
       if (!part)
         continue;
       // The backward pass has no other word on the sizes of dynamic dims.
@@ -197,10 +200,11 @@ LogicalResult checkTrainable(func::FuncOp function) {
   return success();
 }
 
-struct AutodiffPass : impl::AutodiffBase<AutodiffPass> {
-  using AutodiffBase::AutodiffBase;
+struct AutodiffPass
+    : ModulePass<impl::AutodiffBase<AutodiffPass>, Sizes::TwoPlaceholders> {
+  using ModulePass::ModulePass;
 
-  LogicalResult run(ModuleOp module) {
+  LogicalResult run(ModuleOp module) override {
     if (onlyWithOptimizer && !module->hasAttr(nn::kOptimizer))
       return success();
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
@@ -213,12 +217,6 @@ struct AutodiffPass : impl::AutodiffBase<AutodiffPass> {
                    failed(decomposeComposites(
                        *function, llvm::IsaPred<DifferentiableOpInterface>)) ||
                    failed(Differentiator(*function).run()));
-  }
-
-  void runOnOperation() override {
-    if (failed(runForAnySize(getOperation(),
-                             [&](ModuleOp module) { return run(module); })))
-      signalPassFailure();
   }
 };
 

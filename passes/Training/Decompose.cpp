@@ -3,7 +3,7 @@
 #include "FullPrecision.h"
 #include "WideSums.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Promises.h"
 #include "passes/Analysis/Provenance.h"
 #include "passes/Verify/States.h"
@@ -31,8 +31,9 @@ LogicalResult decomposeComposites(func::FuncOp function,
 
 namespace {
 
-struct DecomposePass : impl::DecomposeBase<DecomposePass> {
-  static LogicalResult run(ModuleOp module) {
+struct DecomposePass
+    : ModulePass<impl::DecomposeBase<DecomposePass>, Sizes::TwoPlaceholders> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
@@ -49,11 +50,6 @@ struct DecomposePass : impl::DecomposeBase<DecomposePass> {
     for (Block *body : bodiesOf(*function))
       widenSums(*body);
     return success();
-  }
-
-  void runOnOperation() override {
-    if (failed(runForAnySize(getOperation(), run)))
-      signalPassFailure();
   }
 };
 

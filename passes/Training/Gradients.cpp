@@ -71,7 +71,7 @@ Expr Gradients::reduce(const TensorAttrs &parameter, Value gradient) {
   }
   Type own = getElementTypeOrSelf(gradient);
   if (Operation *source = gradient.getDefiningOp();
-      early && source && !isa<nn::ConstantOp>(source)) {
+      early && source && !source->hasTrait<OpTrait::ConstantLike>()) {
     InheritingBuilder inPlace(source);
     inPlace.setInsertionPointAfter(source);
     inPlace.setLoc(builder.getLoc());

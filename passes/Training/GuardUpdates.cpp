@@ -2,7 +2,7 @@
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Program/TensorNames.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -60,24 +60,23 @@ void guardUpdates(func::FuncOp function) {
   }
 }
 
-struct GuardUpdatesPass : impl::GuardUpdatesBase<GuardUpdatesPass> {
+struct GuardUpdatesPass : ModulePass<impl::GuardUpdatesBase<GuardUpdatesPass>,
+                                     Sizes::TwoPlaceholders> {
   static bool hasChecks(func::FuncOp function) {
     return llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned i) {
       return bool(function.getResultAttr(i, kCheck));
     });
   }
 
-  static LogicalResult run(ModuleOp module) {
+  bool hasWork(ModuleOp module) override {
+    return llvm::any_of(module.getOps<func::FuncOp>(), hasChecks);
+  }
+
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (succeeded(function))
       guardUpdates(*function);
     return function;
-  }
-
-  void runOnOperation() override {
-    if (llvm::any_of(getOperation().getOps<func::FuncOp>(), hasChecks) &&
-        failed(runForAnySize(getOperation(), run)))
-      signalPassFailure();
   }
 };
 

@@ -3,7 +3,7 @@
 #include "distopt/NN/Signature.h"
 #include "distopt/Program/TensorNames.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Provenance.h"
 #include "passes/Verify/States.h"
 
@@ -23,6 +23,12 @@ Phase phaseOf(Operation *op) {
   return getPlace(op) ? getPlace(op).getPhase() : Phase::Forward;
 }
 
+bool isBroadcast(Value value) {
+  Operation *op = value.getDefiningOp();
+  return isa_and_present<ViewOpInterface>(op) &&
+         op->hasTrait<Rematerializable>();
+}
+
 class Mixer {
 public:
   Mixer(func::FuncOp function, Type narrow)
@@ -39,25 +45,42 @@ public:
       if (op->hasAttr(nn::kFullPrecision) && !isa<ConstraintOp>(op))
         continue;
       ops.emplace_back(op, llvm::any_of(op->getOperands(), isWeight));
-      if (auto sum = dyn_cast<nn::AddOp>(op);
-          sum && sum.getRhs().getDefiningOp<nn::BroadcastOp>() &&
-          isWeight(sum.getRhs()))
-        biased.insert(sum);
+      if (isSum(op) && isBroadcast(op->getOperand(1)) &&
+          isWeight(op->getOperand(1)))
+        biased.insert(op);
     }
     for (auto [op, hasWeight] : ops) {
       if (isa<ConstraintOp>(op))
         moveNarrow(op);
-      if (!isa<nn::MatmulOp>(op) || !ruleOf(op).heavy ||
-          getElementTypeOrSelf(op->getOperand(0)) != wide)
+      if (!isContraction(op) || !ruleOf(op).heavy ||
+          getElementTypeOrSelf(op->getOperand(0)) != wide ||
+          getElementTypeOrSelf(op->getOperand(1)) != wide ||
+          getElementTypeOrSelf(op->getResult(0)) != wide)
         continue;
-      for (OpOperand &operand : op->getOpOperands())
-        operand.set(narrowed(operand.get(), op, isWeight(operand.get())));
+      Value lhs = op->getOperand(0), rhs = op->getOperand(1);
+      lhs = narrowed(lhs, op, isWeight(lhs));
+      rhs = narrowed(rhs, op, isWeight(rhs));
+      multiply(op, lhs, rhs);
       if (hasWeight && phaseOf(op) == Phase::Forward)
         round(withBias(op->getResult(0), biased));
     }
   }
 
 private:
+  /// Gives a contraction its rounded operands.
+  void multiply(Operation *op, Value lhs, Value rhs) const {
+    if (auto contraction = dyn_cast<ContractionOpInterface>(op))
+      return contraction.narrowOperands(lhs, rhs);
+    InheritingBuilder builder(op);
+    for (auto [operand, rounded] :
+         llvm::zip(op->getOpOperands(), std::array{lhs, rhs}))
+      operand.set(nn::Expr(builder, rounded).convert(wide));
+    remarkMissed(op, "nn-mix-precision")
+        << remark::reason("{0} gets rounded operands in f32, since it lacks "
+                          "ContractionOpInterface",
+                          op->getName());
+  }
+
   /// Gains and biases are few, and most need the bits.
   bool needsCopy(BlockArgument argument) const {
     return TensorAttrs(argument).role() == Role::Parameter &&
@@ -97,6 +120,7 @@ private:
     NamedAttrList &ofCopy = editor.arguments.back(),
                   &ofMaster = editor.arguments[master.getArgNumber()];
     ofCopy.set(kCopyOf, attrs.get<StringAttr>(kName));
+    ofCopy.set(kStateOf, attrs.get<StringAttr>(kName));
     if (attrs.sharding())
       ofCopy.set(kSharding, attrs.sharding());
     if (auto state = attrs.get<ShardingAttr>(kStateSharding))
@@ -115,9 +139,10 @@ private:
 
   /// The 16-bit value of which `value` is a widening, if it is one.
   Value sourceOf(Value value) const {
-    auto convert = value.getDefiningOp<nn::ConvertOp>();
-    return convert && getElementTypeOrSelf(convert.getInput()) == narrow
-               ? convert.getInput()
+    Operation *op = value.getDefiningOp();
+    return op && op->hasTrait<CastsElements>() &&
+                   getElementTypeOrSelf(op->getOperand(0)) == narrow
+               ? op->getOperand(0)
                : Value();
   }
 
@@ -173,17 +198,15 @@ private:
   /// Where a bias is added to the product, rounds the bias and gives the sum. A
   /// layer is then rounded as under `torch.autocast`, and as one GEMM does it.
   Value withBias(Value product, const DenseSet<Operation *> &biased) const {
-    auto sum = product.hasOneUse() ? dyn_cast<nn::AddOp>(*product.user_begin())
-                                   : nn::AddOp();
+    Operation *sum = product.hasOneUse() ? *product.user_begin() : nullptr;
     if (!biased.contains(sum))
       return product;
-    Operation *repeat = sum.getRhs().getDefiningOp();
+    Operation *repeat = sum->getOperand(1).getDefiningOp();
     InheritingBuilder builder(repeat);
     Value bias = mark(nn::Expr(builder, repeat->getOperand(0)).convert(narrow),
                       /*isWeight=*/true);
-    sum.getRhsMutable().assign(
-        nn::Expr(builder, twinOf(repeat, bias)).convert(wide));
-    return sum;
+    sum->setOperand(1, nn::Expr(builder, twinOf(repeat, bias)).convert(wide));
+    return sum->getResult(0);
   }
 
   void round(Value result) const {
@@ -199,8 +222,9 @@ private:
   DenseMap<Value, Value> roundings;
 };
 
-struct MixPrecisionPass : impl::MixPrecisionBase<MixPrecisionPass> {
-  static LogicalResult run(ModuleOp module) {
+struct MixPrecisionPass : ModulePass<impl::MixPrecisionBase<MixPrecisionPass>,
+                                     Sizes::TwoPlaceholders> {
+  LogicalResult run(ModuleOp module) override {
     if (auto precision = module->getAttrOfType<TypeAttr>(nn::kPrecision)) {
       FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
       if (failed(function))
@@ -211,11 +235,6 @@ struct MixPrecisionPass : impl::MixPrecisionBase<MixPrecisionPass> {
     module.walk(
         [](Operation *op) { op->removeDiscardableAttr(nn::kFullPrecision); });
     return success();
-  }
-
-  void runOnOperation() override {
-    if (failed(runForAnySize(getOperation(), run)))
-      signalPassFailure();
   }
 };
 

@@ -10,7 +10,7 @@
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Spelling.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 #include <ranges>
@@ -184,6 +184,7 @@ private:
         stateType(), stateName(attrs.name(), key), Role::State);
     state.setLoc(parameter.getLoc());
     NamedAttrList &own = editor.arguments.back();
+    own.set(kStateOf, attrs.get<StringAttr>(kName));
     if (ShardingAttr sharding = stateShardingOf(attrs))
       own.set(kSharding, sharding);
     if (step.offload)
@@ -237,8 +238,8 @@ private:
 };
 
 /// The number of each parameter's group. One that is in none is not updated.
-DenseMap<Value, size_t> assignGroups(const OptimizerConfig &config,
-                                     func::FuncOp function) {
+FailureOr<DenseMap<Value, size_t>> assignGroups(const OptimizerConfig &config,
+                                                func::FuncOp function) {
   // A parameter goes by its own names, and by those of the modules around it.
   std::multimap<std::string, BlockArgument> named;
   for (BlockArgument argument : function.getArguments())
@@ -260,15 +261,15 @@ DenseMap<Value, size_t> assignGroups(const OptimizerConfig &config,
           continue;
         matched = true;
         if (groups.try_emplace(each->second, number).first->second != number)
-          throw Error("the parameter ",
-                      inQuotes(TensorAttrs(each->second).name()),
-                      " is in two of the optimizer's groups");
+          return function->getParentOp()->emitError("the parameter ")
+                 << inQuotes(TensorAttrs(each->second).name())
+                 << " is in two of the optimizer's groups";
       }
       auto names = std::views::keys(named);
       if (!matched)
-        throw Error("the optimizer's ", inQuotes(pattern),
-                    " matches no parameter",
-                    suggestPattern(pattern, {names.begin(), names.end()}));
+        return function->getParentOp()->emitError("the optimizer's ")
+               << inQuotes(pattern) << " matches no parameter"
+               << suggestPattern(pattern, {names.begin(), names.end()});
     }
   }
   for (auto [number, group] : llvm::enumerate(config.groups))
@@ -280,17 +281,16 @@ DenseMap<Value, size_t> assignGroups(const OptimizerConfig &config,
 
 /// The numbers of the results that are gradients, by their parameters.
 llvm::MapVector<BlockArgument, size_t> findGradients(func::FuncOp function) {
-  std::map<std::string, size_t> results;
+  DenseMap<Attribute, size_t> results;
   for (size_t number = 0; number < function.getNumResults(); ++number)
-    results[TensorAttrs(function, number).name()] = number;
+    if (Attribute parameter = function.getResultAttr(number, kGradientOf))
+      results[parameter] = number;
   llvm::MapVector<BlockArgument, size_t> found;
   for (BlockArgument argument : function.getArguments())
     if (TensorAttrs attrs(argument); attrs.role() == Role::Parameter)
-      if (auto result = results.find(gradientName(attrs.name()));
+      if (auto result = results.find(attrs.get<StringAttr>(kName));
           result != results.end())
         found[argument] = result->second;
-  if (found.empty())
-    throw Error("the program has no gradients; run nn-autodiff first");
   return found;
 }
 
@@ -307,10 +307,17 @@ Expr clippingFactor(Expr norm, double limit) {
   return (limit / (norm + kGuard)).apply<nn::MinOp>(Value(norm.like(1)));
 }
 
-void addUpdates(const OptimizerConfig &config, ModuleOp module,
-                func::FuncOp function, bool keepGradients) {
-  DenseMap<Value, size_t> groups = assignGroups(config, function);
+LogicalResult addUpdates(const OptimizerConfig &config, ModuleOp module,
+                         func::FuncOp function, bool keepGradients) {
+  std::optional<DenseMap<Value, size_t>> assigned =
+      assignGroups(config, function);
+  if (!assigned)
+    return failure();
+  DenseMap<Value, size_t> &groups = *assigned;
   llvm::MapVector<BlockArgument, size_t> results = findGradients(function);
+  if (results.empty())
+    return module.emitError(
+        "the program has no gradients; run nn-autodiff first");
   Writes writes = findWrites(function);
   // The forward pass reads a written parameter as exactly as it is stored, so
   // its ops are marked while the write still leads to them.
@@ -379,29 +386,25 @@ void addUpdates(const OptimizerConfig &config, ModuleOp module,
   }
   std::erase_if(editor.results,
                 [](const auto &result) { return !result.value; });
+  return success();
 }
 
-struct OptimizerPass : impl::OptimizerBase<OptimizerPass> {
-  using OptimizerBase::OptimizerBase;
+struct OptimizerPass
+    : ModulePass<impl::OptimizerBase<OptimizerPass>, Sizes::TwoPlaceholders> {
+  using ModulePass::ModulePass;
 
-  LogicalResult run(ModuleOp module) {
-    auto json = module->getAttrOfType<StringAttr>(nn::kOptimizer);
-    if (!json)
+  LogicalResult run(ModuleOp module) override {
+    std::optional<OptimizerConfig> config = nn::getOptimizer(module);
+    if (!config)
       return success();
-    module->removeAttr(nn::kOptimizer);
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
-    return failed(function) ? failure() : diagnoseErrors(module, [&] {
-      addUpdates(OptimizerConfig::parse(json.getValue(), nn::kOptimizer.str()),
-                 module, *function, keepGradients);
-      for (StringRef name : {nn::kReductionType, nn::kLossScale, nn::kClipNorm})
-        module->removeAttr(name);
-    });
-  }
-
-  void runOnOperation() override {
-    if (failed(runForAnySize(getOperation(),
-                             [&](ModuleOp module) { return run(module); })))
-      signalPassFailure();
+    if (failed(function) ||
+        failed(addUpdates(*config, module, *function, keepGradients)))
+      return failure();
+    for (StringRef name :
+         {nn::kOptimizer, nn::kReductionType, nn::kLossScale, nn::kClipNorm})
+      module->removeAttr(name);
+    return success();
   }
 };
 

@@ -31,7 +31,7 @@ void widenSums(Block &body) {
       continue;
     dist::InheritingBuilder builder(&op);
     for (OpOperand &operand : op.getOpOperands())
-      if (!isa<nn::MatmulOp>(op) &&
+      if (!isa<ContractionOpInterface>(op) &&
           getElementTypeOrSelf(operand.get()) == narrow)
         operand.set(nn::Expr(builder, operand.get()).convert(wide));
     Type type = cast<RankedTensorType>(result.getType()).clone(wide);

@@ -1,21 +1,11 @@
 #include "Chunks.h"
 
 #include "States.h"
-#include "distopt/Support/Error.h"
 
 using namespace mlir;
 using namespace distopt::dist;
 
 namespace distopt {
-
-FailureOr<Pipelining> getPipelining(ModuleOp module) {
-  auto text = module->getAttrOfType<StringAttr>(kSchedule);
-  try {
-    return text ? Pipelining::parse(text.getValue()) : Pipelining();
-  } catch (const Error &error) {
-    return module.emitError() << kSchedule << " " << error.what();
-  }
-}
 
 LogicalResult verifyChunkStages(func::FuncOp function) {
   DenseMap<int64_t, Operation *> firstOps;
@@ -42,7 +32,7 @@ LogicalResult verifyServingOps(func::FuncOp function) {
     PlaceAttr place = getPlace(&op);
     bool serves = (op.hasTrait<Relayout>() && !isa<ConstraintOp>(op)) ||
                   op.hasTrait<Rematerializable>() ||
-                  isa<nn::ConvertOp, nn::ConvertPiecesOp>(op);
+                  op.hasTrait<CastsElements>();
     if (!serves || !place.isRepeated())
       continue;
     SmallVector<PlaceAttr> around;

@@ -2,12 +2,8 @@
 #define DISTOPT_PASSES_VERIFY_CHUNKS_H
 
 #include "distopt/Dist/Annotations.h"
-#include "distopt/Schedule/Pipelining.h"
 
 namespace distopt {
-
-/// The module's `dist.schedule`, which is 1F1B if it has none.
-mlir::FailureOr<Pipelining> getPipelining(mlir::ModuleOp module);
 
 /// Whether each chunk of a function whose ops have places is on one stage.
 mlir::LogicalResult verifyChunkStages(mlir::func::FuncOp function);

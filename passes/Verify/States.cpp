@@ -117,7 +117,8 @@ static LogicalResult checkNames(func::FuncOp function) {
 static int countLoopsAround(Operation *op) {
   int count = 0;
   while ((op = op->getParentOp()))
-    count += isa<nn::ForOp, nn::WhileOp>(op) ? 1 : 0;
+    if (auto control = dyn_cast<ControlOpInterface>(op))
+      count += control.isLoop() ? 1 : 0;
   return count;
 }
 

@@ -1,7 +1,7 @@
 #include "Chunks.h"
 #include "States.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -32,10 +32,11 @@ LogicalResult verifyLocal(ModuleOp module) {
 
 namespace {
 
-struct VerifyPass : impl::VerifyBase<VerifyPass> {
-  using VerifyBase::VerifyBase;
+struct VerifyPass
+    : ModulePass<impl::VerifyBase<VerifyPass>, Sizes::Placeholders> {
+  using ModulePass::ModulePass;
 
-  LogicalResult verify(ModuleOp module) {
+  LogicalResult run(ModuleOp module) override {
     if (state == "placed" || state == "sharded") {
       FailureOr<func::FuncOp> function = requireEntry(
           module, state == "placed" ? State::Placed : State::Sharded);
@@ -44,12 +45,6 @@ struct VerifyPass : impl::VerifyBase<VerifyPass> {
     if (state == "local")
       return verifyLocal(module);
     return module.emitError("dist-verify needs state=placed, sharded or local");
-  }
-
-  void runOnOperation() override {
-    if (failed(runWithPlaceholders(
-            getOperation(), [&](ModuleOp module) { return verify(module); })))
-      signalPassFailure();
   }
 };
 

@@ -1,6 +1,7 @@
 #ifndef DISTOPT_API_COMPILER_H
 #define DISTOPT_API_COMPILER_H
 
+#include "distopt/Api/CompilePhase.h"
 #include "distopt/Plan/Plan.h"
 #include "distopt/Program/Bundle.h"
 #include "distopt/TensorIO/Safetensors.h"
@@ -49,6 +50,14 @@ struct Compiler {
   std::function<void(const std::string &)> progress = [](const std::string &) {
   };
 
+  /// The phase to which the source is compiled already.
+  CompilePhase from = CompilePhase::Source;
+  /// Regular expressions for the passes whose remarks, and whose statistics, go
+  /// to standard error. An empty one matches none.
+  std::string remarks, statistics;
+
+  /// Stops after a phase, and gives the IR from which compilation can resume.
+  std::string compileTo(CompilePhase last, const Source &source) const;
   /// Throws an `Error` with the diagnostics. Warnings go to standard error.
   Bundle compile(const Source &source) const;
   /// The same, but only as far as a `Report` needs: no kernel is compiled.

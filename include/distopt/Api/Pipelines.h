@@ -1,6 +1,7 @@
 #ifndef DISTOPT_API_PIPELINES_H
 #define DISTOPT_API_PIPELINES_H
 
+#include "distopt/Api/CompilePhase.h"
 #include "distopt/Plan/Plan.h"
 
 #include "mlir/IR/DialectRegistry.h"
@@ -31,6 +32,26 @@ void buildDistributionPipeline(mlir::OpPassManager &passes, bool probe = false);
 /// From there to `exec`, with planned buffers.
 void buildLoweringPipeline(mlir::OpPassManager &passes,
                            std::string_view target = "cpu");
+
+/// The pipelines above, in phases that can be run apart.
+struct PhasedPipeline {
+  using AddPasses = std::function<void(mlir::OpPassManager &)>;
+
+  /// Adds `dist-apply-plan`, and any pass that must come just before it.
+  AddPasses applyPlan;
+  AddPasses afterStep = [](mlir::OpPassManager &) {};
+  bool keepGradients = false;
+  bool probe = false;
+  std::string target = "cpu";
+
+  /// Checks that the module has come to just that phase.
+  void resume(mlir::OpPassManager &passes, CompilePhase from) const;
+  /// Adds the passes of the phases after `from`, up to and with `to`.
+  void build(mlir::OpPassManager &passes, CompilePhase from,
+             CompilePhase to) const;
+  /// Notes the last phase in the module, so that compilation can resume there.
+  void noteEnd(mlir::OpPassManager &passes, CompilePhase last) const;
+};
 
 } // namespace distopt
 

@@ -18,11 +18,15 @@ constexpr llvm::StringLiteral kMesh = "dist.mesh", kPlan = "dist.plan",
                               kBucketBytes = "dist.bucket_bytes",
                               kNoOverlap = "dist.no_overlap",
                               kStrict = "dist.strict", kRanks = "dist.ranks",
+                              kTensorOrder = "dist.tensor_order",
+                              kCompiledTo = "dist.compiled_to",
+                              kTarget = "dist.target",
                               kPlaceholderSize = "dist.placeholder_size";
 constexpr llvm::StringLiteral kPlace = "dist.place",
                               kSharding = "dist.sharding",
                               kNeeds = "dist.needs", kImpl = "dist.impl",
-                              kLocal = "dist.local",
+                              kLocal = "dist.local", kRule = "dist.rule",
+                              kConflicts = "dist.conflicts",
                               kRecompute = "dist.recompute";
 constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
                               kStages = "dist.stages", kShape = "dist.shape",
@@ -33,6 +37,8 @@ constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
                               kUnsigned = "dist.unsigned",
                               kOffloaded = "dist.offloaded",
                               kCopyOf = "dist.copy_of",
+                              kStateOf = "dist.state_of",
+                              kGradientOf = "dist.gradient_of",
                               kAlwaysUpdated = "dist.always_updated",
                               kStateSharding = "dist.state_sharding",
                               kGradientSharding = "dist.gradient_sharding";
@@ -48,6 +54,8 @@ std::optional<DType> dtypeOf(mlir::Type element);
 mlir::Attribute getModuleAttr(mlir::Operation *op, llvm::StringRef name);
 MeshAttr getMesh(mlir::Operation *op);
 uint64_t getSeed(mlir::Operation *op);
+/// The `dist.schedule` around `op`, which is 1F1B if there is none.
+Pipelining getPipelining(mlir::Operation *op);
 /// Whether a dim of that size is dynamic. While a pass runs, such dims have a
 /// size that stands in for theirs.
 bool isDynamic(mlir::Operation *op, int64_t size);

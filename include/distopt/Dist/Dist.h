@@ -3,6 +3,7 @@
 
 #include "distopt/Dist/Memo.h"
 #include "distopt/Interfaces/Interfaces.h"
+#include "distopt/Schedule/Pipelining.h"
 #include "distopt/Sharding/Sharding.h"
 
 #include "mlir/Bytecode/BytecodeOpInterface.h"
@@ -34,6 +35,13 @@ struct Relayout : mlir::OpTrait::TraitBase<Op, Relayout> {
 };
 
 mlir::LogicalResult verifyRelayout(mlir::Operation *op);
+/// Calls a check of `lib/`, and adds the text of its `Error` to a diagnostic.
+mlir::LogicalResult
+diagnoseCheck(llvm::function_ref<mlir::InFlightDiagnostic()> emitError,
+              llvm::function_ref<void()> read);
+
+/// Whether the op may carry the rule as its `dist.rule`.
+mlir::LogicalResult verifyRule(mlir::Operation *op, const Rule &rule);
 /// Whether an argument of that type may have the `dist` attribute.
 mlir::LogicalResult verifyArgumentAttr(mlir::Operation *op,
                                        mlir::NamedAttribute attr,

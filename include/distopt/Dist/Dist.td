@@ -81,7 +81,7 @@ def Dist_RemeshOp : Dist_Op<"remesh", [Pure, SameOperandsAndResultType,
 class Dist_LocalRegionOp<string mnemonic> : Dist_Op<mnemonic, [Pure,
     SameOperandsAndResultElementType,
     DeclareOpInterfaceMethods<ShardableOpInterface, ["localize"]>,
-    DeclareOpInterfaceMethods<DifferentiableOpInterface>]> {
+    DeclareOpInterfaceMethods<DifferentiableOpInterface, ["verifyDifferentiable"]>]> {
   let results = (outs AnyRankedTensor:$result);
   let extraClassDeclaration = [{
     /// The axes along which a value becomes local, or ceases to be.

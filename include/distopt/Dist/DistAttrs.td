@@ -15,15 +15,19 @@ def Dist_Dialect : Dialect {
     | On | Attribute | Meaning |
     |---|---|---|
     | module | `dist.mesh` | The mesh on which the program's ops run |
-    | module | `dist.plan` | The filled-in plan, as JSON text, for the report |
+    | module | `dist.plan` | A `#dist.plan`: the filled-in plan, for the report |
     | module | `dist.seed` | The seed of random numbers and initialisation |
-    | module | `dist.schedule` | The name of the pipeline schedule, or its lists as JSON text |
+    | module | `dist.schedule` | A `#dist.schedule`. A string with its name, or with its lists as JSON, is read too |
     | module | `dist.chunks` | How many chunks there are, empty ones too, if that is more than the stages |
     | module | `dist.send_over` | The name of an axis whose ranks each send another stage only a part of what they all have |
     | module | `dist.bucket_bytes` | The most that a bucket of collectives holds on one rank |
     | module | `dist.no_overlap` | Communication stays where its result is needed, on stream 0 |
     | module | `dist.strict` | Data that moves because of a conflict is an error |
     | module | `dist.ranks` | After partitioning: for each mesh axis, the first coordinate and the count of those that run this module |
+    | module | `dist.tensor_order` | After partitioning: the names of the arguments, which a bundle lists in this order |
+    | module | `dist.compiled_to`, `dist.target` | In the output of `--compile-to`: the last phase that ran, and the back end that it ran for |
+    | op | `dist.rule` | Its `#dist.rule`. An op that has a rule in code must agree with it |
+    | op | `dist.conflicts` | Under `dist.strict`: the `#dist.cause`s of a conflict, in a list for each tensor that the op moves |
     | op | `dist.place` | Its phase, chunk and stages |
     | op | `dist.sharding` | A sharding for each result |
     | op | `dist.needs` | The sharding that each operand must have |
@@ -40,10 +44,12 @@ def Dist_Dialect : Dialect {
     | argument | `dist.always_updated` | A parameter that no gradient reaches gets one of zeros, so it has optimizer state and decays |
     | argument | `dist.state_sharding` | How a parameter's update and its optimizer state are cut, if not as it is itself |
     | argument | `dist.gradient_sharding` | How a parameter's gradient is cut as soon as it is made |
+    | argument | `dist.state_of` | The name of the parameter whose optimizer state or 16-bit copy it is |
     | argument | `dist.offloaded` | It lives in the host's memory |
     | argument | `dist.copy_of` | The name of the argument whose values it starts with, in a type of its own |
     | argument | `dist.bound`, `dist.ignored` | Its integers are in `[0, bound)`, or equal to `ignored` |
     | argument | `dist.shared` | Its dim 0 is not the batch. A plan does not shard an input that comes so marked |
+    | result | `dist.gradient_of` | The name of the parameter whose gradient it is |
     | result | `dist.check` | The result is an i64 scalar, and a step in which it is not zero fails with this message and updates nothing. `{}` stands for the value |
     | result | `dist.updates` | The number of the argument whose next value it is. An optimizer starts from a parameter's next value in place of the old one |
   }];
@@ -57,6 +63,8 @@ def Dist_Dialect : Dialect {
     /// What `getLayout` and `ruleOf` have found in this context.
     UniquingMemo<Layout> layouts;
     UniquingMemo<Rule> rules;
+    /// Whether shardings, places and rules print as short aliases.
+    bool printsAliases = true;
   }];
 }
 
@@ -102,6 +110,9 @@ def Dist_ShardingAttr : Dist_Attr<"Sharding", "sharding"> {
     #dist.sharding<#mesh, [ 0, -1 ]>                // shorthand: axis numbers
     ```
 
+    A sharding prints as an alias that names each dim's axes, with `R` for a replicated
+    dim: `#dp_mb-R` for the first above, and `#dp-R-sum_mp` for the partial one.
+
     No two of its axes overlap, and the axis of stages cuts nothing.
   }];
   let parameters = (ins "MeshAttr":$meshAttr, Stored<"Sharding">:$value);
@@ -141,6 +152,51 @@ def Dist_IndexMapAttr : Dist_Attr<"IndexMap", "index_map"> {
     ```
   }];
   let parameters = (ins Stored<"IndexMap">:$value);
+}
+
+def Dist_RuleAttr : Dist_Attr<"Rule", "rule"> {
+  let summary = "How an op may be sharded: an einsum over sized factors";
+  let description = [{
+    It lists the factors of each dim of the operands and the results, and then each
+    factor's size and kind. A factor is `parallel` unless it says otherwise. A
+    `reduced` one makes the results partial, and an `unsharded` one cannot be sharded.
+    `linear` says which operands may arrive as partial values, and `heavy` that the
+    op's work matters more than any traffic.
+
+    ```mlir
+    #dist.rule<([a, c], [b, c]) -> ([a, b]) {a = 8, b = 6, c = 4 reduced} linear separately heavy>
+    #dist.rule<([a * b]) -> ([a, b]) {a = 2, b = 3} linear moves>      // a reshape
+    #dist.rule<([a, b]) -> ([a]) {a = 8, b = 4 reduced} by max>        // a maximum
+    ```
+
+    `dist-show-rules` puts each op's rule on it. An op with no rule in code is sharded
+    by the one that it carries, whose factors must be of the three kinds above.
+  }];
+  // Only a rule that names axes needs a mesh.
+  let parameters = (ins Stored<"Rule">:$value, OptionalParameter<"MeshAttr">:$meshAttr);
+}
+
+def Dist_ScheduleAttr : Dist_Attr<"Schedule", "schedule"> {
+  let summary = "A pipeline schedule, by its name or as each stage's list of actions";
+  let description = [{
+    ```mlir
+    #dist.schedule<"1f1b">
+    #dist.schedule<[[{kind = "F", chunk = 0, micro_batch = 0}]]>
+    ```
+  }];
+  let parameters = (ins Stored<"Pipelining">:$value);
+}
+
+def Dist_PlanAttr : Dist_Attr<"Plan", "plan"> {
+  let summary = "The plan that a program was compiled under, with a plan file's keys";
+  let description = [{
+    Only the report reads it. The parser checks it as it would a plan file.
+
+    ```mlir
+    #dist.plan<{mesh = {dp = 2, mp = 2}, precision = "bf16"}>
+    ```
+  }];
+  let parameters = (ins StringRefParameter<>:$json);
 }
 
 def Dist_PlaceAttr : Dist_Attr<"Place", "place"> {

@@ -40,6 +40,12 @@ public:
 template <typename Op>
 struct Rematerializable : mlir::OpTrait::TraitBase<Op, Rematerializable> {};
 template <typename Op>
+struct CastsElements : mlir::OpTrait::TraitBase<Op, CastsElements> {};
+
+template <typename Op>
+struct LooksUp : mlir::OpTrait::TraitBase<Op, LooksUp> {};
+
+template <typename Op>
 struct IsCollective : mlir::OpTrait::TraitBase<Op, IsCollective> {};
 
 } // namespace distopt
@@ -47,6 +53,13 @@ struct IsCollective : mlir::OpTrait::TraitBase<Op, IsCollective> {};
 #include "distopt/Interfaces/Interfaces.h.inc"
 
 namespace distopt {
+
+/// Whether the op's result is its first operand, seen in another shape or in
+/// another element type.
+inline bool isViewOrCast(mlir::Operation *op) {
+  return op &&
+         (llvm::isa<ViewOpInterface>(op) || op->hasTrait<CastsElements>());
+}
 
 /// The first of the tensors that can be the same memory as `tensor`.
 inline mlir::Value originOf(mlir::Value tensor) {

@@ -1,5 +1,5 @@
-// Passes reach everything about an op through these interfaces and name no op
-// themselves. Another dialect joins by attaching them to its own ops.
+// Passes reach what they need of an op through these interfaces and traits.
+// Another dialect joins by attaching them to its own ops.
 
 #ifndef DISTOPT_INTERFACES_TD
 #define DISTOPT_INTERFACES_TD
@@ -30,6 +30,27 @@ def ShardableOpInterface : DistOpt_OpInterface<"ShardableOpInterface"> {
   ];
 }
 
+def ContractionOpInterface : DistOpt_OpInterface<"ContractionOpInterface"> {
+  let description = [{
+    An op that may sum the products of its first two operands, as a matmul does. Its
+    rule says over which dims. An op without this interface is a contraction too if
+    its rule is heavy and linear in each of two operands, but mixed precision can then
+    only round its operands and must leave them in f32.
+  }];
+  let methods = [
+    InterfaceMethod<"Whether this op is such a product.",
+      "bool", "isContraction", (ins),
+      /*methodBody=*/"", /*defaultImplementation=*/"return true;">,
+    InterfaceMethod<[{
+        Gives the op operands of a 16-bit float in place of its f32 ones. It goes on
+        summing in f32, and its result keeps its type.
+      }],
+      "void", "narrowOperands", (ins "::mlir::Value":$lhs, "::mlir::Value":$rhs),
+      /*methodBody=*/"",
+      /*defaultImplementation=*/"$_op->setOperands(0, 2, {lhs, rhs});">,
+  ];
+}
+
 def ControlOpInterface : DistOpt_OpInterface<"ControlOpInterface"> {
   let description = [{
     A loop or a branch, whose bodies are sharded along with the program. A body
@@ -50,12 +71,15 @@ def DifferentiableOpInterface
   let methods = [
     InterfaceMethod<[{
         Builds the gradient of a float operand from that of the result, or
-        returns null if it is zero. If there is none, it throws an `Error` that goes
-        on from the op's name.
+        returns null if it is zero.
       }],
       "::mlir::Value", "buildGradient",
       (ins "::mlir::ImplicitLocOpBuilder &":$builder, "unsigned":$operand,
            "::mlir::Value":$gradient)>,
+    InterfaceMethod<"Emits an error if this op cannot give the operand's gradient.",
+      "::mlir::LogicalResult", "verifyDifferentiable", (ins "unsigned":$operand),
+      /*methodBody=*/"",
+      /*defaultImplementation=*/"(void)operand; return ::mlir::success();">,
   ];
 }
 
@@ -68,6 +92,12 @@ def CompositeOpInterface : DistOpt_OpInterface<"CompositeOpInterface"> {
     InterfaceMethod<"Builds the result, possibly from other composites.",
       "::mlir::Value", "decompose",
       (ins "::mlir::ImplicitLocOpBuilder &":$builder)>,
+    InterfaceMethod<[{
+        Which dims of the operands and the result are the same, as a rule. A plan
+        follows the batch through the model by it. Nothing is sharded by it.
+      }],
+      "::std::optional<::distopt::Rule>", "relateDims", (ins),
+      /*methodBody=*/"", /*defaultImplementation=*/"return std::nullopt;">,
   ];
 }
 
@@ -117,6 +147,16 @@ def BufferOpInterface : DistOpt_OpInterface<"BufferOpInterface"> {
 // The op costs no more to repeat than to store or to send, so each of its users
 // may have a copy of its own.
 def Rematerializable : NativeOpTrait<"Rematerializable"> {
+  let cppNamespace = "::distopt";
+}
+
+// The op only changes the element type of its one operand.
+def CastsElements : NativeOpTrait<"CastsElements"> {
+  let cppNamespace = "::distopt";
+}
+
+// The op picks elements of its first operand, a table, by the others.
+def LooksUp : NativeOpTrait<"LooksUp"> {
   let cppNamespace = "::distopt";
 }
 

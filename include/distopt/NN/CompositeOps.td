@@ -6,8 +6,14 @@ include "distopt/NN/NNBase.td"
 // A composite has a gradient of its own only where that is cheaper or more
 // exact than the gradient of its decomposition.
 class NN_CompositeOp<string mnemonic, list<Trait> traits = []>
-    : NN_Op<mnemonic, !listconcat([Implements<CompositeOpInterface>], traits)> {
+    : NN_Op<mnemonic,
+        !listconcat([Implements<CompositeOpInterface, ["relateDims"]>], traits)> {
   let results = (outs NN_FloatTensor:$result);
+  let extraClassDefinition = [{
+    ::std::optional<::distopt::Rule> $cppClass::relateDims() {
+      return relateDimsOfComposite(*this);
+    }
+  }];
 }
 
 defvar OwnGradient = Implements<DifferentiableOpInterface>;
@@ -61,7 +67,7 @@ class NN_NormOp<string mnemonic, string text>
 def NN_LayerNormOp : NN_NormOp<"layer_norm", "`(x - mean) / sqrt(variance + epsilon)`">;
 def NN_RmsNormOp : NN_NormOp<"rms_norm", "`x / sqrt(mean(x * x) + epsilon)`">;
 
-def NN_EmbeddingOp : NN_CompositeOp<"embedding", [OwnGradient,
+def NN_EmbeddingOp : NN_CompositeOp<"embedding", [OwnGradient, LooksUp,
     Implements<ShardableOpInterface>, AllElementTypesMatch<["table", "result"]>]> {
   let summary = "The rows `ids` of a table";
   let description = "The row `padding`, if there is one, gets no gradient.";

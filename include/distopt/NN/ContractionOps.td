@@ -12,7 +12,7 @@ class NN_ContractionOp<string mnemonic, list<Trait> traits>
 }
 
 def NN_MatmulOp : NN_ContractionOp<"matmul", [AllElementTypesMatch<["lhs", "rhs"]>,
-    Implements<ShardableOpInterface>]> {
+    Implements<ShardableOpInterface>, ContractionOpInterface]> {
   let summary = "The product of two tensors, written as an einsum";
   let description = [{
     A letter names each dim, at most once in a tensor, and appears in at least
@@ -83,7 +83,7 @@ class NN_IndexingOp<string mnemonic, list<Trait> traits = []>
   }];
 }
 
-def NN_GatherOp : NN_IndexingOp<"gather"> {
+def NN_GatherOp : NN_IndexingOp<"gather", [LooksUp]> {
   let summary = "Looks elements up by index";
   let description = [{
     `spec` gives the dims of the table, of the indices and of the result. Each

@@ -114,7 +114,7 @@ def NN_SelectOp : NN_ElementwiseOp<"select", "None", [Differentiable,
   let assemblyFormat = "$condition `,` $ifTrue `,` $ifFalse attr-dict `:` type($result)";
 }
 
-def NN_ConvertOp : NN_ElementwiseOp<"convert", "None", [Differentiable]> {
+def NN_ConvertOp : NN_ElementwiseOp<"convert", "None", [Differentiable, CastsElements]> {
   let summary = "Changes the element type";
   let description = [{
     A float becomes an integer by rounding toward zero and saturating, and NaN
@@ -126,7 +126,8 @@ def NN_ConvertOp : NN_ElementwiseOp<"convert", "None", [Differentiable]> {
   let hasFolder = 1;
 }
 
-def NN_ConvertPiecesOp : NN_ElementwiseOp<"convert_pieces", "Together", [Differentiable]> {
+def NN_ConvertPiecesOp : NN_ElementwiseOp<"convert_pieces", "Together",
+    [Differentiable, CastsElements]> {
   let summary = "`convert` between floats, which may round each piece of a sum by itself";
   let description = [{
     A partial value stays partial, so this chooses the type in which ranks add it

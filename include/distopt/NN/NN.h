@@ -2,6 +2,7 @@
 #define DISTOPT_NN_NN_H
 
 #include "distopt/Dist/Annotations.h"
+#include "distopt/Plan/OptimizerConfig.h"
 
 namespace distopt::nn {
 
@@ -33,6 +34,9 @@ constexpr llvm::StringLiteral kOptimizer = "nn.optimizer",
                               kClipNorm = "nn.clip_norm",
                               kOffload = "nn.offload";
 
+/// The module's `nn.optimizer`, if it has one.
+std::optional<OptimizerConfig> getOptimizer(mlir::ModuleOp module);
+
 /// Whether the op's result has a dynamic dim whose size its operands may leave
 /// open. A dim that has a stand-in counts too.
 bool leavesSizesOpen(mlir::Operation *op);
@@ -43,6 +47,9 @@ std::optional<Reduction> reductionOf(ScatterKind kind);
 /// Decomposes a block's composites until all that are left are ones to `keep`.
 void decomposeIn(mlir::Block &body,
                  llvm::function_ref<bool(mlir::Operation *)> keep);
+
+/// `CompositeOpInterface::relateDims`, for the composites of this dialect.
+Rule relateDimsOfComposite(mlir::Operation *op);
 
 Rule elementwiseRule(mlir::Operation *op, Rule::Linearity linearity);
 /// Of an op that puts `value` wherever its operand has no element.

@@ -1,6 +1,7 @@
 #ifndef DISTOPT_NN_NNBASE_TD
 #define DISTOPT_NN_NNBASE_TD
 
+include "distopt/Dist/DistAttrs.td"
 include "distopt/Interfaces/Interfaces.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/IR/EnumAttr.td"
@@ -31,7 +32,7 @@ def NN_Dialect : Dialect {
 
     | Attribute | Meaning |
     |---|---|
-    | `nn.optimizer` | A plan's `optimizer`, as JSON text |
+    | `nn.optimizer` | An `#nn.optimizer`. A string with a plan's `optimizer` as JSON is read too |
     | `nn.precision` | `bf16` or `f16`: the type of matmuls' operands |
     | `nn.reduction_type` | `bf16` or `f16`: the type in which the ranks add their gradients |
     | `nn.loss_scale` | The first scale of the loss, which then adapts |
@@ -63,6 +64,18 @@ def NN_Comparison : I32Enum<"Comparison", "a comparison", [
   let cppNamespace = "::distopt::nn";
 }
 def NN_ComparisonAttr : EnumAttr<NN_Dialect, NN_Comparison, "comparison">;
+
+def NN_OptimizerAttr : AttrDef<NN_Dialect, "Optimizer"> {
+  let mnemonic = "optimizer";
+  let summary = "An optimizer and its groups, with the keys of a plan's `optimizer`";
+  let description = [{
+    ```mlir
+    #nn.optimizer<{type = "adamw", lr = 3.0e-4, betas = [0.9, 0.95]}>
+    ```
+  }];
+  let parameters = (ins Stored<"OptimizerConfig">:$value);
+  let hasCustomAssemblyFormat = 1;
+}
 
 def NN_ScatterKind : I32Enum<"ScatterKind", "a kind of scatter", [
     I32EnumCase<"set", 0>, I32EnumCase<"mul", 1>, I32EnumCase<"min", 2>,

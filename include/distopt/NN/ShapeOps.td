@@ -143,6 +143,8 @@ def NN_UpdateSliceOp : NN_MovementOp<"update_slice",
 def NN_ConcatOp : NN_MovementOp<"concat",
     [SameOperandsAndResultElementType], Localizes> {
   let summary = "Joins tensors along one dim";
+  let extraClassDeclaration =
+      "::mlir::LogicalResult verifyDifferentiable(unsigned operand);";
   let arguments = (ins Variadic<NN_Tensor>:$inputs, I64Attr:$dim);
   let assemblyFormat =
       "$inputs `along` $dim attr-dict `:` functional-type(operands, results)";

@@ -75,8 +75,8 @@ def ApplyPlan : DistOptPass<"dist-apply-plan"> {
 def Autodiff : DistOptPass<"nn-autodiff"> {
   let summary = "Adds the gradient of the first result for each parameter";
   let description = [{
-    Afterwards each parameter on which the loss depends has a result named
-    `gradient.` and its name. New ops have the phase `W` if they lead only to
+    Afterwards each parameter on which the loss depends has a result with
+    `dist.gradient_of`, named `gradient.` and its name. New ops have the phase `W` if they lead only to
     weights, and `I` otherwise. With `nn.loss_scale`, the gradients are those of the
     loss times a new argument, which `nn-optimizer` divides by.
 
@@ -92,8 +92,8 @@ def Autodiff : DistOptPass<"nn-autodiff"> {
 def Optimizer : DistOptPass<"nn-optimizer"> {
   let summary = "Replaces gradients by updates of the parameters";
   let description = [{
-    Needs `nn-autodiff`. It takes the optimizer from `nn.optimizer`, which holds
-    a plan's `optimizer` as JSON, and does nothing without one. The arithmetic is
+    Needs `nn-autodiff`. It takes the optimizer from `nn.optimizer`,
+    and does nothing without one. The arithmetic is
     that of `torch.optim`. State and numeric settings become arguments, so a
     learning rate can change with no new compilation.
 
@@ -168,6 +168,11 @@ def TagChunks : DistOptPass<"dist-tag-chunks"> {
   }];
 }
 
+def ShowRules : DistOptPass<"dist-show-rules"> {
+  let summary = "Puts each op's sharding rule on it, for a person to read";
+  let description = "No other pass needs this, and it changes no decision.";
+}
+
 def Complete : DistOptPass<"dist-complete"> {
   let summary = "Gives every dim of every value its axes";
   let description = [{
@@ -175,6 +180,9 @@ def Complete : DistOptPass<"dist-complete"> {
     are settled by the traffic of the whole program. Afterwards every argument,
     result and op has its `dist.sharding`. An annotation on an op fixes how
     the op runs; a `dist.constraint` leaves that to cost.
+
+    On a file whose ops have no places yet, it first runs `nn-decompose`,
+    `dist-unify-meshes` and `dist-tag-chunks`.
   }];
 }
 
@@ -208,8 +216,7 @@ def RefuseConflicts : DistOptPass<"dist-refuse-conflicts"> {
   let summary = "Under `dist.strict`, fails on communication that the plan does not imply";
   let description = [{
     Needs `dist-prune`, since only then is it known which ops communicate. It reads
-    the causes that `dist-insert-reshard` leaves in locations, so it finds nothing in
-    IR that has been printed without those.
+    the `dist.conflicts` that `dist-insert-reshard` records.
   }];
 }
 
@@ -225,16 +232,39 @@ def LowerReshard : DistOptPass<"dist-lower-reshard"> {
 // Pipelining and partitioning
 //===----------------------------------------------------------------------===//
 
+def RecomputeMarked : DistOptPass<"dist-recompute-marked"> {
+  let summary = "Has the backward pass compute marked ops again: activation checkpointing";
+  let description = [{
+    It follows `dist-lower-reshard`. The results of ops that are marked `dist.recompute` are
+    not saved, and the marks go. Collectives are ops like any other by now, so a
+    weight or a sequence that was gathered is gathered again.
+  }];
+}
+
+def RecomputeScores : DistOptPass<"dist-recompute-scores"> {
+  let summary = "Has the backward pass compute attention's scores again";
+  let description = [{
+    It finds a product that is far larger than its operands and feeds an exponential.
+    The backward pass gets its own copy of that product and of all that is as large,
+    so only the queries, the keys and each row's statistics are saved.
+  }];
+}
+
+def RecomputeFree : DistOptPass<"dist-recompute-free"> {
+  let summary = "Has the backward pass compute again what costs it nothing";
+  let description = [{
+    Those are views, and short elementwise formulas of values that are saved anyway,
+    if the kernels that use them can compute them as they read.
+  }];
+}
+
 def Outline : DistOptPass<"dist-outline"> {
   let summary = "Moves each chunk's and phase's ops into a function";
   let description = [{
     Needs `dist-lower-reshard`. Afterwards `@main` holds only tasks. A chunk's
     backward pass is one of them, or two if the schedule runs its halves apart. Saved values
-    are operands of the backward tasks, and accumulators are explicit. A value is
-    computed again in the backward pass, and not saved, where that is free or its op
-    is marked `dist.recompute`. Collectives are ops like any other by now, so a
-    weight or a sequence that was gathered is gathered again. The copies are in
-    another function than the originals, where no later pass can merge the two.
+    are operands of the backward tasks, and accumulators are explicit. Recomputed ops
+    are then in another function than their originals, where no later pass can merge the two.
   }];
 }
 
@@ -293,6 +323,23 @@ def Verify : DistOptPass<"dist-verify"> {
   }];
   let options = [
     Option<"state", "state", "std::string", "", "placed, sharded or local">,
+  ];
+}
+
+def EndPhase : DistOptPass<"dist-end-phase"> {
+  let summary = "Notes in the module which phase of compilation it has come to";
+  let description = "`--compile-to` ends with it, so that `--compile-from` can check what it is given.";
+  let options = [
+    Option<"phase", "phase", "std::string", "", "The phase that has just run">,
+    Option<"target", "target", "std::string", "", "The back end, if the phase depends on it">,
+  ];
+}
+
+def ResumePhase : DistOptPass<"dist-resume-phase"> {
+  let summary = "Checks and removes the note of `dist-end-phase`";
+  let options = [
+    Option<"phase", "phase", "std::string", "", "The last phase that must have run; none by default">,
+    Option<"target", "target", "std::string", "", "The back end that compilation goes on for">,
   ];
 }
 

@@ -29,6 +29,8 @@ struct OptimizerConfig {
     double beta2 = 0.999;
     double eps = 1e-8;
     bool amsgrad = false;
+
+    bool operator==(const Group &) const = default;
   };
 
   Type type = Type::Sgd;
@@ -38,6 +40,8 @@ struct OptimizerConfig {
   static OptimizerConfig parse(std::string_view text,
                                const std::string &source);
   std::string toJson() const;
+
+  bool operator==(const OptimizerConfig &) const = default;
 };
 
 } // namespace distopt

@@ -31,6 +31,9 @@ struct TensorInfo {
   /// The name of a tensor of the same values in another type, as master weights
   /// and their 16-bit copies are. What the host gives that one, this gets too.
   std::optional<std::string> copyOf;
+  /// The parameter whose optimizer state or 16-bit copy it is, and the
+  /// parameter whose gradient it is.
+  std::optional<std::string> stateOf, gradientOf;
   std::optional<Initializer> initializer;
   /// For integers that index something: they are in [0, `bound`), or equal
   /// to `ignored`.
@@ -97,7 +100,8 @@ struct Cause {
 
 /// Everything about a compiled program but its kernels' code.
 struct Manifest {
-  /// Version 1 is read too. It lacks the tensors' `hasRows` and `check`.
+  /// Version 1 is read too. It lacks the tensors' `hasRows`, `check`, `stateOf`
+  /// and `gradientOf`.
   static constexpr int kFormatVersion = 2;
 
   /// `cpu` or `cuda`.

@@ -27,6 +27,8 @@ struct Pipelining {
   /// Unless it is for `training`, it has forward passes only.
   Schedule make(int64_t stages, int64_t chunks, int64_t microBatches,
                 bool training) const;
+
+  bool operator==(const Pipelining &) const = default;
 };
 
 } // namespace distopt

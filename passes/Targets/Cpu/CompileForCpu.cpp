@@ -26,45 +26,73 @@
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
 
+#include <fstream>
+
 using namespace mlir;
 
 namespace distopt {
 namespace {
 
-void check(llvm::Error error) {
-  if (error)
-    throw Error("cannot compile the CPU kernels: ",
-                llvm::toString(std::move(error)));
-}
+/// One kernel in LLVM's IR. It has a context of its own, so that threads can
+/// compile different kernels at once.
+struct TranslatedKernel {
+  std::unique_ptr<llvm::LLVMContext> context =
+      std::make_unique<llvm::LLVMContext>();
+  std::unique_ptr<llvm::Module> module;
+  KernelInfo info;
+  /// The module as text, before the kernel gets its symbol.
+  std::string source;
+};
 
-template <typename T>
-T check(llvm::Expected<T> value) {
-  check(value.takeError());
-  return std::move(*value);
-}
+class Translator {
+public:
+  explicit Translator(MLIRContext *context) : passes(context) {
+    context->loadDialect<LLVM::LLVMDialect, scf::SCFDialect>();
+    registerBuiltinDialectTranslation(*context);
+    registerLLVMDialectTranslation(*context);
+    passes.enableVerifier(false);
+    passes.addPass(createSCFToControlFlowPass());
+    passes.addPass(createConvertMathToLLVMPass());
+    passes.addPass(createConvertMathToLibmPass());
+    passes.addPass(createArithToLLVMConversionPass());
+    passes.addPass(createConvertControlFlowToLLVMPass());
+    passes.addPass(createConvertFuncToLLVMPass());
+    passes.addPass(createReconcileUnrealizedCastsPass());
+  }
 
-std::unique_ptr<llvm::Module> translate(ModuleOp module,
-                                        llvm::LLVMContext &context) {
-  inlineMathFunctions(module);
-  PassManager passes(module.getContext());
-  passes.enableVerifier(false);
-  passes.addPass(createSCFToControlFlowPass());
-  passes.addPass(createConvertMathToLLVMPass());
-  passes.addPass(createConvertMathToLibmPass());
-  passes.addPass(createArithToLLVMConversionPass());
-  passes.addPass(createConvertControlFlowToLLVMPass());
-  passes.addPass(createConvertFuncToLLVMPass());
-  passes.addPass(createReconcileUnrealizedCastsPass());
-  std::unique_ptr<llvm::Module> translated =
-      succeeded(passes.run(module)) ? translateModuleToLLVMIR(module, context)
-                                    : nullptr;
-  if (!translated)
-    throw Error("cannot lower the CPU kernels to LLVM");
-  return translated;
-}
+  FailureOr<TranslatedKernel> translate(func::FuncOp function) {
+    FailureOr<LoopNest> nest = LoopNest::read(function);
+    if (failed(nest))
+      return failure();
+    OwningOpRef<ModuleOp> loops =
+        ModuleOp::create(UnknownLoc::get(function.getContext()));
+    TranslatedKernel kernel{.info = buildCpuLoops(*nest, *loops)};
+    inlineMathFunctions(*loops);
+    if (succeeded(passes.run(*loops)))
+      kernel.module = translateModuleToLLVMIR(*loops, *kernel.context);
+    if (!kernel.module)
+      return function.emitError("cannot lower this kernel to LLVM");
 
-std::string optimizeAndEmit(llvm::Module &module,
-                            llvm::TargetMachine &machine) {
+    for (llvm::Function &each : *kernel.module) {
+      if (each.isDeclaration())
+        continue;
+      each.addFnAttr("tune-cpu", tunedFor);
+      each.addFnAttr("prefer-vector-width", "512");
+      each.addFnAttr("min-legal-vector-width", "512");
+    }
+    llvm::raw_string_ostream(kernel.source) << *kernel.module;
+    kernel.info.name = symbolFor(nest->name, kernel.source);
+    kernel.module->getFunction(nest->name)->setName(kernel.info.name);
+    return kernel;
+  }
+
+private:
+  PassManager passes;
+  StringRef tunedFor = llvm::sys::getHostCPUName();
+};
+
+llvm::Expected<std::string> optimizeAndEmit(llvm::Module &module,
+                                            llvm::TargetMachine &machine) {
   // Loops are vectorised and interleaved, but unrolling them further only makes
   // compilation slow.
   llvm::PipelineTuningOptions tuning;
@@ -81,97 +109,119 @@ std::string optimizeAndEmit(llvm::Module &module,
   builder.crossRegisterProxies(loops, functions, callGraph, modules);
   builder.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2)
       .run(module, modules);
-  return check(llvm::orc::SimpleCompiler(machine)(module))->getBuffer().str();
+  auto object = llvm::orc::SimpleCompiler(machine)(module);
+  if (!object)
+    return object.takeError();
+  return (*object)->getBuffer().str();
 }
 
-std::unique_ptr<llvm::MemoryBuffer> compileToObject(llvm::Module &module,
-                                                    Manifest &manifest) {
+/// An object file for each kernel.
+llvm::Expected<std::vector<std::string>>
+compileToObjects(ArrayRef<TranslatedKernel> kernels, Manifest &manifest) {
   [[maybe_unused]] static const bool initialized =
       llvm::InitializeNativeTarget() ||
       llvm::InitializeNativeTargetAsmPrinter();
+
   llvm::Triple triple(llvm::sys::getProcessTriple());
   manifest.arch = triple.getArchName();
   manifest.cpuFeatures = hostCpuFeatures();
-  llvm::orc::JITTargetMachineBuilder target(triple);
-  target.addFeatures(manifest.cpuFeatures)
-      .setRelocationModel(llvm::Reloc::PIC_)
-      .setCodeModel(llvm::CodeModel::Small);
-  std::unique_ptr<llvm::TargetMachine> machine =
-      check(target.createTargetMachine());
-  module.setTargetTriple(triple);
-  module.setDataLayout(machine->createDataLayout());
-  for (llvm::Function &function : module) {
-    if (function.isDeclaration())
-      continue;
-    function.addFnAttr("tune-cpu", llvm::sys::getHostCPUName());
-    function.addFnAttr("prefer-vector-width", "512");
-    function.addFnAttr("min-legal-vector-width", "512");
-  }
-
-  std::string text;
-  llvm::raw_string_ostream(text) << module;
-  return llvm::MemoryBuffer::getMemBufferCopy(compileOnce(
-      {text, machine->getTargetFeatureString(), LLVM_VERSION_STRING},
-      [&] { return optimizeAndEmit(module, *machine); }));
+  auto compile = [&](size_t number) -> llvm::Expected<std::string> {
+    auto machine = llvm::orc::JITTargetMachineBuilder(triple)
+                       .addFeatures(manifest.cpuFeatures)
+                       .setRelocationModel(llvm::Reloc::PIC_)
+                       .setCodeModel(llvm::CodeModel::Small)
+                       .createTargetMachine();
+    if (!machine)
+      return machine.takeError();
+    llvm::Module &module = *kernels[number].module;
+    module.setTargetTriple(triple);
+    module.setDataLayout((*machine)->createDataLayout());
+    return optimizeAndEmit(module, **machine);
+  };
+  return compileEachOnce(
+      llvm::map_to_vector(kernels, std::mem_fn(&TranslatedKernel::source)),
+      concat(LLVM_VERSION_STRING, triple.str(),
+             llvm::join(manifest.cpuFeatures, ",")),
+      compile);
 }
 
-std::string linkSharedLibrary(StringRef object) {
+llvm::Error linkSharedLibrary(ArrayRef<std::string> objects, Bundle &bundle) {
   llvm::ErrorOr<std::string> linker = llvm::sys::findProgramByName("cc");
   if (!linker)
-    throw Error(
+    return llvm::createStringError(
         "a CPU bundle is linked by the system's cc, which is not on the PATH");
+
   TemporaryFolder folder;
-  Path input = folder.path() / "kernels.o",
-       output = folder.path() / Bundle::kCpuKernelsFile;
-  writeFile(input, object);
+  Path output = folder.path() / Bundle::kCpuKernelsFile;
+  std::vector<std::string> command{*linker, "-shared", "-o", output};
+  for (auto [number, object] : llvm::enumerate(objects))
+    std::ofstream(command.emplace_back(folder.path() / concat(number, ".o")),
+                  std::ios::binary)
+        << object;
+  command.emplace_back("-lm");
   if (llvm::sys::ExecuteAndWait(*linker,
-                                {*linker, "-shared", "-o", output.c_str(),
-                                 input.c_str(), "-lm"}) != 0)
-    throw Error(*linker, " failed to link the kernels");
-  return readFile(output);
+                                llvm::to_vector_of<StringRef>(command)) != 0)
+    return llvm::createStringError(*linker + " failed to link the kernels");
+  bundle.files[Bundle::kCpuKernelsFile] = readFile(output);
+  return llvm::Error::success();
 }
 
-void loadIntoProcess(std::unique_ptr<llvm::MemoryBuffer> object,
-                     Bundle &bundle) {
-  std::shared_ptr<llvm::orc::LLJIT> jit =
-      check(llvm::orc::LLJITBuilder().create());
+llvm::Error loadIntoProcess(ArrayRef<std::string> objects, Bundle &bundle) {
+  auto jit = llvm::orc::LLJITBuilder().create();
+  if (!jit)
+    return jit.takeError();
   // Python loads this library, and so its libm, outside the global scope.
-  jit->getMainJITDylib().addGenerator(
-      check(llvm::orc::DynamicLibrarySearchGenerator::Load(
-          "libm.so.6", jit->getDataLayout().getGlobalPrefix())));
-  check(jit->addObjectFile(std::move(object)));
-  for (const KernelInfo &kernel : bundle.manifest.kernels)
-    bundle.cpuKernels.push_back(
-        check(jit->lookup(kernel.name)).toPtr<CpuKernel *>());
-  bundle.cpuCode = jit;
+  auto libm = llvm::orc::DynamicLibrarySearchGenerator::Load(
+      "libm.so.6", (*jit)->getDataLayout().getGlobalPrefix());
+  if (!libm)
+    return libm.takeError();
+  (*jit)->getMainJITDylib().addGenerator(std::move(*libm));
+  for (const std::string &object : objects)
+    if (llvm::Error error =
+            (*jit)->addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object)))
+      return error;
+  for (const KernelInfo &kernel : bundle.manifest.kernels) {
+    auto address = (*jit)->lookup(kernel.name);
+    if (!address)
+      return address.takeError();
+    bundle.cpuKernels.push_back(address->toPtr<CpuKernel *>());
+  }
+  bundle.cpuCode = std::move(*jit);
+  return llvm::Error::success();
+}
+
+llvm::Error addMachineCode(ArrayRef<TranslatedKernel> kernels, Bundle &bundle,
+                           bool toBeSaved) {
+  llvm::Expected<std::vector<std::string>> objects =
+      compileToObjects(kernels, bundle.manifest);
+  if (!objects)
+    return objects.takeError();
+  return toBeSaved ? linkSharedLibrary(*objects, bundle)
+                   : loadIntoProcess(*objects, bundle);
 }
 
 } // namespace
 
-void compileForCpu(ArrayRef<func::FuncOp> kernels, Bundle &bundle,
-                   bool toBeSaved) {
-  llvm::LLVMContext llvmContext;
-  auto translated = std::make_unique<llvm::Module>("kernels", llvmContext);
-  if (!kernels.empty()) {
-    MLIRContext *context = kernels.front()->getContext();
-    context->loadDialect<LLVM::LLVMDialect, scf::SCFDialect>();
-    registerBuiltinDialectTranslation(*context);
-    registerLLVMDialectTranslation(*context);
-    OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(context));
-    for (auto [number, kernel] : llvm::enumerate(kernels))
-      bundle.manifest.kernels.push_back(
-          buildCpuLoops(LoopNest(kernel, number), *module));
-    translated = translate(*module, llvmContext);
+LogicalResult compileForCpu(ModuleOp module, ArrayRef<func::FuncOp> kernels,
+                            Bundle &bundle, bool toBeSaved) {
+  Translator translator(module.getContext());
+  std::vector<TranslatedKernel> distinct;
+  llvm::StringSet<> symbols;
+  for (func::FuncOp function : kernels) {
+    FailureOr<TranslatedKernel> kernel = translator.translate(function);
+    if (failed(kernel))
+      return failure();
+    bundle.manifest.kernels.push_back(kernel->info);
+    if (symbols.insert(kernel->info.name).second)
+      distinct.push_back(std::move(*kernel));
   }
 
   bundle.manifest.target = "cpu";
-  std::unique_ptr<llvm::MemoryBuffer> object =
-      compileToObject(*translated, bundle.manifest);
-  if (toBeSaved)
-    bundle.files[Bundle::kCpuKernelsFile] =
-        linkSharedLibrary(object->getBuffer());
-  else
-    loadIntoProcess(std::move(object), bundle);
+  if (llvm::Error error = addMachineCode(distinct, bundle, toBeSaved))
+    return emitError(UnknownLoc::get(module.getContext()),
+                     "cannot compile the CPU kernels: ")
+           << llvm::toString(std::move(error));
+  return success();
 }
 
 } // namespace distopt

@@ -1,5 +1,6 @@
 #include "Alignments.h"
 #include "Prelude.h"
+#include "Scalars.h"
 #include "Schedules.h"
 #include "distopt/Passes/Targets/Codegen.h"
 #include "distopt/Runtime/Nvrtc.h"
@@ -25,36 +26,54 @@ static Grid writeBody(KernelWriter &out, ArrayRef<int64_t> alignments) {
   return nest.loops.back().sequential ? writeRows(out) : writeColumns(out);
 }
 
-static std::string compileToCubin(const std::string &source,
-                                  const std::string &arch) {
+static llvm::Expected<std::string> compileToCubin(const std::string &source,
+                                                  const std::string &arch) {
   SharedLibrary nvrtc = SharedLibrary::plugin("nvrtc");
   std::string compiler;
   nvrtc.get<decltype(distoptDescribeNvrtc)>("distoptDescribeNvrtc")(compiler);
-  return compileOnce({source, arch, compiler}, [&] {
-    std::string cubin;
-    nvrtc.get<decltype(distoptCompileCuda)>("distoptCompileCuda")(source, arch,
-                                                                  cubin);
-    return cubin;
-  });
+  auto cubins = compileEachOnce(
+      source, compiler + arch, [&](size_t) -> llvm::Expected<std::string> {
+        std::string cubin;
+        try {
+          nvrtc.get<decltype(distoptCompileCuda)>("distoptCompileCuda")(
+              source, arch, cubin);
+        } catch (const std::exception &error) {
+          return llvm::createStringError(error.what());
+        }
+        return cubin;
+      });
+  if (!cubins)
+    return cubins.takeError();
+  return cubins->front();
 }
 
-void compileForCuda(ArrayRef<func::FuncOp> kernels, Bundle &bundle,
-                    const std::string &arch) {
+LogicalResult compileForCuda(ModuleOp module, ArrayRef<func::FuncOp> kernels,
+                             Bundle &bundle, const std::string &arch) {
   std::map<int, Shape> alignments = alignmentsOfViews(bundle.manifest);
-  std::string text;
+  std::vector<std::string> texts;
+  llvm::StringSet<> symbols;
   for (auto [number, kernel] : llvm::enumerate(kernels)) {
-    LoopNest nest(kernel, number);
-    KernelWriter out(nest);
+    FailureOr<LoopNest> nest = LoopNest::read(kernel);
+    if (failed(nest) || failed(verifyCudaForms(kernel)))
+      return failure();
+    KernelWriter out(*nest);
     Grid grid = writeBody(out, alignments.at(number));
-    text += out.finish(grid.threads);
-    bundle.manifest.kernels.push_back({nest.name, grid.blocks, grid.threads});
+    std::string symbol =
+        symbolFor(nest->name, out.finish(nest->name, grid.threads));
+    bundle.manifest.kernels.push_back({symbol, grid.blocks, grid.threads});
+    if (symbols.insert(symbol).second)
+      texts.push_back(out.finish(symbol, grid.threads));
   }
 
-  std::string source = withCudaPrelude(text);
+  std::string source = withCudaPrelude(llvm::join(texts, ""));
   bundle.manifest.target = "cuda";
   bundle.manifest.arch = arch;
-  bundle.files[bundle.cubinFile()] = compileToCubin(source, arch);
+  if (llvm::Error error = compileToCubin(source, arch)
+                              .moveInto(bundle.files[bundle.cubinFile()]))
+    return emitError(UnknownLoc::get(module.getContext()),
+                     llvm::toString(std::move(error)));
   bundle.files[Bundle::kCudaSourceFile] = std::move(source);
+  return success();
 }
 
 } // namespace distopt

@@ -244,7 +244,8 @@ std::string KernelWriter::combinerOf(const Section &section) {
                 cudaExpression(result, {"a", "b"}), "; }");
 }
 
-std::string KernelWriter::finish(int64_t threads) const {
+std::string KernelWriter::finish(const std::string &symbol,
+                                 int64_t threads) const {
   SmallVector<std::string> parameters, reaches;
   func::FuncOp function = nest.function;
   for (BlockArgument argument : function.getArguments()) {
@@ -261,8 +262,8 @@ std::string KernelWriter::finish(int64_t threads) const {
   }
   return concat("\n// Bytes in reach: ", llvm::join(reaches, ", "),
                 "\nextern \"C\" __global__ void __launch_bounds__(", threads,
-                ") ", nest.name, "(", llvm::join(parameters, ", "), ") {\n",
-                text, "}\n");
+                ") ", symbol, "(", llvm::join(parameters, ", "), ") {\n", text,
+                "}\n");
 }
 
 } // namespace distopt

@@ -79,7 +79,7 @@ public:
   void storePack(const Operand &operand, const std::string &pack);
 
   /// The whole kernel, for blocks of that many threads.
-  std::string finish(int64_t threads) const;
+  std::string finish(const std::string &symbol, int64_t threads) const;
 
   const LoopNest &nest;
 

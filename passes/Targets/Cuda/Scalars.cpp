@@ -10,6 +10,8 @@
 
 #include <iomanip>
 
+#include "mlir/Dialect/Math/IR/Math.h"
+
 using namespace mlir;
 
 namespace distopt {
@@ -124,10 +126,7 @@ static StringRef formOf(OpResult result) {
     return isFirst
                ? kForms.at("arith.muli")
                : highHalf(result.getType(), isa<arith::MulSIExtendedOp>(op));
-  auto form = kForms.find(op->getName().getStringRef());
-  if (form == kForms.end())
-    throw Error(op->getName().getStringRef().str(), " has no CUDA form");
-  return form->second;
+  return kForms.lookup(op->getName().getStringRef());
 }
 
 static std::string fillIn(StringRef form, Type type,
@@ -175,6 +174,19 @@ std::string cudaExpression(OpResult result, ArrayRef<std::string> operands) {
     return concat(function.str(), type.isF32() ? "f(" : "(",
                   llvm::join(operands, ", "), ")");
   return fillIn(formOf(result), type, operands);
+}
+
+LogicalResult verifyCudaForms(Operation *kernel) {
+  WalkResult walk = kernel->walk([](Operation *op) {
+    if (!isa_and_present<arith::ArithDialect, math::MathDialect>(
+            op->getDialect()))
+      return WalkResult::advance();
+    SmallVector<std::string> operands(op->getNumOperands(), "x");
+    if (!cudaExpression(op->getResult(0), operands).empty())
+      return WalkResult::advance();
+    return WalkResult(op->emitOpError("has no CUDA form"));
+  });
+  return failure(walk.wasInterrupted());
 }
 
 } // namespace distopt

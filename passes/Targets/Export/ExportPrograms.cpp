@@ -1,7 +1,7 @@
+#include "Exportable.h"
 #include "KernelWork.h"
 #include "distopt/Passes/Targets/Codegen.h"
 #include "distopt/Support/Error.h"
-#include "distopt/Support/Limits.h"
 #include "distopt/TensorIO/Safetensors.h"
 #include "passes/Analysis/Causes.h"
 #include "passes/Exec/Extents.h"
@@ -15,25 +15,6 @@ namespace distopt {
 namespace {
 
 DType typeOf(Value view) { return *dtypeOf(getElementTypeOrSelf(view)); }
-
-int64_t arenaOf(func::FuncOp function) {
-  auto bytes = function->getAttrOfType<IntegerAttr>(exec::kArena);
-  if (!bytes || function.isExternal())
-    throw Error("the buffers have no offsets; run exec-plan-buffers first");
-  if (bytes.getValue().uge(limits::kProgramBytes))
-    throw Error("an arena is past the limit of 2^62 bytes");
-  return bytes.getValue().getZExtValue();
-}
-
-/// Where an `exec.alloc` or an `exec.call` has its bytes in the arena.
-int64_t offsetOf(auto op, int64_t bytes) {
-  auto function = op->template getParentOfType<func::FuncOp>();
-  int64_t room = arenaOf(function) - bytes;
-  if (!op.getOffset() || std::cmp_greater(*op.getOffset(), room))
-    throw Error("a buffer of @", function.getName().str(),
-                " is not in its arena; run exec-plan-buffers first");
-  return *op.getOffset();
-}
 
 HostTensor toHost(DenseElementsAttr value) {
   HostTensor tensor{
@@ -60,6 +41,16 @@ public:
 
   /// A stage holds the tensors that its programs declare.
   int addTensor(exec::TensorOp op, int64_t stage) {
+    int number = numberOf(op);
+    TensorInfo &tensor = manifest.tensors[number];
+    tensor.written |= op.getWritten();
+    if (!tensor.isHeldBy(stage))
+      tensor.stages.push_back(stage);
+    return number;
+  }
+
+  /// Tensors are numbered in the order in which they are first asked for.
+  int numberOf(exec::TensorOp op) {
     TensorAttrs attrs(op.getInfo());
     Attribute key = op.getValue() ? Attribute(*op.getValue())
                                   : attrs.get<StringAttr>(kName);
@@ -67,10 +58,6 @@ public:
         tensorNumbers.try_emplace(key, manifest.tensors.size());
     if (isNew)
       manifest.tensors.push_back(describe(op, attrs));
-    TensorInfo &tensor = manifest.tensors[entry->second];
-    tensor.written |= op.getWritten();
-    if (!tensor.isHeldBy(stage))
-      tensor.stages.push_back(stage);
     return entry->second;
   }
 
@@ -122,6 +109,10 @@ private:
       tensor.mesh = own.getValue();
     if (auto original = attrs.get<StringAttr>(kCopyOf))
       tensor.copyOf = original.str();
+    if (auto parameter = attrs.get<StringAttr>(kStateOf))
+      tensor.stateOf = parameter.str();
+    if (auto parameter = attrs.get<StringAttr>(kGradientOf))
+      tensor.gradientOf = parameter.str();
     if (auto message = attrs.get<StringAttr>(kCheck))
       tensor.check = message.str();
     if (attrs.get<UnitAttr>(kUnsigned))
@@ -150,9 +141,6 @@ public:
     for (auto tensor : module.getOps<exec::TensorOp>())
       tensors[tensor.getSymNameAttr()] = tables.addTensor(tensor, stage);
     auto main = symbols.lookup<func::FuncOp>("main");
-    if (!main || main.getNumArguments() > 0 || !main->hasAttr(exec::kArena))
-      throw Error("a program needs a @main with no arguments, whose buffers "
-                  "are planned");
     program.ranks = *getRanks(module);
     program.arenaBytes = arenaOf(main);
     exportFunction(main);
@@ -164,8 +152,6 @@ private:
   int exportFunction(func::FuncOp function) {
     if (auto known = functions.find(function); known != functions.end())
       return known->second;
-    if (!started.insert(function).second)
-      throw Error("@", function.getName().str(), " calls itself");
     Register outer = std::exchange(nextRegister, 0);
     llvm::for_each(function.getArguments(),
                    [&](Value value) { define(value); });
@@ -198,7 +184,7 @@ private:
     }
     if (auto alloc = value.getDefiningOp<exec::AllocOp>())
       return {Address::Base::Arena, 0,
-              offsetOf(alloc, exec::bytesOf(alloc.getType()))};
+              static_cast<int64_t>(*alloc.getOffset())};
     if (auto tensor = value.getDefiningOp<exec::AddressOp>())
       return {Address::Base::Tensor,
               tensors.at(tensor.getTensorAttr().getAttr()), 0};
@@ -235,16 +221,11 @@ private:
                             tables.addCauses(typed)});
           })
           .Case<AllocOp, AddressOp, ViewOp, func::ReturnOp>([](auto) {})
-          .Default([](Operation *other) {
-            throw Error(other->getName().getStringRef().str(),
-                        " cannot be in a bundle");
-          });
+          .DefaultUnreachable("an exec op has no instruction");
     return body;
   }
 
   instr::Constant convert(arith::ConstantOp op) {
-    if (!op.getType().isInteger(64))
-      throw Error("outside a kernel, a constant must be an i64");
     return {define(op), cast<IntegerAttr>(op.getValue()).getInt()};
   }
   instr::Add convert(arith::AddIOp op) {
@@ -353,7 +334,7 @@ private:
     auto callee = symbols.lookup<func::FuncOp>(op.getCalleeAttr().getAttr());
     return withArguments(
         instr::Call{.function = exportFunction(callee),
-                    .arenaOffset = offsetOf(op, arenaOf(callee))},
+                    .arenaOffset = static_cast<int64_t>(*op.getOffset())},
         op.getArguments());
   }
   instr::For convert(exec::ForOp op) {
@@ -372,11 +353,22 @@ private:
   SymbolTable symbols;
   Tables &tables;
   DenseMap<StringAttr, int> tensors;
-  DenseSet<Operation *> started;
   DenseMap<Operation *, int> functions;
   DenseMap<Value, Register> registers;
   Register nextRegister = 0;
 };
+
+/// The arguments come first, in the order of the source's signature.
+void numberArguments(ModuleOp module, Tables &tables) {
+  DenseMap<Attribute, exec::TensorOp> named;
+  for (auto program : module.getOps<ModuleOp>())
+    for (auto tensor : program.getOps<exec::TensorOp>())
+      named.try_emplace(tensor.getInfo().get(kName), tensor);
+  if (auto order = module->getAttrOfType<ArrayAttr>(kTensorOrder))
+    for (Attribute name : order)
+      if (exec::TensorOp tensor = named.lookup(name))
+        tables.numberOf(tensor);
+}
 
 std::vector<Action> actionsOf(ModuleOp program) {
   std::vector<Action> actions;
@@ -389,25 +381,32 @@ std::vector<Action> actionsOf(ModuleOp program) {
 
 } // namespace
 
-Bundle exportPrograms(ModuleOp module, exec::KernelTable &kernels) {
+FailureOr<Bundle> exportPrograms(ModuleOp module, exec::KernelTable &kernels) {
   Bundle bundle;
   Manifest &manifest = bundle.manifest;
   manifest.mesh = getMesh(module).getValue();
   manifest.seed = getSeed(module);
-  if (auto plan = module->getAttrOfType<StringAttr>(kPlan))
-    manifest.plan = plan.str();
+  if (auto plan = module->getAttrOfType<PlanAttr>(kPlan))
+    manifest.plan = plan.getJson().str();
   manifest.schedule.resize(manifest.mesh.numStages());
 
   Tables tables(manifest, kernels);
+  numberArguments(module, tables);
   std::optional<Axis> stages = manifest.mesh.find(AxisKind::Stages);
   for (auto program : module.getOps<ModuleOp>()) {
+    if (failed(verifyExportable(program)))
+      return failure();
     int64_t stage = stages ? (*getRanks(program))[stages->index].offset : 0;
     manifest.programs.push_back(
         ProgramExporter(program, stage, tables).program);
     manifest.schedule.at(stage) = actionsOf(program);
   }
-  for (func::FuncOp kernel : kernels.kernels())
-    manifest.work.push_back(workOf(LoopNest(kernel, manifest.work.size())));
+  for (func::FuncOp kernel : kernels.kernels()) {
+    FailureOr<LoopNest> nest = LoopNest::read(kernel);
+    if (failed(nest))
+      return failure();
+    manifest.work.push_back(workOf(*nest));
+  }
   bundle.files[Bundle::kConstantsFile] = serializeSafetensors(tables.constants);
   return bundle;
 }

@@ -1,5 +1,6 @@
 #include "distopt/Passes/Targets/Codegen.h"
 #include "distopt/Verifier/Verifier.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -11,19 +12,20 @@ namespace distopt {
 
 namespace {
 
-struct VerifyProgramsPass : impl::VerifyProgramsBase<VerifyProgramsPass> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(requirePrograms(module, /*pruned=*/true)) ||
-        failed(diagnoseErrors(module, [&] {
-          exec::KernelTable kernels;
-          Manifest manifest = exportPrograms(module, kernels).manifest;
-          // Only a back end describes the kernels.
-          manifest.kernels.resize(kernels.kernels().size());
-          requireWellFormed(manifest);
-          verifyPrograms(manifest);
-        })))
-      signalPassFailure();
+struct VerifyProgramsPass
+    : ModulePass<impl::VerifyProgramsBase<VerifyProgramsPass>> {
+  LogicalResult run(ModuleOp module) override {
+    if (failed(requirePrograms(module, /*pruned=*/true)))
+      return failure();
+    exec::KernelTable kernels;
+    FailureOr<Bundle> bundle = exportPrograms(module, kernels);
+    if (failed(bundle))
+      return failure();
+    // Only a back end describes the kernels.
+    bundle->manifest.kernels.resize(kernels.kernels().size());
+    requireWellFormed(bundle->manifest);
+    verifyPrograms(bundle->manifest);
+    return success();
   }
 };
 

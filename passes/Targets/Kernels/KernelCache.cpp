@@ -8,7 +8,9 @@
 #include "llvm/Support/BLAKE3.h"
 #include "llvm/Support/CachePruning.h"
 #include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/Path.h"
+#include "llvm/Support/ThreadPool.h"
 
 #include <unistd.h>
 
@@ -45,46 +47,70 @@ std::optional<Path> findFolder() {
 }
 
 /// An entry is the digest of its code, and then the code.
-std::optional<std::string> read(const Path &entry) {
-  try {
-    std::string contents = readFile(entry);
-    size_t length = digestOf({}).size();
-    StringRef code = StringRef(contents).substr(length);
-    if (contents.starts_with(digestOf(code)))
-      return code.str();
-  } catch (const Error &) {
+std::optional<std::string> readEntry(const Path &entry) {
+  auto contents = llvm::MemoryBuffer::getFile(entry.string());
+  if (!contents)
     return std::nullopt;
-  }
-  return std::nullopt;
+  StringRef text = (*contents)->getBuffer(),
+            code = text.substr(digestOf({}).size());
+  return text.starts_with(digestOf(code)) ? std::optional(code.str())
+                                          : std::nullopt;
 }
 
-bool write(const Path &entry, const std::string &code) {
-  try {
-    writeFile(entry, digestOf(StringRef(code)) + code);
-    return true;
-  } catch (const Error &) {
-    return false;
-  }
+void writeEntry(const Path &entry, StringRef code) {
+  llvm::consumeError(
+      llvm::writeToOutput(entry.string(), [&](llvm::raw_ostream &out) {
+        out << digestOf(code) << code;
+        return llvm::Error::success();
+      }));
 }
 
 } // namespace
 
-std::string compileOnce(ArrayRef<StringRef> inputs,
-                        llvm::function_ref<std::string()> compile) {
+std::string symbolFor(StringRef name, StringRef source) {
+  constexpr size_t kDigits = 12;
+  return concat(name.str(), "_", digestOf(source).substr(0, kDigits));
+}
+
+llvm::Expected<std::vector<std::string>> compileEachOnce(
+    ArrayRef<std::string> sources, StringRef compiler,
+    llvm::function_ref<llvm::Expected<std::string>(size_t)> compile) {
   std::optional<Path> folder = findFolder();
-  if (!folder)
-    return compile();
   // LLVM prunes only the files that are named so.
-  Path entry = *folder / ("llvmcache-" + digestOf(inputs));
-  if (std::optional<std::string> code = read(entry))
-    return *code;
-  std::string code = compile();
+  auto entryOf = [&](size_t number) {
+    return *folder / ("llvmcache-" + digestOf({sources[number], compiler}));
+  };
+
+  std::vector<std::string> codes(sources.size()), errors(sources.size());
+  std::vector<size_t> missing;
+  for (size_t number = 0; number < sources.size(); ++number) {
+    if (std::optional<std::string> code =
+            folder ? readEntry(entryOf(number)) : std::nullopt)
+      codes[number] = std::move(*code);
+    else
+      missing.push_back(number);
+  }
+
+  llvm::DefaultThreadPool threads;
+  for (size_t number : missing)
+    threads.async([&, number] {
+      if (llvm::Error error = compile(number).moveInto(codes[number]))
+        errors[number] = llvm::toString(std::move(error));
+      else if (folder)
+        writeEntry(entryOf(number), codes[number]);
+    });
+  threads.wait();
+  for (const std::string &error : errors)
+    if (!error.empty())
+      return llvm::createStringError(llvm::inconvertibleErrorCode(),
+                                     llvm::Twine(error));
+
   llvm::CachePruningPolicy policy;
   policy.Expiration = std::chrono::days(30);
   policy.MaxSizeBytes = uint64_t{1} << 30;
-  if (write(entry, code))
+  if (folder && !missing.empty())
     llvm::pruneCache(folder->string(), policy);
-  return code;
+  return codes;
 }
 
 } // namespace distopt

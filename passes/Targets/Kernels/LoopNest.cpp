@@ -1,7 +1,5 @@
 #include "LoopNest.h"
 
-#include "distopt/Support/Error.h"
-
 #include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/IR/Matchers.h"
 
@@ -9,41 +7,47 @@ using namespace mlir;
 
 namespace distopt {
 
-LoopNest::LoopNest(func::FuncOp function, size_t number) : function(function) {
+FailureOr<LoopNest> LoopNest::read(func::FuncOp function) {
+  LoopNest nest{function, "kernel_"};
   // Only the letters of the name's last part are kept, so that no name can
   // change the meaning of generated source.
-  name = concat("k", number, "_");
-  llvm::copy_if(function.getName().rsplit('_').second, std::back_inserter(name),
-                llvm::isAlpha);
+  llvm::copy_if(function.getName().rsplit('_').second,
+                std::back_inserter(nest.name), llvm::isAlpha);
+  if (!nest.readSections())
+    return function.emitError("@")
+           << function.getName() << " is not in the form of a kernel";
+  return nest;
+}
 
+bool LoopNest::readSections() {
   auto generics = llvm::to_vector(function.getOps<linalg::GenericOp>());
-  require(!generics.empty());
+  if (generics.empty())
+    return false;
   linalg::GenericOp lead = *std::ranges::max_element(
       generics, {}, [](auto each) { return each.getNumReductionLoops(); });
   for (auto [size, iterator] :
        llvm::zip(lead.getStaticLoopRanges(), lead.getIteratorTypesArray()))
     loops.push_back({size, iterator == utils::IteratorType::reduction});
-  if (generics.size() > 1)
-    require(lead.getNumReductionLoops() > 0 &&
-            std::ranges::is_sorted(loops, {}, &Loop::sequential));
+  if (generics.size() > 1 &&
+      (lead.getNumReductionLoops() == 0 ||
+       !std::ranges::is_sorted(loops, {}, &Loop::sequential)))
+    return false;
   for (linalg::GenericOp generic : generics)
-    sections.push_back(readSection(generic));
-  require(sections.size() > 1 ||
-          llvm::none_of(sections[0].operands, std::mem_fn(&Operand::isLocal)));
+    if (!readSection(generic))
+      return false;
+  return sections.size() > 1 ||
+         llvm::none_of(sections[0].operands, std::mem_fn(&Operand::isLocal));
 }
 
-void LoopNest::require(bool holds) {
-  if (!holds)
-    throw Error("@", function.getName().str(),
-                " is not in the form of a kernel");
-}
-
-LoopNest::Section LoopNest::readSection(linalg::GenericOp generic) {
-  Section section{.body = generic.getBody(), .numLoops = generic.getNumLoops()};
-  require(section.numLoops == loops.size() ||
-          section.numLoops == loopsThatAre(/*sequential=*/false).size());
+bool LoopNest::readSection(linalg::GenericOp generic) {
+  Section &section =
+      sections.emplace_back(generic.getBody(), generic.getNumLoops());
+  if (section.numLoops != loops.size() &&
+      section.numLoops != loopsThatAre(/*sequential=*/false).size())
+    return false;
   for (auto [size, loop] : llvm::zip(generic.getStaticLoopRanges(), loops))
-    require(size == loop.size);
+    if (size != loop.size)
+      return false;
 
   for (OpOperand &use : generic->getOpOperands()) {
     AffineMap map = generic.getMatchingIndexingMap(&use);
@@ -56,24 +60,24 @@ LoopNest::Section LoopNest::readSection(linalg::GenericOp generic) {
             : Value()};
     if (!operand.isRead() && !operand.yielded)
       continue;
-    require(
-        map.isProjectedPermutation() &&
-        (!operand.isLocal() || use.get().getDefiningOp<memref::AllocaOp>()));
+    if (!map.isProjectedPermutation() ||
+        (operand.isLocal() && !use.get().getDefiningOp<memref::AllocaOp>()))
+      return false;
     for (auto [dim, stride] : llvm::enumerate(exec::stridesOf(use.get())))
       operand.strides[map.getDimPosition(dim)] = stride;
     section.operands.push_back(operand);
   }
 
   if (auto fill = dyn_cast_if_present<linalg::FillOp>(generic->getPrevNode())) {
-    require(generic.getNumDpsInits() == 1 &&
-            generic.getNumReductionLoops() > 0 &&
-            matchPattern(fill.value(), m_Constant(&section.initial)));
+    if (generic.getNumDpsInits() != 1 || generic.getNumReductionLoops() == 0 ||
+        !matchPattern(fill.value(), m_Constant(&section.initial)))
+      return false;
     const Operand &output = section.operands.back();
     section.combiner = output.yielded.getDefiningOp();
-    require(section.combiner && section.combiner->getNumOperands() == 2 &&
-            section.combiner->getOperand(0) == output.element);
+    return section.combiner && section.combiner->getNumOperands() == 2 &&
+           section.combiner->getOperand(0) == output.element;
   }
-  return section;
+  return true;
 }
 
 SmallVector<size_t> LoopNest::loopsThatAre(bool sequential) const {

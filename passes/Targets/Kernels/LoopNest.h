@@ -14,8 +14,8 @@ namespace distopt {
 /// another writes only in the same row and, unless that is one value for the
 /// whole row, in the same column.
 struct LoopNest {
-  /// Throws an `Error` if the function is not in the form of a kernel.
-  LoopNest(mlir::func::FuncOp function, size_t number);
+  /// Emits an error if the function is not in the form of a kernel.
+  static mlir::FailureOr<LoopNest> read(mlir::func::FuncOp function);
 
   struct Loop {
     int64_t size = 1;
@@ -59,14 +59,15 @@ struct LoopNest {
   bool variesInRow(const Operand &operand) const;
 
   mlir::func::FuncOp function;
-  /// An identifier that no other kernel of the bundle has.
+  /// An identifier that says what the kernel does, but is not unique.
   std::string name;
   std::vector<Loop> loops;
   std::vector<Section> sections;
 
 private:
-  void require(bool holds);
-  Section readSection(mlir::linalg::GenericOp generic);
+  /// These return whether the form is right.
+  bool readSections();
+  bool readSection(mlir::linalg::GenericOp generic);
 };
 
 } // namespace distopt

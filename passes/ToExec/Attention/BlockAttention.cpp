@@ -1,6 +1,7 @@
 #include "Masking.h"
 #include "distopt/NN/Expr.h"
 #include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Verify/States.h"
 
@@ -240,22 +241,26 @@ void blockAttentionsIn(Block &body, BoundsAnalysis &bounds) {
       continue;
     for (const Member &member : region->members)
       taken.insert(member.op);
+    remarkDone(op, "nn-block-attention") << remark::add(
+        "the scores are computed for one block of queries at a time");
     Blocker(*region).run(cutIntoBands(*region, bounds));
   }
 }
 
-struct BlockAttentionPass : impl::BlockAttentionBase<BlockAttentionPass> {
-  void runOnOperation() override {
+struct BlockAttentionPass
+    : ModulePass<impl::BlockAttentionBase<BlockAttentionPass>> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<SmallVector<ModuleOp>> programs =
-        requirePrograms(getOperation(), /*pruned=*/true);
+        requirePrograms(module, /*pruned=*/true);
     if (failed(programs))
-      return signalPassFailure();
+      return failure();
     BoundsAnalysis bounds;
     for (ModuleOp program : *programs)
       if (!hasDynamicDims(program))
         for (auto function : program.getOps<func::FuncOp>())
           for (Block *body : bodiesOf(function))
             blockAttentionsIn(*body, bounds);
+    return success();
   }
 };
 

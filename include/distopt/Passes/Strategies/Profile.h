@@ -10,8 +10,8 @@ namespace distopt {
 
 /// Describes an imported program of static shapes to a search. It applies the
 /// styles of `settings` for that, so the function is of no use afterwards.
-/// Throws an `Error`.
-ModelProfile profileModel(mlir::func::FuncOp function, Plan settings);
+mlir::FailureOr<ModelProfile> profileModel(mlir::func::FuncOp function,
+                                           Plan settings);
 
 } // namespace distopt
 

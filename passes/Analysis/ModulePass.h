@@ -1,0 +1,82 @@
+#ifndef DISTOPT_PASSES_ANALYSIS_MODULEPASS_H
+#define DISTOPT_PASSES_ANALYSIS_MODULEPASS_H
+
+#include "Diagnostics.h"
+#include "PlaceholderSizes.h"
+
+namespace distopt {
+
+/// How a pass sees dynamic dims; see `PlaceholderSizes.h`.
+enum class Sizes : uint8_t {
+  /// As they are.
+  AsGiven,
+  /// As a placeholder size. The pass's choices are right for any size.
+  Placeholders,
+  /// As two placeholder sizes in turn, since the pass may write a size down.
+  TwoPlaceholders,
+};
+
+/// The figures of one run of a pass. They are an analysis remark in the pass's
+/// category, and cost nothing unless that is asked for. MLIR's own statistics
+/// are compiled out of LLVM's release builds.
+class PassStatistics {
+public:
+  PassStatistics(mlir::ModuleOp module, llvm::StringRef pass);
+
+  void set(llvm::StringRef name, int64_t value) { figures[name] = value; }
+  /// Adds how the count of each kind of op has changed, and emits the remark.
+  void report(mlir::ModuleOp module);
+
+private:
+  mlir::remark::detail::InFlightRemark remark;
+  std::map<llvm::StringRef, int64_t> opCounts;
+  llvm::MapVector<llvm::StringRef, int64_t> figures;
+};
+
+/// The base of every pass. `run` fails by a diagnostic. An `Error` of `lib/`
+/// becomes one here, so no exception unwinds through MLIR's pass manager.
+template <typename Generated, Sizes Seen = Sizes::AsGiven>
+class ModulePass : public Generated {
+public:
+  using Generated::Generated;
+
+protected:
+  virtual mlir::LogicalResult run(mlir::ModuleOp module) = 0;
+  /// These two come before `run`, and see dynamic dims as they are.
+  virtual bool hasWork(mlir::ModuleOp) { return true; }
+  virtual mlir::LogicalResult prepare(mlir::ModuleOp) {
+    return mlir::success();
+  }
+
+  void setStatistic(llvm::StringRef name, int64_t value) {
+    statistics->set(name, value);
+  }
+
+private:
+  void runOnOperation() final {
+    mlir::ModuleOp module = this->getOperation();
+    if (!hasWork(module))
+      return;
+    PassStatistics figures(module, this->getArgument());
+    statistics = &figures;
+    auto body = [&](mlir::ModuleOp sized) { return run(sized); };
+    mlir::LogicalResult result = diagnoseErrors(module, [&] {
+      if (mlir::failed(prepare(module)))
+        return mlir::failure();
+      if (Seen == Sizes::AsGiven)
+        return run(module);
+      return Seen == Sizes::Placeholders ? runWithPlaceholders(module, body)
+                                         : runForAnySize(module, body);
+    });
+    statistics = nullptr;
+    if (mlir::failed(result))
+      return this->signalPassFailure();
+    figures.report(module);
+  }
+
+  PassStatistics *statistics = nullptr;
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_PASSES_ANALYSIS_MODULEPASS_H

@@ -1,0 +1,99 @@
+// Activation checkpointing: the backward pass gets copies of the forward ops
+// that are marked `dist.recompute`, each just before the first op that needs
+// it.
+
+#include "BackwardPass.h"
+#include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/Cloner.h"
+#include "passes/Analysis/ModulePass.h"
+
+using namespace mlir;
+using namespace distopt::dist;
+
+namespace distopt {
+
+#define GEN_PASS_DEF_RECOMPUTEMARKED
+#include "distopt/Passes/Passes.h.inc"
+
+namespace {
+
+/// Whether a forward op outside of `group` needs the op's results.
+bool leaves(Attribute group, Operation *op) {
+  return llvm::any_of(op->getUsers(), [&](Operation *user) {
+    Attribute mark = user->getDiscardableAttr(kRecompute);
+    if (isBackward(user) || mark == group)
+      return false;
+    return !isa_and_present<UnitAttr>(mark) || leaves(group, user);
+  });
+}
+
+OpSet findMarked(Block &body) {
+  OpSet found;
+  auto isFound = [&](Value value) {
+    return found.contains(value.getDefiningOp());
+  };
+  for (Operation &op : body) {
+    if (!isIn(Phase::Forward, &op) || isa<TransferOp>(op))
+      continue;
+    Attribute mark = op.getDiscardableAttr(kRecompute);
+    bool isMarked = mark && (isa<UnitAttr>(mark) || !leaves(mark, &op));
+    // Rather than pieces, their sum is saved.
+    if (op.hasTrait<Relayout>() && !isFound(op.getOperand(0)) &&
+        !getLayout(op.getOperand(0)).partial.empty())
+      continue;
+    if (isMarked || (isFreeView(&op) && isFound(op.getOperand(0))))
+      found.insert(&op);
+  }
+  return found;
+}
+
+/// The backward pass's own views of forward values stand beside those values.
+/// There they would have all layers recomputed before the first is needed.
+void sinkBackwardViews(Block &body) {
+  SetVector<Operation *> views;
+  auto needsGradient = [&](Value operand) {
+    Operation *source = operand.getDefiningOp();
+    return isBackward(source) && !views.contains(source);
+  };
+  for (Operation &op : body)
+    if (isBackward(&op) && !op.use_empty() &&
+        (op.hasTrait<Rematerializable>() || op.hasTrait<Relayout>()) &&
+        llvm::none_of(op.getOperands(), needsGradient))
+      views.insert(&op);
+  for (Operation *op : llvm::reverse(views))
+    op->moveBefore(
+        *llvm::min_element(op->getUsers(), [](Operation *a, Operation *b) {
+          return a->isBeforeInBlock(b);
+        }));
+}
+
+void recomputeMarkedOps(func::FuncOp function) {
+  OpSet marked = findMarked(function.front());
+  for (Operation &op : function.front())
+    if (Attribute mark = op.getDiscardableAttr(kRecompute);
+        mark && isIn(Phase::Forward, &op) && !marked.contains(&op))
+      remarkMissed(&op, "dist-recompute-marked")
+          << remark::reason("the result is saved, since it leaves its group, "
+                            "is sent, or is a reduction");
+  for (Operation *op : opsIn(function))
+    op->removeDiscardableAttr(kRecompute);
+  if (marked.empty())
+    return;
+  sinkBackwardViews(function.front());
+  repeatInBackwardPass(function.front(), marked, isFreeView);
+}
+
+struct RecomputeMarkedPass
+    : ModulePass<impl::RecomputeMarkedBase<RecomputeMarkedPass>,
+                 Sizes::Placeholders> {
+  LogicalResult run(ModuleOp module) override {
+    FailureOr<func::FuncOp> function =
+        requireBackwardPhases(module, State::Complete);
+    if (succeeded(function))
+      recomputeMarkedOps(*function);
+    return function;
+  }
+};
+
+} // namespace
+} // namespace distopt
