@@ -6,7 +6,7 @@ import pytest
 import torch
 import transformers
 
-from expressions import exported
+from expressions import exported, in_custom_syntax
 from models import SEQUENCE, VOCABULARY, token_batches
 from reference import assert_trains_like_pytorch
 
@@ -112,5 +112,5 @@ def test_under_the_models_own_styles(name):
 
 def test_a_sliding_window_is_not_stored(tmp_path):
     text = exported(family("mistral"), batches(is_padded=True)[0], tmp_path)
-    assert " mask %" in text
+    assert " mask %" in in_custom_syntax(text, tmp_path)
     assert not re.search(r'dense<("|\[\[)', text)

@@ -13,6 +13,7 @@ from torch import nn
 from torch.nn import functional as fn
 
 import distopt
+from commands import run
 from expressions import assert_matches_pytorch, cases, exported, integers, ir_of, normal
 from models import Regression, gpt2, llama, regression_batches, token_batches
 from reference import assert_trains_like_pytorch
@@ -27,7 +28,7 @@ def argument(text, name):
 def test_the_example_is_what_its_script_writes(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["export.py", str(tmp_path / "model.mlir")])
     runpy.run_path(str(EXAMPLE / "export.py"), run_name="__main__")
-    assert (tmp_path / "model.mlir").read_text() == (EXAMPLE / "model.mlir").read_text()
+    assert run("dist-opt", tmp_path / "model.mlir") == run("dist-opt", EXAMPLE / "model.mlir")
 
 
 def test_gpt2(tmp_path):
@@ -36,8 +37,8 @@ def test_gpt2(tmp_path):
     assert "{mean = 1.0, deviation = 0.0}" in argument(text, "transformer.ln_f.weight")
     assert "dist.bound = 61 : i64}" in argument(text, "input_ids")
     assert "dist.bound = 61 : i64, dist.ignored = -100 : i64}" in argument(text, "labels")
-    assert re.findall(r"stream (\d+)", text) == [str(stream) for stream in range(7)]
-    assert text.count(" causal dropout 0.1 ") == 2
+    assert re.findall(r"stream = (\d+)", text) == [str(stream) for stream in range(7)]
+    assert text.count(" causal = unit, dropout = 0.1 ") == 2
     assert 'nn.module = "transformer.h.1.mlp.c_fc"' in text
     assert "loc(" not in text
 
@@ -45,8 +46,8 @@ def test_gpt2(tmp_path):
 def test_one_tensor_under_two_keys_is_two_inputs(tmp_path):
     ids = token_batches()[0]["input_ids"]
     text = exported(llama(), {"input_ids": ids, "labels": ids}, tmp_path)
-    assert "[%input_ids]" in text
-    assert "nn.pad %labels" in text
+    assert re.search(r'"nn\.embedding"\(\S+, %input_ids\)', text)
+    assert '"nn.pad"(%labels)' in text
 
 
 def test_roles(tmp_path):

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn import functional as fn
 
-from expressions import assert_matches_pytorch, cases, integers, ir_of, normal
+from expressions import assert_matches_pytorch, cases, in_custom_syntax, integers, ir_of, normal
 from models import Regression
 from reference import assert_trains_like_pytorch
 
@@ -75,18 +75,19 @@ def test_attention(case):
 @pytest.mark.parametrize(
     ("mask", "syntax"),
     [
-        (CAUSAL.expand(2, 1, 5, 6).clone(), "scale 0.5 causal"),
-        (torch.where(CAUSAL, 0, -math.inf), "scale 0.5 causal"),
-        (torch.where(CAUSAL, 0, torch.finfo().min), "scale 0.5 causal"),
-        (torch.ones_like(CAUSAL), "%x2 scale 0.5 :"),
-        (torch.where(CAUSAL, 0, -9.0), "%x2 mask"),
-        (torch.ones_like(CAUSAL).tril(1), "%x2 mask"),
-        (torch.stack([CAUSAL, ~CAUSAL])[:, None], "%x2 mask"),
+        (CAUSAL.expand(2, 1, 5, 6).clone(), "scale 5.000000e-01 causal"),
+        (torch.where(CAUSAL, 0, -math.inf), "scale 5.000000e-01 causal"),
+        (torch.where(CAUSAL, 0, torch.finfo().min), "scale 5.000000e-01 causal"),
+        (torch.ones_like(CAUSAL), "%arg2 scale 5.000000e-01 :"),
+        (torch.where(CAUSAL, 0, -9.0), "%arg2 mask"),
+        (torch.ones_like(CAUSAL).tril(1), "%arg2 mask"),
+        (torch.stack([CAUSAL, ~CAUSAL])[:, None], "%arg2 mask"),
     ],
     ids=["truths", "infinity", "lowest", "all", "finite", "shifted", "first_row_only"],
 )
 def test_masks_are_recognised_by_value(mask, syntax, tmp_path):
-    assert syntax in ir_of(partial(attend, attn_mask=mask, scale=0.5), Q, K, V, folder=tmp_path)
+    text = ir_of(partial(attend, attn_mask=mask, scale=0.5), Q, K, V, folder=tmp_path)
+    assert syntax in in_custom_syntax(text, tmp_path)
 
 
 def reduced_each_way(loss, **options):

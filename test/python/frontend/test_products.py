@@ -27,7 +27,7 @@ MATMULS = [
 
 
 def ops_in(text):
-    return re.findall(r"= nn\.(\w+)", text)
+    return re.findall(r'= "nn\.(\w+)"', text)
 
 
 @pytest.mark.parametrize(("lhs", "rhs"), MATMULS, ids=str)
@@ -117,7 +117,7 @@ WEIGHT_FORMS = cases(
 @WEIGHT_FORMS
 def test_the_weight_is_the_right_operand_as_it_is_stored(case, tmp_path):
     text = exported(case, {"x": normal(6, 3, 4)}, tmp_path)
-    assert re.search(r'nn\.matmul "\S+" %x, %weight ', text)
+    assert re.search(r'"nn\.matmul"\(%x, %weight\) ', text)
     assert ops_in(text)[:2] == ["matmul", "tanh"]
 
 

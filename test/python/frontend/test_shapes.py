@@ -5,7 +5,15 @@ import torch
 from torch.nn import functional as fn
 
 import distopt
-from expressions import Expression, assert_matches_pytorch, cases, integers, ir_of, normal
+from expressions import (
+    Expression,
+    assert_matches_pytorch,
+    cases,
+    in_custom_syntax,
+    integers,
+    ir_of,
+    normal,
+)
 
 X, MATRIX = normal(3, 4, 5), normal(4, 6)
 
@@ -117,7 +125,8 @@ def test_indexing(case):
     ids=["index", "gather"],
 )
 def test_the_rows_of_a_lookup_are_not_looked_up(function, tmp_path):
-    assert 'nn.gather "a*,' in ir_of(function, MATRIX, integers(0, 6, 4), folder=tmp_path)
+    text = ir_of(function, MATRIX, integers(0, 6, 4), folder=tmp_path)
+    assert 'nn.gather "a*,' in in_custom_syntax(text, tmp_path)
 
 
 def test_indices_that_only_count_need_no_lookup(tmp_path):

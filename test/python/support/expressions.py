@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import distopt
+from commands import run
 
 
 def normal(*shape, dtype=torch.float32):
@@ -78,6 +79,12 @@ def cases(**named):
 def exported(model, batch, folder):
     distopt.export(model, batch, folder / "model.mlir")
     return (folder / "model.mlir").read_text()
+
+
+def in_custom_syntax(text, folder):
+    """Returns IR as `dist-opt` prints it. `export` writes MLIR's generic form."""
+    (folder / "generic.mlir").write_text(text)
+    return run("dist-opt", folder / "generic.mlir")
 
 
 def ir_of(function, *operands, folder):

@@ -1,13 +1,12 @@
 """Scaled dot-product attention, with masks recognised by their values."""
 
 import math
-from typing import Any
 
 import torch
 
 from distopt.torch.aten.registry import aten, converts
 from distopt.torch.ir import constants, nn
-from distopt.torch.ir.values import Known, Op, Type, Value
+from distopt.torch.ir.values import Attribute, Known, Op, Type, Value
 
 
 @converts(aten.scaled_dot_product_attention.default)
@@ -37,8 +36,10 @@ def attention(
             operands.append(mask if mask.dtype == torch.bool else nn.convert(mask, out.dtype))
     if scale is None:
         scale = 1 / math.sqrt(query.shape[-1])
-    dropout: dict[str, Any] = {"rate": dropout_p, "stream": None} if dropout_p else {}
-    return Op("attention", operands, out.shape, out.dtype, scale=scale, causal=is_causal, **dropout)
+    attributes: dict[str, Attribute] = {"scale": float(scale), "causal": bool(is_causal)}
+    if dropout_p:
+        attributes |= {"dropout": float(dropout_p), "stream": None}
+    return Op("attention", operands, out.shape, out.dtype, **attributes)
 
 
 def _repeat_heads(x: Value, heads: int) -> Value:

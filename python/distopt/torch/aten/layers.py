@@ -91,7 +91,7 @@ def frozen_batch_norm(
 def _normalize(name: str, x: Value, rows: tuple[int, ...], eps: float) -> Value:
     """Normalises each of the pieces of `x` that an index into `rows` picks."""
     flat = nn.reshape(widen(x), (*rows, math.prod(x.shape) // math.prod(rows)))
-    return nn.reshape(nn.unary(name, flat, epsilon=eps), x.shape)
+    return nn.reshape(nn.unary(name, flat, epsilon=float(eps)), x.shape)
 
 
 def _affine(x: Value, gain: Value | None, bias: Value | None, first_dim: int) -> Value:
@@ -107,4 +107,4 @@ def _affine(x: Value, gain: Value | None, bias: Value | None, first_dim: int) ->
 def dropout(out: Type, x: Value, rate: float, train: bool | None) -> list[Value | None]:
     if rate == 0 or train is False:
         return [x, None]
-    return [nn.unary("dropout", x, rate=rate, stream=None), None]
+    return [nn.unary("dropout", x, rate=float(rate), stream=None), None]

@@ -71,8 +71,7 @@ class Lookup:
         return self.fill(table, nn.pad(part, table.shape, [0] * part.rank, [1] * part.rank, 0))
 
     def _applied(self, kind: str, table: Value, updates: Value) -> Value:
-        operands = [table, updates, *self._indices()]
-        return Op("scatter", operands, table.shape, table.dtype, kind=kind, spec=self._spec())
+        return nn.scatter(kind, self._spec(), table, updates, self._indices())
 
     def _reach(self, table_shape: Shape) -> Shape:
         """The corner of the table that the lookup can touch."""

@@ -6,7 +6,7 @@ from distopt.torch.aten.checks import checked, in_range
 from distopt.torch.aten.indexing import add_at, take_rows
 from distopt.torch.aten.registry import aten, converts, finish, neutral_of, widen
 from distopt.torch.ir import nn
-from distopt.torch.ir.values import Bound, Known, Op, Scalar, Type, Value
+from distopt.torch.ir.values import Bound, Known, Scalar, Type, Value
 from distopt.torch.source.problems import Unsupported
 
 # ATen's numbers for the modes of a bag.
@@ -66,9 +66,7 @@ def embedding_bag(
     sizes = nn.spread(add_at((num_bags,), [bags], nn.full((), 1, torch.int64)), out.shape, [0])
     if mode == _MAX:
         lowest = nn.full(out.shape, neutral_of("max", rows.dtype), rows.dtype)
-        largest = Op(
-            "scatter", [lowest, rows, bags], out.shape, rows.dtype, kind="max", spec="*h,t->th"
-        )
+        largest = nn.scatter("max", "*h,t->th", lowest, rows, [bags])
         result = nn.select(nn.compare("gt", sizes, 0), largest, 0)
     else:
         result = add_at(out.shape, [bags], rows)

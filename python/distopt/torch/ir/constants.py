@@ -7,7 +7,7 @@ user. A dense constant has to be stored and cut, so it is the last resort.
 import torch
 
 from distopt.torch.ir import nn
-from distopt.torch.ir.values import BITS, Op, Shape, Value
+from distopt.torch.ir.values import BITS, Dense, Op, Shape, Value
 
 
 def materialize(tensor: torch.Tensor) -> Value:
@@ -47,7 +47,7 @@ def _identical(a: torch.Tensor, b: torch.Tensor) -> bool:
 
 
 def _constant(elements: torch.Tensor, shape: Shape) -> Op:
-    return Op("constant", [], shape, elements.dtype, value=elements)
+    return Op("constant", [], shape, elements.dtype, value=Dense(elements, shape))
 
 
 def _iota(shape: Shape, dim: int) -> Op:

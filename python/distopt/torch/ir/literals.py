@@ -8,19 +8,43 @@ from typing import Any
 import torch
 
 from distopt.torch.ir.constants import bits
-from distopt.torch.ir.values import ELEMENT_TYPES, Value
+from distopt.torch.ir.values import ELEMENT_TYPES, Attribute, Dense, EnumCase, Type, Value
 
 # Above this many elements nobody reads a constant, and hexadecimal is shorter and faster.
 _LONGEST_LIST = 256
+_UNESCAPED = set(range(ord(" "), ord("~") + 1)) - {ord('"'), ord("\\")}
+
+
+def attribute(value: Attribute) -> str:
+    """Prints the value of an attribute that is present. Its Python type decides its MLIR type."""
+    match value:
+        case True:
+            return "unit"
+        case int():
+            return f"{value} : i64"
+        case float():
+            return f"{double(value)} : f64"
+        case EnumCase():
+            return f"#{value.dialect}<{value.mnemonic} {value}>"
+        case str():
+            return string(value)
+        case list():
+            return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"
+        case torch.Tensor():
+            return _typed_element(value)
+        case Dense(tensor, shape):
+            return f"{_dense(tensor)} : {tensor_type(Type(shape, tensor.dtype))}"
+    raise TypeError(f"{value!r} has no spelling as an attribute")
 
 
 def string(text: str) -> str:
-    plain = set(range(ord(" "), ord("~") + 1)) - {ord('"'), ord("\\")}
     data = text.encode(errors="replace")
-    return '"' + "".join(chr(byte) if byte in plain else f"\\{byte:02X}" for byte in data) + '"'
+    return (
+        '"' + "".join(chr(byte) if byte in _UNESCAPED else f"\\{byte:02X}" for byte in data) + '"'
+    )
 
 
-def tensor_type(value: Value) -> str:
+def tensor_type(value: Value | Type) -> str:
     return f"tensor<{''.join(f'{size}x' for size in value.shape)}{ELEMENT_TYPES[value.dtype]}>"
 
 
@@ -41,13 +65,13 @@ def element(scalar: torch.Tensor) -> str:
     return f"{mantissa}{'' if '.' in mantissa else '.0'}{e}{exponent}"
 
 
-def typed_element(scalar: torch.Tensor) -> str:
+def _typed_element(scalar: torch.Tensor) -> str:
     if scalar.dtype == torch.bool:
         return element(scalar)
     return f"{element(scalar)} : {ELEMENT_TYPES[scalar.dtype]}"
 
 
-def dense(tensor: torch.Tensor) -> str:
+def _dense(tensor: torch.Tensor) -> str:
     # How MLIR packs `i1` in hexadecimal depends on its version.
     if tensor.dtype == torch.bool:
         return f"dense<{_nested(tensor.tolist(), lambda item: str(item).lower())}>"

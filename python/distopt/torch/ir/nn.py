@@ -4,11 +4,20 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 
-from distopt.torch.ir.values import Known, Op, Scalar, Shape, Value
+from distopt.torch.ir.values import (
+    Attribute,
+    Comparison,
+    Known,
+    Op,
+    Reduction,
+    Scalar,
+    ScatterKind,
+    Shape,
+    Value,
+)
 
 Operand = Value | Scalar
 
@@ -155,7 +164,12 @@ def reduce(reduction: str, x: Value, dims: Iterable[int]) -> Value:
     if not reduced:
         return x
     shape = [size for dim, size in enumerate(x.shape) if dim not in reduced]
-    return Op("reduce", [x], shape, x.dtype, reduction=reduction, dims=reduced)
+    return Op("reduce", [x], shape, x.dtype, reduction=Reduction(reduction), dims=reduced)
+
+
+def scatter(kind: str, spec: str, table: Value, updates: Value, indices: Sequence[Value]) -> Value:
+    operands = [table, updates, *indices]
+    return Op("scatter", operands, table.shape, table.dtype, kind=ScatterKind(kind), spec=spec)
 
 
 def along(name: str, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
@@ -163,7 +177,7 @@ def along(name: str, x: Value, dim: int, dtype: torch.dtype | None = None) -> Va
     return Op(name, [x], x.shape[:dim] + x.shape[dim + 1 :], dtype or x.dtype, dim=dim)
 
 
-def unary(name: str, x: Value, **attributes: Any) -> Value:
+def unary(name: str, x: Value, **attributes: Attribute) -> Value:
     """An op that keeps its operand's type."""
     return Op(name, [x], x.shape, x.dtype, **attributes)
 
@@ -175,7 +189,7 @@ def binary(name: str, lhs: Operand, rhs: Operand) -> Value:
 
 def compare(comparison: str, lhs: Operand, rhs: Operand) -> Value:
     operands = _align(lhs, rhs)
-    return Op("compare", operands, operands[0].shape, torch.bool, comparison=comparison)
+    return Op("compare", operands, operands[0].shape, torch.bool, comparison=Comparison(comparison))
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:

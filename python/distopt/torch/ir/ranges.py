@@ -143,7 +143,7 @@ def _transfer(op: Op, operands: list[Range]) -> Range | None:
     given = op.attributes
     match op.name, operands:
         case "constant", _:
-            return _spanning(map(int, given["value"].aminmax()))
+            return _spanning(map(int, given["value"].tensor.aminmax()))
         case "iota", _:
             return Range.of((0, op.shape[given["dim"]] - 1))
         case "reshape" | "transpose" | "broadcast" | "slice" | "convert", [x]:

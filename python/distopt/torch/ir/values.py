@@ -1,7 +1,7 @@
 """The values of a program. Each op refers to its operands, so a value is also its own graph."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 
@@ -91,6 +91,37 @@ class Distribution:
         return sample
 
 
+class EnumCase(str):
+    """The keyword of a case of an enum attribute. A subclass names the dialect and the enum."""
+
+    dialect: ClassVar[str]
+    mnemonic: ClassVar[str]
+
+
+class Comparison(EnumCase):
+    dialect, mnemonic = "nn", "comparison"
+
+
+class Reduction(EnumCase):
+    dialect, mnemonic = "dist", "reduction"
+
+
+class ScatterKind(EnumCase):
+    dialect, mnemonic = "nn", "scatter_kind"
+
+
+@dataclass(frozen=True)
+class Dense:
+    """The elements of a constant. `tensor` has the shape `shape`, or is a scalar that fills it."""
+
+    tensor: torch.Tensor
+    shape: Shape
+
+
+# The value of an op's attribute. `literals.attribute` gives the MLIR type of each Python type.
+Attribute = bool | int | float | str | list[int] | torch.Tensor | Dense | None
+
+
 class Value:
     """A tensor of the program."""
 
@@ -136,7 +167,7 @@ class Argument(Value):
 
 
 class Op(Value):
-    """The result of the `nn` op called `name`."""
+    """The result of the `nn` op called `name`. Its attributes are named as in the op's `.td`."""
 
     def __init__(
         self,
@@ -144,12 +175,12 @@ class Op(Value):
         operands: list[Value],
         shape: Shape | list[int],
         dtype: torch.dtype,
-        **attributes: Any,
+        **attributes: Attribute,
     ) -> None:
         super().__init__(shape, dtype)
         self.name = name
         self.operands = operands
-        self.attributes = attributes
+        self.attributes: dict[str, Any] = attributes
         self.reaches_parameter = (
             name != "stop_gradient"
             and dtype.is_floating_point

@@ -1,27 +1,28 @@
-"""Writes a function as MLIR text."""
+"""Prints a function as MLIR text.
+
+Every op is printed in MLIR's generic form, so this module knows no op's syntax. The Python type of
+an attribute's value decides its MLIR type; see `literals.attribute`. For example,
+`Op("softmax", [x], (2, 3), torch.float32, dim=1, masked=True)` in the module `head` becomes
+
+    %softmax = "nn.softmax"(%x) <{dim = 1 : i64, masked = unit}> {nn.module = "head"}
+        : (tensor<2x3xf32>) -> tensor<2x3xf32>
+
+`dist-opt` prints the same op as `nn.softmax %x along 1 masked`.
+"""
 
 import re
 from collections import Counter
+from collections.abc import Mapping
 
 from distopt.torch.ir import literals
-from distopt.torch.ir.values import Argument, Bound, Function, Op, Origin, Value
-
-# The ops whose types are written as `operand -> result`, and as `(operands) -> result`.
-_ONE_TO_ONE = {
-    *("convert", "bitcast", "reshape", "transpose", "broadcast", "slice", "pad", "windows"),
-    *("reduce", "logsumexp", "argmax"),
-}
-_FUNCTIONAL = {
-    *("concat", "matmul", "gather", "scatter", "scatter_add", "argsort"),
-    *("embedding", "cross_entropy", "attention"),
-}
+from distopt.torch.ir.values import Argument, Attribute, Bound, Function, Op, Origin, Value
 
 
 def write(function: Function, *, locations: bool) -> str:
     names = _Names()
     arguments = ",\n".join(
         f"    {names.define(argument, argument.name)}: {literals.tensor_type(argument)} "
-        f"{{{', '.join(_attributes(argument, function.bounds.get(argument)))}}}"
+        f"{{{', '.join(_argument_attributes(argument, function.bounds.get(argument)))}}}"
         for argument in function.arguments
     )
     results = [
@@ -37,18 +38,16 @@ def write(function: Function, *, locations: bool) -> str:
     ]
     declared = ", ".join(f"{literals.tensor_type(value)} {{{about}}}" for value, about in results)
     lines = ["func.func @main(", arguments, f") -> ({declared}) {{"]
-    # Constants belong to no module, so equal ones are written once.
+    # Constants belong to no module, so equal constants are printed once.
     constants: dict[str, Op] = {}
     for op in function.ops:
-        if op.name != "constant":
-            text = _op(op, [names[operand] for operand in op.operands], locations)
+        is_constant = op.name == "constant"
+        origin = op.origin if op.origin and not is_constant else Origin()
+        text = _generic_form(op, [names[operand] for operand in op.operands], origin, locations)
+        if is_constant and constants.setdefault(text, op) is not op:
+            names[op] = names[constants[text]]
         else:
-            elements = literals.dense(op.attributes["value"])
-            text = f"nn.constant {elements} : {literals.tensor_type(op)}"
-            if constants.setdefault(text, op) is not op:
-                names[op] = names[constants[text]]
-                continue
-        lines.append(f"  {names.define(op, op.name)} = {text}")
+            lines.append(f"  {names.define(op, op.name)} = {text}")
     values = ", ".join(names[value] for value, _ in results)
     types = ", ".join(literals.tensor_type(value) for value, _ in results)
     return "\n".join([*lines, f"  return {values} : {types}", "}", ""])
@@ -68,7 +67,7 @@ class _Names(dict[Value, str]):
         return self[value]
 
 
-def _attributes(argument: Argument, bound: Bound | None) -> list[str]:
+def _argument_attributes(argument: Argument, bound: Bound | None) -> list[str]:
     found = [f"dist.name = {literals.string(argument.name)}"]
     if argument.aliases:
         found.append(f"dist.aliases = [{', '.join(map(literals.string, argument.aliases))}]")
@@ -86,93 +85,29 @@ def _attributes(argument: Argument, bound: Bound | None) -> list[str]:
     return found
 
 
-def _op(op: Op, operands: list[str], locations: bool) -> str:
-    origin = op.origin or Origin()
-    parts = [f"nn.{op.name}", _body(op, operands)]
-    if marks := _marks(origin):
-        parts.append(f"{{{', '.join(marks)}}}")
-    parts.append(f": {_types(op)}")
+def _generic_form(op: Op, operands: list[str], origin: Origin, locations: bool) -> str:
+    marks = {
+        "nn.module": origin.module or None,
+        "dist.recompute": origin.checkpoint,
+        "nn.full_precision": origin.is_full_precision,
+    }
+    parts = [f'"nn.{op.name}"({", ".join(operands)})']
+    if properties := _entries(op.attributes):
+        parts.append(f"<{{{properties}}}>")
+    if attributes := _entries(marks):
+        parts.append(f"{{{attributes}}}")
+    types = ", ".join(map(literals.tensor_type, op.operands))
+    parts.append(f": ({types}) -> {literals.tensor_type(op)}")
     if locations and origin.source:
         file, line = origin.source
         parts.append(f"loc({literals.string(file)}:{line}:0)")
     return " ".join(parts)
 
 
-def _marks(origin: Origin) -> list[str]:
-    marks = [f"nn.module = {literals.string(origin.module)}"] if origin.module else []
-    if origin.checkpoint is not None:
-        marks.append(f"dist.recompute = {origin.checkpoint} : i64")
-    if origin.is_full_precision:
-        marks.append("nn.full_precision")
-    return marks
-
-
-def _body(op: Op, operands: list[str]) -> str:
-    listed, given = ", ".join(operands), op.attributes
-    match op.name:
-        case "iota":
-            return f"along {given['dim']}"
-        case "concat" | "cumsum" | "logsumexp" | "argmax" | "argsort":
-            return f"{listed} along {given['dim']}"
-        case "softmax":
-            return f"{listed} along {given['dim']}{' masked' if given['masked'] else ''}"
-        case "transpose":
-            return f"{listed} by {given['permutation']}"
-        case "broadcast":
-            return f"{listed} to {given['dims']}"
-        case "slice":
-            return f"{listed} from {given['starts']} by {given['steps']}"
-        case "pad":
-            value = literals.typed_element(given["value"])
-            return f"{listed} from {given['starts']} by {given['steps']} with ({value})"
-        case "windows":
-            slides = f"from {given['starts']} by {given['steps']} spaced {given['spacings']}"
-            value = literals.typed_element(given["value"])
-            return f"{listed} along {given['dims']} {slides} with ({value})"
-        case "compare":
-            return f"{given['comparison']} {listed}"
-        case "reduce":
-            return f"{given['reduction']} {listed} over {given['dims']}"
-        case "matmul":
-            return f'"{given["spec"]}" {listed}'
-        case "gather" | "scatter_add":
-            return f'"{given["spec"]}" {operands[0]}[{", ".join(operands[1:])}]'
-        case "scatter":
-            table, updates, *indices = operands
-            return f'{given["kind"]} "{given["spec"]}" {table}[{", ".join(indices)}] with {updates}'
-        case "gelu":
-            return f"{listed} tanh" if given["tanh"] else listed
-        case "layer_norm" | "rms_norm":
-            return f"{listed} epsilon {literals.double(given['epsilon'])}"
-        case "embedding":
-            padding = "" if given["padding"] is None else f" padding {given['padding']}"
-            return f"{operands[0]}[{operands[1]}]{padding}"
-        case "cross_entropy":
-            return f"{listed} ignore {given['ignore']}"
-        case "random":
-            return f"stream {given['stream']}"
-        case "dropout":
-            return f"{listed} rate {literals.double(given['rate'])} stream {given['stream']}"
-        case "attention":
-            return _attention(op, operands)
-    return listed
-
-
-def _attention(op: Op, operands: list[str]) -> str:
-    given = op.attributes
-    parts = [", ".join(operands[:3]), *(f"mask {mask}" for mask in operands[3:])]
-    parts.append(f"scale {literals.double(given['scale'])}")
-    if given["causal"]:
-        parts.append("causal")
-    if "stream" in given:
-        parts.append(f"dropout {literals.double(given['rate'])} stream {given['stream']}")
-    return " ".join(parts)
-
-
-def _types(op: Op) -> str:
-    operands, result = [literals.tensor_type(x) for x in op.operands], literals.tensor_type(op)
-    if op.name in _FUNCTIONAL:
-        return f"({', '.join(operands)}) -> {result}"
-    if op.name in _ONE_TO_ONE:
-        return f"{operands[0]} -> {result}"
-    return operands[0] if op.name == "compare" else result
+def _entries(attributes: Mapping[str, Attribute]) -> str:
+    """An attribute that is `None` or `False` is absent."""
+    return ", ".join(
+        f"{name} = {literals.attribute(value)}"
+        for name, value in attributes.items()
+        if value is not None and value is not False
+    )
