@@ -55,15 +55,16 @@ def parallelize(
 ) -> Trainer:
     """Compiles a training step of `model` for the ranks of a plan.
 
-    The model and the optimizer stay the truth: they show the trained state when they are read, and
-    what is changed in them reaches the next step.
+    The model and the optimizer remain the source of truth: reading them gives the trained state,
+    and a change to them reaches the next step.
 
     `model` takes `example_batch` as keywords, and returns the loss or an object with `.loss`.
     `optimizer` is `torch.optim.SGD`, `Adam` or `AdamW`; with `None`, a step is the forward pass
     alone. `plan` is a JSON file or a dict, and `plan_keys` add to its keys or replace them.
 
-    `backend` is `cpu`, `mpi` or `cuda`. All ranks stop when one stalls for `timeout` seconds; 0 is
-    no limit. With `cuda_graph`, a step is captured as a CUDA graph. `arch` is that of the GPUs.
+    `backend` is `cpu`, `mpi` or `cuda`. The watchdog stops all ranks when a rank stalls for
+    `timeout` seconds; 0 is no limit. With `cuda_graph`, a step is captured as a CUDA graph. `arch`
+    is the GPUs' architecture.
     """
     from distopt.torch.trainer.trainer import Trainer
 
@@ -80,22 +81,22 @@ def estimate(
     plan: PlanSource = None,
     **plan_keys: Any,
 ) -> Report:
-    """The report that `parallelize` would give, with no weights allocated and no kernels compiled.
+    """Returns the report that `parallelize` would give, but allocates and compiles nothing.
 
     The model and the batch may be on the meta device, and the plan need not fit in memory.
     """
     from distopt.torch import frontend
     from distopt.torch.host.history import History
-    from distopt.torch.meta import find_starts
+    from distopt.torch.meta import find_initial_values
     from distopt.torch.optim.optimizer import Optimizer
     from distopt.torch.trainer import step
 
     frontend.check_model(model)
     described = None if optimizer is None else Optimizer(optimizer, model)
     request = frontend.Request(model, example_batch, frontend.call_for_loss)
-    starts = find_starts(model, needs_parameters=False)
+    initial_values = find_initial_values(model, needs_parameters=False)
     trained = described.parameters if described else None
-    forward = frontend.Forward(request, trained, starts, History())
+    forward = frontend.Forward(request, trained, initial_values, History())
     return Report.estimate(
         step.sources_of(model, forward, described, Plan(plan, plan_keys)), backend
     )

@@ -1,4 +1,4 @@
-"""Puts the package's native tools on the path."""
+"""The console scripts of the native tools, such as `dist-opt`."""
 
 import os
 import signal
@@ -10,12 +10,12 @@ from distopt.runtime.native import find_built
 
 
 def main() -> None:
-    """Becomes the tool by whose name it was called."""
+    """Replaces this process with the native tool that has the script's name."""
     name = Path(sys.argv[0]).name
     try:
         tool = find_built(f"bin/{name}")
     except Error as error:
         sys.exit(f"{name}: error: {error}")
-    # Python ignores it, and the tool would inherit that.
+    # Python ignores SIGPIPE, and the tool would inherit that setting.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     os.execv(tool, [name, *sys.argv[1:]])

@@ -19,7 +19,7 @@ from distopt.torch.source import origins
 
 
 class Exported:
-    """A float scalar that comes first among the results is named the loss."""
+    """A `.pt2` file as a function. If its first result is a float scalar, that is the loss."""
 
     def __init__(self, path: Path, shapes: Mapping[str, list[int]]) -> None:
         program = _load(path)
@@ -80,7 +80,7 @@ def _require_dynamic(program: torch.export.ExportedProgram, name: str, shape: li
 
 
 def _tie_again(model: torch.nn.Module) -> None:
-    """Tied weights are loaded as different parameters over one memory."""
+    """Ties weights again: `torch.export.load` gives separate parameters over the same memory."""
     first: dict[object, torch.nn.Parameter] = {}
     for name, tensor in list(model.named_parameters(remove_duplicate=False)):
         if tensor.numel() and not tensor.is_meta:

@@ -25,7 +25,7 @@ def to_generic_form(contents: bytes, name: str) -> str:
             ) from cause
         if not len(module.body.operations):
             raise Error("it holds no program")
-        # Only what the file itself says of its source is worth keeping.
+        # Locations are kept only if the file has its own, which point to the user's source.
         has_sources = contents.startswith(_BYTECODE) or b" loc(" in contents
         return str(
             module.operation.get_asm(print_generic_op_form=True, enable_debug_info=has_sources)

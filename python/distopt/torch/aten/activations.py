@@ -31,7 +31,8 @@ def hardswish(x: Value) -> Value:
     return nn.mul(x, hardsigmoid(x))
 
 
-# In these two, the branch that is not taken sees zero: its overflow would make the gradient NaN.
+# In `elu` and `softplus`, the branch that is not taken gets zero as its input, because an overflow
+# there would make the gradient NaN.
 
 
 @pointwise(aten.elu.default)

@@ -10,10 +10,10 @@ from distopt.torch.ir.nn import Operand
 from distopt.torch.ir.values import BITS, Known, Op, Scalar, Value
 from distopt.torch.source.problems import Unsupported
 
-# Up to here, repeated squaring is faster than `pow` and as exact.
+# Up to this exponent, repeated squaring is faster than `pow` and as exact.
 _LARGEST_EXPANDED_POWER = 8
 
-# These have the same names in both.
+# These ops have the same names in ATen and in `nn`.
 _FUNCTIONS = "neg abs exp expm1 log log1p sqrt rsqrt sin cos tanh erf erfc sigmoid"
 
 for _name in _FUNCTIONS.split():
@@ -60,25 +60,25 @@ def div(x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     quotient = nn.div(x, y)
     if rounding_mode != "floor":
         return trunc(quotient) if rounding_mode == "trunc" else quotient
-    # Taking the remainder off first keeps a rounded quotient from crossing a whole number.
+    # Subtracting the remainder first keeps a rounded quotient from crossing an integer.
     rest = nn.binary("rem", x, y)
-    whole = nn.div(nn.sub(x, rest), y)
-    whole = nn.select(_wraps(rest, y), nn.sub(whole, 1), whole)
-    if not whole.dtype.is_floating_point:
-        return whole
-    is_by_zero = nn.compare("eq", nn.convert(y, whole.dtype), 0)
-    return floor(nn.select(is_by_zero, quotient, nn.add(whole, 0.5)))
+    floored = nn.div(nn.sub(x, rest), y)
+    floored = nn.select(_wraps(rest, y), nn.sub(floored, 1), floored)
+    if not floored.dtype.is_floating_point:
+        return floored
+    is_by_zero = nn.compare("eq", nn.convert(y, floored.dtype), 0)
+    return floor(nn.select(is_by_zero, quotient, nn.add(floored, 0.5)))
 
 
 @pointwise(aten.fmod.Tensor, aten.fmod.Scalar)
 def fmod(x: Operand, y: Operand) -> Value:
-    """With the dividend's sign."""
+    """The result has the dividend's sign."""
     return nn.binary("rem", x, _divisor(x, y))
 
 
 @pointwise(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tensor)
 def remainder(x: Operand, y: Operand) -> Value:
-    """With the divisor's sign."""
+    """The result has the divisor's sign."""
     rest = fmod(x, y)
     return nn.select(_wraps(rest, y), nn.add(rest, y), rest)
 
@@ -167,7 +167,7 @@ def clamp(x: Value, low: Scalar | None = None, high: Scalar | None = None) -> Va
 
 @pointwise(aten.clamp.Tensor)
 def clamp_between(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
-    """At a limit `x` shares the gradient with it, unless the two limits are equal."""
+    """At a limit, `x` and the limit share the gradient, unless the two limits are equal."""
     raised = x if low is None else nn.binary("max", x, low)
     clamped = raised if high is None else nn.binary("min", raised, high)
     if low is None or high is None or not x.dtype.is_floating_point:
@@ -215,7 +215,7 @@ def copysign(x: Value, y: Operand) -> Value:
 
 
 def has_sign(x: Value) -> Value:
-    """Unlike a comparison with zero, this holds of -0."""
+    """Reads the sign bit, so that -0 counts as negative."""
     if x.dtype.is_floating_point:
         x = Op("bitcast", [x], x.shape, BITS[x.dtype.itemsize])
     return nn.compare("lt", x, 0)

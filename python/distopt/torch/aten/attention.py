@@ -49,7 +49,7 @@ def _repeat_heads(x: Value, heads: int) -> Value:
 
 
 def _visible(mask: Value) -> torch.Tensor | None:
-    """Which scores count, if that is known, the same for all heads, and all that the mask says."""
+    """Returns the visible scores, if the mask is known, is shared by all heads and only hides."""
     if not isinstance(mask, Known):
         return None
     dims, _ = constants.varying(mask.tensor)
@@ -58,6 +58,6 @@ def _visible(mask: Value) -> torch.Tensor | None:
     matrix = mask.tensor[(0,) * (mask.rank - 2)]
     if mask.dtype == torch.bool:
         return matrix
-    # Beside a score that counts, the lowest finite number has a probability of exactly zero.
+    # Next to a visible score, the lowest finite number has a probability of exactly zero.
     is_hidden = matrix <= torch.finfo(mask.dtype).min
     return ~is_hidden if (is_hidden | (matrix == 0)).all() else None

@@ -1,4 +1,4 @@
-"""What PyTorch's ops require of their operands' values. They raise where it does not hold."""
+"""Checks of operands' values, for the cases in which PyTorch's ops raise."""
 
 import torch
 
@@ -26,7 +26,7 @@ def unless(is_invalid: Value, value: Value, message: str) -> Value:
 def in_range(
     index: Value, size: int, op: str, *, ignored: int | None = None, wraps: bool = False
 ) -> Value:
-    """Returns indices as the IR takes them. If `wraps`, negative ones count from the end."""
+    """Returns checked indices for the IR. If `wraps`, a negative index counts from the end."""
     index = nn.convert(index, torch.int64)
     if size == 0 and 0 not in index.shape:
         raise Unsupported("on a dim of size 0")

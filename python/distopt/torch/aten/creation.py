@@ -30,7 +30,7 @@ def stop_gradient(out: Type, x: Value) -> Value:
 
 @converts(OVERWRITTEN, folds=False)
 def overwritten(out: Type, old: Value, new: Value) -> Value:
-    """Adds `old` less itself, which is zero and has its gradient."""
+    """Returns `new + (old - stop_gradient(old))`, whose second term only carries the gradient."""
     if not old.reaches_parameter:
         return nn.stop_gradient(new)
     plain = nn.stop_gradient(old)
@@ -51,5 +51,5 @@ def full_like(out: Type, x: Value, value: Scalar, **placement: Any) -> Value:
     folds=False,
 )
 def empty(out: Type, *sizes: Any, **placement: Any) -> Value:
-    """Zeros, so that no stray memory gets into the program."""
+    """Returns zeros, so that no uninitialised memory gets into the program."""
     return nn.full(out.shape, 0, out.dtype)

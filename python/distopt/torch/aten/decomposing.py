@@ -13,7 +13,7 @@ from distopt.torch.graph.gradients import STOP_GRADIENT
 Tensor = torch.Tensor
 Rule = Callable[..., Any]
 
-# Export leaves these whole, although PyTorch can write them in ops that have converters.
+# Export does not decompose these ops, although PyTorch has decompositions that can be converted.
 _BEYOND_EXPORT = (
     aten.bucketize,
     aten.dist,
@@ -23,7 +23,7 @@ _BEYOND_EXPORT = (
     aten.upsample_nearest2d,
     aten.upsample_trilinear3d,
 )
-# The same, for ops whose further results are statistics, to which PyTorch gives no gradient.
+# These norms are decomposed too. Their further results are statistics, which get no gradient.
 _NORMS = (
     aten._native_batch_norm_legit.no_stats,
     aten._native_batch_norm_legit_functional,
@@ -53,7 +53,7 @@ def _of_norm(rule: Rule) -> Rule:
 
 
 def _unpool(x: Tensor, places: Tensor, sizes: list[int], *window: Any) -> Tensor:
-    """Overlapping windows repeat a place. Its value is written once, but all get its gradient."""
+    """Overlapping windows repeat an index. Its value is written once, but all get its gradient."""
     x, places = x.flatten(-len(sizes)), places.flatten(-len(sizes))
     zeros, plain = x.new_zeros(*x.shape[:-1], math.prod(sizes)), STOP_GRADIENT(x)
     nothing = (x - plain).where(plain.isfinite(), 0)
@@ -69,9 +69,9 @@ def _lstm_cell(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The last result is a workspace for PyTorch's backward kernel, which nothing reads here."""
     gates = of_input + of_hidden + sum(bias for bias in biases if bias is not None)
-    admit, keep, candidate, emit = gates.chunk(4, dim=1)
-    cell = keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
-    return emit.sigmoid() * cell.tanh(), cell, gates
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=1)
+    cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
+    return output_gate.sigmoid() * cell.tanh(), cell, gates
 
 
 def _gru_cell(
@@ -81,12 +81,12 @@ def _gru_cell(
     input_bias: Tensor | None = None,
     hidden_bias: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The last result is a workspace too."""
+    """The last result is a workspace, as for `_lstm_cell`."""
     if input_bias is not None and hidden_bias is not None:
         of_input, of_hidden = of_input + input_bias, of_hidden + hidden_bias
-    reset, keep, _ = (of_input + of_hidden).sigmoid().chunk(3, dim=1)
+    reset, update, _ = (of_input + of_hidden).sigmoid().chunk(3, dim=1)
     candidate = (of_input.chunk(3, dim=1)[2] + reset * of_hidden.chunk(3, dim=1)[2]).tanh()
-    return candidate + keep * (hidden - candidate), hidden.repeat(1, 5)
+    return candidate + update * (hidden - candidate), hidden.repeat(1, 5)
 
 
 def _solve_triangular(

@@ -16,7 +16,7 @@ _SCATTER_KINDS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "am
 
 
 def take_along(x: Value, dim: int, index: Value) -> Value:
-    """One element along `dim` for each position of the others, which is the shape of `index`."""
+    """Takes one element along `dim`. `index` has the shape of `x` without that dim."""
     sources: list[int | Value] = [*range(dim), index, *range(dim, index.rank)]
     return lookup_of(index.shape, sources, range(index.rank)).read(x)
 
@@ -32,7 +32,7 @@ def take_rows(table: Value, index: Value) -> Value:
 
 
 def take_at(table: Value, indices: list[Value | None]) -> Value:
-    """The same with an index, or `None`, for each leading dim."""
+    """Like `take_rows`, with an index or `None` for each leading dim."""
     return _advanced(table, indices).read(table)
 
 
@@ -109,7 +109,7 @@ def scatter_value(out: Type, x: Value, dim: int, index: Value, value: Scalar) ->
 
 
 def _advanced(x: Value, indices: list[Value | None]) -> Lookup:
-    """NumPy's rule: the indices' dims replace the dims indexed if those are adjacent, else lead."""
+    """NumPy's rule: index dims replace the indexed dims if those are adjacent, or else lead."""
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
     if any(index.dtype == torch.bool for index in given.values()):
         raise Unsupported("with a mask among the indices; use torch.where")

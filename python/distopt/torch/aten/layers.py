@@ -89,13 +89,13 @@ def frozen_batch_norm(
 
 
 def _normalize(name: str, x: Value, rows: tuple[int, ...], eps: float) -> Value:
-    """Normalises each of the pieces of `x` that an index into `rows` picks."""
+    """Normalises each slice of `x`, whose leading dims are reshaped to `rows`."""
     flat = nn.reshape(widen(x), (*rows, math.prod(x.shape) // math.prod(rows)))
     return nn.reshape(nn.unary(name, flat, epsilon=float(eps)), x.shape)
 
 
 def _affine(x: Value, gain: Value | None, bias: Value | None, first_dim: int) -> Value:
-    """The dims of the gain and the bias are those of `x` from `first_dim` on."""
+    """The gain and the bias align with the dims of `x` from `first_dim` on."""
     for name, operand in (("mul", gain), ("add", bias)):
         if operand is not None:
             dims = range(first_dim, first_dim + operand.rank)

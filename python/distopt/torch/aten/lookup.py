@@ -1,7 +1,8 @@
-"""How the elements that indices pick correspond to those of their table.
+"""Maps the elements that indices pick to the elements of their table.
 
-An index that only counts along a dim, as `arange` does, is no lookup: the table and the result
-share that dim's letter, so it can stay split over ranks.
+A lookup becomes the spec of a gather or a scatter, in which `*` is an indexed dim. `x[:, i]` for
+a matrix `x` and a vector `i` is "a*,b->ab". An index that only counts along a dim needs no lookup:
+`x[arange(n), i]` is "a*,a->a". The table and the result share that dim, which can stay sharded.
 """
 
 import string
@@ -19,7 +20,7 @@ _LETTERS = string.ascii_letters
 @dataclass(frozen=True)
 class Lookup:
     shape: Shape
-    # For each dim of the table, the dim of the result that it is, or its indices.
+    # For each dim of the table, either the matching dim of the result or the indices into it.
     sources: list[int | Value]
     # The dims of the result that the indices span.
     index_dims: range
@@ -60,7 +61,7 @@ class Lookup:
         return self._applied("set", table, updates)
 
     def combine(self, kind: str, table: Value, updates: Value, neutral: Scalar) -> Value:
-        """`kind` is that of an `nn.scatter`, for which an update of `neutral` changes nothing."""
+        """Scatters with the reduction `kind`, whose identity element is `neutral`."""
         if not self._indices():
             return nn.binary(
                 kind, table, self.write(nn.full(table.shape, neutral, table.dtype), updates)

@@ -1,7 +1,7 @@
 """Classification losses.
 
-A mean is the sum of the tokens' losses over the count of their labels, as separate ops, so that it
-is the whole batch's however the batch is cut.
+A mean is the sum of the tokens' losses divided by the count of their labels. These are separate
+ops, so that the mean is over the global batch however the batch is sharded.
 """
 
 from distopt.torch.aten.activations import log_probabilities
@@ -58,17 +58,19 @@ def cross_entropy(
     classes = logits.shape[-1]
     weight = weight and nn.convert(weight, logits.dtype)
     if target.dtype.is_floating_point:
-        chances = nn.convert(_classes_last(target), logits.dtype)
+        probabilities = nn.convert(_classes_last(target), logits.dtype)
         if label_smoothing:
-            chances = nn.add(nn.mul(chances, 1 - label_smoothing), label_smoothing / classes)
-        return finish(_reduced(_surprise(logits, chances, weight), reduction), out)
+            probabilities = nn.add(
+                nn.mul(probabilities, 1 - label_smoothing), label_smoothing / classes
+            )
+        return finish(_reduced(_soft_cross_entropy(logits, probabilities, weight), reduction), out)
 
     labels = _Labels(logits, nn.reshape(target, logits.shape[:-1]), weight, ignore_index)
     operands = [logits, labels.ids]
     plain = Op("cross_entropy", operands, labels.ids.shape, logits.dtype, ignore=ignore_index)
     losses = labels.weighted(plain)
     if label_smoothing:
-        uniform = labels.masked(_surprise(logits, label_smoothing / classes, weight))
+        uniform = labels.masked(_soft_cross_entropy(logits, label_smoothing / classes, weight))
         losses = nn.add(nn.mul(losses, 1 - label_smoothing), uniform)
     return finish(labels.reduce(losses, reduction), out)
 
@@ -93,7 +95,7 @@ def nll_loss(
 def binary_cross_entropy(
     out: Type, x: Value, target: Value, weight: Value | None = None, reduction: int = _MEAN
 ) -> Value:
-    """The value and the gradient have separate limits, which keep both finite at 0 and 1."""
+    """The value and the gradient are clamped separately, which keeps both finite at 0 and 1."""
     x, target = _probabilities(x, "input"), _probabilities(target, "target")
     fixed = nn.stop_gradient(x)
     log_yes = nn.binary("max", nn.log(fixed), _LOWEST_LOGARITHM)
@@ -128,7 +130,7 @@ def _sum(x: Value) -> Value:
     return nn.total(x, range(x.rank))
 
 
-def _surprise(logits: Value, chances: nn.Operand, weight: Value | None) -> Value:
+def _soft_cross_entropy(logits: Value, probabilities: nn.Operand, weight: Value | None) -> Value:
     """Each token's cross entropy against a distribution over the classes."""
-    terms = nn.mul(log_probabilities(logits, logits.rank - 1), chances)
+    terms = nn.mul(log_probabilities(logits, logits.rank - 1), probabilities)
     return nn.neg(nn.total(terms if weight is None else nn.mul(terms, weight), [logits.rank - 1]))

@@ -1,4 +1,4 @@
-"""Pooling: a reduction over each window's taps."""
+"""Pooling: a reduction over each window's elements, which are called taps."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -91,7 +91,7 @@ def _per_tap(sums: Value, counted: list[torch.Tensor]) -> Value:
 
 
 def _largest(out: Type, x: Value, count: int, windows_of: Callable[[Value], Value]) -> list[Value]:
-    """The first largest tap of each window, and its row-major number among the last dims."""
+    """Returns each window's first maximum, and its row-major index in the pooled dims."""
     sizes = x.shape[-count:]
     numbers = nn.flatten(windows_of(nn.reshape(nn.positions(math.prod(sizes)), sizes)), count)
     taps = nn.flatten(windows_of(x), x.rank)
@@ -100,7 +100,7 @@ def _largest(out: Type, x: Value, count: int, windows_of: Callable[[Value], Valu
 
 
 def _adaptive_places(size: int, positions: int) -> torch.Tensor:
-    """For each position and tap; -1 past the end of a window that is shorter than the others."""
+    """Returns the index of each [position, tap], or -1 past the end of a shorter window."""
     numbers = torch.arange(positions)[:, None]
     starts, ends = numbers * size // positions, -(-(numbers + 1) * size // positions)
     places = starts + torch.arange(int((ends - starts).max()))

@@ -1,4 +1,4 @@
-"""Matrix products. Each becomes one `nn.matmul` on its operands as they are."""
+"""Matrix products. Each becomes one `nn.matmul`, with no transpose or broadcast of its operands."""
 
 import string
 
@@ -91,7 +91,7 @@ def contract(lhs: Term, rhs: Term, result: str) -> Value:
     lhs, rhs = _untransposed(lhs), _untransposed(rhs)
     lhs, rhs = _without_stretched(lhs, rhs), _without_stretched(rhs, lhs)
     lhs, rhs = _sum_out(lhs, rhs[1] + result), _sum_out(rhs, lhs[1] + result)
-    # `column` and `row` speak of the right operand.
+    # The styles `column` and `row` refer to the right operand, so the weight goes there.
     if _is_weight(lhs[0]) and not _is_weight(rhs[0]):
         lhs, rhs = rhs, lhs
     sizes = _sizes(lhs) | _sizes(rhs)

@@ -1,4 +1,4 @@
-"""Random numbers, all made of uniform ones that the plan's seed decides."""
+"""Random numbers, which are all derived from uniform numbers that the plan's seed decides."""
 
 import math
 from typing import Any
@@ -11,12 +11,12 @@ from distopt.torch.ir.nn import Operand
 from distopt.torch.ir.values import Bound, Op, Shape, Type, Value
 from distopt.torch.source.problems import Unsupported
 
-# So many whole numbers are drawn from one `f64` with no bias that a test could show.
+# Up to this many integers can be drawn from one `f64` with no measurable bias.
 _LARGEST_RANGE = 2**32
 
 
 def _uniform(shape: Shape, dtype: torch.dtype, options: dict[str, Any]) -> Value:
-    """In [0, 1), and in at least `f32`."""
+    """Returns numbers in [0, 1), with at least the precision of `f32`."""
     if options.get("generator") is not None:
         raise Unsupported("with a generator; the plan's seed decides all random numbers")
     return Op(
@@ -43,7 +43,7 @@ def bernoulli(out: Type, x: Value, p: float | None = None, **options: Any) -> Va
 
 @converts(aten.exponential.default)
 def exponential(out: Type, x: Value, rate: float = 1, **options: Any) -> Value:
-    """Never zero, since its logarithm is what Gumbel noise is made of."""
+    """The result is never zero, since Gumbel noise takes its logarithm."""
     drawn = nn.div(_exponential(out, options), rate)
     return nn.convert(nn.binary("max", drawn, torch.finfo(out.dtype).tiny), out.dtype)
 
@@ -81,9 +81,9 @@ def randint(out: Type, *arguments: Any, **options: Any) -> Value:
     if high - low > _LARGEST_RANGE:
         raise Unsupported(f"from more than {_LARGEST_RANGE} numbers")
     drawn = nn.mul(_uniform(out.shape, torch.float64, options), high - low)
-    whole = nn.convert(drawn, torch.int64)
-    whole.promise = Bound(high - low)
-    return nn.convert(nn.add(whole, low), out.dtype)
+    integers = nn.convert(drawn, torch.int64)
+    integers.promise = Bound(high - low)
+    return nn.convert(nn.add(integers, low), out.dtype)
 
 
 @converts(aten.randperm.default)
@@ -102,6 +102,6 @@ def _exponential(out: Type, options: dict[str, Any]) -> Value:
 
 
 def _standard_normal(out: Type, options: dict[str, Any]) -> Value:
-    """By Box and Muller's transform."""
+    """Uses the Box-Muller transform."""
     angle = nn.mul(_uniform(out.shape, out.dtype, options), 2 * math.pi)
     return nn.mul(nn.sqrt(nn.mul(_exponential(out, options), 2)), nn.unary("cos", angle))

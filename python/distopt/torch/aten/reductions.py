@@ -109,7 +109,7 @@ converts(aten.argmin.default)(partial(position, "min"))
 def extremum_and_position(
     reduction: str, out: Type, x: Value, dim: int, keepdim: bool = False
 ) -> list[Value]:
-    """Of elements that tie, only the one whose position is returned gets a gradient."""
+    """If elements tie, only the element whose position is returned gets a gradient."""
     x, dim = with_dim(x, dim)
     others = x.shape[:dim] + x.shape[dim + 1 :]
     index = position(reduction, Type(others, torch.int64), x, dim)
@@ -188,7 +188,7 @@ def distances_of_pairs(out: Type, x: Value, order: float = 2) -> Value:
 
 
 def _root(x: Value, degree: Scalar) -> Value:
-    """With a gradient of zero at zero, as PyTorch gives norms, where that of a root is infinite."""
+    """Takes a root whose gradient at zero is zero, as for PyTorch's norms, and not infinite."""
     if degree <= 1:
         return power(x, 1 / degree)
     is_zero = nn.compare("eq", x, 0)

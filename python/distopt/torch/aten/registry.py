@@ -1,9 +1,9 @@
 """The table of converters, and the conventions of PyTorch that they share.
 
 A converter takes the type that PyTorch gives the op's first result, then the op's own arguments
-with a `Value` for each tensor. It returns a value, or one for each result with `None` for those
-that it cannot give. PyTorch decomposes the ops that have no converter, so an op needs one only if
-it is primitive, is better kept whole, or has a gradient that its decomposition changes.
+with a `Value` for each tensor. It returns a value, or a list with `None` for each result that it
+cannot give. PyTorch decomposes the ops that have no converter. So an op needs a converter only if
+it is primitive, is better left undecomposed, or has a gradient that its decomposition changes.
 """
 
 import math
@@ -26,11 +26,11 @@ class Converter:
     function: Callable[..., Any]
     # Whether PyTorch may evaluate the op instead, if its operands are all known.
     folds: bool
-    # Whether it gets the keyword `layout`: a tensor with the strides of its first operand.
+    # Whether the function gets the keyword `layout`, a tensor with the first operand's strides.
     takes_layout: bool
 
 
-# By name, since another library's op exists only once that is imported.
+# Ops are keyed by name, since another library's op exists only once that library is imported.
 _CONVERTERS: dict[str, Converter] = {}
 
 
@@ -49,7 +49,7 @@ def converts(*ops: object, folds: bool = True, takes_layout: bool = False) -> Ca
 
 
 def pointwise(*ops: object) -> Callable[[F], F]:
-    """Registers a converter that takes no result type, and leaves type promotion to this."""
+    """Registers a converter that takes no result type. Its operands arrive already promoted."""
 
     def register(function: F) -> F:
         @converts(*ops)
@@ -70,7 +70,7 @@ def working_type(dtype: torch.dtype) -> torch.dtype:
 
 
 def widen(x: Value, dtype: torch.dtype | None = None) -> Value:
-    """`x` in the working type of `dtype`, or of its own."""
+    """Converts `x` to the working type of `dtype`, or of its own dtype."""
     return nn.convert(x, working_type(dtype or x.dtype))
 
 
@@ -80,14 +80,14 @@ def finish(x: Value, out: Type) -> Value:
 
 
 def reduced_dims(x: Value, dims: int | Sequence[int] | None) -> list[int]:
-    """No dims mean all of them. A scalar takes a dim of 0 or -1, and has none."""
+    """Normalises `dims`. None or [] means all dims. A scalar accepts 0 or -1, and has no dim."""
     if dims is None or x.rank == 0 or dims == []:
         return list(range(x.rank))
     return sorted(dim % x.rank for dim in ([dims] if isinstance(dims, int) else dims))
 
 
 def with_dim(x: Value, dim: int) -> tuple[Value, int]:
-    """For ops along one dim, to which a scalar is a vector of one element."""
+    """Normalises `dim` for an op along one dim, which treats a scalar as a vector of size 1."""
     return (x, dim % x.rank) if x.rank else (nn.reshape(x, [1]), 0)
 
 

@@ -14,7 +14,7 @@ _SUM, _MEAN, _MAX = range(3)
 
 
 def segment_of(count: int, ends: Value) -> Value:
-    """For each of `count` elements, how many segments end before it."""
+    """Returns, for each of `count` elements, how many segments end at or before it."""
     shape = (count, ends.shape[0])
     is_past = nn.compare("ge", nn.spread(nn.positions(count), shape, [0]), ends)
     return nn.total(nn.convert(is_past, torch.int64), [1])

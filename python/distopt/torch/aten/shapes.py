@@ -81,8 +81,11 @@ def roll(out: Type, x: Value, shifts: list[int], dims: Sequence[int] = ()) -> Va
         x, dims = nn.flatten(x), [0]
     for shift, dim in zip(shifts, dims, strict=True):
         size = x.shape[dim]
-        cut = -shift % size
-        x = nn.concat([nn.window(x, dim, cut, size - cut), nn.window(x, dim, 0, cut)], dim % x.rank)
+        split_at = -shift % size
+        x = nn.concat(
+            [nn.window(x, dim, split_at, size - split_at), nn.window(x, dim, 0, split_at)],
+            dim % x.rank,
+        )
     return nn.reshape(x, out.shape)
 
 

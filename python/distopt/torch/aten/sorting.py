@@ -1,4 +1,4 @@
-"""Sorting, and picking the largest elements. Of elements that tie, the first comes first."""
+"""Sorting and top-k. Elements that tie keep their order."""
 
 import torch
 
@@ -7,7 +7,7 @@ from distopt.torch.aten.registry import aten, converts, neutral_of, widen, with_
 from distopt.torch.ir import nn
 from distopt.torch.ir.values import Bound, Op, Type, Value
 
-# A sort needs its whole dim on one rank, which a few rounds of reductions do not.
+# Up to this `k`, top-k is a few rounds of reductions. Unlike a sort, they allow a sharded dim.
 _MOST_ROUNDS = 8
 
 
@@ -48,7 +48,7 @@ def _order(x: Value, dim: int, descending: bool) -> Value:
 
 
 def _largest(x: Value, dim: int, count: int) -> Value:
-    """Each round finds one position and strikes it out, which keeps it from a tie at the lowest."""
+    """Each round finds the first maximum, and strikes out both its value and its position."""
     x, size = widen(x), x.shape[dim]
     lowest = neutral_of("max", x.dtype)
     places = nn.spread(nn.positions(size), x.shape, [dim])

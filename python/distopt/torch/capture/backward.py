@@ -19,11 +19,11 @@ class Backward:
         self._problems = problems
 
     def leaves(self) -> list[torch.Tensor]:
-        """The tensors that get a gradient, be it one of zeros."""
+        """Returns the tensors that get a gradient, even a gradient of zeros."""
         return [node.variable for node in self._nodes if hasattr(node, "variable")]
 
     def check_functions(self) -> None:
-        """Export traces through a custom function's `forward`, and drops its `backward`."""
+        """Refuses hooks, and custom functions, whose `backward` the export drops."""
         for node in self._nodes:
             name = type(node).__name__
             if has_hooks(node):
@@ -37,7 +37,7 @@ class Backward:
                 self._problems.add(what, origins.of_function(function.backward))
 
     def check_saved_tensors(self, superseded: list[torch.Tensor], suspects: set[str]) -> None:
-        """PyTorch does not see a write through `.data`, and differentiates with the new values."""
+        """Refuses a write through `.data` to a saved tensor, which changes PyTorch's gradient."""
         replaced = set(map(id, superseded))
         what = " or ".join(f'"{name}"' for name in sorted(suspects)[:3]) or "a tensor"
         for node in self._nodes:
@@ -49,7 +49,7 @@ class Backward:
 
 
 def has_hooks(node: Any) -> bool:
-    """A node shows its hooks only through the handle of one more."""
+    """A node shows its hooks only through a handle, so this briefly registers another hook."""
     handles = (node.register_hook(_nothing), node.register_prehook(_nothing))
     found = any(len(handle.hooks_dict_ref()) > 1 for handle in handles)
     for handle in handles:

@@ -36,17 +36,17 @@ def call_for_loss(model: torch.nn.Module, batch: Tensors) -> Tensors:
 def capture(
     request: Request, state: list[torch.Tensor], history: History, problems: Problems
 ) -> tuple[Trace, ExportedProgram]:
-    """The trace's `tensors` begin with `state`.
+    """Traces and decomposes the model. The trace's `tensors` begin with `state`.
 
     A trace may show that the graph needs more inputs, that a number varies, or that a shortcut must
-    be skipped. It is then made again, which ends since each such thing is found once.
+    be skipped. The model is then traced again. The loop ends, since each such fact is found once.
     """
     try:
         return _capture(request, state, history, problems)
     except Error:
         if not (history.varying and history.allows_symbols):
             raise
-    # The fault may be a symbol's, in code that needs a plain number.
+    # A symbol may have caused the failure, in code that needs a plain number.
     history.allows_symbols = False
     try:
         return _capture(request, state, history, problems)
@@ -80,7 +80,7 @@ def _capture(
 
 
 def _other_tensors(model: torch.nn.Module, state: list[torch.Tensor]) -> list[torch.Tensor]:
-    """The non-persistent buffers and plain attributes. Finding them now saves a trace."""
+    """Returns the non-persistent buffers and tensor attributes. Finding them now saves a trace."""
     found = {
         id(value): value
         for module in model.modules()
@@ -94,7 +94,7 @@ def _other_tensors(model: torch.nn.Module, state: list[torch.Tensor]) -> list[to
 
 @contextlib.contextmanager
 def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
-    """The caller's own modes of PyTorch stay outside."""
+    """Suspends the caller's modes of PyTorch, and turns a failure into an `Error`."""
     name = type(model).__name__
     try:
         with (
@@ -103,7 +103,7 @@ def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
             without_autocast(),
             warnings.catch_warnings(),
         ):
-            # PyTorch's own use of what it has deprecated.
+            # PyTorch itself uses this deprecated class.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)
             yield
     except Error:

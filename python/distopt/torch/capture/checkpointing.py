@@ -1,4 +1,4 @@
-"""Turns a model's own calls of `torch.utils.checkpoint` into marks for recomputation."""
+"""Turns a model's own activation checkpointing into marks for recomputation."""
 
 import contextlib
 import threading
@@ -44,9 +44,9 @@ class Checkpoints(contextlib.ExitStack):
             self.current = outer
 
     def _run_reentrant(self, function: Callable[..., Any], args: Any) -> Any:
-        """This older kind gives a gradient only to the tensors that the function returns itself.
+        """A reentrant checkpoint gives a gradient only to the tensors that it returns directly.
 
-        It gives none at all unless one of the arguments needs one.
+        It gives no gradient at all unless one of the arguments requires a gradient.
         """
         if not any(isinstance(x, torch.Tensor) and x.requires_grad for x in args):
             with torch.no_grad():
@@ -59,5 +59,5 @@ class Checkpoints(contextlib.ExitStack):
 
     def _returned(self, part: Any) -> Any:
         if isinstance(part, torch.Tensor):
-            return self._placeholders.spared(part)
+            return self._placeholders.keep_gradient(part)
         return tree_map_only(torch.Tensor, torch.Tensor.detach, part)

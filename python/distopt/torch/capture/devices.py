@@ -1,7 +1,7 @@
-"""The devices on which a model is traced, which are those on which PyTorch would run it.
+"""Traces a model on the devices on which PyTorch would run it.
 
-A forward pass may name its device, and autocast acts on one type of device and by that type's
-rules. The graph's meaning then no longer depends on a device, so its constants are on the CPU.
+A forward pass may name its device, and autocast has different rules for each type of device. Once
+traced, the graph no longer depends on a device, so its constants are on the CPU.
 """
 
 import contextlib
@@ -40,12 +40,14 @@ def without_autocast() -> Iterator[None]:
 
 
 def examples_of(tensors: list[Tensor], batch: Iterable[Tensor]) -> tuple[Tensor, ...]:
-    """Returns tensors with no memory, since a cluster's model may not fit on this machine.
+    """Returns fake tensors, since a cluster's model may not fit on this machine.
 
-    The batch and the meta tensors join the model on its GPU, if it is on one.
+    If the model is on a GPU, the batch and the meta tensors are put there too.
     """
-    home = next((x.device for x in tensors if x.is_cuda), _CPU)
-    placed = [(x, home if x.is_meta else x.device) for x in tensors] + [(x, home) for x in batch]
+    model_device = next((x.device for x in tensors if x.is_cuda), _CPU)
+    placed = [(x, model_device if x.is_meta else x.device) for x in tensors] + [
+        (x, model_device) for x in batch
+    ]
     types = [(x.shape, x.dtype, device, x.requires_grad) for x, device in placed]
     with FakeTensorMode():
         return tuple(

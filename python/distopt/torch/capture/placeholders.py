@@ -41,7 +41,7 @@ class Placeholders(TorchFunctionMode):
         # The traced tensors whose `.data` has been assigned to.
         self.superseded: list[Tensor] = []
         self._pairs, self._is_reachable, self._problems = pairs, is_reachable, problems
-        # By the identity of a tensor that the model holds: that tensor, and what ops get for it.
+        # Maps the `id` of a model's tensor to that tensor and to the traced tensor that ops get.
         self._current = {id(own): (own, placeholder) for own, placeholder in pairs}
         self._inputs = {id(own): placeholder for own, placeholder in pairs}
         self._storages = {storage_of(own) for own, _ in pairs}
@@ -82,7 +82,7 @@ class Placeholders(TorchFunctionMode):
 
     @contextlib.contextmanager
     def on_copies(self) -> Iterator[None]:
-        """What is written to the model's tensors meanwhile lasts only until the trace ends."""
+        """Makes the block's writes to the model's tensors last only until the trace ends."""
         self._copies_on_use = True
         yield
         self._copies_on_use = False
@@ -94,26 +94,26 @@ class Placeholders(TorchFunctionMode):
 
     @contextlib.contextmanager
     def detaching_afterwards(self) -> Iterator[None]:
-        """The tensors that are made meanwhile lose their gradients at the end, unless `spared`."""
+        """Detaches the block's tensors when it ends, except the results of `keep_gradient`."""
         outer, self._made = self._made, []
         yield
         made, self._made = self._made, outer
         self._current |= {id(x): (x, x.detach()) for x in made}
 
-    def spared(self, tensor: Tensor) -> Tensor:
+    def keep_gradient(self, tensor: Tensor) -> Tensor:
         made, self._made = self._made, None
         alias = tensor.view_as(tensor)
         self._made = made
         return alias
 
     def owner_of(self, traced: Tensor) -> Tensor | None:
-        """The tensor from outside whose memory a traced one would have in PyTorch."""
+        """Returns the model's tensor whose memory `traced` would share in eager PyTorch."""
         own = self._owners.get(storage_of(self._traced(traced)))
         has_kept_it = own is not None and self._current[id(own)][1] is self._inputs[id(own)]
         return own if has_kept_it else None
 
     def finish(self, results: list[Tensor]) -> list[Tensor]:
-        """Writes what was assigned to `.data` into the inputs. It runs outside this mode."""
+        """Writes the assignments to `.data` into the inputs. Call it outside this mode."""
         results = [self._traced(result) for result in results]
         writes = []
         for own, placeholder in self._pairs:
@@ -137,15 +137,18 @@ class Placeholders(TorchFunctionMode):
         if not is_tensor(value):
             return value
         if kind is not FakeTensor and id(value) not in self._current:
-            self._meet(value)
+            self._register(value)
         traced = self._current.get(id(value), (value, value))[1]
         if self._copies_on_use and id(traced) == id(self._inputs.get(id(value))):
             traced = traced.clone()
             self._current[id(value)] = (value, traced)
         return traced.detach() if id(value) in self._frozen else traced
 
-    def _meet(self, tensor: Tensor) -> None:
-        """Takes a real tensor that has no placeholder. One that the trace has made is a literal."""
+    def _register(self, tensor: Tensor) -> None:
+        """Handles a real tensor without a placeholder.
+
+        A tensor that the trace has made is a literal.
+        """
         if self._is_reachable(tensor):
             # This trace is thrown away, but goes on so as to find all such tensors.
             self.missing.append(tensor)
@@ -165,7 +168,7 @@ class Placeholders(TorchFunctionMode):
             self._problems.add(what, origins.of_caller())
 
     def _assign_data(self, tensor: Tensor, value: Tensor) -> None:
-        """The tensor gets other memory, so what was made of it before keeps the old values."""
+        """The tensor gets new memory, so its earlier views keep the old values."""
         self.data_users.append(tensor)
         self._traced(tensor)
         old, new = self._current.get(id(tensor), (tensor, tensor))[1], self._traced(value)
@@ -183,7 +186,7 @@ class Placeholders(TorchFunctionMode):
 
 
 def _drops_gradient(result: Any, operands: tuple[Any, ...]) -> bool:
-    """Such an op, as `linspace`, may have a decomposition that would pass a gradient on."""
+    """Whether autograd stops here, as at `linspace`, whose decomposition might not stop it."""
     if not (is_tensor(result) and result.is_floating_point()) or result.requires_grad:
         return False
     trained = [x for x in operands if is_tensor(x) and x.requires_grad]

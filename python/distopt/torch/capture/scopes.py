@@ -14,14 +14,15 @@ from distopt.torch.ir.values import Origin
 from distopt.torch.source.names import without_wrappers
 from distopt.torch.source.problems import Problems
 
-# `torch.export` replaces these for all threads, with ones that are for its own thread alone.
+# `torch.export` patches these methods for all threads, with versions that only its own thread can
+# use.
 _PLAIN_CALL, _PLAIN_GETATTR = torch.nn.Module.__call__, torch.nn.Module.__getattr__
 
 
 @dataclass
 class _Scope:
     path: str
-    # How often each module has been called from it.
+    # How often this scope has called each module.
     calls: Counter[torch.nn.Module] = field(default_factory=Counter)
 
 
@@ -56,13 +57,13 @@ class Scopes(contextlib.ExitStack):
                 self._problems.add("a module's backward hook", Origin(self.path))
             if modules._global_backward_hooks or modules._global_backward_pre_hooks:
                 self._problems.add("a global backward hook of all modules")
-            # This passes over the version that `Module.compile` has made.
+            # `_call_impl` bypasses the version that `Module.compile` has made.
             return module._call_impl(*args, **kwargs)
         finally:
             self._open.pop()
 
     def _path_of(self, module: torch.nn.Module) -> str:
-        """A module that is in several places of the caller is taken to run in each in turn."""
+        """A module with several paths under the caller is assumed to run at each path in turn."""
         caller, paths = self._open[-1], self._paths.get(module)
         if not paths:
             return caller.path

@@ -1,4 +1,4 @@
-"""PyTorch's global switches and modes. A trace holds only for those under which it was made."""
+"""PyTorch's global switches and modes. A trace is valid only while they stay the same."""
 
 import torch
 from torch.overrides import _get_current_function_mode_stack
@@ -35,7 +35,7 @@ def function_modes() -> list[object]:
 
 
 def check_modes(*, trains: bool) -> None:
-    """Refuses the modes that would have to see the ranks' ops. PyTorch's own only measure."""
+    """Refuses the modes that would have to see the ranks' ops. PyTorch's own modes only measure."""
     for mode in _get_current_dispatch_mode_stack():
         if not code.is_library_module(type(mode).__module__):
             raise Error(f"the dispatch mode {type(mode).__name__} cannot see the ops of the ranks")

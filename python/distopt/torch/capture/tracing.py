@@ -1,4 +1,9 @@
-"""Runs a model once under `torch.export`, and notes all that the graph does not hold."""
+"""Runs a model once under `torch.export`, and records everything that the graph does not hold.
+
+`torch.export` sees only a root module whose inputs are the model's tensors and the batch. The
+model runs inside that root, while `Placeholders` swaps its tensors for those inputs, `CallWatch`
+sees each op, and the watches of `host` record its Python state.
+"""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -35,7 +40,7 @@ from distopt.torch.source import origins
 from distopt.torch.source.problems import Problems
 
 Tensors = dict[str, torch.Tensor]
-# Runs a model on a batch, and names the results that count. No others are ever computed.
+# A call runs a model on a batch, and names the results to keep. No other result is computed.
 Call = Callable[[torch.nn.Module, Tensors], Tensors]
 
 RUNS_TWICE = "in a checkpointed region, which PyTorch runs twice; use the plan's recompute instead"
@@ -52,14 +57,15 @@ class Request:
     evaluates: bool = False
     # The `torch.autocast` that the caller has switched on.
     autocast: devices.Autocast = ()
-    # Whether Python stays around the program, to take the tensors that are assigned to attributes.
+    # Whether Python will drive the program, and so can receive the tensors that are assigned to
+    # attributes.
     has_host: bool = True
-    # Without it, the call is made under `torch.no_grad()`.
+    # If this is false, the model is called under `torch.no_grad()`.
     is_grad_enabled: bool = True
 
 
 class _Root(torch.nn.Module):
-    """The model is no child of this, so `torch.export` does nothing to it."""
+    """The exported module. The model is not its child, so `torch.export` leaves the model alone."""
 
     def __init__(self, run: Callable[..., Any]) -> None:
         super().__init__()
@@ -143,7 +149,7 @@ class Trace:
         hooks.enter_context(
             mock.patch.object(self.numbers.texts, "on_field", inspections.note_field)
         )
-        # A fake tensor's own method goes past the modes.
+        # `FakeTensor.tolist` bypasses the function modes.
         patches.take_over(FakeTensor, "tolist", lambda _, tensor: torch.Tensor.tolist(tensor))
         objects.on_reach += [messages.note, extensions.note]
         calls.on_call.append(objects.namespaces.note_call)

@@ -4,7 +4,7 @@ An encoder that needs no gradient drops its padding in eval mode, provided that 
 the ends of the rows. The padded positions of its output are then zeros before the last norm, which
 a model that averages over all positions can see. PyTorch leaves that path out when it is traced.
 
-The stacks also compare a mask with the causal one, but only to pick a faster kernel.
+The stacks also compare a mask with the causal mask, but only to pick a faster kernel.
 """
 
 import sys

@@ -1,6 +1,6 @@
 """The tensors that a forward pass stores without copying them, as in `self.last = x[0]`.
 
-Such a tensor shares its memory with another, and so shows later writes to that one.
+Such a tensor shares its memory with a base tensor, and so shows later writes to the base.
 """
 
 from collections.abc import Mapping
@@ -23,13 +23,13 @@ Base = str | Node | int
 class View:
     base: Base
     base_type: tuple[torch.Size, torch.dtype]
-    # Its strides and offset in a contiguous base, or nothing if it is the base itself.
+    # The view's strides and offset in a contiguous base, or None if the view is the base itself.
     layout: tuple[tuple[int, ...], int] | None
 
     def take(
         self, copy: Tensor, batch: Mapping[str, Tensor], bindings: Bindings, stored: list[Tensor]
     ) -> Tensor:
-        """`copy` has the view's values, and serves where a process has only some of the rows."""
+        """Rebuilds the view. `copy` has its values, and is used if the base has only local rows."""
         match self.base:
             case str(key):
                 base = batch[key]
@@ -51,7 +51,7 @@ class View:
 def find_views(
     effects: Effects, batch: Mapping[str, Tensor], placeholders: Placeholders, objects: Objects
 ) -> dict[int, View]:
-    """By their positions, those of the effects' tensors that have no memory of their own."""
+    """Returns the effects' tensors that share another tensor's memory, by their positions."""
     stored = [tensor for _, tensor in effects.tensors]
     bases: dict[int, tuple[Base, Tensor]] = {
         storage_of(tensor): (position, tensor)
@@ -59,15 +59,17 @@ def find_views(
         if tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
     }
     bases |= {storage_of(tensor): (key, tensor) for key, tensor in batch.items()}
-    # The old tensor in the place of an assigned one gets no further values from the ranks.
+    # A tensor that an assignment has replaced gets no further values from the ranks.
     replaced = {each.replaced for each in effects.assignments}
     views = {}
     for position, tensor in enumerate(stored):
-        base, whole = bases.get(storage_of(tensor), (position, tensor))
+        base, base_tensor = bases.get(storage_of(tensor), (position, tensor))
         own = placeholders.owner_of(tensor)
         if own is not None and (node := objects.node_of(own)) and node not in replaced:
-            base, whole = node, own
+            base, base_tensor = node, own
         if base != position:
-            layout = None if whole is tensor else (tensor.stride(), int(tensor.storage_offset()))
-            views[position] = View(base, (whole.shape, whole.dtype), layout)
+            layout = (
+                None if base_tensor is tensor else (tensor.stride(), int(tensor.storage_offset()))
+            )
+            views[position] = View(base, (base_tensor.shape, base_tensor.dtype), layout)
     return views

@@ -1,4 +1,4 @@
-"""Sees each call that a model makes while it is traced."""
+"""Intercepts each PyTorch call that a model makes while it is traced."""
 
 from collections.abc import Callable
 from types import FunctionType
@@ -31,7 +31,7 @@ _REFUSED = {
 _TO_TEXT = (torch.Tensor.__repr__, torch.Tensor.__format__)
 _FOREACH = "_foreach_"
 _CONVERSIONS: dict[Any, type] = {torch.Tensor.__float__: float, torch.Tensor.__int__: int}
-# The functions that give Python numbers, each with how to get the tensor that holds those.
+# The functions that return Python numbers, each with a way to get those numbers as a tensor.
 _TO_NUMBERS: dict[Any, Callable[..., torch.Tensor]] = {
     **dict.fromkeys((torch.Tensor.item, torch.Tensor.tolist, *_CONVERSIONS), lambda x: x),
     **dict.fromkeys(
@@ -45,7 +45,7 @@ _TO_NUMBERS: dict[Any, Callable[..., torch.Tensor]] = {
 
 
 class CallWatch(TorchFunctionMode):
-    """Gives ops their origins, and catches what changes a gradient and leaves no op."""
+    """Gives ops their origins, and refuses calls that change a gradient without leaving an op."""
 
     def __init__(
         self,
@@ -108,7 +108,7 @@ class CallWatch(TorchFunctionMode):
         if func in _TO_TEXT:
             tensor, *options = args
             return self._numbers.text_of(tensor.detach().clone(), lambda x: func(x, *options))
-        # A function that is written in Python can pass a symbol on to those that it calls.
+        # A function that is written in Python can pass a symbol on to its callees.
         passes_on = type(func) is FunctionType and not scalars.takes_symbols(func)
         if self._numbers.has_symbols and not passes_on and tree_any(_is_symbol, (args, kwargs)):
             return scalars.call(func, args, kwargs, Symbol)
@@ -125,7 +125,7 @@ class CallWatch(TorchFunctionMode):
         return _CONVERSIONS[func](number) if func in _CONVERSIONS else number
 
     def _for_each(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        """Takes the tensors of lists one by one."""
+        """Runs a `_foreach_` op as one op for each tensor."""
         method, count = getattr(torch.Tensor, name), len(args[0])
         columns = [x if isinstance(x, list | tuple) else [x] * count for x in args]
         return [
@@ -137,7 +137,7 @@ class CallWatch(TorchFunctionMode):
 
 
 def has_saved_tensor_hooks() -> bool:
-    """PyTorch's own, which only move tensors to the host, change no gradient."""
+    """PyTorch's `save_on_cpu` does not count, since it changes no gradient."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return hooks is not None and not getattr(hooks[0], "__qualname__", "").startswith("save_on_cpu")
 

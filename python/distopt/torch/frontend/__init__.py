@@ -1,4 +1,8 @@
-"""Translates a PyTorch model to a function of `nn` ops, knowing nothing of any one model."""
+"""Translates a PyTorch model to a function of `nn` ops, with no knowledge of particular models.
+
+`forward` runs the steps: `capture` exports the model, `translation` decides how each tensor enters
+and leaves the function, `translator` converts the ops, and `bounds` adds the checks of indices.
+"""
 
 from distopt.torch.capture.capture import call_for_loss
 from distopt.torch.capture.tracing import Request

@@ -1,4 +1,4 @@
-"""Makes a function's arguments of a model's tensors and of a batch."""
+"""Turns a model's tensors and a batch into the arguments of a function."""
 
 import math
 from collections.abc import Collection, Mapping
@@ -8,7 +8,7 @@ import torch
 from distopt.runtime.errors import Error
 from distopt.torch.capture.backward import has_hooks
 from distopt.torch.ir.values import ELEMENT_TYPES, LOSS, Argument, Distribution, Function, Role
-from distopt.torch.meta import Starts
+from distopt.torch.meta import InitialValues
 from distopt.torch.source.names import named_state
 
 
@@ -29,18 +29,18 @@ def of_model(model: torch.nn.Module, trained: Collection[torch.Tensor] | None) -
     return list(found.values())
 
 
-def start_from(starts: Starts, state: list[Argument]) -> None:
+def set_initial_values(initial_values: InitialValues, state: list[Argument]) -> None:
     """Gives each argument that is on the meta device its distribution or its values."""
     for argument in state:
-        start = starts.get(argument.tensor, argument.tensor)
-        if isinstance(start, Distribution):
-            argument.distribution = start
+        initial = initial_values.get(argument.tensor, argument.tensor)
+        if isinstance(initial, Distribution):
+            argument.distribution = initial
         else:
-            argument.tensor = start
+            argument.tensor = initial
 
 
 def measure(function: Function) -> None:
-    """Describes each weight by its distribution, for a program that is to run without them."""
+    """Describes each weight by its distribution, for a program that runs without the weights."""
     for argument in function.arguments:
         if argument.role in ("parameter", "frozen") and not argument.distribution:
             argument.distribution = _measured(argument.tensor)

@@ -1,8 +1,11 @@
 """Makes a step fail where PyTorch would raise for an integer that is out of range.
 
-In the IR such an index reads zero. The converters leave a `Check` before each op that raises, and
-each is settled here in the cheapest way that holds: by a bound on the input, by interval analysis,
-or else by a scalar result that the runtime reads after each step.
+In the IR such an index reads zero. The converters leave a `Check` before each op that would raise,
+and each check is resolved here in the cheapest way that is sound. For a table of 100 rows:
+
+    embedding(ids)        The input `ids` gets the bound 100, which the runtime checks.
+    embedding(ids % 100)  Interval analysis proves that the index is in range.
+    embedding(ids + 1)    The step returns a scalar, which the runtime reads afterwards.
 """
 
 from collections.abc import Iterator
@@ -40,7 +43,7 @@ def _unchecked(value: Value) -> Value:
 
 
 def _offenders(check: Check, possible: Range) -> Iterator[Value]:
-    """For each end of the bound that can be passed, the integer furthest past it, or else zero."""
+    """Yields, for each end of the bound that can be passed, the worst offender or else zero."""
     subject, bound = check.subject, check.bound
     ends = ("ge", bound.limit, "max"), ("lt", bound.lowest, "min")
     for comparison, end, furthest in ends if 0 not in subject.shape else ():

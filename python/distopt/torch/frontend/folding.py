@@ -1,4 +1,4 @@
-"""Evaluates the ops whose operands are all known."""
+"""Constant folding: evaluates the ops whose operands are all known."""
 
 from typing import Any
 
@@ -14,8 +14,11 @@ _LARGE = 2**20
 
 
 class Folder:
-    """A mask is the same for all rows of a batch. It is computed for one and then expanded, so
-    its cost does not grow with the batch."""
+    """Evaluates a large pointwise op only along the dims in which its operands vary.
+
+    A mask is often the same for all rows of a batch. It is computed for one row and then expanded,
+    so its cost does not grow with the batch.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self._strides_matter = any("as_strided" in str(node.target) for node in graph.nodes)
@@ -44,7 +47,7 @@ class Folder:
 
 
 def _shrunk(tensor: torch.Tensor) -> torch.Tensor:
-    """With a size of 1 on the dims along which it does not change."""
+    """Returns the tensor with a size of 1 in each dim along which it is constant."""
     if tensor.is_complex() or tensor.numel() == 0:
         return tensor
     dims, core = constants.varying(tensor)

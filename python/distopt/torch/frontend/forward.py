@@ -1,4 +1,4 @@
-"""A model's forward pass as a function, with what ties that to the model's Python objects."""
+"""A model's forward pass as a function, with its links to the model's Python objects."""
 
 from collections.abc import Collection, Mapping
 
@@ -25,7 +25,7 @@ class Forward:
         self,
         request: Request,
         trained: Collection[torch.Tensor] | None,
-        starts: meta.Starts,
+        initial_values: meta.InitialValues,
         history: History,
         name: str | None = None,
     ) -> None:
@@ -34,24 +34,26 @@ class Forward:
         tensors = [argument.tensor for argument in state]
         for argument in () if request.evaluates else state:
             arguments.check_hooks(argument.name, argument.tensor)
-        arguments.start_from(starts, state)
+        arguments.set_initial_values(initial_values, state)
         problems = Problems()
-        # A mode of the caller's, such as a counter of FLOPs, is for the ops that really run.
+        # A mode of the caller's, such as a FLOP counter, must not see the traced ops.
         with exclusively(), _disable_current_modes():
             trace, program = capture(request, tensors, history, problems)
             with torch.device("cpu"):
-                translation = Translation(trace, program, state, inputs, starts, history, problems)
+                translation = Translation(
+                    trace, program, state, inputs, initial_values, history, problems
+                )
         problems.raise_if_any(name or type(request.model).__name__)
         self.function, self.interface = translation.function, translation.interface
         for written in self.function.updates if request.evaluates else ():
-            # The runtime takes a program that writes a parameter for one that trains.
+            # The runtime treats a program that writes a parameter as a training program.
             written.role, written.always_updated = "frozen", False
         bounds.guard_indices(self.function)
         self.updated = [argument.name for argument in translation.updated]
         self.trained = {argument.name for argument in state if argument.role == "parameter"}
         # The names of the parameters and persistent buffers, by their identities.
         self.names = {id(x): each.name for x, each in zip(tensors, state, strict=True)}
-        # The same for those that have a gradient in PyTorch, but are not trained.
+        # The names of the parameters that get a gradient in PyTorch but are not trained.
         self.untrained = {
             id(tensor): each.name
             for tensor, each, gets_gradient in zip(
@@ -81,10 +83,10 @@ def translate(
     call: Call = call_for_loss,
     name: str | None = None,
 ) -> Function:
-    """The model as a program that runs with no Python around it."""
+    """Returns the model as a standalone function, which runs with no Python around it."""
     check_model(model)
     request = Request(model, batch, call, has_host=False)
-    forward = Forward(request, None, meta.find_starts(model), History(), name)
+    forward = Forward(request, None, meta.find_initial_values(model), History(), name)
     function, interface = forward.function, forward.interface
     problems = Problems()
     carried = [node.path for node in (*interface.settings.values(), *interface.writes.values())]

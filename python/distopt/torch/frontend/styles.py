@@ -16,7 +16,10 @@ _EXPERTS = {"gate_up_proj": "packed_colwise", "up_proj": "colwise", "down_proj":
 
 
 def own_styles(model: torch.nn.Module, function: Function) -> dict[str, Any]:
-    """One plan serves a family of models, so its patterns that match nothing here are dropped."""
+    """Returns the styles by pattern.
+
+    A family of models shares a plan, so unused patterns are dropped.
+    """
     names = _names(function)
     return {
         target: style
@@ -26,7 +29,10 @@ def own_styles(model: torch.nn.Module, function: Function) -> dict[str, Any]:
 
 
 def _targets(pattern: str, names: set[tuple[str, ...]]) -> list[str]:
-    """A style is for the layer that an adapter wraps. The compiler cuts the adapter to suit."""
+    """Points a pattern at the layers that adapters wrap.
+
+    The compiler shards the adapters to match.
+    """
     matched = sorted(name for name in names if _matches(pattern.split("."), name))
     inner = {
         name: [x for x in _WRAPPED if (*name, x.partition(".")[0]) in names] for name in matched
@@ -42,7 +48,7 @@ def _targets(pattern: str, names: set[tuple[str, ...]]) -> list[str]:
 
 def _declared(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, Any]]:
     """A module's plan covers all that is inside it."""
-    plan = _own(module, "_tp_plan") or _own(module, "tp_plan")
+    plan = _own_attribute(module, "_tp_plan") or _own_attribute(module, "tp_plan")
     if not plan and getattr(module, "base_model", None) is module:
         plan = getattr(getattr(module, "config", None), "base_model_tp_plan", None)
     if plan and isinstance(plan, Mapping):
@@ -54,8 +60,8 @@ def _declared(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, Any]]
 
 
 def _of_experts(module: torch.nn.Module) -> dict[str, str]:
-    """Hugging Face names experts only in its plan for `ep`, though they are most of the weights."""
-    plan, styles = _own(module, "_ep_plan"), _EXPERTS
+    """Returns the experts' styles. Hugging Face lists these large weights only in its `ep` plan."""
+    plan, styles = _own_attribute(module, "_ep_plan"), _EXPERTS
     if not isinstance(plan, Mapping):
         return {}
     if any(vars(each).get("is_concatenated") is False for each in module.modules()):
@@ -64,13 +70,13 @@ def _of_experts(module: torch.nn.Module) -> dict[str, str]:
     return {key: styles[name] for key, name in stacks.items() if name in styles}
 
 
-def _own(module: torch.nn.Module, name: str) -> object:
-    """A wrapper may pass on the attributes of a model inside it, whose paths are not its own."""
+def _own_attribute(module: torch.nn.Module, name: str) -> object:
+    """Reads an attribute, unless a wrapper forwards it from an inner model with other paths."""
     return inspect.getattr_static(module, name, None) and getattr(module, name)
 
 
 def _names(function: Function) -> set[tuple[str, ...]]:
-    """The compiler knows tensors, and the modules that have tensors or ops. Names come in parts."""
+    """Returns the names that the compiler knows, split at dots: tensors, and modules in use."""
     state = [
         argument for argument in function.arguments if argument.role in ("parameter", "frozen")
     ]

@@ -1,4 +1,4 @@
-"""Makes a function of a captured graph, and decides how it gets each tensor and number.
+"""Turns a captured graph into a function, and decides how each tensor and number reaches it.
 
 | The model's                                     | Is in the function                            |
 |-------------------------------------------------|-----------------------------------------------|
@@ -23,7 +23,7 @@ from distopt.torch.host.nodes import Node
 from distopt.torch.host.numbers import Symbol
 from distopt.torch.ir.literals import tensor_type
 from distopt.torch.ir.values import ELEMENT_TYPES, Argument, Function, Known, Op, Origin, Value
-from distopt.torch.meta import Starts
+from distopt.torch.meta import InitialValues
 from distopt.torch.ranks.tensors import checksum_of
 from distopt.torch.source.problems import Problems
 from distopt.torch.storage.sharing import sharing_pairs
@@ -38,13 +38,13 @@ class Interface:
 
     # The parameters and persistent buffers, with their names.
     state: dict[Node, str] = field(default_factory=dict)
-    # Each with the checksum of the values that were compiled in.
+    # The tensors that are compiled in, each with the checksum of its values.
     constants: dict[Node, int] = field(default_factory=dict)
     settings: dict[str, Node] = field(default_factory=dict)
     numbers: dict[str, Symbol] = field(default_factory=dict)
     # The results that are the next values of tensors which the forward pass writes in place.
     writes: dict[str, Node] = field(default_factory=dict)
-    # The same for the batch's tensors, which go by their keys.
+    # The results that are the next values of the batch's tensors, each with the batch's key.
     batch_writes: dict[str, str] = field(default_factory=dict)
     # For each tensor of the effects, its name in the program or its constant value.
     assigned: list[str | torch.Tensor] = field(default_factory=list)
@@ -57,13 +57,13 @@ class Translation:
         program: ExportedProgram,
         state: list[Argument],
         inputs: list[Argument],
-        starts: Starts,
+        initial_values: InitialValues,
         history: History,
         problems: Problems,
     ) -> None:
         self.interface = Interface()
         self._trace, self._program, self._problems = trace, program, problems
-        self._starts, self._history = starts, history
+        self._initial_values, self._history = initial_values, history
         self._translator = Translator(self._number, problems)
         self._nodes = [trace.objects.node_of(tensor) for tensor in trace.tensors]
         self._buffers = trace.objects.buffers()
@@ -113,7 +113,7 @@ class Translation:
             name = f'"{node.path}"' if node else "a tensor"
             self._problems.add(f"{name}, which was not made in this call, and is no parameter")
             return Value(tensor.shape, tensor.dtype)
-        values = self._starts.get(tensor, tensor)
+        values = self._initial_values.get(tensor, tensor)
         if not isinstance(values, torch.Tensor) or values.is_meta:
             self._problems.add(f'"{node.path}", which is on the meta device and has no values')
             return Value(tensor.shape, tensor.dtype)
@@ -125,7 +125,7 @@ class Translation:
             return setting
         self.interface.constants[node] = checksum
         known = Known(values.detach().to("cpu", copy=True))
-        # Folding on from a buffer would turn a few frequencies into tables of sines.
+        # A buffer is not folded further, or a few rotary frequencies would become tables of sines.
         is_opaque = node in self._buffers and known.dtype in ELEMENT_TYPES
         return self._translator.place(known, Origin()) if is_opaque else known
 
@@ -136,7 +136,7 @@ class Translation:
         return setting
 
     def _setting(self, path: str, example: torch.Tensor) -> Argument:
-        """Programs share their settings by name, so the name has the type."""
+        """Adds a setting. Programs share their settings by name, so the name includes the type."""
         setting = Argument("", "setting", example)
         setting.name = self._unused_name(f"{path}: {tensor_type(setting)}")
         self.function.arguments.append(setting)
@@ -219,7 +219,7 @@ class Translation:
         self._check_independent()
 
     def _check_independent(self) -> None:
-        """Two tensors over one memory would change apart here, and together in PyTorch."""
+        """Refuses tensors that share memory and change. Their copies on the ranks would diverge."""
         interface = self.interface
         nodes = [*interface.state, *interface.constants, *interface.settings.values()]
         trained = {node for node, each in self._state.items() if each.role == "parameter"}

@@ -22,11 +22,11 @@ _ASSERT_VALUE = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_as
 
 
 class _Undefined:
-    """The result of an op that has been reported, where not even its shape is known."""
+    """The result of an unsupported op whose shape is unknown too."""
 
 
 class Translator:
-    """`setting` gives the argument for a Python number, by the number that the graph has for it."""
+    """`setting` returns the argument for a Python number, given its index in the graph."""
 
     def __init__(self, setting: Callable[[int, torch.dtype], Argument], problems: Problems) -> None:
         self._setting, self._problems = setting, problems
@@ -81,7 +81,7 @@ class Translator:
             result = _convert(node, args, kwargs)
         except Unsupported as reason:
             self._problems.add(f"{_name(node)} {reason}".strip(), origin)
-            return _stand_in(node)
+            return _placeholder_for(node)
         for op in tree_leaves(result):
             if isinstance(op, Op):
                 self.place(op, origin)
@@ -91,7 +91,7 @@ class Translator:
         if results[index] is None and node.users:
             source = node.all_input_nodes[0]
             self._problems.add(f"result {index} of {_name(source)}", origins.of_node(source))
-            return _stand_in(node)
+            return _placeholder_for(node)
         return results[index]
 
     def place(self, value: Value, origin: Origin) -> Value:
@@ -99,7 +99,10 @@ class Translator:
 
 
 def append_new(value: Value, origin: Origin, ops: list[Op]) -> Value:
-    """Appends the ops of `value` that are new, and returns what stands for it among them."""
+    """Appends the new ops behind `value` to `ops`.
+
+    Returns `value`, or the ops of a known tensor.
+    """
     if isinstance(value, Known):
         value = constants.materialize(value.tensor)
     if isinstance(value, Op) and value.origin is None:
@@ -155,8 +158,8 @@ def _types(node: Node) -> list[Type] | None:
     return [Type(tuple(result.shape), result.dtype) for result in results]
 
 
-def _stand_in(node: Node) -> Any:
-    """Lets the walk go on past a problem, to find the others."""
+def _placeholder_for(node: Node) -> Any:
+    """Returns a value of the node's type, so that the walk can go on and find further problems."""
     if _types(node) is None:
         return _Undefined()
     return tree_map_only(torch.Tensor, lambda x: Value(x.shape, x.dtype), node.meta["val"])

@@ -21,6 +21,7 @@ from distopt.torch.graph.regions import inline_regions
 from distopt.torch.source import origins
 from distopt.torch.source.problems import Problems
 from distopt.torch.storage.memory import storage_of
+from distopt.torch.tape.schemas import by_name, written_by
 
 aten = torch.ops.aten
 
@@ -41,7 +42,7 @@ _overwritten.register_autograd(lambda context, gradient: (gradient, None))
 
 # Decomposition removes `detach` and inlines `no_grad` regions, but it leaves a custom op alone.
 STOP_GRADIENT = torch.ops.distopt.stop_gradient.default
-# Has the values of `new`, and passes its gradient on to `old`.
+# This op returns the values of `new`, and passes its gradient on to `old`.
 OVERWRITTEN = torch.ops.distopt.overwritten.default
 
 
@@ -62,9 +63,9 @@ class _Marker:
         # The storages whose values have a gradient.
         self.tracked: set[int] = set()
         self._without_gradient, self._problems = without_gradient, problems
-        # For each alias that has no gradient, the first alias that it was made from.
+        # Maps each detached alias to its root: the alias at which the gradient was first stopped.
         self._detached: dict[Node, Node] = {}
-        # Such first aliases that have been given a gradient of their own, and the writes that did.
+        # Maps each root that has been given a gradient again to the write that gave it.
         self._reattached: dict[Node, Node] = {}
 
     def visit(self, node: Node) -> None:
@@ -130,7 +131,7 @@ def _keep_gradient(write: Node, target: Node) -> None:
 
 
 def _added(op: Callable[..., Any], served: Node, *operands: Node) -> Node:
-    """A new node that is like its first operand, and has the origin of the one that it serves."""
+    """Adds a node with the type of its first operand and the origin of `served`."""
     node = served.graph.call_function(op, operands)
     node.meta = served.meta | {"val": operands[0].meta["val"]}
     return node
@@ -139,10 +140,7 @@ def _added(op: Callable[..., Any], served: Node, *operands: Node) -> Node:
 def _written_by(node: Node) -> list[Node]:
     if not isinstance(node.target, OpOverload) or not node.target._schema.is_mutable:
         return []
-    parameters = node.target._schema.arguments
-    given = dict(zip((each.name for each in parameters), node.args, strict=False)) | node.kwargs
-    written = [given.get(x.name) for x in parameters if x.alias_info and x.alias_info.is_write]
-    return [leaf for leaf in tree_leaves(written) if isinstance(leaf, Node)]
+    return written_by(node.target, by_name(node.target, node.args, node.kwargs), Node)
 
 
 def _base_of(node: Node) -> Node | None:
@@ -152,7 +150,10 @@ def _base_of(node: Node) -> Node | None:
 
 
 def _returns_operand(node: Node, base: Node) -> bool:
-    """As `x.float()` may. A tensor that only passes through a region keeps its gradient."""
+    """Whether the op returns `base` itself, as `x.float()` may.
+
+    Such a tensor keeps its gradient.
+    """
     if not isinstance(node.target, OpOverload):
         return isinstance(base.meta["val"], tuple | list)
     args, kwargs = map_arg((node.args, node.kwargs), lambda source: source.meta["val"])

@@ -1,6 +1,7 @@
-"""Inlines a graph's regions of `no_grad` and `autocast`, keeping what they say of each op.
+"""Inlines a graph's `no_grad` and `autocast` regions, and notes each op's modes.
 
-Decomposition would inline them too, but forget that, and the modules and lines of their ops.
+Decomposition would inline the regions too, but would lose the modes, and the modules and lines of
+their ops.
 """
 
 import contextlib
@@ -21,7 +22,7 @@ _GRAD_MODE, _AUTOCAST_MODE = "distopt.grad_enabled", "distopt.autocast_enabled"
 
 
 def inline_regions(module: GraphModule) -> set[Node]:
-    """Returns the nodes that run with no gradient. Those with autocast off get that in origins."""
+    """Returns the nodes that run without a gradient, and marks the nodes that have autocast off."""
     _inline(module)
     for node in module.graph.nodes:
         if node.meta.get(_AUTOCAST_MODE) is False:
@@ -30,9 +31,10 @@ def inline_regions(module: GraphModule) -> set[Node]:
 
 
 def seeing_optional_autocast() -> contextlib.AbstractContextManager[object]:
-    """Hugging Face's `maybe_autocast` switches autocast off only if it is on.
+    """Tells Hugging Face's `maybe_autocast` that autocast is on.
 
-    A plan's precision takes autocast's place, so that function is told that it is.
+    That function switches autocast off only if it is on, and a plan's precision takes autocast's
+    place.
     """
     is_enabled = torch.is_autocast_enabled
 

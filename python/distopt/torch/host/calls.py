@@ -1,6 +1,7 @@
-"""Sees which functions of the model's own run while it is traced, wherever they are installed.
+"""Sees which of the model's own functions run while it is traced, wherever they are installed.
 
-Only a profiler can tell. It rests during PyTorch's ops, which take most of a trace's time.
+Only a profiler can see this. The profiler is off during PyTorch's ops, which take most of a trace's
+time.
 """
 
 import contextlib
@@ -12,28 +13,31 @@ from typing import Any
 
 from distopt.torch.source import code
 
-# What these parts of the standard library do is their own business, whoever has called them.
+# Calls inside these parts of the standard library never count as the model's.
 SELF_CONTAINED = ("importlib", "logging", "warnings", "bdb")
 
 
 class Calls:
-    """The listeners hear of a call before it takes place."""
+    """A profiler that calls its listeners before a function runs."""
 
     def __init__(self) -> None:
-        # These are told of each function's first call.
+        # These listeners get each Python function's first call, and each call of a C function.
         self.on_call: list[Callable[[FrameType], None]] = []
         self.on_compiled_call: list[Callable[[Any], None]] = []
-        # These get the frame that has made an import, and the result.
+        # These listeners get the frame that has made an import, and the imported module.
         self.on_import: list[Callable[[FrameType, object], None]] = []
-        # This is told whenever a function begins, and whenever one ends, with its result.
-        self.on_border: Callable[[FrameType, object], None] | None = None
+        # This listener is called whenever a function begins or returns, with any result.
+        self.on_call_or_return: Callable[[FrameType, object], None] | None = None
         self._seen: set[tuple[CodeType, int]] = set()
-        # The outermost frame of self-contained code, while that runs.
-        self._aside: FrameType | None = None
+        # The outermost frame of `SELF_CONTAINED` code, while such code is running.
+        self._skipped: FrameType | None = None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
-        """The garbage collector waits, or other packages' finalizers would pass for the model's."""
+        """Profiles the block.
+
+        Garbage collection is off, or finalizers would pass for model code.
+        """
         with contextlib.ExitStack() as stack:
             if gc.isenabled():
                 gc.disable()
@@ -63,19 +67,19 @@ class Calls:
         return self.is_own(frame)
 
     def _see(self, frame: FrameType, event: str, argument: Any) -> None:
-        if self._aside:
-            if event == "return" and frame is self._aside:
-                self._come_back(frame, argument)
+        if self._skipped:
+            if event == "return" and frame is self._skipped:
+                self._stop_skipping(frame, argument)
         elif code.is_library(frame.f_code.co_filename):
             if event == "call" and code.package_of(frame) in SELF_CONTAINED:
-                self._aside = frame
+                self._skipped = frame
         elif event == "c_call":
             for compiled_listener in self.on_compiled_call:
                 compiled_listener(argument)
         elif event in ("call", "return"):
             self._note_first_call(frame)
-            if self.on_border:
-                self.on_border(frame, argument)
+            if self.on_call_or_return:
+                self.on_call_or_return(frame, argument)
 
     def _note_first_call(self, frame: FrameType) -> None:
         if (function := (frame.f_code, id(frame.f_globals))) not in self._seen:
@@ -83,15 +87,15 @@ class Calls:
             for listener in self.on_call:
                 listener(frame)
 
-    def _come_back(self, frame: FrameType, result: object) -> None:
-        self._aside, caller = None, frame.f_back
+    def _stop_skipping(self, frame: FrameType, result: object) -> None:
+        self._skipped, caller = None, frame.f_back
         if caller and code.package_of(frame) == "importlib" and self.is_own(caller):
             for listener in self.on_import:
                 listener(caller, result)
 
 
 def _resume(profiler: Any) -> None:
-    """A compiled profiler, such as `cProfile`'s, is no function and must set itself."""
+    """Restores a profiler. A compiled profiler, such as `cProfile`'s, must install itself."""
     sys.setprofile(profiler if callable(profiler) else None)
     if hasattr(profiler, "enable"):
         profiler.enable()

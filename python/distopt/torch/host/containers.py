@@ -1,4 +1,4 @@
-"""One view of all that holds Python values: dicts, lists, attributes, cells and slots."""
+"""A uniform view of all that holds Python values: dicts, lists, attributes, cells and slots."""
 
 import functools
 import gc
@@ -28,7 +28,7 @@ class Kind:
         raise NotImplementedError
 
     def view(self, owner: Any) -> Mapping[Any, Any]:
-        """The same, but not necessarily a copy."""
+        """Like `read`, but the result need not be a copy."""
         return self.read(owner)
 
     def write(self, owner: Any, changes: Mapping[Any, Any]) -> None:
@@ -43,7 +43,7 @@ class Kind:
 
 
 class Entries(Kind):
-    """The entries of a dict. A module's `_buffers` are named as its attributes are."""
+    """The entries of a dict. With `are_names`, paths show keys as attributes, as for `_buffers`."""
 
     def __init__(self, *, are_names: bool) -> None:
         self._are_names = are_names
@@ -74,7 +74,7 @@ class _Attributes(Entries):
 
 
 class _Hooks(Entries):
-    """PyTorch's profilers hook all modules for a while, only to see which of them runs."""
+    """The global module hooks, without those by which PyTorch's profilers track modules."""
 
     def view(self, owner: Any) -> Mapping[Any, Any]:
         return {
@@ -102,7 +102,7 @@ class _Elements(Kind):
 
 class _ClassAttributes(Kind):
     def read(self, owner: type) -> Items:
-        # Tracing replaces these two for a while.
+        # Tracing temporarily replaces these two methods.
         hooked = ("__getattribute__", "__setattr__")
         return {name: value for name, value in vars(owner).items() if name not in hooked}
 
@@ -140,14 +140,14 @@ class _Wrapper(Fields):
 
 
 class _Cell(Fields):
-    """A closure's variable goes by the name of its cell."""
+    """A closure's cell, whose contents have the same path as the cell."""
 
     def path(self, owner_path: str, key: Any) -> str:
         return owner_path
 
 
 class Indirect(_Cell):
-    """The one value that an object gives only when it is asked, as a weak reference does."""
+    """A value that an object gives only when it is asked, such as a weak reference's target."""
 
     def __init__(
         self, get: Callable[[Any], object], put: Callable[[Any, Any], object] | None = None
@@ -158,7 +158,7 @@ class Indirect(_Cell):
         return {"value": self._get(owner)}
 
     def write(self, owner: Any, changes: Mapping[Any, Any]) -> None:
-        """Without `put`, the value changes only from outside, and that is not to be undone."""
+        """Without `put`, only outside events change the value, and they must not be undone."""
         if self._put:
             self._put(owner, changes["value"])
 
@@ -168,7 +168,7 @@ class Opaque(Indirect):
 
 
 class _CachedResults(Indirect):
-    """What a `functools` cache holds, by identity. Only the garbage collector is shown that."""
+    """The results in a `functools` cache, by `id`. Only the garbage collector can list them."""
 
     def __init__(self) -> None:
         pass

@@ -1,8 +1,12 @@
-"""Checks before each step that a trace still stands for what the forward pass would do.
+"""Checks before each step that a trace still matches what the forward pass would do.
 
-A trace holds while each item that was read is the object that it was, or one that the forward pass
-cannot tell from it: an equal text, a list with such elements, another value of a number that is a
-symbol, or another tensor of the same type.
+These checks are what TorchDynamo calls guards. A trace is valid while each item that was read is
+still the same object, or an object that the forward pass cannot tell from the original:
+
+    model.mode = "".join(["fa", "st"])   # An equal string, so the trace is valid.
+    model.mask = model.mask.flip(0)      # A tensor of the same type. The new tensor is *bound*.
+    model.scale = 0.5                    # Valid, and bound, if `scale` was traced as a symbol.
+    model.mode = "slow"                  # The trace is outdated.
 """
 
 from collections.abc import Iterable
@@ -17,22 +21,22 @@ from distopt.torch.host.nodes import (
     Bindings,
     Container,
     Node,
+    is_integer,
     is_number,
     is_tensor,
-    is_whole_number,
 )
 from distopt.torch.host.numbers import Numbers
 from distopt.torch.host.objects import Objects, is_same_array
 from distopt.torch.host.snapshot import Snapshot, are_identical, prefetched, version_of
 from distopt.torch.storage.guards import Guards, is_guarded
 
-# When no more containers than this change in a step, they are expected to change in the next.
+# If at most this many containers change in a step, they are polled in later steps.
 _MOST_POLLED = 256
 _COMPARED = (bool, str, bytes, complex, range, slice, frozenset, Enum, torch.device, np.bool_)
 
 
 class Outdated(Exception):
-    """Its text is the path of what has changed."""
+    """The trace is no longer valid. The message is the path of the value that has changed."""
 
 
 class Dependencies:
@@ -40,7 +44,9 @@ class Dependencies:
 
     def __init__(self, objects: Objects, numbers: Numbers) -> None:
         self._numbers, self._arrays = numbers, objects.arrays
-        self.containers = [each for each in objects.containers if each.is_whole or each.children]
+        self.containers = [
+            each for each in objects.containers if each.keys_are_read or each.children
+        ]
         self._tensors = [node for node in objects.nodes if is_tensor(node.value)]
         self._modules = [
             n.value for n in objects.nodes if issubclass(type(n.value), torch.nn.Module)
@@ -54,20 +60,20 @@ class Dependencies:
         self._names = [name for _, name in objects.library_names.values()]
         self._functions = list(map(dict.get, self._namespaces, self._names))
         for container in self.containers:
-            # Nothing else of the script's, such as an old batch, is to be kept alive.
+            # The script's other objects, such as an old batch, must not be kept alive.
             container.before = {
                 key: value for key, value in container.before.items() if key in container.children
             }
         self._polled: list[Container] = []
         self._seen: dict[Container, object] = {}
-        self._settle([])
+        self._choose_polled([])
 
     def check(self) -> Bindings:
-        """Returns the values that have taken the places of others, or raises `Outdated`."""
+        """Returns the new values of the nodes that have been replaced, or raises `Outdated`."""
         with torch._C.DisableTorchFunction():
             self._check_identities()
             if not self._snapshot.is_current():
-                self._settle_anew()
+                self._update_polled()
             bindings: Bindings = {}
             for container in self._polled:
                 self._match_items(container, container.node.value, bindings)
@@ -87,7 +93,10 @@ class Dependencies:
             raise Outdated("a function of a library")
 
     def _check_flags(self) -> None:
-        """A guard reports a change of `requires_grad`, so most tensors need not be touched."""
+        """Checks `requires_grad`.
+
+        A guarded tensor reports a change, so most tensors are skipped.
+        """
         is_quiet, self._epoch = self._epoch == Guards.epoch, Guards.epoch
         if not is_quiet:
             self._watched = self._flags
@@ -97,14 +106,14 @@ class Dependencies:
         if is_quiet:
             self._watched = [(x, flag) for x, flag in self._watched if not is_guarded(x.value)]
 
-    def _settle_anew(self) -> None:
+    def _update_polled(self) -> None:
         changed = [each for each, seen in self._seen.items() if version_of(_holder(each)) != seen]
         for container in changed:
             self._match_items(container, container.node.value, {})
         is_few = len(self._polled) + len(changed) <= _MOST_POLLED
-        self._settle([*self._polled, *changed] if is_few else [])
+        self._choose_polled([*self._polled, *changed] if is_few else [])
 
-    def _settle(self, polled: Iterable[Container]) -> None:
+    def _choose_polled(self, polled: Iterable[Container]) -> None:
         chosen = {*polled, *filter(_must_be_polled, self.containers)}
         self._polled = [each for each in self.containers if each in chosen]
         steady = [each for each in self.containers if each not in chosen]
@@ -113,7 +122,7 @@ class Dependencies:
 
     def _match_items(self, container: Container, owner: object, bindings: Bindings) -> None:
         items = container.kind.view(owner)
-        if container.is_whole and list(items) != list(container.before):
+        if container.keys_are_read and list(items) != list(container.before):
             raise Outdated(container.node.path or "the model")
         for key, child in container.children.items():
             value = items.get(key, ABSENT)
@@ -134,7 +143,7 @@ class Dependencies:
     def _is_alike(self, node: Node, value: Any) -> bool:
         old = node.value
         if is_number(old) and node.traced is not old:
-            return is_number(value) and is_whole_number(value) == is_whole_number(old)
+            return is_number(value) and is_integer(value) == is_integer(old)
         if node.uses > 1:
             return False
         if is_tensor(old):
@@ -163,11 +172,11 @@ def _holder(container: Container) -> Any:
 
 
 def _must_be_polled(container: Container) -> bool:
-    """What has once been replaced is matched in each call, and so is what no snapshot can see."""
+    """Whether an item has been replaced since the trace, or no snapshot can see the container."""
     if isinstance(container.kind, Indirect):
         return True
     items = container.kind.view(container.node.value)
     present = [items.get(key, ABSENT) for key in container.children]
-    if container.is_whole and list(items) != list(container.before):
+    if container.keys_are_read and list(items) != list(container.before):
         return True
     return not are_identical(present, [child.value for child in container.children.values()])

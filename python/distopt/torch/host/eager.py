@@ -1,8 +1,9 @@
-"""Tells a model that asks whether it is being compiled that it is not, as PyTorch would.
+"""Answers no, as eager PyTorch would, when a model asks whether it is being compiled.
 
-transformers is told that it is, since it asks only to skip shortcuts that depend on data and change
-no result. Code that was copied from it asks through its helpers, and is told no like any other. If
-that leads into a harmless use of data, the trace starts again, and this one question gets a yes.
+transformers gets a yes, since it asks only to skip shortcuts that depend on data and change no
+result. Code that was copied from transformers asks through the same helpers, and gets a no like any
+other code. If that answer leads to a harmless use of data, the trace restarts, and that one call
+site gets a yes.
 """
 
 import contextlib
@@ -33,7 +34,10 @@ _HELPERS, _IS_FAKE = "transformers.utils.import_utils", "is_fake_tensor"
 
 
 class Restart(BaseException):
-    """Ends a trace that is to be made again. No handler of the model's is meant to catch it."""
+    """Aborts a trace so that it can be restarted.
+
+    The model's `except Exception` cannot catch it.
+    """
 
 
 class EagerAnswers(contextlib.ExitStack):
@@ -42,11 +46,11 @@ class EagerAnswers(contextlib.ExitStack):
     ) -> None:
         super().__init__()
         self._history, self._problems = history, problems
-        # By frame, the offsets at which it has asked one of transformers' helpers.
+        # For each frame, the bytecode offsets at which it has called one of transformers' helpers.
         self._asked: dict[FrameType, set[int]] = {}
         for module, name in _QUESTIONS:
             patches.take_over(module, name, self._answer, self._must_run_eagerly)
-        # One helper asks PyTorch nothing. Its wrapper takes its place wherever it is visited.
+        # `is_fake_tensor` does not call PyTorch, so it is wrapped wherever the trace reaches it.
         if (helpers := sys.modules.get(_HELPERS)) and (is_fake := vars(helpers).get(_IS_FAKE)):
             patches.wrap(is_fake, self._answer, self._must_run_eagerly)
             objects.namespaces.read_named(helpers, [_IS_FAKE])
@@ -96,7 +100,7 @@ def _asker_behind(frame: FrameType) -> FrameType:
 
 
 def _passes_question_on(frame: FrameType) -> bool:
-    """PyTorch does so from its older names, and transformers from its helpers."""
+    """Whether the frame only forwards the question, as PyTorch's aliases and the helpers do."""
     name = frame.f_code.co_name
     if frame.f_globals.get("__name__") == _HELPERS:
         return name.startswith("is_")

@@ -1,4 +1,13 @@
-"""What a forward pass assigns and prints, so that it can be done again after each step."""
+"""Records what a forward pass assigns and prints, and replays these side effects after each step.
+
+The containers are compared before and after the trace. For
+
+    self.last = {"loss": loss.detach(), "calls": self.calls + 1}
+
+the recorded value is a dict of a traced tensor and a symbol. The tensor becomes a result of the
+program. After a step, `apply` deep-copies the dict with the step's values in place of both, and
+assigns the copy.
+"""
 
 import copy
 import copyreg
@@ -41,14 +50,14 @@ class Assignment:
 
 
 def begin_effects(objects: Objects) -> dict[Container, Items]:
-    """Returns the present items of all containers. What has been assigned so far is no effect."""
+    """Returns the present items of all containers. Earlier assignments do not count as effects."""
     for container in objects.containers:
         container.assigned.clear()
     return {each: each.kind.read(each.node.value) for each in objects.containers}
 
 
 class Effects:
-    """The assignments since `start`, which lacks the containers that were reached later."""
+    """The assignments since `start`. A container that `start` lacks was first reached later."""
 
     def __init__(
         self,
@@ -59,12 +68,12 @@ class Effects:
         problems: Problems,
     ) -> None:
         self.assignments: list[Assignment] = []
-        # The traced tensors in the assigned values, each with the path of one of those.
+        # The traced tensors in the assigned values, each with the path of its assignment.
         self.tensors: list[tuple[str, torch.Tensor]] = []
         self._symbols: list[Symbol] = []
-        self._late: list[Node] = []
+        self._deferred: list[Node] = []
         self._messages, self._texts, self._templates = messages, texts, list[Any]()
-        # The objects in those values that were there before, and so are never copied.
+        # The objects in the assigned values that existed before the trace, and are never copied.
         self._kept: list[tuple[Node | None, object]] = []
         self._objects, self._seen = objects, set[int]()
         for container in objects.containers:
@@ -76,7 +85,7 @@ class Effects:
             self._gather(assignment.value, assignment.path, problems)
         for message in messages:
             self._gather(message.arguments, "a message", problems)
-        # These are repeated like the others, but are no state of a run.
+        # These assignments are replayed like the others, but no checkpoint holds them.
         self._setup = _setup_of_packages(self.assignments, objects)
         self.assignments = [each for each in self.assignments if each not in self._setup]
         del self._objects, self._seen
@@ -92,13 +101,13 @@ class Effects:
         }
 
     def apply(self, bindings: Bindings, values: Sequence[torch.Tensor]) -> None:
-        """`values` are those that the step has given to `tensors`."""
+        """Replays the effects. `values` are the step's results for `tensors`."""
         if not (self.assignments or self._setup or self._messages):
             return
         memo: dict[int, Any] = {id(ABSENT): ABSENT}
         memo |= {id(x): bindings.get(node, x) if node else x for node, x in self._kept}
         memo |= {id(x): value for (_, x), value in zip(self.tensors, values, strict=True)}
-        known = bindings | {node: memo[id(node.value)] for node in self._late}
+        known = bindings | {node: memo[id(node.value)] for node in self._deferred}
         memo |= {id(symbol): symbol.formula(known) for symbol in self._symbols}
         for text in self._templates:
             memo[id(text)] = self._texts.filled(text, lambda symbol: memo[id(symbol)])
@@ -120,7 +129,7 @@ class Effects:
             for key, value in differences(start, after).items()
             if key not in substitutes or substitutes[key] is not value
         }
-        # An attribute may have been given the value that it had, which it need not have later.
+        # Assigning an attribute its old value is an effect too, since the value may differ later.
         for key in container.assigned & after.keys():
             if start.get(key, ABSENT) is container.before.get(key, ABSENT):
                 changes[key] = after[key]
@@ -138,8 +147,8 @@ class Effects:
         self._seen.add(id(value))
         if type(value) is Symbol:
             self._symbols.append(value)
-            self._late += value.late
-            for source in value.late:
+            self._deferred += value.deferred
+            for source in value.deferred:
                 self._gather(source.value, path, problems)
         elif issubclass(type(value), str | bytes) and (symbols := self._texts.values_in(value)):
             self._templates.append(value)
@@ -169,7 +178,7 @@ class Effects:
 
 
 def _setup_of_packages(assignments: list[Assignment], objects: Objects) -> list[Assignment]:
-    """The objects that an installed package caches for itself, and the flags that tell of those."""
+    """Returns the assignments by which an installed package caches objects, and their flags."""
     packages = {each: root for each in assignments if (root := objects.package_at(each.path))}
     cached = [each for each in packages if not tree_all(_is_data, each.value)]
     caching = {packages[each] for each in cached}
@@ -182,7 +191,7 @@ def _is_data(value: object) -> bool:
 
 
 def _parts_of(value: Any) -> Iterator[Any] | None:
-    """What a copy of the value is made of; nothing for a value that is assigned as it is."""
+    """Returns the parts that a deep copy would copy, or None for a value that is not copied."""
     kind = type(value)
     if is_tensor(value) or issubclass(kind, type | ModuleType | IOBase):
         return None

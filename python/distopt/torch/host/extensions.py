@@ -1,6 +1,7 @@
-"""Refuses the compiled code that a forward pass uses, where that may keep state out of sight.
+"""Refuses the compiled extensions that a forward pass uses, if they may hide state.
 
-An object that can be pickled shows its state in that way, and so is a dependency like any other.
+A compiled object that can be pickled shows its state in the pickle, and so is an ordinary
+dependency.
 """
 
 import ctypes
@@ -33,17 +34,20 @@ class ExtensionWatch:
         self._hiding: list[Node] = []
 
     def wrapper_for(self, value: Any) -> object | None:
-        """A profiler sees no call of a Cython function, so a wrapper must."""
+        """Returns the function's wrapper, if any.
+
+        A profiler cannot see the calls of Cython functions.
+        """
         if is_compiled_callable(value) and hasattr(value, "__qualname__"):
             self._patches.wrap(value, self._refuse, self._patches.calls.is_own)
         return self._patches.wrappers.get(id(value))
 
     def note(self, node: Node) -> None:
-        """Is told of each object before the traced code can use it."""
+        """Inspects an object before the traced code can use it."""
         value = node.value
         is_hiding = hides_state(value) and not is_output_stream(value)
         is_hiding |= issubclass(type(value), ctypes.CDLL)
-        # A compiled property reads an instance, which is judged by itself.
+        # A compiled property only reads an instance, and the instance is checked separately.
         is_hiding &= not node.path.endswith(".fget")
         if is_hiding and not code.is_of_a_package(node.path, self._model):
             self._hiding.append(node)

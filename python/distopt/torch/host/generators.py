@@ -1,7 +1,7 @@
-"""Refuses the sources of values that no graph can follow: the host's generators, and iterators.
+"""Refuses the sources of values that no graph can follow: host random generators and iterators.
 
-Such a source would be asked once, while the model is traced, and each step would then repeat that
-one answer.
+Such a source would be read once, while the model is traced, and each step would then repeat that
+one value.
 """
 
 import contextlib
@@ -40,7 +40,13 @@ _UNIT_DRAWS: dict[str, list[tuple[int, ...]]] = {
 
 
 class GeneratorWatch(contextlib.ExitStack):
-    """Another thread, such as a data loader's, may use the global generators meanwhile."""
+    """Watches the generators.
+
+    Another thread, such as a data loader's, may draw from them meanwhile.
+
+    It does not use `Patches`, whose wrappers ignore other threads: their draws change the global
+    states, and must not be blamed on the model.
+    """
 
     def __init__(self, problems: Problems) -> None:
         super().__init__()
@@ -48,9 +54,9 @@ class GeneratorWatch(contextlib.ExitStack):
         self._thread = threading.get_ident()
         self._states: dict[Node, bytes] = {}
         self._lengths: dict[Node, int] = {}
-        # The sources of which nothing shows whether they have advanced, each with its refusal.
+        # The sources whose advance cannot be detected, each with the message that refuses it.
         self._hidden: dict[Node, str] = {}
-        # A library may draw from these with no call of the functions that are watched.
+        # A library may draw from the global generators without calling a watched function.
         self._global_states: bytes | None = _global_states()
 
     def __enter__(self) -> "GeneratorWatch":
@@ -67,7 +73,7 @@ class GeneratorWatch(contextlib.ExitStack):
         return self
 
     def note(self, node: Node) -> None:
-        """Is told of each object before the traced code can use it."""
+        """Inspects an object before the traced code can use it."""
         kind = type(node.value)
         if issubclass(kind, weakref.ProxyTypes):
             return
@@ -134,7 +140,7 @@ def _global_states() -> bytes:
 
 
 class _UnitDraw:
-    """A draw from [0, 1) matters to nothing if it is only compared with a rate of 0 or 1."""
+    """A draw from [0, 1), which is harmless if it is only compared with a rate of 0 or 1."""
 
     def __init__(self, refuse: Callable[[], None]) -> None:
         self._refuse = refuse

@@ -5,15 +5,19 @@ from types import CodeType
 
 
 class History:
-    """A value is compiled in until it is seen to change. From then on each step is given it."""
+    """A value is a constant until it is seen to change.
+
+    From then on it is an input of each step.
+    """
 
     def __init__(self) -> None:
         self.varying: set[str] = set()
-        # Whether numbers that vary become symbols. Some code cannot take one.
+        # Whether numbers that vary become symbols. Some code cannot take a symbol.
         self.allows_symbols = True
-        # Whether Python has taken the very value of a symbol, which `math` or `float` need not.
+        # Whether a symbol was specialised to its value, which the shadows of `math` or `float`
+        # avoid.
         self.has_specialized = False
-        # The questions whether the model is being traced that get a yes, by code and offset.
+        # The call sites of `is_tracing()` and its like that get a yes, by code and offset.
         self.shortcuts: set[tuple[CodeType, int]] = set()
         self._first: dict[str, Hashable] = {}
 

@@ -1,4 +1,4 @@
-"""The objects that stand for another value, or keep their state where Python cannot reach it."""
+"""Objects that refer to a value indirectly, or keep their state where Python cannot see it."""
 
 import array
 import ctypes
@@ -27,7 +27,10 @@ _COMPILED_METHODS = (MethodDescriptorType, WrapperDescriptorType)
 
 
 def _digest(data: bytes) -> str:
-    """Equal values must be one object, or reading one twice would look like an assignment."""
+    """The digest is interned.
+
+    Values are compared by identity, so a copy would look like a change.
+    """
     return sys.intern(hashlib.blake2b(data).hexdigest())
 
 
@@ -57,7 +60,7 @@ def indirection_of(kind: type) -> Indirect | None:
 
 
 def hidden_state_of(kind: type) -> Opaque | None:
-    """How to see what the compiled part of such an object holds, if it has one."""
+    """Returns a way to read the compiled state of the class's instances, if they have any."""
     return _PICKLED if _is_extension(kind) else None
 
 
@@ -69,7 +72,7 @@ def hides_state(value: object) -> bool:
 
 
 def is_compiled_callable(value: object) -> bool:
-    """Its code may read variables that no pickle has. A Cython function is pickled as its name."""
+    """Whether it is an extension's callable, which may read state that its pickle does not hold."""
     kind: Any = type(value)
     is_compiled = callable(value) and not issubclass(kind, type) and _is_extension(kind)
     return is_compiled and not code.is_library_module(code.module_of(value))

@@ -1,11 +1,11 @@
-"""Refuses to look into a text that shows values of the step, which holds only their fields yet.
+"""Refuses code that inspects a string whose values only the step will compute; see `texts`.
 
-    line = f"loss {loss:.3f}"            # The text begins here,
+    line = f"loss {loss:.3f}"            # The string is made here,
     print(line + ", " + note.upper())    # is passed on here,
-    if "nan" in line:                    # and is looked into here.
+    if "nan" in line:                    # and is inspected here.
 
 Python joins the parts of an f-string into a plain `str`, whose uses nothing can intercept. So the
-text is followed through the syntax tree of each function that has it.
+string is followed through the syntax tree of each function that holds it.
 """
 
 import ast
@@ -20,7 +20,7 @@ from distopt.torch.source import syntax
 from distopt.torch.source.code import innermost_caller
 from distopt.torch.source.problems import Problems
 
-# The results of these methods have all of the text, and do not depend on its length.
+# These methods keep the entire string, and their results do not depend on its length.
 _KEEPING = ("encode", "format", "upper", "lower", "strip", "lstrip", "rstrip")
 _MEASURING = ("len", "hash", "list", "tuple", "set", "sorted", "reversed", "enumerate", "zip")
 _LAYING_OUT = ("re", "textwrap")
@@ -31,12 +31,12 @@ class InspectionWatch:
         self._calls, self._problems = calls, problems
 
     def note_field(self) -> None:
-        """Is told that the running code is making a text with a field."""
+        """Starts to follow a string, because the running code is putting a field in it."""
         self._check_result(innermost_caller())
-        self._calls.on_border = self._check_border
+        self._calls.on_call_or_return = self._check_call_or_return
 
-    def _check_border(self, frame: FrameType, result: object) -> None:
-        """A text enters or leaves a function as an argument, an attribute or its result."""
+    def _check_call_or_return(self, frame: FrameType, result: object) -> None:
+        """Follows a string that enters or leaves a function as an argument, attribute or result."""
         for variable, line in _inspected_variables(frame.f_code):
             if has_field(syntax.value_of(variable, frame)):
                 self._refuse(frame, line)
@@ -53,7 +53,7 @@ class InspectionWatch:
 
 @functools.cache
 def _inspects_result(code: CodeType, offset: int) -> int | None:
-    """The line on which the function looks into what the instruction at that offset gives."""
+    """Returns the line on which the function inspects the result of the instruction at `offset`."""
     source = syntax.source_of(code)
     expression = source.expression_at(code, offset)
     return _follow(source, expression, set()) if expression else None
@@ -61,7 +61,7 @@ def _inspects_result(code: CodeType, offset: int) -> int | None:
 
 @functools.cache
 def _inspected_variables(code: CodeType) -> list[tuple[ast.expr, int]]:
-    """The variables and attributes that the function looks into, each with the line."""
+    """Returns the variables and attributes that the function inspects, each with the line."""
     source, lines = syntax.source_of(code), {line for *_, line in code.co_lines()}
     reads = (x for x in source.parents if isinstance(x, ast.Name | ast.Attribute))
     own = (x for x in reads if x.lineno in lines and isinstance(x.ctx, ast.Load))
@@ -72,7 +72,7 @@ def _follow(source: syntax.Source, text: ast.expr, seen: set[ast.expr]) -> int |
     if _is_inspected(source, text):
         return text.lineno
     seen.add(text)
-    lines = (_follow(source, x, seen) for x in _made_of(source, text) if x not in seen)
+    lines = (_follow(source, x, seen) for x in _containing(source, text) if x not in seen)
     return next(filter(None, lines), None)
 
 
@@ -82,8 +82,8 @@ def _is_inspected(source: syntax.Source, text: ast.expr) -> bool:
             return False
         case ast.Compare() | ast.Match() | ast.Starred():
             return True
-        case ast.Subscript(value=whole) | ast.For(iter=whole) | ast.comprehension(iter=whole):
-            return whole is text
+        case ast.Subscript(value=operand) | ast.For(iter=operand) | ast.comprehension(iter=operand):
+            return operand is text
         case ast.Attribute(attr=method):
             return hasattr(str, method) and method not in _KEEPING
         case ast.FormattedValue(value=shown, format_spec=width):
@@ -95,8 +95,8 @@ def _is_inspected(source: syntax.Source, text: ast.expr) -> bool:
     return False
 
 
-def _made_of(source: syntax.Source, text: ast.expr) -> list[ast.expr]:
-    """The expressions that give a text which has this one in it."""
+def _containing(source: syntax.Source, text: ast.expr) -> list[ast.expr]:
+    """Returns the expressions whose values contain the string `text`."""
     match parent := source.parents[text]:
         case ast.FormattedValue() | ast.JoinedStr() | ast.BinOp() | ast.BoolOp() | ast.IfExp():
             return [parent]

@@ -10,7 +10,7 @@ _IMMUTABLE_TYPE = 1 << 8
 
 
 class Interceptor(contextlib.ExitStack):
-    """The listeners hear of an access before it takes place."""
+    """Calls a listener before each read or write of an attribute."""
 
     def __init__(
         self,

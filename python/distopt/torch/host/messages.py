@@ -1,4 +1,4 @@
-"""Holds back what a forward pass prints, logs or warns of, so that each step can do so anew."""
+"""Holds back what a forward pass prints, logs or warns of, so that each step can replay it."""
 
 import contextlib
 import io
@@ -25,7 +25,7 @@ from distopt.torch.source.problems import Problems, Refused
 
 _WRITING = ("write", "writelines", "flush")
 _READING = ("read", "readline", "readlines", "getvalue", "seek", "tell", "truncate")
-_OF_THE_MOMENT = ("created", "msecs", "relativeCreated")
+_TIMESTAMPS = ("created", "msecs", "relativeCreated")
 _LEVEL = Indirect(lambda logger: max(logger.getEffectiveLevel(), logger.manager.disable + 1))
 
 
@@ -35,13 +35,13 @@ class Message(NamedTuple):
 
 
 class Messages(contextlib.AbstractContextManager["Messages"]):
-    """A library's messages are about itself, and go out at once."""
+    """Holds the model's messages. A library's own messages go out at once."""
 
     def __init__(self, patches: Patches, objects: Objects, problems: Problems) -> None:
         self.held: list[Message] = []
         self._patches, self._objects, self._problems = patches, objects, problems
         self._streams: set[int] = set()
-        # Python shows a warning only once by default, and notes that here.
+        # By default Python shows a warning only once, and keeps track in this registry.
         self._warned: dict[Any, Any] = {}
         for name in ("stdout", "stderr"):
             # A script may redirect the stream between steps.
@@ -58,14 +58,14 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         )
 
     def note(self, node: Node) -> None:
-        """Is told of each object before the traced code can use it."""
+        """Inspects an object before the traced code can use it."""
         if is_output_stream(stream := node.value):
             self._watch(stream, lambda: stream)
             for method in filter(partial(hasattr, stream), _READING):
                 self._patches.take_over(stream, method, partial(self._refuse_read, node.path))
 
     def __exit__(self, failure: type[BaseException] | None, *details: object) -> None:
-        """The messages of a trace that fails may tell the user why."""
+        """Sends the held messages if the trace has failed, since they may tell the user why."""
         for send, arguments in self.held if failure and issubclass(failure, Exception) else ():
             send(*arguments)
 
@@ -88,7 +88,7 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         return function(logger, level)
 
     def _hold_record(self, function: object, logger: logging.Logger, record: object) -> None:
-        fields = {name: x for name, x in vars(record).items() if name not in _OF_THE_MOMENT}
+        fields = {name: x for name, x in vars(record).items() if name not in _TIMESTAMPS}
         # The forward pass may go on to change what it has logged.
         fields = tree_map_only(torch.Tensor, lambda x: x.detach().clone(), fields)
         self.held.append(Message(lambda x: logger.handle(logging.makeLogRecord(x)), (fields,)))
@@ -109,7 +109,7 @@ class Messages(contextlib.AbstractContextManager["Messages"]):
         self.held.append(Message(send, (message,)))
 
     def _is_models_text(self, caller: FrameType) -> bool:
-        """Whether the model's code has asked for the write, be it through a library like tqdm."""
+        """Whether the model's code has asked for the write, even through a library such as tqdm."""
         frames = (frame for frame, _ in traceback.walk_stack(caller))
         calls = list(itertools.takewhile(lambda x: code.package_of(x) != "torch", frames))
         is_incidental = any(code.package_of(frame) in SELF_CONTAINED for frame in calls)

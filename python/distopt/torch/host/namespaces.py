@@ -1,9 +1,9 @@
 """Finds what a forward pass reads of global variables, Python modules and classes.
 
-Those reads cannot be seen, so the names in the code stand for them. A function's global variables
-are visited when it is about to run. Any function may be handed a module or a class, so each of the
-model's own is searched for the names of all functions that have run. That follows a chain such as
-`package.core.settings.scale` to its end.
+Such reads cannot be intercepted, so every name in a function's bytecode counts as read. A
+function's global variables are visited when it is about to run. Any function may be handed a module
+or a class, so each of the model's own modules and classes is searched for the names in all
+functions that have run. This follows a chain such as `package.core.settings.scale` to its end.
 """
 
 import os
@@ -33,14 +33,14 @@ class ObjectGraph(Protocol):
 class Namespaces:
     def __init__(self, objects: ObjectGraph, *, needs_shadows: bool) -> None:
         self._objects, self._needs_shadows = objects, needs_shadows
-        # How the paths begin that lead through installed modules and classes.
+        # The first parts of the paths that lead through installed modules and classes.
         self.installed: set[str] = set()
         # The packages whose code has run.
         self.running: set[str] = set()
         self._containers: dict[int, Container] = {}
         # The model's own modules and classes that the code may hold.
         self._searched: list[Container] = []
-        # The names in the functions that have run, and those of them that need not exist.
+        # The names in the functions that have run, and the subset that need not exist.
         self._names: set[str] = set()
         self._optional: set[str] = set()
         # The attributes of instances that have been looked for in their classes.
@@ -91,12 +91,12 @@ class Namespaces:
             self._read(container, container.before.keys() & names)
 
     def read_special_methods(self, kind: type) -> None:
-        """Python finds these, such as `__call__`, without reading an attribute."""
+        """Reads methods such as `__call__`, which Python finds without an attribute access."""
         for _, container in self._spaces(kind):
             self._read_special_methods(container)
 
     def read_inherited(self, kind: type, name: str) -> None:
-        """Includes the methods that are overridden, which `super()` reaches."""
+        """Reads `name` in the class and in each base that has it, which `super()` can reach."""
         if (kind, name) not in self._inherited:
             self._inherited.add((kind, name))
             for base in kind.__mro__[:-1]:
@@ -119,7 +119,7 @@ class Namespaces:
                     self._objects.visit(module, name)
 
     def _read_data(self, container: Container, *, is_own: bool) -> None:
-        """Data may be looked up by a name that is computed. Code is visited only if it is named."""
+        """Reads all data, since its name may be computed. Code is visited only if it is named."""
         self._read(container, [name for name, x in container.before.items() if not _is_code(x)])
         if is_own and container not in self._searched:
             self._searched.append(container)
@@ -139,7 +139,7 @@ class Namespaces:
                 self._objects.read(container, name)
 
     def _shadow(self, variables: Container, name: str, value: object, *, is_called: bool) -> None:
-        """`float` and `math.cos` would turn a symbol into a plain number, and `type` show it."""
+        """Shadows `float`, `math.cos` and `type`, which would specialise or reveal a symbol."""
         types = EAGER_BUILTINS | (SHADOWED_TYPES if self._needs_shadows else {})
         if value is ABSENT and name in types:
             # No function of the file may use the type itself, as in `dtype=float`.
@@ -149,7 +149,7 @@ class Namespaces:
             variables.substitute(name, shadow)
 
     def _spaces(self, owner: Any) -> list[tuple[str, Container]]:
-        """Where the owner's attributes are, each with the name of its module."""
+        """Returns the namespaces that hold the owner's attributes, each with its module's name."""
         if issubclass(type(owner), type):
             bases = [(code.module_of(base), base) for base in owner.__mro__]
             return [

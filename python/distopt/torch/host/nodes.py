@@ -19,7 +19,7 @@ class Node:
     path: str
     # What the traced code sees, which is a symbol in place of a number that varies.
     traced: Any
-    # The number of containers' items that refer to it.
+    # How many items of containers refer to the object.
     uses: int = 1
     containers: list[Container] = field(default_factory=list)
 
@@ -33,13 +33,14 @@ class Container:
     before: Items
     # The items that the forward pass may have read.
     children: dict[Any, Node] = field(default_factory=dict)
-    # Whether it may also have seen which keys there are, and their order.
-    is_whole: bool = False
-    # The keys that it has assigned to, be it the value that they had.
+    # Whether the forward pass may also have seen which keys there are, and their order.
+    keys_are_read: bool = False
+    # The keys that the forward pass has assigned to, even if the value stayed the same.
     assigned: set[Any] = field(default_factory=set)
-    # The same, and those that were assigned to in preparing for it. Their old values are unread.
+    # `assigned`, plus the keys assigned before the pass, as by `eval()`. Their old values are
+    # unread.
     overwritten: set[Any] = field(default_factory=set)
-    # What stands in for items while the model is traced.
+    # The symbols and wrappers that replace items while the model is traced.
     substitutes: Items = field(default_factory=dict)
 
     def path(self, key: Any) -> str:
@@ -50,10 +51,10 @@ class Container:
         self.kind.write(self.node.value, {key: value})
 
     def can_be_assigned(self, key: Any) -> bool:
-        """Another thread may change the global variables that the forward pass never names."""
+        """False for a global that the forward pass never names, which another thread may change."""
         if self.kind is CACHED_RESULTS:
             return False
-        return self.is_whole or self.kind is not NAMES or key in self.children
+        return self.keys_are_read or self.kind is not NAMES or key in self.children
 
     def restore(self) -> None:
         changes = differences(self.kind.read(self.node.value), self.before)
@@ -74,5 +75,5 @@ def is_number(value: object) -> bool:
     return type(value) in (int, float) or issubclass(type(value), np.integer | np.floating)
 
 
-def is_whole_number(number: object) -> bool:
+def is_integer(number: object) -> bool:
     return issubclass(type(number), int | np.integer)

@@ -1,11 +1,13 @@
 """Symbols for the Python numbers that change between steps.
 
-A symbol computes as its number does, and remembers how. Where Python needs a plain value of it, as
-for an `if`, the outcome becomes a guard: the trace holds only while the outcome is the same. Where
-it meets a tensor it becomes a setting of the program, which the host works out before each step.
+A symbol behaves like its number, and records the formula that computes it. With `t = self.step`:
 
-The `item()` of a traced tensor is a *late* symbol. Its value is known only after the step, so it
-can be stored or shown, alone or in a sum, but can decide nothing except whether to raise.
+    scale = 1 / (1 + t)    # Another symbol, with the formula 1 / (1 + t).
+    if t < 100:            # A guard: the trace is valid only while t < 100.
+        x = x * scale      # A setting: an input that the host computes before each step.
+
+The `item()` of a traced tensor is a *deferred* symbol. Its value is known only after the step, so
+the symbol can be stored or printed, also after arithmetic, but can decide only whether to raise.
 """
 
 from __future__ import annotations
@@ -21,7 +23,7 @@ import torch
 
 from distopt.torch.host import scalars
 from distopt.torch.host.history import History
-from distopt.torch.host.nodes import Bindings, Node, is_number, is_whole_number
+from distopt.torch.host.nodes import Bindings, Node, is_integer, is_number
 from distopt.torch.host.texts import INSPECTION, Texts
 from distopt.torch.ir.values import Origin
 from distopt.torch.source import origins
@@ -30,7 +32,7 @@ from distopt.torch.source.problems import Problems
 
 Formula = Callable[[Bindings], Any]
 
-LATE_USE = (
+DEFERRED_USE = (
     "a Python number that depends on data, as from item() or float(), for more than storing it, "
     "checking it, or printing it by itself or in an f-string"
 )
@@ -50,8 +52,8 @@ class Numbers:
         self._readings: list[Node] = []
         self.has_symbols = False
         self.settings: list[Symbol] = []
-        self.texts: Texts[Symbol] = Texts(lambda: self._refuse_late_use(INSPECTION))
-        # Whether Python has taken the very value of some symbol.
+        self.texts: Texts[Symbol] = Texts(lambda: self._refuse_deferred_use(INSPECTION))
+        # Whether the trace has been specialised to the exact value of some symbol.
         self.is_specialized = False
         self._guards: list[tuple[Formula, object, str]] = []
 
@@ -59,7 +61,7 @@ class Numbers:
         return Symbol(self, node.value, lambda bindings: bindings.get(node, node.value), node.path)
 
     def reading_of(self, clock: Callable[[], Any], source: str) -> Symbol:
-        """Each call reads the clocks once, and in the order in which the forward pass did."""
+        """Returns a symbol for a clock. Each step reads the clocks once, in the traced order."""
         readings = self._readings = [*self._readings, Node(clock, source, clock)]
 
         def formula(bindings: Bindings) -> Any:
@@ -70,12 +72,12 @@ class Numbers:
         return Symbol(self, clock(), formula, source)
 
     def operand(self, value: Any, origin: Origin) -> Any:
-        """Gives a symbol for an op's float that was another in an earlier trace.
+        """Returns a symbol for an op's float operand, if an earlier trace had another value there.
 
-        Such a float has come by a way that no symbol can go, as out of a table. A new value takes a
-        new trace, but the program stays the same.
+        Such a float has come by a way that no symbol can follow, such as a lookup in a table. Each
+        new value needs a new trace, but the program stays the same.
         """
-        if not is_number(value) or is_whole_number(value) or not self._history.allows_symbols:
+        if not is_number(value) or is_integer(value) or not self._history.allows_symbols:
             return value
         self._operands[origin] += 1
         path = f"operand {self._operands[origin]} {origin.describe()}"
@@ -99,13 +101,13 @@ class Numbers:
 
     def guard(self, symbol: Symbol) -> Any:
         """Returns the symbol's value, on which the trace then depends."""
-        if symbol.late:
-            self._refuse_late_use()
+        if symbol.deferred:
+            self._refuse_deferred_use()
         self._guards.append((symbol.formula, symbol.value, symbol.source))
         return symbol.value
 
     def broken_guard(self, bindings: Bindings) -> str | None:
-        """The path of a number with which the forward pass would now go another way."""
+        """Returns the path of a number that would now send the forward pass down another branch."""
         for formula, outcome, source in self._guards:
             try:
                 if formula(bindings) != outcome:
@@ -114,7 +116,7 @@ class Numbers:
                 return source
         return None
 
-    def _refuse_late_use(self, what: str = LATE_USE) -> None:
+    def _refuse_deferred_use(self, what: str = DEFERRED_USE) -> None:
         self._problems.on_use_of_data()
         self._problems.add(what, origins.of_caller())
 
@@ -126,14 +128,14 @@ class Symbol:
         value: Any,
         formula: Formula,
         source: str,
-        late: tuple[Node, ...] = (),
+        deferred: tuple[Node, ...] = (),
     ) -> None:
         self.value, self.formula = value, formula
-        # The traced tensors whose values its formula needs among the bindings.
-        self.late = late
-        # The traced tensor of which it is the `item()`, if there is one.
+        # The traced tensors whose values the formula needs, which only the step computes.
+        self.deferred = deferred
+        # The traced tensor whose `item()` this symbol is, if any.
         self.tensor: torch.Tensor | None = None
-        # The path of a number that it is made of.
+        # The path of a number that the symbol is computed from, for messages.
         self.source = source
         self._numbers = numbers
         numbers.has_symbols = True
@@ -150,13 +152,13 @@ class Symbol:
         def formula(bindings: Bindings) -> Any:
             return function(*(each(bindings) for each in formulas))
 
-        late = {node: None for x in operands if type(x) is Symbol for node in x.late}
-        return Symbol(self._numbers, value, formula, self.source, tuple(late))
+        deferred = {node: None for x in operands if type(x) is Symbol for node in x.deferred}
+        return Symbol(self._numbers, value, formula, self.source, tuple(deferred))
 
     def decide(self, function: Callable[..., Any], *operands: Any) -> Any:
         tensors = [x.tensor if type(x) is Symbol else x for x in operands]
         if function in _TESTS and all(x is not None for x in tensors):
-            # The outcome may be a check's, which the program itself must make.
+            # The comparison may belong to a check of the data, which the program itself must make.
             doubles = (torch.as_tensor(x, dtype=torch.float64) for x in tensors)
             return self._numbers.item_of(_TESTS[function](*doubles))
         return self._numbers.guard(self.derive(function, *operands))
@@ -166,9 +168,9 @@ class Symbol:
         return self._numbers.guard(self)
 
     def to_tensor(self, dtype: torch.dtype) -> torch.Tensor:
-        is_whole = self.decide(is_whole_number, self)
+        is_integral = self.decide(is_integer, self)
         self._numbers.settings.append(self)
-        stored = torch.int64 if is_whole else torch.float64
+        stored = torch.int64 if is_integral else torch.float64
         return scalars.SETTING(len(self._numbers.settings) - 1, stored).to(dtype)  # type: ignore[no-any-return]
 
     @classmethod
@@ -218,7 +220,7 @@ class Symbol:
         return self._text(str)
 
     def _text(self, show: Callable[..., str], *options: str) -> str:
-        if self.late:
+        if self.deferred:
             return self._numbers.texts.field_for(self.derive(show, self, *options))
         return show(self.specialize(), *options)
 

@@ -1,9 +1,12 @@
 """Finds the Python objects that a forward pass reaches, as it runs.
 
 The walk is lazy where it can be. An object's attribute is visited when the traced code first reads
-it, so a data set or a log that merely hangs on the model costs nothing and may change freely. The
-reads of dicts, lists, closures and global variables cannot be seen, so all that the code could
-read of those is visited.
+it, so a data set or a log that is merely attached to the model costs nothing and may change freely.
+Reads of dicts, lists, closures and global variables cannot be intercepted, so every item that the
+code could read there is visited.
+
+For example, `self.config.scales[0]` visits `config`, then `scales`, and then every element of that
+list. It visits no other attribute of `config`.
 """
 
 import contextlib
@@ -56,7 +59,7 @@ _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backwa
 
 
 class Objects(contextlib.ExitStack):
-    """While it is entered it sees attributes being read. On exit all objects are as they were."""
+    """While entered, it intercepts attribute reads. On exit, it restores every object."""
 
     def __init__(self, model: torch.nn.Module, history: History, numbers: Numbers) -> None:
         super().__init__()
@@ -65,11 +68,11 @@ class Objects(contextlib.ExitStack):
         self.arrays: dict[Node, np.ndarray[Any, Any]] = {}
         # PyTorch's and Python's functions that the code calls by name, which a script may patch.
         self.library_names: code.Lookups = {}
-        # These are told of each object before the traced code can use it.
+        # These listeners get each object before the traced code can use it.
         self.on_reach: list[Callable[[Node], None]] = []
-        # Gives what the traced code gets in a function's place, if anything.
+        # This hook returns the wrapper that the traced code gets in place of a function, if any.
         self.wrapper_for: Callable[[object], object | None] = lambda function: None
-        # Is told of each attribute that is advanced as a counter is.
+        # This hook gets the path of each attribute that is advanced like a counter.
         self.on_count: Callable[[str], None] = lambda path: None
         self.namespaces = Namespaces(self, needs_shadows=history.needs_shadows)
         self._model, self._history, self._numbers = model, history, numbers
@@ -100,7 +103,7 @@ class Objects(contextlib.ExitStack):
 
     @property
     def nodes(self) -> Iterable[Node]:
-        """Those that can change, or that can be shared."""
+        """The nodes of the objects that can change or be shared."""
         return self._nodes.values()
 
     def node_of(self, value: object) -> Node | None:
@@ -126,7 +129,10 @@ class Objects(contextlib.ExitStack):
         return found
 
     def visit(self, value: Any, path: str, *, is_writable: bool = True) -> Node:
-        """A number can give way to a symbol only where its container `is_writable`."""
+        """Returns the value's node.
+
+        A number can become a symbol only if its container `is_writable`.
+        """
         kind = type(value)
         if value is ABSENT or issubclass(kind, _ATOMS):
             return Node(value, path, value)
@@ -185,7 +191,7 @@ class Objects(contextlib.ExitStack):
     def _visit_tuple(self, value: Any, path: str, is_writable: bool) -> Node:
         node, kind = Node(value, path, value), type(value)
         rebuild = tuple if kind is tuple else getattr(kind, "_make", None)
-        elements = Container(node, ELEMENTS, ELEMENTS.read(value), is_whole=True)
+        elements = Container(node, ELEMENTS, ELEMENTS.read(value), keys_are_read=True)
         for index, element in enumerate(value):
             elements.children[index] = self.visit(
                 element, elements.path(index), is_writable=is_writable and rebuild is not None
@@ -236,14 +242,14 @@ class Objects(contextlib.ExitStack):
 
     def _read_callable(self, node: Node) -> None:
         function, parts = node.value, self.add(node, PARTS[type(node.value)])
-        parts.is_whole = True
+        parts.keys_are_read = True
         for name in parts.before:
             self.read(parts, name, is_writable=name == "__defaults__")
         if type(function) is CACHE:
             self._read_cache(node)
         if type(function) is not FunctionType:
             return
-        closure = Container(node, CLOSURE, CLOSURE.read(function), is_whole=True)
+        closure = Container(node, CLOSURE, CLOSURE.read(function), keys_are_read=True)
         node.containers.append(closure)
         for name in closure.before:
             self.read(closure, name)
@@ -251,8 +257,9 @@ class Objects(contextlib.ExitStack):
         if code.is_platform(file := function.__code__.co_filename):
             return
         self._read_all(self.add(node, ATTRIBUTES))
-        # No call is reported of a library's function, or in another thread. Of the packages that
-        # merely might be called, such as one that draws plots, nothing need be read.
+        # The profiler reports no call of a library's function, or in another thread, so their
+        # globals are read now. Other installed packages, such as a plotting package, are skipped
+        # until they run.
         is_running = code.module_of(function).partition(".")[0] in self.namespaces.running
         if is_running or code.is_library(file) or not code.is_installed(file):
             self.namespaces.read_globals(function.__code__, function.__globals__)
@@ -286,7 +293,7 @@ class Objects(contextlib.ExitStack):
         return attributes
 
     def _read_all(self, container: Container, *, is_writable: bool = True) -> None:
-        container.is_whole = True
+        container.keys_are_read = True
         for key in container.before:
             self.read(container, key, is_writable=is_writable)
 
@@ -295,7 +302,8 @@ class Objects(contextlib.ExitStack):
         if attributes is None or name in attributes.children or name in attributes.overwritten:
             return
         if name == "__dict__":
-            # A module looks there for its registries, which are always visited.
+            # `Module.__getattr__` reads `__dict__` only for the registries, which are always
+            # visited.
             if sys._getframe(2).f_globals is not vars(modules):
                 self._read_all(attributes)
         elif not name.startswith("__"):
@@ -319,13 +327,13 @@ class Objects(contextlib.ExitStack):
 
 
 def is_same_array(array: np.ndarray[Any, Any], other: np.ndarray[Any, Any]) -> bool:
-    """Unlike equality, this holds of NaN."""
+    """Compares bytes, so that NaN equals itself."""
     is_alike = (array.shape, array.dtype) == (other.shape, other.dtype)
     return is_alike and array.tobytes() == other.tobytes()
 
 
 def _clear_if_used(cache: Any, misses: int, results: Container) -> None:
-    """A cache would keep the traced tensors that it has been given."""
+    """Clears a cache that the trace has added to, since it would keep traced tensors."""
     if cache.cache_info().misses != misses:
         cache.cache_clear()
         results.before, results.children = {}, {}

@@ -1,7 +1,8 @@
 """The clock, the files and the system, which a forward pass may consult besides Python's objects.
 
-The time is a number that varies, and a file that is looked at is a dependency. The rest is refused.
-Only the model's own code counts, installed or not. A library's timers, logs and caches do not.
+The time becomes a number that varies, and a file that is read becomes a dependency. Everything else
+is refused. Only the model's own code counts, installed or not. A library's timers, logs and caches
+do not.
 """
 
 import builtins
@@ -79,12 +80,18 @@ class OutsideWatch:
 
 
 def _encode_symbol(function: Callable[..., Any], encoder: object, value: object) -> Any:
-    """The encoder's own error for a symbol might be caught, and would blame a float."""
+    """Specialises a symbol for JSON.
+
+    The encoder's own error might be caught, and blames a float.
+    """
     return value.specialize() if type(value) is Symbol else function(encoder, value)
 
 
 def _stamp_of(path: Path) -> str:
-    """Equal stamps must be one object, or reading one twice would look like an assignment."""
+    """The stamp is interned.
+
+    Values are compared by identity, so a copy would look like a change.
+    """
     with contextlib.suppress(OSError):
         status = _stat(path)
         return sys.intern(f"{status.st_ino} {status.st_size} {status.st_mtime_ns}")

@@ -1,4 +1,4 @@
-"""Takes over the calls that a model makes to chosen functions while it is traced."""
+"""Intercepts the calls that a model makes to chosen functions while it is traced."""
 
 import contextlib
 import sys
@@ -12,12 +12,12 @@ from distopt.torch.host.calls import Calls
 
 
 class Patches(contextlib.ExitStack):
-    """Other threads, and callers that keep a wrapper past the exit, get the function itself."""
+    """Other threads, and callers that keep a wrapper after the exit, reach the original."""
 
     def __init__(self, calls: Calls) -> None:
         super().__init__()
         self.calls = calls
-        # By a function's identity, its wrapper, for code that has the function under another name.
+        # Maps a function's `id` to its wrapper, for code that has the function under another name.
         self.wrappers: dict[int, Callable[..., Any]] = {}
         self._thread: int | None = threading.get_ident()
         self.callback(setattr, self, "_thread", None)
@@ -29,9 +29,9 @@ class Patches(contextlib.ExitStack):
         handler: Callable[..., Any],
         applies: Callable[[FrameType], bool] | None = None,
     ) -> None:
-        """The handler gets the function and its arguments, if it `applies` to the caller.
+        """Patches `owner.name` to call `handler(original, *args)` if `applies(caller's frame)`.
 
-        By default it applies to the calls that are made for the model.
+        By default the handler applies to the calls that are made for the model.
         """
         wrapper = self.wrap(getattr(owner, name), handler, applies or self.calls.is_for_the_model)
         self.enter_context(mock.patch.object(owner, name, wrapper))

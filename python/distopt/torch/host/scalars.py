@@ -1,7 +1,8 @@
-"""PyTorch's functions, with a symbol where they take a Python number.
+"""Calls PyTorch's functions with a symbol in place of a Python number.
 
-The symbol becomes a tensor of no dims where the function, or another way to write it, takes one.
-Any other function gets the symbol's value, so the trace holds for that value alone.
+The symbol becomes a 0-d tensor where the function, or an equivalent expression, takes a tensor:
+`x.add(y, alpha=s)` becomes `x.add(y * s)`. Any other function gets the symbol's value, so the trace
+is valid only for that value.
 """
 
 from collections.abc import Callable
@@ -23,7 +24,7 @@ def _setting(number: int, dtype: torch.dtype) -> torch.Tensor:
 
 _setting.register_fake(lambda number, dtype: torch.empty((), dtype=dtype, device="cpu"))
 
-# Stands in a graph for the setting with that number.
+# In a graph, this op is a placeholder for the setting with the given number.
 SETTING = torch.ops.distopt.setting.default
 
 _OPERATORS = "add sub mul div truediv floordiv mod pow"
@@ -37,9 +38,9 @@ _ELEMENTWISE = {
 }
 _OF_DATA = {"tensor", "as_tensor", "scalar_tensor", "new_tensor"}
 _FILLED = {"full", "full_like", "new_full"}
-# The results of these are linear in the number.
+# The results of these functions are linear in the named argument.
 _LINEAR = {"leaky_relu": "negative_slope", "elu": "alpha", "cross_entropy": "label_smoothing"}
-# These scale the operand at a position by a keyword.
+# These functions scale their second operand by the named keyword.
 _SCALING = {"add": "alpha", "sub": "alpha", "addcmul": "value", "addcdiv": "value"}
 
 
@@ -85,7 +86,7 @@ class _Call:
         return function(*self._specialized(args), **self._specialized(kwargs))
 
     def _elementwise(self, args: Args, kwargs: Kwargs) -> Any:
-        """A Python number takes part in type promotion unlike a tensor, so both types are set."""
+        """Sets the dtypes explicitly, since a 0-d tensor promotes unlike a Python number."""
         meta_args, meta_kwargs = tree_map(self._example, (args, kwargs))
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
             expected = self._function(*meta_args, **meta_kwargs).dtype

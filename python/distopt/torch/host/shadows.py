@@ -52,5 +52,5 @@ _SHADOWS[id(math)] = SimpleNamespace(
 
 
 def shadow_of(value: object) -> object | None:
-    """What the traced code gets in place of a global variable's value, if anything."""
+    """Returns what the traced code gets in place of a global variable's value, if anything."""
     return _SHADOWS.get(id(value))

@@ -1,13 +1,13 @@
-"""Tells whether a function that asks if it is being traced may be told yes, with no other result.
+"""Decides whether a function that asks if it is being traced may get a yes, with the same result.
 
     if is_tracing(ids):
         return
     if self.pad_id in ids:
         logger.warning("The input is padded.")
 
-That holds if the code that only eager PyTorch would run is a check, which raises or reports and
-computes nothing that lasts. It also holds for a function that is copied from transformers
-unchanged, whose shortcuts on data change no result.
+A yes is safe if the code that only eager PyTorch would run is a check, which raises or reports and
+computes nothing that lasts. A yes is also safe for an unchanged copy of a function of transformers,
+whose shortcuts on data change no result.
 """
 
 import ast
@@ -33,7 +33,7 @@ class _Branch:
 
 
 def guards_a_shortcut(frame: FrameType, question: int, line: int) -> bool:
-    """The frame has asked at the offset `question`, and now needs a tensor's data on that line."""
+    """Whether the call at the offset `question` guards a shortcut that reads data on `line`."""
     source = syntax.source_of(frame.f_code)
     call = source.expression_at(frame.f_code, question)
     if not isinstance(call, ast.Call):
@@ -56,7 +56,10 @@ def _guards_a_check(source: syntax.Source, call: ast.Call, line: int) -> bool:
 
 
 def _is_check(source: syntax.Source, branch: _Branch, needs_data: bool) -> bool:
-    """Both ways may return, if they return the same variable."""
+    """Whether the eager side only checks.
+
+    Both sides may return, if they return the same variable.
+    """
     eager, traced = (list(_effects(source, each)) for each in (branch.eager, branch.traced))
     if not eager and branch.eager and isinstance(branch.eager[-1], ast.Raise):
         return needs_data or not traced
@@ -83,7 +86,7 @@ def _statements_of(function: ast.FunctionDef) -> list[str]:
 def _branches_on(
     source: syntax.Source, answer: ast.AST, seen: set[ast.AST], *, means_tracing: bool
 ) -> Iterator[_Branch | None]:
-    """Gives `None` for each use of the answer that is no branch."""
+    """Yields the branches on the answer, and `None` for each other use of the answer."""
     if answer in seen:
         return
     seen.add(answer)
@@ -112,7 +115,7 @@ def _statements_after(source: syntax.Source, statement: ast.stmt) -> list[ast.st
 
 
 def _effects(source: syntax.Source, statements: list[ast.stmt]) -> Iterator[ast.stmt]:
-    """The statements that can matter to other code."""
+    """Yields the statements whose effects other code can see."""
     inside = set(syntax.walk(statements))
     for statement in inside:
         match statement:

@@ -10,16 +10,16 @@ from torch._C._dynamo.guards import dict_version
 
 
 class Snapshot:
-    """A dict has a version, which each write raises, so a sum of versions shows any write.
+    """CPython raises a dict's version on each write, so a sum of versions shows any write.
 
-    Of other holders, such as lists and functions, the garbage collector lists what they refer to.
+    For other holders, such as lists and functions, the garbage collector lists the referents.
     """
 
     def __init__(self, holders: Iterable[Any]) -> None:
         self._empty: list[Any] = []
         self._dicts: list[Any] = []
         self._others: list[Any] = []
-        # The check waits mostly for memory, and less so in the order of addresses.
+        # The check is bound by memory latency, which is lower in the order of addresses.
         for each in sorted(holders, key=id):
             if _is_sized(each) and not each:
                 self._empty.append(each)
@@ -41,19 +41,19 @@ class Snapshot:
 
 
 def version_of(holder: Any) -> object:
-    """Changes with one holder, as long as a snapshot keeps its earlier items alive."""
+    """Returns a value that changes with the holder, if a snapshot keeps the old items alive."""
     if _has_version(holder):
         return dict_version(holder)
     return list(map(id, gc.get_referents(holder)))
 
 
 def prefetched(items: list[Any]) -> list[Any]:
-    """A copy touches the items in a loop so tight that their cache misses overlap."""
+    """Copies the list, whose tight loop prefetches the items because its cache misses overlap."""
     return items.copy()
 
 
 def are_identical(items: list[object], others: list[object]) -> bool:
-    """Equality would compare tensors' elements, and take 1 for `True`."""
+    """Compares by identity. Equality would compare tensors' elements, and take 1 for `True`."""
     return len(items) == len(others) and all(map(operator.is_, items, others))
 
 

@@ -25,7 +25,7 @@ _KEEPING = ("encode", "format", "maketrans")
 
 
 class Texts(Generic[Value]):
-    """`refuse` is called if the traced code looks into a field."""
+    """`refuse` is called if the traced code inspects a field."""
 
     def __init__(self, refuse: Callable[[], None]) -> None:
         self._refuse = refuse
@@ -45,13 +45,13 @@ class Texts(Generic[Value]):
     def filled(self, text: str | bytes, show: Callable[[Value], str]) -> str | bytes:
         def fill(field: re.Match[str]) -> str:
             shown = show(self._values[int(field[1])])
-            # The field's case tells of a call of `upper` or `lower`.
+            # The field's case shows whether `upper` or `lower` was called.
             if field[0].isupper():
                 return shown.upper()
             return shown.lower() if field[0].islower() else shown
 
-        whole = _FIELD.sub(fill, _as_str(text))
-        return whole.encode("latin-1") if isinstance(text, bytes) else whole
+        result = _FIELD.sub(fill, _as_str(text))
+        return result.encode("latin-1") if isinstance(text, bytes) else result
 
 
 def has_field(value: Any) -> bool:

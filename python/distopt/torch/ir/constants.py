@@ -1,7 +1,8 @@
 """Turns known tensors into the few ops that describe them best.
 
-A splat, an iota or a broadcast can be made by each rank for its own block, and fused into its
-user. A dense constant has to be stored and cut, so it is the last resort.
+Each rank can generate its own shard of a splat, an iota or a broadcast, and fuse it into its user.
+A dense constant has to be stored and sharded, so it is the last resort. For example, `torch.ones(n,
+n).tril().bool()` becomes `iota(dim=1) <= iota(dim=0)`.
 """
 
 import torch
@@ -24,7 +25,7 @@ def materialize(tensor: torch.Tensor) -> Value:
 
 
 def varying(tensor: torch.Tensor) -> tuple[list[int], torch.Tensor]:
-    """The dims along which a tensor changes, and the tensor without the others."""
+    """Returns the dims along which a tensor varies, and the tensor without its other dims."""
     dims: list[int] = []
     # An expanded dim is dropped first, or each comparison would go through all of it.
     tensor = tensor[tuple(slice(1 if stride == 0 else None) for stride in tensor.stride())]
@@ -42,7 +43,7 @@ def bits(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _identical(a: torch.Tensor, b: torch.Tensor) -> bool:
-    """Unlike equality, this holds of NaN and tells the two zeros apart."""
+    """Compares bits, so that NaN equals itself and -0 differs from 0."""
     return torch.equal(bits(a), bits(b))
 
 
@@ -55,7 +56,7 @@ def _iota(shape: Shape, dim: int) -> Op:
 
 
 def _ramp(line: torch.Tensor, shape: Shape, dim: int) -> Value | None:
-    """`start + step * index`, for whole numbers `start` and `step`."""
+    """Returns `start + step * index` if that gives the line, for integers `start` and `step`."""
     start, second = line[:2].long().tolist()
     step = second - start
     if abs(step) >= 2**31 or line.dtype == torch.bool:
@@ -71,7 +72,7 @@ def _ramp(line: torch.Tensor, shape: Shape, dim: int) -> Value | None:
 
 
 def _band(matrix: torch.Tensor) -> Value | None:
-    """One value between two diagonals and another outside, as causal and sliding masks have."""
+    """Matches a causal or sliding-window mask: one value between two diagonals, another outside."""
     rows, columns = shape = tuple(matrix.shape)
     outside = matrix[0, -1]
     # One element of each diagonal, from the bottom left to the top right.

@@ -1,7 +1,8 @@
 """Finds the range of the inputs whose integers reach a check unchanged.
 
-With the range on the argument, the runtime refuses a bad batch as it is written, at no cost to the
-step, and can make up a valid one.
+If `ids` is only reshaped on its way to an embedding of 100 rows, the argument gets the bound 100.
+The runtime then refuses a bad batch as it is written, at no cost to the step, and can also generate
+a valid batch.
 """
 
 from collections import defaultdict
@@ -26,26 +27,26 @@ def of_inputs(function: Function) -> dict[Value, Bound]:
 
 
 def _bound(argument: Argument, users: Users) -> Bound | None:
-    """Never refuses a batch that PyTorch takes: a use of a slice says nothing of the rest."""
-    uses = list(_uses(argument, users, is_whole=True))
-    if of_whole := [bound for bound, is_whole in uses if bound and is_whole]:
-        return _strictest(of_whole)
+    """Admits every batch that PyTorch takes. A check of a slice says nothing about the rest."""
+    uses = list(_uses(argument, users, sees_all=True))
+    if of_all := [bound for bound, sees_all in uses if bound and sees_all]:
+        return _strictest(of_all)
     of_parts = [bound for bound, _ in uses if bound]
     return _loosest(of_parts) if uses and len(of_parts) == len(uses) else None
 
 
-def _uses(value: Value, users: Users, is_whole: bool) -> Iterator[tuple[Bound | None, bool]]:
-    """For each use, what it requires if anything, and whether it sees all of the input."""
+def _uses(value: Value, users: Users, sees_all: bool) -> Iterator[tuple[Bound | None, bool]]:
+    """Yields each use's bound, if any, and whether the use sees all of the input."""
     checks = [x for x in users[value] if isinstance(x, Check) and x.subject is value]
     bounds = [check.bound for check in checks if check.bound.lowest == 0]
     for bound in bounds:
-        yield bound, is_whole
+        yield bound, sees_all
     for user in users[value]:
         if user.name in _MOVEMENTS or _widens(user):
-            uses = _uses(user, users, is_whole and user.name != "slice")
+            uses = _uses(user, users, sees_all and user.name != "slice")
         else:
-            uses = iter([(None, is_whole)])
-        # What is bounded here needs no bound from its other uses.
+            uses = iter([(None, sees_all)])
+        # A value that is checked here is bounded whatever its unchecked uses do.
         yield from (use for use in uses if use[0] or not bounds)
 
 

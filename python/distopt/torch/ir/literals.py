@@ -39,9 +39,8 @@ def attribute(value: Attribute) -> str:
 
 def string(text: str) -> str:
     data = text.encode(errors="replace")
-    return (
-        '"' + "".join(chr(byte) if byte in _UNESCAPED else f"\\{byte:02X}" for byte in data) + '"'
-    )
+    escaped = "".join(chr(byte) if byte in _UNESCAPED else f"\\{byte:02X}" for byte in data)
+    return f'"{escaped}"'
 
 
 def tensor_type(value: Value | Type) -> str:

@@ -1,4 +1,4 @@
-"""Builds `nn` ops. The dialect is explicit about shapes and types; these functions see to both."""
+"""Builds `nn` ops. The dialect needs explicit shapes and types, which these functions supply."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -83,7 +83,7 @@ def restore(x: Value, shape: Shape, reduced: Sequence[int]) -> Value:
 
 
 def window(x: Value, dim: int, start: int, size: int, step: int = 1) -> Value:
-    """`size` elements along one dim."""
+    """Slices `size` elements along one dim."""
     if (start, size, step) == (0, x.shape[dim], 1):
         return x
     shape, starts, steps = list(x.shape), [0] * x.rank, [1] * x.rank
@@ -111,7 +111,7 @@ class Slide:
     spacing: int = 1
 
     def places(self) -> torch.Tensor:
-        """For each position and tap."""
+        """Returns the index of each [position, tap]."""
         firsts = self.start + self.step * torch.arange(self.positions)
         return firsts[:, None] + self.spacing * torch.arange(self.taps)
 
@@ -142,7 +142,7 @@ def windows(x: Value, slides: Sequence[Slide], outside: Scalar = 0) -> Value:
 
 
 def flatten(x: Value, first: int = 0) -> Value:
-    """Makes one dim of those from `first` on."""
+    """Merges the dims from `first` on into one dim."""
     return reshape(x, [*x.shape[:first], math.prod(x.shape[first:])])
 
 
@@ -203,7 +203,7 @@ def stop_gradient(x: Value) -> Value:
 
 
 def _align(*operands: Operand, shape: Shape = ()) -> list[Value]:
-    """Gives operands one shape. A scalar takes the tensors' element type, which is the same."""
+    """Broadcasts operands to one shape. A scalar takes the element type that the tensors share."""
     tensors = [operand for operand in operands if isinstance(operand, Value)]
     (dtype,) = {tensor.dtype for tensor in tensors}
     common = torch.broadcast_shapes(shape, *(tensor.shape for tensor in tensors))

@@ -1,7 +1,8 @@
 """Interval analysis: which integers the elements of each value of a function can be.
 
-A range is a few intervals, so that labels can be `0..V-1` or `-100` and nothing between. Booleans
-are 0 and 1. Floats are not followed, so an integer that is made of one can be anything.
+A range is a few intervals, so that labels can be `0..V-1` or `-100` and nothing between. Ranges
+flow forward through the ops: if `i` is in `0..9`, then `2 * i + 1` is in `1..19`. Booleans are 0
+and 1. Floats are not tracked, so an integer that is converted from a float can be anything.
 """
 
 import itertools
@@ -107,11 +108,11 @@ class Ranges:
         if any(x.dtype.is_floating_point or 0 in x.shape for x in op.operands):
             return anything
         found = _transfer(op, [assumed.get(x) or self[x] for x in op.operands])
-        # What overflows wraps around.
+        # An op that may overflow wraps around, and so can give anything.
         return found if found and found & anything == found else anything
 
     def _of_select(self, op: Op) -> Range:
-        """Each branch is taken only where the condition says so, which is how `clamp` bounds."""
+        """Narrows each branch by its condition, which is how `clamp` gets its bounds."""
         condition, *branches = op.operands
         found = Range.of()
         for branch, outcome in zip(branches, (1, 0), strict=True):
@@ -187,7 +188,7 @@ def _transfer(op: Op, operands: list[Range]) -> Range | None:
     return None
 
 
-# These are monotonic in each operand, so their extremes are at the corners.
+# These ops are monotonic in each operand, so their extremes are at the corners.
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
     "sub": operator.sub,

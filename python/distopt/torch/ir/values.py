@@ -23,7 +23,7 @@ ELEMENT_TYPES = {
     torch.float32: "f32",
     torch.float64: "f64",
 }
-# The integers of each size in bytes.
+# Maps a size in bytes to the integer type of that size.
 BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
@@ -75,13 +75,13 @@ class Patch:
 
 @dataclass(frozen=True)
 class Distribution:
-    """Normal unless it is uniform. The ranks draw from it, and the host sees to the rest."""
+    """A normal or uniform distribution. The ranks draw from it; the host patches and copies."""
 
     mean: float
     deviation: float
     is_uniform: bool = False
     patches: tuple[Patch, ...] = ()
-    # Another of the model's tensors, whose sample this one is to copy.
+    # Another of the model's tensors, whose sample this tensor copies.
     original: torch.Tensor | None = field(default=None, compare=False)
 
     def patched(self, sample: torch.Tensor) -> torch.Tensor:
@@ -130,7 +130,7 @@ class Value:
         self.dtype = dtype
         # Whether a gradient could flow from here to a parameter.
         self.reaches_parameter = False
-        # What a converter knows of its integers, beyond what interval analysis finds.
+        # A bound that a converter guarantees, beyond what interval analysis finds.
         self.promise: Bound | None = None
 
     @property
@@ -158,7 +158,7 @@ class Argument(Value):
         self.name = name
         self.role = role
         self.tensor = tensor
-        # Stands for the value, if the tensor is on the meta device.
+        # The distribution replaces the values of a tensor on the meta device.
         self.distribution: Distribution | None = None
         self.aliases: list[str] = []
         # Whether the optimizer updates the parameter even where no gradient reaches it.
@@ -186,7 +186,7 @@ class Op(Value):
             and dtype.is_floating_point
             and any(operand.reaches_parameter for operand in operands)
         )
-        # Set when the op joins a function.
+        # The origin is set when the op is added to a function.
         self.origin: Origin | None = None
 
 
@@ -215,7 +215,7 @@ class Function:
     results: dict[str, Value]
     # The next values of the buffers and parameters that the forward pass changes.
     updates: dict[Argument, Value] = field(default_factory=dict)
-    # For the inputs whose integers are indices.
+    # The valid range of each input whose integers are indices.
     bounds: dict[Value, Bound] = field(default_factory=dict)
     # Scalars that must be zero, each with the error of a step in which it is not.
     checks: dict[Value, str] = field(default_factory=dict)

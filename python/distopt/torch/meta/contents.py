@@ -8,7 +8,7 @@ import torch
 
 from distopt.torch.ir.values import Distribution, Known
 
-# Fewer than one in 10^8 samples of a normal distribution lie further out.
+# Fewer than one in 10^8 samples of a normal distribution lie more deviations from the mean.
 _DEVIATIONS_IN_RANGE = 6
 
 
@@ -51,7 +51,7 @@ def rounded(content: Content, dtype: torch.dtype) -> Content:
 
 
 def filled(op: str, given: dict[str, Any]) -> Distribution | None:
-    """What a factory or an in-place op writes, if it takes no notice of any tensor's values."""
+    """Returns what a factory or an in-place op writes, if that depends on no tensor's values."""
     match op.removeprefix("new_").removesuffix("_like"):
         case "zeros" | "zero_":
             return Distribution(0, 0)

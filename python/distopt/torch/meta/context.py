@@ -12,9 +12,9 @@ from distopt.torch.tape import events
 
 @contextlib.contextmanager
 def meta() -> Iterator[None]:
-    """Builds models with their weights on the meta device, and records how each weight starts.
+    """Builds models with their weights on the meta device, and records each initialisation.
 
-    Whatever the block does to a weight counts, in any function and also through `.data`.
+    Everything that the block does to a weight counts, in any function and also through `.data`.
     """
     recorder = Recorder(is_replay=False)
     try:

@@ -1,8 +1,9 @@
 """Runs initialisation code with its weights on the meta device, and tracks what they would hold.
 
-Factories such as `torch.empty` and `torch.randn` give meta tensors. A fill leaves a distribution
-in one, and arithmetic with a number maps the distribution. Any other op whose operands are not
-random, such as `torch.tril(torch.ones(n, n))`, is computed on the CPU.
+Factories such as `torch.empty` and `torch.randn` give meta tensors. A fill leaves a distribution in
+such a tensor, and arithmetic with a number maps the distribution: `torch.randn(n) * 0.02 + 1` is
+normal, with a mean of 1 and a deviation of 0.02. Any other op whose operands are not random, such
+as `torch.tril(torch.ones(n, n))`, is computed on the CPU.
 """
 
 import contextlib
@@ -31,10 +32,10 @@ from distopt.torch.meta.contents import (
     is_random,
     rounded,
 )
-from distopt.torch.tape import events
-from distopt.torch.tape.events import is_seeded, is_view, tensors_in
+from distopt.torch.tape import events, schemas
 from distopt.torch.tape.questions import GET_IS_META, SKIPPED, note_question
 from distopt.torch.tape.samples import samples
+from distopt.torch.tape.schemas import is_seeded, is_view, tensors_in
 
 _FACTORIES = (torch.empty, torch.zeros, torch.ones, torch.full, torch.rand, torch.randn)
 _SET_DATA = vars(torch._C.TensorBase)["data"].__set__
@@ -46,14 +47,14 @@ _COPYING = ("clone", "_to_copy", "copy_")
 class Draw:
     """Tensors with equal draws hold the same random numbers."""
 
-    # Identify the samples that they are made from.
+    # The names of the samples that the tensor is made from.
     samples: frozenset[object] = field(default_factory=lambda: frozenset([object()]))
-    # What has been done to those since, apart from copying them.
+    # The ops and views that have been applied to the samples, apart from copies.
     history: tuple[object, ...] = ()
 
     def through(self, view: torch.Tensor) -> "Draw":
-        """The draw of a view, given that of its storage."""
-        if _is_whole(view) and view.is_contiguous():
+        """Returns the draw of a view of the storage that has this draw."""
+        if _covers_storage(view) and view.is_contiguous():
             return self
         part = tuple(view.shape), view.stride(), view.storage_offset()
         return Draw(self.samples, (*self.history, part))
@@ -65,7 +66,7 @@ class Draw:
 
 @dataclass(frozen=True)
 class Saved:
-    """What one recorder knows of a storage, for another to go on from."""
+    """What a recorder knows of a storage, from which another recorder can continue."""
 
     content: Content
     draw: Draw | None
@@ -79,7 +80,7 @@ class Recorder(TorchDispatchMode):
         # A replay must not write to the user's tensors, which its code can reach through globals.
         self._is_replay = is_replay
         self._made: set[StorageWeakRef] = set()
-        # Known values are those of the whole storage, in one dim.
+        # A `Known` content holds the values of the entire storage, flattened.
         self._contents: dict[StorageWeakRef, Content] = {}
         self._draws: dict[StorageWeakRef, Draw] = {}
         # The real tensors that come from PyTorch's generator, and so not from the plan's seed.
@@ -93,7 +94,7 @@ class Recorder(TorchDispatchMode):
 
     @contextlib.contextmanager
     def drawing(self, sample: int | None) -> Iterator[None]:
-        """A random op in the block draws the numbers that have this name on a tape."""
+        """Makes a random op in the block draw the numbers that the tape calls `sample`."""
         self._replayed_sample = sample
         try:
             yield
@@ -108,7 +109,7 @@ class Recorder(TorchDispatchMode):
         content = self._contents.get(_storage(tensor), UNSEEN)
         if isinstance(content, Known):
             return Known(_like(tensor, content.tensor))
-        is_plain = _is_whole(tensor) and tensor.is_contiguous()
+        is_plain = _covers_storage(tensor) and tensor.is_contiguous()
         if isinstance(content, Distribution) and content.patches and not is_plain:
             if _is_prefix(tensor) and all(_end(p) <= tensor.numel() for p in content.patches):
                 return content
@@ -143,8 +144,8 @@ class Recorder(TorchDispatchMode):
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = kwargs or {}
-        given = events.by_name(func, args, kwargs)
-        targets = events.written_by(func, given)
+        given = schemas.by_name(func, args, kwargs)
+        targets = schemas.written_by(func, given)
         if self._is_replay and any(_storage(target) not in self._made for target in targets):
             raise Error("it writes to a tensor that it has not made")
         if is_view(func) or not (_asks_for_meta(given) or any(map(is_meta, tensors_in(given)))):
@@ -157,7 +158,7 @@ class Recorder(TorchDispatchMode):
             result = self._make(func, given)
         if not is_view(func) or func is torch.ops.aten.lift_fresh.default:
             self._made.update(map(_storage, tensors_in(result)))
-        for tensor in filter(is_meta, events.running_statistics(func, given)):
+        for tensor in filter(is_meta, schemas.running_statistics(func, given)):
             self[tensor] = Unknown(events.FORWARD_PASS)
         if is_seeded(func) and torch.is_tensor(result) and is_meta(result):
             self._name_sample(func, given, result)
@@ -178,9 +179,9 @@ class Recorder(TorchDispatchMode):
             if content := self._written(op, target, given):
                 self[target] = content
                 return target
-        # An op that overwrites its whole target needs no earlier values there.
+        # An op that overwrites its entire target needs no earlier values there.
         is_overwritten = op in ("copy_", "fill_") or "out" in given
-        blank = [t for t in targets if is_overwritten and is_meta(t) and _is_whole(t)]
+        blank = [t for t in targets if is_overwritten and is_meta(t) and _covers_storage(t)]
         if self._can_compute(func, given, but=blank):
             values = {t: self._values(t, t in set(blank)).clone() for t in targets if is_meta(t)}
             self._compute(func, given, values)
@@ -201,7 +202,7 @@ class Recorder(TorchDispatchMode):
         source = given.get("src", given.get("value")) if op in ("copy_", "fill_") else None
         if isinstance(source, torch.Tensor):
             after = self._copied(source, target)
-        if not _is_whole(target):
+        if not _covers_storage(target):
             if isinstance(before, Distribution) and is_constant(after):
                 offset = int(target.storage_offset())
                 patch = Patch(tuple(target.shape), target.stride(), offset, after.mean)
@@ -220,7 +221,7 @@ class Recorder(TorchDispatchMode):
         return after
 
     def _is_grown(self, source: torch.Tensor, part: torch.Tensor, copied: Distribution) -> bool:
-        """Whether rows go to the start of a larger table that is drawn alike, as in a resize."""
+        """Whether rows are copied to the top of a larger table with the same distribution."""
         table = self._contents.get(_storage(part))
         is_alike = is_random(copied) and table in (copied, replace(copied, patches=()))
         return (
@@ -232,7 +233,7 @@ class Recorder(TorchDispatchMode):
         )
 
     def _with_number(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Gives an operand of one element its value, so that it can scale a distribution."""
+        """Replaces an operand of one element by its value, so that it can scale a distribution."""
         other = given.get("other")
         if not isinstance(other, torch.Tensor) or not is_meta(other) or other.numel() != 1:
             return given
@@ -289,7 +290,7 @@ class Recorder(TorchDispatchMode):
             return UNSEEN
         if op == "clamp_" and is_random(self[target]):
             return Unknown("uses clamp_ or trunc_normal_, with a limit within six deviations")
-        return Unknown(f"uses {op}" if _is_whole(target) else f"uses {op} on a part of it")
+        return Unknown(f"uses {op}" if _covers_storage(target) else f"uses {op} on a part of it")
 
     def _is_computable(self, tensor: torch.Tensor) -> bool:
         if not is_meta(tensor):
@@ -305,7 +306,7 @@ class Recorder(TorchDispatchMode):
         return not is_seeded(func) and all(map(self._is_computable, operands))
 
     def _values(self, tensor: torch.Tensor, is_blank: bool = False) -> torch.Tensor:
-        """The values of a meta tensor's whole storage."""
+        """Returns the values of a meta tensor's entire storage."""
         content = Distribution(0, 0) if is_blank else self._contents[_storage(tensor)]
         if isinstance(content, Known):
             return content.tensor
@@ -326,7 +327,7 @@ class Recorder(TorchDispatchMode):
 
 
 class _MetaFactories(TorchFunctionMode):
-    """Unlike `torch.device("meta")`, it leaves constants real and Hugging Face initialising."""
+    """Unlike under `torch.device("meta")`, constants stay real and Hugging Face initialises."""
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
@@ -352,13 +353,13 @@ class _MetaFactories(TorchFunctionMode):
             # `load_state_dict` would warn that its copy does nothing, but the copy is recorded.
             if sys._getframe(1).f_code.co_name == "_load_from_state_dict":
                 return False
-            # `orthogonal_`, `dirac_` and `sparse_` ask this, and then write nothing.
+            # `orthogonal_`, `dirac_` and `sparse_` read `is_meta`, and then write nothing.
             self._recorder[args[0]] = Unknown(f"{SKIPPED}, as orthogonal_ is")
         return func(*args, **kwargs)
 
 
 def is_meta(tensor: torch.Tensor) -> bool:
-    """A recorder takes a look at `Tensor.is_meta` for an initialisation that is being skipped."""
+    """Avoids `Tensor.is_meta`, which the recorder treats as a sign of a skipped initialisation."""
     return tensor.device.type == "meta"
 
 
@@ -384,7 +385,7 @@ def _storage(tensor: torch.Tensor) -> StorageWeakRef:
     return StorageWeakRef(tensor.untyped_storage())
 
 
-def _is_whole(view: torch.Tensor) -> bool:
+def _covers_storage(view: torch.Tensor) -> bool:
     return view.nbytes == view.untyped_storage().nbytes()
 
 

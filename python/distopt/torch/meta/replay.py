@@ -1,4 +1,4 @@
-"""Runs the events that led to some meta tensors again, on twins that a recorder watches."""
+"""Replays the events that led to some meta tensors, on fresh *twins* that a recorder watches."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distopt.torch.meta.contents import Unknown, failure
 from distopt.torch.meta.recorder import Recorder, Saved
-from distopt.torch.tape import events
+from distopt.torch.tape import events, schemas
 from distopt.torch.tape.events import Event, Lost, Storage, View
 
 _OLDER = Unknown("began before `import distopt`, which records it")
@@ -57,13 +57,13 @@ class _Twins:
         is_placed = any(parameter.name == "device" for parameter in op._schema.arguments)
         device: dict[str, Any] = {"device": torch.device("meta")} if is_placed else {}
         with _default_dtype(event.default_dtype), self._recorder.drawing(event.sample):
-            results = events.tensors_in(op(*args, **kwargs | device))
+            results = schemas.tensors_in(op(*args, **kwargs | device))
         for view, result in zip(event.results, results, strict=True):
             if view is not None:
                 self._adopt(view, result)
 
     def _adopt(self, view: View, result: torch.Tensor) -> None:
-        """The recorder gives a real tensor for values that it has computed."""
+        """Stores an op's result, which is a real tensor if the recorder has computed its values."""
         is_alike = result.stride() == view.strides and result.dtype == view.storage.dtype
         if result.device.type == "meta" and is_alike and result.numel() == view.storage.size:
             self._storages[view.storage] = result.as_strided((view.storage.size,), (1,))
@@ -82,7 +82,7 @@ class _Twins:
 
 @contextlib.contextmanager
 def _default_dtype(dtype: torch.dtype) -> Iterator[None]:
-    """The type of an op's result may depend on it, as when integers are divided."""
+    """Sets the default dtype, on which an op's result may depend, as when integers are divided."""
     before = torch.get_default_dtype()
     torch.set_default_dtype(dtype)
     try:

@@ -1,7 +1,7 @@
-"""Runs a model's own initialisation methods on a twin, for the tensors that the tape cannot tell.
+"""Runs a model's own initialisation methods on a twin, for tensors that the tape cannot explain.
 
-A constructor may leave a tensor empty, for a `reset_parameters` that the user is to call. And a
-model may be older than the tape.
+A constructor may leave a tensor empty, for a `reset_parameters` that the user is to call. A model
+may also be older than the tape.
 """
 
 import contextlib
@@ -30,9 +30,10 @@ _Twins = dict[torch.Tensor, torch.Tensor]
 
 
 def reset(model: Module, empty: Collection[torch.Tensor], recorder: Recorder) -> _Twins:
-    """Returns twins of the empty tensors after the resets that are not PyTorch's own.
+    """Runs the resets that are not PyTorch's own, and returns the twins of the empty tensors.
 
-    PyTorch's constructors call theirs, so an empty tensor in such a layer was put there later.
+    PyTorch's constructors call their resets, so an empty tensor in such a layer was put there
+    later.
     """
     twins: _Twins = {}
     with _without_side_effects(), recorder.recording():
@@ -86,7 +87,7 @@ def _hugging_face_models(module: Module) -> list[Module]:
 
 def _constructed_again(model: Module) -> _Twins:
     built = _tensors_by_name(type(model)(copy.deepcopy(model.config)))
-    # A twin needs a meta storage for the recorder to know it by.
+    # The recorder identifies a twin by its meta storage.
     return {tensor: built[name].to("meta") for name, tensor in _tensors_by_name(model).items()}
 
 
@@ -102,7 +103,7 @@ def _call_resets(twin: Module, recorder: Recorder, is_own_only: bool) -> None:
 
 
 def _twin_of(module: Module, twins: _Twins, modules: dict[Module, Module]) -> Module:
-    """A copy that shares the module's settings, and has empty tensors."""
+    """Returns a copy of the module that shares its settings and has empty tensors."""
 
     def member(value: torch.Tensor | Module | types.MethodType) -> object:
         if isinstance(value, Module):
@@ -138,7 +139,7 @@ def _tensors_by_name(module: Module) -> dict[str, torch.Tensor]:
 
 @contextlib.contextmanager
 def _without_side_effects() -> Iterator[None]:
-    """The user has not asked for these calls, so they leave no output and use up no numbers."""
+    """Hides output and restores the generators, since the user has not asked for these calls."""
     python, numpy = random.getstate(), np.random.get_state()
     try:
         with (

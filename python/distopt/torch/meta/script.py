@@ -1,9 +1,10 @@
 """Tells whether a script has left alone a model that it built before `import distopt`.
 
 Nothing has recorded such a model, so the only evidence is the user's bytecode. That code may build
-the model and an optimizer. It may not name a part of the model or a way to write one, assign what
-may be a setting, or import a library that could do so for it. The rule takes no notice of what a
-name stands for, so it refuses more than it must.
+the model and an optimizer. It may not name a part of the model or a way to write a tensor, assign
+an attribute that may be a setting, or import a library that could do these things. So
+`Adam(model.parameters())` passes, and `model.head.weight` does not. The rule ignores what a name
+refers to, so it refuses more than it must.
 """
 
 import ast
@@ -24,14 +25,15 @@ from distopt.torch.meta.resets import RESETS, hugging_face_base
 from distopt.torch.source.code import is_installed, is_users
 
 _PACKAGES = {*sys.stdlib_module_names, "torch", "numpy", "transformers", "accelerate", "distopt"}
-# These write or copy without a count, or reach into an object without naming a member of it.
+# These names can write without raising a version counter, or reach a member without naming it.
 _INDIRECT = {"data", "init", "initialization", "deepcopy", "load", "loads", "vector_to_parameters"}
 _INDIRECT |= {"exec", "eval", "runpy", "importlib", "__import__", "gc", "inspect", "mock"}
 _INDIRECT |= {"getattr", "setattr", "vars", "operator", "update", "swap_tensors", "device_map"}
 # A model has these methods too, but they change none of its tensors.
 _HARMLESS = {"__init__", "parameters", "named_parameters", "train", "from_pretrained", "eval"}
 _HARMLESS |= {"float", "double", "half", "bfloat16", "requires_grad_"}
-# The user's own initialisation may read any object or variable, and these change one.
+# The user's own initialisation may read any object or variable, and these ops and methods change
+# such state.
 _CHANGES = {"STORE_ATTR", "STORE_SUBSCR", "STORE_SLICE", "STORE_GLOBAL", "DELETE_SUBSCR"}
 _CHANGES |= {"DELETE_ATTR", "append", "extend", "insert", "pop", "remove", "clear", "reverse"}
 
@@ -45,7 +47,7 @@ def first_doubt(model: Module) -> str | None:
     rule = _Rule(model)
     for code, instructions in _users_code(model):
         for before, instruction in itertools.pairwise(instructions):
-            # A constructor may name its own members, and `torch.utils.data` is no tensor's.
+            # A constructor may name its own members, and `torch.utils.data` is not `Tensor.data`.
             # Python 3.13 loads two variables at once, and the owner is then the second.
             owner = _names_of(before)[-1]
             owners = ("utils", "self") if code.co_name == "__init__" else ("utils",)
@@ -106,14 +108,14 @@ class _Rule:
 
 
 def _nested_settings(config: object) -> Iterator[str]:
-    """A setting such as `rope_parameters` can be changed without being assigned."""
+    """Yields the settings, such as `rope_parameters`, that can change without being assigned."""
     for name, value in getattr(config, "__dict__", {}).items():
         if isinstance(value, dict | list) or hasattr(value, "__dict__"):
             yield name
 
 
 def _ways_out_of_parents(model: Module) -> set[str]:
-    """A layer may be taken from a model that has initialised it, and is gone by now."""
+    """Returns the names by which a layer may be taken from a parent model that initialised it."""
     base = hugging_face_base()
     if base and isinstance(model, base):
         return set()
@@ -137,7 +139,7 @@ def _names_of(instruction: dis.Instruction) -> list[str]:
 
 
 def _has_own_initialisation(kind: type) -> bool:
-    """The constructor of a Hugging Face model runs again too."""
+    """A Hugging Face model's constructor counts, because `rebuild` runs it again."""
     names = (*RESETS, *(("_init_weights", "__init__") if hasattr(kind, "_init_weights") else ()))
     codes = (getattr(getattr(kind, name, None), "__code__", None) for name in names)
     return any(code and not is_installed(code.co_filename) for code in codes)
@@ -183,6 +185,6 @@ def _imported_code() -> Iterator[CodeType]:
 
 
 def _cells() -> list[str]:
-    """IPython keeps them here. The last is running."""
+    """Returns the source of IPython's cells. The last cell is running."""
     cells: list[str] = getattr(sys.modules.get("__main__"), "_ih", [])
     return cells

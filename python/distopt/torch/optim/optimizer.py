@@ -15,7 +15,11 @@ Group = dict[str, Any]
 
 
 class Optimizer:
-    """A *structure* is compiled into a program. *Settings* are written before each step."""
+    """Wraps the user's optimizer, which is `users`.
+
+    Its *structure*, the groups and their switches such as `amsgrad`, is compiled into a program.
+    Its *settings*, such as `lr`, are written before each step.
+    """
 
     def __init__(self, optimizer: torch.optim.Optimizer, model: torch.nn.Module) -> None:
         # A subclass may step in a way of its own.
@@ -25,7 +29,7 @@ class Optimizer:
         self.users = optimizer
         self.is_sgd = isinstance(optimizer, torch.optim.SGD)
         self.structure: object = None
-        # It lasts from a load that lacked a scheduler's settings until the next step.
+        # The watch lasts from a load that lacked a scheduler's settings until the next step.
         self.scheduler_watch: SchedulerWatch | None = None
         self._lists = Snapshot([])
         self._switches: list[tuple[int, Group]] = []
@@ -60,20 +64,20 @@ class Optimizer:
         if len(set(map(id, self.parameters))) < len(self.parameters):
             raise Error("the optimizer holds a parameter twice, and so would update it twice")
         self._switches, self._lists = switches, Snapshot(group["params"] for group in groups)
-        # No other tensor may come to have the address of one that a structure has named.
+        # A structure names tensors by `id`, so they are kept alive and no `id` is reused.
         self._held |= {id(parameter): parameter for parameter in self.parameters}
         self.structure = [
             (list(map(id, each["params"])), self._switches_of(each)) for each in groups
         ]
 
     def moments_of(self, parameter_group: Group) -> tuple[str, ...]:
-        """The keys of the state that each of the group's parameters has."""
+        """Returns the keys of the state that each of the group's parameters has."""
         if self.is_sgd:
             return ("momentum_buffer",) if parameter_group["momentum"] else ()
         return ("exp_avg", "exp_avg_sq", *["max_exp_avg_sq"] * bool(parameter_group["amsgrad"]))
 
     def moments(self, names: Mapping[int, str]) -> dict[str, tuple[str, ...]]:
-        """The same for each parameter that has a name, which goes by its identity."""
+        """Returns those keys by parameter name. `names` maps a parameter's `id` to its name."""
         groups = self.users.param_groups
         return {
             names[id(parameter)]: self.moments_of(group)
@@ -83,7 +87,7 @@ class Optimizer:
         }
 
     def outline(self, names: Mapping[int, str], trained: Collection[str]) -> list[Group]:
-        """The structure of the groups, with the names of their `trained` parameters."""
+        """Returns the structure of the groups, with the names of their `trained` parameters."""
         return [
             {"params": [name for p in group["params"] if (name := names.get(id(p))) in trained]}
             | self._switches_of(group)
@@ -91,7 +95,7 @@ class Optimizer:
         ]
 
     def describe(self, names: Mapping[int, str], trained: Collection[str]) -> dict[str, Any]:
-        """The plan's `optimizer` entry."""
+        """Returns the plan's `optimizer` entry."""
         groups = self.outline(names, trained)
         kinds = {group.pop("type") for group in groups}
         if len(kinds) > 1:
@@ -104,7 +108,7 @@ class Optimizer:
         return {"type": kinds.pop(), "groups": groups}
 
     def settings(self) -> dict[str, float]:
-        """By the names that programs have for them."""
+        """Returns the present settings, by the names of the program's tensors for them."""
         return {
             f"optimizer.groups.{index}.{key}": value
             for index, group in enumerate(self.users.param_groups)

@@ -1,4 +1,4 @@
-"""Refuses the step of an optimizer that waits for gradients which a trainer never hands out."""
+"""Refuses the step of a second optimizer, which needs gradients that a trainer never returns."""
 
 import functools
 import weakref
@@ -20,7 +20,7 @@ class OtherOptimizers:
         self._untrained: Mapping[int, str] = {}
 
     def note_step(self, untrained: Mapping[int, str]) -> None:
-        """Takes the names of such parameters, by their identities."""
+        """`untrained` maps the `id` of each parameter that is not trained to its name."""
         self._untrained = untrained
         if untrained:
             _install_hook()

@@ -1,9 +1,10 @@
-"""Takes an optimizer's settings from its scheduler, after a load that could not restore them.
+"""Restores an optimizer's learning rates from its scheduler, after a checkpoint that lacks them.
 
 A scheduler's `load_state_dict` leaves the optimizer alone, since PyTorch expects the optimizer's
-own state to bring the rate back. A checkpoint of 0.1.0 has no rate, and one of `dist-run` knows of
-no scheduler. Most schedulers compute each rate from the last, so the rate has to be right before
-their next step. It is therefore set as soon as a scheduler has loaded its state.
+own state to bring the rate back. A checkpoint of version 0.1.0 has no rate, and a checkpoint of
+`dist-run` knows of no scheduler. Most schedulers compute each rate from the last, so the rate has
+to be right before their next step. The rate is therefore set as soon as a scheduler has loaded its
+state.
 """
 
 import functools
@@ -25,12 +26,12 @@ _hooked: weakref.WeakSet[type] = weakref.WeakSet()
 
 
 class SchedulerWatch:
-    """Follows the schedulers that are past their start, until the script sets a rate itself."""
+    """Copies the rates of schedulers that have stepped, until the script sets a rate itself."""
 
     def __init__(self, optimizer: torch.optim.Optimizer) -> None:
         self._optimizer = optimizer
-        self._left: list[tuple[object, float]] = []
-        self._rivals: list[str] = []
+        self._rates_left: list[tuple[object, float]] = []
+        self._conflicting: list[str] = []
         # An optimizer has no reference to its schedulers.
         self._schedulers = weakref.WeakSet(
             x for x in gc.get_objects() if issubclass(type(x), LRScheduler) and self._owns(x)
@@ -41,16 +42,16 @@ class SchedulerWatch:
 
     @property
     def is_waiting(self) -> bool:
-        """Whether the optimizer's rates are still as this has left them."""
+        """Whether the optimizer's rates are still the rates that this watch last saw or set."""
         rates = (group["lr"] for group in self._optimizer.param_groups)
-        pairs = zip(rates, self._left, strict=False)
+        pairs = zip(rates, self._rates_left, strict=False)
         return all(rate is left and rate == value for rate, (left, value) in pairs)
 
     def check(self) -> None:
-        if self._rivals and self.is_waiting:
+        if self._conflicting and self.is_waiting:
             raise Error(
                 "the checkpoint has no learning rate for a schedule, and the schedulers "
-                f"{' and '.join(self._rivals)} differ in theirs; set each group's lr to the "
+                f"{' and '.join(self._conflicting)} differ in theirs; set each group's lr to the "
                 "get_last_lr() of the one that stepped last"
             )
 
@@ -69,7 +70,7 @@ class SchedulerWatch:
         inner = {part for x in self._schedulers for part in _parts_of(x) if part is not x}
         leaders = [x for x in self._schedulers if x not in inner and _has_advanced(x)]
         is_disputed = len(set(map(_last_rates, leaders))) > 1
-        self._rivals = sorted(type(x).__name__ for x in leaders) if is_disputed else []
+        self._conflicting = sorted(type(x).__name__ for x in leaders) if is_disputed else []
         for scheduler in [] if is_disputed else leaders:
             _set_momentum(scheduler)
             # A group that was added later has no rate in the scheduler's state.
@@ -79,11 +80,11 @@ class SchedulerWatch:
         self._note_rates()
 
     def _note_rates(self) -> None:
-        """Each becomes an object of its own, so that even assigning an equal rate shows."""
+        """Makes each rate a new object, so that even the assignment of an equal rate is noticed."""
         groups = self._optimizer.param_groups
         for group in groups:
             _update_param_group_val(group, "lr", float(group["lr"]) + 0.0)
-        self._left = [(group["lr"], float(group["lr"])) for group in groups]
+        self._rates_left = [(group["lr"], float(group["lr"])) for group in groups]
 
     def _owns(self, scheduler: LRScheduler) -> bool:
         return getattr(scheduler, "optimizer", None) is self._optimizer
@@ -93,7 +94,7 @@ class SchedulerWatch:
 
 
 def _hook_loads(kind: type[LRScheduler]) -> None:
-    """Has a class and its subclasses tell the watches of their `load_state_dict`."""
+    """Makes `load_state_dict` of a class and of its subclasses notify the watches."""
     for subclass in kind.__subclasses__():
         _hook_loads(subclass)
     if kind in _hooked or (load := vars(kind).get("load_state_dict")) is None:
@@ -113,7 +114,7 @@ def _hook_loads(kind: type[LRScheduler]) -> None:
 
 
 def _parts_of(scheduler: LRScheduler) -> Iterator[LRScheduler]:
-    """The scheduler itself, and all that it chains or runs in sequence."""
+    """Yields the scheduler, and the schedulers that it chains or runs in sequence."""
     yield scheduler
     for part in getattr(scheduler, "_schedulers", ()):
         yield from _parts_of(part)

@@ -17,7 +17,7 @@ from torch.distributed.rendezvous import rendezvous
 from distopt.runtime.communicator import Collective, Message
 from distopt.torch.ranks.tensors import DTYPES
 
-# The library keeps its own watch for ranks that stall.
+# The runtime's watchdog finds stalled ranks, so gloo needs no timeout.
 _NEVER = datetime.timedelta(days=20)
 
 # gloo lacks some types, and its maximum and minimum may lose a NaN.
@@ -25,12 +25,15 @@ _SUMMED_BY_GLOO = (torch.float32, torch.float64, torch.int32, torch.int64)
 
 
 class Gloo:
+    """Implements `runtime.communicator.Communicator`."""
+
     def __init__(self) -> None:
         store, self.rank, self.size = next(rendezvous("env://"))
         # The store outlasts the processes that torchrun restarts.
         prefix = f"distopt/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}"
         self._store = PrefixStore(prefix, store)
-        # A connection serves one call at a time, and notices must not wait.
+        # A connection to the store serves one call at a time. Notices must not wait, so they get a
+        # second connection.
         self._notices = PrefixStore(f"{prefix}/notices", store.clone())
         self._heard = 0
         self._groups: list[Any] = []
@@ -81,9 +84,9 @@ class Gloo:
             work.wait()
 
     def stop(self, reason: str) -> None:
-        """gloo cannot call a collective off."""
+        """Exits the process, because gloo cannot abort a collective."""
         print(f"distopt: rank {self.rank} stops: error: {reason}", file=sys.stderr, flush=True)
-        # The first exit makes torchrun end all, so they get time to speak.
+        # torchrun kills all processes when the first exits, so they get time to print.
         time.sleep(0.3)
         os._exit(1)
 

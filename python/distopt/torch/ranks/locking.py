@@ -1,4 +1,4 @@
-"""Has threads and signal handlers take turns with the trainers of a process."""
+"""Serialises the use of trainers by a process's threads and signal handlers."""
 
 import contextlib
 import os
@@ -23,7 +23,10 @@ _SIGNALS = (
 
 @contextlib.contextmanager
 def exclusively() -> Iterator[None]:
-    """Tensors that are made meanwhile are ordinary ones, whatever mode the caller is in."""
+    """Holds the lock and postpones signals.
+
+    It also leaves inference mode, so that the tensors which a trainer makes are ordinary tensors.
+    """
     is_nested = _lock._is_owned()  # type: ignore[attr-defined]
     signals = contextlib.nullcontext() if is_nested else _postponing_signals()
     with signals, _lock, torch.inference_mode(False):
@@ -32,7 +35,7 @@ def exclusively() -> Iterator[None]:
 
 @contextlib.contextmanager
 def _postponing_signals() -> Iterator[None]:
-    """A handler that saves, and Ctrl-C, must not find the model half way through a call.
+    """Keeps Ctrl-C, or a handler that saves, from finding the model half way through a call.
 
     A second signal is let through, so that a call which is stuck can be stopped.
     """

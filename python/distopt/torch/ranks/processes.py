@@ -1,14 +1,15 @@
-"""How the processes of a job keep in step, and help one that reads a sharded tensor alone.
+"""Keeps the processes of a job in lockstep, and lets one process read a sharded tensor alone.
 
-Each call of a trainer begins with a meeting. A process that needs a tensor asks for it there, and
-the others gather it with that process before they go on with their own call. Those that are not in
-a call are summoned, and a thread of theirs attends. So
+Each call of a trainer begins with a *meeting*: an all-gather of what each process is calling. A
+process that needs a sharded tensor asks for it in a meeting, and all processes gather the tensor
+before they go on with their own calls. A process that is in no call is *summoned*, and its
+background thread joins the meeting. So
 
     if trainer.rank == 0:
         model.save_pretrained(folder)
     barrier()
 
-works, and so does the same at the end of a script.
+works, and so does the same `if` at the end of a script.
 """
 
 import atexit
@@ -36,11 +37,11 @@ _EXITING = "exiting"
 _MEETING = "waiting for the other processes to call the trainer"
 # MPI counts bytes in an `int`.
 _LARGEST_MESSAGE = 2**28
-# The seconds between two looks for a summons.
+# The background thread polls for a summons at intervals between these, in seconds.
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.001, 0.25
 
 _numbers = itertools.count()
-# Processes make their trainers in the same order, so a number names the same one in all.
+# All processes make their trainers in the same order, so a number identifies a trainer.
 _open: weakref.WeakValueDictionary[int, "Processes"] = weakref.WeakValueDictionary()
 
 
@@ -49,7 +50,7 @@ class Processes:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        # The program that holds the weights, once there is one.
+        # The *home* is the program that holds the weights. It is None until the first compilation.
         self.home: Tensors | None = None
         self._number = next(_numbers)
         if job.size > 1:
@@ -58,10 +59,13 @@ class Processes:
     def adopt(self, home: Tensors) -> None:
         self.home = home
         if self.job.size > 1:
-            _attendant()
+            _read_server()
 
     def agree(self, call: str, work: Callable[[], Any] = lambda: None) -> list[Any]:
-        """Gives what `work` returns in each process. An error in one is raised in all."""
+        """Runs `work`, and returns every process's result.
+
+        An error in any process is raised in all.
+        """
         if self.job.size == 1:
             return [work()]
         try:
@@ -76,12 +80,13 @@ class Processes:
         return [each["result"] for each in outcomes]
 
     def wait(self, call: str) -> bool:
-        """Waits with no timeout until all processes close the trainer or exit.
+        """Waits with no timeout until every process closes the trainer or exits.
 
-        Any other call of theirs fails meanwhile. Returns whether all make this very call.
+        Any other call in another process fails meanwhile. Returns whether all processes make
+        `call`.
         """
         while self.job.size > 1:
-            calls = {each for each, _ in self._attend_to_reads(call, None, is_patient=True)}
+            calls = {each for each, _ in self._exchange_and_serve(call, None, waits_forever=True)}
             if calls == {call} or (call != _EXITING and calls == {call, _EXITING}):
                 return calls == {call}
         return True
@@ -94,11 +99,11 @@ class Processes:
         if (tensor := self.home.read_alone(name)) is not None:
             return tensor
         self.job.summon()
-        wishes = self._exchange(_READING, [self._number, name], is_patient=False)
-        return _serve(wishes)[self._number, name]
+        requests = self._exchange(_READING, [self._number, name], waits_forever=False)
+        return _serve(requests)[self._number, name]
 
     def broadcast(self, tensor: torch.Tensor, source: int) -> None:
-        """Overwrites a dense tensor on the CPU with that of the process `source`."""
+        """Overwrites a dense CPU tensor with the values that the process `source` has."""
         for offset in range(0, tensor.nbytes, _LARGEST_MESSAGE):
             address, size = (
                 tensor.data_ptr() + offset,
@@ -108,41 +113,41 @@ class Processes:
             assert self.home
             ctypes.memmove(address, self.home.session.meet("sharing a tensor", own)[source], size)
 
-    def attend(self) -> bool:
-        """Goes to a meeting that this process has been summoned to. Returns whether it was."""
+    def serve_if_summoned(self) -> bool:
+        """Joins a meeting if this process has been summoned, and returns whether it was."""
         if is_summoned := self.job.is_summoned():
-            _serve(self._exchange("outside the trainer", None, is_patient=False))
+            _serve(self._exchange("outside the trainer", None, waits_forever=False))
         return is_summoned
 
     def close(self) -> None:
         self.home = None
         _open.pop(self._number, None)
 
-    def _attend_to_reads(self, call: str, value: Any, *, is_patient: bool) -> list[Any]:
-        """Meets until no process asks for a tensor, and gives each one's call and value."""
-        while _serve(wishes := self._exchange(call, value, is_patient=is_patient)):
+    def _exchange_and_serve(self, call: str, value: Any, *, waits_forever: bool) -> list[Any]:
+        """Meets until no process asks for a tensor. Returns each process's call and value."""
+        while _serve(requests := self._exchange(call, value, waits_forever=waits_forever)):
             pass
-        return wishes
+        return requests
 
     def _meet(self, call: str, value: Any) -> list[Any]:
-        wishes = self._attend_to_reads(call, value, is_patient=False)
-        calls = [each for each, _ in wishes]
+        requests = self._exchange_and_serve(call, value, waits_forever=False)
+        calls = [each for each, _ in requests]
         if set(calls) != {call}:
             notes = "".join(f"\nnote: rank {rank}: {each}" for rank, each in enumerate(calls))
             raise Error(
                 f"every rank must make the same calls in the same order, but they differ{notes}"
             )
-        return [each for _, each in wishes]
+        return [each for _, each in requests]
 
-    def _exchange(self, call: str, value: Any, *, is_patient: bool) -> list[Any]:
-        place = self.job if is_patient or self.home is None else self.home.session
+    def _exchange(self, call: str, value: Any, *, waits_forever: bool) -> list[Any]:
+        place = self.job if waits_forever or self.home is None else self.home.session
         return list(map(json.loads, place.meet(_MEETING, json.dumps([call, value]).encode())))
 
 
-def _serve(wishes: list[Any]) -> dict[tuple[int, str], torch.Tensor]:
+def _serve(requests: list[Any]) -> dict[tuple[int, str], torch.Tensor]:
     """Gathers the tensors that any process has asked for."""
     tensors = {}
-    for number, name in sorted({tuple(wish) for call, wish in wishes if call == _READING}):
+    for number, name in sorted({tuple(request) for call, request in requests if call == _READING}):
         home = _open[number].home
         assert home
         tensors[number, name] = home[name]
@@ -150,18 +155,18 @@ def _serve(wishes: list[Any]) -> dict[tuple[int, str], torch.Tensor]:
 
 
 def _any_open() -> Processes | None:
-    """All trainers of a process have one job, so any can speak for it."""
+    """Returns any open trainer's view. All trainers of a process share one job."""
     return next((each for each in _open.values() if each.home), None)
 
 
-class _Attendant:
-    """Answers summonses until the process exits, and then waits for the other processes."""
+class _ReadServer:
+    """A thread that answers summonses. At exit, it waits for the other processes."""
 
     def __init__(self) -> None:
         self._process_id, self._is_exiting = os.getpid(), threading.Event()
-        self._thread = threading.Thread(target=self._run, name="distopt-attendant", daemon=True)
+        self._thread = threading.Thread(target=self._run, name="distopt-read-server", daemon=True)
         self._thread.start()
-        # Being registered after the first session has started, this runs before the sessions end.
+        # Handlers run in reverse order, so this handler runs before the sessions are destroyed.
         atexit.register(self._exit)
 
     def _run(self) -> None:
@@ -169,7 +174,7 @@ class _Attendant:
         pause = _LONGEST_PAUSE
         while not self._is_exiting.wait(pause):
             with exclusively(), contextlib.suppress(Error):
-                has_served = (processes := _any_open()) and processes.attend()
+                has_served = (processes := _any_open()) and processes.serve_if_summoned()
                 pause = _SHORTEST_PAUSE if has_served else min(2 * pause, _LONGEST_PAUSE)
 
     def _exit(self) -> None:
@@ -182,4 +187,4 @@ class _Attendant:
                     processes.wait(_EXITING)
 
 
-_attendant = functools.cache(_Attendant)
+_read_server = functools.cache(_ReadServer)

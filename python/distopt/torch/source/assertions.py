@@ -3,8 +3,8 @@
     if loss.isnan():                        assert (ids >= 0).all(), "negative id"
         raise ValueError("diverged")
 
-Such a branch depends on data, but one of its two ways only raises. So the trace goes the other way,
-and a step that would have raised fails instead.
+Such a branch depends on data, but the bytecode shows that one of its sides only raises. So the
+trace takes the other side, and a step that would have raised fails instead.
 """
 
 import dis
@@ -37,7 +37,7 @@ def assume_no_raise(condition: torch.Tensor) -> bool | None:
 
 
 def _find_raise(frame: FrameType) -> tuple[bool, int] | None:
-    """The value of the frame's condition that leads straight to a `raise`, and that one's line."""
+    """Returns the value of the frame's condition that leads straight to a `raise`, and its line."""
     bytecode = dis.Bytecode(frame.f_code)
     instructions = [each for each in bytecode if each.opname not in ("TO_BOOL", "EXTENDED_ARG")]
     jump = next(each for each in instructions if each.offset >= frame.f_lasti)

@@ -1,4 +1,9 @@
-"""What can be told of a function from its code."""
+"""Classifies code by its owner, and finds the names that a function's bytecode uses.
+
+*Platform* code is Python's, NumPy's, PyTorch's or distopt's. *Library* code also includes a list of
+known packages, such as transformers. *Installed* code also includes any other installed package.
+All remaining code is the user's.
+"""
 
 import contextlib
 import dis
@@ -28,20 +33,20 @@ _SITES = ("site-packages", "dist-packages")
 _BY_NAME = {"getattr", "hasattr", "setattr"}
 
 
-# Namespaces, each with a name in it, by the namespace's identity and that name.
+# Maps a namespace's `id` and a name to that namespace and that name.
 Lookups = dict[tuple[int, str], tuple[dict[str, Any], str]]
 
 
 class Names(NamedTuple):
     # The global variables that the code reads or writes.
     globals: frozenset[str]
-    # Those of them that it does anything with but call them.
+    # The globals that the code uses in any other way than by calling them.
     uncalled: frozenset[str]
-    # Its attributes' names too.
+    # The names of all globals and attributes in the code.
     all: frozenset[str]
-    # The attributes that need not exist: those that it assigns to, or names in a string.
+    # The attributes that need not exist, because the code assigns them or names them in a string.
     optional: frozenset[str]
-    # The modules that it may import, with the dots of a relative import.
+    # The modules that the code may import, with the dots of a relative import.
     imports: frozenset[str]
 
 
@@ -57,7 +62,7 @@ def is_library(file: str) -> bool:
 
 @functools.cache
 def is_platform(file: str) -> bool:
-    """Whether it is Python's, NumPy's, PyTorch's or distopt's, whose globals are no model's."""
+    """Whether the file is Python's, NumPy's, PyTorch's or distopt's, which hold no model state."""
     return is_standard(file) or any(map(Path(file).is_relative_to, _PLATFORM))
 
 
@@ -94,7 +99,7 @@ def root_of(path: str, model: torch.nn.Module) -> str | None:
 
 
 def module_of(value: object) -> str:
-    """Some compiled types have a descriptor in the place of this name."""
+    """Returns `__module__` as a string. Some compiled types have a descriptor there."""
     return str(getattr(value, "__module__", None))
 
 
@@ -124,7 +129,7 @@ def _package_at(path: Path) -> str | None:
 
 @functools.cache
 def names_in(code: CodeType) -> Names:
-    """Includes the functions and comprehensions that are defined in the code."""
+    """Returns the names that the code uses, also in nested functions and comprehensions."""
     used, uncalled, optional, imports = set(), set(), set(), set()
     instructions = [x for x in dis.get_instructions(code) if x.opname != "EXTENDED_ARG"]
     for index, instruction in enumerate(instructions):
@@ -157,7 +162,7 @@ def imports_of(code: CodeType, package: str | None) -> Iterator[str]:
 
 
 def library_functions(function: FunctionType) -> Lookups:
-    """Where the function may find others: among its globals, and in the modules there."""
+    """Returns where the function may look up callees: in its globals, and in the modules there."""
     names, variables = names_in(function.__code__), function.__globals__
     found = [
         (variables, name) for name in names.globals if is_platform(function.__code__.co_filename)

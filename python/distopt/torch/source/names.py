@@ -2,7 +2,7 @@
 
 import torch
 
-# PyTorch's checkpoint wrapper and `torch.compile` hold the module that they wrap under these.
+# PyTorch's checkpoint wrapper and `torch.compile` hold the wrapped module under these names.
 WRAPPED = ("_checkpoint_wrapped_module", "_orig_mod")
 
 
@@ -12,7 +12,7 @@ def join(path: str, name: str) -> str:
 
 
 def without_wrappers(path: str) -> str:
-    """A module keeps its name when it is wrapped."""
+    """Removes wrappers from a path, so that a module keeps its name when it is wrapped."""
     return ".".join(part for part in path.split(".") if part not in WRAPPED)
 
 

@@ -32,21 +32,24 @@ def change(node: Node, **fields: Any) -> None:
 
 @contextlib.contextmanager
 def recording() -> Iterator[None]:
-    """Lets `marking` work. A stack trace that is given saves PyTorch from making each op's."""
+    """Enables `marking`.
+
+    It sets a fixed stack trace, which saves PyTorch from making one per op.
+    """
     with traceback.preserve_node_meta():
         traceback.set_stack_trace(['  File "<model>", line 1, in forward\n'])
         yield
 
 
 def marking(origin: Origin) -> contextlib.AbstractContextManager[object]:
-    """Gives the ops that are traced meanwhile their origin, unless they bring one."""
+    """Gives `origin` to the ops that are traced in the block, unless they have an origin."""
     if _KEY in traceback.get_current_meta().get("custom", {}):
         return contextlib.nullcontext()
     return traceback.annotate({_KEY: tuple(vars(origin).values())})
 
 
 def pin(exported: GraphModule) -> None:
-    """Makes a loaded graph's origins outlast its being traced again."""
+    """Stores a loaded graph's origins in its nodes, so that they survive another trace."""
     for module in exported.modules():
         for node in module.graph.nodes if isinstance(module, GraphModule) else ():
             paths = [path for path, _ in (node.meta.get("nn_module_stack") or {}).values()]
@@ -76,7 +79,7 @@ def _outwards(frame: FrameType | None) -> Iterator[tuple[str, int]]:
 
 
 def _innermost(frames: Iterable[tuple[str, int]]) -> tuple[str, int] | None:
-    """A line inside `torch.nn.Linear` says less than the line that calls it."""
+    """Returns the first frame in the model's code, which says more than a line in `nn.Linear`."""
     return next(((name, line) for file, line in frames if (name := _name_if_users(file))), None)
 
 

@@ -1,4 +1,4 @@
-"""What the front end cannot translate. All of it is gathered, and reported in one error."""
+"""Collects everything that the front end cannot translate, and reports it in one error."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,7 @@ class Problems:
     def __init__(self) -> None:
         self._places: dict[str, list[str]] = {}
         self._notes: dict[str, None] = {}
-        # Is called before Python's use of a tensor's data is refused.
+        # This hook is called before Python's use of a tensor's data is refused.
         self.on_use_of_data: Callable[[], None] = lambda: None
 
     def add(self, what: str, origin: Origin | None = None) -> None:
@@ -35,7 +35,7 @@ class Problems:
         self._notes.clear()
 
     def note(self, what: str) -> None:
-        """Adds what is no problem itself, but may explain one."""
+        """Adds a note, which is no problem itself but may explain a problem."""
         self._notes[what] = None
 
     def raise_if_any(self, model_name: str) -> None:

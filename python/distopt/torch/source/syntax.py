@@ -17,11 +17,11 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.Module)
 
 @dataclass(frozen=True)
 class Source:
-    # The nodes are in the order of their depth.
+    # Maps each node to its parent. The keys are in breadth-first order.
     parents: dict[ast.AST, ast.AST]
 
     def expression_at(self, code: CodeType, offset: int) -> ast.expr | None:
-        """The innermost one around the instruction at that offset of the code."""
+        """Returns the innermost expression around the instruction at `offset`."""
         line, end_line, column, end_column = next(
             itertools.islice(code.co_positions(), offset // 2, None)
         )
@@ -40,7 +40,7 @@ class Source:
         return node
 
     def reads_of(self, target: ast.AST) -> list[ast.expr]:
-        """Where the target's function reads that variable, attribute or item."""
+        """Returns the places where the target's function reads that variable, attribute or item."""
         return [
             node
             for node in ast.walk(self.function_of(target))
@@ -50,12 +50,12 @@ class Source:
 
 
 def source_of(code: CodeType) -> Source:
-    """It is empty if Python does not have the text."""
+    """Returns the syntax tree of the code's file. The tree is empty if Python lacks the text."""
     return _parsed("".join(linecache.getlines(code.co_filename)))
 
 
 def value_of(node: ast.AST, frame: FrameType) -> Any:
-    """What a local variable, or an attribute of one, holds now. None of the model's code is run."""
+    """Returns the present value of a local variable or of its attribute. It runs no model code."""
     match node:
         case ast.Name(name):
             return frame.f_locals.get(name)

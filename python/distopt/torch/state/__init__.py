@@ -1,1 +1,1 @@
-"""Keeps the user's model and optimizer true to the copies that the ranks train."""
+"""Keeps the user's model and optimizer consistent with the copies that the ranks train."""

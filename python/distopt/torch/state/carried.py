@@ -34,22 +34,26 @@ class _Place:
 class Carried:
     """Counters, flags and running averages in attributes, which a resumed run needs too.
 
-    They go by their paths. Past a module's own attributes, only a trace shows where a path leads,
-    so such a loaded value waits until one reads or assigns it.
+    A value is identified by its path, such as `layers.0.calls`. Beyond a module's own attributes,
+    only a trace shows which object a path leads to. A loaded value with such a path therefore waits
+    until a trace reads or assigns that path.
     """
 
     def __init__(self, model: torch.nn.Module) -> None:
         self._model = model
         # The places that traces have read.
         self._read: dict[str, _Place] = {}
-        # Those that they assign to, each with the value that it had before the first step.
+        # The places that traces assign to, each with its value before the first step.
         self._assigned: dict[str, tuple[_Place, Any]] = {}
-        # The tensors that they write in place.
+        # The tensors that traces write in place.
         self._written: dict[str, Node] = {}
         self._waiting: dict[str, Any] = {}
 
     def note(self, forward: Forward) -> bool:
-        """Returns whether the model has been given loaded values, which outdates the trace."""
+        """Records a trace's places.
+
+        Returns whether a loaded value was restored, which outdates it.
+        """
         for container in forward.dependencies.containers:
             for key, child in container.children.items():
                 # A module's buffer is first looked for among its attributes, under the same path.
@@ -72,7 +76,7 @@ class Carried:
         return path in self._read
 
     def load(self, values: dict[str, Any], weights: Collection[str]) -> None:
-        """What the saved run had not yet assigned to goes back to its first value."""
+        """Restores saved values. A place that the saved run never assigned gets its first value."""
         for path in self._assigned.keys() - values.keys() - set(weights):
             place, first = self._assigned[path]
             place.set(first)
@@ -88,7 +92,7 @@ class Carried:
         self._restore()
 
     def _written_now(self, path: str) -> Any:
-        """The script may have put another tensor in the place of the traced one."""
+        """Reads `path` anew, since the script may have replaced the traced tensor."""
         return self._read[path].get() if path in self._read else self._written[path].value
 
     def _add(self, path: str, place: _Place) -> None:
@@ -103,20 +107,21 @@ class Carried:
             if path in self._written:
                 self._written_now(path).detach().copy_(value)
             else:
-                place.set(_beside(value, place.get()))
+                place.set(_on_device_of(value, place.get()))
         return bool(paths)
 
 
-def _beside(loaded: Any, present: Any) -> Any:
+def _on_device_of(loaded: Any, present: Any) -> Any:
     """A checkpoint's tensor goes to the device of the tensor that it replaces."""
     are_tensors = isinstance(loaded, torch.Tensor) and isinstance(present, torch.Tensor)
     return loaded.to(present.device) if are_tensors and not present.is_meta else loaded
 
 
 def _without_setup(forward: Forward) -> list[Assignment]:
-    """A pass that installs hooks notes that in a flag, and a resumed run must install them again.
+    """Returns the assignments, except those that install hooks and the flags that record this.
 
-    A flag beside tensors that the pass sets is taken to be about those.
+    A resumed run must install the hooks again, so it must not restore the flags. A flag in a module
+    whose tensors the pass also sets is assumed to describe those tensors, and is kept.
     """
     assignments = forward.effects.assignments
     if not any(callable(each.value) for each in assignments):

@@ -23,7 +23,7 @@ class UpdateCounts:
         return self._known
 
     def write(self, counts: dict[str, int]) -> None:
-        """All processes call it with the same counts. Other weights keep theirs."""
+        """Sets the given weights' counts. All processes must call it with the same counts."""
         if counts and self._exist():
             merged, applied = self.read() | counts, self._applied()
             self._processes.agree("setting the optimizer's counts of steps")
@@ -33,7 +33,7 @@ class UpdateCounts:
             self.forget()
 
     def forget(self) -> None:
-        """Is told when the ranks' counts may have changed."""
+        """Drops the cached counts, because the ranks' counts may have changed."""
         self._known = None
 
     def _exist(self) -> bool:

@@ -11,7 +11,8 @@ class GradientCheck:
     """Only a tensor that the script has used can have gained a hook or a gradient."""
 
     def __init__(self) -> None:
-        # Each with whether it has been changed, as by an `optimizer.step()` of the script's own.
+        # Maps each used tensor to whether it has changed, as by the script's own
+        # `optimizer.step()`.
         self._used: dict[Mirror, bool] = {}
 
     def note(self, used: set[Mirror], changed: set[Mirror]) -> None:

@@ -1,12 +1,14 @@
-"""Lets the user's tensors stand for the ranks', with nothing copied until one is used.
+"""Mirrors the ranks' tensors in the user's tensors, and copies nothing until a tensor is used.
 
-    guarded --- the script uses it ---> open          It is fetched first, if it is outdated.
-    open ------ the next call --------> guarded       Its checksum tells whether it was written.
-    guarded --- a step updates it ----> outdated      It gives its memory up.
+A mirror is *guarded* while any use of its tensor is intercepted, and *open* otherwise:
 
-So a step that nobody looks at costs nothing here. A tensor whose memory something else can see, as
-an earlier `state_dict()` does, stays open and is fetched after each step, until guards are on all
-of its aliases too.
+    guarded --- the script uses it ---> open        An outdated tensor is fetched first.
+    open ------ the next call --------> guarded     A checksum tells whether the script wrote it.
+    guarded --- a step updates it ----> outdated    The tensor frees its host memory.
+
+So a step costs nothing here unless the script looks at a tensor. A tensor that shares its memory,
+as with an earlier `state_dict()`, stays open and is fetched after each step, until all of its
+aliases are guarded too.
 """
 
 import contextlib
@@ -28,27 +30,27 @@ Tensor = torch.Tensor
 class Mirror:
     def __init__(self, tensor: Tensor) -> None:
         self.tensor = tensor
-        # The name of the ranks' tensor that it stands for, if any.
+        # The name of the ranks' tensor that is mirrored, if any.
         self.name: str | None = None
-        # That of its values on the host, when it was last guarded or fetched.
+        # The checksum of the host's values when the tensor was last guarded or fetched.
         self.checksum: int | None = None
         self.type = _type_of(tensor)
-        # The strides that it had, while it has given its memory up.
+        # The tensor's strides, kept while its memory is freed.
         self.strides: tuple[int, ...] | None = None
-        # Its memory, while it is outdated and others have that memory too.
+        # The tensor's memory, kept while the tensor is outdated and shares that memory.
         self.hidden: Tensor | None = None
-        # For how many calls in a row it has been open and had other users.
+        # For how many calls in a row the tensor has been open and has shared its memory.
         self.calls_shared = 0
 
 
 class Mirrors:
-    """`fetch` gives the values of the ranks' tensor with a name."""
+    """The mirrors of one trainer. `fetch` reads a tensor from the ranks by its name."""
 
     def __init__(self, fetch: Callable[[str], Tensor]) -> None:
         self.open: set[Mirror] = set()
-        # Those whose values on the host are as new as the ranks'.
+        # The mirrors whose values on the host are as new as the ranks' values.
         self.current: set[Mirror] = set()
-        # Those whose values the script has changed. Whoever passes them on removes them.
+        # The mirrors that the script has changed. The code that sends them clears this set.
         self.changed: set[Mirror] = set()
         self._fetch = fetch
         self._guards = Guards(self._on_use, self._on_clip)
@@ -67,7 +69,7 @@ class Mirrors:
         return self._by_tensor[id(tensor)]
 
     def of_absent(self, tensor: Tensor, name: str) -> Mirror:
-        """For a tensor whose values are only on the ranks, such as one on the meta device."""
+        """Mirrors a tensor whose values are only on the ranks, such as a meta tensor."""
         device = torch.device("cpu") if tensor.is_meta else tensor.device
         strides = torch.empty(tensor.shape, device="meta").stride()
         memory.replace_memory(tensor, memory.placeholder(tensor.shape, tensor.dtype, device))
@@ -77,7 +79,7 @@ class Mirrors:
         return mirror
 
     def remove(self, mirror: Mirror) -> None:
-        """Leaves an ordinary tensor with the present values."""
+        """Stops mirroring, and leaves an ordinary tensor with the present values."""
         self.expose(mirror)
         mirror.name = mirror.checksum = None
         del self._by_tensor[id(mirror.tensor)]
@@ -91,14 +93,14 @@ class Mirrors:
         self._aliases.release_all_but(set(self._by_tensor.values()))
 
     def retyped(self) -> list[Mirror]:
-        """Those whose shape, type or device the script has changed since this was last asked."""
+        """Returns the mirrors whose shape, dtype or device has changed since the last call."""
         found = [x for x in self.open if x.type != _type_of(x.tensor)]
         for mirror in found:
             mirror.type, mirror.checksum = _type_of(mirror.tensor), None
         return found
 
     def overlapping(self) -> list[tuple[Mirror, Mirror]]:
-        """The pairs that the script has put over one memory, as by `a.data = b.data`."""
+        """Returns the pairs that the script has put in the same memory, as by `a.data = b.data`."""
         named = [mirror for mirror in self.open if mirror.name is not None]
         if len({memory.storage_of(x.tensor) for x in named}) == len(named):
             return []
@@ -110,7 +112,7 @@ class Mirrors:
         self._leave_open(self.open)
 
     def guard_new(self) -> set[Mirror]:
-        """The same for those that have been added since, which it returns."""
+        """Guards the mirrors that were added since the last `guard`, and returns them."""
         new = {mirror for mirror in self.open if mirror.checksum is None}
         shared = self._guard(list(new))
         self.open -= new - shared
@@ -118,7 +120,7 @@ class Mirrors:
         return new
 
     def outdate(self, mirrors: set[Mirror]) -> None:
-        """Is told of those whose copies on the ranks have changed."""
+        """Marks mirrors as outdated, because their tensors on the ranks have changed."""
         stale = self.current & mirrors
         self.current -= stale
         self.changed -= stale
@@ -167,7 +169,10 @@ class Mirrors:
             self._guards.take_off(mirror.tensor)
 
     def _guard(self, opened: list[Mirror]) -> set[Mirror]:
-        """Returns those whose memory has other users."""
+        """Guards the mirrors and notes their changes.
+
+        Returns the mirrors that share their memory.
+        """
         for mirror in opened:
             # The guard comes first, so that another thread's write is either seen or stopped.
             self._guards.put_on(mirror.tensor)
@@ -193,7 +198,7 @@ class Mirrors:
             self._guards.take_off(tensor)
 
     def _on_clip(self, tensor: Tensor) -> None:
-        """A backward pass of the script's own leaves gradients in the tensors that it has used."""
+        """Refuses to clip gradients, unless the script's own backward pass has produced some."""
         is_trained = self._by_tensor.get(id(tensor)) not in self.current
         if is_trained and all(mirror.tensor.grad is None for mirror in self.open):
             raise Error(
@@ -202,10 +207,10 @@ class Mirrors:
             )
 
     def _guard_aliases(self, shared: set[Mirror]) -> set[Mirror]:
-        """Returns those that must stay open.
+        """Guards the aliases of the `shared` mirrors, and returns the mirrors that must stay open.
 
-        A script that reads its aliases in each step would gain nothing from the search for them, so
-        the searches come at doubling intervals.
+        A script that reads its aliases in each step gains nothing from the search for them, so the
+        searches come at doubling intervals.
         """
         for mirror in self._shared - shared:
             mirror.calls_shared = 0
@@ -226,7 +231,10 @@ class Mirrors:
 
 @contextlib.contextmanager
 def _outside_transforms() -> Iterator[None]:
-    """A tensor may first be used under `vmap`, a tracer or a mode, none of which is for a fetch."""
+    """Disables `vmap`, tracers and modes.
+
+    A tensor's first use may be under them; its fetch may not.
+    """
     with (
         torch._C._DisableFuncTorch(),
         torch._C._DisableTorchDispatch(),

@@ -1,4 +1,4 @@
-"""Keeps a PyTorch optimizer's `state` and the ranks' moments in step."""
+"""Keeps a PyTorch optimizer's `state` consistent with the moments on the ranks."""
 
 from collections.abc import Collection, Mapping
 from weakref import WeakSet
@@ -17,7 +17,7 @@ _KEYS = ("momentum_buffer", "exp_avg", "exp_avg_sq", "max_exp_avg_sq")
 
 
 def moments_in(names: Collection[str]) -> dict[str, list[str]]:
-    """By parameter, the keys of the moments that are among the names of tensors."""
+    """Finds the moments among tensor names, and returns their keys by parameter."""
     found: dict[str, list[str]] = {}
     for parameter, key in filter(None, map(split_state_name, names)):
         if key in _KEYS:
@@ -36,11 +36,14 @@ class Moments:
         self._names: set[str] = set()
         self._snapshot: Snapshot | None = None
         self._state: object = None
-        # The programs whose parameters all have their entries.
+        # The programs whose parameters all have their entries in the optimizer's `state`.
         self._entered = WeakSet[Tensors]()
 
     def move_to(self, home: Tensors) -> None:
-        """Is told of a new home before the old one ends. What it lacks stays on the host."""
+        """Switches to a new home before the old one closes.
+
+        Moments that it lacks go to the host.
+        """
         self._keys = moments_in(home.slots)
         if not self._optimizer.is_sgd:
             self._keys = {name: [COUNT, *keys] for name, keys in self._keys.items()}

@@ -1,4 +1,4 @@
-"""Ties the user's tensors to the names of the ranks', and carries the script's changes over."""
+"""Binds the user's tensors to the ranks' tensors by name, and sends the script's changes."""
 
 from collections.abc import Iterable, Mapping
 from weakref import WeakKeyDictionary
@@ -7,18 +7,18 @@ import torch
 
 from distopt.runtime.errors import Error
 from distopt.torch.ir.values import Distribution
-from distopt.torch.meta import Starts
+from distopt.torch.meta import InitialValues
 from distopt.torch.ranks.processes import Processes
 from distopt.torch.ranks.tensors import Tensors
 from distopt.torch.state.counts import UpdateCounts
 from distopt.torch.state.mirrors import Mirror, Mirrors
 
 Tensor = torch.Tensor
-# By name, the checksum of a tensor's new values, or nothing if it is to be zero.
+# Maps a name to the checksum of the tensor's new values, or to None if it is to be zeroed.
 Changes = dict[str, int | None]
 
 _STATE = "optimizer.state."
-# Stands for a parameter's count of updates, which is no tensor of its own on the ranks.
+# The key of a parameter's count of updates, which is not a separate tensor on the ranks.
 COUNT = "step"
 
 
@@ -36,39 +36,41 @@ class Weights:
         self.mirrors = Mirrors(self._fetch)
         self.counts = UpdateCounts(processes)
         self.bound: dict[str, Mirror] = {}
-        # The weights that steps have changed, and those that the script has since the first did.
+        # The weights that a step has changed, or that the script has changed since such a step.
         self.written: set[str] = set()
         self._processes = processes
         self._cleared: set[str] = set()
-        # The drawn tensors that are not yet what their constructors would have made.
+        # The drawn tensors that still need a patch or a copy to match their constructors.
         self._patched: dict[str, Distribution] = {}
         self._written_by = WeakKeyDictionary[Tensors, set[Mirror]]()
-        # Why the ranks' values cannot be had any more.
-        self._loss: str | None = None
+        # Why the ranks' values can no longer be read.
+        self._lost_because: str | None = None
 
-    def rebind(self, old: Iterable[str], new: Mapping[str, Tensor], starts: Starts) -> None:
-        """Of the `old` names, those that `new` lacks are released."""
+    def rebind(
+        self, old: Iterable[str], new: Mapping[str, Tensor], initial_values: InitialValues
+    ) -> None:
+        """Binds the `new` tensors, and releases each of the `old` names that `new` lacks."""
         kept = {name for name, x in new.items() if (m := self.bound.get(name)) and m.tensor is x}
         self.release(name for name in (*old, *new) if name not in kept)
         for name, tensor in new.items():
-            if name not in kept and (not tensor.is_meta or tensor in starts):
-                self._bind(name, tensor, starts[tensor] if tensor.is_meta else None)
+            if name not in kept and (not tensor.is_meta or tensor in initial_values):
+                self._bind(name, tensor, initial_values[tensor] if tensor.is_meta else None)
 
     def bind_absent(self, name: str, tensor: Tensor) -> None:
-        """For a new tensor that is to show values which the ranks have."""
+        """Binds a new tensor whose values are only on the ranks."""
         self.bound[name] = self.mirrors.of_absent(tensor, name)
         self._cleared.discard(name)
         self._written_by.clear()
 
     def release(self, names: Iterable[str]) -> None:
-        """The tensors get the ranks' values, and are the script's own from then on."""
+        """Gives the tensors the ranks' values, and stops mirroring them."""
         for name in sorted(set(names) & self.bound.keys()):
             self.mirrors.remove(self.bound[name])
             del self.bound[name]
             self._written_by.clear()
 
     def clear(self, name: str) -> None:
-        """Has the next `send` set the ranks' tensor to zero."""
+        """Makes the next `send` set the ranks' tensor to zero."""
         self._cleared.add(name)
 
     def changes(self) -> Changes:
@@ -76,7 +78,10 @@ class Weights:
         return changes | {x.name: x.checksum for x in self.mirrors.changed if x.name is not None}
 
     def send(self, changes: list[Changes]) -> None:
-        """Takes each process's changes. Where they differ, the first that has one decides."""
+        """Writes every process's changes.
+
+        Where they differ, the lowest process with a change wins.
+        """
         home, counts = self._home, {}
         for name in sorted({name for each in changes for name in each}):
             source = next(process for process, each in enumerate(changes) if name in each)
@@ -117,7 +122,7 @@ class Weights:
         self.mirrors.outdate({self.bound[name] for name in names})
 
     def bytes_away(self) -> int:
-        """The memory that it takes to release all tensors."""
+        """Returns the host memory that releasing all tensors would take."""
         return sum(x.tensor.nbytes for x in self.bound.values() if x.strides is not None)
 
     def release_all(self) -> None:
@@ -125,7 +130,7 @@ class Weights:
 
     def abandon(self, reason: str) -> None:
         """The tensors whose values are only on the ranks raise from now on."""
-        self._loss = reason
+        self._lost_because = reason
         self._written_by.clear()
         self.mirrors.remove_current()
 
@@ -137,12 +142,12 @@ class Weights:
     def _note_written(self, program: Tensors, names: Iterable[str]) -> None:
         self.written |= {x for x in names if program.slots[x].role in ("parameter", "frozen")}
 
-    def _bind(self, name: str, tensor: Tensor, start: object) -> None:
-        if isinstance(start, Distribution):
+    def _bind(self, name: str, tensor: Tensor, initial: object) -> None:
+        if isinstance(initial, Distribution):
             # Each rank draws its own shard of a tensor that is never written.
             self.bind_absent(name, tensor)
-            if start.patches or start.original is not None:
-                self._patched[name] = start
+            if initial.patches or initial.original is not None:
+                self._patched[name] = initial
             return
         mirror = self.mirrors.of(tensor)
         if mirror.name is not None:
@@ -153,7 +158,7 @@ class Weights:
         self._written_by.clear()
 
     def _sample_of(self, name: str) -> str:
-        """The tensor whose draw this one starts from."""
+        """Returns the name of the tensor whose random draw `name` starts from."""
         original = self._patched[name].original
         return name if original is None else self.mirrors.of(original).name or name
 
@@ -173,8 +178,8 @@ class Weights:
         return values
 
     def _fetch(self, name: str) -> Tensor:
-        if self._loss:
-            raise Error(f'"{name}" was not read from the ranks, and {self._loss}')
+        if self._lost_because:
+            raise Error(f'"{name}" was not read from the ranks, and {self._lost_because}')
         if name not in self._home and (parts := split_state_name(name)):
             return torch.tensor(float(self.counts.read()[parts[0]]), dtype=torch.float64)
         if name in self._patched:

@@ -12,7 +12,8 @@ from distopt.torch.storage.guards import Guards
 Tensor = torch.Tensor
 Owner = TypeVar("Owner")
 
-# The attribute in which a guarded alias keeps its memory and its owners, so both die with it.
+# A guarded alias keeps its memory and its owners in this attribute, so that both die with the
+# alias.
 _KEPT = "_distopt_alias"
 
 

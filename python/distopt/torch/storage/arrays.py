@@ -12,9 +12,9 @@ _BUFFERS = (bytearray, array.array)
 
 
 def live_spans() -> list[tuple[int, int]]:
-    """The first and the end address of each. This takes a heap walk.
+    """Returns the begin and end address of every live array and buffer. This walks the heap.
 
-    The garbage collector lists no array, nor a dict or a tuple of them, but only their holders.
+    The garbage collector lists no array, nor a dict or a tuple of arrays, but only their holders.
     """
     frames = (x for top in sys._current_frames().values() for x, _ in traceback.walk_stack(top))
     found = [x for frame in frames for x in frame.f_locals.values()]

@@ -1,4 +1,9 @@
-"""Notices the first use of a tensor, by giving it another class until then."""
+"""Intercepts the first use of a tensor, by giving the tensor a subclass until then.
+
+`put_on` changes a `Parameter` into a `Guarded(Parameter)`, whose `__torch_function__` sees every
+op. `p.shape` passes through. `p.sum()` first calls the listener, which may fetch the values and
+restores the original class.
+"""
 
 import copy
 import sys
@@ -12,7 +17,7 @@ from torch.nn.utils import clip_grad
 Tensor = torch.Tensor
 Listener = Callable[[Tensor], None]
 
-# These neither read nor write a tensor's elements, and hand out no way to.
+# These properties and methods give no access to a tensor's elements.
 _PROPERTIES = (
     "shape dtype device ndim layout requires_grad grad grad_fn is_leaf itemsize nbytes _version "
     "is_cpu is_cuda is_meta is_sparse is_nested is_quantized"
@@ -35,9 +40,10 @@ _ASKS_FOR_SUBCLASSES = ("torch.nn.modules.transformer", "torch.nn.modules.activa
 
 
 class Guards:
-    """`on_use` must take the guard off the tensor, or raise.
+    """Puts guards on tensors, and takes them off.
 
-    `on_clip` is told when PyTorch is about to clip a guarded tensor's gradient.
+    `on_use` must take the guard off the tensor, or raise. `on_clip` is called when PyTorch is about
+    to clip a guarded tensor's gradient.
     """
 
     # Counts the events after which a tensor that was guarded may have another `requires_grad`.
@@ -48,7 +54,7 @@ class Guards:
         self._classes: dict[type, type] = {}
 
     def put_on(self, tensor: Tensor) -> None:
-        """Another trainer's guard gives way first."""
+        """Guards the tensor. If another trainer guards it, that guard is triggered first."""
         own = type(use(tensor))
         if own not in self._classes:
             self._classes[own] = _guarded_class(own, self._on_use, self._on_clip)
@@ -68,7 +74,7 @@ def is_guarded(tensor: Tensor) -> bool:
 
 
 def use(tensor: Tensor) -> Tensor:
-    """Has the tensor's guard act, if it has one."""
+    """Triggers the tensor's guard, if it has one."""
     if on_use := vars(type(tensor)).get("_distopt_on_use"):
         on_use(tensor)
     return tensor
@@ -83,7 +89,7 @@ def _use_all(value: Any) -> None:
 
 
 class _Override(classmethod):  # type: ignore[type-arg]
-    """A `__torch_function__` that gives way when a layer asks whether its weight has one."""
+    """A `__torch_function__` that hides itself when a layer checks its weights for overrides."""
 
     def __get__(self, tensor: Any, kind: type | None = None, /) -> Any:
         is_asked = sys._getframe(1).f_globals.get("__name__") in _ASKS_FOR_SUBCLASSES

@@ -1,4 +1,4 @@
-"""The host memory of a user's tensor: who else can see it, and giving it up for a while."""
+"""Finds out who shares the host memory of a user's tensor, and frees that memory for a while."""
 
 import functools
 import gc
@@ -11,9 +11,9 @@ from distopt.torch.storage import arrays
 
 Tensor = torch.Tensor
 
-# Marks a tensor that only keeps the memory of another, and that nobody else can reach.
+# This attribute marks a private tensor that only keeps another tensor's memory alive.
 _HIDDEN = "_distopt_hidden"
-# Marks a storage that no array can reach, except through a tensor.
+# This attribute marks a storage that no NumPy array or buffer can reach.
 _UNSEEN = "_distopt_unseen"
 _AWAY = (
     "this tensor's values are on distopt's ranks, and it was used in a way that does not fetch "
@@ -35,9 +35,10 @@ def has_other_users(tensor: Tensor) -> bool:
 
 
 def look_for_arrays(tensors: Collection[Tensor]) -> None:
-    """Tells the parameters whose memory an array has too from those that are mapped from a file.
+    """Tells parameters that share memory with an array from parameters that are mapped from a file.
 
-    Both have borrowed their memory, but a file of weights is far too large to copy in each step.
+    Both kinds have borrowed their memory, but a file of weights is far too large to copy in each
+    step.
     """
     storages = (x.untyped_storage() for x in tensors if isinstance(x, torch.nn.Parameter))
     borrowed = [each for each in storages if not each.resizable() and _UNSEEN not in vars(each)]
@@ -48,12 +49,12 @@ def look_for_arrays(tensors: Collection[Tensor]) -> None:
 
 
 def note_own(tensor: Tensor) -> None:
-    """Saves that search for memory that distopt has just allocated."""
+    """Marks memory that distopt has just allocated, so that `look_for_arrays` can skip it."""
     vars(tensor.untyped_storage())[_UNSEEN] = True
 
 
 def find_aliases(tensors: Collection[Tensor]) -> dict[int, list[Tensor]]:
-    """By a tensor's identity, Python's other tensors over its memory. This takes a heap walk.
+    """Maps each tensor's `id` to the other Python tensors over its memory. This walks the heap.
 
     A tensor is left out if its memory can be reached without PyTorch.
     """
@@ -79,12 +80,12 @@ def find_aliases(tensors: Collection[Tensor]) -> dict[int, list[Tensor]]:
 
 
 def placeholder(shape: Collection[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """A tensor with no memory, whose every use raises, so that nothing reads old values."""
+    """Returns a tensor with no memory. Every use of it raises, so nothing reads old values."""
     return _unreadable(dtype, device).expand(tuple(shape))
 
 
 def hide(tensor: Tensor) -> Tensor:
-    """Puts a placeholder in the tensor, and returns a tensor that has the memory it had."""
+    """Swaps the tensor's data for a placeholder, and returns a tensor that holds the old memory."""
     with torch._C.DisableTorchFunction():
         hidden, tensor.data = tensor.data, placeholder(tensor.shape, tensor.dtype, tensor.device)
     vars(hidden)[_HIDDEN] = True
@@ -98,7 +99,7 @@ def is_placeholder(tensor: Tensor) -> bool:
 
 
 def replace_memory(tensor: Tensor, other: Tensor) -> None:
-    """The tensor stays the object that the model and the optimizer hold."""
+    """Gives `tensor` the memory of `other`. The model and the optimizer keep the same object."""
     if tensor.is_meta:
         # PyTorch's `.data` cannot move a tensor off the meta device.
         torch._C._swap_tensor_impl(tensor, other.detach().requires_grad_(tensor.requires_grad))

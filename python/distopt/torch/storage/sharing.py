@@ -1,4 +1,8 @@
-"""Finds tensors that have elements in the same memory."""
+"""Finds tensors that have elements in the same memory.
+
+A sweep over the tensors' address ranges finds the candidates, and their elements' offsets then
+decide. The ranges of `x[:, 0]` and `x[:, 1]` overlap, for example, but they share no element.
+"""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -17,7 +21,7 @@ class _Span(NamedTuple):
 
 
 def sharing_pairs(tensors: Sequence[torch.Tensor]) -> list[tuple[int, int]]:
-    """Their positions, the lower first. No tensor's values are fetched for this."""
+    """Returns the overlapping pairs as indices, the lower first. No tensor's values are fetched."""
     with torch._C.DisableTorchFunction():
         return list(_sharing_pairs(tensors))
 
@@ -28,7 +32,7 @@ def _sharing_pairs(tensors: Sequence[torch.Tensor]) -> Iterator[tuple[int, int]]
     for span in sorted(spans):
         reaching = [each for each in reaching if each.space == span.space and each.end > span.begin]
         for earlier in reaching:
-            if _meet(tensors[earlier.number], tensors[span.number], span.begin - earlier.begin):
+            if _overlap(tensors[earlier.number], tensors[span.number], span.begin - earlier.begin):
                 yield min(earlier.number, span.number), max(earlier.number, span.number)
         reaching.append(span)
 
@@ -42,8 +46,8 @@ def _span(tensor: torch.Tensor, number: int) -> _Span:
     return _Span(space, begin, begin + (last + 1) * tensor.itemsize, number)
 
 
-def _meet(earlier: torch.Tensor, later: torch.Tensor, distance: int) -> bool:
-    """`later` begins within `earlier`, but may lie between its elements, as columns do."""
+def _overlap(earlier: torch.Tensor, later: torch.Tensor, distance: int) -> bool:
+    """Whether two tensors share an element. `later` begins `distance` bytes into `earlier`."""
     if distance == 0 or earlier.is_contiguous() or earlier.itemsize != later.itemsize:
         return True
     return bool(torch.isin(_offsets(later) + distance // later.itemsize, _offsets(earlier)).any())

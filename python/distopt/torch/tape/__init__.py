@@ -1,17 +1,18 @@
 """Records the ops that make and write meta tensors, from `import distopt` on.
 
 A meta tensor has no values, and keeps no trace of its initialisation. So each meta storage gets a
-tape of `events`, which `distopt.torch.meta` replays. The `kernels` see every op on the meta
-device, whatever code runs it. What libraries skip there, or do on the CPU first, takes `patches`.
+tape of `events`, which `distopt.torch.meta` replays. The `kernels` see every op on the meta device,
+whatever code runs it. The `patches` add the ops that libraries skip on that device, or run on the
+CPU first.
 
-The tape only watches: an op gives the same result with it as without it.
+The tape only watches: every op gives the same result with the tape as without it.
 """
 
 import importlib
 
 from distopt.torch.tape.imports import when_imported
 
-# For each module of a library, the function of `patches` that is to be given it.
+# Maps a library's module to the function in `patches` that patches it.
 _PATCHES = {
     "torch": "patch_torch",
     "transformers.modeling_utils": "patch_transformers",
@@ -21,7 +22,7 @@ _PATCHES = {
 
 
 def start() -> None:
-    """Imports none of the libraries, but waits for the script to do so."""
+    """Patches each library as soon as the script has imported it. It imports no library itself."""
 
     def patch(name: str) -> None:
         patches = importlib.import_module("distopt.torch.tape.patches")

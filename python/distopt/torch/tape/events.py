@@ -23,11 +23,18 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distopt.torch.tape.samples import samples
+from distopt.torch.tape.schemas import (
+    by_name,
+    is_seeded,
+    running_statistics,
+    tensors_in,
+    written_by,
+)
 
 FORWARD_PASS = "includes a forward pass in training mode, which changes it"
 
 _ATTRIBUTE = "_distopt_tape"
-# The tapes keep copies of real operands up to a size. All but the smallest must also fit a total.
+# The tapes copy real operands up to a size. All but the smallest copies must also fit a total.
 _ALWAYS_KEPT_BYTES, _LARGEST_KEPT_BYTES, _MOST_KEPT_BYTES = 2**16, 2**22, 2**27
 # A loop that computes on the meta device must not fill the memory with events.
 _LONGEST_CHAIN = 1000
@@ -37,7 +44,7 @@ _PRODUCTS = ("mm", "bmm", "addmm", "addbmm", "baddbmm", "convolution")
 
 @dataclass(frozen=True, eq=False)
 class Storage:
-    """Stands for a storage, without keeping it alive."""
+    """A handle for a storage, which does not keep the storage alive."""
 
     size: int
     dtype: torch.dtype
@@ -45,7 +52,7 @@ class Storage:
 
 @dataclass(frozen=True)
 class View:
-    """A tensor at one time. Without an event, its storage is older than the tape."""
+    """A tensor at one point in time. If it has no event, its storage is older than the tape."""
 
     storage: Storage
     event: "Event | None"
@@ -63,12 +70,13 @@ class Lost:
 
 @dataclass(eq=False)
 class Event:
-    # An op, or what the outputs hold from here on: `Lost`, or a result of `distopt.meta()`.
+    # The action is an op, or else the outputs' new contents: `Lost`, or a result of
+    # `distopt.meta()`.
     action: object
     # The op's arguments, with a view, a real copy or `Lost` for each tensor.
     arguments: tuple[Sequence[Any], dict[str, Any]] = ((), {})
     inputs: list["Event"] = field(default_factory=list)
-    # For each tensor of an op's result a view, or None if the op has not allocated that tensor.
+    # A view for each tensor in the op's result, or None if the op did not allocate that tensor.
     results: list[View | None] = field(default_factory=list)
     outputs: list[Storage] = field(default_factory=list)
     depth: int = 0
@@ -85,7 +93,7 @@ class _Thread(threading.local):
 
 
 class _Copies:
-    """Makes copies of real operands while the living ones are within their limits."""
+    """Copies real operands, as long as the live copies stay within the limits."""
 
     bytes = 0
 
@@ -125,7 +133,7 @@ def view_of(tensor: torch.Tensor) -> View:
 
 
 def assign(tensor: torch.Tensor, content: object) -> None:
-    """Says what the tensor's whole storage holds from here on."""
+    """Records what the tensor's entire storage holds from now on."""
     storage = view_of(tensor).storage
     _set_tape(tensor, (storage, Event(content, outputs=[storage])))
 
@@ -175,41 +183,11 @@ def history(last: Iterable[Event]) -> list[Event]:
 
 
 def forget_real_tapes() -> None:
-    """A real tensor keeps its sample, so the ranks may not draw another for a meta copy of it."""
+    """Marks live real tensors' draws as lost, since the ranks cannot redraw the same sample."""
     tapes, thread.real = thread.real or {}, {}
     for event in history(last for memory, (_, last) in tapes.items() if not memory.expired()):
         if isinstance(event.action, OpOverload) and is_seeded(event.action):
             event.action = Lost("shares its random values with a real tensor")
-
-
-def is_seeded(op: OpOverload) -> bool:
-    return torch.Tag.nondeterministic_seeded in op.tags
-
-
-def is_view(op: OpOverload) -> bool:
-    return op.is_view or torch.Tag.inplace_view in op.tags
-
-
-def by_name(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
-    """Returns all of the op's arguments, with the defaults of those that were left out."""
-    defaults = {parameter.name: parameter.default_value for parameter in op._schema.arguments}
-    return defaults | dict(zip(defaults, args, strict=False)) | kwargs
-
-
-def written_by(op: OpOverload, given: dict[str, Any]) -> list[torch.Tensor]:
-    written = (p for p in op._schema.arguments if p.alias_info and p.alias_info.is_write)
-    return tensors_in([given[parameter.name] for parameter in written])
-
-
-def running_statistics(op: OpOverload, given: dict[str, Any]) -> list[torch.Tensor]:
-    """The tensors that a batch norm updates, although its schema may not say so."""
-    is_updating = "batch_norm" in op.name() and given.get("training", True)
-    names = ("running_mean", "running_var") if is_updating else ()
-    return tensors_in([given.get(name) for name in names])
-
-
-def tensors_in(tree: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

@@ -16,7 +16,7 @@ def when_imported(names: Iterable[str], callback: Callable[[str], None]) -> None
 
 
 class _Finder:
-    """Leaves the search to the other finders, and follows their loader with the callback."""
+    """Leaves the search to the other finders, and runs the callback after their loader."""
 
     def __init__(self, waiting: set[str], callback: Callable[[str], None]) -> None:
         self._waiting, self._callback = waiting, callback

@@ -11,12 +11,12 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from distopt.torch.tape import events
+from distopt.torch.tape import events, schemas
 
 _LIBRARY: Any = torch.library.Library("aten", "IMPL")
 _META = torch._C.DispatchKey.Meta
 _COMPOSED = "CompositeImplicitAutograd"
-# A number of each kind.
+# An example number for each kind of scalar, for type promotion.
 _NUMBERS = {bool: True, int: 1, float: 1.0, complex: 1j}
 _NUMBERS |= {torch.SymBool: True, torch.SymInt: 1, torch.SymFloat: 1.0}
 
@@ -28,7 +28,7 @@ def install() -> None:
 
 
 def _ops() -> Iterator[OpOverload]:
-    """A view writes nothing, and an op that is composed of others reaches the device as those."""
+    """Yields the ops to record. A view writes nothing, and a composite op arrives as its parts."""
     dispatcher: Any = torch._C
     for name in dispatcher._dispatch_get_all_op_names():
         if (
@@ -38,12 +38,13 @@ def _ops() -> Iterator[OpOverload]:
         ):
             packet, _, overload = name.removeprefix("aten::").partition(".")
             op = getattr(getattr(torch.ops.aten, packet), overload or "default")
-            if not events.is_view(op):
+            if not schemas.is_view(op):
                 yield op
 
 
 def _kernel_of(op: OpOverload) -> Callable[..., Any]:
-    # PyTorch may look up a Python kernel by its op and key, and would then find the new one.
+    # PyTorch may look up a Python kernel by its op and key, and would then find the recording
+    # kernel.
     if f"{op.name().replace('::', '/')}/Meta" in torch.library._impls and _META in op.py_kernels:
         return op.py_kernels[_META]
     native: Any = torch.library.get_kernel(op, "Meta")
@@ -67,7 +68,7 @@ def _recording(op: OpOverload, original: Callable[..., Any]) -> Callable[..., An
 
 
 def _without_numbers(op: OpOverload, args: tuple[Any, ...]) -> list[Any]:
-    """The 2 of `x * 2` comes as a number, and must go on as a tensor that promotes alike."""
+    """Turns numbers back into tensors that promote alike. The 2 of `x * 2` arrives as a number."""
     given, positions = list(args), _tensor_positions(op)
     for index in positions:
         if (number := _NUMBERS.get(type(args[index]))) is not None:

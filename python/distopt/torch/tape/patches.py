@@ -1,4 +1,4 @@
-"""Brings onto the tape what libraries keep from the meta device's kernels.
+"""Records the initialisation that libraries keep away from the meta device's kernels.
 
 - PyTorch drops the data of `torch.tensor`, and four functions of `nn.init` return at once.
 - PyTorch's generator does not advance, so its seeding is watched for the `samples`.
@@ -24,7 +24,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from distopt.torch.tape import events, kernels
+from distopt.torch.tape import events, kernels, schemas
 from distopt.torch.tape.events import Lost
 from distopt.torch.tape.questions import SKIPPED, note_question
 from distopt.torch.tape.samples import samples
@@ -54,7 +54,7 @@ def _patch_custom_ops() -> None:
 
     def call(kernel: Kernel, *args: Any, **kwargs: Any) -> Any:
         result = original(kernel, *args, **kwargs)  # type: ignore[no-untyped-call]
-        for tensor in events.tensors_in(result):
+        for tensor in schemas.tensors_in(result):
             lose(tensor)
         return result
 
@@ -131,7 +131,7 @@ def patch_peft(tuners_utils: types.ModuleType) -> None:
 
 
 def _follow(function: Any, on_meta: Callable[..., object]) -> None:
-    """Makes the function go on to call `on_meta` for each meta tensor in its first argument."""
+    """Makes the function also call `on_meta` for each meta tensor in its first argument."""
 
     def then(_: object, tensor: object, *args: Any, **kwargs: Any) -> None:
         for each in tensor if isinstance(tensor, list | tuple) else [tensor]:
@@ -142,9 +142,9 @@ def _follow(function: Any, on_meta: Callable[..., object]) -> None:
 
 
 def _after(function: Any, then: Callable[..., object]) -> None:
-    """Makes the function go on to call `then` with its result and its arguments.
+    """Makes the function also call `then`, with its result and its arguments.
 
-    The function itself changes and not its name, since other modules may hold it already.
+    The function's code is replaced in place, since other modules may already hold the function.
     """
 
     def trampoline(*args: Any, _target: Any, **kwargs: Any) -> Any:
@@ -178,22 +178,22 @@ def _lose_all(reason: str, model: Module) -> None:
 
 
 def _is_taped(tensor: torch.Tensor) -> bool:
-    """It does not ask `is_meta`, which is a sign of an initialisation that is being skipped."""
+    """Avoids `is_meta`, which `questions` treats as a sign of a skipped initialisation."""
     return tensor.device.type == "meta" and events.is_plain(tensor)
 
 
 def _note_call(func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: Any) -> None:
-    """Is called from a function mode, in a block that builds on the meta device."""
+    """Handles a call that a function mode has seen, in a block that builds on the meta device."""
     if events.thread.is_paused:
         return
     if lost := note_question(func, args, sys._getframe(1)):
         _lose(lost.reason, args[0])
-    elif func in _FROM_DATA and _is_taped(result) and not events.tensors_in((args, kwargs)):
+    elif func in _FROM_DATA and _is_taped(result) and not schemas.tensors_in((args, kwargs)):
         result.data.copy_(func(*args, **kwargs | {"device": "cpu"}).detach())
 
 
 def _initialise(model: Any) -> None:
-    """Runs the initialisation but leaves no mark, so that `to_empty` can be followed by another."""
+    """Runs the initialisation but leaves no mark, so that it can run again after `to_empty`."""
     unmarked = [module for module in model.modules() if INITIALISED not in vars(module)]
     try:
         model.initialize_weights()
@@ -232,12 +232,13 @@ class _RealOps(TorchDispatchMode):
         self, op: OpOverload, kinds: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         result = op(*args, **kwargs or {})
-        if events.thread.is_paused or events.is_view(op):
+        if events.thread.is_paused or schemas.is_view(op):
             return result
         with torch._C.DisableTorchFunction():
             if op is torch.ops.aten._local_scalar_dense.default:
-                # What follows may depend on the sample, so only the values themselves are right.
+                # Later ops may depend on this value, so a new draw could not replace the real
+                # tensors.
                 events.forget_real_tapes()
-            elif not any(tensor.is_meta for tensor in events.tensors_in((args, kwargs, result))):
+            elif not any(tensor.is_meta for tensor in schemas.tensors_in((args, kwargs, result))):
                 events.record(op, args, kwargs or {}, result)
         return result

@@ -3,8 +3,8 @@
     if self.weight.device.type != "meta":
         nn.init.zeros_(self.weight)
 
-The tape lacks what the other branch would have done. So a module that asks gets a mark, which its
-copies keep. If the tensor in question is not that module's, its values are lost too.
+The tape lacks what the other branch would have done. So a module that asks is marked as doubtful,
+and its copies keep the mark. If the tensor belongs to another module, its values are lost too.
 """
 
 from collections.abc import Sequence
@@ -23,12 +23,15 @@ _GET_DEVICE = vars(torch._C.TensorBase)["device"].__get__
 _MARK = "_distopt_doubt"
 # These functions only pass the question on.
 _BETWEEN = ("torch_function", "__torch_function__", "get_default_device", "_get_device_with_index")
-# What these packages skip on the meta device is known.
+# `patches` already accounts for what these packages skip on the meta device.
 _KNOWN_PACKAGES = ("torch", "transformers", "accelerate", "peft", "distopt")
 
 
 def note_question(func: object, args: Sequence[Any], caller: FrameType) -> Lost | None:
-    """Is told of each call that a function mode sees. The result is for the first argument."""
+    """Inspects a call that a function mode has seen.
+
+    Returns `Lost` if its first argument is lost.
+    """
     if func not in (GET_IS_META, _GET_DEVICE):
         return None
     while caller.f_code.co_name in _BETWEEN and caller.f_back:
@@ -57,7 +60,7 @@ def doubts_about(model: Module) -> dict[torch.Tensor, str]:
 
 
 def _compares_devices(code: CodeType) -> bool:
-    """Most code reads a tensor's device only to put another tensor there."""
+    """Whether the code seems to test a device. Most code reads a device only to allocate there."""
     groups = (each if isinstance(each, tuple | frozenset) else [each] for each in code.co_consts)
     texts = {each for group in groups for each in group if isinstance(each, str)}
     names_meta = any("meta" in name.lower().split("_") for name in code.co_names)

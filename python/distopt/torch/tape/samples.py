@@ -33,7 +33,7 @@ class Samples:
         self._draws_of_states[state] = self._draws
 
     def note_restoring(self, state: torch.Tensor) -> None:
-        """The draws that led to a state from elsewhere are taken to be like no others."""
+        """A state that was not saved here gets a digest that matches no other."""
         self._draws = self._draws_of_states.get(state, hash((self._draws, id(state))))
 
 

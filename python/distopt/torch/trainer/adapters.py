@@ -1,4 +1,4 @@
-"""Says how the checkpoint of a PEFT model is exported, so that PEFT loads the result."""
+"""Describes the export of a PEFT model's checkpoint, so that PEFT can load the adapter."""
 
 import copy
 import json
@@ -17,13 +17,13 @@ from distopt.torch.source.names import named_state, without_wrappers
 
 
 def describe_export(model: Any, written: Collection[str]) -> str | None:
-    """The C API's `exportJson` for a model with an adapter, and nothing for any other model.
+    """Returns the C API's `exportJson` for a model with an adapter, and None for other models.
 
     `written` names the tensors that have changed during the run.
     """
     peft = sys.modules.get("peft")
     model = getattr(model, "_orig_mod", model)
-    # The `add_adapter` of transformers leaves the model its class.
+    # The `add_adapter` of transformers injects an adapter without changing the model's class.
     is_injected = getattr(model, "_hf_peft_config_loaded", False)
     if peft is None or not (isinstance(model, peft.PeftModel) or is_injected):
         return None
@@ -41,7 +41,10 @@ def describe_export(model: Any, written: Collection[str]) -> str | None:
 
 
 def _exported_names(peft: Any, model: Any, written: Collection[str]) -> dict[str, str]:
-    """PEFT picks and renames placeholders, so no weight is read. A tied one has its first name."""
+    """Maps the names in the adapter's file to the checkpoint's names.
+
+    PEFT picks from meta placeholders, so no weight is read. A tied weight has its first name.
+    """
     if len(model.peft_config) != 1:
         raise Error(f"the model has {len(model.peft_config)} adapters, and an export holds one")
     ((adapter, config),) = model.peft_config.items()
@@ -57,7 +60,7 @@ def _exported_names(peft: Any, model: Any, written: Collection[str]) -> dict[str
         names[id(placeholders[name])] = first.setdefault(id(tensor), name)
     trained = {first[id(each)] for each in model.parameters() if each.requires_grad}
     trained |= placeholders.keys() & set(written)
-    # PEFT's own rule for the embeddings is tried first, without its question to the model hub.
+    # PEFT's own rule for saving the embeddings is tried first, without its query to the model hub.
     for with_embeddings in _is_resized(model, config) or "auto", True:
         with (
             warnings.catch_warnings(action="ignore"),
@@ -73,7 +76,7 @@ def _exported_names(peft: Any, model: Any, written: Collection[str]) -> dict[str
             return exported
     raise Error(
         f'the run changes "{min(lost)}", but an adapter\'s file has no place for it; '
-        "merge_and_unload() gives a model that can be saved whole"
+        "merge_and_unload() gives a model that can be saved in full"
     )
 
 

@@ -1,4 +1,4 @@
-"""Turns Python's part of a checkpoint into bytes, and back without running any code from them."""
+"""Serialises Python's part of a checkpoint, and loads it without running any code from it."""
 
 import argparse
 import io
@@ -12,7 +12,7 @@ import torch
 
 from distopt.runtime.errors import Error
 
-# Scripts save these, which hold data alone, and which PyTorch does not load by default.
+# Scripts often save these types. They hold only data, but `weights_only` refuses them by default.
 _HARMLESS: list[Any] = [
     *(argparse.Namespace, types.SimpleNamespace, pathlib.PosixPath, range, dict, list, int, float),
     *(np.ndarray, np.dtype, np.float64(0).__reduce__()[0], np.empty(0).__reduce__()[0]),
@@ -21,7 +21,7 @@ _HARMLESS: list[Any] = [
 
 
 def pack(value: Any, what: str) -> bytes:
-    """Refuses now what `unpack` would refuse when the run is to be resumed."""
+    """Serialises `value`, and refuses at once what `unpack` would refuse on resuming."""
     file = io.BytesIO()
     try:
         torch.save(value, file)

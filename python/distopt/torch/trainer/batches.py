@@ -1,4 +1,4 @@
-"""Checks a trainer's batches, and finds the shapes of the whole batch that each is of."""
+"""Checks a trainer's batches, and finds the shapes of the global batch that each belongs to."""
 
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -11,17 +11,20 @@ from distopt.torch.ranks.tensors import checksum_of
 
 Batch = Mapping[str, torch.Tensor]
 Shape = tuple[int, ...]
-# In the order of the example's keys.
+# The shapes of a batch's tensors, in the order of the example's keys.
 Shapes = tuple[Shape, ...]
 
 _INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 
 
 class Batches:
-    """A process may give whole batches of any shape, or its own rows of the announced shape.
+    """Tells a global batch from one process's rows of it.
 
-    Those rows look like a smaller whole batch, so it must keep to one way between announcements.
-    The first batch shows which: only a whole one is expected to be the same in all processes.
+    A process may pass global batches of any shape, or its own rows of the *announced* shape, which
+    is the example's or was given to `prepare`. With two data-parallel processes and an announced
+    shape of [8, 16], a batch of [4, 16] could be either. The first batch after an announcement
+    decides, since only a global batch is equal in all processes. The process must then keep to that
+    convention until the next announcement.
     """
 
     def __init__(
@@ -37,36 +40,36 @@ class Batches:
         self._is_prepared = False
 
     def announce(self, shapes: Shapes, with_rows: Collection[str]) -> None:
-        """The inputs that are not among `with_rows` are shared, or have rows of their own."""
+        """`with_rows` names the inputs whose dim 0 is the batch dim. The others are side inputs."""
         self._announced, self.with_rows = shapes, with_rows
         self._known.add(shapes)
-        # The shapes that this process gives in place of the announced ones, if it gives rows.
-        self._own_shapes: Shapes | None = None
+        # The local shapes of the announced batch, if this process passes only its own rows.
+        self._local_shapes: Shapes | None = None
         self.is_first = self._is_prepared = True
 
     def checksums(self, batch: Batch) -> list[int]:
         self.shapes_of(batch, needs_values=True)
         return [checksum_of(batch[name].to(dtype)) for name, dtype in self._dtypes.items()]
 
-    def parts(self, batch: Batch, whole: Batch) -> list[tuple[str, str, int]]:
-        """For each input, its name, which of its rows this process gives, and their checksum."""
+    def parts(self, batch: Batch, global_batch: Batch) -> list[tuple[str, str, int]]:
+        """Returns each input's name, the rows that this process passes, and their checksum."""
         given = (
             "" if batch[name].shape == x.shape else str(self._rows_of(len(x)))
-            for name, x in whole.items()
+            for name, x in global_batch.items()
         )
-        return list(zip(whole, given, self.checksums(batch), strict=True))
+        return list(zip(global_batch, given, self.checksums(batch), strict=True))
 
-    def whole_shapes(self, batch: Batch, is_equal_on_all: bool) -> Shapes:
-        """`is_equal_on_all` matters only for the first batch."""
+    def global_shapes(self, batch: Batch, is_equal_on_all: bool) -> Shapes:
+        """Returns the global batch's shapes. `is_equal_on_all` matters only for the first batch."""
         shapes = self.shapes_of(batch, needs_values=True)
         if self.is_first and self._may_be_rows(shapes, is_equal_on_all):
-            # After `prepare`, equal batches of a shape that was never announced are rows.
+            # After `prepare`, an unknown shape means local rows, even if all processes' are equal.
             if not is_equal_on_all or (self._is_prepared and shapes not in self._known):
-                self._own_shapes = shapes
+                self._local_shapes = shapes
             elif shapes not in self._known:
                 raise self._ambiguity(shapes)
-        if self._own_shapes:
-            if shapes not in (self._own_shapes, self._announced):
+        if self._local_shapes:
+            if shapes not in (self._local_shapes, self._announced):
                 raise self._ambiguity(shapes)
             shapes = self._announced
         rows = [x[0] for name, x in self._named(shapes).items() if x and name in self.with_rows]
@@ -76,18 +79,24 @@ class Batches:
         return shapes
 
     def example(self, shapes: Shapes, like: Batch) -> dict[str, torch.Tensor]:
-        """A reentrant checkpoint depends on which of its inputs require a gradient."""
+        """Returns a meta batch.
+
+        It keeps `requires_grad`, on which reentrant checkpointing depends.
+        """
         return {
             name: _example(name, shape, dtype, like[name].requires_grad)
             for (name, dtype), shape in zip(self._dtypes.items(), shapes, strict=True)
         }
 
     def _may_be_rows(self, shapes: Shapes, is_equal_on_all: bool) -> bool:
-        """A side input that alone is shorter, and is the same in all processes, is whole."""
+        """Whether the shapes may be this process's rows of the announced batch.
+
+        If only side inputs are shorter, and all processes have equal values, the batch is global.
+        """
         changed = {
-            name: bool(whole) and given == (len(self._rows_of(whole[0])), *whole[1:])
-            for name, given, whole in zip(self._dtypes, shapes, self._announced, strict=True)
-            if given != whole
+            name: bool(announced) and given == (len(self._rows_of(announced[0])), *announced[1:])
+            for name, given, announced in zip(self._dtypes, shapes, self._announced, strict=True)
+            if given != announced
         }
         return all(changed.values()) and any(
             name in self.with_rows or not is_equal_on_all for name in changed
@@ -96,7 +105,7 @@ class Batches:
     def _ambiguity(self, shapes: Shapes) -> Error:
         return Error(
             f"the batch has the shapes {self._named(shapes)}, which may be those of a whole "
-            "batch or of this rank's rows; call trainer.prepare with the whole batch's shapes"
+            "batch or of this rank's rows; call trainer.prepare with the global batch's shapes"
         )
 
     def _named(self, shapes: Shapes) -> dict[str, list[int]]:
@@ -115,7 +124,7 @@ class Batches:
 
 
 def require_one_batch(parts: Sequence[Sequence[Sequence[Any]]]) -> None:
-    """Takes each process's `Batches.parts`. Those that give the same rows must agree on them."""
+    """Checks that processes which pass the same rows agree. Takes each one's `Batches.parts`."""
     first: dict[tuple[str, str], tuple[int, int]] = {}
     for process, given in enumerate(parts):
         for name, rows, checksum in given:
@@ -123,7 +132,7 @@ def require_one_batch(parts: Sequence[Sequence[Sequence[Any]]]) -> None:
             if checksum != expected:
                 raise Error(
                     f'ranks {other} and {process} give different values for "{name}"'
-                    "\nnote: give all processes the same whole batch, with one seed for any "
+                    "\nnote: give all processes the same global batch, with one seed for any "
                     "shuffling, or give each its trainer.rows() of that batch, from the first "
                     "step on or after trainer.prepare"
                 )
@@ -140,7 +149,7 @@ def require_no_history(batch: Batch) -> None:
 
 @functools.lru_cache(maxsize=256)
 def _example(name: str, shape: Shape, dtype: torch.dtype, requires_grad: bool) -> torch.Tensor:
-    """Each name has a tensor of its own. It is kept, since an op on the meta device is slow."""
+    """Caches a tensor for each input name, because an op on the meta device is slow."""
     return torch.empty(shape, dtype=dtype, device="meta", requires_grad=requires_grad)
 
 

@@ -1,4 +1,4 @@
-"""Saves and loads a run. The ranks hold its tensors, and an attachment holds what Python has."""
+"""Saves and loads a run. The ranks save the tensors, and an attachment holds Python's state."""
 
 import contextlib
 import os
@@ -36,7 +36,7 @@ def save(follower: Follower, example: Batch, folder: Folder, overwrite: bool, ex
 
 
 def load(follower: Follower, example: Batch, folder: Folder, weights_only: bool) -> Any:
-    """All that can be refused comes before anything changes."""
+    """Returns the checkpoint's `extra`. All checks come before anything changes."""
     parts: dict[str, Any] = {}
     tensors: dict[str, Any] = {}
     settings: list[Group] = []
@@ -78,7 +78,7 @@ def load(follower: Follower, example: Batch, folder: Folder, weights_only: bool)
 
 @contextlib.contextmanager
 def _filling_empty_buffers(model: torch.nn.Module, saved: dict[str, Any]) -> Iterator[None]:
-    """A buffer that is None until the first forward pass needs a tensor to be loaded into."""
+    """Fills each buffer that is None until the first forward pass, so that it can be loaded."""
     with contextlib.ExitStack() as undoing:
         for path, module in model.named_modules():
             for name in [name for name, buffer in module._buffers.items() if buffer is None]:
@@ -90,7 +90,7 @@ def _filling_empty_buffers(model: torch.nn.Module, saved: dict[str, Any]) -> Ite
 
 
 def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
-    """Each is packed by itself, so that a load of the weights alone need not read the others."""
+    """Packs each part separately, so that a load of only the weights need not read the others."""
     names = {id(tensor): name for name, tensor in follower.state.items()}
     groups = follower.optimizer.users.param_groups if follower.optimizer else []
     watch = follower.optimizer.scheduler_watch if follower.optimizer else None
@@ -120,7 +120,10 @@ def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
 
 
 def _pack_carried(carried: Carried, weights: Container[int]) -> dict[str, bytes]:
-    """An object that no forward pass reads, such as a stored distribution, may be left out."""
+    """Packs the carried values.
+
+    A value that no forward pass reads is left out if it cannot be saved.
+    """
     packed = {}
     for path, value in carried.values().items():
         if tree_any(lambda leaf: id(leaf) in weights or callable(leaf), value):
@@ -139,7 +142,7 @@ def _restore_settings(optimizer: Optimizer, settings: list[Group], awaits_schedu
 def _resume(follower: Follower, run: dict[str, Any]) -> None:
     follower.variants.carried.load(run["carried"], follower.state)
     follower.weights.resume_written(run.get("written", ()))
-    # A number that is a setting may round otherwise than one that is compiled in.
+    # A number that is passed at run time may round differently than a compiled-in constant.
     if not follower.variants.history.varying.issuperset(run["varying"]):
         follower.variants.history.varying.update(run["varying"])
         follower.variants.clear()
@@ -148,7 +151,7 @@ def _resume(follower: Follower, run: dict[str, Any]) -> None:
 
 
 def _groups_in_index(tensors: dict[str, Any], settings: dict[str, float]) -> list[Group]:
-    """The groups of a checkpoint that `dist-run` or C has written. Format 1 has none."""
+    """Returns the optimizer's groups in a checkpoint from `dist-run` or C. Format 1 has none."""
     groups: dict[int, Group] = {}
     for name, entry in tensors.items():
         if entry["group"] is not None:
@@ -163,7 +166,7 @@ def _groups_in_index(tensors: dict[str, Any], settings: dict[str, float]) -> lis
 
 
 def _match_groups(follower: Follower, saved: list[Group]) -> list[Group]:
-    """For each of the optimizer's groups, the settings that its parameters were trained with.
+    """Returns, for each of the optimizer's groups, the saved settings of its parameters.
 
     Groups may be added, dropped or reordered, as when layers are frozen or unfrozen.
     """

@@ -1,4 +1,10 @@
-"""Brings the ranks up to date with the user's model before a call, and the model after it."""
+"""Brings the ranks up to date with the user's model before a call, and the model after the call.
+
+A step has three parts. `choose` finds a trace that is valid for the model as it is now. `ready`
+gets the trace's program, and sends the tensors and settings that the script has changed. After the
+ranks have run, `write_back` marks the user's tensors as outdated and repeats the forward pass's
+side effects.
+"""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -38,7 +44,7 @@ class Run:
 
 
 class Follower:
-    """All processes call these methods together. `call` says what for, in messages."""
+    """All processes call these methods together. `call` names the user's call in messages."""
 
     def __init__(
         self,
@@ -63,8 +69,8 @@ class Follower:
         self._overlaps: set[frozenset[Mirror]] = set()
 
     def choose(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
-        """Finds or makes the trace for the model as it is. Each process does this alone."""
-        self._look()
+        """Finds or makes the trace for the model as it is now. It does not communicate."""
+        self._detect_changes()
         if self.optimizer and not evaluates:
             self.optimizer.check_step()
             if self._gradients:
@@ -93,11 +99,11 @@ class Follower:
     def require_values(self) -> None:
         self.variants.meta.require_values(self.state.values())
 
-    def settle(self, call: str, run: Run, batch: Batch) -> None:
+    def write_back(self, call: str, run: Run, batch: Batch) -> None:
         """Gives the model and the optimizer what a step has changed."""
         forward, program = run.variant.forward, run.program
         if forward.reassigned:
-            # A buffer that the forward pass assigns anew leaves the old tensor its old values.
+            # When the forward pass reassigns a buffer, the old tensor keeps its old values.
             self.weights.release(forward.reassigned)
             self.state = dict(self.state)
         self.weights.note_step(program)
@@ -121,11 +127,14 @@ class Follower:
         forward.effects.apply(run.bindings, assigned)
 
     def synchronize(self, call: str, example: Batch, also_held: Collection[str] = ()) -> None:
-        """Has the home hold the model's present tensors. Only a new tensor needs a trace."""
+        """Sends the model's present tensors to the home program.
+
+        Only a new tensor needs a trace.
+        """
         state: dict[str, torch.Tensor] = {}
 
         def needs_room() -> bool:
-            self._look()
+            self._detect_changes()
             state.update({x.name: x.tensor for x in arguments.of_model(self.model, None)})
             is_drawn = any(map(self.variants.meta.is_new, state.values()))
             return is_drawn or not self.programs.holds(state, also_held)
@@ -139,14 +148,17 @@ class Follower:
         self._send(call, state, dict)
 
     def close(self, *, keeps_state: bool) -> None:
-        """State that cannot be handed over now stays in the home, as long as the model lives."""
+        """Closes the programs.
+
+        State that the host cannot take stays on the ranks while the model lives.
+        """
         reason = "the trainer was closed with keep_state=False"
         self.variants.clear()
         self._others = None
         try:
             stays = not self.processes.wait(_CLOSING) or (keeps_state and not self._hand_over())
         except Error as failure:
-            # Another process has ended, or else this one's ranks have failed.
+            # Another process has ended, or this process's own ranks have failed.
             stays = self.processes.job.size > 1
             reason = f"they have stopped; load a checkpoint\nnote: {failure}"
         self.programs.close(keeps_home=stays)
@@ -155,7 +167,7 @@ class Follower:
             self.processes.close()
 
     def _hand_over(self) -> bool:
-        """Returns whether the host has room for the state, and so has been given it."""
+        """Copies the state to the host if there is room, and returns whether there was."""
         if has_room := all(self.processes.agree("handing the state over", self._has_room)):
             self.weights.release_all()
             self.processes.wait(_CLOSING)
@@ -165,7 +177,7 @@ class Follower:
         needed = self.weights.bytes_away() * self.processes.job.local_size
         return bool(needed <= load_library().distoptAvailableHostBytes() / 2)
 
-    def _look(self) -> None:
+    def _detect_changes(self) -> None:
         """Notes what the script has done to the tensors since the last call."""
         mirrors = self.weights.mirrors
         if self.optimizer:
@@ -186,7 +198,7 @@ class Follower:
 
         def bind() -> list[Any]:
             if state is not self.state:
-                self.weights.rebind(self.state, state, self.variants.meta.starts)
+                self.weights.rebind(self.state, state, self.variants.meta.initial_values)
                 self.state = state
             counts = self.moments.follow(state) if self.moments else {}
             self._gradients.note(new := self.weights.mirrors.guard_new(), new)

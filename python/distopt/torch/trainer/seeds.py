@@ -1,4 +1,4 @@
-"""Where the random numbers of a trainer's programs come from."""
+"""The seeds of a trainer's programs."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from distopt.torch.frontend import Function
 from distopt.torch.ranks.processes import Processes
 from distopt.torch.ranks.tensors import Tensors
 
-# A program counts its random numbers from these two.
+# A program derives its random numbers from these two tensors.
 SEED, _STEP = "random.seed", "optimizer.step"
 _LIMIT = 2**31
 
@@ -24,16 +24,17 @@ def needs_seed(function: Function) -> bool:
 
 
 def draw(processes: Processes) -> int:
-    """Advances PyTorch's generator in all processes, and gives each the number of the first."""
+    """Advances PyTorch's generator in all processes, and returns the number that process 0 drew."""
     drawn = processes.agree("choosing a seed", lambda: int(torch.randint(_LIMIT, (), device="cpu")))
     return int(drawn[0])
 
 
 @contextlib.contextmanager
 def fresh_numbers(program: Tensors, processes: Processes, offset: int | None) -> Iterator[None]:
-    """An evaluation is no step, so each would draw what the one before it drew.
+    """Gives an evaluation its own random numbers.
 
-    It gets a seed from PyTorch's generator, or with `offset` one that follows from the run's.
+    An evaluation does not advance the step count, so it would repeat the last evaluation's numbers.
+    Its seed comes from PyTorch's generator or, with `offset`, is derived from the run's seed.
     """
     before = {name: program[name] for name in (SEED, _STEP) if name in program}
     try:

@@ -1,4 +1,4 @@
-"""A traced model, its optimizer and a plan, as the compiler takes them."""
+"""Turns a traced model, its optimizer and a plan into the compiler's inputs."""
 
 import contextlib
 from collections.abc import Collection, Iterator
@@ -19,7 +19,7 @@ def sources_of(
     plan: Plan,
     held: Collection[str] | None = None,
 ) -> Sources:
-    """With `held`, the program has state for just those parameters, and is not fit to run."""
+    """With `held`, the program holds optimizer state for just those parameters, and never runs."""
     function = forward.function
     with contextlib.nullcontext() if held is None else _as_trained(function, held):
         program = frontend.write(function, locations=True)

@@ -29,13 +29,13 @@ _SKIPPED_STEPS = "optimizer.skipped_steps"
 
 
 class Trainer:
-    """Trains a model on the plan's ranks. `parallelize` makes one.
+    """Trains a model on the plan's ranks. `parallelize` returns a trainer.
 
-    The model and the optimizer show the trained state whenever they are read, and whatever is
-    changed in them reaches the next call. Threads take turns.
+    The model and the optimizer show the trained state whenever they are read, and a change to them
+    reaches the next call. Calls from several threads run one at a time.
 
-    Where each rank is a process, all call the same methods in the same order. Any one alone may
-    read the properties, `state_dict`, the model and the optimizer.
+    Where each rank is a process, all processes call the same methods in the same order. A single
+    process may read the properties, `state_dict`, the model and the optimizer on its own.
     """
 
     def __init__(
@@ -50,7 +50,7 @@ class Trainer:
         arguments.of_batch(example_batch, [])
         self._process_id, self._is_closed = os.getpid(), False
         self._has_own_seed = plan.seed is not None
-        # The evaluations that have drawn random numbers since the last step.
+        # How many evaluations have drawn random numbers since the last step.
         self._evaluations = 0
         self._scalars: dict[str, float] = {}
         self._topology: tuple[object, Topology] | None = None
@@ -58,24 +58,24 @@ class Trainer:
             example_batch, self.rows, lambda: {x.dtype for x in model.parameters()}
         )
         shapes = self._batches.shapes_of(example_batch, needs_values=False)
-        # The whole batch of the last step, and its program.
+        # These describe the last step: its global batch, and below its program.
         self._example: Batch = self._batches.example(shapes, example_batch)
-        with self._turn():
+        with self._locked():
             self._follower = Follower(model, optimizer, plan, launch)
             run = self._ready("starting a trainer", lambda: self._example, evaluates=False)
             self._latest = run.program
             self._batches.with_rows = self._latest.inputs_with_rows()
             self._counted = min(self._batches.with_rows, default=None)
-            self._share_scalars()
+            self._prefetch_scalars()
 
     def step(self, /, **batch: torch.Tensor) -> float:
         """Trains on one batch, and returns its loss before the update.
 
-        A new shape is compiled once. A process may give a tensor's `rows` alone in place of the
-        whole, if the whole has the example's shape or was announced by `prepare`.
+        A new shape is compiled once. A process may pass only its own `rows` of a tensor, if the
+        global shape is the example's or was announced by `prepare`.
         """
-        with self._turn():
-            run, self._example = self._fed("running a step", batch, evaluates=False)
+        with self._locked():
+            run, self._example = self._feed("running a step", batch, evaluates=False)
             self._latest, self._evaluations, done = run.program, 0, self._session.steps()
             try:
                 run.program.session.step()
@@ -83,22 +83,25 @@ class Trainer:
                 # A second Ctrl-C may come when the ranks have already finished.
                 if self._session.steps() > done:
                     self._count_rows(run.program)
-                    self._follower.settle("ending a step", run, batch)
-                    self._share_scalars(_GRADIENT_NORM)
+                    self._follower.write_back("ending a step", run, batch)
+                    self._prefetch_scalars(_GRADIENT_NORM)
             return self._loss(run, batch)
 
     def evaluate(self, /, **batch: torch.Tensor) -> float:
-        """The batch's loss with the present weights, under `model.eval()` and `no_grad()`."""
-        with self._turn():
-            run, _ = self._fed("evaluating", batch, evaluates=True)
-            with self._drawing_anew(run.program):
+        """Returns the loss with the present weights, under `model.eval()` and `no_grad()`."""
+        with self._locked():
+            run, _ = self._feed("evaluating", batch, evaluates=True)
+            with self._fresh_random_numbers(run.program):
                 run.program.session.step()
-            self._follower.settle("evaluating", run, batch)
+            self._follower.write_back("evaluating", run, batch)
             return self._loss(run, batch)
 
     def prepare(self, example_batch: Batch, *, evaluation: bool = False) -> None:
-        """Compiles now for whole batches of these shapes, of which later `rows` then are."""
-        with self._turn():
+        """Compiles for global batches of these shapes.
+
+        Later calls may pass `rows` of such a batch.
+        """
+        with self._locked():
             shapes = self._batches.shapes_of(example_batch, needs_values=False)
             example = self._batches.example(shapes, example_batch)
             run = self._ready("preparing a program", lambda: example, evaluates=evaluation)
@@ -108,34 +111,35 @@ class Trainer:
     def save(
         self, folder: str | os.PathLike[str], *, overwrite: bool = False, extra: Any = None
     ) -> None:
-        """Saves a checkpoint. Whatever happens, the folder holds this one or its earlier one.
+        """Saves a checkpoint. Even after a crash, the folder holds the new checkpoint or the old.
 
-        Without `overwrite`, it replaces neither another run's checkpoint, nor finite weights by
-        others. `extra` is saved with it, as by `torch.save`: a scheduler's state, say.
+        Without `overwrite`, it refuses to replace another run's checkpoint, or finite weights by
+        weights that are not finite. `extra`, such as a scheduler's state, is saved as by
+        `torch.save`.
         """
-        with self._turn():
+        with self._locked():
             checkpoints.save(self._follower, self._example, folder, overwrite, extra)
 
     def load(self, folder: str | os.PathLike[str], *, weights_only: bool = False) -> Any:
-        """Goes on from a checkpoint of any plan, and returns its `extra`.
+        """Resumes from a checkpoint that any plan has saved, and returns its `extra`.
 
         The optimizer gets the saved settings too. If the load is refused, nothing has changed.
         """
-        with self._turn():
+        with self._locked():
             extra = checkpoints.load(self._follower, self._example, folder, weights_only)
-            self._share_scalars()
+            self._prefetch_scalars()
             return extra
 
     @property
     def steps(self) -> int:
-        """How many steps are done, with those before the checkpoint that was loaded."""
-        with self._turn():
+        """How many steps are done, including the steps before a loaded checkpoint."""
+        with self._locked():
             return self._session.steps()
 
     @property
     def rows_done(self) -> int:
-        """How many rows those steps' batches had, which is the position in the data."""
-        with self._turn():
+        """How many rows all steps have consumed, which is the position in the data."""
+        with self._locked():
             return int(self._session.progress()["rows"])
 
     @property
@@ -144,7 +148,7 @@ class Trainer:
         return self._follower.processes.job.process
 
     def rows(self, batch_size: int) -> range:
-        """The rows of a batch that this process reads."""
+        """Returns the rows of a global batch that this process reads."""
         if self._follower.processes.job.size == 1:
             return range(batch_size)
         plan = self._follower.programs.filled_plan
@@ -154,7 +158,7 @@ class Trainer:
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of the model's own `state_dict`. Tied names share one tensor."""
-        with self._turn():
+        with self._locked():
             self._follower.require_values()
             state = self._follower.model.state_dict(keep_vars=True)
             tensors = (x for x in state.values() if isinstance(x, torch.Tensor))
@@ -163,26 +167,26 @@ class Trainer:
 
     @property
     def report(self) -> Report:
-        """What a step of the last one's shape costs; after a step, also what was measured."""
-        with self._turn():
+        """What a step costs at the last step's shape; after a step, also what was measured."""
+        with self._locked():
             return Report(self._latest_session.create_report())
 
     @property
     def timeline(self) -> str:
         """The pipeline's schedule, drawn as text."""
-        with self._turn():
+        with self._locked():
             return self._latest_session.timeline()
 
     @contextlib.contextmanager
     def trace(self, path: str | os.PathLike[str]) -> Iterator[None]:
-        """Writes the `with` block's steps of the last one's shape, as Chrome's trace events."""
-        with self._turn():
+        """Writes the block's steps as Chrome trace events. It traces the last step's shape only."""
+        with self._locked():
             run = self._ready("starting a trace", lambda: self._example, evaluates=False)
             run.program.session.start_trace()
         try:
             yield
         finally:
-            with self._turn():
+            with self._locked():
                 self._follower.processes.agree("ending a trace")
                 run.program.session.save_trace(path)
 
@@ -220,7 +224,7 @@ class Trainer:
         self.close()
 
     @contextlib.contextmanager
-    def _turn(self) -> Iterator[None]:
+    def _locked(self) -> Iterator[None]:
         is_grad_enabled = torch.is_grad_enabled()
         with exclusively():
             if torch.compiler.is_exporting():
@@ -241,33 +245,33 @@ class Trainer:
 
     @property
     def _latest_session(self) -> Session:
-        """A change to the model may have ended the last step's program."""
+        """A change to the model may have closed the last step's session; the home's then serves."""
         return self._latest.session if self._latest.session.is_open else self._session
 
-    def _fed(self, call: str, batch: Batch, *, evaluates: bool) -> tuple[Run, Batch]:
-        """The program for the batch, which it is given, and an example of the whole batch."""
+    def _feed(self, call: str, batch: Batch, *, evaluates: bool) -> tuple[Run, Batch]:
+        """Writes the batch to its program. Returns the run and an example of the global batch."""
         batches, processes = self._batches, self._follower.processes
         is_equal = True
         if batches.is_first and processes.job.size > 1:
             checksums = processes.agree(call, lambda: batches.checksums(batch))
             is_equal = all(each == checksums[0] for each in checksums)
-        whole: dict[str, torch.Tensor] = {}
+        global_batch: dict[str, torch.Tensor] = {}
 
         def example() -> Batch:
-            whole.update(batches.example(batches.whole_shapes(batch, is_equal), batch))
+            global_batch.update(batches.example(batches.global_shapes(batch, is_equal), batch))
             if self._follower.optimizer and not evaluates:
                 require_no_history(batch)
                 switches.check_backward_pass()
-            return whole
+            return global_batch
 
         run = self._ready(call, example, evaluates=evaluates, batch=batch)
         self._follower.require_values()
-        for name, tensor in whole.items():
+        for name, tensor in global_batch.items():
             if batch[name].shape == tensor.shape:
                 run.program[name] = batch[name]
             else:
                 run.program.write_rows(name, self.rows(len(tensor)), batch[name])
-        return run, whole
+        return run, global_batch
 
     def _ready(
         self,
@@ -277,14 +281,14 @@ class Trainer:
         evaluates: bool,
         batch: Batch | None = None,
     ) -> Run:
-        """A refusal in one process, also by `example`, is raised in all."""
+        """Returns the program for `example()`. A refusal in any process is raised in all."""
         follower, chosen = self._follower, []
 
         def choose() -> list[Any]:
-            whole = example()
-            chosen.append(follower.choose(whole, evaluates=evaluates))
+            global_batch = example()
+            chosen.append(follower.choose(global_batch, evaluates=evaluates))
             is_compared = batch is not None and follower.processes.job.size > 1
-            parts = self._batches.parts(batch or {}, whole) if is_compared else []
+            parts = self._batches.parts(batch or {}, global_batch) if is_compared else []
             unused = follower.programs.digests() - follower.variants.digests()
             return [chosen[0][0].digest, parts, sorted(unused)]
 
@@ -300,14 +304,14 @@ class Trainer:
         return follower.ready(call, *chosen[0])
 
     def _count_rows(self, program: Tensors) -> None:
-        """A program for one row may take a side input for the batch, and so count the wrong one."""
+        """Corrects the row count where a program for one row took a side input for the batch."""
         counted = program.inputs_with_rows()
         if self._counted and counted and self._counted not in counted:
             progress = self._session.progress()
             progress["rows"] += len(self._example[self._counted]) - len(self._example[min(counted)])
             self._session.set_progress(progress)
 
-    def _drawing_anew(self, program: Tensors) -> contextlib.AbstractContextManager[None]:
+    def _fresh_random_numbers(self, program: Tensors) -> contextlib.AbstractContextManager[None]:
         if seeds.SEED not in program:
             return contextlib.nullcontext()
         self._evaluations += 1
@@ -315,14 +319,19 @@ class Trainer:
         return seeds.fresh_numbers(program, self._follower.processes, offset)
 
     def _loss(self, run: Run, batch: Batch) -> float:
-        """It also gives the batch what the forward pass has written to it."""
+        """Returns the loss, and copies the forward pass's in-place writes back to the batch."""
         for result, name in run.variant.forward.interface.batch_writes.items():
-            whole, given = run.program[result], batch[name].detach()
-            given.copy_(whole if whole.shape == given.shape else whole[self.rows(len(whole))])
+            written, given = run.program[result], batch[name].detach()
+            given.copy_(
+                written if written.shape == given.shape else written[self.rows(len(written))]
+            )
         return float(run.program[LOSS])
 
-    def _share_scalars(self, *of_step: str) -> None:
-        """All processes take part in a read, so they do it ahead, for any that may ask."""
+    def _prefetch_scalars(self, *of_step: str) -> None:
+        """Reads the scalar properties now.
+
+        A read is collective, and one process alone may ask later.
+        """
         home = self._follower.programs.home
         self._scalars = self._scalars | {
             name: float(program[name])

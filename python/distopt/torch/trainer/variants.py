@@ -1,4 +1,9 @@
-"""The traces of a model: one for each shape of batch, and for each way that its Python can go."""
+"""Caches the traces of a model, as `torch.compile` does.
+
+A *variant* is one trace, with the guards under which it holds. Variants are looked up by the
+batch's shapes and PyTorch's global modes, and the first whose guards pass is used. A model that
+alternates between `train()` and `eval()` therefore has two variants, and is traced twice.
+"""
 
 import hashlib
 import warnings
@@ -16,11 +21,11 @@ from distopt.torch.host.history import History
 from distopt.torch.host.nodes import Bindings
 from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.state.carried import Carried
+from distopt.torch.state.meta_tensors import MetaTensors
 from distopt.torch.state.mirrors import Mirror, Mirrors
-from distopt.torch.state.starts import MetaTensors
 from distopt.torch.trainer.batches import Batch
 
-# For one shape of batch. The one that has gone unused for the longest makes room.
+# This many variants are kept for each shape of batch. The least recently used is evicted.
 _MOST_VARIANTS = 8
 # After this many traces in a row, the user is told what makes the steps slow.
 _TRACES_BEFORE_WARNING = 6
@@ -32,7 +37,7 @@ class Variant:
     evaluates: bool
     rows: Mapping[str, int]
     structure: object
-    # The tensors that are compiled in, each with its checksum then.
+    # The tensors that are compiled in as constants, each with its checksum when it was traced.
     constants: dict[Mirror, int]
     # The parameters and persistent buffers.
     state: dict[str, torch.Tensor]
@@ -40,7 +45,7 @@ class Variant:
     digest: str
 
     def state_with(self, bindings: Bindings) -> dict[str, torch.Tensor]:
-        """It is the same object as long as no tensor has been replaced."""
+        """Returns the state with replaced tensors. If none is replaced, it is `state` itself."""
         names = self.forward.interface.state
         replaced = {names[node]: value for node, value in bindings.items() if node in names}
         return self.state | replaced if replaced else self.state
@@ -57,7 +62,7 @@ class Variants:
         self._traces_in_a_row = 0
 
     def get(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
-        """The variant that stands for the model as it is now. The mirrors are guarded."""
+        """Returns the variant for the model as it is now. The mirrors must already be guarded."""
         switches.check_modes(trains=not evaluates)
         autocast = present_autocast()
         types = tuple(
@@ -108,12 +113,12 @@ class Variants:
         return bindings
 
     def _trace(self, request: frontend.Request) -> Variant:
-        self.meta.start(self._model)
+        self.meta.initialise(self._model)
         optimizer = None if request.evaluates else self._optimizer
         trained = optimizer.parameters if optimizer else None
-        forward = frontend.Forward(request, trained, self.meta.starts, self.history)
+        forward = frontend.Forward(request, trained, self.meta.initial_values, self.history)
         while self.carried.note(forward):
-            forward = frontend.Forward(request, trained, self.meta.starts, self.history)
+            forward = frontend.Forward(request, trained, self.meta.initial_values, self.history)
         interface = forward.interface
         held = set(map(id, trained or ()))
         for node in (*interface.constants, *interface.settings.values()):

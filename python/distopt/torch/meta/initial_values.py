@@ -1,4 +1,4 @@
-"""Decides how each meta tensor of a model starts, or why that cannot be known."""
+"""Decides the initial values of each meta tensor of a model, or why they cannot be known."""
 
 import math
 from collections.abc import Iterator
@@ -19,35 +19,45 @@ from distopt.torch.tape import events
 from distopt.torch.tape.questions import doubts_about
 
 # For each meta tensor, the distribution that the ranks draw it from, or its values.
-Starts = dict[torch.Tensor, Distribution | torch.Tensor]
+InitialValues = dict[torch.Tensor, Distribution | torch.Tensor]
 
 _TENSORS_SHOWN = 8
 
 
-class UnknownStarts(Error):
-    """The meta tensors in `unknown` have no start. `starts` has those of the others."""
+class UnknownInitialValues(Error):
+    """The tensors in `unknown` have no initial values.
 
-    def __init__(self, message: str, starts: Starts, unknown: list[torch.Tensor]) -> None:
+    `initial_values` covers the other tensors.
+    """
+
+    def __init__(
+        self, message: str, initial_values: InitialValues, unknown: list[torch.Tensor]
+    ) -> None:
         super().__init__(message)
-        self.starts = starts
+        self.initial_values = initial_values
         self.unknown = unknown
 
 
-def find_starts(model: Module, *, needs_parameters: bool = True) -> Starts:
-    """The model and the generators are left as they were. Buffers always get values.
+def find_initial_values(model: Module, *, needs_parameters: bool = True) -> InitialValues:
+    """Leaves the model and the generators as they were. Buffers always get concrete values.
 
-    Without `needs_parameters`, the result is only for an estimate. It has only buffers, lacks those
-    that are unknown, and takes it on trust that a model older than the tape is as it was built.
+    Without `needs_parameters`, the result serves only an estimate. It then holds only the buffers
+    whose values are known, and assumes that a model older than the tape is as it was built.
     """
     if attributes := dict.fromkeys(_meta_attributes(model), "is neither a parameter nor a buffer"):
         raise Error(_refusal(model, attributes, "register such a tensor, or give it real values"))
     named = [*(model.named_parameters() if needs_parameters else ()), *model.named_buffers()]
     names = {tensor: name for name, tensor in named if tensor.is_meta}
     found = {
-        t: _start(t, content) for t, content in _contents(model, names, needs_parameters).items()
+        t: _initial_value(t, content)
+        for t, content in _contents(model, names, needs_parameters).items()
     }
-    starts = {tensor: start for tensor, start in found.items() if not isinstance(start, Unknown)}
-    problems = {tensor: start for tensor, start in found.items() if isinstance(start, Unknown)}
+    initial_values = {
+        tensor: initial for tensor, initial in found.items() if not isinstance(initial, Unknown)
+    }
+    problems = {
+        tensor: initial for tensor, initial in found.items() if isinstance(initial, Unknown)
+    }
     if problems and needs_parameters:
         advice = (
             "give such a tensor real values, or load the weights; "
@@ -55,8 +65,8 @@ def find_starts(model: Module, *, needs_parameters: bool = True) -> Starts:
         )
         lines = {names[t]: f"has an initialisation that {p.reason}" for t, p in problems.items()}
         message = _refusal(model, lines, advice)
-        raise UnknownStarts(message, starts, list(problems))
-    return starts
+        raise UnknownInitialValues(message, initial_values, list(problems))
+    return initial_values
 
 
 def _contents(
@@ -66,7 +76,7 @@ def _contents(
     twins = replay(filter(events.is_plain, names), recorder)
     problems = {t: Unknown("is not a plain tensor's") for t in names if t not in twins}
     empty = [tensor for tensor, twin in twins.items() if recorder[twin] is UNWRITTEN]
-    # What a constructor has left empty, it has left to a reset.
+    # A tensor that a constructor has left empty is meant for a reset, so it raises no doubt.
     doubts = doubts_about(model)
     problems |= {t: Unknown(doubts[t]) for t in doubts.keys() - set(empty) if is_exact}
     older = [tensor for tensor in twins if events.view_of(tensor).event is None]
@@ -92,7 +102,7 @@ def _link_copies(
     draws: dict[torch.Tensor, Draw],
     names: dict[torch.Tensor, str],
 ) -> None:
-    """The ranks draw each tensor on its own, so a cloned layer is told to copy its original."""
+    """Makes a cloned layer copy its original, since the ranks draw each tensor independently."""
     originals: dict[object, torch.Tensor] = {}
     for tensor, draw in draws.items():
         content = contents[tensor]
@@ -107,7 +117,9 @@ def _link_copies(
                 contents[tensor] = Unknown(f'is made from the random values of "{names[original]}"')
 
 
-def _start(original: torch.Tensor, content: Content) -> Distribution | torch.Tensor | Unknown:
+def _initial_value(
+    original: torch.Tensor, content: Content
+) -> Distribution | torch.Tensor | Unknown:
     if original.numel() == 0:
         return torch.empty(original.shape, dtype=original.dtype, device="cpu")
     if isinstance(content, Known):
