@@ -37,11 +37,16 @@ def lower(layers: int) -> Any:
     jax.config.update("jax_num_cpu_devices", DEGREE**2)
     mesh = Mesh(np.reshape(jax.devices("cpu"), (DEGREE, DEGREE)), ("dp", "mp"))
 
-    def array(shape: Any, cuts: Any, dtype: Any = jnp.float32) -> Any:
-        return jax.ShapeDtypeStruct(tuple(shape), dtype, sharding=NamedSharding(mesh, cuts))
+    def array(shape: Any, spec: Any, dtype: Any = jnp.float32) -> Any:
+        return jax.ShapeDtypeStruct(tuple(shape), dtype, sharding=NamedSharding(mesh, spec))
 
     state = {
-        name: (array(weight.shape, with_jax.cuts_of(workload, name, weight.ndim, "mp", "dp")),) * 3
+        name: (
+            array(
+                weight.shape, with_jax.partition_spec_of(workload, name, weight.ndim, "mp", "dp")
+            ),
+        )
+        * 3
         for name, weight in with_jax.weights_of(workload).items()
     }
     shardings = {name: entry[0].sharding for name, entry in state.items()}
@@ -51,7 +56,7 @@ def lower(layers: int) -> Any:
 
 
 def xla_seconds(layers: int) -> float:
-    """Its propagation and its partitioning alone, by its own log."""
+    """Returns the time of XLA's propagation and partitioning alone, from its own log."""
     log = {"TF_CPP_MIN_LOG_LEVEL": "0", "TF_CPP_VMODULE": "hlo_pass_pipeline=1"}
     command = [sys.executable, "-c", f"import compile_time; compile_time.lower({layers}).compile()"]
     seconds = 0.0
@@ -69,7 +74,7 @@ def xla_seconds(layers: int) -> float:
 
 def cost_of(*command: Any) -> tuple[float, float]:
     """The least CPU seconds of some runs, and the peak MiB."""
-    # A child starts with its parent's peak, so a small process stands in between.
+    # A child inherits its parent's peak memory, so a small process launches the command.
     meter = """import resource, subprocess, sys
 subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
 usage = resource.getrusage(resource.RUSAGE_CHILDREN)
@@ -94,8 +99,10 @@ def beside_xla(folder: Path) -> None:
 
 
 def to_bundles(folder: Path, layers: int, *jobs: tuple[int, int]) -> None:
-    """From a model to CUDA's machine code, which is cached after one round. A job is its ranks and
-    its micro-batches."""
+    """Times the path from a model to CUDA's machine code, which is cached after one round.
+
+    A job is its numbers of ranks and of micro-batches.
+    """
     os.environ["DISTOPT_CACHE"] = str(folder)
     model, plan, workload = folder / "model.mlir", folder / "plan.json", large_llama(layers)
     ids = torch.zeros(4096, SEQUENCE, dtype=torch.long, device="meta")

@@ -19,7 +19,7 @@ Step = Callable[[], float]
 @dataclass
 class Training:
     step: Step
-    # Where the system says them.
+    # These figures are known only where the system reports them.
     compile_seconds: float | None = None
     bytes_moved: int | None = None
 
@@ -67,7 +67,7 @@ def llama(**changes: int) -> Workload:
 
 def gpt2() -> Workload:
     sizes = {"n_embd": WIDTH, "n_layer": LAYERS, "n_head": HEADS, "n_positions": SEQUENCE}
-    # The systems' random numbers differ.
+    # Dropout is off, because the systems' random numbers differ.
     rates = dict.fromkeys(["resid_pdrop", "embd_pdrop", "attn_pdrop"], 0.0)
     ends = {"bos_token_id": 0, "eos_token_id": 0}
     sizes["vocab_size"] = VOCABULARY

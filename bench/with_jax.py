@@ -28,8 +28,10 @@ def weights_of(workload: Workload) -> dict[str, torch.Tensor]:
     }
 
 
-def cuts_of(workload: Workload, name: str, rank: int, mp: str | None, zero: str | None) -> Any:
-    """`mp` cuts the features that the weight's style says, and `zero` the others."""
+def partition_spec_of(
+    workload: Workload, name: str, rank: int, mp: str | None, zero: str | None
+) -> Any:
+    """`mp` shards the features that the weight's style names, and `zero` shards the others."""
     style = workload.style_of(name.removesuffix(".weight"))
     if rank == 1:
         return PartitionSpec()
@@ -38,7 +40,7 @@ def cuts_of(workload: Workload, name: str, rank: int, mp: str | None, zero: str 
 
 
 def jit_step(kind: str, config: Any, precision: str, shardings: Any) -> Any:
-    """It takes each weight with its moments, the token ids and the step's number."""
+    """The step takes each weight with its moments, the token ids and the step's number."""
     operands = jnp.bfloat16 if precision == "bf16" else jnp.float32
     (beta1, beta2), rate = ADAMW["betas"], ADAMW["lr"]
 
@@ -79,7 +81,7 @@ def start(kind: str, precision: str, plan: str) -> Training:
     axes = ["ranks" if plan == each else None for each in ("tensor", "zero3")]
     state, shardings = {}, {}
     for name, weight in weights_of(workload).items():
-        shardings[name] = NamedSharding(mesh, cuts_of(workload, name, weight.ndim, *axes))
+        shardings[name] = NamedSharding(mesh, partition_spec_of(workload, name, weight.ndim, *axes))
         placed = jax.device_put(weight.contiguous().numpy(), shardings[name])
         state[name] = (placed, jnp.zeros_like(placed), jnp.zeros_like(placed))
     rows = PartitionSpec(None if plan == "tensor" else "ranks")

@@ -13,8 +13,8 @@ ALONE = ("eager", "compile")
 PLANS = ("data", "tensor", "zero3")
 
 
-def cut_layers(workload: Workload, mesh: Any) -> None:
-    """DTensor has styles only for `nn.Linear` and `nn.Embedding`, so other layers stay whole."""
+def shard_layers(workload: Workload, mesh: Any) -> None:
+    """DTensor has styles only for `nn.Linear` and `nn.Embedding`, so the rest is replicated."""
     styles: dict[str, Any] = {}
     for name, module in workload.model.named_modules():
         style = workload.style_of(name)
@@ -33,7 +33,7 @@ def distribute(workload: Workload, plan: str) -> nn.Module:
     if plan == "data":
         return nn.parallel.DistributedDataParallel(model, gradient_as_bucket_view=True)
     if plan == "tensor":
-        cut_layers(workload, mesh)
+        shard_layers(workload, mesh)
     else:
         for module in [*model.get_submodule(workload.layers), model]:
             fsdp.fully_shard(module, mesh=mesh)

@@ -1,6 +1,6 @@
 """Fine-tunes a small Llama-like model on a text file, on 8 ranks: dp 2 x pp 2 x mp 2.
 
-If it is stopped, the same command goes on from its last checkpoint, and ends with the same bits.
+If it is stopped, the same command resumes from its last checkpoint, and ends with the same bits.
 """
 
 import argparse
@@ -88,7 +88,7 @@ def finetune(arguments: argparse.Namespace) -> None:
     text = read_text(arguments.text)
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     rows = split_into_rows(text, tokenizer, arguments)
-    # Better to learn now than after training that the result cannot be saved.
+    # It is better to learn now than after training that the result cannot be saved.
     try:
         arguments.output.mkdir(parents=True, exist_ok=True)
     except OSError as cause:

@@ -9,7 +9,7 @@ os.environ["JAX_NUM_CPU_DEVICES"] = "8"
 # Tracing makes objects so fast that the collector would walk all of PyTorch's again and again.
 gc.set_threshold(100_000)
 
-pytest.register_assert_rewrite("expressions", "reference", "start_checks")
+pytest.register_assert_rewrite("expressions", "reference", "meta_checks")
 
 
 @pytest.fixture(autouse=True)

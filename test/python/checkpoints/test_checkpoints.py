@@ -121,15 +121,15 @@ class TestSaved:
 
     def test_the_index_is_enough_to_join_a_tensor(self):
         entry = self.index["tensors"]["layers.0.weight"]
-        whole = torch.full(entry["shape"], torch.nan)
+        assembled = torch.full(entry["shape"], torch.nan)
         for block in entry["blocks"]:
             rows, columns = ([i for run in dim for i in range(*run)] for dim in block["ranges"])
             values = load_file(self.folder / block["file"])["layers.0.weight"]
-            whole[torch.tensor(rows)[:, None], columns] = values
-        assert_equal(whole, self.saved["layers.0.weight"])
+            assembled[torch.tensor(rows)[:, None], columns] = values
+        assert_equal(assembled, self.saved["layers.0.weight"])
 
     @pytest.mark.parametrize("shards_fit", [False, True], ids=["in a shard", "in the index"])
-    def test_a_full_disk_leaves_the_earlier_one_whole(self, shards_fit):
+    def test_a_full_disk_leaves_the_earlier_checkpoint_intact(self, shards_fit):
         files = {path: path.read_bytes() for path in self.folder.iterdir()}
         limit = shards_fit * max(len(v) for path, v in files.items() if path.suffix != ".json")
         usual = resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -1,4 +1,4 @@
-"""Python resumes from the checkpoints of 0.1.0 and of `dist-run`, which lack its attachment."""
+"""Python resumes from checkpoints that lack its attachment: from 0.1.0 and from `dist-run`."""
 
 import copy
 import json

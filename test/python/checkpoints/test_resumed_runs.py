@@ -1,4 +1,4 @@
-"""A run that is resumed from Python is the unbroken one, and no save loses a run."""
+"""A run that is resumed from Python equals an uninterrupted run, and no save loses a run."""
 
 import argparse
 import copy
@@ -96,7 +96,7 @@ def test_a_layer_keeps_its_moments_through_runs_in_which_it_is_frozen(tmp_path):
 
 
 def test_a_parameter_that_the_optimizer_lacks_has_no_moments(tmp_path):
-    """It starts anew when it is added later, as after building a new optimizer in PyTorch."""
+    """Its moments start anew when it is added later, as with a new optimizer in PyTorch."""
 
     def stage(model, is_resumed, steps):
         optimizer = adamw(model.layers[2])
@@ -241,7 +241,7 @@ def test_wrappers_change_no_name(tmp_path):
     torch.testing.assert_close(plain.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
-def test_a_meta_model_with_no_known_start_waits_for_a_checkpoint(tmp_path):
+def test_a_meta_model_with_unknown_initial_values_waits_for_a_checkpoint(tmp_path):
     model, batch = Regression(), regression_batches()[0]
     with distopt.parallelize(model, None, batch, mesh={}) as trainer:
         trainer.save(tmp_path)

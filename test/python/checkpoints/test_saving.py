@@ -55,7 +55,7 @@ def train(options, **program):
 
 
 def without(name):
-    """The model with one parameter frozen."""
+    """Returns the model with one parameter frozen."""
     return MODEL.replace(f'{name}", dist.role = "parameter', f'{name}", dist.role = "frozen')
 
 

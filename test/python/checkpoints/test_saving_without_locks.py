@@ -19,7 +19,7 @@ KEPT = ROOT / "test/compatibility"
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
-    """The mock, a bundle, its checkpoint of step 1, and its weights after steps 2 and 3."""
+    """Returns the mock, a bundle, its checkpoint of step 1, and its weights after steps 2 and 3."""
     folder = tmp_path_factory.mktemp("without_locks")
     source = Path(__file__).with_name("mock_file_system.c")
     subprocess.run(["cc", "-shared", "-fPIC", source, "-o", folder / "mock", "-ldl"], check=True)

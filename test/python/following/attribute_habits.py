@@ -79,7 +79,7 @@ def batch_norm_momentum_annealed(script):
 
 @followed
 def equal_numbers_part_ways(script):
-    """At first both attributes and the literal are one object, which says nothing of later."""
+    """At first both attributes and the literal are one object, but they differ later."""
     layer = script.layer(gain=0.5, shift=0.5)(lambda self, h: h * self.gain + self.shift * 0.5)
     for step in range(STEPS):
         yield 1
@@ -300,7 +300,7 @@ def context_variable_edited(script):
 
 @followed(alone=True, tolerance=3e-2)
 def step_under_autocast(script):
-    """The shift makes the type show through the tolerance that bfloat16 needs."""
+    """The shift makes the dtype's effect larger than the tolerance that bfloat16 needs."""
     script.optimizer = torch.optim.SGD(script.model.parameters(), lr=0.1)
     script.model.head.register_forward_hook(lambda _, i, out: out + (out.dtype == torch.bfloat16))
     yield 2

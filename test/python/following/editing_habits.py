@@ -269,7 +269,7 @@ def forward_hook_added_and_removed(script):
 
 
 @followed(alone=True)
-def hooks_on_the_whole_model(script):
+def hooks_on_the_root_module(script):
     def smooth(module, inputs, keywords):
         return inputs, keywords | {"y": keywords["y"] * 0.5}
 

@@ -30,15 +30,16 @@ class Habit:
     act: Callable[["Script"], Iterator[int] | None]
     # A refusal must match this pattern. Without one, the habit may not be refused.
     culprit: str | None = None
-    # It must be refused, since no run could show that it is not followed.
+    # The habit must be refused, since no run could show that it is not followed.
     is_certain: bool = False
     # The model needs a total over the batch, which rules out micro-batches.
     mixes_rows: bool = False
-    # It rebuilds a part of the model or picks the optimizer, so a script has at most one such.
+    # The habit rebuilds a part of the model or picks the optimizer, so a script has at most one
+    # such habit.
     exclusive: bool = False
-    # It changes what every other habit relies on, such as the model's type.
+    # The habit changes what every other habit relies on, such as the model's dtype.
     alone: bool = False
-    # The largest error, as a part of a tensor's largest element.
+    # The largest allowed error, as a fraction of a tensor's largest element.
     tolerance: float = 1e-4
 
     @property
@@ -111,7 +112,7 @@ class Script:
         self.enter = enter
         self._rng = rng
         self._parallelize = parallelize
-        # Habits that need a block take this one, so that they meet each pipeline stage.
+        # Habits that need a block take this block, so that they meet each pipeline stage.
         self.block = rng.choice(self.model.layers)
 
     @functools.cached_property

@@ -115,7 +115,7 @@ def branch_on_transformers_helpers(script):
 
 
 def _switch_mask(layer):
-    """The first steps take the shortcut in PyTorch, and the others do not."""
+    """The first steps take the shortcut in PyTorch, and the later steps do not."""
     layer.mask = torch.nn.Buffer(torch.ones(WIDTH, dtype=torch.int64))
     yield 2
     layer.mask[0] = 0

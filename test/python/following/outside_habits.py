@@ -174,7 +174,7 @@ def c_library_called(script):
 
 @refusable("deserialize")
 def extension_called(script):
-    """Nothing tells a function that keeps state from one that keeps none."""
+    """A compiled function that keeps state cannot be told from a pure function."""
     data = save({"gain": torch.ones(1)})
     script.scale(lambda self: len(deserialize(data)) / 2)
 
@@ -214,7 +214,7 @@ def harmless_objects_of_the_standard_library(script):
 
 
 def _note_text(script, name, text):
-    """The numbers in it are compared as numbers."""
+    """The numbers in the text are compared as numbers."""
     parts = re.split(r"(-?\d+\.\d+)", text)
     script.note(name, [float(x) if i % 2 else x for i, x in enumerate(parts)])
 
@@ -335,7 +335,7 @@ def text_with_a_value_searched(script):
 
 
 @refusable("a text")
-def text_with_a_value_cut_by_a_function(script):
+def text_with_a_value_truncated_by_a_function(script):
     def shortened(text):
         return text[:8]
 
@@ -383,7 +383,7 @@ def text_with_a_value_joined_and_edited(script):
 
 
 @followed
-def text_with_a_value_kept_whole(script):
+def text_with_a_value_kept_intact(script):
     @script.layer(status="", names=("a", "b"))
     def layer(self, h):
         line = f" {self.names[0].ljust(3)} {(h > 99).any().item()} {len(h)} {h.max() > 99:>6} "

@@ -41,7 +41,7 @@ def saliency_taken_eagerly(script):
 
 @followed
 def weights_logged(script):
-    """Each way of reading comes first after some step, so none gains from another's."""
+    """Each way of reading is the first read after some step, so none relies on another's fetch."""
     readers = (
         lambda p: p.norm().item(),
         lambda p: p.tolist(),
@@ -74,7 +74,7 @@ def saved_to_files(script):
 
 
 @followed(alone=True)
-def pickled_whole(script):
+def model_pickled(script):
     yield 2
     data = pickle.dumps((script.model, script.optimizer))
     yield 2

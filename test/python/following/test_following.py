@@ -1,6 +1,6 @@
-"""What it costs to keep the user's model the truth, and who may use it meanwhile.
+"""What it costs to follow the user's model, and who may use the model meanwhile.
 
-That the results are PyTorch's is tested in `habits`.
+The `test_habits*.py` files check that the results equal PyTorch's.
 """
 
 import copy

@@ -60,7 +60,7 @@ class EagerTrainer(contextlib.AbstractContextManager):
         self.model, self.optimizer, self.clip_grad_norm = model, optimizer, clip_grad_norm
 
     def step(self, **batch) -> float:
-        """Gradients are cleared last, so one that the script has accumulated itself counts."""
+        """Gradients are cleared last, so a gradient that the script has accumulated counts."""
         loss = loss_of(self.model, batch)
         loss.backward()
         if self.clip_grad_norm:

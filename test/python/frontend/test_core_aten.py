@@ -17,10 +17,10 @@ WITH_ZEROS = X * (integers(0, 5, 4, 5) > 0)
 ENDS = torch.tensor([5, 5, 6, 12], dtype=torch.int32)
 
 NEVER_CONVERTED = {
-    # PyTorch evaluates these, or rewrites them as it exports.
+    # PyTorch evaluates these ops, or rewrites them as it exports.
     *("arange", "full", "scalar_tensor", "resize_", "sym_numel", "sym_storage_offset"),
     "_native_batch_norm_legit",
-    # These work on complex numbers, or give shapes that depend on data.
+    # These ops work on complex numbers, or give shapes that depend on data.
     *("_fft_r2c", "_fft_c2r", "_local_scalar_dense", "nonzero"),
 }
 

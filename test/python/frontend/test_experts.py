@@ -52,7 +52,7 @@ def gshard(experts, x, gates):
 
 
 def by_priority(experts, x, gates):
-    """The surest tokens queue first."""
+    """The tokens with the highest gates queue first."""
     gate, choice = gates.max(-1)
     order = gate.argsort(1, descending=True)
     slots = slots_of(fn.one_hot(choice.gather(1, order), EXPERTS))
@@ -61,7 +61,7 @@ def by_priority(experts, x, gates):
 
 
 def by_index(experts, x, gates):
-    """Tokens are copied to their slots, and the dropped ones to a spare slot."""
+    """Tokens are dispatched to their slots, and dropped tokens go to a spare slot."""
     gate, choice = gates.max(-1)
     place = fn.one_hot(choice, EXPERTS).cumsum(1).gather(2, choice[..., None])[..., 0] - 1
     index = choice, torch.arange(len(x))[:, None], place.clamp(max=CAPACITY)
@@ -112,13 +112,13 @@ def test_routing(route):
     assert report["comm_bytes"] <= 2 * sum(p.nbytes for p in model.parameters()) + 64
 
 
-def test_experts_cut_over_their_features():
+def test_experts_sharded_over_their_features():
     styles = {"experts.up": "colwise", "experts.down": "rowwise", "router": "colwise"}
     plan = {"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": styles}}
     assert_trains_like_pytorch(Mixture(gshard), batches(), **plan)
 
 
-def test_a_load_balanced_over_the_whole_batch():
+def test_a_load_balanced_over_the_global_batch():
     model = Mixture(switch, groups=(0, 1))
     assert_trains_like_pytorch(model, batches(), mesh={"dp": 2})
     with pytest.raises(distopt.Error, match="micro-batch"):

@@ -1,4 +1,4 @@
-"""Models as people have them: Hugging Face's encoders and their like, adapters, and buffers."""
+"""Real-world models: Hugging Face's many architectures, adapters, and buffers."""
 
 import peft
 import pytest
@@ -27,7 +27,7 @@ def test_a_model_of_hugging_face(name):
 
 
 @pytest.mark.parametrize("implementation", ["grouped_mm", "batched_mm"])
-def test_mp_cuts_the_experts_of_a_stock_mixture(implementation):
+def test_mp_shards_the_experts_of_a_stock_mixture(implementation):
     model = build("mixtral")
     model.set_experts_implementation(implementation)
     report = assert_trains_like_pytorch(model, padded(), mesh={"mp": 2})
@@ -36,7 +36,7 @@ def test_mp_cuts_the_experts_of_a_stock_mixture(implementation):
     assert styles["model.layers.*.mlp.experts.down_proj"] == "rowwise"
 
 
-def test_hugging_faces_plan_for_whole_experts():
+def test_hugging_faces_plan_for_expert_parallelism():
     model = build("qwen3_moe")
     styles = {f"model.{key}": style for key, style in model.config.base_model_ep_plan.items()}
     plan = {"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": styles}}
@@ -90,11 +90,11 @@ def test_pytorchs_own_layers():
     ],
     ids=["rows", "stages", "recomputed"],
 )
-def test_batch_norm_keeps_the_whole_batchs_statistics(plan):
+def test_batch_norm_keeps_the_global_batchs_statistics(plan):
     assert_trains_like_pytorch(normalised(), regression_batches(), **plan)
 
 
-def test_batch_norm_cannot_be_cut_into_micro_batches():
+def test_batch_norm_cannot_be_split_into_micro_batches():
     model = normalised()
     with pytest.raises(distopt.Error, match="micro"):
         distopt.parallelize(model, sgd(model), regression_batches()[0], mesh={}, micro_batches=2)

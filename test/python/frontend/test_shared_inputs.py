@@ -1,4 +1,4 @@
-"""Which inputs are the batch follows from how the model uses them. Here all sizes are alike."""
+"""The model's use of an input decides whether it has batch rows. Here all sizes are equal."""
 
 import re
 import subprocess

@@ -1,4 +1,4 @@
-"""Inputs with rows of their own work alike, whether or not those are as many as the batch's."""
+"""Side inputs work the same whether or not they have as many rows as the batch."""
 
 import copy
 import json
@@ -103,9 +103,9 @@ def test_the_same_input_is_counted_throughout_a_run():
 def test_no_work_is_repeated(case, anchors):
     loss, micro_batches = case
     model, batch = Anchored(loss), anchored_batch(ROWS, anchors)
-    whole = distopt.estimate(model, sgd(model), batch, mesh={})
+    single = distopt.estimate(model, sgd(model), batch, mesh={})
     split = distopt.estimate(model, sgd(model), batch, mesh={"dp": 2}, micro_batches=micro_batches)
-    assert split["matmul_flops"] == whole["matmul_flops"] / 2
+    assert split["matmul_flops"] == single["matmul_flops"] / 2
 
 
 @of_both_sizes

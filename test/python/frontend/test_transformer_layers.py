@@ -24,7 +24,7 @@ PADDINGS = {
 
 
 class Pooled(nn.Module):
-    """Its mean takes in the padded positions."""
+    """The mean includes the padded positions."""
 
     def __init__(self, **options):
         super().__init__()

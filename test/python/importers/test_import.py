@@ -131,7 +131,7 @@ def test_an_exported_model_trains(convert, tmp_path):
     ],
     ids=["missing", "empty", "syntax", "binary", "bytecode", "archive", "weights", "shape"],
 )
-def test_a_bad_file_leaves_the_output_whole(contents, flags, message, convert, tmp_path):
+def test_a_bad_file_leaves_the_output_intact(contents, flags, message, convert, tmp_path):
     if contents is not None:
         (tmp_path / "source").write_bytes(contents)
     (tmp_path / "imported.mlir").write_text("earlier")

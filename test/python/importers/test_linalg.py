@@ -1,17 +1,17 @@
-"""Programs in `linalg` on tensors, against PyTorch, on meshes that cut them unevenly."""
+"""Programs in `linalg` on tensors, against PyTorch, on meshes that shard them unevenly."""
 
 import pytest
 import torch
 from torch.nn import functional
 
 from evaluation import evaluate
-from linalg_programs import BACKENDS, CUTS, checker, kernel_checker
+from linalg_programs import BACKENDS, SHARDINGS, checker, kernel_checker
 
 
-@pytest.fixture(params=CUTS)
+@pytest.fixture(params=SHARDINGS)
 def check(request, tmp_path):
-    """Compares a body's named values with tensors, under each way to cut its arguments."""
-    return checker(tmp_path, CUTS[request.param])
+    """Compares a body's named values with tensors, under each way to shard its arguments."""
+    return checker(tmp_path, SHARDINGS[request.param])
 
 
 def test_a_matmul_counts_its_initial_value_once(check):
@@ -135,7 +135,7 @@ def test_an_argmax_on_each_back_end(tmp_path, backend):
     kernel_checker(tmp_path, backend)(ARGMAX, {"x": x}, most=x.amax(1), where=x.argmax(1))
 
 
-def test_indices_are_those_of_the_whole_tensor(check):
+def test_indices_are_those_of_the_global_tensor(check):
     x = torch.randn(5, 7)
     body = """
       %0 = arith.constant dense<0.0> : !sums

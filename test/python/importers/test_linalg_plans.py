@@ -5,7 +5,7 @@ import torch
 
 from commands import ToolError
 from evaluation import evaluate
-from linalg_programs import CUTS, checker, expand, sharding, type_of
+from linalg_programs import SHARDINGS, checker, expand, sharding, type_of
 
 
 def test_a_megatron_mlp_needs_one_all_reduce(tmp_path):
@@ -46,18 +46,18 @@ def test_partial_values_are_added_before_they_are_reduced(tmp_path):
     assert outcome.collectives == {"all_reduce": 1}
 
 
-def test_an_ops_annotation_cuts_its_work(tmp_path):
+def test_an_ops_annotation_shards_its_work(tmp_path):
     a, b = torch.randn(4, 5), torch.randn(5, 6)
     body = f"""
       %zeros = arith.constant dense<0.0> : !r
       %r = linalg.matmul {{dist.sharding = [{sharding(["x", "y"])}]}}
           ins(%a, %b : !a, !b) outs(%zeros : !r) -> !r
     """
-    outcome = checker(tmp_path, CUTS["whole"])(body, {"a": a, "b": b}, r=a @ b)
+    outcome = checker(tmp_path, SHARDINGS["replicated"])(body, {"a": a, "b": b}, r=a @ b)
     assert outcome.report["matmul_flops"] == 2 * 2 * 5 * 2
 
 
-def test_a_plan_cuts_the_batch_into_micro_batches(tmp_path):
+def test_a_plan_splits_the_batch_into_micro_batches(tmp_path):
     x, w = torch.randn(9, 5), torch.randn(5, 3)
     text = """func.func @main(%x: !x, %w: !w {dist.role = "parameter"}) -> !sum {
       %zeros = arith.constant dense<0.0> : !h

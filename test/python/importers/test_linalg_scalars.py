@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from linalg_programs import BACKENDS, CUTS, checker, kernel_checker
+from linalg_programs import BACKENDS, SHARDINGS, checker, kernel_checker
 
 
 @pytest.fixture(params=BACKENDS)
@@ -91,4 +91,4 @@ def test_math_functions(tmp_path):
     names += " log1p log2 rsqrt sin sinh sqrt tan tanh trunc"
     body = "\n".join(f"%{name} = math.{name} %x : !x" for name in names.split())
     expected = {name: getattr(torch, name)(x) for name in names.split()}
-    checker(tmp_path, CUTS["whole"])(body, {"x": x}, **expected)
+    checker(tmp_path, SHARDINGS["replicated"])(body, {"x": x}, **expected)

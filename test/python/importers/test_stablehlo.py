@@ -13,7 +13,7 @@ from commands import ToolError, run
 MESH = AbstractMesh((2, 3), ("x", "y"))
 X = np.random.default_rng(0).standard_normal((6, 12), np.float32)
 X[1, 3] = X[1, 8] = 9
-# Some are out of range, on both sides.
+# Some ids are out of range, on both sides.
 IDS = np.array([4, -1, 0, 9, 4, -20], np.int32)
 
 FUNCTIONS = {

@@ -10,7 +10,7 @@ from commands import needs_cuda
 from jax_programs import assert_close, on_mesh, run_distributed, together
 
 X = np.random.default_rng(0).standard_normal((6, 12), np.float32)
-# Some are out of range as the index of a branch, on both sides.
+# Some ids are out of range as the index of a branch, on both sides.
 IDS = np.array([4, -1, 0, 9, 2, 1], np.int32)
 
 
@@ -44,7 +44,9 @@ def unclamped_switch(x, ids):
 LOOPS = {
     "scan": layers,
     "gradient_of_scan": lambda x, ids: jax.grad(lambda y: layers(y, ids)[0].sum())(x),
-    "scan_over_a_cut_dim": lambda x, _: lax.scan(lambda c, r: (c + r, c), x[0], x, reverse=True),
+    "scan_over_a_sharded_dim": lambda x, _: lax.scan(
+        lambda c, r: (c + r, c), x[0], x, reverse=True
+    ),
     "swap": lambda x, _: lax.fori_loop(0, 3, lambda _, s: (s[1], s[0] + 1), (x, -x)),
     "steps": lambda x, _: [counting(x, *each) for each in [(-2, 7, 3), (0, 7, 3), (5, 5, 1)]],
     "unsigned_counter": lambda x, _: counting(x, np.uint8(120), np.uint8(130), np.uint8(1)),

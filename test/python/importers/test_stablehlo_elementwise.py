@@ -58,7 +58,10 @@ def assert_same(actual, expected, **tolerances):
 
 
 def floats(dtype):
-    """Both signs of these, with NaN and a few more to fill the mesh. XLA flushes denormals."""
+    """Edge values in both signs, with NaN and a few more to fill the mesh.
+
+    XLA flushes denormals.
+    """
     sizes = [0, 2e-4, 0.1, 0.49999997, 0.5, 0.75, 0.999, 1, 1.001, 1.5, 2, 2.5, 3, 5.3, 9.2]
     sizes += [10.9, 21.7, 80, 8388609, 3e9, 1e19, 1e30, np.inf]
     tiny = 1e-3 if dtype == np.float16 else 1e-20
@@ -178,7 +181,7 @@ def test_empty_tensors(tmp_path):
 
 @pytest.mark.parametrize("dtype", ["i1", "u1"])
 def test_powers_of_integers(dtype, tmp_path):
-    """JAX never emits this op, so a product stands in for it."""
+    """JAX never emits this op, so the test edits a product into it."""
     x, y = arguments = pairs_of(integers(np.dtype(dtype)))
     write_model(lax.mul, arguments, tmp_path)
     model = tmp_path / "model.mlir"

@@ -15,7 +15,7 @@ from jax_suites import equals_jax
 
 X = np.random.default_rng(0).standard_normal((6, 12), np.float32)
 X[4, 2] = np.nan
-# Some repeat, and some are out of range, on both sides.
+# Some ids repeat, and some are out of range, on both sides.
 IDS = np.array([4, -1, 0, 9, 4, -20], np.int32)
 WINDOWS = lax.ScatterDimensionNumbers((1, 2), (), (0, 1))
 

@@ -130,8 +130,8 @@ def test_ranks_that_agree_on_a_condition_may_communicate_under_it(tmp_path):
 
 def test_explicit_axes(tmp_path):
     def unreduced(x):
-        pieces = P("x", None, unreduced={"y"})
-        product = jnp.dot(x, jax.reshard(x, P(None, "y")).T, out_sharding=pieces)
+        unreduced = P("x", None, unreduced={"y"})
+        product = jnp.dot(x, jax.reshard(x, P(None, "y")).T, out_sharding=unreduced)
         return jax.reshard(product + product, P())
 
     functions = {
@@ -143,7 +143,7 @@ def test_explicit_axes(tmp_path):
     assert_equals_jax(functions, tmp_path, kind=AxisType.Explicit)
 
 
-# In blocks that each of the 8 ranks receives.
+# The traffic is counted in the shards that each of the 8 ranks receives.
 TRAFFIC = {"psum": 1.5, "all_gather": 7, "reduce_scatter": 7 / 8, "all_to_all": 3 / 4}
 TRAFFIC |= {"ring": 1, "ring_backward": 1}
 

@@ -112,7 +112,7 @@ def report_of(function, layouts, result_layout, folder):
 
 CHANNELS = (None, None, None, "x")
 ROWS = (None, "y")
-# The bytes of a row, over the two borders between three blocks, for both replicas.
+# The bytes of a row, over the two borders between three shards, for both replicas.
 HALO = IMAGE[:, 0].nbytes * 2 * 2
 
 

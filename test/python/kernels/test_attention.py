@@ -50,7 +50,7 @@ ATTENTIONS = {
     "fewer_keys": lambda q, k, v, kept: sdpa(q, k[..., 9:, :], v[..., 9:, :]),
     "one_key_head": lambda q, k, v, kept: sdpa(q, k[:, :1], v[:, :1], enable_gqa=True),
     "huge_number": lambda q, k, v, kept: written_out(q, k, v, adding(distances(q, k) >= 0)),
-    # Under these two, a query that sees nothing weighs all keys alike.
+    # Under these two masks, a query that sees nothing weighs all keys alike.
     "huge_and_padded": lambda q, k, v, kept: written_out(
         q, k, v, adding(kept & (distances(q, k) >= 0))
     ),
@@ -240,7 +240,7 @@ def test_a_backward_pass_that_jax_has_written(mask, tmp_path):
 
 
 def test_a_mask_costs_the_front_end_nothing_for_each_row(tmp_path):
-    """Whole, this one would have 2³⁶ elements."""
+    """If it were stored in full, this mask would have 2³⁶ elements."""
     ids = torch.zeros(2**12, 2**12, dtype=torch.long, device="meta")
     distopt.export(llama(), {"input_ids": ids, "labels": ids}, tmp_path / "model.mlir")
     assert "causal" in (tmp_path / "model.mlir").read_text()

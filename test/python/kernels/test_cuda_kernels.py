@@ -53,14 +53,14 @@ def test_packs_are_as_wide_as_the_views_allow(dtype, row, start, columns, widths
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_misaligned_views(dtype, tmp_path):
-    """The first three are launches of one kernel, which must suit the least aligned."""
+    """The first three views go to one kernel, which must suit the least aligned view."""
     x = torch.randn(5, 64).to(dtype)
-    cuts = {"a": (0, 1, 16), "b": (2, 1, 16), "c": (8, 1, 16), "odd": (1, 1, 24)}
-    cuts |= {"strided": (0, 2, 32), "reversed": (62, -1, 40), "short": (8, 1, 7)}
-    body = "".join(negated_slice(name, start, step) for name, (start, step, _) in cuts.items())
+    slices = {"a": (0, 1, 16), "b": (2, 1, 16), "c": (8, 1, 16), "odd": (1, 1, 24)}
+    slices |= {"strided": (0, 2, 32), "reversed": (62, -1, 40), "short": (8, 1, 7)}
+    body = "".join(negated_slice(name, start, step) for name, (start, step, _) in slices.items())
     expected = {
         name: -x[:, start + step * torch.arange(count)]
-        for name, (start, step, count) in cuts.items()
+        for name, (start, step, count) in slices.items()
     }
     body += "%most = nn.reduce max %odd.0 over [1] : !odd -> !most\n"
     body += "%least = nn.reduce min %b.0 over [0] : !b -> !least"
@@ -89,7 +89,7 @@ def test_a_transposition_goes_through_a_tile(tmp_path):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_long_reductions_with_few_outputs(backend, tmp_path):
-    """Small integers add up exactly in any order. The sizes leave a rest of 1, or of more."""
+    """Small integers add up exactly in any order. The sizes leave a remainder of 1, or of more."""
     arguments = {
         "x": torch.randint(-9, 9, (131073,)).float(),
         "rows": torch.randint(-9, 9, (3, 70001), dtype=torch.int32),
@@ -187,7 +187,7 @@ def test_bit_counts_and_wide_products(backend, tmp_path):
 
 
 def nvcc(compiled, *options):
-    """Returns what it says, and the path of what it makes."""
+    """Returns the compiler's output, and the path of the file that it writes."""
     made = compiled.bundle.parent / "made"
     command = ["nvcc", "-arch=sm_90", "--fmad=false", *options, compiled.bundle / "kernels.cu"]
     done = subprocess.run([*command, "-o", made], capture_output=True, text=True, check=True)

@@ -49,7 +49,7 @@ def edit_kernels(bundle, pattern, replacement):
 
 
 def edit_steps(bundle, replace):
-    """`replace` gives the steps that take the place of one, among its program's functions."""
+    """`replace` maps an instruction of a program's functions to a list that replaces it."""
 
     def edited(body, functions):
         inner = [
@@ -118,7 +118,7 @@ def test_an_ungrouped_exchange_between_stages_is_a_deadlock(tmp_path, monkeypatc
 
 
 def plant(bundle, statement):
-    """Has each kernel start with it. `LAST` is its last pointer, and `END` that one's reach."""
+    """Starts each kernel with the statement. `LAST` is its last pointer, which reaches to `END`."""
     head = r"(// Bytes in reach: .*(p\d+) \[\S+ (\d+)\)\n.*\{\n)"
     edit_kernels(bundle, head, r"\1" + statement.replace("LAST", r"\2").replace("END", r"\3"))
 

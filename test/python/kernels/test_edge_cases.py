@@ -30,7 +30,7 @@ def test_micro_batches_add_bf16_in_f32(evaluate):
     assert evaluate(total(512, "bf16"), ones, mesh={}, micro_batches=512) == 512
 
 
-def test_a_piece_of_an_f16_sum_does_not_overflow(evaluate):
+def test_a_partial_f16_sum_does_not_overflow(evaluate):
     values = torch.tensor([6e4, 6e4, -6e4, -6e4], dtype=torch.float16)
     assert evaluate(total(4, "f16"), values, mesh={"dp": 2}) == 0
 
@@ -79,10 +79,10 @@ def test_a_chain_of_gathers_compiles_in_linear_time(evaluate):
 
 
 @pytest.mark.parametrize(("scale", "by"), [("div", 0.0), ("mul", math.inf)])
-def test_a_row_of_a_cut_table_is_whole_before_it_is_scaled(scale, by, evaluate):
-    text = f"""#cut = #dist.sharding<#dist.mesh<x = 2>, [{{x}}]>
+def test_a_row_of_a_sharded_table_is_reduced_before_it_is_scaled(scale, by, evaluate):
+    text = f"""#rows = #dist.sharding<#dist.mesh<x = 2>, [{{x}}]>
     !row = tensor<1xf32>
-    func.func @main(%table: tensor<8xf32> {{dist.sharding = #cut}}, %id: tensor<1xi64>, %by: !row)
+    func.func @main(%table: tensor<8xf32> {{dist.sharding = #rows}}, %id: tensor<1xi64>, %by: !row)
         -> !row {{
       %0 = nn.gather "*,i->i" %table[%id] : (tensor<8xf32>, tensor<1xi64>) -> !row
       %1 = nn.neg %0 : !row

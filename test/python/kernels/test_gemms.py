@@ -22,7 +22,7 @@ def backend(request):
 
 
 def gemms_of(bundle):
-    """Those of the first rank, in order."""
+    """Returns the first rank's GEMMs, in order."""
     program = json.loads((bundle / "manifest.json").read_text())["programs"][0]
     steps = [step for function in program["functions"] for step in function["body"]]
     return [step["shape"] for step in steps if step["op"] == "gemm"]
@@ -84,7 +84,7 @@ def factored_gelu(x):
     return x * (0.5 + 0.5 * torch.tanh(0.7978845608 * x * (1 + 0.044715 * x * x)))
 
 
-# Each function, and what the GEMM before it may do of it.
+# Each function, and how much of it the GEMM before it may fuse.
 ACTIVATIONS = [
     (lambda x: functional.gelu(x, approximate="tanh"), "gelu"),
     (spelled_gelu, "gelu"),
@@ -99,7 +99,7 @@ ACTIVATIONS = [
 
 
 def marking_nans(function):
-    """A probe that turned to NaN would end the run as diverged, so a number stands for it."""
+    """A probe that turned to NaN would end the run as diverged, so a number replaces the NaN."""
     return lambda x: function(x).nan_to_num(nan=-1000)
 
 

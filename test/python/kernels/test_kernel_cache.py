@@ -1,4 +1,4 @@
-"""Machine code is kept on the disk, and a cache that is amiss changes no result."""
+"""Machine code is cached on disk, and a damaged cache changes no result."""
 
 import pytest
 import torch
@@ -23,7 +23,7 @@ def cache(tmp_path, monkeypatch):
 
 
 def entries(cache):
-    """An entry that is written again is another file."""
+    """Identifies the entries by file, so an entry that is written again counts as another entry."""
     return {path: path.stat().st_ino for path in cache.glob("llvmcache-*")}
 
 
@@ -41,10 +41,10 @@ def test_equal_kernels_are_compiled_once(cache, tmp_path):
 def test_a_damaged_entry_is_replaced(cache, kept, tmp_path):
     evaluate(tmp_path, program("mul"), X)
     (entry,) = entries(cache)
-    whole = entry.read_bytes()
-    entry.write_bytes(whole[:kept])
+    intact = entry.read_bytes()
+    entry.write_bytes(intact[:kept])
     assert evaluate(tmp_path, program("mul"), X).result.equal(X * X)
-    assert entry.read_bytes() == whole
+    assert entry.read_bytes() == intact
 
 
 def test_a_folder_that_others_can_write_is_not_used(cache, tmp_path):

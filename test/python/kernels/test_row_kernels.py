@@ -151,7 +151,7 @@ def test_rows_that_need_one_another_are_not_fused(backend, tmp_path):
 
 
 @needs_cuda
-def test_an_empty_block_launches_nothing(tmp_path):
+def test_an_empty_shard_launches_nothing(tmp_path):
     text = """
       #rows = #dist.sharding<#dist.mesh<x = 4>, [{x}, {}]>
       !x = tensor<5x24xf32>
@@ -161,7 +161,7 @@ def test_an_empty_block_launches_nothing(tmp_path):
       }
     """
     compiled = Compiled(tmp_path, text)
-    # The blocks have 2, 2, 1 and 0 rows.
+    # The shards have 2, 2, 1 and 0 rows.
     assert sorted(len(compiled.launches(program=each)) for each in range(3)) == [0, 1, 1]
     x = torch.randn(5, 24)
     outcome = evaluate(tmp_path, text, x, options=["--backend", "cuda"], doubles=True)

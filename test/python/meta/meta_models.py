@@ -56,7 +56,7 @@ class Gpt(nn.Module):
 
 
 class Forgetful(nn.Module):
-    """It keeps none of its arguments."""
+    """The constructor keeps none of its arguments."""
 
     def __init__(self, width, length, depth, scaled=True, tied=True):
         super().__init__()

@@ -9,13 +9,13 @@ import torch
 from torch import nn
 from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
 
-from distopt.torch.meta import find_starts, meta
+from distopt.torch.meta import find_initial_values, meta
+from meta_checks import changed, check, check_refused, on_meta
 from meta_models import (
     MODELS,
     small_llama,
     with_lora,
 )
-from start_checks import changed, check, check_refused, on_meta
 
 
 def wrap_a_layer(model):
@@ -123,9 +123,9 @@ def test_a_write_after_the_block(change, context):
 def test_a_write_after_a_first_look():
     with on_meta():
         model = nn.Linear(8, 8)
-    assert find_starts(model)[model.weight].deviation > 0
+    assert find_initial_values(model)[model.weight].deviation > 0
     model.weight.data.zero_()
-    assert find_starts(model)[model.weight].deviation == 0
+    assert find_initial_values(model)[model.weight].deviation == 0
 
 
 def test_a_change_to_an_adapter():

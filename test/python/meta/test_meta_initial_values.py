@@ -12,7 +12,8 @@ import torch
 import transformers
 from torch import nn
 
-from distopt.torch.meta import find_starts, meta
+from distopt.torch.meta import find_initial_values, meta
+from meta_checks import assert_initialised_like, changed, check, check_refused, on_meta
 from meta_models import (
     MODELS,
     Parts,
@@ -22,7 +23,6 @@ from meta_models import (
     with_lora,
 )
 from models import llama
-from start_checks import assert_starts_like, changed, check, check_refused, on_meta
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -282,7 +282,7 @@ def test_a_replay_changes_nothing(capsys):
         model = Noisy()
     capsys.readouterr()
     before = random.getstate(), shared.bias._version
-    assert find_starts(model).keys() == set(model.own.parameters())
+    assert find_initial_values(model).keys() == set(model.own.parameters())
     assert (random.getstate(), shared.bias._version) == before
     assert not capsys.readouterr().out
 
@@ -297,6 +297,6 @@ def test_a_model_that_cannot_be_copied():
 def test_buffers_alone():
     real = small_llama()
     model = copy.deepcopy(real).to("meta")
-    starts = find_starts(model, needs_parameters=False)
-    assert starts.keys() == set(model.buffers())
-    assert_starts_like(model, real, starts)
+    initial_values = find_initial_values(model, needs_parameters=False)
+    assert initial_values.keys() == set(model.buffers())
+    assert_initialised_like(model, real, initial_values)

@@ -24,9 +24,9 @@ import torch
 import transformers
 from torch import nn
 
-from distopt.torch.meta import UnknownStarts, find_starts, meta
+from distopt.torch.meta import UnknownInitialValues, find_initial_values, meta
+from meta_checks import assert_initialised_like
 from meta_models import small_llama, with_lora
-from start_checks import assert_starts_like
 
 SCRIPTS = {}
 
@@ -694,8 +694,8 @@ def test_a_script(script):
     body, refusal = SCRIPTS[script]
     model = run(body)
     if refusal:
-        with pytest.raises(UnknownStarts, match=refusal) as error:
-            find_starts(model)
-    starts = error.value.starts if refusal else find_starts(model)
+        with pytest.raises(UnknownInitialValues, match=refusal) as error:
+            find_initial_values(model)
+    initial_values = error.value.initial_values if refusal else find_initial_values(model)
     on_cpu = body.replace('"meta"', '"cpu"').replace("meta()", 'torch.device("cpu")')
-    assert_starts_like(model, run(on_cpu), starts)
+    assert_initialised_like(model, run(on_cpu), initial_values)

@@ -9,14 +9,14 @@ import torch
 from torch import nn
 from torch._subclasses import FakeTensorMode
 
-from distopt.torch.meta import UnknownStarts, find_starts
+from distopt.torch.meta import UnknownInitialValues, find_initial_values
 from models import llama
 
 REPORT = """
-from distopt.torch.meta import UnknownStarts, find_starts
+from distopt.torch.meta import UnknownInitialValues, find_initial_values
 try:
-    print("deviation", find_starts(model)[next(model.parameters())].deviation)
-except UnknownStarts as refusal:
+    print("deviation", find_initial_values(model)[next(model.parameters())].deviation)
+except UnknownInitialValues as refusal:
     print(refusal)
 
 """
@@ -58,7 +58,7 @@ optimizer = torch.optim.AdamW(model.parameters())
 model.train()
 """
 LLAMA, REFUSED = "transformers.LlamaForCausalLM(config)", "ran before `import distopt`"
-# What is built, what follows, and the output.
+# Each case has the model's constructor, the code that follows it, and the expected output.
 OLDER = [
     (LLAMA, "", "deviation 0.25"),
     ("nn.Sequential(Layer(), nn.BatchNorm1d(4))", "", "deviation 0.5"),
@@ -142,21 +142,23 @@ def test_a_default_device_still_compiles(device):
 
 def test_the_tapes_keep_a_bounded_total():
     model = nn.ParameterList(torch.ones(2**20).to("meta") for _ in range(40))
-    with pytest.raises(UnknownStarts, match="too large to keep") as refusal:
-        find_starts(model)
-    assert 0 < len(refusal.value.starts) <= 32
+    with pytest.raises(UnknownInitialValues, match="too large to keep") as refusal:
+        find_initial_values(model)
+    assert 0 < len(refusal.value.initial_values) <= 32
 
 
 def test_a_tape_does_not_grow_without_end():
     model = nn.Linear(4, 4, device="meta")
     for _ in range(1001):
         model.weight.data.neg_()
-    with pytest.raises(UnknownStarts, match="takes more than 1000 ops"):
-        find_starts(model)
+    with pytest.raises(UnknownInitialValues, match="takes more than 1000 ops"):
+        find_initial_values(model)
 
 
 def test_a_large_real_operand_is_not_kept():
     model = nn.Linear(2048, 1024, device="meta")
     model.weight.data.copy_(torch.ones(1024, 2048))
-    with pytest.raises(UnknownStarts, match="copies a real tensor that is too large to keep"):
-        find_starts(model)
+    with pytest.raises(
+        UnknownInitialValues, match="copies a real tensor that is too large to keep"
+    ):
+        find_initial_values(model)

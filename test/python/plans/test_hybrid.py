@@ -92,8 +92,8 @@ def test_a_sequence_that_is_not_dim_1_of_the_inputs():
     with pytest.raises(distopt.Error, match=r"no colwise or rowwise layer .* sequence_dim"):
         assert_trains_like_pytorch(Patches(), batches, **plan)
     report = assert_trains_like_pytorch(Patches(), batches, **plan, sequence_dim=1)
-    whole = assert_trains_like_pytorch(Patches(), batches)
-    assert report["matmul_flops"] * 4 == whole["matmul_flops"]
+    single = assert_trains_like_pytorch(Patches(), batches)
+    assert report["matmul_flops"] * 4 == single["matmul_flops"]
 
 
 @cases(

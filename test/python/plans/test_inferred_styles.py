@@ -55,7 +55,7 @@ def test_an_attention_that_is_written_out():
     assert styles_of(SequenceFirst(), token_batches()) == expected
 
 
-def test_experts_are_cut_and_their_router_is_not():
+def test_experts_are_sharded_and_their_router_is_not():
     """No style fits the experts' bias, so its gradient is gathered."""
     assert styles_of(Mixture(), token_batches(), strict=False) == EXPERT_STYLES | ENDS
 
@@ -67,13 +67,13 @@ def test_parts_within_each_head_are_not_packed():
     assert styles["gpt_neox.layers.*.attention.query_key_value"] == "colwise"
 
 
-def test_the_widest_of_a_chain_is_cut():
+def test_the_widest_of_a_chain_is_sharded():
     layers = [nn.Linear(6, 4), nn.Tanh(), nn.Linear(4, 32), nn.Tanh(), nn.Linear(32, 3)]
     styles = styles_of(Regression(*layers), regression_batches())
     assert styles == {"layers.2": "colwise", "layers.4": "rowwise"}
 
 
-def test_a_model_with_nothing_to_cut():
+def test_a_model_with_nothing_to_shard():
     batch = {"x": torch.ones(2, 3), "y": torch.ones(2, 3)}
     with pytest.raises(distopt.Error, match="must say which layers to split"):
         distopt.estimate(Regression(nn.LayerNorm(3)), None, batch, mesh={"mp": 2})

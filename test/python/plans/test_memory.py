@@ -17,7 +17,7 @@ def estimator(folder, rows, sequence, layers=LAYERS):
 
 @pytest.fixture(scope="module")
 def by_weights(tmp_path_factory):
-    """So few tokens on each rank that activations hardly count."""
+    """Each rank has so few tokens that activations hardly count."""
     return estimator(tmp_path_factory.mktemp("weights"), rows=2 * RANKS, sequence=2)
 
 
@@ -34,8 +34,8 @@ ACTIVATION = 4 * 256 * 16 * 64
 
 
 @pytest.mark.parametrize("micro_batches", [1, 2])
-def test_each_zero_level_cuts_one_more_kind(by_weights, micro_batches):
-    """In copies of the weights: themselves, their gradients and Adam's two moments."""
+def test_each_zero_level_shards_one_more_kind(by_weights, micro_batches):
+    """Memory is counted in copies of the weights: weights, gradients and Adam's two moments."""
     plan = {"mesh": {"dp": RANKS}, "micro_batches": micro_batches, "overlap": False}
     reports = [by_weights(**plan, dp_config=zero(level)) for level in range(4)]
     peaks = [report["peak_bytes"] / by_weights.parameter_bytes for report in reports]
@@ -73,12 +73,12 @@ def test_offloaded_state_is_not_on_the_device(by_weights):
         assert kept[figure] - offloaded[figure] == by_weights.parameter_bytes
 
 
-def test_an_excluded_layer_stays_whole(by_weights):
-    cut, kept = (
+def test_an_excluded_layer_stays_replicated(by_weights):
+    sharded, kept = (
         by_weights(mesh={"dp": 2}, dp_config=zero(3, exclude_layer=each))["state_bytes"]
         for each in ([], ["model.layers.*.mlp"])
     )
-    assert kept - cut == 3 * LAYERS * 4 * (3 * 64 * 128) / 2
+    assert kept - sharded == 3 * LAYERS * 4 * (3 * 64 * 128) / 2
 
 
 @pytest.mark.parametrize(
@@ -93,15 +93,15 @@ def test_master_weights_are_a_part_of_the_state(by_weights, level, offload, byte
     assert report["state_bytes"] == pytest.approx(expected, rel=0.01)
 
 
-def test_sequence_parallelism_cuts_all_of_a_layers_activations(per_layer):
+def test_sequence_parallelism_shards_all_of_a_layers_activations(per_layer):
     plain, split = (
         per_layer(
             mesh={"mp": 2}, mp_config=styled(LLAMA_STYLES, BY_VOCABULARY, sequence_parallel=each)
         )
         for each in (False, True)
     )
-    whole = per_layer()
-    assert split == pytest.approx(whole / 2, rel=0.01)
+    unsharded = per_layer()
+    assert split == pytest.approx(unsharded / 2, rel=0.01)
     assert plain > 1.2 * split
 
 
@@ -114,7 +114,7 @@ def test_a_recomputed_layer_keeps_only_its_input(per_layer):
     assert per_layer(recompute="model.layers.*") == pytest.approx(ACTIVATION, rel=0.2)
 
 
-def test_that_input_is_cut_with_the_sequence(per_layer):
+def test_a_recomputed_layers_input_is_sharded_with_the_sequence(per_layer):
     config = styled(LLAMA_STYLES, BY_VOCABULARY, sequence_parallel=True)
     kept = per_layer(mesh={"mp": 2}, mp_config=config, recompute="model.layers.*")
     assert kept == pytest.approx(ACTIVATION / 2, rel=0.2)
@@ -150,7 +150,9 @@ def test_activations_follow_the_schedule(pipelined, per_layer):
     """A stage has two layers, and a micro-batch a sixteenth of `per_layer`'s rows."""
     one = 2 * per_layer() / 16
     assert pipelined("fthenb", 16) - pipelined("fthenb", 8) == pytest.approx(8 * one, rel=0.1)
-    # Beside the four that it holds, the first stage has one at work, and the weights' gradients.
+    # Beside the four micro-batches that it holds, the first stage has one at work, and the weights'
+    # gradients.
     assert 4 * one < pipelined("1f1b", 8) < 6 * one
-    # A W that is put off also keeps its gradients, which are smaller than the activations.
+    # A deferred weight-gradient pass also keeps its gradients, which are smaller than the
+    # activations.
     assert pipelined("1f1b", 8) < pipelined("zbh1", 8) < 2 * pipelined("1f1b", 8)

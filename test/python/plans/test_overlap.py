@@ -83,7 +83,7 @@ PLANS = {
     "zero1_in_replicas": {"mesh": {"dp": 2, "sharding": 2}, "micro_batches": 2} | small(1),
     "zero2": {"mesh": {"dp": 2}, "micro_batches": 3} | small(2),
     "zero3_uneven": {"mesh": {"dp": 3}} | small(3),
-    # The inner dim of 6 has blocks of 2, 2, 2 and 0.
+    # The inner dim of 6 has shards of 2, 2, 2 and 0.
     "empty_blocks": {"mesh": {"dp": 2, "mp": 4}, "mp_config": MEGATRON} | small(1),
     "1f1b": {"mesh": {"dp": 2, "pp": 2, "mp": 2}, "mp_config": MEGATRON, **stages("1f1b")}
     | small(3),
@@ -141,7 +141,7 @@ def test_communication_has_its_own_streams(overlap, tmp_path):
 
 
 def test_separate_processes_write_the_same_manifest(tmp_path):
-    """With uneven blocks, the ranks' own tensors differ in size."""
+    """With uneven shards, the ranks' local tensors differ in size."""
     (tmp_path / "model.mlir").write_text(model())
     plan = write_plan(tmp_path, PLANS["empty_blocks"])
     for name in "ab":
@@ -151,7 +151,7 @@ def test_separate_processes_write_the_same_manifest(tmp_path):
 
 
 def test_a_rank_that_is_compiled_alone_has_its_groups_buckets(tmp_path):
-    """Over dp, blocks are 2, 2, 2 and 0, so ranks 0 and 3 have programs of their own."""
+    """Over dp, shards are 2, 2, 2 and 0, so ranks 0 and 3 have programs of their own."""
     (tmp_path / "model.mlir").write_text(model(width=6, inner=8))
     plan = write_plan(tmp_path, {"mesh": {"dp": 4}} | small(1))
 

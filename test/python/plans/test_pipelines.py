@@ -155,7 +155,7 @@ def test_masks_are_made_again_and_not_sent(tmp_path):
     batch = token_batches()[0] | {"attention_mask": torch.ones(8, 8, dtype=torch.long)}
     estimate = Estimator(llama(num_hidden_layers=4), batch, tmp_path)
     report = estimate(mesh={"pp": 2}, pp_config=stages("zbv", "model.layers"))
-    # Of the three cuts, that at the bottom of the V is within a stage.
+    # Of the three splits, the split at the bottom of the V is within a stage.
     assert report["comm_bytes"] == 2 * 2 * (4 * 8 * 8 * 32)
 
 

@@ -47,7 +47,7 @@ def test_coordinates_groups_and_nodes(topology):
     assert (topology.node(5, ranks_per_node=3), topology.local_rank(5, 3)) == (1, 2)
 
 
-def test_rows_are_cut_by_dp_and_then_by_sharding():
+def test_rows_are_sharded_by_dp_and_then_by_sharding():
     topology = distopt.Topology(mesh={"dp": 2, "sharding": 2}, order=["sharding", "dp"])
     assert topology.data_world_size == 4
     assert [topology.data_rank(rank) for rank in range(4)] == [0, 2, 1, 3]

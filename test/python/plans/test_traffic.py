@@ -14,7 +14,7 @@ from models import (
 
 ROWS, SEQUENCE, LAYERS = 16, 32, 2
 TOKENS = ROWS * SEQUENCE
-# What labels, losses and norms may add.
+# The bytes that labels, losses and norms may add.
 SMALL = 0.02
 
 
@@ -84,8 +84,10 @@ def test_sequence_parallelism_scatters_and_gathers(estimate):
     regions = 2 * LAYERS
     assert kinds(report)["reduce_scatter"] == 2 * regions
     assert kinds(report)["all_gather"] == 3 * regions
-    whole = sum(4 * each.numel() for name, each in llama().named_parameters() if "proj" not in name)
-    expected = 5 * regions * 4 * TOKENS * 32 + 2 * whole
+    replicated = sum(
+        4 * each.numel() for name, each in llama().named_parameters() if "proj" not in name
+    )
+    expected = 5 * regions * 4 * TOKENS * 32 + 2 * replicated
     assert report["comm_bytes"] == pytest.approx(expected, rel=1e-3)
 
 

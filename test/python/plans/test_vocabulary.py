@@ -1,4 +1,4 @@
-"""Cross entropy over a head whose vocabulary is cut."""
+"""Vocabulary-parallel cross entropy: the head's vocabulary is sharded."""
 
 import pytest
 import torch

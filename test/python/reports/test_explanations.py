@@ -67,7 +67,8 @@ def test_the_usual_plans_imply_all_that_they_move(plan):
         assert row["op"].startswith("nn.")
         assert row["reason"].startswith(("mesh.", "dp_config.", "mp_config.", "pp_config.", '"'))
         assert row["seconds"] > 0
-    # A stage's first rank stands for all, and at the end of a shifted dim a rank fetches less.
+    # A stage's first rank represents all of its ranks, and at the end of a shifted dim a rank
+    # fetches less.
     explained = sum(row["bytes"] for row in report["explanations"])
     ranks_of_stage = report["ranks"] // len(report["stages"])
     assert explained * ranks_of_stage == pytest.approx(report["comm_bytes"], rel=0.01)
@@ -81,7 +82,7 @@ def test_experts_imply_their_all_to_alls():
     assert all(row["reason"].startswith("ep_config.experts") for row in rows)
 
 
-def test_a_reduction_names_the_layer_that_makes_the_pieces():
+def test_a_reduction_names_the_layer_that_makes_the_partial_sums():
     report = explain(llama(), mesh={"mp": 2}, mp_config=styled(LLAMA_STYLES))
     (row,) = rows_of(report, module="model.layers.1.mlp.down_proj")
     assert row["reason"].startswith('"model.layers.*.mlp.down_proj" is rowwise')

@@ -18,7 +18,7 @@ from reference import adamw
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="Chromium is not installed")
 
-# A page allows no script, so one around it takes the measures.
+# The page allows no script, so an outer page takes the measurements.
 FRAME = """<!DOCTYPE html><pre id="facts"></pre>
 <iframe src="page.html" width="1100" height="800" onload="
 const page = this.contentDocument, all = (selector) => [...page.querySelectorAll(selector)];
@@ -55,7 +55,7 @@ def test_the_example(tmp_path):
     assert "the last step, measured" in facts["text"]
     assert '"model.layers.*.mlp.down_proj" is rowwise' in facts["text"]
     assert facts["tasks"] >= 2 * 2 * json.loads(LLAMA[2].read_text())["micro_batches"]
-    # A whole matrix is 84 by 42, and `mp` halves its rows or its columns.
+    # A global matrix is 84 by 42, and `mp` halves its rows or its columns.
     assert {(84, 21), (42, 42)} <= set(map(tuple, facts["blocks"]))
 
 

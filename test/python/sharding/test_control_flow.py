@@ -9,7 +9,7 @@ from evaluation import execute
 PRELUDE = """#mesh = #dist.mesh<x = 2, y = 3>
 #rows = #dist.sharding<#mesh, [{x}, {}]>
 #columns = #dist.sharding<#mesh, [{}, {y}]>
-#whole = #dist.sharding<#mesh, [{}, {}]>
+#replicated = #dist.sharding<#mesh, [{}, {}]>
 !m = tensor<6x6xf32>
 !f = tensor<f32>
 !b = tensor<i1>
@@ -41,12 +41,12 @@ def test_the_report_counts_the_runs_that_the_data_decided(runs, doubles, tmp_pat
 
 def test_a_sum_that_a_loop_carries_is_reduced_once(tmp_path):
     text = f"""{PRELUDE}
-    func.func @main(%x: !m {{dist.sharding = #rows}}, %w: !m {{dist.sharding = #whole}})
+    func.func @main(%x: !m {{dist.sharding = #rows}}, %w: !m {{dist.sharding = #replicated}})
         -> (!m, !m) {{
       %0:2 = nn.for 4 (%w, %x) : (!m, !m) -> (!m, !m) {{
       ^body(%sum: !m, %now: !m):
-        %piece = nn.matmul "km,kn->mn" %now, %now : (!m, !m) -> !m
-        %more = nn.add %piece, %sum : !m
+        %partial = nn.matmul "km,kn->mn" %now, %now : (!m, !m) -> !m
+        %more = nn.add %partial, %sum : !m
         %next = nn.sin %now : !m
         nn.yield %more, %next : !m, !m
       }}
@@ -148,8 +148,8 @@ def test_a_loop_runs_in_micro_batches(tmp_path):
     func.func @main(%x: !m, %start: !v {dist.role = "parameter"}) -> (!v, !m) {
       %0:2 = nn.for 2 (%start, %x) : (!v, !m) -> (!v, !m) {
       ^body(%sum: !v, %now: !m):
-        %piece = nn.reduce sum %now over [0] : !m -> !v
-        %more = nn.add %sum, %piece : !v
+        %partial = nn.reduce sum %now over [0] : !m -> !v
+        %more = nn.add %sum, %partial : !v
         %next = nn.sin %now : !m
         nn.yield %more, %next : !v, !m
       }

@@ -1,7 +1,7 @@
 """Ops that only move elements, and changes of mesh: the values, at the fewest possible bytes.
 
-Every element is its own number. So a rank must receive just the numbers that its blocks of the
-results have and its blocks of the arguments lack.
+Every element is its own number. So a rank must receive just the numbers that its shards of the
+results have and its shards of the arguments lack.
 """
 
 import itertools
@@ -32,12 +32,12 @@ class Mesh:
         ranks = ranks or range(math.prod(sizes))
         return cls(dict(zip(rng.sample("abcxyz", len(sizes)), sizes, strict=True)), list(ranks))
 
-    def cut(self, rng, rank):
+    def sharding(self, rng, rank):
         dims = [[] for _ in range(rank)]
         for axis in rng.sample(list(self.axes), len(self.axes)):
             if dims and rng.random() < 0.85:
                 rng.choice(dims).append(axis)
-        return Cut(self, dims)
+        return Sharding(self, dims)
 
     def __str__(self):
         axes = [f"{name} = {size}" for name, size in self.axes.items()]
@@ -45,22 +45,22 @@ class Mesh:
 
 
 @dataclass
-class Cut:
+class Sharding:
     mesh: Mesh
     dims: list
 
     def held(self, array):
-        """For each rank, the numbers in its block."""
+        """Returns, for each rank, the numbers in its shard."""
         positions = itertools.product(*map(range, self.mesh.axes.values()))
         held = {}
         for rank, position in zip(self.mesh.ranks, positions, strict=True):
-            at, block = dict(zip(self.mesh.axes, position, strict=True)), array
+            at, shard = dict(zip(self.mesh.axes, position, strict=True)), array
             for dim, axes in enumerate(self.dims):
                 for axis in axes:
-                    piece = -(-block.shape[dim] // self.mesh.axes[axis])
-                    indices = range(block.shape[dim])[at[axis] * piece :][:piece]
-                    block = block.take(indices, dim)
-            held[rank] = set(block.flat) - {FILL}
+                    shard_size = -(-shard.shape[dim] // self.mesh.axes[axis])
+                    indices = range(shard.shape[dim])[at[axis] * shard_size :][:shard_size]
+                    shard = shard.take(indices, dim)
+            held[rank] = set(shard.flat) - {FILL}
         return held
 
     def __str__(self):
@@ -126,17 +126,21 @@ def check(rng, folder, moves, meshes, *, doubles=False):
             text = text.replace(f"%{number}", f"%arg{len(arguments) + number}")
         types = [tensor(each.shape) for each in inputs]
         lines.append(f"%r{len(results)} = {text.format(*types, result=tensor(result.shape))}")
-        given = [(each, meshes[0].cut(rng, each.ndim)) for each in inputs]
+        given = [(each, meshes[0].sharding(rng, each.ndim)) for each in inputs]
         arguments += given
-        results.append((result, meshes[1].cut(rng, result.ndim)))
+        results.append((result, meshes[1].sharding(rng, result.ndim)))
         if move is windows:
             results[-1][1].dims[-1].clear()
         for rank, wanted in results[-1][1].held(result).items():
-            least += 4 * len(wanted.difference(*(cut.held(x).get(rank, ()) for x, cut in given)))
+            least += 4 * len(
+                wanted.difference(*(sharding.held(x).get(rank, ()) for x, sharding in given))
+            )
 
-    declared = [f"%arg{i}: {tensor(x.shape)} {cut}" for i, (x, cut) in enumerate(arguments)]
+    declared = [
+        f"%arg{i}: {tensor(x.shape)} {sharding}" for i, (x, sharding) in enumerate(arguments)
+    ]
     text = f"""func.func @main({", ".join(declared)})
-        -> ({", ".join(f"{tensor(x.shape)} {cut}" for x, cut in results)}) {{
+        -> ({", ".join(f"{tensor(x.shape)} {sharding}" for x, sharding in results)}) {{
       {chr(10).join(lines)}
       return {", ".join(f"%r{i}" for i in range(len(results)))}
           : {", ".join(tensor(x.shape) for x, _ in results)}
@@ -184,15 +188,15 @@ def test_cuda_over_the_doubles(tmp_path):
 
 
 @pytest.mark.parametrize("reduction", ["sum", "max"])
-def test_pieces_between_meshes(reduction, tmp_path):
-    def pieces(mesh):
+def test_partial_values_between_meshes(reduction, tmp_path):
+    def partial(mesh):
         return f"<#dist.mesh<{mesh}>, [{{}}], {reduction}{{p}}>"
 
     text = f"""!rows = tensor<5x3xf32>
     func.func @main(%x: !rows {{dist.sharding = #dist.sharding<#dist.mesh<p = 4>, [{{p}}, {{}}]>}})
-        -> (tensor<3xf32> {{dist.sharding = #dist.sharding{pieces("p = 2, ranks [3, 1]")}}}) {{
+        -> (tensor<3xf32> {{dist.sharding = #dist.sharding{partial("p = 2, ranks [3, 1]")}}}) {{
       %0 = nn.reduce {reduction} %x over [0] : !rows -> tensor<3xf32>
-      %1 = dist.reshard %0 to {pieces("p = 3, ranks [2, 0, 1]")} : tensor<3xf32>
+      %1 = dist.reshard %0 to {partial("p = 3, ranks [2, 0, 1]")} : tensor<3xf32>
       return %1 : tensor<3xf32>
     }}"""
     x = -np.arange(1, 16, dtype="f").reshape(5, 3)

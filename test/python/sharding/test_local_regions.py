@@ -9,7 +9,7 @@ from evaluation import execute
 PRELUDE = """#mesh = #dist.mesh<x = 2, y = 3{stages}>
 #rows = #dist.sharding<#mesh, [{{x}}, {{}}]>
 #both = #dist.sharding<#mesh, [{{x}}, {{y}}]>
-#pieces = #dist.sharding<#mesh, [{{}}, {{}}], sum{{x}}>
+#partial = #dist.sharding<#mesh, [{{}}, {{}}], sum{{x}}>
 !m = tensor<4x6xf32>
 !half = tensor<2x6xf32>
 """
@@ -21,7 +21,7 @@ def evaluate(text, arguments, folder, stages=""):
     return execute(PRELUDE.format(stages=stages) + text, arguments, folder, "--check")
 
 
-def test_each_rank_works_on_its_own_block_and_other_axes_stay_automatic(tmp_path):
+def test_each_rank_works_on_its_own_shard_and_other_axes_stay_automatic(tmp_path):
     text = """func.func @main(%x: !m {dist.sharding = #both}) -> (!m {dist.sharding = #both}) {
       %0 = dist.to_local %x as #rows : !m -> !half
       %1 = nn.cumsum %0 along 0 : !half
@@ -45,10 +45,10 @@ def test_a_shared_value_does_not_bring_the_regions_axis_in(tmp_path):
     )
 
 
-def test_a_sum_over_ranks_is_whole_before_local_code_uses_it(tmp_path):
+def test_a_sum_over_ranks_is_reduced_before_local_code_uses_it(tmp_path):
     text = """func.func @main(%x: !m) -> tensor<2x2x6xf32> {
       %0 = dist.to_local %x as #rows : !m -> !half
-      %1 = dist.from_local %0 as #pieces : !half -> !half
+      %1 = dist.from_local %0 as #partial : !half -> !half
       %2 = nn.mul %0, %1 : !half
       %3 = nn.reshape %2 : !half -> tensor<1x2x6xf32>
       %4 = dist.from_local %3 as <#mesh, [{x}, {}, {}]> : tensor<1x2x6xf32> -> tensor<2x2x6xf32>
@@ -94,7 +94,7 @@ def test_the_gradient_of_an_all_reduce_and_of_a_promise_of_equality(tmp_path):
     text = f"""{SGD} {{
     func.func @main(%x: !m {{dist.role = "parameter"}}) -> tensor<f32> {{
       %0 = dist.to_local %x as #rows : !m -> !half
-      %1 = dist.from_local %0 as #pieces : !half -> !half
+      %1 = dist.from_local %0 as #partial : !half -> !half
       %2 = nn.sub %0, %0 : !half
       %3 = nn.add %1, %2 : !half
       %4 = dist.from_local %3 as <#mesh, [{{}}, {{}}]> equal {{x}} : !half -> !half
@@ -131,4 +131,4 @@ def test_ranks_may_take_different_branches(tmp_path):
 
 def test_a_collective_on_which_ranks_may_disagree_is_refused(tmp_path):
     with pytest.raises(ToolError, match="could hang"):
-        evaluate(BRANCH.format("dist.from_local %own as #pieces : !half -> !half"), [X], tmp_path)
+        evaluate(BRANCH.format("dist.from_local %own as #partial : !half -> !half"), [X], tmp_path)

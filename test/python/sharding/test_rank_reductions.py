@@ -22,12 +22,12 @@ def reduce_rows(folder, backend, element, kind, values):
     """Each of 3 ranks has a third of the rows. Gives their all-reduce and their reduce-scatter."""
     rows, row = f"tensor<{len(values)}x6x{element}>", f"tensor<6x{element}>"
 
-    def cut(dims):
+    def sharding(dims):
         return f"{{dist.sharding = #dist.sharding<#mesh, [{dims}]>}}"
 
     text = f"""#mesh = #dist.mesh<x = 3>
-    func.func @main(%a: {rows} {cut("{x}, {}")}, %b: {rows} {cut("{x}, {}")})
-        -> ({row} {cut("{}")}, {row} {cut("{x}")}) {{
+    func.func @main(%a: {rows} {sharding("{x}, {}")}, %b: {rows} {sharding("{x}, {}")})
+        -> ({row} {sharding("{}")}, {row} {sharding("{x}")}) {{
       %0 = nn.reduce {kind} %a over [0] : {rows} -> {row}
       %1 = nn.reduce {kind} %b over [0] : {rows} -> {row}
       return %0, %1 : {row}, {row}

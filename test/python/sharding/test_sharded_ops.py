@@ -1,4 +1,4 @@
-"""Small cases that other systems have got wrong in silence, each with its right value."""
+"""Sharded ops that are easy to get wrong in silence, each with its right value."""
 
 import math
 
@@ -38,7 +38,7 @@ def sharded(tmp_path):
 
 @pytest.fixture
 def differentiated(tmp_path):
-    """The same, with the gradients of the first result as further results."""
+    """Like `sharded`, with the gradients of the first result as further results."""
 
     def differentiated(mesh, signature, body, *arguments):
         (tmp_path / "forward.mlir").write_text(program(mesh, signature, body))
@@ -57,7 +57,7 @@ def counting(*shape):
 
 
 class TestCounts:
-    def test_a_mean_divides_by_the_whole_count(self, sharded):
+    def test_a_mean_divides_by_the_global_count(self, sharded):
         body = """
           %ones = nn.constant dense<1.0> : tensor<3x4xf32>
           %count = nn.reduce sum %ones over [0, 1] : tensor<3x4xf32> -> tensor<f32>
@@ -100,14 +100,14 @@ class TestPartialValues:
 
     def test_a_maximum_and_a_norm_are_those_of_the_total(self, sharded):
         body = """
-          %0 = nn.reduce sum %pieces over [0] : tensor<2x2xf32> -> tensor<2xf32>
+          %0 = nn.reduce sum %terms over [0] : tensor<2x2xf32> -> tensor<2xf32>
           %p = dist.constraint %0 to <#mesh, [{}], sum{x}> : tensor<2xf32>
           %most = nn.reduce max %p over [0] : tensor<2xf32> -> tensor<f32>
           %squares = nn.mul %p, %p : tensor<2xf32>
           %sum = nn.reduce sum %squares over [0] : tensor<2xf32> -> tensor<f32>
           %norm = nn.sqrt %sum : tensor<f32>
           return %most, %norm : tensor<f32>, tensor<f32>"""
-        signature = ["%pieces: tensor<2x2xf32> as [{x}, {}]"]
+        signature = ["%terms: tensor<2x2xf32> as [{x}, {}]"]
         assert sharded("x = 2", signature, body, floats([3, 0], [0, 4])).results == [4, 5]
 
     def test_a_row_matmul_gets_its_bias_once(self, sharded):
@@ -123,24 +123,24 @@ class TestPartialValues:
 
     def test_the_gradient_of_an_all_reduce_is_not_summed_again(self, differentiated):
         body = """
-          %whole = dist.reshard %x to <#mesh, [{}]> : tensor<3xf32>
-          %sum = nn.reduce sum %whole over [0] : tensor<3xf32> -> tensor<f32>
+          %gathered = dist.reshard %x to <#mesh, [{}]> : tensor<3xf32>
+          %sum = nn.reduce sum %gathered over [0] : tensor<3xf32> -> tensor<f32>
           return %sum : tensor<f32>"""
         signature = ["%x: tensor<3xf32> as [{}], sum{x} trained"]
         outcome = differentiated("x = 2", signature, body, counting(3))
         assert outcome.tensors["gradient.arg0"].tolist() == [1, 1, 1]
 
-    def test_pieces_on_two_axes_are_scattered_along_one(self, sharded):
+    def test_partial_sums_on_two_axes_are_scattered_along_one(self, sharded):
         body = """
-          %0 = nn.reduce sum %pieces over [0] : tensor<4x2xf32> -> tensor<2xf32>
+          %0 = nn.reduce sum %terms over [0] : tensor<4x2xf32> -> tensor<2xf32>
           %p = dist.constraint %0 to <#mesh, [{}], sum{x, y}> : tensor<2xf32>
           %r = dist.constraint %p to <#mesh, [{y}]> : tensor<2xf32>
           return %r : tensor<2xf32>"""
-        pieces = floats(1, 2, 3, 4)[:, None].expand(4, 2)
-        signature = ["%pieces: tensor<4x2xf32> as [{x, y}, {}]"]
-        assert sharded("x = 2, y = 2", signature, body, pieces).result.tolist() == [10, 10]
+        terms = floats(1, 2, 3, 4)[:, None].expand(4, 2)
+        signature = ["%terms: tensor<4x2xf32> as [{x, y}, {}]"]
+        assert sharded("x = 2, y = 2", signature, body, terms).result.tolist() == [10, 10]
 
-    def test_a_table_and_its_ids_are_cut_by_one_axis(self, differentiated):
+    def test_a_table_and_its_ids_are_sharded_by_one_axis(self, differentiated):
         body = """
           %rows = nn.embedding %table[%ids] : (tensor<4x1xf32>, tensor<2xi64>) -> tensor<2x1xf32>
           %sum = nn.reduce sum %rows over [0, 1] : tensor<2x1xf32> -> tensor<f32>
@@ -150,7 +150,7 @@ class TestPartialValues:
         assert outcome.result == 5
         assert outcome.tensors["gradient.arg0"].flatten().tolist() == [1, 0, 0, 1]
 
-    def test_a_gain_gets_the_gradient_of_the_whole_sequence(self, differentiated):
+    def test_a_gain_gets_the_gradient_of_the_global_sequence(self, differentiated):
         body = """
           %0 = nn.broadcast %gain to [1] : tensor<2xf32> -> tensor<4x2xf32>
           %1 = nn.mul %x, %0 : tensor<4x2xf32>
@@ -160,15 +160,15 @@ class TestPartialValues:
         outcome = differentiated("x = 2", signature, body, torch.ones(2), torch.ones(4, 2))
         assert outcome.tensors["gradient.arg0"].tolist() == [4, 4]
 
-    def test_pieces_of_bf16_are_reduced_in_f32(self, sharded):
+    def test_partial_sums_of_bf16_are_reduced_in_f32(self, sharded):
         body = """
           %wide = nn.convert %two : tensor<2xbf16> -> tensor<2xf32>
           %0 = nn.reduce sum %wide over [0] : tensor<2xf32> -> tensor<f32>
           %1 = nn.reduce sum %three over [0] : tensor<3xbf16> -> tensor<bf16>
           return %0, %1 : tensor<f32>, tensor<bf16>"""
         signature = ["%two: tensor<2xbf16> as [{x}]", "%three: tensor<3xbf16> as [{x}]"]
-        pieces = floats(256, 1, 1).bfloat16()
-        assert sharded("x = 3", signature, body, pieces[:2], pieces).results == [257, 258]
+        terms = floats(256, 1, 1).bfloat16()
+        assert sharded("x = 3", signature, body, terms[:2], terms).results == [257, 258]
 
 
 class TestUnevenBlocks:
@@ -179,7 +179,7 @@ class TestUnevenBlocks:
           return %r : tensor<1536xf32>"""
         outcome = sharded("x = 4", ["%x: tensor<6x256xf32> as [{x}, {}]"], body, counting(6, 256))
         assert torch.equal(outcome.result, counting(1536))
-        # Blocks of 512, 512, 512 and 0 become 384 each.
+        # Shards of 512, 512, 512 and 0 become 384 each.
         assert outcome.report["comm_bytes"] == 4 * (128 + 256 + 384)
 
     def test_what_four_ranks_write_one_reads(self, sharded):
@@ -197,7 +197,7 @@ class TestUnevenBlocks:
         assert torch.equal(outcome.result, counting(3, 2))
         assert outcome.report["comm_bytes"] == 4 * (4 + 4 + 4 + 6)
 
-    def test_a_cut_vocabulary_has_no_padding(self, sharded):
+    def test_a_sharded_vocabulary_has_no_padding(self, sharded):
         body = """
           %r = nn.cross_entropy %logits, %labels ignore -100
               : (tensor<1x3xf32>, tensor<1xi64>) -> tensor<1xf32>
@@ -291,7 +291,7 @@ class TestPositions:
     @pytest.mark.parametrize(
         ("values", "position"), [([10, 5, 3, 8], 0), ([5, 3, 8, 10], 3), ([5, 10, 10, 8], 1)]
     )
-    def test_an_argmax_is_the_first_in_the_whole_row(self, sharded, values, position):
+    def test_an_argmax_is_the_first_in_the_global_row(self, sharded, values, position):
         body = """
           %r = nn.argmax %x along 0 : tensor<4xf32> -> tensor<i64>
           return %r : tensor<i64>"""
@@ -305,7 +305,7 @@ class TestPositions:
         outcome = sharded("x = 3", ["%x: tensor<5xf32> as [{x}]"], body, counting(5) + 1)
         assert outcome.result.tolist() == [1, 3, 6, 10, 15]
 
-    def test_the_top_two_are_those_of_the_whole_row(self, sharded):
+    def test_the_top_two_are_those_of_the_global_row(self, sharded):
         body = """
           %values, %where = "chlo.top_k"(%x) <{k = 2 : i64}>
               : (tensor<6xf32>) -> (tensor<2xf32>, tensor<2xi32>)
@@ -336,10 +336,10 @@ class TestGradientNorm:
         body = """
           %0 = nn.mul %replicated, %replicated : tensor<1xf32>
           %1 = nn.reduce sum %0 over [0] : tensor<1xf32> -> tensor<f32>
-          %2 = nn.mul %cut, %cut : tensor<2xf32>
+          %2 = nn.mul %shards, %shards : tensor<2xf32>
           %3 = nn.reduce sum %2 over [0] : tensor<2xf32> -> tensor<f32>
           %sum = nn.add %1, %3 : tensor<f32>
           %norm = nn.sqrt %sum : tensor<f32>
           return %norm : tensor<f32>"""
-        signature = ["%replicated: tensor<1xf32> as [{}]", "%cut: tensor<2xf32> as [{x}]"]
+        signature = ["%replicated: tensor<1xf32> as [{}]", "%shards: tensor<2xf32> as [{x}]"]
         assert sharded("x = 2", signature, body, floats(3), floats(4, 0)).result == 5

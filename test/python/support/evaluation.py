@@ -50,7 +50,7 @@ def evaluate(folder, text, *arguments, plan=None, options=(), doubles=False):
 
 
 def execute(text, arrays, folder, *options, doubles=False):
-    """The same for NumPy. The arguments that the step updated follow the results."""
+    """Like `evaluate`, for NumPy arrays. The arguments that the step updated follow the results."""
     arguments = [torch.from_numpy(np.array(each)) for each in arrays]
     options += ("--backend", "cuda") * doubles
     outcome = evaluate(folder, text, *arguments, options=options, doubles=doubles)

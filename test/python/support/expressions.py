@@ -1,4 +1,4 @@
-"""Holds functions of tensors against PyTorch: every element of the value and of the gradients."""
+"""Compares functions of tensors with PyTorch: every element of the value and of the gradients."""
 
 import copy
 

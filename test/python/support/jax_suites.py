@@ -14,15 +14,17 @@ def equals_jax(functions, arguments, layouts=None, backend="cpu", tolerance=1e-5
     """A test of each function against JAX on one device. A layout lists an argument's axes."""
     program = together(functions)
 
-    def cut(*arguments):
-        """Unlike an argument's own sharding, a constraint may make uneven blocks."""
+    def constrained(*arguments):
+        """Unlike an argument's own sharding, a constraint may make uneven shards."""
         shardings = tuple(on_mesh(*axes) for axes in layouts)
         return program(*jax.lax.with_sharding_constraint(arguments, shardings))
 
     @cache
     def results():
         with tempfile.TemporaryDirectory() as folder:
-            actual = run_distributed(cut if layouts else program, arguments, Path(folder), backend)
+            actual = run_distributed(
+                constrained if layouts else program, arguments, Path(folder), backend
+            )
         return actual, jax.jit(program)(*arguments)
 
     @pytest.mark.parametrize("name", functions)

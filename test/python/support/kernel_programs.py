@@ -23,7 +23,7 @@ _ELEMENTS = {
 
 
 def program(body, arguments, results):
-    """Both map names to tensors. In the body, `!x` is the type of `%x`."""
+    """`arguments` and `results` map names to tensors. In the body, `!x` is the type of `%x`."""
     signature = ", ".join(f"%{name}: !{name}" for name in arguments)
     values, types = (", ".join(sign + name for name in results) for sign in "%!")
     text = f"func.func @main({signature}) -> ({types}) {{\n{body}\nreturn {values} : {types}\n}}"
@@ -36,7 +36,7 @@ def program(body, arguments, results):
 
 
 def results_on(backend, folder, body, arguments, results):
-    """The results by name. Those that are given only supply the types."""
+    """Returns the results by name. The given `results` only supply the types."""
     text = program(body, arguments, results)
     how = {"options": ["--backend", backend], "doubles": backend == "cuda"}
     outcome = evaluate(folder, text, *arguments.values(), **how)
@@ -71,7 +71,7 @@ class Compiled:
         return re.search(rf" {launch.name}\(.*?\n}}\n", self.source, re.DOTALL)[0]
 
     def launches(self, function=None, program=0):
-        """Those that are directly in a program's functions, or in the one of that name."""
+        """Returns the launches directly in a program's functions, or in the named function."""
         found = []
         for each in self.manifest["programs"][program]["functions"]:
             for step in each["body"] if function in (None, each["name"]) else []:

@@ -19,9 +19,9 @@ ELEMENTS = {
     torch.bool: "i1",
 }
 
-# Each gives the axes of the dims of a tensor of some rank.
-CUTS = {
-    "whole": lambda rank: [""] * rank,
+# Each function gives the mesh axes of the dims of a tensor of some rank.
+SHARDINGS = {
+    "replicated": lambda rank: [""] * rank,
     "leading": lambda rank: (["x", "y"] + [""] * rank)[:rank],
     "trailing": lambda rank: ([""] * rank + ["x", "y"])[2:],
     "last": lambda rank: ([""] * rank + ["y, x"])[1:],
@@ -51,10 +51,10 @@ def expand(body, types):
     return re.sub(r"!(\w+)", lambda match: types[match[1]], body)
 
 
-def program(body, arguments, results, cut):
+def program(body, arguments, results, axes_of):
     types = {name: type_of(tensor) for name, tensor in (arguments | results).items()}
     signature = ", ".join(
-        f"%{name}: !{name} {{dist.sharding = {sharding(cut(tensor.dim()))}}}"
+        f"%{name}: !{name} {{dist.sharding = {sharding(axes_of(tensor.dim()))}}}"
         for name, tensor in arguments.items()
     )
     returned = ", ".join(f"!{name}" for name in results)
@@ -67,10 +67,10 @@ def program(body, arguments, results, cut):
     )
 
 
-def checker(folder, cut, **how):
+def checker(folder, axes_of, **how):
     def check(body, arguments, **results):
         outcome = evaluate(
-            folder, program(body, arguments, results, cut), *arguments.values(), **how
+            folder, program(body, arguments, results, axes_of), *arguments.values(), **how
         )
         # Each assertion adds a result, which is its check.
         own = outcome.results[: len(outcome.results) - body.count("cf.assert")]
@@ -86,4 +86,4 @@ BACKENDS = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 def kernel_checker(folder, backend):
     how = {"options": ["--backend", backend], "doubles": backend == "cuda"}
-    return checker(folder, CUTS["whole"], **how)
+    return checker(folder, SHARDINGS["replicated"], **how)

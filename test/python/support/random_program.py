@@ -37,8 +37,8 @@ class Program:
         self.stages, self.micro_batches, self.trains = stages, micro_batches, trains
         self.arguments, self.lines, self.values = [], [], []
 
-    def cuts(self, shape, axes):
-        """The dims of a sharding, with uneven cuts, factors and parts of axes."""
+    def sharded_dims(self, shape, axes):
+        """Returns the dims of a sharding, with uneven shards, factors and sub-axes."""
         if self.axes.get("x") == 4 and "x" in axes and self.random.random() < 0.5:
             axes = ["x:(1)2", "x:(2)2"]
         dims = []
@@ -51,17 +51,17 @@ class Program:
         return [
             " * ".join(
                 f"{(factor if factor > 0 else size // max(dim)) if len(dim) > 1 else ''}"
-                f"{{{', '.join(cut)}}}"
-                for factor, cut in dim.items()
+                f"{{{', '.join(used)}}}"
+                for factor, used in dim.items()
             )
             for size, dim in zip(shape, dims, strict=True)
         ]
 
     def sharding(self, shape, *, partial=False):
         axes = list(self.axes)
-        pieces = [axes.pop()] if partial and self.random.random() < 0.15 else []
-        reduction = "".join(f", sum{{{axis}}}" for axis in pieces)
-        return f"<#mesh, [{', '.join(self.cuts(shape, axes))}]{reduction}>"
+        summed_over = [axes.pop()] if partial and self.random.random() < 0.15 else []
+        reduction = "".join(f", sum{{{axis}}}" for axis in summed_over)
+        return f"<#mesh, [{', '.join(self.sharded_dims(shape, axes))}]{reduction}>"
 
     def argument(self, tensor, role, sharding=None):
         value = Value(f"%arg{len(self.arguments)}", tensor.requires_grad_(role == "parameter"))
@@ -94,12 +94,12 @@ class Program:
         return self.op(text, tensor, *operands, form="({all}) -> {result}")
 
     def batch(self):
-        """An input whose rows are cut over the first axis, and over the micro-batches."""
+        """An input whose rows are sharded over the first axis, and split into micro-batches."""
         shape = [self.random.choice([4, 7, 12]), *self.random.choices(SIZES, k=2)]
         rows = self.argument(self.floats(shape), "input", "<#mesh, [{x}, {}, {}]>")
         if self.micro_batches > 1:
-            cut = "<#mesh, [{x, mb}, {}, {}]>"
-            rows = self.same(f"dist.constraint {rows.name} to {cut}", rows.tensor)
+            layout = "<#mesh, [{x, mb}, {}, {}]>"
+            rows = self.same(f"dist.constraint {rows.name} to {layout}", rows.tensor)
         self.values.append(rows)
 
     def grow(self, count):
@@ -114,7 +114,7 @@ class Program:
                 self.values.append(broadcast(self, x, 0))
 
     def dim(self, x):
-        """Mostly not the rows, which micro-batches could not keep apart."""
+        """Picks a dim, but rarely the rows, which micro-batches could not keep apart."""
         spares_rows = self.micro_batches > 1 and len(x.shape) > 1 and self.random.random() < 0.9
         return self.random.randrange(spares_rows, len(x.shape))
 
@@ -351,16 +351,16 @@ def branch(p, x, _):
 
 
 def local_region(p, x, dim):
-    """Each rank takes the running sum of its own block."""
+    """Each rank takes the running sum of its own shard."""
     axis, ranks = p.random.choice(list(p.axes.items()))
     if x.shape[dim] % ranks:
         return x
-    cuts = ", ".join(f"{{{axis * (each == dim)}}}" for each in range(len(x.shape)))
-    blocks = x.tensor.unflatten(dim, (ranks, -1))
-    own = p.op(f"dist.to_local {x.name} as <#mesh, [{cuts}]>", blocks.select(dim, 0), x)
+    dims = ", ".join(f"{{{axis * (each == dim)}}}" for each in range(len(x.shape)))
+    shards = x.tensor.unflatten(dim, (ranks, -1))
+    own = p.op(f"dist.to_local {x.name} as <#mesh, [{dims}]>", shards.select(dim, 0), x)
     own = p.same(f"nn.cumsum {own.name} along {dim}", own.tensor)
-    whole = blocks.cumsum(dim + 1).flatten(dim, dim + 1)
-    return p.op(f"dist.from_local {own.name} as <#mesh, [{cuts}]>", whole, own)
+    expected = shards.cumsum(dim + 1).flatten(dim, dim + 1)
+    return p.op(f"dist.from_local {own.name} as <#mesh, [{dims}]>", expected, own)
 
 
 def other_mesh(p, x, dim):
@@ -369,9 +369,9 @@ def other_mesh(p, x, dim):
         return x
     count = math.prod(p.axes.values())
     ranks = p.random.sample(range(count), p.random.randint(1, count))
-    cuts = ", ".join(f"{{{'z' * (each == dim)}}}" for each in range(len(x.shape)))
+    dims = ", ".join(f"{{{'z' * (each == dim)}}}" for each in range(len(x.shape)))
     mesh = f"#dist.mesh<z = {len(ranks)}, ranks {ranks}>"
-    return p.same(f"dist.constraint {x.name} to <{mesh}, [{cuts}]>", x.tensor)
+    return p.same(f"dist.constraint {x.name} to <{mesh}, [{dims}]>", x.tensor)
 
 
 STEPS = [

@@ -39,7 +39,7 @@ def step_in_pytorch(model, optimizer, batch, clip_grad_norm=None):
 
 
 def assert_same_training(actual, expected, start, tolerance=1e-3):
-    """Errors are held against each tensor's update, which is far smaller than the tensor."""
+    """Errors are measured against each tensor's update, which is far smaller than the tensor."""
     assert actual.keys() == expected.keys()
     updates = {name: _largest(expected[name].double() - start[name].double()) for name in start}
     for name, update in updates.items():

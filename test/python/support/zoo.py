@@ -86,7 +86,7 @@ ZOO = {
 
 
 def build(name):
-    """Without dropout, whose numbers are not PyTorch's."""
+    """Builds the model without dropout, whose random numbers would differ from PyTorch's."""
     kind, settings, _ = ZOO[name]
     config = hf.AutoConfig.for_model(name, **settings)
     for key, value in config.to_dict().items():

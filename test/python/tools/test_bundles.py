@@ -76,10 +76,12 @@ def test_too_few_gpus_are_reported(tmp_path, monkeypatch):
 
 def test_traffic_is_that_of_the_textbook(tmp_path):
     activation, tokens = 4 * 8 * 32 * 64, 4 * 8 * 32
-    # Four all-reduces a layer, one each for the embedding and the head, three for the loss.
+    # There are four all-reduces a layer, one each for the embedding and the head, and three for the
+    # loss.
     tensor_parallel = compile_llama(tmp_path, mesh={"mp": 2})[1]
     assert tensor_parallel["comm_bytes"] == 2 * ((4 * 4 + 2) * activation + 3 * tokens)
-    # Each weight's gradient once, however many micro-batches, and the loss and its count.
+    # Each weight's gradient is reduced once, however many micro-batches there are, and so are the
+    # loss and its count.
     data_parallel = compile_llama(tmp_path, mesh={"dp": 2})[1]
     counters = 8 * (1 + len(re.findall('role = "(?:parameter|frozen)"', LLAMA[0].read_text())))
     weights = (data_parallel["state_bytes"] - counters) // 2

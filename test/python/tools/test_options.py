@@ -1,4 +1,4 @@
-"""Slips on the command line are refused, and cost no file."""
+"""Mistakes on the command line are refused, and damage no file."""
 
 import json
 

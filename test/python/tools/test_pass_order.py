@@ -1,4 +1,4 @@
-"""Any pass on any stage's output works or gives a diagnostic."""
+"""Any pass on any other pass's output works or gives a diagnostic."""
 
 import re
 import subprocess

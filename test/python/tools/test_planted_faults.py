@@ -59,7 +59,7 @@ def test_the_check_finds_a_reduction_that_a_bundle_drops(tmp_path):
 
 
 def test_the_check_names_the_first_op_that_differs(tmp_path):
-    # Scaled by infinity, the pieces of a sum cancel to NaN.
+    # Scaled by infinity, the partial sums cancel to NaN.
     text = """#mesh = #dist.mesh<x = 2>
     func.func @main(%x: tensor<2xf32> {dist.sharding = #dist.sharding<#mesh, [{x}]>},
                     %scale: tensor<f32>) -> tensor<f32> {

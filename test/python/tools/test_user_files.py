@@ -59,7 +59,7 @@ def test_text_files(encoding, tmp_path):
         (lambda text: text.encode("utf-16")[:-1], "begins as UTF-16, but is damaged"),
         (lambda text: text.encode() + b"\0 more", "it is not text"),
     ],
-    ids=["no_mark", "cut", "null"],
+    ids=["no_mark", "truncated", "null"],
 )
 def test_unclear_text_is_refused(encode, message, tmp_path):
     with pytest.raises(ToolError, match=message):

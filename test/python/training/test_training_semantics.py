@@ -1,6 +1,6 @@
-"""Ways in which training has gone wrong in silence elsewhere, each with its right value.
+"""Details of distributed training that are easy to get wrong in silence, with their right values.
 
-`tools/test_sharding_faults.py` has those that need no optimizer.
+`sharding/test_sharded_ops.py` has the cases that need no optimizer.
 """
 
 import copy
@@ -18,7 +18,7 @@ from reference import adamw, assert_trains_like_pytorch
 
 
 def gradients(model, batch, **plan):
-    """One step of SGD with a rate of 1 subtracts each from its parameter."""
+    """One step of SGD with a rate of 1 subtracts each gradient from its parameter."""
     trained = copy.deepcopy(model)
     optimizer = torch.optim.SGD(trained.parameters(), lr=1)
     with distopt.parallelize(trained, optimizer, batch, **plan) as trainer:
