@@ -79,6 +79,14 @@ def test_it_can_be_sent_to_a_worker(topology):
     assert pickle.loads(pickle.dumps(topology)).data_seed(5) == topology.data_seed(5)
 
 
+def test_a_pickle_of_version_0_1_0_loads():
+    pickled = (
+        b"\x80\x02cdistopt.topology\nTopology\nq\x00)\x81q\x01X&\x00\x00\x00"
+        b'{"mesh": {"dp": 2}, "optimizer": null}q\x02X\x04\x00\x00\x00planq\x03\x86q\x04b.'
+    )
+    assert pickle.loads(pickled).axes["dp"] == 2
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
