@@ -47,7 +47,7 @@ def test_coordinates_groups_and_nodes(topology):
     assert (topology.node(5, ranks_per_node=3), topology.local_rank(5, 3)) == (1, 2)
 
 
-def test_rows_are_cut_by_dp_and_then_by_sharding():
+def test_rows_are_sharded_by_dp_and_then_by_sharding():
     topology = distopt.Topology(mesh={"dp": 2, "sharding": 2}, order=["sharding", "dp"])
     assert topology.data_world_size == 4
     assert [topology.data_rank(rank) for rank in range(4)] == [0, 2, 1, 3]
@@ -77,6 +77,14 @@ def test_a_large_cluster_is_numbered_as_an_array_is():
 
 def test_it_can_be_sent_to_a_worker(topology):
     assert pickle.loads(pickle.dumps(topology)).data_seed(5) == topology.data_seed(5)
+
+
+def test_a_pickle_of_version_0_1_0_loads():
+    pickled = (
+        b"\x80\x02cdistopt.topology\nTopology\nq\x00)\x81q\x01X&\x00\x00\x00"
+        b'{"mesh": {"dp": 2}, "optimizer": null}q\x02X\x04\x00\x00\x00planq\x03\x86q\x04b.'
+    )
+    assert pickle.loads(pickled).axes["dp"] == 2
 
 
 @pytest.mark.parametrize(

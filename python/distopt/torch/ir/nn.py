@@ -1,14 +1,23 @@
-"""Builds `nn` ops. The dialect is explicit about shapes and types; these functions see to both."""
+"""Builds `nn` ops. The dialect needs explicit shapes and types, which these functions supply."""
 
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import torch
 
-from distopt.torch.ir.values import Known, Op, Scalar, Shape, Value
+from distopt.torch.ir.values import (
+    Attribute,
+    Comparison,
+    Known,
+    Op,
+    Reduction,
+    Scalar,
+    ScatterKind,
+    Shape,
+    Value,
+)
 
 Operand = Value | Scalar
 
@@ -74,7 +83,7 @@ def restore(x: Value, shape: Shape, reduced: Sequence[int]) -> Value:
 
 
 def window(x: Value, dim: int, start: int, size: int, step: int = 1) -> Value:
-    """`size` elements along one dim."""
+    """Slices `size` elements along one dim."""
     if (start, size, step) == (0, x.shape[dim], 1):
         return x
     shape, starts, steps = list(x.shape), [0] * x.rank, [1] * x.rank
@@ -102,7 +111,7 @@ class Slide:
     spacing: int = 1
 
     def places(self) -> torch.Tensor:
-        """For each position and tap."""
+        """Returns the index of each [position, tap]."""
         firsts = self.start + self.step * torch.arange(self.positions)
         return firsts[:, None] + self.spacing * torch.arange(self.taps)
 
@@ -133,7 +142,7 @@ def windows(x: Value, slides: Sequence[Slide], outside: Scalar = 0) -> Value:
 
 
 def flatten(x: Value, first: int = 0) -> Value:
-    """Makes one dim of those from `first` on."""
+    """Merges the dims from `first` on into one dim."""
     return reshape(x, [*x.shape[:first], math.prod(x.shape[first:])])
 
 
@@ -155,7 +164,12 @@ def reduce(reduction: str, x: Value, dims: Iterable[int]) -> Value:
     if not reduced:
         return x
     shape = [size for dim, size in enumerate(x.shape) if dim not in reduced]
-    return Op("reduce", [x], shape, x.dtype, reduction=reduction, dims=reduced)
+    return Op("reduce", [x], shape, x.dtype, reduction=Reduction(reduction), dims=reduced)
+
+
+def scatter(kind: str, spec: str, table: Value, updates: Value, indices: Sequence[Value]) -> Value:
+    operands = [table, updates, *indices]
+    return Op("scatter", operands, table.shape, table.dtype, kind=ScatterKind(kind), spec=spec)
 
 
 def along(name: str, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
@@ -163,7 +177,7 @@ def along(name: str, x: Value, dim: int, dtype: torch.dtype | None = None) -> Va
     return Op(name, [x], x.shape[:dim] + x.shape[dim + 1 :], dtype or x.dtype, dim=dim)
 
 
-def unary(name: str, x: Value, **attributes: Any) -> Value:
+def unary(name: str, x: Value, **attributes: Attribute) -> Value:
     """An op that keeps its operand's type."""
     return Op(name, [x], x.shape, x.dtype, **attributes)
 
@@ -175,7 +189,7 @@ def binary(name: str, lhs: Operand, rhs: Operand) -> Value:
 
 def compare(comparison: str, lhs: Operand, rhs: Operand) -> Value:
     operands = _align(lhs, rhs)
-    return Op("compare", operands, operands[0].shape, torch.bool, comparison=comparison)
+    return Op("compare", operands, operands[0].shape, torch.bool, comparison=Comparison(comparison))
 
 
 def select(condition: Value, if_true: Operand, if_false: Operand) -> Value:
@@ -189,7 +203,7 @@ def stop_gradient(x: Value) -> Value:
 
 
 def _align(*operands: Operand, shape: Shape = ()) -> list[Value]:
-    """Gives operands one shape. A scalar takes the tensors' element type, which is the same."""
+    """Broadcasts operands to one shape. A scalar takes the element type that the tensors share."""
     tensors = [operand for operand in operands if isinstance(operand, Value)]
     (dtype,) = {tensor.dtype for tensor in tensors}
     common = torch.broadcast_shapes(shape, *(tensor.shape for tensor in tensors))
