@@ -35,8 +35,8 @@ void writeInPlace(const Path &path, std::string_view contents,
     throw systemError(shown, "write");
 }
 
-/// `path` without links or a trailing separator, so that a sibling of it is
-/// on the same file system.
+/// Returns `path` without links or a trailing separator, so that a sibling of
+/// the result is on the same file system.
 Path resolve(const Path &path) {
   std::error_code error;
   Path resolved = fs::weakly_canonical(fs::absolute(path), error);
@@ -77,13 +77,13 @@ std::string readFile(const Path &path, int64_t limit) {
   if (!file)
     throw systemError(path, "read");
   std::string contents;
-  std::array<char, 1 << 16> block{};
+  std::array<char, 1 << 16> buffer{};
   while (!std::feof(file.get())) {
-    size_t count = std::fread(block.data(), 1, block.size(), file.get());
+    size_t count = std::fread(buffer.data(), 1, buffer.size(), file.get());
     if (std::ferror(file.get()))
       throw systemError(path, "read");
     requireWithinLimit(contents.size() + count);
-    contents.append(block.data(), count);
+    contents.append(buffer.data(), count);
   }
   return contents;
 }
@@ -122,9 +122,10 @@ StagedFile::StagedFile(const Path &path) : shown(path) {
   } else {
     requireWritableFile(path);
     target = resolve(path);
-    staged = concat(target.string(), ".tmp-", std::hex, std::random_device()());
+    temporary =
+        concat(target.string(), ".tmp-", std::hex, std::random_device()());
     descriptor =
-        open(staged.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   }
   if (descriptor < 0)
     throw systemError(shown, "write");
@@ -133,8 +134,8 @@ StagedFile::StagedFile(const Path &path) : shown(path) {
 StagedFile::~StagedFile() {
   if (descriptor >= 0)
     close(descriptor);
-  if (!staged.empty())
-    unlink(staged.c_str());
+  if (!temporary.empty())
+    unlink(temporary.c_str());
 }
 
 void StagedFile::append(std::string_view bytes) {
@@ -148,18 +149,20 @@ void StagedFile::append(std::string_view bytes) {
 
 void StagedFile::commit() {
   if (close(std::exchange(descriptor, -1)) != 0 ||
-      (!staged.empty() && std::rename(staged.c_str(), target.c_str()) != 0))
+      (!temporary.empty() &&
+       std::rename(temporary.c_str(), target.c_str()) != 0))
     throw systemError(shown, "write");
-  staged.clear();
+  temporary.clear();
 }
 
 void StagedFile::commitDurably() {
-  if (staged.empty())
+  if (temporary.empty())
     return commit();
   if (fsync(descriptor) != 0)
     throw systemError(shown, "write");
   commit();
-  // The new name is part of the folder. Not every file system can flush one.
+  // The new name is part of the folder, so the folder is flushed too. Not every
+  // file system can flush a folder.
   descriptor = open(target.parent_path().c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor >= 0 && fsync(descriptor) != 0 && errno != EINVAL)
     throw systemError(shown, "write");
@@ -176,19 +179,19 @@ void writeFolder(const Path &path, const FileSet &files) {
   Path target = resolve(path);
   bool replaces = fs::exists(target);
   TemporaryFolder scratch(target);
-  Path staged = scratch.path() / "new";
-  fs::create_directory(staged);
+  Path temporary = scratch.path() / "new";
+  fs::create_directory(temporary);
   for (const auto &[name, contents] : files)
-    writeInPlace(staged / name, contents, path / name);
-  if (renameat2(AT_FDCWD, staged.c_str(), AT_FDCWD, target.c_str(),
+    writeInPlace(temporary / name, contents, path / name);
+  if (renameat2(AT_FDCWD, temporary.c_str(), AT_FDCWD, target.c_str(),
                 replaces ? RENAME_EXCHANGE : 0) == 0)
     return;
 
-  // Network file systems cannot exchange two names in one step.
+  // Network file systems cannot exchange two names atomically.
   Path aside = scratch.path() / "old";
   if (!replaces || std::rename(target.c_str(), aside.c_str()) != 0)
     throw systemError(path, "write");
-  if (std::rename(staged.c_str(), target.c_str()) != 0) {
+  if (std::rename(temporary.c_str(), target.c_str()) != 0) {
     std::rename(aside.c_str(), target.c_str());
     throw errorIn(path, "cannot replace the folder");
   }

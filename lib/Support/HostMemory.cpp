@@ -7,7 +7,8 @@
 namespace distopt {
 namespace {
 
-/// The number that follows `key` on a line. With no key, the file's first.
+/// Returns the number that follows `key` on a line, or with no key the file's
+/// first number.
 std::optional<int64_t> numberIn(const Path &file, std::string_view key = {}) {
   std::ifstream lines(file);
   for (std::string line; std::getline(lines, line);)
@@ -18,7 +19,7 @@ std::optional<int64_t> numberIn(const Path &file, std::string_view key = {}) {
   return std::nullopt;
 }
 
-/// The names of one version of the control groups.
+/// The file names that one version of cgroups uses.
 struct Hierarchy {
   std::string_view controller, mount, limit, usage, statPrefix;
 };

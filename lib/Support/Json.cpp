@@ -10,8 +10,9 @@
 namespace distopt {
 namespace {
 
-/// The library's own builder takes quadratic time for a large object, and knows
-/// neither a limit nor a key that is there twice.
+/// Builds a `Json` from the parser's events. The JSON library's own builder
+/// takes quadratic time for a large object, has no limit on nesting, and
+/// accepts a key twice.
 class JsonBuilder final : public Json::json_sax_t {
 public:
   explicit JsonBuilder(const std::string &place) : place(place) {}

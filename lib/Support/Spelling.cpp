@@ -7,7 +7,8 @@
 
 namespace distopt {
 
-/// No real name is longer, and a message about one that is stays short.
+/// No real name is longer than this. Longer text is truncated, so that a
+/// message about it stays short.
 static constexpr size_t kLongestName = 400;
 
 std::string inQuotes(std::string_view text) {

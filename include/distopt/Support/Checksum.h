@@ -6,9 +6,10 @@
 
 namespace distopt {
 
-/// Tells damaged or different bytes from the right ones; it is no defence
-/// against forgery. It is the length, plus SplitMix64's output number `i` from
-/// the state of each 64-bit word `i`. The last word is padded with zeros.
+/// Tells damaged or different bytes from the right ones, but is no defence
+/// against forgery. The checksum is the length plus, for each 64-bit word `i`,
+/// SplitMix64's output number `i` with that word as its state. The last word is
+/// padded with zeros.
 uint64_t checksumOf(std::string_view bytes);
 
 } // namespace distopt

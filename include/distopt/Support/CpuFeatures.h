@@ -6,12 +6,12 @@
 
 namespace distopt {
 
-/// Of the instruction sets that CPU kernels may use, those that this machine
-/// has, by LLVM's names. The compiler enables these and no others, so that the
+/// Returns LLVM's names of the instruction sets that this machine has and that
+/// CPU kernels may use. The compiler enables these and no others, so that the
 /// runtime can tell without LLVM whether a bundle will run.
 std::vector<std::string> hostCpuFeatures();
 
-/// Those on which this process may run.
+/// Returns the number of cores on which this process may run.
 int64_t availableCores();
 
 } // namespace distopt

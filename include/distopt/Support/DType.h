@@ -9,8 +9,8 @@
 namespace distopt {
 
 /// An element type. A `Bool` is stored as one byte that holds 0 or 1. The
-/// unsigned types are for a program's arguments and results; inside it, their
-/// bits are in the signed ones.
+/// unsigned types are only for a program's arguments and results; inside the
+/// program, the signed types carry their bits.
 enum class DType : uint8_t {
   Bool,
   I8,
@@ -27,19 +27,19 @@ enum class DType : uint8_t {
   U64
 };
 
-/// How the pieces of a partial value, or the elements of a dim, combine.
+/// How the ranks' partial values, or the elements of a dim, combine.
 enum class Reduction : uint8_t { Sum, Max, Min };
 
 int64_t byteWidth(DType type);
 bool isFloat(DType type);
-/// `U32` for `I32`, and so on. A type that has no such twin stays as it is.
+/// Returns `U32` for `I32`, and so on. Any other type stays as it is.
 DType unsignedOf(DType type);
 
 /// The name that safetensors gives the type, such as `BF16`.
 std::string_view toString(DType type);
 std::optional<DType> parseDType(std::string_view name);
 
-/// `sum`, `max` or `min`.
+/// Returns `sum`, `max` or `min`.
 std::string_view toString(Reduction reduction);
 std::optional<Reduction> parseReduction(std::string_view name);
 

@@ -18,7 +18,7 @@ bool isDeviceOrPipe(const Path &path);
 /// Whether two paths lead to one file or folder, which need not exist yet.
 bool isSamePlace(const Path &one, const Path &other);
 
-/// Refuses one of more than `limit` bytes.
+/// Refuses a file of more than `limit` bytes.
 std::string readFile(const Path &path, int64_t limit = INT64_MAX);
 
 /// A file's contents, of which only the pages that are used are read.
@@ -33,8 +33,8 @@ private:
   std::string_view view;
 };
 
-/// A file that is written under a temporary name, and gets its own only when it
-/// is complete. So a failure leaves an earlier file whole.
+/// A file that is written under a temporary name, and gets its real name only
+/// when it is complete. So a failure leaves an earlier file intact.
 class StagedFile {
 public:
   explicit StagedFile(const Path &path);
@@ -44,21 +44,23 @@ public:
 
   void append(std::string_view bytes);
   void commit();
-  /// The same, and returns when the file would outlast a crash of the machine.
+  /// Commits, and returns only when the file would outlast a crash of the
+  /// machine.
   void commitDurably();
 
 private:
-  /// As the user knows it.
+  /// The path as the user knows it, for errors.
   Path shown;
-  /// Empty for a device or a pipe, which is written in place.
-  Path target, staged;
+  /// Both paths are empty for a device or a pipe, which is written in place.
+  Path target, temporary;
   int descriptor = -1;
 };
 
-/// Stages and commits.
+/// Writes a file through an `AtomicFile`.
 void writeFile(const Path &path, std::string_view contents);
 
-/// The same for a folder, which is replaced as a whole.
+/// Writes a folder under a temporary name, and then replaces any earlier folder
+/// with it.
 void writeFolder(const Path &path, const FileSet &files);
 
 /// Fails now if `writeFile` would have nowhere to write.
@@ -67,7 +69,7 @@ void requireWritableFile(const Path &path);
 /// A fresh folder that is removed with its contents on destruction.
 class TemporaryFolder {
 public:
-  /// Its name is `prefix` and a random suffix.
+  /// The folder's name is `prefix` and a random suffix.
   explicit TemporaryFolder(
       const Path &prefix = std::filesystem::temp_directory_path() / "distopt");
   TemporaryFolder(const TemporaryFolder &) = delete;

@@ -5,9 +5,10 @@
 
 namespace distopt {
 
-/// How much more memory this process can use before it is killed for it: what
+/// Returns how much more memory this process can use before it is killed: what
 /// the machine has, within the limits of the process's control groups. Where
-/// Linux does not say, it is the largest number. `root` holds `proc` and `sys`.
+/// Linux does not say, the result is `INT64_MAX`. `root` holds `proc` and
+/// `sys`.
 int64_t availableHostBytes(const Path &root = "/");
 
 } // namespace distopt

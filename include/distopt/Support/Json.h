@@ -14,10 +14,10 @@ using Json = nlohmann::ordered_json;
 /// a key that an object has twice, or nesting past the limit is an `Error` that
 /// names `place`.
 Json parseJson(std::string_view text, const std::string &place);
-/// The same from a text file of at most `limit` bytes.
+/// Parses a text file of at most `limit` bytes.
 Json readJson(const Path &path, int64_t limit = limits::kTextBytes);
 
-/// JSON text. Bytes in names that are not UTF-8 become U+FFFD.
+/// Returns JSON text. Bytes in names that are not UTF-8 become U+FFFD.
 std::string toText(const Json &json, int indent = -1);
 
 } // namespace distopt

@@ -3,18 +3,20 @@
 
 #include <cstdint>
 
-/// What users' files may hold. `docs/limits.md` lists these for users.
+/// The limits on what users' files may hold. `docs/limits.md` lists them.
 namespace distopt::limits {
 
 constexpr int64_t kMeshAxes = 32;
 constexpr int64_t kMicroBatches = 1 << 16;
 constexpr int64_t kTensorDims = 24;
 constexpr int64_t kTensorElements = int64_t{1} << 48;
-/// Of all of a program's values together, so that no sum of sizes overflows.
+/// The bytes of all of a program's values together, so that no sum of sizes
+/// overflows.
 constexpr int64_t kProgramBytes = int64_t{1} << 62;
-/// Along a dim that an exchange takes with a step, since it lists each index.
-constexpr int64_t kSteppedIndices = 1 << 24;
-/// Of a literal that is written as one value, and stored in full.
+/// The size of a dim along which an exchange has a stride, since the exchange
+/// lists each index.
+constexpr int64_t kStridedIndices = 1 << 24;
+/// The elements of a literal that is written as one value but stored in full.
 constexpr int64_t kRepeatedElements = 1 << 24;
 /// The verifier keeps a clock for each pair of streams.
 constexpr int64_t kStreams = 1 << 10;
@@ -24,11 +26,11 @@ constexpr int64_t kEvents = 1 << 20;
 constexpr int kNesting = 128;
 /// The verifier plays each loop twice, for each run of the one around it.
 constexpr int kNestedLoops = 16;
-/// Of a plan or a cluster's file.
+/// The size of a plan's or a cluster's file.
 constexpr int64_t kSettingsBytes = 1 << 26;
-/// Of a program, a manifest or an index.
+/// The size of a program, a manifest or a checkpoint's index.
 constexpr int64_t kTextBytes = (int64_t{1} << 31) - 1;
-/// That of safetensors' own reader.
+/// The limit that safetensors' own reader has.
 constexpr int64_t kTensorHeaderBytes = 100'000'000;
 
 } // namespace distopt::limits

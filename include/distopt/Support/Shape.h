@@ -10,11 +10,12 @@ namespace distopt {
 
 using Shape = std::vector<int64_t>;
 
-/// The size of a dim that is known only when the program is to run. It is
-/// MLIR's.
+/// The size of a dim that is known only when the program is to run. The value
+/// is the one that MLIR uses.
 constexpr int64_t kDynamic = INT64_MIN;
 
-/// Where they would overflow, these two give the largest `int64_t`.
+/// `product` and `addSizes` give the largest `int64_t` where they would
+/// overflow.
 int64_t product(std::span<const int64_t> sizes);
 int64_t addSizes(int64_t one, int64_t other);
 
@@ -27,7 +28,7 @@ bool isWithinLimits(std::span<const int64_t> shape);
 /// The strides, in elements, of a dense row-major tensor.
 Shape rowMajorStrides(std::span<const int64_t> shape);
 
-/// As in `[?, 16]`.
+/// Returns text such as `[?, 16]`.
 std::string toString(std::span<const int64_t> shape);
 
 constexpr int64_t ceilDiv(int64_t value, int64_t divisor) {

@@ -12,8 +12,8 @@ class SharedLibrary {
 public:
   explicit SharedLibrary(const Path &path);
 
-  /// Loads `libdistopt-NAME.so` from beside distopt's own library. These wrap
-  /// a vendor's libraries, so that the tools start without them.
+  /// Loads `libdistopt-NAME.so` from beside distopt's own library. A plugin
+  /// wraps a vendor's libraries, so that the tools start without them.
   static SharedLibrary plugin(const std::string &name);
 
   template <typename Function>

@@ -7,11 +7,11 @@
 
 namespace distopt {
 
-/// `text` in double quotes.
+/// Returns `text` in double quotes, with control characters escaped.
 std::string inQuotes(std::string_view text);
 
-/// A line that ends a message about an unknown name: the nearest candidate if
-/// one is near, and otherwise the first few of them.
+/// Returns the last line of a message about an unknown name. It names the
+/// nearest candidate if one is near, and otherwise the first few candidates.
 std::string suggest(std::string_view name,
                     const std::vector<std::string> &candidates);
 

@@ -6,15 +6,15 @@
 
 namespace distopt {
 
-/// UTF-8 without a byte-order mark, from UTF-8 or from UTF-16 with one. Errors
-/// name `place`.
+/// Returns UTF-8 without a byte-order mark, given UTF-8 or UTF-16 with such a
+/// mark. Errors name `place`.
 std::string decodeText(std::string bytes, const std::string &place);
 
 inline std::string readText(const Path &path, int64_t limit) {
   return decodeText(readFile(path, limit), path);
 }
 
-/// Whether it is UTF-8.
+/// Whether the bytes are valid UTF-8.
 bool isText(std::string_view bytes);
 
 } // namespace distopt

@@ -3,14 +3,14 @@
 
 #include <string>
 
-/// Quantities as people read them.
+/// These functions format quantities for people to read.
 namespace distopt {
 
-/// Such as `512 B` or `1.5 GiB`.
+/// Returns text such as `512 B` or `1.5 GiB`.
 std::string inBytes(double bytes);
-/// Three digits, such as `58.1 us` or `2.30 s`.
+/// Returns three digits and a unit, such as `58.1 us` or `2.30 s`.
 std::string inSeconds(double seconds);
-/// A whole number, such as `43%` for 0.43.
+/// Returns a rounded percentage, such as `43%` for 0.43.
 std::string inPercent(double share);
 
 } // namespace distopt
