@@ -1,7 +1,48 @@
+// Completion chooses every op's sharding. Propagation (Propagation.cpp) first
+// gives each node its candidate shardings. A node takes its candidates in order
+// and skips those whose axes are taken, so the order decides each conflict.
+// This file searches for good orders.
+//
+// The candidates that propagated from one another are a *family*, such as the
+// batch, the residual width or one layer's heads. Families that reach more
+// nodes start ahead. The search then tries five moves, from coarse to fine, and
+// keeps a change if it lowers the heavy work of a rank, or else the bytes that
+// reshards move:
+//
+// 1. Put a family first on every node where it loses.
+// 2. Do the same for a *component*, which is a connected part of a family whose
+//    candidates are all in conflict. Attention's scores need this, since the
+//    sequence is on both of their dims and so competes with itself.
+// 3. Put a family first on one connected region of light ops where it loses.
+// 4. Remove a family from one connected region of light ops.
+// 5. On a single node, put a candidate first or remove it, or shard the node
+//    just as one of its users wants.
+//
+// A move that helps sends the search back to the first. Coarse moves come first
+// because a decision made op by op stops at the first op that prefers
+// otherwise.
+//
+// For example, take five layers on a mesh with x = 4, where the batch and every
+// weight are sharded over x:
+//
+//   h: [rows{x}, width]      w: [width{x}, width]
+//   h = activation(matmul(h, w))      with the rule [m, k], [k, n] -> [m, n]
+//
+// A matmul has the candidate m{x} from the batch's family and k{x} from its
+// weight's, and it cannot take both. The batch's family reaches every layer, so
+// it starts ahead.
+//
+// - With 4096 rows of width 16, that order stands. A layer all-gathers its
+//   weight, which moves 3 * 16 * 16 = 768 elements. This is FSDP.
+// - With 16 rows of width 4096, that all-gather would move 50 million elements,
+//   so move 1 puts the weight's family first. The matmul becomes row-parallel,
+//   and the reduce-scatter of its partial result moves only
+//   3 * 16 * 4096 = 196,608 elements.
+
 #include "distopt/Sharding/Completion.h"
 
-#include "Choices.h"
-#include "Partition.h"
+#include "NodeShardings.h"
+#include "UnionFind.h"
 
 #include <algorithm>
 #include <unordered_map>
@@ -9,7 +50,7 @@
 namespace distopt {
 namespace {
 
-/// Splitting heavy work comes first, and traffic only then.
+/// Costs compare by a rank's heavy work first, and by traffic only then.
 struct Cost {
   int64_t work = 0;
   /// Summed over the ranks and the runs of loops, bytes can pass 2^63.
@@ -18,30 +59,31 @@ struct Cost {
   auto operator<=>(const Cost &) const = default;
 };
 
-/// Settles which of its offers each node takes, by local search.
-class Search {
+/// Settles which of its candidates each node takes.
+class LocalSearch {
 public:
-  Search(const ShardingGraph &graph, const Ports &ports)
+  LocalSearch(const ShardingGraph &graph, const Ports &ports)
       : graph(graph), ports(ports), table(graph.mesh),
-        choices(graph, cuts, table),
-        offers(propagateOffers(graph, ports, cuts)), chosen(offers.size()),
-        bytes(ports.size()), lastSeen(ports.size()) {
-    for (int node = 0; node < std::ssize(offers); ++node) {
+        shardings(graph, dimLayouts, table),
+        candidates(propagateCandidates(graph, ports, dimLayouts)),
+        chosen(candidates.size()), bytes(ports.size()), lastSeen(ports.size()) {
+    for (int node = 0; node < std::ssize(candidates); ++node) {
       auto join = [&](std::vector<int> &nodes) {
         if (nodes.empty() || nodes.back() != node)
           nodes.push_back(node);
       };
-      for (const Offer &offer : offers[node]) {
-        join(members[offer.cutClass]);
-        if (offer.strand != -1)
-          join(strands[offer.strand]);
+      for (const CandidateSharding &candidate : candidates[node]) {
+        join(families[candidate.family]);
+        if (candidate.component != -1)
+          join(components[candidate.component]);
       }
     }
-    // The classes that reach furthest start out ahead.
-    for (int node = 0; node < std::ssize(offers); ++node) {
-      std::ranges::stable_sort(offers[node], {}, [&](const Offer &each) {
-        return std::pair(-std::ssize(members[each.cutClass]), each.cutClass);
-      });
+    // The families that reach the most nodes start out ahead.
+    for (int node = 0; node < std::ssize(candidates); ++node) {
+      std::ranges::stable_sort(
+          candidates[node], {}, [&](const CandidateSharding &each) {
+            return std::pair(-std::ssize(families[each.family]), each.family);
+          });
       choose(node);
     }
     for (int value = 0; value < std::ssize(bytes); ++value)
@@ -51,42 +93,49 @@ public:
   Completion run() && {
     constexpr int kMaxRounds = 8;
     for (int round = 0; round < kMaxRounds; ++round)
-      if (!promote(members, &Offer::cutClass) &&
-          !promote(strands, &Offer::strand) && !promoteRegions() &&
-          !dropRegions() && !adjustNodes())
+      if (!promote(families, &CandidateSharding::family) &&
+          !promote(components, &CandidateSharding::component) &&
+          !promoteRegions() && !dropRegions() && !adjustNodes())
         break;
     while (dropRegions() || adjustNodes()) {
     }
-    return {choices.assignments(), std::move(chosen)};
+    return {shardings.assignments(), std::move(chosen)};
   }
 
 private:
-  static constexpr int kNoClass = -1;
+  static constexpr int kNoFamily = -1;
 
-  const Choice &choiceAt(int node) const { return choices[chosen[node]]; }
+  const NodeSharding &shardingAt(int node) const {
+    return shardings[chosen[node]];
+  }
   bool isPartial(int layout) const {
     return !table.layouts[layout].partial.empty();
   }
 
   void choose(int node) {
-    chosen[node] = choices.taking(graph.nodes[node].form, offers[node]);
+    chosen[node] =
+        shardings.withCandidates(graph.nodes[node].form, candidates[node]);
   }
 
+  /// Returns the traffic if `user` fetches from the producer's layout, or
+  /// nothing if that op cannot fetch.
   std::optional<int64_t> elementsToFetch(int produced, const Port &user) {
-    const Choice &choice = choiceAt(user.node);
-    if (choice.maps.empty())
+    const NodeSharding &sharding = shardingAt(user.node);
+    if (sharding.maps.empty())
       return std::nullopt;
-    int from = isPartial(produced) ? choice.reduced[user.index] : produced;
+    int from = isPartial(produced) ? sharding.reduced[user.index] : produced;
     return table.elements(produced, from) +
-           table.fetched(from, choice.maps[user.index], choice.results[0]);
+           table.fetched(from, sharding.maps[user.index], sharding.results[0]);
   }
 
-  /// Each layout that the users need is made once, from the cheaper of the
-  /// producer's and, if that is partial, the first one made from it.
+  /// Returns the bytes that the value's reshards move. Each layout that the
+  /// users need is made once. Its source is the producer's layout or, if that
+  /// is partial and this is cheaper, the first layout made from it.
   __int128 bytesOf(int value) {
     const Port &producer = ports[value].front();
-    int produced = choiceAt(producer.node).results[producer.index];
-    // The values that all layers use are mostly of this kind.
+    int produced = shardingAt(producer.node).results[producer.index];
+    // A replicated value needs no communication. Most of the values that all
+    // layers use are replicated, so this saves many visits.
     if (!isPartial(produced) &&
         std::ranges::all_of(table.layouts[produced].dims,
                             &DimLayout::isUnsharded))
@@ -94,7 +143,7 @@ private:
     made.assign(1, produced);
     int64_t elements = 0;
     for (const Port &user : std::span(ports[value]).subspan(1)) {
-      int needed = choiceAt(user.node).operands[user.index];
+      int needed = shardingAt(user.node).operands[user.index];
       if (std::ranges::count(made, needed) != 0)
         continue;
       int64_t least = table.elements(produced, needed);
@@ -114,13 +163,14 @@ private:
     std::ranges::for_each(graph.nodes[index].results, visit);
   }
 
-  /// The heavy work of `nodes`, and `price` of each of their values.
+  /// Adds up the heavy work of `nodes`, and the `price` of each value that they
+  /// read or define.
   template <typename Price>
   Cost costAround(std::span<const int> nodes, Price price) {
     Cost cost;
     ++sweeps;
     for (int node : nodes) {
-      cost.work += choiceAt(node).work;
+      cost.work += shardingAt(node).work;
       forEachValueOf(node, [&](int value) {
         if (std::exchange(lastSeen[value], sweeps) != sweeps)
           cost.bytes += price(value);
@@ -129,17 +179,17 @@ private:
     return cost;
   }
 
-  /// Edits the offers of `nodes`, and keeps the edit if it lowers the cost.
+  /// Edits the candidates of `nodes`, and keeps the edit if it lowers the cost.
   template <typename Edit>
   bool attempt(std::span<const int> nodes, Edit edit) {
     Cost before = costAround(nodes, [&](int value) { return bytes[value]; });
     if (before.bytes == 0)
       return false;
-    std::vector<std::vector<Offer>> saved;
+    std::vector<std::vector<CandidateSharding>> saved;
     saved.reserve(nodes.size());
     for (int node : nodes) {
-      saved.push_back(offers[node]);
-      edit(offers[node]);
+      saved.push_back(candidates[node]);
+      edit(candidates[node]);
       choose(node);
     }
     if (costAround(nodes, [&](int value) { return bytesOf(value); }) < before) {
@@ -148,66 +198,73 @@ private:
       return true;
     }
     for (size_t i = 0; i < nodes.size(); ++i) {
-      offers[nodes[i]] = std::move(saved[i]);
+      candidates[nodes[i]] = std::move(saved[i]);
       choose(nodes[i]);
     }
     return false;
   }
 
-  bool isHonoured(int node, const Offer &offer) {
-    return choices.honours(chosen[node], offer);
+  bool isHonoured(int node, const CandidateSharding &candidate) {
+    return shardings.honours(chosen[node], candidate);
   }
 
-  /// Whether the node turns down any of the offers that are `meant`.
+  /// Returns whether the node turns down any candidate for which `meant` holds.
   template <typename Predicate>
   bool loses(int node, Predicate meant) {
-    return std::ranges::any_of(offers[node], [&](const Offer &offer) {
-      return meant(offer) && !isHonoured(node, offer);
-    });
+    return std::ranges::any_of(
+        candidates[node], [&](const CandidateSharding &candidate) {
+          return meant(candidate) && !isHonoured(node, candidate);
+        });
   }
 
-  /// Tries to let each class, or each strand, win wherever it loses.
+  /// Moves 1 and 2: tries to let each family, or each component, win wherever
+  /// it loses.
   bool promote(const std::map<int, std::vector<int>> &groups,
-               int Offer::*group) {
+               int CandidateSharding::*group) {
     bool improved = false;
     for (const auto &[number, nodes] : groups) {
-      auto inGroup = [&](const Offer &offer) { return offer.*group == number; };
+      auto inGroup = [&](const CandidateSharding &candidate) {
+        return candidate.*group == number;
+      };
       std::vector<int> losing;
       for (int node : nodes)
         if (loses(node, inGroup))
           losing.push_back(node);
-      improved |= attempt(losing, [&](std::vector<Offer> &list) {
+      improved |= attempt(losing, [&](std::vector<CandidateSharding> &list) {
         std::ranges::stable_partition(list, inGroup);
       });
     }
     return improved;
   }
 
-  /// Whether the node is light work that has a cut of the class by choice.
-  bool canDrop(int node, int cutClass) {
-    int fixed = choices.taking(graph.nodes[node].form, {});
+  /// Returns whether the node is a light op that takes a candidate of the
+  /// family which its annotations do not demand.
+  bool canDrop(int node, int family) {
+    int fixed = shardings.withCandidates(graph.nodes[node].form, {});
     return !graph.formOf(node).rule.heavy &&
-           std::ranges::any_of(offers[node], [&](const Offer &offer) {
-             return offer.cutClass == cutClass && isHonoured(node, offer) &&
-                    !choices.honours(fixed, offer);
-           });
+           std::ranges::any_of(candidates[node],
+                               [&](const CandidateSharding &candidate) {
+                                 return candidate.family == family &&
+                                        isHonoured(node, candidate) &&
+                                        !shardings.honours(fixed, candidate);
+                               });
   }
 
-  /// The connected stretches of `nodes`, in the order of their first.
+  /// Divides `nodes` into connected regions, ordered by their first nodes.
   std::vector<std::vector<int>> regionsOf(std::span<const int> nodes) const {
-    Partition partition;
+    UnionFind connected;
     std::unordered_map<int, int> memberWithValue;
     for (int node : nodes) {
-      int member = partition.add();
+      int member = connected.add();
       forEachValueOf(node, [&](int value) {
-        partition.unite(
+        connected.unite(
             memberWithValue.try_emplace(value, member).first->second, member);
       });
     }
     std::vector<std::vector<int>> regions;
-    std::vector<int> regionOfLeader(nodes.size(), -1);
+    std::vector<int> regionOfRoot(nodes.size(), -1);
     for (int member = 0; member < std::ssize(nodes); ++member) {
-      int &region = regionOfLeader[partition.leaderOf(member)];
+      int &region = regionOfRoot[connected.rootOf(member)];
       if (region == -1) {
         region = static_cast<int>(regions.size());
         regions.emplace_back();
@@ -217,7 +274,7 @@ private:
     return regions;
   }
 
-  /// Tries an edit on each connected stretch of a class's nodes that `qualify`.
+  /// Tries an edit on each connected region of those `nodes` that qualify.
   template <typename Predicate, typename Edit>
   bool attemptRegions(const std::vector<int> &nodes, Predicate qualifies,
                       Edit edit) {
@@ -229,91 +286,100 @@ private:
     return improved;
   }
 
-  /// Tries to let each class win on each stretch of light work where it loses,
-  /// as between an expert's two matmuls.
+  /// Move 3: tries to let each family win on each region of light ops where it
+  /// loses, as between an expert's two matmuls.
   bool promoteRegions() {
     bool improved = false;
-    for (const auto &[number, nodes] : members) {
-      auto inClass = [&](const Offer &offer) {
-        return offer.cutClass == number;
+    for (const auto &[number, nodes] : families) {
+      auto inFamily = [&](const CandidateSharding &candidate) {
+        return candidate.family == number;
       };
       improved |= attemptRegions(
           nodes,
           [&](int node) {
-            return !graph.formOf(node).rule.heavy && loses(node, inClass);
+            return !graph.formOf(node).rule.heavy && loses(node, inFamily);
           },
-          [&](std::vector<Offer> &list) {
-            std::ranges::stable_partition(list, inClass);
+          [&](std::vector<CandidateSharding> &list) {
+            std::ranges::stable_partition(list, inFamily);
           });
     }
     return improved;
   }
 
-  /// Tries to take each class away from each stretch of light work.
+  /// Move 4: tries to remove each family from each region of light ops.
   bool dropRegions() {
     bool improved = false;
-    for (const auto &[number, nodes] : members) {
-      auto inClass = [&](const Offer &offer) {
-        return offer.cutClass == number;
+    for (const auto &[number, nodes] : families) {
+      auto inFamily = [&](const CandidateSharding &candidate) {
+        return candidate.family == number;
       };
       improved |= attemptRegions(
           nodes, [&](int node) { return canDrop(node, number); },
-          [&](std::vector<Offer> &list) { std::erase_if(list, inClass); });
+          [&](std::vector<CandidateSharding> &list) {
+            std::erase_if(list, inFamily);
+          });
     }
     return improved;
   }
 
-  /// The offers that would give one of a form's tensors that layout.
-  std::vector<Offer> offersFor(const ShardingGraph::Form &form,
-                               const Rule::TensorMap &tensor,
-                               const Layout &layout) {
-    std::vector<Offer> found;
+  /// Returns the candidates that would give one of a signature's tensors the
+  /// layout.
+  std::vector<CandidateSharding>
+  candidatesFor(const ShardingGraph::Form &signature,
+                const Rule::TensorMap &tensor, const Layout &layout) {
+    std::vector<CandidateSharding> found;
     for (size_t dim = 0; dim < tensor.size(); ++dim) {
       std::vector<DimLayout> parts =
-          form.rule.splitDim(tensor[dim], layout.dims[dim]);
+          signature.rule.splitDim(tensor[dim], layout.dims[dim]);
       for (size_t i = 0; i < parts.size(); ++i)
-        if (!parts[i].isUnsharded() && !form.closed[tensor[dim][i]])
-          found.push_back({kNoClass, tensor[dim][i],
-                           cuts.numberOf(parts[i].without(form.reserved))});
+        if (!parts[i].isUnsharded() && !signature.closed[tensor[dim][i]])
+          found.push_back(
+              {kNoFamily, tensor[dim][i],
+               dimLayouts.numberOf(parts[i].without(signature.reserved))});
     }
     return found;
   }
 
-  /// Tries to cut a node just as one of its users wants its result, which may
-  /// be several changes of offers away.
+  /// Tries to shard a node just as one of its users wants its result. That
+  /// sharding may be several single edits away.
   bool followUsers(int node) {
-    const ShardingGraph::Form &form = graph.formOf(node);
+    const ShardingGraph::Form &signature = graph.formOf(node);
     const std::vector<int> &results = graph.nodes[node].results;
-    // An isolated user has its operand's pieces reduced once, so most ops gain
-    // nothing by its cut. A lookup's gradient may, if it has few rows.
-    bool followsAny = !form.rule.heavy &&
-                      std::ranges::count(form.rule.factors, Rule::Kind::Reduced,
-                                         &Rule::SizedFactor::kind) != 0;
+    // An isolated user has its partial operand reduced only once, so most ops
+    // gain nothing by following it. The gradient of a lookup may gain, if it
+    // has few rows.
+    bool followsAny =
+        !signature.rule.heavy &&
+        std::ranges::count(signature.rule.factors, Rule::Kind::Reduced,
+                           &Rule::SizedFactor::kind) != 0;
     bool improved = false;
     for (size_t i = 0; i < results.size(); ++i)
       for (const Port &user : std::span(ports[results[i]]).subspan(1))
-        if (int wanted = choiceAt(user.node).operands[user.index];
-            wanted != choiceAt(node).results[i] &&
+        if (int wanted = shardingAt(user.node).operands[user.index];
+            wanted != shardingAt(node).results[i] &&
             (followsAny || !graph.formOf(user.node).isolated))
-          improved |= attempt({&node, 1}, [&](std::vector<Offer> &list) {
-            list = offersFor(form, form.rule.results[i], table.layouts[wanted]);
-          });
+          improved |=
+              attempt({&node, 1}, [&](std::vector<CandidateSharding> &list) {
+                list = candidatesFor(signature, signature.rule.results[i],
+                                     table.layouts[wanted]);
+              });
     return improved;
   }
 
-  /// Tries, node by node, to put each offer first or to drop it.
+  /// Move 5: tries, node by node, to put each candidate first or to remove it.
   bool adjustNodes() {
     bool improved = false;
-    for (int node = 0; node < std::ssize(offers); ++node) {
-      for (ptrdiff_t i = std::ssize(offers[node]); i-- > 0;) {
-        bool honoured = isHonoured(node, offers[node][i]);
-        improved |= attempt({&node, 1}, [&](std::vector<Offer> &list) {
-          auto offer = list.begin() + i;
-          if (honoured)
-            list.erase(offer);
-          else
-            std::rotate(list.begin(), offer, offer + 1);
-        });
+    for (int node = 0; node < std::ssize(candidates); ++node) {
+      for (ptrdiff_t i = std::ssize(candidates[node]); i-- > 0;) {
+        bool honoured = isHonoured(node, candidates[node][i]);
+        improved |=
+            attempt({&node, 1}, [&](std::vector<CandidateSharding> &list) {
+              auto candidate = list.begin() + i;
+              if (honoured)
+                list.erase(candidate);
+              else
+                std::rotate(list.begin(), candidate, candidate + 1);
+            });
       }
       improved |= followUsers(node);
     }
@@ -322,21 +388,22 @@ private:
 
   const ShardingGraph &graph;
   const Ports &ports;
-  Cuts cuts;
+  DimLayouts dimLayouts;
   TrafficTable table;
-  Choices choices;
-  /// By node, in order of precedence. An offer that is dropped leaves its list.
-  std::vector<std::vector<Offer>> offers;
-  /// By node, the choice that its offers make.
+  NodeShardings shardings;
+  /// Each node's candidates, in order of precedence.
+  std::vector<std::vector<CandidateSharding>> candidates;
+  /// For each node, the number of the sharding that its candidates lead to.
   std::vector<int> chosen;
-  /// The nodes that each class reaches, and each strand.
-  std::map<int, std::vector<int>> members, strands;
-  /// By value, what its reshards move as the choices stand.
+  /// The nodes that each family and each component reaches.
+  std::map<int, std::vector<int>> families, components;
+  /// For each value, the bytes that its reshards move under the present
+  /// shardings.
   std::vector<__int128> bytes;
-  /// By value, the last of the `sweeps` of `costAround` that counted it.
+  /// For each value, the last sweep of `costAround` that counted it.
   std::vector<int64_t> lastSeen;
   int64_t sweeps = 0;
-  /// Room for `bytesOf`.
+  /// Scratch space for `bytesOf`.
   std::vector<int> made;
 };
 
@@ -345,7 +412,7 @@ private:
 Completion completeSharding(ShardingGraph graph) {
   Ports ports = portsByValue(graph);
   propagateTime(graph, ports);
-  return Search(graph, ports).run();
+  return LocalSearch(graph, ports).run();
 }
 
 } // namespace distopt

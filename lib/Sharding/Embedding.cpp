@@ -1,9 +1,18 @@
+// Embeds a mesh in a base mesh with the same ranks, so that ops on either can
+// run on the base. For each axis, the search looks for a part of a base axis (a
+// sub-axis, in Shardy's words) on which every rank has the same coordinate.
+//
+// With the base [r = 8] and the mesh [a = 2, b = 4], rank 6 is at a = 1, b = 2.
+// The axis a is the major part of r, written r:(1)2, and b is the minor part,
+// r:(2)4. So the sharding [{b}, {a}] becomes [{r:(2)4}, {r:(1)2}]. The
+// transposed mesh embeds too, but the ranks in an arbitrary order do not.
+
 #include "distopt/Sharding/Embedding.h"
 
 namespace distopt {
 
-/// The part of an axis of `base` on which every rank has the coordinate that it
-/// has on one axis of `mesh`.
+/// Returns the part of an axis of `base` on which every rank has the coordinate
+/// that it has on the axis `index` of `mesh`.
 static std::optional<Axis> findPart(const Mesh &mesh, int index,
                                     const Mesh &base) {
   const MeshAxis &axis = mesh.axes[index];
@@ -17,11 +26,11 @@ static std::optional<Axis> findPart(const Mesh &mesh, int index,
   if (axis.size == 1)
     return Axis();
   for (int own = 0; own < std::ssize(base.axes); ++own) {
-    const MeshAxis &whole = base.axes[own];
-    for (int64_t major = 1; major * axis.size <= whole.size; ++major)
+    const MeshAxis &meshAxis = base.axes[own];
+    for (int64_t major = 1; major * axis.size <= meshAxis.size; ++major)
       if (Axis part{own, major, axis.size};
-          whole.kind == axis.kind && whole.size % (major * axis.size) == 0 &&
-          agrees(part))
+          meshAxis.kind == axis.kind &&
+          meshAxis.size % (major * axis.size) == 0 && agrees(part))
         return part;
   }
   return std::nullopt;

@@ -1,3 +1,18 @@
+// An exchange is the general way to move data, for whatever no collective does
+// exactly: uneven shards, permuted axes, other meshes, and the halo exchange of
+// a slice, a pad or a convolution. Each rank intersects the source indices that
+// it holds with those that each peer wants. A non-empty intersection is one
+// message, and both ends work it out alike without talking.
+//
+// For example, take target = source[2:8], with both tensors sharded over two
+// ranks:
+//
+//            holds      target shard   so it wants   keeps    receives
+//   rank 0   0 1 2 3    0 1 2          2 3 4         2 3      4
+//   rank 1   4 5 6 7    3 4 5          5 6 7         5 6 7
+//
+// One element moves, where an all-gather of the source would move eight.
+
 #include "distopt/Sharding/Exchange.h"
 
 #include "distopt/Support/Limits.h"
@@ -11,8 +26,8 @@ namespace {
 
 using Runs = std::vector<Interval>;
 
-/// `start + index * step` for each index, in ascending order.
-Runs stepped(const Runs &runs, int64_t start, int64_t step) {
+/// Returns `start + index * step` for each index of `runs`, in ascending order.
+Runs strided(const Runs &runs, int64_t start, int64_t step) {
   Runs result;
   for (const Interval &run : runs) {
     if (std::abs(step) == 1)
@@ -27,6 +42,8 @@ Runs stepped(const Runs &runs, int64_t start, int64_t step) {
   return result;
 }
 
+/// Returns the one span of source indices that the windows at `positions` cover
+/// with their `offsets`.
 Runs covered(const DimMap &map, const Runs &positions, const Runs &offsets) {
   if (positions.empty() || offsets.empty())
     return {};
@@ -38,7 +55,7 @@ Runs covered(const DimMap &map, const Runs &positions, const Runs &offsets) {
   return {{first, last - first + 1}};
 }
 
-std::optional<TensorShard> blockOn(const std::optional<Mesh> &other,
+std::optional<TensorShard> shardOn(const std::optional<Mesh> &other,
                                    const Layout &layout, const Mesh &mesh,
                                    const Coordinates &at) {
   if (!other)
@@ -48,7 +65,7 @@ std::optional<TensorShard> blockOn(const std::optional<Mesh> &other,
   return TensorShard::of(layout, *other, other->coordinatesOf(mesh.rankAt(at)));
 }
 
-/// Nothing, if they have no element in common.
+/// Returns the intersection, or nothing if it is empty.
 std::optional<TensorShard> common(const std::optional<TensorShard> &left,
                                   const std::optional<TensorShard> &right) {
   if (!left || !right)
@@ -57,40 +74,41 @@ std::optional<TensorShard> common(const std::optional<TensorShard> &left,
   return both.numElements() > 0 ? std::optional(both) : std::nullopt;
 }
 
-/// The ranks from which the one at `at` gets its elements. Each element of the
-/// source is on exactly one of them.
-std::vector<Coordinates> suppliersOf(const Mesh &mesh, const Exchange &exchange,
-                                     const Coordinates &at) {
-  Axes cuts = exchange.source.shardingAxes();
+/// Returns the ranks from which the rank at `at` gets its elements. Each
+/// element of the source is on exactly one of these ranks.
+std::vector<Coordinates> sendersTo(const Mesh &mesh, const Exchange &exchange,
+                                   const Coordinates &at) {
+  Axes axes = exchange.source.shardingAxes();
   if (!exchange.sourceMesh)
-    return mesh.group(at, subtract(cuts, mesh.timeAxes()));
-  // Outsiders share the source's replicas out among themselves.
+    return mesh.group(at, subtract(axes, mesh.timeAxes()));
+  // The ranks outside the source's mesh are dealt out over its replicas.
   const Mesh &other = *exchange.sourceMesh;
   int64_t rank = mesh.rankAt(at);
   if (!other.holds(rank))
     rank = other.rankIds.empty() ? rank % other.numRanks()
                                  : other.rankIds[rank % other.numRanks()];
-  std::vector<Coordinates> suppliers;
-  for (const Coordinates &member : other.group(other.coordinatesOf(rank), cuts))
-    suppliers.push_back(mesh.coordinatesOf(other.rankAt(member)));
-  return suppliers;
+  std::vector<Coordinates> senders;
+  for (const Coordinates &member : other.group(other.coordinatesOf(rank), axes))
+    senders.push_back(mesh.coordinatesOf(other.rankAt(member)));
+  return senders;
 }
 
-/// The ranks that have the one at `at` among their suppliers.
-std::vector<Coordinates> customersOf(const Mesh &mesh, const Exchange &exchange,
-                                     const Coordinates &at) {
+/// Returns the ranks that have the rank at `at` among their senders.
+std::vector<Coordinates> receiversFrom(const Mesh &mesh,
+                                       const Exchange &exchange,
+                                       const Coordinates &at) {
   if (!exchange.sourceMesh)
-    return suppliersOf(mesh, exchange, at);
-  std::vector<Coordinates> customers;
+    return sendersTo(mesh, exchange, at);
+  std::vector<Coordinates> receivers;
   for (int64_t rank = 0; rank < mesh.numRanks(); ++rank)
     if (Coordinates peer = mesh.coordinatesOf(rank);
-        std::ranges::count(suppliersOf(mesh, exchange, peer), at) != 0)
-      customers.push_back(peer);
-  return customers;
+        std::ranges::count(sendersTo(mesh, exchange, peer), at) != 0)
+      receivers.push_back(peer);
+  return receivers;
 }
 
-/// The whole axes of which `parts` has some part.
-Axes wholeAxes(const Mesh &mesh, const Axes &parts) {
+/// Returns the mesh axes of which `parts` has some part.
+Axes meshAxesOf(const Mesh &mesh, const Axes &parts) {
   Axes axes;
   for (int index = 0; index < std::ssize(mesh.axes); ++index)
     if (overlaps(parts, mesh.axis(index)))
@@ -104,8 +122,8 @@ bool isTooScattered(const IndexMap &map, std::span<const int64_t> target) {
   for (size_t dim = 0; dim < map.size(); ++dim) {
     const DimMap &along = map[dim];
     bool skips = !along.window && along.step != 1 && along.step != -1;
-    if ((skips && target[dim] > limits::kSteppedIndices) ||
-        (along.scale != 1 && along.size > limits::kSteppedIndices))
+    if ((skips && target[dim] > limits::kStridedIndices) ||
+        (along.scale != 1 && along.size > limits::kStridedIndices))
       return true;
   }
   return false;
@@ -117,35 +135,35 @@ int64_t toTraffic(double elements) {
 
 std::optional<TensorShard> Exchange::held(const Mesh &mesh,
                                           const Coordinates &at) const {
-  std::optional<TensorShard> block = blockOn(sourceMesh, source, mesh, at);
-  for (size_t dim = 0; block && dim < map.size(); ++dim)
-    block->dims[dim] = stepped(block->dims[dim], 0, map[dim].scale);
-  return block;
+  std::optional<TensorShard> shard = shardOn(sourceMesh, source, mesh, at);
+  for (size_t dim = 0; shard && dim < map.size(); ++dim)
+    shard->dims[dim] = strided(shard->dims[dim], 0, map[dim].scale);
+  return shard;
 }
 
 std::optional<TensorShard> Exchange::wanted(const Mesh &mesh,
                                             const Coordinates &at) const {
-  std::optional<TensorShard> block = blockOn(targetMesh, target, mesh, at);
-  if (!block || map.empty())
-    return block;
+  std::optional<TensorShard> shard = shardOn(targetMesh, target, mesh, at);
+  if (!shard || map.empty())
+    return shard;
   TensorShard mapped;
   for (const DimMap &dim : map) {
-    const Runs &runs = block->dims[mapped.dims.size()];
+    const Runs &runs = shard->dims[mapped.dims.size()];
     mapped.dims.push_back(dim.window
-                              ? covered(dim, runs, block->dims[*dim.window])
-                              : stepped(runs, dim.start, dim.step));
+                              ? covered(dim, runs, shard->dims[*dim.window])
+                              : strided(runs, dim.start, dim.step));
   }
   return mapped;
 }
 
 int64_t Exchange::missing(const Mesh &mesh, const Coordinates &at) const {
-  auto wantedOf = [&, block = wanted(mesh, at)](const auto &other) {
-    std::optional<TensorShard> both = common(block, other);
+  auto wantedOf = [&, shard = wanted(mesh, at)](const auto &other) {
+    std::optional<TensorShard> both = common(shard, other);
     return both ? both->numElements() : 0;
   };
   std::optional<TensorShard> all = TensorShard::all(source.shape());
   for (size_t dim = 0; dim < map.size(); ++dim)
-    all->dims[dim] = stepped(all->dims[dim], 0, map[dim].scale);
+    all->dims[dim] = strided(all->dims[dim], 0, map[dim].scale);
   return wantedOf(all) - wantedOf(held(mesh, at));
 }
 
@@ -153,10 +171,10 @@ int64_t Exchange::traffic(const Mesh &mesh) const {
   if (isTooScattered(map, target.shape()))
     return toTraffic(HUGE_VAL);
   constexpr size_t kMostSamples = 64;
-  Axes cuts = source.shardingAxes();
-  std::ranges::copy(target.shardingAxes(), std::back_inserter(cuts));
+  Axes axes = source.shardingAxes();
+  std::ranges::copy(target.shardingAxes(), std::back_inserter(axes));
   std::vector<Coordinates> ranks =
-      mesh.group(Coordinates(mesh.axes.size(), 0), wholeAxes(mesh, cuts));
+      mesh.group(Coordinates(mesh.axes.size(), 0), meshAxesOf(mesh, axes));
   // An odd stride meets every coordinate of the usual axes, powers of two.
   size_t stride = (ranks.size() - 1) / kMostSamples | 1;
   int64_t total = 0, samples = 0;
@@ -175,17 +193,17 @@ int64_t Exchange::largestOverlap(const Mesh &mesh) const {
     if (!window)
       continue;
     Layout both{{target.dims[dim], target.dims[*window]}};
-    std::set<Interval> stretches;
+    std::set<Interval> spans;
     for (const Coordinates &at :
          mesh.group(Coordinates(mesh.axes.size(), 0), both.shardingAxes())) {
-      TensorShard block = TensorShard::of(both, mesh, at);
-      for (Interval stretch : covered(map[dim], block.dims[0], block.dims[1]))
-        stretches.insert(stretch);
+      TensorShard shard = TensorShard::of(both, mesh, at);
+      for (Interval span : covered(map[dim], shard.dims[0], shard.dims[1]))
+        spans.insert(span);
     }
     int64_t deepest = 1;
-    for (Interval own : stretches)
+    for (Interval own : spans)
       deepest = std::max<int64_t>(
-          deepest, std::ranges::count_if(stretches, [&](Interval other) {
+          deepest, std::ranges::count_if(spans, [&](Interval other) {
             return other.offset <= own.offset && own.offset < other.end();
           }));
     overlap *= deepest;
@@ -197,14 +215,14 @@ ExchangePlan::ExchangePlan(const Mesh &mesh, const Exchange &exchange,
                            const Coordinates &at)
     : source(exchange.held(mesh, at)), target(exchange.wanted(mesh, at)),
       kept(common(source, target)) {
-  for (const Coordinates &peer : customersOf(mesh, exchange, at))
-    if (auto piece = common(source, exchange.wanted(mesh, peer));
-        piece && peer != at)
-      sends.push_back({mesh.rankAt(peer), std::move(*piece)});
-  for (const Coordinates &peer : suppliersOf(mesh, exchange, at))
-    if (auto piece = common(target, exchange.held(mesh, peer));
-        piece && peer != at)
-      receives.push_back({mesh.rankAt(peer), std::move(*piece)});
+  for (const Coordinates &peer : receiversFrom(mesh, exchange, at))
+    if (auto message = common(source, exchange.wanted(mesh, peer));
+        message && peer != at)
+      sends.push_back({mesh.rankAt(peer), std::move(*message)});
+  for (const Coordinates &peer : sendersTo(mesh, exchange, at))
+    if (auto message = common(target, exchange.held(mesh, peer));
+        message && peer != at)
+      receives.push_back({mesh.rankAt(peer), std::move(*message)});
 }
 
 } // namespace distopt

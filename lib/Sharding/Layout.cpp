@@ -1,3 +1,23 @@
+// The algebra of layouts. A dim's index is a mixed-radix number, and sharding
+// the dim ties some of its digits to mesh coordinates. That one idea covers
+// fused projections, reshapes and several axes on a dim, and it gives equal
+// shardings one spelling.
+//
+// On a mesh with x = 2, y = 2 and z = 4:
+//
+//   Written          Digits            The rank at x = 0, y = 1, z = 2 holds
+//   8{x}             2{x}, 4           0 1 2 3
+//   4{x} * 2         2{x}, 4           the same, so the layouts are equal
+//   8{x, y}          2{x}, 2{y}, 2     2 3
+//   2 * 4{y}         2, 2{y}, 2        2 3 6 7; this is 8{x, y} without x
+//   3 * 4{x}         3, 2{x}, 2        0 1 4 5 8 9, as of a fused QKV
+//   5{z}             5{z}, uneven      4
+//
+// A reshape regroups the digits. Splitting 32{z} into [2, 16] breaks the digit
+// 4{z} in two, and gives 2{z:(1)2} and 16{z:(2)2}, on the major and minor parts
+// of z. An uneven digit cannot break, so splitting 6{z} into [2, 3] drops the
+// sharding.
+
 #include "distopt/Sharding/Layout.h"
 
 #include <algorithm>
@@ -9,11 +29,11 @@ Interval Factor::shardAt(const Mesh &mesh, const Coordinates &at) const {
   Interval held{0, size};
   for (const Axis &axis : axes) {
     int64_t position = mesh.coordinate(at, axis);
-    auto start = [&](int64_t piece) {
+    auto start = [&](int64_t shard) {
       if (mesh.isTime(axis))
-        return piece * (held.size / axis.size) +
-               std::min(piece, held.size % axis.size);
-      return std::min(piece * ceilDiv(held.size, axis.size), held.size);
+        return shard * (held.size / axis.size) +
+               std::min(shard, held.size % axis.size);
+      return std::min(shard * ceilDiv(held.size, axis.size), held.size);
     };
     held = {held.offset + start(position),
             start(position + 1) - start(position)};
@@ -33,24 +53,26 @@ DimLayout::DimLayout(const Factors &factors) : dimSize(1) {
     dimSize *= factor.size;
   }
   if (dimSize == 0)
-    cuts.clear();
+    shardedDigits.clear();
 }
 
 void DimLayout::append(int64_t major, Factor factor) {
   std::erase_if(factor.axes, [](const Axis &axis) { return axis.size == 1; });
   auto axis = factor.axes.begin();
   for (; axis != factor.axes.end() && factor.size % axis->size == 0; ++axis) {
-    Cut *last = cuts.empty() ? nullptr : &cuts.back();
+    ShardedDigit *last =
+        shardedDigits.empty() ? nullptr : &shardedDigits.back();
     if (last && last->end() == major && last->digit.isExact() &&
         continues(last->digit.axes[0], *axis))
       last->digit.size = last->digit.axes[0].size *= axis->size;
     else
-      cuts.push_back({major, {axis->size, {*axis}}});
+      shardedDigits.push_back({major, {axis->size, {*axis}}});
     major *= axis->size;
     factor.size /= axis->size;
   }
   if (axis != factor.axes.end())
-    cuts.push_back({major, {factor.size, Axes(axis, factor.axes.end())}});
+    shardedDigits.push_back(
+        {major, {factor.size, Axes(axis, factor.axes.end())}});
 }
 
 DimLayout DimLayout::join(const std::vector<DimLayout> &parts) {
@@ -100,19 +122,20 @@ std::vector<DimLayout> DimLayout::split(const Shape &sizes) const {
 
 Axes DimLayout::axes() const {
   Axes axes;
-  for (const Cut &cut : cuts)
-    axes.insert(axes.end(), cut.digit.axes.begin(), cut.digit.axes.end());
+  for (const ShardedDigit &sharded : shardedDigits)
+    axes.insert(axes.end(), sharded.digit.axes.begin(),
+                sharded.digit.axes.end());
   return axes;
 }
 
 Factors DimLayout::digits() const {
   Factors digits;
   int64_t done = 1;
-  for (const Cut &cut : cuts) {
-    if (cut.major != done)
-      digits.push_back({cut.major / done, {}});
-    digits.push_back(cut.digit);
-    done = cut.end();
+  for (const ShardedDigit &sharded : shardedDigits) {
+    if (sharded.major != done)
+      digits.push_back({sharded.major / done, {}});
+    digits.push_back(sharded.digit);
+    done = sharded.end();
   }
   if (dimSize != done || digits.empty())
     digits.push_back({dimSize / done, {}});
@@ -133,16 +156,17 @@ Factors DimLayout::factors() const {
 }
 
 DimLayout DimLayout::with(const Axes &axes) const {
-  Factors cut = factors();
-  std::ranges::copy(axes, std::back_inserter(cut.back().axes));
-  return DimLayout(cut);
+  Factors all = factors();
+  std::ranges::copy(axes, std::back_inserter(all.back().axes));
+  return DimLayout(all);
 }
 
 DimLayout DimLayout::without(const Axes &axes) const {
   DimLayout result(dimSize);
-  for (const auto &[major, digit] : cuts) {
+  for (const auto &[major, digit] : shardedDigits) {
     if (!digit.isExact()) {
-      // An uneven cut depends on all of the axes before it.
+      // In an uneven digit, what an axis does depends on all of the axes before
+      // it.
       auto end = std::ranges::find_if(
           digit.axes, [&](const Axis &axis) { return overlaps(axes, axis); });
       result.append(major, {digit.size, Axes(digit.axes.begin(), end)});
@@ -158,8 +182,8 @@ DimLayout DimLayout::without(const Axes &axes) const {
 
 DimLayout DimLayout::only(const Axes &axes) const {
   DimLayout result = *this;
-  std::erase_if(result.cuts, [&](const Cut &cut) {
-    return !overlaps(cut.digit.axes, axes);
+  std::erase_if(result.shardedDigits, [&](const ShardedDigit &sharded) {
+    return !overlaps(sharded.digit.axes, axes);
   });
   return result;
 }
@@ -187,16 +211,16 @@ std::optional<std::pair<Factors, Factors>>
 DimLayout::align(const DimLayout &other) const {
   Shape positions;
   for (const DimLayout *layout : {this, &other})
-    for (const Cut &cut : layout->cuts)
-      positions.insert(positions.end(), {cut.major, cut.end()});
+    for (const ShardedDigit &sharded : layout->shardedDigits)
+      positions.insert(positions.end(), {sharded.major, sharded.end()});
   std::ranges::sort(positions);
   std::optional<Factors> own = digitsBrokenAt(positions),
                          theirs = other.digitsBrokenAt(positions);
   if (!own || !theirs)
     return std::nullopt;
 
-  // A digit of size 1 is cut only when it has empty blocks. Where one side
-  // alone has such a digit, the other gets a free one.
+  // A digit of size 1 is sharded only when some shards are empty. Where one
+  // side alone has such a digit, the other side gets a free digit to match.
   for (size_t i = 0; i < std::max(own->size(), theirs->size()); ++i) {
     auto isUnit = [&](const Factors &digits) {
       return i < digits.size() && digits[i].size == 1;
@@ -233,8 +257,8 @@ std::optional<DimLayout> DimLayout::merge(const DimLayout &other) const {
 
 int64_t DimLayout::localSize(const Mesh &mesh, const Coordinates &at) const {
   int64_t size = dimSize;
-  for (const Cut &cut : cuts)
-    size = size / cut.digit.size * cut.digit.shardAt(mesh, at).size;
+  for (const ShardedDigit &sharded : shardedDigits)
+    size = size / sharded.digit.size * sharded.digit.shardAt(mesh, at).size;
   return size;
 }
 
@@ -314,19 +338,19 @@ Layout Layout::withPartial(Axes axes, Reduction kind) const {
 
 Layout Layout::spreadOver(const Mesh &mesh, const Axis &axis) const {
   auto costOf = [&](const Layout &each) {
-    int64_t block =
+    int64_t elements =
         product(each.localShape(mesh, Coordinates(mesh.axes.size())));
-    return std::pair(block,
-                     block * sizeOf(each.shardingAxes()) != product(shape()));
+    return std::pair(elements, elements * sizeOf(each.shardingAxes()) !=
+                                   product(shape()));
   };
   Layout best = *this;
   for (size_t dim = 0; dim < dims.size() && !overlaps(usedAxes(), axis);
        ++dim) {
-    Layout cut = *this;
-    cut.dims[dim] = dims[dim].with({axis});
+    Layout trial = *this;
+    trial.dims[dim] = dims[dim].with({axis});
     if (!overlaps(dims[dim].axes(), mesh.timeAxes()) &&
-        costOf(cut) < costOf(best))
-      best = cut;
+        costOf(trial) < costOf(best))
+      best = trial;
   }
   return best;
 }

@@ -1,4 +1,13 @@
-// The parts of a rule that concern mapped factors.
+// The parts of a rule that concern mapped factors, along which an op shifts or
+// strides its operand. Such a factor has a *granule*: the largest size of which
+// the shift and both dims' sizes are multiples. A sharding within the granule
+// is the same on both sides, so the op needs no communication. Under any other
+// sharding, the ranks fetch their elements by an exchange.
+//
+// For example, the slice [128:192] takes V out of a fused QKV of 192 columns,
+// and has a granule of 64. Its result 64{x} is local if the operand is 3 *
+// 64{x}. If the operand is 192{x} on two ranks, rank 1 holds all of V, and rank
+// 0 fetches its half.
 
 #include "Mapping.h"
 
@@ -9,7 +18,7 @@
 
 namespace distopt {
 
-/// The cuts of a granule, if `layout` has no others.
+/// Returns the layout of one granule, if `layout` shards only within granules.
 static std::optional<DimLayout> withinGranule(const DimLayout &layout,
                                               int64_t granule) {
   if (layout.isUnsharded())

@@ -5,9 +5,9 @@
 
 namespace distopt {
 
-/// The nearest thing to `layout` on a dim of another size. Cuts within a
-/// granule stay as they are. Otherwise the same axes cut the dim into one run
-/// each, unless it is too short to give every rank some.
+/// Returns the layout nearest to `layout` for a dim of another size. A sharding
+/// within a granule stays as it is. Otherwise the same axes shard the dim into
+/// one run each, unless the dim is too short to give every rank an index.
 DimLayout resized(const DimLayout &layout, int64_t size, int64_t granule);
 
 } // namespace distopt

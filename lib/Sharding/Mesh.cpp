@@ -108,10 +108,10 @@ Axes Mesh::timeAxes() const {
 }
 
 std::string Mesh::nameOf(const Axis &axis) const {
-  const MeshAxis &whole = axes[axis.index];
-  if (axis.size == whole.size)
-    return whole.name;
-  return concat(whole.name, ":(", axis.major, ")", axis.size);
+  const MeshAxis &meshAxis = axes[axis.index];
+  if (axis.size == meshAxis.size)
+    return meshAxis.name;
+  return concat(meshAxis.name, ":(", axis.major, ")", axis.size);
 }
 
 int64_t Mesh::numRanks() const {
@@ -158,7 +158,8 @@ int64_t Mesh::rankAt(const Coordinates &at) const {
   return rankIds.empty() ? position : rankIds[position];
 }
 
-/// How far the whole axis's coordinate moves for one step of the part.
+/// Returns how far the mesh axis's coordinate moves when the part's moves by
+/// one.
 static int64_t strideOf(const Mesh &mesh, const Axis &axis) {
   return mesh.axes[axis.index].size / (axis.major * axis.size);
 }

@@ -1,6 +1,30 @@
+// Sharding propagation carries each annotation through the ops' rules, forward
+// and backward, as far as it goes. It settles no conflict: each sharding
+// travels as if no other were in its way, and leaves a *candidate* on every
+// factor that it reaches. Completion.cpp then chooses among the candidates.
+//
+// A sharding goes from a factor to each dim that contains the factor, and from
+// that dim of a value to the factors of the value's producer and other users.
+// Take Megatron's MLP on a mesh with x = 4:
+//
+//   up: [16, 64{x}]      down: [64{x}, 16]
+//   h = matmul(in, up)       [m, k], [k, n] -> [m, n]      gets n{x}
+//   a = activation(h)        [i, j] -> [i, j]              gets j{x}
+//   y = matmul(a, down)      [m, k], [k, n] -> [m, n]      gets k{x}
+//
+// The sharding of `up` reaches all three ops. It stops at k of the second
+// matmul, which y lacks. The sharding of `down` arrives at the same candidate,
+// so all three candidates are of one family.
+//
+// A sharding also stops at a factor that must stay unsharded, such as the dim
+// of a sort. Its axes then take a *detour*: they become a candidate for another
+// dim of that operand, on the op and on the light ops nearby, because an
+// all-to-all moves less than an all-gather. A sort along dim 1 of [8, 16{x}] so
+// gets a candidate that shards the 8 rows over x.
+
 #include "Propagation.h"
 
-#include "Partition.h"
+#include "UnionFind.h"
 
 #include <algorithm>
 #include <array>
@@ -28,52 +52,59 @@ namespace {
 
 using Form = ShardingGraph::Form;
 
-/// Returns the part of a cut that a form's factor lets through.
+/// Returns the part of a dim layout that a factor of a signature lets through.
 using Filter =
     std::function<DimLayout(const Form &, int factor, const DimLayout &)>;
 
-/// How cuts pass between a form's factors and the dims of its tensors.
-class Passages {
+/// Projects shardings between a signature's factors and the dims of its
+/// tensors, and caches the answers.
+class RuleProjections {
 public:
-  /// A dim of an operand or a result, and its cut.
+  /// A dim of an operand or a result, and the layout that it gets from a
+  /// factor.
   struct Exit {
     bool isResult = false;
-    int index = 0, dim = 0, cut = 0;
+    int index = 0, dim = 0, dimLayout = 0;
   };
+  /// What the layout of one dim of a tensor means for the op's factors.
   struct Entrance {
-    /// Factors, each with its cut.
+    /// The factors that get a sharding, each with the number of its layout.
     std::vector<std::pair<int, int>> passed;
-    /// The axes that meet a factor which is needed whole.
+    /// The axes that meet a factor which must stay unsharded.
     std::vector<Axes> blocked;
   };
 
-  Passages(const ShardingGraph &graph, Cuts &cuts, Filter filter)
-      : filter(std::move(filter)), graph(graph), cuts(cuts),
+  RuleProjections(const ShardingGraph &graph, DimLayouts &dimLayouts,
+                  Filter filter)
+      : filter(std::move(filter)), graph(graph), dimLayouts(dimLayouts),
         exits(graph.forms.size()), entrances(graph.forms.size()) {}
 
-  const std::vector<Exit> &leave(int form, int factor, int cut) {
-    auto [entry, isNew] = exits[form].try_emplace({factor, cut});
+  const std::vector<Exit> &leave(int signature, int factor, int dimLayout) {
+    auto [entry, isNew] = exits[signature].try_emplace({factor, dimLayout});
     if (isNew)
-      entry->second = findExits(graph.forms[form], factor, cuts[cut]);
+      entry->second =
+          findExits(graph.forms[signature], factor, dimLayouts[dimLayout]);
     return entry->second;
   }
 
-  const Entrance &enter(int form, const Port &port, int dim, int cut) {
-    auto [entry, isNew] =
-        entrances[form].try_emplace({port.isResult, port.index, dim, cut});
+  const Entrance &enter(int signature, const Port &port, int dim,
+                        int dimLayout) {
+    auto [entry, isNew] = entrances[signature].try_emplace(
+        {port.isResult, port.index, dim, dimLayout});
     if (isNew)
-      entry->second = findEntrance(graph.forms[form], port, dim, cuts[cut]);
+      entry->second = findEntrance(graph.forms[signature], port, dim,
+                                   dimLayouts[dimLayout]);
     return entry->second;
   }
 
   const Filter filter;
 
 private:
-  std::vector<Exit> findExits(const Form &form, int factor,
-                              const DimLayout &cut) {
-    const Rule &rule = form.rule;
+  std::vector<Exit> findExits(const Form &signature, int factor,
+                              const DimLayout &dimLayout) {
+    const Rule &rule = signature.rule;
     Assignment alone = rule.unsharded();
-    alone[factor] = cut;
+    alone[factor] = dimLayout;
     std::vector<Exit> found;
     auto add = [&](bool isResult, int index, const Layout &layout) {
       const Rule::TensorMap &tensor =
@@ -82,21 +113,21 @@ private:
         if (std::ranges::count(tensor[dim], factor) != 0 &&
             !layout.dims[dim].isUnsharded())
           found.push_back(
-              {isResult, index, dim, cuts.numberOf(layout.dims[dim])});
+              {isResult, index, dim, dimLayouts.numberOf(layout.dims[dim])});
     };
-    for (int i = 0; i < std::ssize(rule.operands) && !form.isolated; ++i)
+    for (int i = 0; i < std::ssize(rule.operands) && !signature.isolated; ++i)
       add(/*isResult=*/false, i, rule.operandLayout(i, alone));
     for (int i = 0; i < std::ssize(rule.results); ++i)
       add(/*isResult=*/true, i, Rule::layoutOf(rule.results[i], alone));
     return found;
   }
 
-  Entrance findEntrance(const Form &form, const Port &port, int dim,
-                        const DimLayout &cut) {
-    const Rule &rule = form.rule;
+  Entrance findEntrance(const Form &signature, const Port &port, int dim,
+                        const DimLayout &dimLayout) {
+    const Rule &rule = signature.rule;
     const std::vector<int> &factors =
         (port.isResult ? rule.results : rule.operands)[port.index][dim];
-    std::vector<DimLayout> parts = rule.splitDim(factors, cut);
+    std::vector<DimLayout> parts = rule.splitDim(factors, dimLayout);
     Entrance found;
     for (size_t i = 0; i < parts.size(); ++i) {
       Rule::Kind kind = rule.factors[factors[i]].kind;
@@ -105,32 +136,32 @@ private:
       if (kind == Rule::Kind::Unsharded) {
         if (!port.isResult)
           found.blocked.push_back(parts[i].axes());
-      } else if (DimLayout passed = filter(form, factors[i], parts[i]);
+      } else if (DimLayout passed = filter(signature, factors[i], parts[i]);
                  !passed.isUnsharded()) {
-        found.passed.emplace_back(factors[i], cuts.numberOf(passed));
+        found.passed.emplace_back(factors[i], dimLayouts.numberOf(passed));
       }
     }
     return found;
   }
 
   const ShardingGraph &graph;
-  Cuts &cuts;
-  /// By form.
+  DimLayouts &dimLayouts;
+  /// Both caches are indexed by signature.
   std::vector<std::map<std::pair<int, int>, std::vector<Exit>>> exits;
   std::vector<std::map<std::array<int, 4>, Entrance>> entrances;
 };
 
-/// Carries cuts from factors to the dims that hold them, and on to the factors
-/// of the nodes at those dims' other ends.
-class Flood {
+/// Carries shardings from factors to the dims that contain them, and on to the
+/// factors of the other nodes that touch those dims.
+class Propagator {
 public:
-  Flood(const ShardingGraph &graph, const Ports &ports, Cuts &cuts,
-        Filter filter)
-      : graph(graph), ports(ports), cuts(cuts),
-        passages(graph, cuts, std::move(filter)), offers(graph.nodes.size()),
-        crossings(ports.size()) {}
+  Propagator(const ShardingGraph &graph, const Ports &ports,
+             DimLayouts &dimLayouts, Filter filter)
+      : graph(graph), ports(ports), dimLayouts(dimLayouts),
+        projections(graph, dimLayouts, std::move(filter)),
+        candidates(graph.nodes.size()), crossings(ports.size()) {}
 
-  /// Starts from `seed(cut)` for each fixed cut.
+  /// Propagates `seed(layout)` from each factor that has a fixed sharding.
   void spread(const std::function<DimLayout(const DimLayout &)> &seed) {
     for (int node = 0; node < std::ssize(graph.nodes); ++node) {
       const Assignment &fixed = graph.formOf(node).fixed;
@@ -144,44 +175,46 @@ public:
     constexpr int kReach = 4;
     for (const auto &[port, axes] : std::exchange(blocked, {}))
       if (std::optional<int> factor = detourFor(port, axes)) {
-        const Form &form = graph.formOf(port.node);
-        DimLayout cut({{form.rule.factors[*factor].size, axes}});
-        start(port.node, *factor, passages.filter(form, *factor, cut), kReach);
+        const Form &signature = graph.formOf(port.node);
+        DimLayout dimLayout({{signature.rule.factors[*factor].size, axes}});
+        start(port.node, *factor,
+              projections.filter(signature, *factor, dimLayout), kReach);
       }
   }
 
-  std::vector<std::vector<Offer>> finish() && {
-    for (std::vector<Offer> &list : offers)
-      for (Offer &offer : list)
-        offer.cutClass = classes.leaderOf(offer.cutClass);
-    findStrands();
-    return std::move(offers);
+  std::vector<std::vector<CandidateSharding>> finish() && {
+    for (std::vector<CandidateSharding> &list : candidates)
+      for (CandidateSharding &candidate : list)
+        candidate.family = families.rootOf(candidate.family);
+    findComponents();
+    return std::move(candidates);
   }
 
 private:
   static constexpr int kUnlimited = -1;
 
-  /// An offer, as its node and its number there.
-  using Place = std::pair<int, size_t>;
+  /// Names a candidate by its node and its position in that node's list.
+  using CandidateId = std::pair<int, size_t>;
 
-  /// A dim of a value with one cut, and the offers that meet there.
+  /// A dim of a value under one layout, and the candidates that meet there.
   struct Crossing {
-    int dim = 0, cut = 0;
-    int cutClass = 0;
-    std::vector<Place> ends;
+    int dim = 0, dimLayout = 0;
+    int family = 0;
+    std::vector<CandidateId> ends;
   };
 
-  void start(int node, int factor, const DimLayout &cut, int reach) {
-    if (cut.isUnsharded())
+  void start(int node, int factor, const DimLayout &dimLayout, int reach) {
+    if (dimLayout.isUnsharded())
       return;
-    arrive(node, {classes.add(), factor, cuts.numberOf(cut)}, reach);
+    arrive(node, {families.add(), factor, dimLayouts.numberOf(dimLayout)},
+           reach);
     for (; !pending.empty(); pending.pop_front())
       if (pending.front().second != 0)
         leave(pending.front().first, pending.front().second);
   }
 
-  /// The operand's largest factor that nothing else wants and that `axes`
-  /// divide.
+  /// Returns the operand's largest parallel factor that has no candidate yet
+  /// and that `axes` divide.
   std::optional<int> detourFor(const Port &port, const Axes &axes) const {
     const Rule &rule = graph.formOf(port.node).rule;
     std::optional<int> best;
@@ -189,103 +222,110 @@ private:
       for (int factor : dim)
         if (rule.factors[factor].kind == Rule::Kind::Parallel &&
             rule.factors[factor].size % sizeOf(axes) == 0 &&
-            std::ranges::count(offers[port.node], factor, &Offer::factor) ==
-                0 &&
+            std::ranges::count(candidates[port.node], factor,
+                               &CandidateSharding::factor) == 0 &&
             (!best || rule.factors[factor].size > rule.factors[*best].size))
           best = factor;
     return best;
   }
 
-  bool compete(const Offer &left, const Offer &right) {
+  bool compete(const CandidateSharding &left, const CandidateSharding &right) {
     if (left.factor == right.factor)
       return false;
-    auto [entry, isNew] = rivals.try_emplace({left.cut, right.cut});
+    auto [entry, isNew] =
+        conflicts.try_emplace({left.dimLayout, right.dimLayout});
     if (isNew)
-      entry->second = overlaps(cuts[left.cut].axes(), cuts[right.cut].axes());
+      entry->second = overlaps(dimLayouts[left.dimLayout].axes(),
+                               dimLayouts[right.dimLayout].axes());
     return entry->second;
   }
 
-  void findStrands() {
-    Partition strands;
-    for (std::vector<Offer> &list : offers)
-      for (Offer &offer : list)
-        if (std::ranges::any_of(list, [&](const Offer &other) {
-              return compete(other, offer);
+  void findComponents() {
+    UnionFind components;
+    for (std::vector<CandidateSharding> &list : candidates)
+      for (CandidateSharding &candidate : list)
+        if (std::ranges::any_of(list, [&](const CandidateSharding &other) {
+              return compete(other, candidate);
             }))
-          offer.strand = strands.add();
+          candidate.component = components.add();
     for (const std::vector<Crossing> &ofValue : crossings)
       for (const Crossing &crossing : ofValue) {
         int first = -1;
         for (auto [node, number] : crossing.ends)
-          if (int strand = offers[node][number].strand; strand != -1) {
-            first = first == -1 ? strand : first;
-            strands.unite(first, strand);
+          if (int component = candidates[node][number].component;
+              component != -1) {
+            first = first == -1 ? component : first;
+            components.unite(first, component);
           }
       }
-    for (std::vector<Offer> &list : offers)
-      for (Offer &offer : list)
-        if (offer.strand != -1)
-          offer.strand = strands.leaderOf(offer.strand);
+    for (std::vector<CandidateSharding> &list : candidates)
+      for (CandidateSharding &candidate : list)
+        if (candidate.component != -1)
+          candidate.component = components.rootOf(candidate.component);
   }
 
-  void arrive(int node, const Offer &offer, int reach) {
-    for (const Offer &known : offers[node])
-      if (known.factor == offer.factor && known.cut == offer.cut)
-        return classes.unite(known.cutClass, offer.cutClass);
-    pending.emplace_back(Place(node, offers[node].size()), reach);
-    offers[node].push_back(offer);
+  void arrive(int node, const CandidateSharding &candidate, int reach) {
+    for (const CandidateSharding &known : candidates[node])
+      if (known.factor == candidate.factor &&
+          known.dimLayout == candidate.dimLayout)
+        return families.unite(known.family, candidate.family);
+    pending.emplace_back(CandidateId(node, candidates[node].size()), reach);
+    candidates[node].push_back(candidate);
   }
 
-  void leave(Place place, int reach) {
-    const ShardingGraph::Node &from = graph.nodes[place.first];
-    Offer offer = offers[place.first][place.second];
-    for (Passages::Exit exit :
-         passages.leave(from.form, offer.factor, offer.cut)) {
+  void leave(CandidateId id, int reach) {
+    const ShardingGraph::Node &from = graph.nodes[id.first];
+    CandidateSharding candidate = candidates[id.first][id.second];
+    for (RuleProjections::Exit exit :
+         projections.leave(from.form, candidate.factor, candidate.dimLayout)) {
       // The node of a program's result makes no value.
       if (exit.isResult && from.results.empty())
         continue;
       int value = (exit.isResult ? from.results : from.operands)[exit.index];
       auto known = std::ranges::find_if(crossings[value], [&](auto &each) {
-        return each.dim == exit.dim && each.cut == exit.cut;
+        return each.dim == exit.dim && each.dimLayout == exit.dimLayout;
       });
       if (known != crossings[value].end()) {
-        known->ends.push_back(place);
-        classes.unite(known->cutClass, offer.cutClass);
+        known->ends.push_back(id);
+        families.unite(known->family, candidate.family);
         continue;
       }
-      crossings[value].push_back({exit.dim, exit.cut, offer.cutClass, {place}});
+      crossings[value].push_back(
+          {exit.dim, exit.dimLayout, candidate.family, {id}});
       for (const Port &port : ports[value])
-        enter(port, exit.dim, exit.cut, offer.cutClass, reach);
+        enter(port, exit.dim, exit.dimLayout, candidate.family, reach);
     }
   }
 
-  void enter(const Port &port, int dim, int cut, int cutClass, int reach) {
+  void enter(const Port &port, int dim, int dimLayout, int family, int reach) {
     const Rule &rule = graph.formOf(port.node).rule;
     if (reach != kUnlimited && (rule.heavy || rule.operands.empty()))
       return;
-    const Passages::Entrance &entrance =
-        passages.enter(graph.nodes[port.node].form, port, dim, cut);
+    const RuleProjections::Entrance &entrance =
+        projections.enter(graph.nodes[port.node].form, port, dim, dimLayout);
     for (const Axes &axes : entrance.blocked)
       blocked.emplace_back(port, axes);
     for (auto [factor, passed] : entrance.passed)
-      arrive(port.node, {cutClass, factor, passed},
+      arrive(port.node, {family, factor, passed},
              reach == kUnlimited ? reach : reach - 1);
   }
 
   const ShardingGraph &graph;
   const Ports &ports;
-  Cuts &cuts;
-  Passages passages;
-  std::vector<std::vector<Offer>> offers;
-  /// Each with the number of further ops that it may reach.
-  std::deque<std::pair<Place, int>> pending;
-  /// By value.
+  DimLayouts &dimLayouts;
+  RuleProjections projections;
+  std::vector<std::vector<CandidateSharding>> candidates;
+  /// The candidates that are yet to propagate, each with the number of further
+  /// ops that it may reach.
+  std::deque<std::pair<CandidateId, int>> pending;
+  /// The crossings of each value.
   std::vector<std::vector<Crossing>> crossings;
-  /// The cuts that met a factor which is needed whole.
+  /// The axes that met a factor which must stay unsharded, and where they met
+  /// it.
   std::vector<std::pair<Port, Axes>> blocked;
-  /// Whether two cuts have an axis in common.
-  std::map<std::pair<int, int>, bool> rivals;
-  Partition classes;
+  /// Caches whether two dim layouts have an axis in common.
+  std::map<std::pair<int, int>, bool> conflicts;
+  UnionFind families;
 };
 
 } // namespace
@@ -294,49 +334,61 @@ void propagateTime(ShardingGraph &graph, const Ports &ports) {
   Axes time = graph.mesh.timeAxes();
   if (time.empty())
     return;
-  auto onlyTime = [&](const DimLayout &cut) { return cut.only(time); };
-  auto filter = [&](const Form &form, int factor, const DimLayout &cut) {
-    return form.repeated && !form.rule.factors[factor].isMapped()
-               ? cut.without(form.reserved).only(time)
-               : DimLayout(cut.size());
+  auto onlyTime = [&](const DimLayout &dimLayout) {
+    return dimLayout.only(time);
   };
-  Cuts cuts;
-  Flood flood(graph, ports, cuts, filter);
-  flood.spread(onlyTime);
-  std::vector<std::vector<Offer>> offers = std::move(flood).finish();
+  auto filter = [&](const Form &signature, int factor,
+                    const DimLayout &dimLayout) {
+    return signature.repeated && !signature.rule.factors[factor].isMapped()
+               ? dimLayout.without(signature.reserved).only(time)
+               : DimLayout(dimLayout.size());
+  };
+  DimLayouts dimLayouts;
+  Propagator propagator(graph, ports, dimLayouts, filter);
+  propagator.spread(onlyTime);
+  std::vector<std::vector<CandidateSharding>> candidates =
+      std::move(propagator).finish();
 
-  std::map<std::array<int, 3>, int> timedForms;
-  for (size_t node = 0; node < offers.size(); ++node) {
-    int &form = graph.nodes[node].form;
-    for (const Offer &offer : offers[node]) {
-      auto [entry, isNew] = timedForms.try_emplace(
-          {form, offer.factor, offer.cut}, graph.forms.size());
+  std::map<std::array<int, 3>, int> timedSignatures;
+  for (size_t node = 0; node < candidates.size(); ++node) {
+    int &signature = graph.nodes[node].form;
+    for (const CandidateSharding &candidate : candidates[node]) {
+      auto [entry, isNew] = timedSignatures.try_emplace(
+          {signature, candidate.factor, candidate.dimLayout},
+          graph.forms.size());
       if (isNew) {
-        Form timed = graph.forms[form];
-        timed.rule.tryShard(timed.fixed, offer.factor, cuts[offer.cut]);
+        Form timed = graph.forms[signature];
+        timed.rule.tryShard(timed.fixed, candidate.factor,
+                            dimLayouts[candidate.dimLayout]);
         graph.forms.push_back(std::move(timed));
       }
-      form = entry->second;
+      signature = entry->second;
     }
   }
 }
 
-std::vector<std::vector<Offer>>
-propagateOffers(const ShardingGraph &graph, const Ports &ports, Cuts &cuts) {
+std::vector<std::vector<CandidateSharding>>
+propagateCandidates(const ShardingGraph &graph, const Ports &ports,
+                    DimLayouts &dimLayouts) {
   Axes time = graph.mesh.timeAxes();
-  auto withoutTime = [&](const DimLayout &cut) { return cut.without(time); };
-  auto filter = [&](const Form &form, int factor, const DimLayout &cut) {
-    const DimLayout &own = form.fixed[factor];
-    if (form.closed[factor])
-      return cut == withoutTime(own) ? cut : DimLayout(cut.size());
-    DimLayout free = cut.without(subtract(axesOf(form.fixed), own.axes()))
-                         .without(form.reserved);
-    return own.merge(free) ? free : DimLayout(cut.size());
+  auto withoutTime = [&](const DimLayout &dimLayout) {
+    return dimLayout.without(time);
   };
-  Flood flood(graph, ports, cuts, filter);
-  flood.spread(withoutTime);
-  flood.addDetours();
-  return std::move(flood).finish();
+  auto filter = [&](const Form &signature, int factor,
+                    const DimLayout &dimLayout) {
+    const DimLayout &own = signature.fixed[factor];
+    if (signature.closed[factor])
+      return dimLayout == withoutTime(own) ? dimLayout
+                                           : DimLayout(dimLayout.size());
+    DimLayout free =
+        dimLayout.without(subtract(axesOf(signature.fixed), own.axes()))
+            .without(signature.reserved);
+    return own.merge(free) ? free : DimLayout(dimLayout.size());
+  };
+  Propagator propagator(graph, ports, dimLayouts, filter);
+  propagator.spread(withoutTime);
+  propagator.addDetours();
+  return std::move(propagator).finish();
 }
 
 } // namespace distopt

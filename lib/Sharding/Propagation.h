@@ -1,7 +1,7 @@
 #ifndef DISTOPT_LIB_SHARDING_PROPAGATION_H
 #define DISTOPT_LIB_SHARDING_PROPAGATION_H
 
-#include "Numbering.h"
+#include "Interner.h"
 #include "distopt/Sharding/Completion.h"
 
 namespace distopt {
@@ -13,35 +13,35 @@ struct Port {
   int index = 0;
 };
 
-/// For each value, its producer's port and its users'.
+/// For each value, the port of its producer and then the ports of its users.
 using Ports = std::vector<std::vector<Port>>;
 Ports portsByValue(const ShardingGraph &graph);
 
-using Cuts = Numbering<DimLayout>;
+using DimLayouts = Interner<DimLayout>;
 
-/// A cut that reached a factor of a node.
-struct Offer {
-  /// Offers that spread from one another have the same class.
-  int cutClass = 0;
+/// A sharding that propagation has brought to one factor of one node.
+struct CandidateSharding {
+  /// Candidates that propagated from one another are of the same family.
+  int family = 0;
   int factor = 0;
-  /// Its number in the `Cuts`.
-  int cut = 0;
-  /// Where the offer competes with another of its node, the number of its
-  /// *strand*: the part of its class that competes without a break. One class
-  /// can be its own rival, as the sequence is on both dims of attention's
-  /// scores.
-  int strand = -1;
+  /// The factor's layout, as a number in the `DimLayouts`.
+  int dimLayout = 0;
+  /// If the candidate competes with another of its node, this numbers its
+  /// *component*: the connected part of its family in which every candidate
+  /// competes. A family can compete with itself, as the sequence does on the
+  /// two dims of attention's scores.
+  int component = -1;
 };
 
-/// Adds the time axis to the fixed cuts of every node that it reaches.
+/// Adds the time axis to the fixed shardings of every node that the axis
+/// reaches.
 void propagateTime(ShardingGraph &graph, const Ports &ports);
 
-/// Spreads the fixed cuts of the other axes as far as they go, as if none were
-/// in another's way, and returns each node's offers. Where an op needs a cut
-/// dim whole, its axes are offered to another dim, there and on the light ops
-/// nearby: an all-to-all moves less than a gather.
-std::vector<std::vector<Offer>> propagateOffers(const ShardingGraph &graph,
-                                                const Ports &ports, Cuts &cuts);
+/// Propagates the fixed shardings of all axes but time, and returns each node's
+/// candidates.
+std::vector<std::vector<CandidateSharding>>
+propagateCandidates(const ShardingGraph &graph, const Ports &ports,
+                    DimLayouts &dimLayouts);
 
 } // namespace distopt
 

@@ -1,3 +1,13 @@
+// Shards are not padded, so an uneven sharding gives ranks different shapes. A
+// *rank class* is a box of ranks whose shards all have the same shapes, and the
+// compiler emits one program for each. The boxes come from breaking each axis
+// wherever some shard's size differs from its neighbour's.
+//
+// For example, take the tensor [1501{x}, 8{y}] on a mesh with x = 1000 and y =
+// 4. The coordinates 0 to 749 of x hold 2 rows, 750 holds 1, and the others
+// hold none. The axis y divides its dim, so it has no break. The 4000 ranks
+// therefore need three programs.
+
 #include "distopt/Sharding/RankClasses.h"
 
 namespace distopt {

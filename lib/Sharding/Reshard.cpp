@@ -1,3 +1,25 @@
+// Plans a reshard, which DTensor calls a redistribution: the collectives that
+// turn one layout of a tensor into another. The planner compares the two
+// layouts digit by digit. It does what shrinks a shard before what moves data,
+// and what grows a shard last:
+//
+// 1. Slice locally by the axes that the goal adds and that are unused so far.
+// 2. Reduce the partial axes that the goal lacks: by reduce-scatter where the
+//    goal shards over them evenly, by an exchange where it does so unevenly,
+//    and otherwise by all-reduce. Then slice again.
+// 3. Move what is still misplaced by all-gathers or one all-to-all if that is
+//    exact, and otherwise by one exchange.
+// 4. Make the value partial over the partial axes that the goal adds.
+//
+// For a 6 x 6 matrix on a mesh with x = 2 and y = 3, with the local shape after
+// each transform:
+//
+//   From                 To            Transforms
+//   [{x}, {}]            [{}, {y}]     slice (3 x 2), all-gather x (6 x 2)
+//   [{x}, {}]            [{}, {x}]     all-to-all x (6 x 3)
+//   [{}, {}], sum{x, y}  [{x}, {}]     reduce-scatter x (3 x 6), all-reduce y
+//   [{x, y}, {}]         [{y, x}, {}]  exchange (1 x 6)
+
 #include "distopt/Sharding/Reshard.h"
 
 #include "distopt/Sharding/Exchange.h"
@@ -37,7 +59,8 @@ struct DigitRun {
   size_t begin = 0, end = 0;
 };
 
-/// The first longest run of digits for which `holds`.
+/// Returns the first run of digits for which `holds` is true, as far as it
+/// goes.
 template <typename Predicate>
 std::optional<DigitRun> findRun(const Changes &changes, Predicate holds) {
   auto first = std::ranges::find_if(changes, holds);
@@ -50,11 +73,11 @@ std::optional<DigitRun> findRun(const Changes &changes, Predicate holds) {
                   static_cast<size_t>(last - changes.begin())};
 }
 
-bool gainsExactCut(const DigitChange &change) {
+bool gainsExactDigit(const DigitChange &change) {
   return change.from.empty() && Factor{change.size, change.to}.isExact();
 }
 
-bool losesExactCut(const DigitChange &change) {
+bool losesExactDigit(const DigitChange &change) {
   return change.to.empty() && Factor{change.size, change.from}.isExact();
 }
 
@@ -62,11 +85,10 @@ Axes addedAxes(const DigitChange &change) {
   return {change.to.begin() + std::ssize(change.from), change.to.end()};
 }
 
-/// Walks from one layout to another, a step at a time. What shrinks a block
-/// comes before what moves data, and what grows a block comes last.
-class Planner {
+/// Walks from one layout to another, one transform at a time.
+class ReshardPlanner {
 public:
-  Planner(const Layout &from, const Layout &to) : now(from), goal(to) {
+  ReshardPlanner(const Layout &from, const Layout &to) : now(from), goal(to) {
     unreduced = now.reduction == goal.reduction
                     ? subtract(now.partial, sharedPartialAxes())
                     : now.partial;
@@ -84,7 +106,7 @@ public:
       add(Kind::Exchange, {}, goal.withPartial(now.partial, now.reduction));
     if (now != goal)
       add(Kind::MakePartial, {}, goal);
-    return std::move(steps);
+    return std::move(transforms);
   }
 
 private:
@@ -102,20 +124,21 @@ private:
   }
 
   void add(Kind kind, const Axes &axes, const Layout &result) {
-    steps.push_back({kind, axes, result});
-    now = steps.back().result;
+    transforms.push_back({kind, axes, result});
+    now = transforms.back().result;
   }
 
   void reduce(Kind kind, const Axes &axes, const Layout &result) {
     add(kind, axes, result.withPartial(subtract(now.partial, axes)));
-    unreduced = subtract(unreduced, steps.back().axes);
+    unreduced = subtract(unreduced, transforms.back().axes);
   }
 
   bool isUnreduced(const Axes &axes) const {
     return subtract(axes, unreduced).empty();
   }
 
-  /// The present layout, with the goal's cuts on the digits that are `chosen`.
+  /// Returns the present layout, with the goal's axes on the digits that are
+  /// `chosen`.
   template <typename Predicate>
   Layout adopt(const Changes &changes, Predicate chosen) const {
     std::vector<Factors> digits(now.dims.size());
@@ -138,7 +161,7 @@ private:
                  [&](size_t i) { return run.begin <= i && i < run.end; });
   }
 
-  /// The axes that a run gains or loses.
+  /// Returns the axes that a run gains or loses.
   static Axes axesOf(const Changes &changes, DigitRun run) {
     Axes axes;
     for (size_t i = run.begin; i < run.end; ++i)
@@ -160,7 +183,7 @@ private:
   bool reduceScatter() {
     Changes changes = compareDigits(now, goal);
     auto run = findRun(changes, [&](const DigitChange &change) {
-      return gainsExactCut(change) && isUnreduced(change.to);
+      return gainsExactDigit(change) && isUnreduced(change.to);
     });
     if (run)
       reduce(Kind::ReduceScatter, axesOf(changes, *run),
@@ -170,23 +193,23 @@ private:
 
   void reduceUnevenly() {
     Changes changes = compareDigits(now, goal);
-    Layout cut = adopt(changes, [&](size_t i) {
+    Layout sharded = adopt(changes, [&](size_t i) {
       return changes[i].narrows() && isUnreduced(addedAxes(changes[i]));
     });
-    if (cut != now)
-      reduce(Kind::Exchange, subtract(cut.shardingAxes(), now.shardingAxes()),
-             cut);
+    if (sharded != now)
+      reduce(Kind::Exchange,
+             subtract(sharded.shardingAxes(), now.shardingAxes()), sharded);
   }
 
   bool gather() {
     if (!std::ranges::all_of(
             compareDigits(now, goal), [](const DigitChange &change) {
-              return change.from == change.to || losesExactCut(change);
+              return change.from == change.to || losesExactDigit(change);
             }))
       return false;
     while (now.dims != goal.dims) {
       Changes changes = compareDigits(now, goal);
-      std::optional<DigitRun> run = findRun(changes, losesExactCut);
+      std::optional<DigitRun> run = findRun(changes, losesExactDigit);
       if (!run)
         return false;
       add(Kind::AllGather, axesOf(changes, *run), adoptRun(changes, *run));
@@ -196,8 +219,8 @@ private:
 
   bool allToAll() {
     Changes changes = compareDigits(now, goal);
-    auto lost = findRun(changes, losesExactCut);
-    auto gained = findRun(changes, gainsExactCut);
+    auto lost = findRun(changes, losesExactDigit);
+    auto gained = findRun(changes, gainsExactDigit);
     if (!lost || !gained)
       return false;
     Axes axes = axesOf(changes, *lost);
@@ -213,7 +236,7 @@ private:
   const Layout &goal;
   /// The partial axes that the goal does not keep.
   Axes unreduced;
-  std::vector<ReshardStep> steps;
+  std::vector<ReshardStep> transforms;
 };
 
 } // namespace
@@ -221,29 +244,31 @@ private:
 std::vector<ReshardStep> planReshard(const Layout &from, const Layout &to) {
   if (from == to)
     return {};
-  return Planner(from, to).plan();
+  return ReshardPlanner(from, to).plan();
 }
 
 int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
   double traffic = 0;
   Layout before = from;
-  for (const ReshardStep &step : planReshard(from, to)) {
-    // The elements that all ranks hold of the step's result.
+  for (const ReshardStep &transform : planReshard(from, to)) {
+    // `held` counts the elements of the transform's result on all ranks
+    // together.
     int64_t copies = mesh.numRanks() * mesh.numMicroBatches() /
-                     sizeOf(step.result.shardingAxes());
+                     sizeOf(transform.result.shardingAxes());
     double held =
         static_cast<double>(product(to.shape())) * static_cast<double>(copies);
-    auto ranks = static_cast<double>(sizeOf(step.axes));
-    if (step.kind == Kind::AllReduce)
+    auto ranks = static_cast<double>(sizeOf(transform.axes));
+    if (transform.kind == Kind::AllReduce)
       traffic += 2 * held * (ranks - 1) / ranks;
-    else if (step.kind == Kind::AllGather || step.kind == Kind::AllToAll)
+    else if (transform.kind == Kind::AllGather ||
+             transform.kind == Kind::AllToAll)
       traffic += held * (ranks - 1) / ranks;
-    else if (step.kind == Kind::Exchange && step.axes.empty())
+    else if (transform.kind == Kind::Exchange && transform.axes.empty())
       traffic +=
-          static_cast<double>(Exchange{before, step.result}.traffic(mesh));
+          static_cast<double>(Exchange{before, transform.result}.traffic(mesh));
     else
       traffic += held * (ranks - 1);
-    before = step.result;
+    before = transform.result;
   }
   return toTraffic(traffic);
 }

@@ -1,3 +1,13 @@
+// Builds the common sharding rules, and turns an assignment of the factors into
+// the tensors' layouts.
+//
+// A reshape's rule comes from walking both shapes from the major end, and
+// taking the greatest common divisor of the two present dims as the next
+// factor. So [4, 4, 4] -> [8, 8] becomes [a, b c, d] -> [a b, c d], with a = 4,
+// b = 2, c = 2 and d = 4, and a sharding of any factor survives the reshape.
+// Dims with no common divisor, as in [2, 3] -> [3, 2], become factors that must
+// stay unsharded.
+
 #include "distopt/Sharding/Rule.h"
 
 #include "Mapping.h"
@@ -33,14 +43,16 @@ Rule Rule::elementwise(const Shape &shape, size_t numOperands,
 Rule Rule::replicated(const std::vector<Shape> &operands,
                       const std::vector<Shape> &results) {
   Rule rule;
-  auto whole = [&](const Shape &shape) {
+  auto unshardedMap = [&](const Shape &shape) {
     TensorMap tensor;
     for (int64_t size : shape)
       tensor.push_back({rule.addFactor(size, Kind::Unsharded)});
     return tensor;
   };
-  std::ranges::transform(operands, std::back_inserter(rule.operands), whole);
-  std::ranges::transform(results, std::back_inserter(rule.results), whole);
+  std::ranges::transform(operands, std::back_inserter(rule.operands),
+                         unshardedMap);
+  std::ranges::transform(results, std::back_inserter(rule.results),
+                         unshardedMap);
   return rule;
 }
 
@@ -88,7 +100,8 @@ Rule Rule::reshape(const Shape &from, const Shape &to) {
       target.take(factor, common);
       continue;
     }
-    // Until the two sides meet again, no cut of one is a cut of the other.
+    // Until the two sides meet again, no sharding of one is a sharding of the
+    // other.
     ShapeCursor &behind = source.taken <= target.taken ? source : target;
     int64_t size = behind.current();
     behind.take(rule.addFactor(size, Kind::Unsharded), size);
@@ -181,12 +194,12 @@ std::vector<DimLayout> Rule::splitDim(const std::vector<int> &dimFactors,
 }
 
 void Rule::tryShard(Assignment &assignment, int factor,
-                    const DimLayout &offer) const {
+                    const DimLayout &candidate) const {
   Kind kind = factors[factor].kind;
-  if (kind == Kind::Unsharded || kind == Kind::Given || offer.isUnsharded())
+  if (kind == Kind::Unsharded || kind == Kind::Given || candidate.isUnsharded())
     return;
   Axes taken = subtract(axesOf(assignment), assignment[factor].axes());
-  if (auto merged = assignment[factor].merge(offer.without(taken));
+  if (auto merged = assignment[factor].merge(candidate.without(taken));
       merged && !overlaps(taken, merged->axes()) &&
       (kind != Kind::Window || merged->factors().size() == 1))
     assignment[factor] = *merged;

@@ -1,3 +1,24 @@
+// Selection decides how one op runs, once completion has sharded its results:
+// which layout each operand must have, and over which axes the results are
+// partial.
+//
+// 1. The results' shardings fix the parallel factors.
+// 2. An axis that is still free goes to a reduced factor on which an operand
+//    arrives sharded, which makes the results partial. A light op does this
+//    only if it moves no more than gathering the operand would.
+// 3. The partial operands of a linear op stay partial where that costs nothing.
+// 4. An op with mapped factors fetches its elements, if that moves less than a
+//    reshard would.
+//
+// For example, on a mesh with x = 4, and with results that are to be unsharded:
+//
+//   p = matmul(a: [8, 64{x}], w: [64{x}, 16])     [8, 16], sum{x}, by 2
+//   q = matmul(b: [8, 64{x}], v: [64{x}, 16])     [8, 16], sum{x}, by 2
+//   s = p + q                                     [8, 16], sum{x}, by 3
+//   t = tanh(s)                                   needs s reduced
+//
+// The two row-parallel matmuls so share one all-reduce, just before the tanh.
+
 #include "distopt/Sharding/Selection.h"
 
 #include "distopt/Sharding/Reshard.h"
@@ -30,7 +51,7 @@ public:
     for (size_t operand : operandsByPrecedence()) {
       rule.tryShard(assignment, rule.operands[operand],
                     operands[operand].layout, Rule::Kind::Taken);
-      cutReducedFactors(assignment, operand);
+      shardReducedFactors(assignment, operand);
     }
 
     Implementation chosen = implement(rule.withoutFetching(assignment));
@@ -39,7 +60,8 @@ public:
   }
 
 private:
-  /// Pinned operands first, and then the larger, which cost more to move.
+  /// Pinned operands come first, and then larger operands, which cost more to
+  /// move.
   std::vector<size_t> operandsByPrecedence() const {
     std::vector<size_t> order(operands.size());
     std::iota(order.begin(), order.end(), 0);
@@ -63,22 +85,23 @@ private:
     return reshardTraffic(mesh, from.without(time), to.without(time));
   }
 
-  int64_t trafficOfOperands(const Implementation &candidate) const {
+  int64_t trafficOfOperands(const Implementation &trial) const {
     int64_t traffic = 0;
     for (size_t i = 0; i < operands.size(); ++i)
-      traffic += trafficBetween(operands[i].layout, candidate.operands[i]);
+      traffic += trafficBetween(operands[i].layout, trial.operands[i]);
     return traffic;
   }
 
   int64_t trafficOf(const Assignment &assignment) const {
-    Implementation candidate = implement(assignment);
-    int64_t traffic = trafficOfOperands(candidate);
-    for (const Layout &result : candidate.results)
+    Implementation trial = implement(assignment);
+    int64_t traffic = trafficOfOperands(trial);
+    for (const Layout &result : trial.results)
       traffic += trafficBetween(result, result.withPartial({}));
     return traffic;
   }
 
-  /// An op that fetches takes its operands as they come, once they are reduced.
+  /// An op that fetches takes its operands in whatever sharding they come, once
+  /// they are reduced.
   Implementation fetchIfCheaper(const Implementation &local,
                                 const Assignment &assignment) const {
     Axes time = mesh.timeAxes();
@@ -86,11 +109,11 @@ private:
     const Layout &result = fetching.results[0];
     int64_t fetched = 0;
     for (size_t i = 0; i < operands.size(); ++i) {
-      const Layout &arrival = operands[i].layout;
-      if (overlaps(arrival.partial, time))
+      const Layout &produced = operands[i].layout;
+      if (overlaps(produced.partial, time))
         return local;
-      if (arrival.partial.empty())
-        fetching.operands[i] = arrival;
+      if (produced.partial.empty())
+        fetching.operands[i] = produced;
       fetched += Exchange{fetching.operands[i].without(time),
                           result.without(time), rule.maps[i]}
                      .traffic(mesh);
@@ -103,35 +126,36 @@ private:
                : local;
   }
 
-  void cutReducedFactors(Assignment &assignment, size_t operand) const {
-    Assignment cut = assignment;
-    rule.tryShard(cut, rule.operands[operand], operands[operand].layout,
+  void shardReducedFactors(Assignment &assignment, size_t operand) const {
+    Assignment sharded = assignment;
+    rule.tryShard(sharded, rule.operands[operand], operands[operand].layout,
                   Rule::Kind::Reduced);
-    if (cut == assignment)
+    if (sharded == assignment)
       return;
-    bool gainsTime =
-        overlaps(subtract(axesOf(cut), axesOf(assignment)), mesh.timeAxes());
+    bool gainsTime = overlaps(subtract(axesOf(sharded), axesOf(assignment)),
+                              mesh.timeAxes());
     if (rule.heavy || operands[operand].pinned || gainsTime ||
-        trafficOf(cut) <= trafficOf(assignment))
-      assignment = cut;
+        trafficOf(sharded) <= trafficOf(assignment))
+      assignment = sharded;
   }
 
-  int64_t blockSize(const Layout &layout) const {
+  int64_t shardSize(const Layout &layout) const {
     return product(layout.localShape(mesh, first));
   }
 
-  /// The axes over which an operand could stay partial.
+  /// Returns the axes over which an operand could stay partial.
   Axes passable(const Implementation &chosen, size_t operand) const {
     const Layout &layout = operands[operand].layout;
     bool takesAny =
         rule.linearity == Linearity::Moves && chosen.results[0].partial.empty();
     if (!takesAny && layout.reduction != rule.reduction)
       return {};
-    // What is summed over time is reduced over the other axes once, afterwards.
+    // A value that is summed over time is reduced over the other axes once,
+    // after the last micro-batch.
     bool accumulates = overlaps(layout.partial, mesh.timeAxes());
     bool grows =
         rule.linearity != Linearity::Together &&
-        blockSize(chosen.results[0]) > blockSize(chosen.operands[operand]);
+        shardSize(chosen.results[0]) > shardSize(chosen.operands[operand]);
     if (!accumulates && (grows || !operands[operand].mayStayPartial))
       return {};
     Axes used = axesOf(chosen.assignment), axes = layout.partial;

@@ -37,17 +37,18 @@ std::optional<std::string> Sharding::whyInvalid(const Mesh &mesh) const {
   for (const Axis &axis : all) {
     if (axis.index < 0 || axis.index >= std::ssize(mesh.axes))
       return concat("the mesh has no axis number ", axis.index);
-    const MeshAxis &whole = mesh.axes[axis.index];
-    if (axis.major < 1 || axis.size < 1 || whole.size % axis.major != 0 ||
-        whole.size / axis.major % axis.size != 0)
+    const MeshAxis &meshAxis = mesh.axes[axis.index];
+    if (axis.major < 1 || axis.size < 1 || meshAxis.size % axis.major != 0 ||
+        meshAxis.size / axis.major % axis.size != 0)
       return concat("(", axis.major, ")", axis.size, " is not a part of \"",
-                    whole.name, "\", whose size is ", whole.size);
-    if (whole.kind == AxisKind::Stages)
-      return concat("\"", whole.name, "\" counts stages, and cuts no tensor");
-    if (whole.kind == AxisKind::Time && axis.size != whole.size)
-      return concat("the time axis \"", whole.name, "\" has no parts");
+                    meshAxis.name, "\", whose size is ", meshAxis.size);
+    if (meshAxis.kind == AxisKind::Stages)
+      return concat("\"", meshAxis.name,
+                    "\" counts stages, and shards no tensor");
+    if (meshAxis.kind == AxisKind::Time && axis.size != meshAxis.size)
+      return concat("the time axis \"", meshAxis.name, "\" has no parts");
     if (overlaps(seen, axis))
-      return concat("axis \"", whole.name, "\" is used twice");
+      return concat("axis \"", meshAxis.name, "\" is used twice");
     seen.push_back(axis);
   }
   return std::nullopt;

@@ -1,3 +1,11 @@
+// Intersects shards, and turns an intersection into few strided copies. Minor
+// dims that need no indexing merge into one wide element, and evenly spaced
+// runs of bytes merge into the rows of one copy.
+//
+// For example, packing columns 2 and 3 of a 4 x 4 matrix of f32 takes one copy:
+// 4 rows of 8 bytes from offset 8, with a stride of 16 in the source and of 8
+// in the target.
+
 #include "distopt/Sharding/TensorShard.h"
 
 #include <algorithm>
@@ -6,12 +14,12 @@
 namespace distopt {
 namespace {
 
-/// Indices of one dim that are consecutive in two blocks' memory.
+/// Indices of one dim that are consecutive in the memory of two shards.
 struct Run {
   int64_t from, to, size;
 };
 
-/// Turns ascending global indices into a block's local ones.
+/// Turns ascending global indices into a shard's local indices.
 class LocalIndexer {
 public:
   explicit LocalIndexer(const std::vector<Interval> &held)
@@ -70,18 +78,18 @@ void StridedCopy::run(std::byte *to, const std::byte *from) const {
 }
 
 TensorShard TensorShard::all(const Shape &shape) {
-  TensorShard block;
+  TensorShard shard;
   for (int64_t size : shape)
-    block.dims.push_back({{0, size}});
-  return block;
+    shard.dims.push_back({{0, size}});
+  return shard;
 }
 
 TensorShard TensorShard::of(const Layout &layout, const Mesh &mesh,
                             const Coordinates &at) {
-  TensorShard block;
+  TensorShard shard;
   for (const DimLayout &dim : layout.dims)
-    block.dims.push_back(dim.shardAt(mesh, at));
-  return block;
+    shard.dims.push_back(dim.shardAt(mesh, at));
+  return shard;
 }
 
 Shape TensorShard::shape() const {
@@ -113,7 +121,7 @@ std::vector<StridedCopy> TensorShard::copies(const TensorShard &from,
                                              int64_t elementBytes) const {
   if (numElements() == 0)
     return {};
-  // The minor dims that all three blocks hold in full act as one wide element.
+  // The minor dims that all three shards hold in full act as one wide element.
   Shape sizes = shape(), fromSizes = from.shape(), toSizes = to.shape();
   size_t rank = sizes.size();
   while (rank > 0 && sizes[rank - 1] == fromSizes[rank - 1] &&

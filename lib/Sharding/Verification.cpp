@@ -1,3 +1,13 @@
+// Checks the sharding passes' output independently of the passes. For an op,
+// the check recovers the factors' shardings from the tensors' layouts, and
+// requires the rule to give those layouts back. For a collective, it compares
+// the digits of the layouts before and after.
+//
+// For example, the matmul [6{x}, 6{y}] times [6{y}, 6] is valid only with the
+// result [6{x}, 6], sum{y}. An all-gather turns [6{x, y}, 6] into a replicated
+// matrix if its group is {x, y}, but not if it is {y, x}, which would put the
+// rows in another order.
+
 #include "distopt/Sharding/Verification.h"
 
 #include "distopt/Support/Error.h"
@@ -9,7 +19,7 @@ namespace {
 
 using Why = std::optional<std::string>;
 
-/// Whether they have the same coordinates, in whatever order and parts.
+/// Whether two lists cover the same axes, in whatever order and parts.
 bool sameAxes(const Axes &left, const Axes &right) {
   return Layout().withPartial(left) == Layout().withPartial(right);
 }
@@ -23,7 +33,7 @@ Axes joined(Axes left, const Axes &right) {
 // Ops
 //===----------------------------------------------------------------------===//
 
-/// The axes whose pieces pass from the operands through to the results, or
+/// Returns the axes over which partial operands pass through to the results, or
 /// nothing if the op is not linear in that way.
 std::optional<Axes> passedAxes(const Rule &rule,
                                const std::vector<Layout> &operands) {
@@ -45,9 +55,9 @@ std::optional<Axes> passedAxes(const Rule &rule,
   return passed;
 }
 
-Why whyPiecesInvalid(const Rule &rule, const Assignment &assignment,
-                     const std::vector<Layout> &operands,
-                     const std::vector<Layout> &results) {
+Why whyPartialsInvalid(const Rule &rule, const Assignment &assignment,
+                       const std::vector<Layout> &operands,
+                       const std::vector<Layout> &results) {
   std::optional<Axes> passed = passedAxes(rule, operands);
   if (!passed || overlaps(axesOf(assignment), *passed))
     return "an operand is partial, and the op is not linear in it";
@@ -58,7 +68,7 @@ Why whyPiecesInvalid(const Rule &rule, const Assignment &assignment,
     Axes made = rule.resultLayout(i, assignment).partial;
     if (!sameAxes(results[i].partial, joined(made, *passed)))
       return concat("result ", i,
-                    " is not partial over just the axes that cut "
+                    " is not partial over just the axes that shard "
                     "a reduced factor or that come partial");
     bool isFree = rule.linearity == Rule::Linearity::Moves && made.empty();
     Reduction reduction = isFree ? results[i].reduction : rule.reduction;
@@ -66,20 +76,20 @@ Why whyPiecesInvalid(const Rule &rule, const Assignment &assignment,
       return !layout.partial.empty() && layout.reduction != reduction;
     };
     if (differs(results[i]) || std::ranges::any_of(operands, differs))
-      return concat("its pieces must combine by ", toString(reduction));
+      return concat("its partial values must combine by ", toString(reduction));
   }
   return std::nullopt;
 }
 
 //===----------------------------------------------------------------------===//
-// Reshard steps
+// Reshard transforms
 //===----------------------------------------------------------------------===//
 
-/// Whether the digits that `narrow` cuts and `wide` leaves whole are neighbours
-/// in one dim, and count the coordinates of `axes` in order. That is how a
-/// collective lays out its pieces.
-bool cutsIntoPieces(const std::vector<DigitChange> &changes, const Axes &axes,
-                    bool gained) {
+/// Whether the digits that become sharded (if `gained`) or unsharded (if not)
+/// are neighbours in one dim, and count the coordinates of `axes` in order.
+/// That is how a collective lays out its pieces.
+bool matchesPieceOrder(const std::vector<DigitChange> &changes,
+                       const Axes &axes, bool gained) {
   Factors digits;
   const DigitChange *previous = nullptr;
   for (const DigitChange &change : changes) {
@@ -96,50 +106,50 @@ bool cutsIntoPieces(const std::vector<DigitChange> &changes, const Axes &axes,
   return DimLayout(digits) == DimLayout({{sizeOf(axes), axes}});
 }
 
-bool movesRightly(const Layout &from, const ReshardStep &step) {
+bool movesRightly(const Layout &from, const ReshardStep &transform) {
   using Kind = ReshardStep::Kind;
-  std::vector<DigitChange> changes = compareDigits(from, step.result);
+  std::vector<DigitChange> changes = compareDigits(from, transform.result);
   auto gains = [&](const Axes &axes) {
-    return cutsIntoPieces(changes, axes, /*gained=*/true);
+    return matchesPieceOrder(changes, axes, /*gained=*/true);
   };
   auto loses = [&](const Axes &axes) {
-    return cutsIntoPieces(changes, axes, /*gained=*/false);
+    return matchesPieceOrder(changes, axes, /*gained=*/false);
   };
-  switch (step.kind) {
+  switch (transform.kind) {
   case Kind::LocalSlice:
     return std::ranges::all_of(changes, [](const DigitChange &change) {
       return change.from == change.to || change.narrows();
     });
   case Kind::MakePartial:
   case Kind::AllReduce:
-    return from.dims == step.result.dims;
+    return from.dims == transform.result.dims;
   case Kind::ReduceScatter:
-    return gains(step.axes) && loses({});
+    return gains(transform.axes) && loses({});
   case Kind::AllGather:
-    return loses(step.axes) && gains({});
+    return loses(transform.axes) && gains({});
   case Kind::AllToAll:
-    return loses(step.axes) && gains(step.axes);
+    return loses(transform.axes) && gains(transform.axes);
   case Kind::Exchange:
     break;
   }
   return true;
 }
 
-bool reducesRightly(const Layout &from, const ReshardStep &step) {
+bool reducesRightly(const Layout &from, const ReshardStep &transform) {
   using Kind = ReshardStep::Kind;
-  const Layout &to = step.result;
+  const Layout &to = transform.result;
   if (!from.partial.empty() && !to.partial.empty() &&
       from.reduction != to.reduction)
     return false;
-  if (step.kind == Kind::MakePartial)
+  if (transform.kind == Kind::MakePartial)
     return sameAxes(joined(subtract(to.partial, from.partial), from.partial),
                     to.partial);
-  if (step.kind == Kind::Exchange)
+  if (transform.kind == Kind::Exchange)
     return subtract(to.partial, from.partial).empty();
-  bool reduces =
-      step.kind == Kind::AllReduce || step.kind == Kind::ReduceScatter;
+  bool reduces = transform.kind == Kind::AllReduce ||
+                 transform.kind == Kind::ReduceScatter;
   return sameAxes(from.partial,
-                  reduces ? joined(to.partial, step.axes) : to.partial);
+                  reduces ? joined(to.partial, transform.axes) : to.partial);
 }
 
 } // namespace
@@ -153,27 +163,30 @@ Why whyInvalid(const Mesh &mesh, const Rule &rule,
       rule.tryShard(assignment, rule.operands[i], operands[i], kind);
   for (size_t i = 0; i < results.size(); ++i)
     if (results[i].dims != rule.resultLayout(i, assignment).dims)
-      return concat("result ", i, " cannot be cut in this way");
+      return concat("result ", i, " cannot be sharded in this way");
 
   if (rule.fetches(operands, results)) {
     if (!rule.canFetch(mesh, operands, results[0]))
-      return "it cannot fetch pieces, or from another micro-batch";
+      return "it cannot fetch partial values, or from another micro-batch";
     return std::nullopt;
   }
   for (size_t i = 0; i < operands.size(); ++i)
     if (operands[i].dims != rule.operandLayout(i, assignment).dims)
-      return concat("operand ", i, " is not cut as the op's other tensors are");
-  return whyPiecesInvalid(rule, assignment, operands, results);
+      return concat("operand ", i,
+                    " is not sharded as the op's other tensors are");
+  return whyPartialsInvalid(rule, assignment, operands, results);
 }
 
-Why whyInvalid(const Mesh &mesh, const Layout &from, const ReshardStep &step) {
+Why whyInvalid(const Mesh &mesh, const Layout &from,
+               const ReshardStep &transform) {
   Layout inTime = from.only(mesh.timeAxes());
-  if (!inTime.usedAxes().empty() && inTime != step.result.only(mesh.timeAxes()))
+  if (!inTime.usedAxes().empty() &&
+      inTime != transform.result.only(mesh.timeAxes()))
     return "it would move data between micro-batches";
-  if (!movesRightly(from, step))
-    return "its blocks would not be those of its result";
-  if (!reducesRightly(from, step))
-    return "its pieces would not be those of its result";
+  if (!movesRightly(from, transform))
+    return "its shards would not be those of its result";
+  if (!reducesRightly(from, transform))
+    return "its partial values would not be those of its result";
   return std::nullopt;
 }
 

@@ -10,8 +10,8 @@ using testing::IsEmpty;
 
 constexpr Axis kX{0, 1, 4};
 
-/// Builds a graph of matrices, in which a node's number is its form's and its
-/// value's.
+/// Builds a graph of matrices, in which a node, its signature and its value
+/// have the same number.
 class Matrices {
 public:
   Matrices() { graph.mesh = {{{"x", 4}}}; }
@@ -30,7 +30,7 @@ public:
                {input}, shapes[input]);
   }
 
-  /// Its factors are m, n and k.
+  /// The matmul's factors are m, n and k, in that order.
   int matmul(int lhs, int rhs) {
     Shape shape{shapes[lhs][0], shapes[rhs][1]};
     Rule rule =
@@ -77,7 +77,7 @@ TEST(Completion, FindsColumnThenRow) {
               ElementsAre(IsEmpty(), IsEmpty(), ElementsAre(kX)));
 }
 
-/// Both the batch and every weight are cut over the one axis.
+/// Both the batch and every weight are sharded over the one axis, as in FSDP.
 std::vector<Axes> middleLayerOf(int64_t rows, int64_t width) {
   Matrices program;
   int value = program.argument({rows, width}, {kX}, {}), middle = 0;
@@ -97,7 +97,7 @@ TEST(Completion, MovesWhicheverOfWeightsAndActivationsIsSmaller) {
               ElementsAre(IsEmpty(), IsEmpty(), ElementsAre(kX)));
 }
 
-TEST(Completion, KeepsHeavyWorkSplitThoughGatheringIsCheaper) {
+TEST(Completion, KeepsHeavyWorkShardedThoughGatheringIsCheaper) {
   Matrices program;
   int product = program.matmul(program.argument({1024, 4}, {}, {kX}),
                                program.argument({4, 1024}, {}, {}));

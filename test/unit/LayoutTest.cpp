@@ -32,22 +32,22 @@ Shape indicesOf(const DimLayout &layout, const Coordinates &at) {
   return indices;
 }
 
-TEST(Factor, AxesCutIntoPiecesOfTheRoundedUpSize) {
+TEST(Factor, AxesMakeShardsOfTheRoundedUpSize) {
   EXPECT_THAT(sizesOf({5, {kZ}}), ElementsAre(2, 2, 1, 0));
   EXPECT_THAT(sizesOf({6, {kX, kY}}), ElementsAre(2, 1, 2, 1));
 }
 
-TEST(Factor, TimeCutsEvenly) {
+TEST(Factor, TimeSplitsEvenly) {
   EXPECT_THAT(sizesOf({9, {kTime}}), ElementsAre(3, 2, 2, 2));
   EXPECT_THAT(sizesOf({9, {kX, kTime}}), ElementsAre(2, 1, 1, 1, 1, 1, 1, 1));
 }
 
-TEST(DimLayout, AFusedDimIsCutWithinEachPart) {
+TEST(DimLayout, AFusedDimIsShardedWithinEachPart) {
   EXPECT_THAT(indicesOf(dim({{3, {}}, {4, {kX}}}), {0, 0, 0, 0}),
               ElementsAre(0, 1, 4, 5, 8, 9));
 }
 
-TEST(DimLayout, LayoutsWithTheSameBlocksAreEqual) {
+TEST(DimLayout, LayoutsWithTheSameShardsAreEqual) {
   EXPECT_EQ(dim({{8, {kX}}}), dim({{4, {kX}}, {2, {}}}));
   EXPECT_EQ(dim({{8, {kX, kY}}}), dim({{2, {kX}}, {4, {kY}}}));
   EXPECT_EQ(dim({{8, {kZ}}}), dim({{8, {kMajorZ, kMinorZ}}}));
@@ -63,7 +63,7 @@ TEST(DimLayout, SplitsAnAxisIntoPartsAndJoinsThem) {
   EXPECT_EQ(DimLayout::join(parts), heads);
 }
 
-TEST(DimLayout, SplittingDropsACutThatStraddles) {
+TEST(DimLayout, SplittingDropsAShardingThatStraddles) {
   EXPECT_THAT(dim({{6, {kZ}}}).split({2, 3}),
               ElementsAre(DimLayout(2), DimLayout(3)));
 }
@@ -74,12 +74,12 @@ TEST(DimLayout, DroppingAnAxisLeavesTheOthersInPlace) {
   EXPECT_EQ(rows.merge(dim({{8, {kX}}})), dim({{8, {kX, kY}}}));
 }
 
-TEST(DimLayout, CutsOfOneDigitDoNotMerge) {
+TEST(DimLayout, ShardingsOfOneDigitDoNotMerge) {
   EXPECT_FALSE(dim({{8, {kX}}}).merge(dim({{8, {kY}}})));
   EXPECT_FALSE(dim({{8, {kX}}}).merge(dim({{2, {}}, {4, {kX}}})));
 }
 
-TEST(Rule, AReshapeLeavesACutMiddleDimWhereItIs) {
+TEST(Rule, AReshapeLeavesAShardedMiddleDimWhereItIs) {
   Rule rule = Rule::reshape({4, 4, 4}, {8, 8});
   Layout cube{{DimLayout(4), dim({{4, {kX}}}), DimLayout(4)}};
   Assignment assignment = rule.unsharded();

@@ -22,8 +22,8 @@ Layout matrix(int64_t size, const Axes &rows, const Axes &columns,
 
 std::vector<Kind> kindsOf(const Layout &from, const Layout &to) {
   std::vector<Kind> kinds;
-  for (const ReshardStep &step : planReshard(from, to))
-    kinds.push_back(step.kind);
+  for (const ReshardStep &transform : planReshard(from, to))
+    kinds.push_back(transform.kind);
   return kinds;
 }
 
@@ -58,20 +58,20 @@ TEST(PlanReshard, ExchangesOtherwise) {
 
 using Values = std::vector<int32_t>;
 
-void copy(const TensorShard &piece, const TensorShard &from,
+void copy(const TensorShard &message, const TensorShard &from,
           const Values &source, const TensorShard &to, Values &target) {
-  for (const StridedCopy &run : piece.copies(from, to, sizeof(int32_t)))
+  for (const StridedCopy &run : message.copies(from, to, sizeof(int32_t)))
     run.run(reinterpret_cast<std::byte *>(target.data()),
             reinterpret_cast<const std::byte *>(source.data()));
 }
 
-/// Each element is its own position in the whole tensor.
-Values positionsIn(const TensorShard &block, const Shape &shape) {
+/// Each element's value is its own position in the global tensor.
+Values positionsIn(const TensorShard &shard, const Shape &shape) {
   Values positions{0};
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     Values next;
     for (int32_t major : positions)
-      for (Interval run : block.dims[dim])
+      for (Interval run : shard.dims[dim])
         for (int64_t index = run.offset; index < run.end(); ++index)
           next.push_back(major * shape[dim] + index);
     positions = next;
@@ -86,10 +86,12 @@ TEST(ExchangePlan, DeliversEachMissingElementOnce) {
     Shape factors(4);
     std::ranges::generate(factors, [&] { return 1 + random() % 6; });
     auto draw = [&] {
-      Factors cut{{factors[0]}, {factors[1]}, {factors[2]}, {factors[3]}, {}};
+      Factors sharded{
+          {factors[0]}, {factors[1]}, {factors[2]}, {factors[3]}, {}};
       for (int axis = 0; axis < 3; ++axis)
-        cut[random() % 5].axes.push_back(mesh.axis(axis));
-      return Layout{{DimLayout({cut[0], cut[1]}), DimLayout({cut[2], cut[3]})}};
+        sharded[random() % 5].axes.push_back(mesh.axis(axis));
+      return Layout{{DimLayout({sharded[0], sharded[1]}),
+                     DimLayout({sharded[2], sharded[3]})}};
     };
     Layout from = draw(), to = draw();
     for (int64_t rank = 0; rank < mesh.numRanks(); ++rank) {
@@ -99,15 +101,15 @@ TEST(ExchangePlan, DeliversEachMissingElementOnce) {
         copy(*plan.kept, *plan.source, positionsIn(*plan.source, from.shape()),
              *plan.target, result);
       int64_t received = 0;
-      for (const auto &[peer, piece] : plan.receives) {
+      for (const auto &[peer, message] : plan.receives) {
         ExchangePlan sender(mesh, {from, to}, mesh.coordinatesOf(peer));
         auto sent =
-            std::ranges::find(sender.sends, rank, &ExchangePlan::Piece::peer);
+            std::ranges::find(sender.sends, rank, &ExchangePlan::Message::peer);
         ASSERT_NE(sent, sender.sends.end());
-        ASSERT_EQ(sent->block, piece);
-        copy(piece, *sender.source, positionsIn(*sender.source, from.shape()),
+        ASSERT_EQ(sent->shard, message);
+        copy(message, *sender.source, positionsIn(*sender.source, from.shape()),
              *plan.target, result);
-        received += piece.numElements();
+        received += message.numElements();
       }
       ASSERT_EQ(result, positionsIn(*plan.target, from.shape()));
       ASSERT_EQ(received, plan.target->numElements() -

@@ -25,7 +25,7 @@ bool isSound(const Rule &rule, const std::vector<Layout> &operands,
   return !whyInvalid(mesh(), rule, operands, {result});
 }
 
-TEST(Verification, AMatmulIsPartialJustWhereItsSumIsCut) {
+TEST(Verification, AMatmulIsPartialJustWhereItsSumIsSharded) {
   Rule rule = Rule::einsum({{{0, 1}, {6, 6}}, {{1, 2}, {6, 6}}},
                            {{0, 2}, {6, 6}}, Rule::Linearity::Separately);
   std::vector<Layout> row{matrix({kX}, {kY}), matrix({kY}, {})};
@@ -37,7 +37,7 @@ TEST(Verification, AMatmulIsPartialJustWhereItsSumIsCut) {
   EXPECT_FALSE(isSound(rule, {row[0], matrix({}, {})}, matrix({kX}, {}, {kY})));
 }
 
-TEST(Verification, PiecesPassOnlyThroughLinearOps) {
+TEST(Verification, PartialValuesPassOnlyThroughLinearOps) {
   auto passes = [](Rule::Linearity linearity, const Axes &left,
                    const Axes &right, const Axes &result) {
     return isSound(Rule::elementwise({6, 6}, 2, linearity),
@@ -55,16 +55,18 @@ TEST(Verification, PiecesPassOnlyThroughLinearOps) {
 }
 
 TEST(Verification, ACollectivesAxesAreInTheOrderOfItsPieces) {
-  Layout cut = matrix({kX, kY}, {}), whole = matrix({}, {});
-  EXPECT_FALSE(whyInvalid(mesh(), cut, {Kind::AllGather, {kX, kY}, whole}));
-  EXPECT_TRUE(whyInvalid(mesh(), cut, {Kind::AllGather, {kY, kX}, whole}));
-  EXPECT_TRUE(whyInvalid(mesh(), cut, {Kind::AllGather, {kX}, whole}));
-  EXPECT_TRUE(whyInvalid(mesh(), cut, {Kind::LocalSlice, {}, whole}));
-  EXPECT_TRUE(whyInvalid(mesh(), cut,
+  Layout sharded = matrix({kX, kY}, {}), replicated = matrix({}, {});
+  EXPECT_FALSE(
+      whyInvalid(mesh(), sharded, {Kind::AllGather, {kX, kY}, replicated}));
+  EXPECT_TRUE(
+      whyInvalid(mesh(), sharded, {Kind::AllGather, {kY, kX}, replicated}));
+  EXPECT_TRUE(whyInvalid(mesh(), sharded, {Kind::AllGather, {kX}, replicated}));
+  EXPECT_TRUE(whyInvalid(mesh(), sharded, {Kind::LocalSlice, {}, replicated}));
+  EXPECT_TRUE(whyInvalid(mesh(), sharded,
                          {Kind::AllToAll, {kX, kY}, matrix({}, {kY, kX})}));
 }
 
-TEST(Verification, AcceptsEveryPlannedStepAndNoPlanThatLacksOne) {
+TEST(Verification, AcceptsEveryPlannedTransformAndNoPlanThatLacksOne) {
   std::mt19937 random(1); // NOLINT(bugprone-random-generator-seed): repeatable.
   auto draw = [&] {
     std::array<Axes, 4> uses;
@@ -75,11 +77,11 @@ TEST(Verification, AcceptsEveryPlannedStepAndNoPlanThatLacksOne) {
   for (int trial = 0; trial < 500; ++trial) {
     Layout from = draw();
     std::optional<Layout> earlier;
-    for (const ReshardStep &step : planReshard(from, draw())) {
-      EXPECT_EQ(whyInvalid(mesh(), from, step), std::nullopt);
-      if (earlier && step.kind != Kind::Exchange)
-        EXPECT_TRUE(whyInvalid(mesh(), *earlier, step));
-      earlier = std::exchange(from, step.result);
+    for (const ReshardStep &transform : planReshard(from, draw())) {
+      EXPECT_EQ(whyInvalid(mesh(), from, transform), std::nullopt);
+      if (earlier && transform.kind != Kind::Exchange)
+        EXPECT_TRUE(whyInvalid(mesh(), *earlier, transform));
+      earlier = std::exchange(from, transform.result);
     }
   }
 }

@@ -8,25 +8,26 @@ namespace distopt {
 /// A program as completion sees it. Arguments, results and annotations are
 /// nodes like any op, with an elementwise rule and some factors fixed.
 struct ShardingGraph {
-  /// All about a node but its neighbours. Repeated layers share their forms,
-  /// and what follows from a form is worked out once.
+  /// Everything about a node but its neighbours. Repeated layers share their
+  /// signatures, so whatever follows from a signature is worked out once.
   struct Form {
     Rule rule;
-    /// The cuts that the user has made, on which completion builds.
+    /// The shardings that the user has annotated, on which completion builds.
     Assignment fixed;
-    /// The factors that take no further axes, other than that of time.
+    /// For each factor, whether it takes no further axes but the time axis.
     std::vector<bool> closed;
     /// Axes that the node cannot take because its tensor is partial over them.
     Axes reserved;
-    /// Whether it runs once for each micro-batch, and so may be cut over time.
+    /// Whether the op runs once for each micro-batch, and so may be sharded
+    /// over time.
     bool repeated = true;
-    /// Whether its cuts are kept from spreading to its operands.
+    /// Whether the op's shardings are kept from propagating to its operands.
     bool isolated = false;
   };
 
   struct Node {
     int form = 0;
-    /// Numbers of values.
+    /// The numbers of the values that the node reads and defines.
     std::vector<int> operands, results;
   };
 
@@ -40,22 +41,19 @@ struct ShardingGraph {
 };
 
 struct Completion {
-  /// The nodes that share one also have the same rule.
+  /// The distinct assignments. Nodes that share an assignment also have the
+  /// same rule.
   std::vector<Assignment> assignments;
   /// For each node, the number of its assignment.
   std::vector<int> chosen;
 };
 
-/// Decides how every node's work is cut.
+/// Decides how every node is sharded, given the annotations on a few. This is
+/// what Shardy and GSPMD call sharding propagation, with conflicts settled by
+/// the traffic of the whole program. `Completion.cpp` has a worked example.
 ///
-/// Each fixed cut spreads through the rules, forward and backward, to all the
-/// factors that are tied to its own. Cuts that meet form a *class*: the batch,
-/// the residual width, one layer's heads. Where two classes want one axis on
-/// one op, whole classes are tried against each other by the traffic of the
-/// whole program, then connected stretches of them, and only then single ops; a
-/// choice made op by op would stop at the first op that prefers otherwise. No
-/// choice leaves heavy work less split, and the time axis is never chosen by
-/// cost.
+/// No decision leaves a heavy op less sharded to save traffic, and the time
+/// axis is never placed by cost.
 Completion completeSharding(ShardingGraph graph);
 
 } // namespace distopt

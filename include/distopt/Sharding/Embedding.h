@@ -5,18 +5,17 @@
 
 namespace distopt {
 
-/// One mesh in the terms of another with the same ranks: `[2, 4]` is the two
-/// parts of `[8]`, and so is its transpose.
+/// Expresses one mesh in the axes of another that has the same ranks.
 class Embedding {
 public:
-  /// Nothing, unless each axis of `mesh` is a part of an axis of `base`.
+  /// Returns nothing unless each axis of `mesh` is a part of an axis of `base`.
   static std::optional<Embedding> find(const Mesh &mesh, const Mesh &base);
 
   Axes translate(const Axes &axes) const;
   Sharding translate(Sharding sharding) const;
 
 private:
-  /// For each axis of the mesh.
+  /// For each axis of the embedded mesh, the part of a base axis that it is.
   Axes parts;
 };
 

@@ -9,7 +9,7 @@ namespace distopt {
 /// Source index `i` is at target index `j`, and at offset `k` of its window, if
 /// `i * scale == start + j * step + k * spacing`.
 struct DimMap {
-  /// Of the source's dim.
+  /// The size of the source's dim.
   int64_t size = 1;
   int64_t start = 0;
   int64_t step = 1;
@@ -21,41 +21,45 @@ struct DimMap {
   auto operator<=>(const DimMap &) const = default;
 };
 
-/// One for each dim of the source, or none if the two tensors are the same.
+/// Has one entry for each dim of the source, or is empty if source and target
+/// are the same tensor.
 using IndexMap = std::vector<DimMap>;
 
 /// Whether an exchange to a target of that shape would have more indices to
 /// list one by one than the limit allows.
 bool isTooScattered(const IndexMap &map, std::span<const int64_t> target);
 
-/// Rounds a count of elements, and caps it so that sums of many do not
+/// Rounds a count of elements, and caps it so that sums of many counts do not
 /// overflow.
 int64_t toTraffic(double elements);
 
-/// Gives each rank the elements of a source that its block of a target needs.
+/// Gives each rank the elements of a source that its shard of a target needs.
 ///
-/// They arrive in the source's order. So a dim whose step is negative is the
-/// wrong way round, and a dim with windows is the one stretch that all of the
-/// rank's windows cover. Positions that the source lacks are left as they were.
+/// The elements arrive in the source's order. So a dim whose step is negative
+/// arrives reversed, and a dim with windows arrives as the one span that all of
+/// the rank's windows cover. Positions that the source lacks are left as they
+/// were.
 struct Exchange {
   Layout source, target;
   IndexMap map;
   /// For a side that is not on the program's mesh, the mesh that it is on.
   std::optional<Mesh> sourceMesh, targetMesh;
 
-  /// What the rank at `at` of the program's mesh has and what it wants, both
-  /// in the terms of `i * scale`. Nothing, if that side's mesh lacks the rank.
+  /// Return the elements that the rank at `at` of the program's mesh has, and
+  /// the elements that it wants, both indexed by `i * scale`. They return
+  /// nothing if that side's mesh lacks the rank.
   std::optional<TensorShard> held(const Mesh &mesh,
                                   const Coordinates &at) const;
   std::optional<TensorShard> wanted(const Mesh &mesh,
                                     const Coordinates &at) const;
 
-  /// How many elements that rank receives.
+  /// Returns how many elements the rank at `at` receives.
   int64_t missing(const Mesh &mesh, const Coordinates &at) const;
-  /// The sum of that over the ranks and micro-batches. If they are many, it is
-  /// estimated from a sample. One that is too scattered has the most there is.
+  /// Returns the sum of `missing` over the ranks and micro-batches, estimated
+  /// from a sample if they are many. An exchange that is too scattered gets the
+  /// largest possible traffic.
   int64_t traffic(const Mesh &mesh) const;
-  /// In how many different wanted blocks one element can be.
+  /// Returns the most distinct wanted shards that contain one element.
   int64_t largestOverlap(const Mesh &mesh) const;
 
   auto operator<=>(const Exchange &) const = default;
@@ -65,16 +69,16 @@ struct Exchange {
 /// it sends to and receives from each peer. Nothing arrives that the rank
 /// already has, and nothing arrives twice.
 struct ExchangePlan {
-  struct Piece {
+  struct Message {
     int64_t peer = 0;
-    TensorShard block;
+    TensorShard shard;
   };
 
   ExchangePlan(const Mesh &mesh, const Exchange &exchange,
                const Coordinates &at);
 
   std::optional<TensorShard> source, target, kept;
-  std::vector<Piece> sends, receives;
+  std::vector<Message> sends, receives;
 };
 
 } // namespace distopt

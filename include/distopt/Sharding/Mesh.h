@@ -11,9 +11,9 @@
 namespace distopt {
 
 enum class AxisKind : uint8_t {
-  /// Ranks side by side, across which tensors are cut.
+  /// Ranks side by side, across which tensors are sharded.
   Space,
-  /// Pipeline stages. Ops and values live on sets of them.
+  /// Pipeline stages. Each op and each value lives on a set of stages.
   Stages,
   /// Micro-batches: one rank takes the coordinates in turn.
   Time,
@@ -27,14 +27,14 @@ struct MeshAxis {
   auto operator<=>(const MeshAxis &) const = default;
 };
 
-/// A mesh axis, or a part of one. Viewed as `major` x `size` x the rest, the
-/// axis has this part in the middle.
+/// A mesh axis, or a part of one, which Shardy calls a sub-axis. Viewed as
+/// `major` x `size` x the rest, the axis has this part in the middle.
 struct Axis {
   int index = 0;
   int64_t major = 1;
   int64_t size = 1;
 
-  /// Whether the two cannot both cut one tensor.
+  /// Whether the two parts cannot both shard one tensor.
   bool overlaps(const Axis &other) const;
   bool contains(const Axis &other) const;
 
@@ -49,37 +49,37 @@ int64_t sizeOf(const Axes &axes);
 bool overlaps(const Axes &axes, const Axis &axis);
 bool overlaps(const Axes &left, const Axes &right);
 
-/// The parts of `axes` that are left once those inside `removed` are gone.
+/// Returns the parts of `axes` that do not lie inside `removed`.
 Axes subtract(const Axes &axes, const Axes &removed);
 
 /// A position on every axis of a mesh, the time axis included.
 using Coordinates = std::vector<int64_t>;
 
-/// Named axes, and the rank at each of their positions.
+/// A device mesh: named axes, and the rank at each of their positions.
 ///
-/// Invariants, which `whyInvalid` checks: names are distinct, sizes positive,
-/// at most one axis is of stages and one of time, and `rankIds` is empty or has
-/// another rank for each position.
+/// Invariants, which `whyInvalid` checks: names are distinct, sizes are
+/// positive, at most one axis is of stages and one of time, and `rankIds` is
+/// empty or has a different rank for each position.
 struct Mesh {
   static constexpr int64_t kMaxRanks = 1 << 20;
 
-  /// From slowest to fastest in rank numbering.
+  /// The axes, from slowest to fastest in rank numbering.
   std::vector<MeshAxis> axes;
   /// The ranks in row-major order of their coordinates; 0, 1, 2... if empty.
   std::vector<int64_t> rankIds;
 
   std::optional<std::string> whyInvalid() const;
 
-  /// The whole axis at `index`.
+  /// Returns all of the axis at `index`.
   Axis axis(int index) const { return {index, 1, axes[index].size}; }
   std::optional<Axis> find(std::string_view name) const;
   std::optional<Axis> find(AxisKind kind) const;
-  /// The time axis, or nothing.
+  /// Returns a list with the time axis, or an empty list.
   Axes timeAxes() const;
   bool isTime(const Axis &axis) const {
     return axes[axis.index].kind == AxisKind::Time;
   }
-  /// `mp`, or `mp:(1)2` for a part.
+  /// Returns a name such as `mp`, or `mp:(1)2` for a part.
   std::string nameOf(const Axis &axis) const;
 
   int64_t numRanks() const;
@@ -88,19 +88,21 @@ struct Mesh {
 
   bool holds(int64_t rank) const;
   int64_t lastRank() const;
-  /// Whether its ranks are all those from 0 on. Otherwise it is a *sub-mesh*.
+  /// Whether the mesh has all ranks from 0 on. Otherwise it is a *sub-mesh*.
   bool isGlobal() const { return lastRank() < numRanks(); }
-  /// Where `rank` is, at the first micro-batch.
+  /// Returns the coordinates of `rank`, at the first micro-batch.
   Coordinates coordinatesOf(int64_t rank) const;
   int64_t rankAt(const Coordinates &at) const;
   int64_t coordinate(const Coordinates &at, const Axis &axis) const;
   int64_t stageAt(const Coordinates &at) const;
-  /// `at` with another coordinate on the axis of that kind, if there is one.
+  /// Returns `at` with another coordinate on the axis of that kind, if the mesh
+  /// has such an axis.
   Coordinates moved(Coordinates at, AxisKind kind, int64_t coordinate) const;
-  /// The positions that differ from `at` on `over` alone, in row-major order
-  /// of `over`: a collective's group, in the order of its pieces.
+  /// Returns the positions that differ from `at` on `over` alone, in row-major
+  /// order of `over`. They are a collective's process group, in the order of
+  /// its pieces.
   std::vector<Coordinates> group(const Coordinates &at, const Axes &over) const;
-  /// The first of those.
+  /// Returns the first position of that group.
   Coordinates firstOf(const Coordinates &at, const Axes &over) const;
 
   auto operator<=>(const Mesh &) const = default;

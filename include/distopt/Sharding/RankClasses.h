@@ -8,19 +8,19 @@
 
 namespace distopt {
 
-/// Finds which positions of a mesh have blocks of the same shapes, and so can
-/// run the same code.
+/// Finds which positions of a mesh have shards of the same shapes, and so can
+/// run the same program.
 class RankClasses {
 public:
   explicit RankClasses(const Mesh &mesh)
       : mesh(mesh), breaks(mesh.axes.size()) {}
 
   void add(const Layout &layout);
-  /// A layout on another mesh.
+  /// Adds a layout that is on another mesh.
   void add(const Layout &layout, const Mesh &other);
 
-  /// Cuts an axis into runs of coordinates, within which no block changes its
-  /// shape. A class is one run of each axis.
+  /// Splits an axis into runs of coordinates, within which no shard changes its
+  /// shape. A rank class is one run of each axis.
   std::vector<Interval> runsOf(int axis) const;
 
 private:
@@ -31,7 +31,7 @@ private:
 
   const Mesh &mesh;
   std::set<Factor> seen;
-  /// For each axis, the coordinates at which some size changes.
+  /// For each axis, the coordinates at which the size of some shard changes.
   std::vector<std::set<int64_t>> breaks;
 };
 

@@ -5,20 +5,21 @@
 
 namespace distopt {
 
-/// One digit of a dim, as two layouts cut it.
+/// One digit of a dim, with the axes that shard it in each of two layouts.
 struct DigitChange {
   size_t dim = 0;
   int64_t size = 1;
   Axes from, to;
 
-  /// Whether `to` only cuts the block of `from` further.
+  /// Whether `to` only divides the shard of `from` further.
   bool narrows() const;
 };
 
-/// The digits of all dims, in order. A dim whose two layouts share no digits
-/// appears as one, of which neither side narrows the other.
+/// Returns the digits of all dims, in order. A dim whose two layouts cannot be
+/// aligned appears as one digit, of which neither side narrows the other.
 std::vector<DigitChange> compareDigits(const Layout &from, const Layout &to);
 
+/// One collective, exchange or local op of a reshard.
 struct ReshardStep {
   enum class Kind : uint8_t {
     LocalSlice,
@@ -27,22 +28,23 @@ struct ReshardStep {
     ReduceScatter,
     AllGather,
     AllToAll,
-    /// It reduces over the partial axes that its result lacks.
+    /// An exchange also reduces over the partial axes that its result lacks.
     Exchange,
   };
 
   Kind kind = Kind::Exchange;
-  /// A collective's group.
+  /// The axes of a collective's group.
   Axes axes;
   Layout result;
 };
 
-/// The steps that turn one layout into another. Apart from reductions, a rank
-/// receives only the elements of its new block that it lacks. Whatever `from`
-/// says of the time axis, `to` must say too.
+/// Returns the transforms that turn one layout into another. Apart from
+/// reductions, a rank receives only the elements of its new shard that it
+/// lacks. Both layouts must say the same of the time axis, unless `from` does
+/// not use it.
 std::vector<ReshardStep> planReshard(const Layout &from, const Layout &to);
 
-/// How many elements all ranks together receive in those steps.
+/// Returns how many elements all ranks together receive in that reshard.
 int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to);
 
 } // namespace distopt

@@ -5,50 +5,53 @@
 
 namespace distopt {
 
-/// How an op's work is cut: a layout for each factor of its rule.
+/// How an op's work is sharded: a layout for each factor of its rule.
 using Assignment = std::vector<DimLayout>;
 
-/// All that the sharding passes know of an op: an einsum over sized factors.
-/// A matmul is `[m, k], [k, n] -> [m, n]`, and a reshape groups the same
-/// factors in two ways.
+/// An op's sharding rule, which is all that the sharding passes know of the op:
+/// an einsum over sized factors. A matmul is `[m, k], [k, n] -> [m, n]`, and a
+/// reshape groups the same factors in two ways.
 struct Rule {
   enum class Kind : uint8_t {
-    /// Cutting it cuts the results.
+    /// Sharding the factor shards the results.
     Parallel,
-    /// Cutting it makes the results partial.
+    /// Sharding the factor makes the results partial.
     Reduced,
-    /// It cannot be cut.
+    /// The factor cannot be sharded.
     Unsharded,
-    /// A dim of the result that is shifted or strided in the operands. Where it
-    /// is cut, each rank fetches the elements that its block needs.
+    /// The factor is a dim of the result that is shifted or strided in the
+    /// operands. If it is sharded, each rank fetches the elements that its
+    /// shard needs.
     Mapped,
-    /// The same, for the positions and the offsets of windows. A rank's share
-    /// of those is one stretch.
+    /// A mapped factor that counts the positions or the offsets of windows.
+    /// Each rank's shard of it is contiguous.
     Window,
-    /// Only an operand has it, and it may be cut however that is.
+    /// Only an operand has the factor, and the op takes whatever sharding the
+    /// operand comes with.
     Taken,
-    /// The op itself says how it is cut.
+    /// The op itself says which axes shard the factor.
     Given,
   };
 
-  /// In which operands the op commutes with `reduction`. Only those may arrive
-  /// partial.
+  /// Says in which operands the op commutes with `reduction`. Only those
+  /// operands may arrive partial.
   enum class Linearity : uint8_t {
     None,
-    /// In all at once, as addition does.
+    /// The op is linear in all operands at once, as addition is.
     Together,
-    /// In any one, as multiplication does.
+    /// The op is linear in any one operand, as multiplication is.
     Separately,
     FirstOnly,
-    /// In the first, and with any reduction: the op only moves elements.
+    /// The op only moves elements, so it is linear in its first operand under
+    /// any reduction.
     Moves,
   };
 
   struct SizedFactor {
     int64_t size = 1;
     Kind kind = Kind::Parallel;
-    /// A mapped factor moves in whole multiples of this, so cuts within one
-    /// such *granule* need nothing of other ranks.
+    /// A mapped factor shifts by multiples of this size, so a sharding within
+    /// one such *granule* needs nothing from other ranks.
     int64_t granule = 1;
     /// The axes of a given factor.
     Axes axes;
@@ -64,11 +67,11 @@ struct Rule {
 
   std::vector<SizedFactor> factors;
   std::vector<TensorMap> operands, results;
-  /// If there are mapped factors, which have the result's sizes: where each
-  /// operand lies in the result.
+  /// If there are mapped factors, this says where each operand lies in the
+  /// result. A mapped factor has the size of the result's dim.
   std::vector<IndexMap> maps;
-  /// The axes over which the op itself takes its operand as pieces, and those
-  /// over which it gives pieces.
+  /// The axes over which the op itself requires a partial operand, and the axes
+  /// over which it makes its result partial.
   Axes partialIn, partialOut;
   Reduction reduction = Reduction::Sum;
   Linearity linearity = Linearity::None;
@@ -79,7 +82,7 @@ struct Rule {
   static Rule elementwise(const Shape &shape, size_t numOperands,
                           Linearity linearity);
   static Rule reshape(const Shape &from, const Shape &to);
-  /// Every dim of every tensor is needed whole.
+  /// Every dim of every tensor must be unsharded.
   static Rule replicated(const std::vector<Shape> &operands,
                          const std::vector<Shape> &results);
 
@@ -88,7 +91,7 @@ struct Rule {
     std::vector<int> labels;
     Shape shape;
   };
-  /// The label of a dim that is needed whole.
+  /// The label of a dim that must be unsharded.
   static constexpr int kUnsharded = -1;
   /// Dims with equal labels are one factor, reduced if the result lacks it.
   static Rule einsum(const std::vector<Labelled> &operands,
@@ -99,36 +102,41 @@ struct Rule {
                      Linearity linearity);
 
   int addFactor(int64_t size, Kind kind, Axes given = {});
-  /// Keeps all other factors from being cut by `axes`.
+  /// Keeps all other factors from being sharded by `axes`.
   void reserve(const Axes &axes);
 
-  /// The assignment that cuts only the given factors.
+  /// Returns the assignment that shards only the given factors.
   Assignment unsharded() const;
-  /// As much of the results' cuts as the factors can have.
+  /// Returns the assignment with as much of the results' shardings as the
+  /// factors can take.
   Assignment assignmentOf(const std::vector<Layout> &layouts) const;
-  /// The layout that `assignment` gives a tensor, leaving aside partial axes.
+  /// Returns the layout that `assignment` gives a tensor, without partial axes.
   static Layout layoutOf(const TensorMap &tensor, const Assignment &assignment);
   Layout resultLayout(size_t result, const Assignment &assignment) const;
-  /// On a mapped dim, this is the cut from which the least is to fetch.
+  /// On a mapped dim, the layout has the sharding from which the least must be
+  /// fetched.
   Layout operandLayout(size_t operand, const Assignment &assignment) const;
 
-  /// `assignment`, less the cuts for which a rank would have to fetch.
+  /// Returns `assignment` without the shardings under which a rank would have
+  /// to fetch.
   Assignment withoutFetching(Assignment assignment) const;
-  /// Whether the op fetches if its tensors are laid out so.
+  /// Whether the op fetches from other ranks if its tensors have these layouts.
   bool fetches(const std::vector<Layout> &operandLayouts,
                const std::vector<Layout> &resultLayouts) const;
-  /// Fetching moves no pieces, and nothing between micro-batches.
+  /// Whether fetching is possible. It moves no partial values, and nothing
+  /// between micro-batches.
   bool canFetch(const Mesh &mesh, const std::vector<Layout> &operandLayouts,
                 const Layout &result) const;
 
-  /// What the layout of a dim, made of `dimFactors`, says of each of them.
+  /// Splits the layout of a dim into one layout for each of its `dimFactors`.
   std::vector<DimLayout> splitDim(const std::vector<int> &dimFactors,
                                   const DimLayout &layout) const;
-  /// Adds to a factor the cuts of `offer` whose axes are still free, if they
-  /// agree with those that it has.
+  /// Shards a factor further by the axes of `candidate` that are still free, if
+  /// the result agrees with the factor's present sharding.
   void tryShard(Assignment &assignment, int factor,
-                const DimLayout &offer) const;
-  /// The same for every factor of `kind` in a tensor that is laid out so.
+                const DimLayout &candidate) const;
+  /// Does the same for every factor of `kind` in a tensor, with candidates
+  /// taken from the tensor's `layout`.
   void tryShard(Assignment &assignment, const TensorMap &tensor,
                 const Layout &layout, Kind kind) const;
 

@@ -8,10 +8,10 @@ namespace distopt {
 /// An operand as its producer leaves it.
 struct Arrival {
   Layout layout;
-  /// Whether the op must take its cuts as they are.
+  /// Whether the op must take the operand's sharding as it is.
   bool pinned = false;
-  /// Whether no other op needs it, so that leaving it partial saves, or at
-  /// least only postpones, its reduction.
+  /// Whether no other op needs the operand, so that leaving it partial saves
+  /// its reduction, or at worst postpones it.
   bool mayStayPartial = true;
 };
 
@@ -21,22 +21,21 @@ struct Implementation {
   std::vector<Layout> operands, results;
 };
 
-/// Chooses the implementation that gives the results the cuts that completion
-/// chose, as far as the rule allows. Axes that those leave free go to reduced
-/// factors on which an operand arrives cut, which makes the results partial.
-/// Partial operands of a linear op stay partial where that costs nothing. An op
-/// with mapped factors fetches if that moves less.
+/// Chooses the implementation that gives the results the shardings that
+/// completion chose, as far as the rule allows. `Selection.cpp` says how.
 ///
-/// With `feedsSum`, the result is only a term of another sum. Whole operands of
-/// an addition then become pieces too, so that all terms are reduced together.
+/// With `feedsSum`, the result is only a term of another sum. The operands of
+/// an addition that are not partial then become partial too, so that all terms
+/// are reduced together.
 Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
                                     const std::vector<Arrival> &operands,
                                     const std::vector<Layout> &results,
                                     bool feedsSum = false);
 
-/// What an axis on a factor is called: `row` if the factor is reduced, `local`
-/// if it is given, `column` if the op is heavy and its first operand lacks it,
-/// and otherwise `batch`.
+/// Returns the name for sharding a factor: `row` if the factor is reduced,
+/// `local` if it is given, `column` if the op is heavy and its first operand
+/// lacks the factor, and otherwise `batch`. Row and column are meant as in
+/// Megatron's tensor parallelism.
 std::string_view labelOf(const Rule &rule, int factor);
 
 } // namespace distopt

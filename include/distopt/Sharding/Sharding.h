@@ -7,7 +7,7 @@ namespace distopt {
 
 /// The sharding of one dim as it is written.
 struct DimSharding {
-  /// The size of a dim's only factor, which is that of the dim.
+  /// Stands for the size of a dim's only factor, which is the size of the dim.
   static constexpr int64_t kUnsized = -1;
 
   Factors factors{{kUnsized, {}}};
@@ -21,7 +21,7 @@ struct DimSharding {
 /// shape yet, and whose dims may be open.
 ///
 /// Invariants, which `whyInvalid` checks: no two axes overlap; a part divides
-/// its axis; the axis of stages cuts nothing; a dim's factors are all sized,
+/// its axis; the axis of stages shards nothing; a dim's factors are all sized,
 /// unless there is only one.
 struct Sharding {
   std::vector<DimSharding> dims;
@@ -30,13 +30,13 @@ struct Sharding {
 
   /// The closed sharding that describes `layout`.
   static Sharding of(const Layout &layout);
-  /// `rank` dims with no axes, all open or all closed.
+  /// Returns `rank` dims with no axes, all open or all closed.
   static Sharding unsharded(size_t rank, bool open);
 
   std::optional<std::string> whyInvalid(const Mesh &mesh) const;
   std::optional<std::string> whyUnfitFor(std::span<const int64_t> shape) const;
 
-  /// Where this puts the elements of a tensor whose shape it fits.
+  /// Returns the layout of a tensor of `shape`, which the sharding must fit.
   Layout layout(std::span<const int64_t> shape) const;
 
   bool isClosed() const;

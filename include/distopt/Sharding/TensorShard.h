@@ -29,7 +29,7 @@ struct TensorShard {
   std::vector<std::vector<Interval>> dims;
 
   static TensorShard all(const Shape &shape);
-  /// What the rank at `at` holds.
+  /// Returns the shard that the rank at `at` holds.
   static TensorShard of(const Layout &layout, const Mesh &mesh,
                         const Coordinates &at);
 
@@ -37,8 +37,8 @@ struct TensorShard {
   int64_t numElements() const { return product(shape()); }
   TensorShard intersect(const TensorShard &other) const;
 
-  /// The copies that bring this block's elements from the memory of `from` to
-  /// the memory of `to`. Both must contain it.
+  /// Returns the copies that bring this shard's elements from the memory of
+  /// `from` to the memory of `to`. Both must contain this shard.
   std::vector<StridedCopy> copies(const TensorShard &from,
                                   const TensorShard &to,
                                   int64_t elementBytes) const;

@@ -4,17 +4,19 @@
 #include "distopt/Sharding/Reshard.h"
 #include "distopt/Sharding/Rule.h"
 
-/// Judges layouts by the definitions alone, and not by how they were chosen.
+/// These checks judge layouts by the definitions alone, and not by how the
+/// layouts were chosen. Each returns nothing if all is well.
 namespace distopt {
 
-/// Why an op that runs on these blocks would not give those.
+/// Returns why an op that runs on shards with the layouts `operands` would not
+/// give shards with the layouts `results`.
 std::optional<std::string> whyInvalid(const Mesh &mesh, const Rule &rule,
                                       const std::vector<Layout> &operands,
                                       const std::vector<Layout> &results);
 
-/// Why the step would not turn `from` into its result.
+/// Returns why the transform would not turn `from` into the transform's result.
 std::optional<std::string> whyInvalid(const Mesh &mesh, const Layout &from,
-                                      const ReshardStep &step);
+                                      const ReshardStep &transform);
 
 } // namespace distopt
 

@@ -1,5 +1,5 @@
-#ifndef DISTOPT_LIB_SHARDING_NUMBERING_H
-#define DISTOPT_LIB_SHARDING_NUMBERING_H
+#ifndef DISTOPT_LIB_SHARDING_INTERNER_H
+#define DISTOPT_LIB_SHARDING_INTERNER_H
 
 #include <map>
 #include <vector>
@@ -7,9 +7,9 @@
 namespace distopt {
 
 /// Numbers distinct values from 0, so that they are cheap to compare and to
-/// look up. A reference to one stays valid.
+/// look up. A reference to an interned value stays valid.
 template <typename T>
-class Numbering {
+class Interner {
 public:
   int numberOf(const T &value) {
     auto [entry, isNew] = numbers.try_emplace(value, values.size());
@@ -27,4 +27,4 @@ private:
 
 } // namespace distopt
 
-#endif // DISTOPT_LIB_SHARDING_NUMBERING_H
+#endif // DISTOPT_LIB_SHARDING_INTERNER_H
