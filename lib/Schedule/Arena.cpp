@@ -1,3 +1,20 @@
+// Static memory planning: packs buffers with known lifetimes into one arena. A
+// round places the buffers in order, each at the lowest offset that is free for
+// all of its lifetime. The first round goes from the largest buffer to the
+// smallest. The most bytes that are ever live together bound the arena from
+// below. While the arena exceeds that bound by more than 1/64, the buffers that
+// stick out move to the front for another round.
+//
+// For example, at most 5 bytes of these buffers are live together:
+//
+//   Buffer   Bytes   Live      Offset in round 1   In round 2
+//   A        3       0 to 1    0                   0
+//   B        3       4 to 5    0                   2
+//   C        2       1 to 3    3                   3
+//   D        2       3 to 4    5                   0
+//
+// Round 1 takes 7 bytes, and D sticks out. Round 2 starts with D, and takes 5.
+
 #include "distopt/Schedule/Arena.h"
 
 #include "distopt/Support/Shape.h"
@@ -38,20 +55,20 @@ static int64_t mostLiveBytes(std::span<const Lifetime> buffers) {
     changes[buffer.last + 1] -= buffer.bytes;
   }
   int64_t live = 0, most = 0;
-  for (auto [step, change] : changes)
+  for (auto [time, change] : changes)
     most = std::max(most, live += change);
   return most;
 }
 
 int64_t packArena(std::span<Lifetime> buffers, int64_t alignment) {
-  // The largest go first, so that the small ones fill the gaps.
+  // The largest buffers go first, so that the small ones fill the gaps.
   std::vector<Lifetime> trial(buffers.begin(), buffers.end());
   std::vector<Lifetime *> order;
   for (Lifetime &buffer : trial)
     order.push_back(&buffer);
   std::ranges::stable_sort(order, std::greater<>(), &Lifetime::bytes);
 
-  // Those that stick out then go first in another round. A round is quadratic.
+  // A round takes quadratic time, so many buffers get few rounds.
   constexpr int64_t kMostRounds = 32, kMostPairs = 20'000'000;
   int64_t pairs = std::ssize(buffers) * std::ssize(buffers) + 1;
   int64_t least = mostLiveBytes(buffers);

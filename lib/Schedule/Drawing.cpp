@@ -9,7 +9,8 @@ namespace distopt {
 
 using Kind = Action::Kind;
 
-/// Of a stage's chunks, the first has no mark, the second `'`, and so on.
+/// Returns a label for each action. A stage's first chunk has no mark, its
+/// second has `'`, and so on.
 static std::vector<std::string> labelsOf(const std::vector<Action> &actions) {
   std::set<int64_t> chunks;
   for (const Action &action : actions)
@@ -24,8 +25,8 @@ static std::vector<std::string> labelsOf(const std::vector<Action> &actions) {
   return labels;
 }
 
-/// A forward pass's activations are held until its weights have their
-/// gradients.
+/// Returns the most forward passes whose activations a stage holds at once.
+/// They are held until the weight gradients are done.
 static int64_t mostHeld(const std::vector<Action> &actions) {
   int64_t held = 0, most = 0;
   for (const Action &action : actions) {

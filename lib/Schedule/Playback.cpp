@@ -1,3 +1,14 @@
+// Plays a schedule, to validate it and to draw it. Each stage runs its next
+// action as soon as the stage is free and the action's inputs are done. If no
+// stage can go on, following who waits for whom finds the cycle.
+//
+// Under 1F1B with 2 stages and 2 micro-batches, where F takes 1 unit and B
+// takes 2, stage 0 starts B0 at time 4, when stage 1 has finished its own:
+//
+//   time     0  1  2  3  4  5  6  7  8
+//   stage 0  F0 F1 .  .  B0--- .  B1---
+//   stage 1  .  F0 B0--- F1 B1--- .  .
+
 #include "distopt/Schedule/Playback.h"
 
 #include "distopt/Support/Error.h"
@@ -11,16 +22,17 @@ namespace {
 
 using Kind = Action::Kind;
 
-/// `B` stands for its first half.
+/// Returns the key under which other actions wait for this one. A full backward
+/// pass has the key of its input gradient.
 Action keyOf(Action action) {
   if (action.kind == Kind::Backward)
     action.kind = Kind::InputGradient;
   return action;
 }
 
-class Player {
+class ActionPlayer {
 public:
-  explicit Player(const Schedule &schedule)
+  explicit ActionPlayer(const Schedule &schedule)
       : schedule(schedule), chunks(countChunks(schedule)),
         starts(schedule.size()), clocks(schedule.size()) {}
 
@@ -72,7 +84,8 @@ private:
     return true;
   }
 
-  /// The action for which a stage waits, and the stage that has it.
+  /// Returns the action for which a stage waits, and the stage that has that
+  /// action.
   std::pair<Action, size_t> awaitedBy(size_t stage) const {
     for (const Action &input : inputsOf(nextOf(stage)))
       for (size_t other = 0; other < schedule.size(); ++other)
@@ -115,7 +128,7 @@ void requireOneStageEach(const Schedule &schedule) {
 } // namespace
 
 std::vector<std::vector<int64_t>> play(const Schedule &schedule) {
-  return Player(schedule).run();
+  return ActionPlayer(schedule).run();
 }
 
 void requireValid(const Schedule &schedule, int64_t stages,

@@ -1,3 +1,25 @@
+// Places a pipeline's sends and receives, and rolls each stage's order into
+// loops.
+//
+// The schedule is played with nominal costs, and a transfer happens on both of
+// its ends when its producer finishes. That puts all runs of all stages in one
+// order of time. Each stage follows that order, so the earliest unfinished run
+// can always go ahead: nothing deadlocks, even if no send buffers.
+//
+// Under 1F1B with 2 stages and 2 micro-batches, where a is the transfer of an
+// activation and g that of its gradient:
+//
+//   time      0    1       2       4       5    7
+//   stage 0   F0   a0 F1   a1      g0 B0        g1 B1
+//   stage 1        a0 F0   a1 B0   g0 F1   B1   g1
+//
+// Stage 1 receives a1 before it runs B0, long before it needs a1. Otherwise
+// both stages would block in a send, of a1 and of g0.
+//
+// Rolling is greedy: at each point it takes the period that saves the most
+// code. So F0 F1 B0 F2 B1 F3 B2 B3 becomes three loops of two rounds each, with
+// the bodies (F0), (B0 F2) and (B2).
+
 #include "distopt/Schedule/Timeline.h"
 
 #include <algorithm>
@@ -8,9 +30,9 @@ namespace distopt {
 namespace {
 
 /// Plays a schedule, and notes when each run starts.
-class Simulator {
+class TaskPlayer {
 public:
-  Simulator(const Schedule &schedule, std::span<const Task> tasks)
+  TaskPlayer(const Schedule &schedule, std::span<const Task> tasks)
       : schedule(schedule), tasks(tasks), clocks(schedule.size()),
         played(schedule.size()), events(schedule.size()) {
     for (size_t task = 0; task < tasks.size(); ++task) {
@@ -53,12 +75,12 @@ private:
   bool playNext(size_t stage) {
     using Kind = Action::Kind;
     const Action &action = schedule[stage][played[stage]];
-    bool isUnsharded = action.kind == Kind::Backward;
+    bool runsBothHalves = action.kind == Kind::Backward;
     for (Kind kind : {Kind::Forward, Kind::Backward, Kind::InputGradient,
                       Kind::WeightGradient}) {
       auto found = taskOf.find({kind, action.chunk});
       if (found != taskOf.end() &&
-          (isUnsharded ? kind != Kind::Forward : kind == action.kind) &&
+          (runsBothHalves ? kind != Kind::Forward : kind == action.kind) &&
           !playTask(stage, found->second, action.microBatch))
         return false;
     }
@@ -103,7 +125,7 @@ private:
   std::vector<std::vector<Event>> events;
 };
 
-using Steps = std::span<const std::vector<TaskRun>>;
+using RunGroups = std::span<const std::vector<TaskRun>>;
 
 bool follows(const std::vector<TaskRun> &earlier,
              const std::vector<TaskRun> &later, int64_t stride) {
@@ -113,21 +135,22 @@ bool follows(const std::vector<TaskRun> &earlier,
   });
 }
 
-/// Of the loops that start at the first step, the one that saves the most. An
-/// interleaved schedule repeats only after a whole round of micro-batches.
-TaskLoop bestLoop(Steps steps) {
+/// Returns the loop that saves the most code among those that start at the
+/// first group. An interleaved schedule repeats only after a full round of
+/// micro-batches, so a period may be long.
+TaskLoop bestLoop(RunGroups groups) {
   constexpr int64_t kMostTries = 512;
   size_t bestPeriod = 1, saved = 0;
   TaskLoop best;
   int64_t tries = 0;
   for (size_t period = 1;
-       period + std::max(period, saved) <= steps.size() && tries < kMostTries;
+       period + std::max(period, saved) <= groups.size() && tries < kMostTries;
        ++period) {
-    int64_t stride = steps[period][0].microBatch - steps[0][0].microBatch;
-    tries += steps[period][0].task == steps[0][0].task ? 1 : 0;
+    int64_t stride = groups[period][0].microBatch - groups[0][0].microBatch;
+    tries += groups[period][0].task == groups[0][0].task ? 1 : 0;
     size_t end = period;
-    while (stride > 0 && end < steps.size() &&
-           follows(steps[end - period], steps[end], stride))
+    while (stride > 0 && end < groups.size() &&
+           follows(groups[end - period], groups[end], stride))
       ++end;
     if (size_t count = end / period; period * (count - 1) > saved) {
       saved = period * (count - 1);
@@ -135,8 +158,8 @@ TaskLoop bestLoop(Steps steps) {
       best = {{}, static_cast<int64_t>(count), stride};
     }
   }
-  best.body.assign(steps.begin(),
-                   steps.begin() + static_cast<ptrdiff_t>(bestPeriod));
+  best.body.assign(groups.begin(),
+                   groups.begin() + static_cast<ptrdiff_t>(bestPeriod));
   return best;
 }
 
@@ -144,14 +167,14 @@ TaskLoop bestLoop(Steps steps) {
 
 std::optional<std::vector<std::vector<TaskRun>>>
 orderTasks(const Schedule &schedule, std::span<const Task> tasks) {
-  return Simulator(schedule, tasks).play();
+  return TaskPlayer(schedule, tasks).play();
 }
 
-std::vector<TaskLoop> rollLoops(std::span<const std::vector<TaskRun>> steps) {
+std::vector<TaskLoop> rollLoops(std::span<const std::vector<TaskRun>> groups) {
   std::vector<TaskLoop> loops;
-  while (!steps.empty()) {
-    const TaskLoop &loop = loops.emplace_back(bestLoop(steps));
-    steps = steps.subspan(loop.body.size() * loop.count);
+  while (!groups.empty()) {
+    const TaskLoop &loop = loops.emplace_back(bestLoop(groups));
+    groups = groups.subspan(loop.body.size() * loop.count);
   }
   return loops;
 }

@@ -9,8 +9,8 @@ namespace arena_test {
 
 TEST(PackArena, AChainNeedsRoomForTwo) {
   std::vector<Lifetime> chain;
-  for (int64_t step = 0; step < 10; ++step)
-    chain.push_back({100, step, step + 1});
+  for (int64_t time = 0; time < 10; ++time)
+    chain.push_back({100, time, time + 1});
   EXPECT_EQ(packArena(chain, 64), 256);
 }
 

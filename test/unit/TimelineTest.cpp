@@ -33,8 +33,8 @@ std::vector<Task> denselyConnected(int64_t stages) {
   std::vector<Task> tasks;
   for (Kind kind : {Kind::Forward, Kind::Backward}) {
     std::vector<size_t> earlier;
-    for (int64_t step = 0; step < stages; ++step) {
-      int64_t stage = kind == Kind::Forward ? step : stages - 1 - step;
+    for (int64_t turn = 0; turn < stages; ++turn) {
+      int64_t stage = kind == Kind::Forward ? turn : stages - 1 - turn;
       Task task{kind, stage};
       for (size_t source : earlier) {
         task.inputs.push_back(tasks.size());
@@ -90,22 +90,22 @@ TEST(OrderTasks, RefusesAScheduleThatWaitsInACycle) {
 }
 
 size_t rolledSize(ScheduleKind kind, int64_t microBatches) {
-  std::vector<std::vector<TaskRun>> steps, unrolled;
+  std::vector<std::vector<TaskRun>> groups, unrolled;
   Schedule schedule = makeSchedule(kind, 4, microBatches, true,
                                    kind == ScheduleKind::Interleaved ? 3 : 1);
   for (const Action &action : schedule[1])
-    steps.push_back({{4 * static_cast<size_t>(action.chunk) +
-                          static_cast<size_t>(action.kind),
-                      action.microBatch}});
+    groups.push_back({{4 * static_cast<size_t>(action.chunk) +
+                           static_cast<size_t>(action.kind),
+                       action.microBatch}});
   size_t size = 0;
-  for (const TaskLoop &loop : rollLoops(steps)) {
+  for (const TaskLoop &loop : rollLoops(groups)) {
     size += loop.body.size();
     for (int64_t round = 0; round < loop.count; ++round)
-      for (const std::vector<TaskRun> &step : loop.body)
+      for (const std::vector<TaskRun> &group : loop.body)
         unrolled.push_back(
-            {{step[0].task, step[0].microBatch + round * loop.stride}});
+            {{group[0].task, group[0].microBatch + round * loop.stride}});
   }
-  EXPECT_EQ(unrolled, steps);
+  EXPECT_EQ(unrolled, groups);
   return size;
 }
 

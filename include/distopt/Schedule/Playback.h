@@ -5,23 +5,24 @@
 
 #include <string>
 
-/// Plays a schedule with nominal costs and free transfers. A forward pass waits
-/// for that of the chunk before, and a backward pass for that of the chunk
-/// after.
+/// These functions play a schedule with nominal costs and free transfers. A
+/// chunk's forward pass waits for the forward pass of the chunk before, and its
+/// backward pass for the backward pass of the chunk after. The text of their
+/// errors continues a sentence whose subject is the schedule.
 namespace distopt {
 
-/// When each action of each stage starts. Throws an `Error`, which goes on from
-/// what the schedule is called, if some wait in a cycle.
+/// Returns when each action of each stage starts. Throws an `Error` if some
+/// actions wait in a cycle.
 std::vector<std::vector<int64_t>> play(const Schedule &schedule);
 
-/// Throws likewise unless the schedule runs to its end, has each chunk on one
-/// stage, and does each chunk's work on each micro-batch exactly once. It may
-/// lack all backward passes, unless it is for `training`.
+/// Throws an `Error` unless the schedule runs to its end, has each chunk on one
+/// stage, and does each chunk's work on each micro-batch exactly once. Without
+/// `training`, the schedule may lack all backward passes.
 void requireValid(const Schedule &schedule, int64_t stages,
                   int64_t microBatches, bool training);
 
-/// A line of text for each stage, along which time runs; and how long the
-/// stages are idle, and how many activations they hold.
+/// Draws a line of text for each stage, along which time runs. A last line
+/// gives the pipeline's bubble, and how many activations a stage holds.
 std::string draw(const Schedule &schedule);
 
 } // namespace distopt

@@ -12,8 +12,8 @@ namespace distopt {
 struct Task {
   Action::Kind kind = Action::Kind::Forward;
   int64_t chunk = 0;
-  /// The earlier tasks whose results it uses, in the same micro-batch. A
-  /// transfer has exactly one.
+  /// The earlier tasks whose results this task uses, in the same micro-batch. A
+  /// transfer has exactly one input.
   std::vector<size_t> inputs;
   /// For a transfer, the stage that receives.
   std::optional<int64_t> target;
@@ -28,12 +28,8 @@ struct TaskRun {
 };
 
 /// Turns a schedule into each stage's runs of `tasks`, with every transfer
-/// listed on both of its ends. An action that has no task is left out, and a
-/// `B` runs both halves if the tasks have them.
-///
-/// The schedule is played with nominal costs, which puts all runs of all stages
-/// in one order of time. Each stage follows that order, so the earliest run yet
-/// to finish can always go ahead: nothing deadlocks, even if no send buffers.
+/// listed on both of its ends, in an order that cannot deadlock. An action that
+/// has no task is left out, and a `B` runs both halves if the tasks have them.
 /// Returns nothing if the schedule itself waits for a result in a cycle.
 std::optional<std::vector<std::vector<TaskRun>>>
 orderTasks(const Schedule &schedule, std::span<const Task> tasks);
@@ -46,9 +42,10 @@ struct TaskLoop {
   int64_t stride = 1;
 };
 
-/// Finds the steady states in a stage's steps, where a step is some runs that
-/// start together, so that its code does not grow with the micro-batches.
-std::vector<TaskLoop> rollLoops(std::span<const std::vector<TaskRun>> steps);
+/// Finds the steady states in a stage's runs, so that the stage's code does not
+/// grow with the micro-batches. Each of `groups` holds runs that start
+/// together.
+std::vector<TaskLoop> rollLoops(std::span<const std::vector<TaskRun>> groups);
 
 } // namespace distopt
 
