@@ -12,7 +12,7 @@ constexpr std::array kTypes{
     std::pair{"f32", DType::F32}, std::pair{"bf16", DType::BF16},
     std::pair{"f16", DType::F16}, std::pair{"f64", DType::F64}};
 
-/// Each of these leaves `value` as it is if the key is left out.
+/// Each of these readers leaves `value` as it is if the key is left out.
 void readRate(const Setting &setting, double &value) {
   value = setting ? setting.number(1, HUGE_VAL) : value;
 }

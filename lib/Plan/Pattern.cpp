@@ -51,7 +51,8 @@ std::optional<int64_t> layerNumber(std::string_view name,
   return asNumber(partsOf(name).front());
 }
 
-/// Where the first part that is a number lies, from the part at `from` on.
+/// Returns the start and the end of the first part that is a number, looking
+/// from the offset `from` on.
 static std::optional<std::pair<size_t, size_t>>
 findNumber(std::string_view name, size_t from = 0) {
   for (size_t end = 0; from < name.size(); from = end + 1) {

@@ -23,7 +23,8 @@ std::vector<std::string> axisNames() {
 
 std::vector<MeshAxis> readAxes(const Setting &mesh, const Setting &order) {
   std::vector<std::string> names = axisNames();
-  // The nearest spelling of these is another axis.
+  // These are other frameworks' names for the axes. The nearest spelling would
+  // suggest the wrong axis for them.
   for (auto [foreign, own] : {std::pair("tp", "mp"),
                               {"cp", "sep"},
                               {"sp", "sep"},
@@ -183,7 +184,7 @@ void readSplit(const Setting &split, Plan &plan) {
   }
 }
 
-/// Runs `read`, whose errors go on from the name of the setting.
+/// Runs `read`, and puts the setting's name before the text of its errors.
 template <typename Read>
 auto within(const Setting &setting, Read read) {
   try {
@@ -205,7 +206,7 @@ void readChunks(const Setting &perStage, Plan &plan) {
                          plan.chunks, " chunks on ", stages, " stages");
 }
 
-/// Action lists, with their letters and numbers as a report writes them.
+/// Returns action lists with their letters and numbers as a report writes them.
 Json tidyActions(const Setting &setting) {
   Json tidy = Json::array();
   if (setting.json().is_array()) {

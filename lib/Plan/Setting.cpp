@@ -51,7 +51,7 @@ std::vector<Setting> Setting::oneOrMany() const {
   return value.is_array() || value.is_null() ? elements() : std::vector{*this};
 }
 
-/// The number that `value` is or spells, or else NaN.
+/// Returns the number that `value` is or spells, or else NaN.
 static double numberIn(const Json &value) {
   if (value.is_number())
     return value.get<double>();

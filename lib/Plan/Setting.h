@@ -10,8 +10,8 @@
 
 namespace distopt {
 
-/// A value in a plan file, which knows its place there for the sake of errors.
-/// A key that is left out reads as `null`.
+/// A value in a plan file, together with its path of keys, which errors name. A
+/// key that is left out reads as `null`.
 class Setting {
 public:
   /// JSON numbers are exact up to here.
@@ -27,13 +27,13 @@ public:
   Error error(const Parts &...parts) const {
     return errorIn(source, path.empty() ? "the plan" : path, " ", parts...);
   }
-  /// The error for a value that is not `what`.
+  /// Returns the error for a value that is not `what`.
   Error expected(const std::string &what) const;
 
-  /// Requires an object, or `null`, with no keys but these.
+  /// Requires an object, or `null`, with no keys but `keys`.
   void allowKeys(const std::vector<std::string> &keys) const;
   Setting operator[](const std::string &key) const;
-  /// An object's keys, in the file's order.
+  /// Returns an object's keys, in the file's order.
   std::vector<std::string> keys() const;
   std::vector<Setting> elements() const;
   /// A value that is no list counts as a list of one.
@@ -44,7 +44,7 @@ public:
   double number(double least, double below) const;
   bool boolean() const;
   std::string text() const;
-  /// Text in lower case.
+  /// Returns the text in lower case.
   std::string keyword() const;
 
 private:
@@ -54,7 +54,7 @@ private:
 };
 
 OptimizerConfig readOptimizer(const Setting &setting);
-/// A file's path is taken from `folder`.
+/// A file's path is relative to `folder`.
 Cluster readCluster(const Setting &setting, const Path &folder);
 void readStyles(const Setting &styles, Plan &plan);
 Json writeStyles(const Plan &plan);

@@ -16,8 +16,8 @@ struct WeightName {
   bool isPacked = false;
 };
 
-/// After our own names come Hugging Face's. Those also say how a layer's input
-/// and output are cut, which here the compiler works out.
+/// After our own names come Hugging Face's. Their names also say how a layer's
+/// input and output are sharded, which here the compiler works out.
 constexpr std::array kWeightNames{
     WeightName{"colwise", Kind::Colwise},
     WeightName{"rowwise", Kind::Rowwise},
@@ -44,8 +44,8 @@ struct SequenceName {
   Change input = Change::None, output = Change::None;
 };
 
-/// Those that change nothing are Hugging Face's. They only place a collective,
-/// as the compiler does unasked.
+/// The styles that change nothing are Hugging Face's. They only place a
+/// collective, as the compiler does unasked.
 constexpr std::array kSequenceNames{
     SequenceName{"sequence_parallel_begin", Change::None, Change::Split},
     SequenceName{"sequence_parallel_end", Change::Gather, Change::None},

@@ -27,9 +27,10 @@ Error unknownAxis(const Mesh &mesh, const std::string &name) {
   return Error("there is no axis ", inQuotes(name), suggest(meant, names));
 }
 
-/// A permutation of the 32-bit numbers that `key` chooses. A hash that is cut
-/// to 32 bits would collide, about once in 32 jobs of 16,384 ranks. A Feistel
-/// network cannot, whatever its rounds compute, since each can be undone.
+/// Applies a permutation of the 32-bit numbers that `key` chooses. A hash that
+/// is truncated to 32 bits would collide about once in 32 jobs of 16,384 ranks.
+/// A Feistel network cannot collide, whatever its rounds compute, since each
+/// round can be undone.
 uint32_t permute(uint64_t key, uint32_t value) {
   constexpr uint64_t kRounds = 4;
   uint16_t high = value >> 16, low = value;
@@ -133,7 +134,7 @@ Interval Topology::rowsOf(int64_t rank, int64_t batchSize) const {
 }
 
 Topology::Seeds Topology::seedsOf(int64_t rank) const {
-  // Each kind has its own range of the permutation's inputs.
+  // Each kind of seed has its own range of the permutation's inputs.
   static_assert(3 * Mesh::kMaxRanks <= UINT32_MAX);
   auto derive = [&](int64_t kind, const Axes &over) {
     return permute(seed, kind * Mesh::kMaxRanks + indexOf(rank, over));

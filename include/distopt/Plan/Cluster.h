@@ -13,9 +13,9 @@ namespace distopt {
 /// order.
 struct Cluster {
   struct Link {
-    /// In seconds, for each hop.
+    /// The seconds that each hop takes.
     double latency = 0;
-    /// What one device can receive.
+    /// The bytes that one device can receive in a second.
     double bandwidth = 0;
 
     bool operator==(const Link &) const = default;
@@ -29,36 +29,38 @@ struct Cluster {
   };
 
   std::string name;
-  /// Of matmuls, for each of the four float types.
+  /// The rate of matmuls, for each of the four float types.
   std::map<DType, double> flops;
-  /// Of all other kernels, where an addition counts as one.
+  /// The rate of arithmetic in all other kernels, where an addition counts as
+  /// one operation.
   double operations = 0;
   int64_t memoryBytes = 0;
-  /// What the driver and the vendor's libraries take of that.
+  /// The part of the memory that the driver and the vendor's libraries take.
   int64_t reservedBytes = 0;
   double memoryBandwidth = 0;
   /// Work that touches no more than this has the cache's bandwidth.
   int64_t cacheBytes = 0;
   double cacheBandwidth = 0;
-  /// To offloaded tensors.
+  /// The bandwidth to tensors that are offloaded to the host.
   double hostBandwidth = 0;
   double launchSeconds = 0;
   /// Whether a device's streams run at the same time.
   bool overlaps = true;
-  /// Without it, one node has any number of devices.
+  /// If this is not given, one node has any number of devices.
   std::optional<int64_t> devicesPerNode;
   Link withinNode, betweenNodes;
   Efficiency efficiency;
 
-  /// `cpu`, `a100` or `h100`.
+  /// The presets are `cpu`, `a100` and `h100`.
   static std::optional<Cluster> preset(std::string_view name);
-  /// The preset that is nearest to what a program is compiled for.
+  /// Returns the preset that is nearest to what a program is compiled for.
   static Cluster forTarget(std::string_view target, std::string_view arch);
-  /// A preset, or else a file. Throws an `Error`.
+  /// Returns the preset of that name, or else reads that file. Throws an
+  /// `Error`.
   static Cluster find(const std::string &nameOrPath);
-  /// The value of a plan's `cluster`. Errors name `source`.
+  /// Reads the value of a plan's `cluster`. Errors name `source`.
   static Cluster parse(std::string_view json, const std::string &source);
-  /// A preset's name, or else all keys.
+  /// Returns a preset's name, or else an object with all keys.
   std::string toJson(int indent = -1) const;
 
   int64_t usableBytes() const { return memoryBytes - reservedBytes; }

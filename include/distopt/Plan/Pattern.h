@@ -15,21 +15,21 @@ bool matches(std::string_view pattern, std::string_view name);
 /// Whether `name` is `module` or lies inside it. All names lie inside "".
 bool isWithin(std::string_view name, std::string_view module);
 
-/// The name without its last part.
+/// Returns the name without its last part.
 std::string_view parentOf(std::string_view name);
 
-/// 3, for the name `model.layers.3.mlp` and the prefix `model.layers`.
+/// Returns 3 for the name `model.layers.3.mlp` and the prefix `model.layers`.
 std::optional<int64_t> layerNumber(std::string_view name,
                                    std::string_view prefix);
 
-/// `model.layers.3`, for a name within that: the parts up to the first number.
-/// It is "" for a name without one.
+/// Returns the name's parts up to its first number, such as `model.layers.3`,
+/// or "" for a name without a number.
 std::string_view layerOf(std::string_view name);
 
-/// The name with `*` for each part that is a number.
+/// Returns the name with `*` for each part that is a number.
 std::string generalize(std::string_view name);
 
-/// The end of a message about a pattern that matches none of `names`.
+/// Returns the end of a message about a pattern that matches none of `names`.
 std::string suggestPattern(std::string_view pattern,
                            const std::vector<std::string> &names);
 

@@ -4,24 +4,26 @@
 #include <cstdint>
 #include <string>
 
-/// The entries of `mp_config.parallelize_plan`.
+/// A style is an entry of `mp_config.parallelize_plan`, as a `ParallelStyle` is
+/// of PyTorch's.
 namespace distopt {
 
-/// How `mp` cuts the weights that a pattern names.
+/// How tensor parallelism shards the weights that a pattern names. `Colwise`
+/// and `Rowwise` are Megatron's column-parallel and row-parallel layers.
 struct WeightStyle {
   enum class Kind : uint8_t { Colwise, Rowwise, Replicate, Expertwise };
 
   std::string pattern;
   Kind kind = Kind::Replicate;
-  /// The equal parts of a fused projection, each of which is cut.
+  /// The number of equal parts of a fused projection, each of which is sharded.
   int64_t parts = 1;
 
-  /// As a plan writes it.
+  /// Returns the style's name as a plan writes it.
   std::string name() const;
 };
 
-/// What `mp` does to the sequence where it enters and leaves the modules that a
-/// pattern names.
+/// What sequence parallelism does to the sequence where it enters and leaves
+/// the modules that a pattern names.
 struct SequenceStyle {
   enum class Change : uint8_t { None, Split, Gather };
 

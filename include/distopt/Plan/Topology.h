@@ -6,9 +6,10 @@
 
 namespace distopt {
 
-/// Where each rank of a plan is, for code outside the compiler: launchers, data
-/// loaders and logs. It stores nothing for each rank. A rank, an axis or a
-/// number that does not fit is an `Error`.
+/// Tells where each rank of a plan is, as Megatron's `parallel_state` does, for
+/// code outside the compiler: launchers, data loaders and logs. Its size does
+/// not grow with the ranks. A rank, an axis or a number that is out of range is
+/// an `Error`.
 class Topology {
 public:
   using Names = std::vector<std::string>;
@@ -20,43 +21,45 @@ public:
     int64_t localRank = 0;
   };
 
-  /// For generators outside the compiled program. Within one topology, two
-  /// seeds are equal only where their comments say so, whatever their kinds.
+  /// Seeds for generators outside the compiled program. Within one topology,
+  /// two seeds are equal only where the comments below say so, whatever their
+  /// kinds.
   struct Seeds {
-    /// Equal within an `mp` group.
+    /// This seed is equal within an `mp` group.
     uint32_t global = 0;
-    /// The rank's own.
+    /// No other rank has this seed.
     uint32_t local = 0;
-    /// Equal on the ranks of one data rank.
+    /// This seed is equal on the ranks that read the same rows.
     uint32_t data = 0;
   };
 
   explicit Topology(const Plan &plan);
 
-  /// All six, from slowest to fastest in rank numbering.
+  /// Returns all six axes, from slowest to fastest in rank numbering.
   const std::vector<MeshAxis> &axes() const { return mesh.axes; }
   int64_t worldSize() const { return mesh.numRanks(); }
 
-  /// In the order of `axes`.
+  /// The coordinates are in the order of `axes`.
   Coordinates coordinatesOf(int64_t rank) const;
-  /// The rank with these coordinates on the axes `names`, and 0 on the others.
+  /// Returns the rank with these coordinates on the axes `names`, and 0 on the
+  /// others.
   int64_t rankAt(const Names &names,
                  std::span<const int64_t> coordinates) const;
 
   int64_t groupSize(const Names &names) const { return sizeOf(find(names)); }
-  /// The ranks that differ from `rank` on the axes `names` alone, in row-major
-  /// order of those axes as they are given.
+  /// Returns the process group of the ranks that differ from `rank` on the axes
+  /// `names` alone, in row-major order of those axes as they are given.
   Group groupOf(int64_t rank, const Names &names) const;
-  /// All such groups, by their first ranks.
+  /// Returns all groups over the axes `names`, ordered by their first ranks.
   std::vector<Group> groups(const Names &names) const;
 
   /// Ranks fill the nodes in order.
   Placement placementOf(int64_t rank, int64_t ranksPerNode) const;
 
-  /// Into how many parts the batch is cut, and which of them `rank` reads.
+  /// Return the number of shards of the batch, and the shard that `rank` reads.
   int64_t dataWorldSize() const { return sizeOf(dataAxes); }
   int64_t dataRankOf(int64_t rank) const;
-  /// That part of a batch of `batchSize` rows. It may be empty.
+  /// Returns the rank's shard of a batch of `batchSize` rows. It may be empty.
   Interval rowsOf(int64_t rank, int64_t batchSize) const;
 
   Seeds seedsOf(int64_t rank) const;
@@ -64,7 +67,7 @@ public:
 private:
   void requireRank(int64_t rank) const;
   Axes find(const Names &names) const;
-  /// The place of `rank` in its group over `over`.
+  /// Returns the position of `rank` in its group over `over`.
   int64_t indexOf(int64_t rank, const Axes &over) const;
 
   Mesh mesh;
