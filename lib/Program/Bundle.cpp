@@ -73,7 +73,8 @@ Bundle Bundle::load(const Path &folder) {
   return bundle;
 }
 
-/// Saving replaces a folder whole, so a slip must not name one with other work.
+/// Saving replaces all of a folder, so a mistyped name must not destroy other
+/// work.
 static void requireReplaceable(const Path &folder) {
   namespace fs = std::filesystem;
   if (!fs::exists(folder) || (fs::is_directory(folder) && fs::is_empty(folder)))

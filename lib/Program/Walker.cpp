@@ -1,11 +1,29 @@
+// Interprets the host's side of one rank's program without running anything.
+// The walker evaluates scalars, slots and calls, so an observer sees each
+// instruction with its real addresses and its micro-batch. The verifier and the
+// simulator are such observers.
+//
+// For example, take a schedule's loop of 3 rounds that calls `forward0` on a
+// ring of 2 slots of 1024 bytes. An observer sees three calls, for the
+// micro-batches 0, 1 and 2, with their buffers at the ring's offsets 0, 1024
+// and 0. A model's own loop of a million rounds is walked twice, which is
+// enough to show how one round meets the next.
+
 #include "distopt/Program/Walker.h"
 
+#include "distopt/Program/Describe.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Random.h"
 
 #include <algorithm>
 
 namespace distopt {
+
+std::string Site::describe(const Manifest &manifest) const {
+  return concat(distopt::describe(manifest, *instruction), " in ",
+                function->name,
+                microBatch ? concat(" of micro-batch ", *microBatch) : "");
+}
 
 Location CallFrame::resolve(const Address &address) const {
   if (address.base == Address::Base::Arena)

@@ -1,3 +1,11 @@
+// Checks that no micro-batch's activations are overwritten too early, and that
+// gradient accumulation counts each micro-batch once. A call that writes a slot
+// makes its micro-batch the slot's owner, and a call that reads the slot must
+// be of that micro-batch.
+//
+// For example, the order F0 F1 B0 needs a ring of two slots. With only one, F1
+// takes the slot over, and B0 "would read a slot that holds micro-batch 1".
+
 #include "MicroBatches.h"
 
 #include "distopt/Support/Error.h"
@@ -16,9 +24,11 @@ void MicroBatchChecker::addEffects(const Function &function,
       if (extent.bytes == 0 || address.base != Address::Base::Register)
         continue;
       effects.arguments[address.index] |= extent.isWritten;
-      for (size_t sum = 0; extent.isWritten && sum < effects.additions.size();
-           ++sum)
-        effects.additions[sum] += function.accumulators[sum] == address ? 1 : 0;
+      for (size_t accumulator = 0;
+           extent.isWritten && accumulator < effects.additions.size();
+           ++accumulator)
+        effects.additions[accumulator] +=
+            function.accumulators[accumulator] == address ? 1 : 0;
     }
   }
 }
@@ -57,22 +67,24 @@ bool MicroBatchChecker::enter(const Site &, const CallFrame &frame) {
       throw fault("would read a slot that holds micro-batch ", *owner->second);
   }
   for (size_t i = 0; microBatch && i < function.accumulators.size(); ++i) {
-    Sum &sum = sums[frame.resolve(function.accumulators[i])];
-    sum.function = &function;
-    sum.additions.resize(count);
-    sum.additions[*microBatch] += effects.additions[i];
+    Accumulator &accumulator =
+        accumulators[frame.resolve(function.accumulators[i])];
+    accumulator.function = &function;
+    accumulator.additions.resize(count);
+    accumulator.additions[*microBatch] += effects.additions[i];
   }
   return true;
 }
 
 void MicroBatchChecker::finish() {
-  for (const auto &[place, sum] : sums)
-    for (size_t microBatch = 0; microBatch < sum.additions.size(); ++microBatch)
-      if (sum.additions[microBatch] != 1)
+  for (const auto &[place, accumulator] : accumulators)
+    for (size_t microBatch = 0; microBatch < accumulator.additions.size();
+         ++microBatch)
+      if (accumulator.additions[microBatch] != 1)
         throw Error("on rank ", firstRankOf(manifest, program), ", ",
-                    sum.function->name, " would add micro-batch ", microBatch,
-                    " to an accumulator ", sum.additions[microBatch],
-                    " times, and not once");
+                    accumulator.function->name, " would add micro-batch ",
+                    microBatch, " to an accumulator ",
+                    accumulator.additions[microBatch], " times, and not once");
 }
 
 } // namespace distopt

@@ -5,8 +5,8 @@
 
 namespace distopt {
 
-/// Follows the micro-batches through one rank's tasks: which of them is in each
-/// slot, and how often each is added to each accumulator.
+/// Follows the micro-batches through one rank's tasks: which micro-batch is in
+/// each slot, and how often each is added to each accumulator.
 class MicroBatchChecker : public Observer {
 public:
   MicroBatchChecker(const Manifest &manifest, const Program &program)
@@ -18,15 +18,16 @@ public:
 private:
   /// What a function does with memory.
   struct Effects {
-    /// For the buffers that it is passed and touches: whether it writes them.
+    /// For each argument that the function touches, whether it writes that
+    /// buffer.
     std::map<Register, bool> arguments;
-    /// For each accumulator, how many of its instructions write that.
+    /// For each accumulator, how many of the function's instructions write it.
     std::vector<int64_t> additions;
   };
 
-  struct Sum {
+  struct Accumulator {
     const Function *function = nullptr;
-    /// For each micro-batch.
+    /// How often each micro-batch is added.
     std::vector<int64_t> additions;
   };
 
@@ -37,9 +38,10 @@ private:
   const Manifest &manifest;
   const Program &program;
   std::map<const Function *, Effects> known;
-  /// The micro-batch that wrote each slot last; or none, for what all share.
+  /// The micro-batch that last wrote each slot, or nothing for a buffer that
+  /// all micro-batches share.
   std::map<Location, std::optional<int64_t>> owners;
-  std::map<Location, Sum> sums;
+  std::map<Location, Accumulator> accumulators;
 };
 
 } // namespace distopt

@@ -1,3 +1,19 @@
+// Detects deadlocks and mismatched collectives by playing all programs'
+// communication under the strictest rules: no send buffers, and a rank makes
+// its calls one after another. A collective completes when it is the next call
+// of every participant, and a send when the peer's present call has the
+// matching receive. If nothing can complete before all programs end, following
+// who waits for whom gives the cycle to report.
+//
+// For example, these two stages deadlock, each in its send:
+//
+//   stage 0:  send to 1;  receive from 1
+//   stage 1:  send to 0;  receive from 0
+//
+// If each stage puts its two transfers in one group, as between
+// `ncclGroupStart` and `ncclGroupEnd`, both are pending at once and the stages
+// finish.
+
 #include "Rendezvous.h"
 
 #include "distopt/Support/Error.h"
@@ -25,8 +41,8 @@ void CallRecorder::endGroup(Stream) {
 
 namespace {
 
-/// Numbers of programs.
-using Team = std::set<size_t>;
+/// A set of programs, by their numbers in the manifest.
+using ProgramSet = std::set<size_t>;
 
 /// Whether two sites are ends of one call, apart from the peers that they name.
 bool agree(const Site &one, const Site &other) {
@@ -48,9 +64,10 @@ bool agree(const Site &one, const Site &other) {
          std::tie(their.kind, their.type, their.reduction, their.count);
 }
 
-class Player {
+class CallPlayer {
 public:
-  Player(const Manifest &manifest, const std::vector<CallRecorder> &programs)
+  CallPlayer(const Manifest &manifest,
+             const std::vector<CallRecorder> &programs)
       : manifest(manifest), mesh(manifest.mesh), programs(programs),
         states(programs.size()) {
     for (size_t program = 0; program < programs.size(); ++program) {
@@ -79,9 +96,9 @@ private:
     Coordinates first;
     int64_t stage = 0;
     size_t nextCall = 0;
-    /// What is left of the present call. Nothing, at the end of the step.
+    /// What is left of the present call. It is empty at the end of the step.
     std::list<const Site *> pending;
-    /// By their stages.
+    /// The program of this program's peer on each other stage.
     std::map<int64_t, size_t> peers;
   };
 
@@ -111,8 +128,8 @@ private:
                                       : std::nullopt;
   }
 
-  Team neighboursOf(size_t program, int group) const {
-    Team found;
+  ProgramSet neighboursOf(size_t program, int group) const {
+    ProgramSet found;
     if (group != kWholeStage)
       for (const Coordinates &member :
            mesh.group(states[program].first, manifest.groups.at(group)))
@@ -124,15 +141,15 @@ private:
     return found;
   }
 
-  /// The programs that share groups with one another, directly or through
-  /// others. Since all ranks of a program do the same, all of these must go
-  /// together.
-  const Team &teamOf(size_t program, int group) {
-    auto [entry, isNew] = teams.try_emplace(group, states.size());
-    std::vector<Team> &all = entry->second;
+  /// Returns the programs that share a process group with `program`, directly
+  /// or through other programs. Since all ranks of a program do the same, all
+  /// of these programs must make the call together.
+  const ProgramSet &participantsOf(size_t program, int group) {
+    auto [entry, isNew] = participants.try_emplace(group, states.size());
+    std::vector<ProgramSet> &all = entry->second;
     for (size_t each = 0; isNew && each < states.size(); ++each) {
-      Team joined = neighboursOf(each, group);
-      for (size_t member : Team(joined))
+      ProgramSet joined = neighboursOf(each, group);
+      for (size_t member : ProgramSet(joined))
         joined.insert(all[member].begin(), all[member].end());
       for (size_t member : joined)
         all[member] = joined;
@@ -163,9 +180,9 @@ private:
           own.nesting == their.nesting ? "" : ", in another loop or branch");
   }
 
-  /// A member that has not come to the group's call.
+  /// Returns a participant that has not come to the group's call.
   std::optional<size_t> findAbsent(size_t program, int group) {
-    for (size_t member : teamOf(program, group))
+    for (size_t member : participantsOf(program, group))
       if (states[member].pending.empty() ||
           groupOf(*states[member].pending.front()) != group)
         return member;
@@ -176,7 +193,7 @@ private:
     if (findAbsent(program, group))
       return false;
     const Site &own = *states[program].pending.front();
-    for (size_t member : teamOf(program, group)) {
+    for (size_t member : participantsOf(program, group)) {
       requireAgreement(program, own, member, *states[member].pending.front());
       states[member].pending.pop_front();
       advance(member);
@@ -184,7 +201,7 @@ private:
     return true;
   }
 
-  /// Matches one of the program's sends. Those between two ranks keep their
+  /// Matches one of the program's sends. The sends between two ranks keep their
   /// order.
   bool playSend(size_t program) {
     std::list<const Site *> &pending = states[program].pending;
@@ -217,7 +234,8 @@ private:
     return group ? playCollective(program, *group) : playSend(program);
   }
 
-  /// Follows who waits for whom, until that comes round or finds nobody.
+  /// Follows who waits for whom, until the chain closes or reaches a program
+  /// that has finished.
   std::string describeWaits(size_t program) {
     std::vector<std::pair<size_t, std::string>> chain;
     while (std::ranges::count(chain, program,
@@ -246,15 +264,15 @@ private:
   const Mesh &mesh;
   const std::vector<CallRecorder> &programs;
   std::vector<State> states;
-  /// For each group, each program's.
-  std::map<int, std::vector<Team>> teams;
+  /// For each group, the participants in each program's calls.
+  std::map<int, std::vector<ProgramSet>> participants;
 };
 
 } // namespace
 
 void playTogether(const Manifest &manifest,
                   const std::vector<CallRecorder> &programs) {
-  Player(manifest, programs).run();
+  CallPlayer(manifest, programs).run();
 }
 
 } // namespace distopt

@@ -13,19 +13,19 @@ public:
   void endGroup(Stream) override;
 
   std::vector<Site> sites;
-  /// Where in `sites` each call ends. It is a collective, an exchange, or some
-  /// transfers.
+  /// Where in `sites` each call ends. A call is a collective, an exchange, or a
+  /// group of transfers.
   std::vector<size_t> ends;
 
 private:
   bool inGroup = false;
 };
 
-/// Plays the calls of all programs, each of which blocks until all of its peers
-/// make theirs. Throws if they do not agree, or cannot finish.
+/// Plays the calls of all programs. Each call blocks until all of its peers
+/// make theirs. Throws if the peers do not agree on a call, or cannot finish.
 ///
 /// Streams add no way to deadlock, since an event is always recorded before the
-/// host waits on it; and they remove none, since NCCL may keep the host's
+/// host waits on it. They remove none either, since NCCL may keep the host's
 /// order.
 void playTogether(const Manifest &manifest,
                   const std::vector<CallRecorder> &programs);

@@ -3,20 +3,13 @@
 #include "MicroBatches.h"
 #include "Races.h"
 #include "Rendezvous.h"
-#include "distopt/Program/Describe.h"
 #include "distopt/Support/Error.h"
 
 namespace distopt {
 
-std::string Site::describe(const Manifest &manifest) const {
-  return concat(distopt::describe(manifest, *instruction), " in ",
-                function->name,
-                microBatch ? concat(" of micro-batch ", *microBatch) : "");
-}
-
 void verifyPrograms(const Manifest &manifest) {
-  // A dropped call hangs the peers, which says more than the gap that it
-  // leaves.
+  // Deadlocks are checked first. A missing call also leaves a slot unwritten,
+  // but the hang of its peers is the more telling error.
   std::vector<CallRecorder> recorders(manifest.programs.size());
   for (size_t i = 0; i < recorders.size(); ++i)
     walk(manifest.programs[i], recorders[i]);

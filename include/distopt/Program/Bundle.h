@@ -15,7 +15,7 @@ using CpuKernel = void(std::byte *const *buffers, const int64_t *scalars,
 /// A compiled program: the manifest, and the files that lie beside it.
 struct Bundle {
   static constexpr const char *kManifestFile = "manifest.json";
-  /// Optional. It shows damage to the other files.
+  /// This optional file reveals damage to the others.
   static constexpr const char *kChecksumsFile = "checksums.json";
   /// The single-device program, against which `dist-run --check` compares.
   static constexpr const char *kSourceFile = "source.mlir";
@@ -26,8 +26,8 @@ struct Bundle {
   Manifest manifest;
   FileSet files;
 
-  /// The CPU kernels in the manifest's order, where they were compiled into
-  /// this process. Otherwise it is empty, and `files` has them.
+  /// The CPU kernels in the manifest's order, if they were compiled into this
+  /// process. Otherwise this is empty, and `files` has the kernels.
   std::vector<CpuKernel *> cpuKernels;
   /// Keeps the code of `cpuKernels` alive.
   std::shared_ptr<void> cpuCode;
@@ -36,9 +36,9 @@ struct Bundle {
   std::string cubinFile() const {
     return "kernels." + manifest.arch + ".cubin";
   }
-  /// The contents of a file that the bundle must have.
+  /// Returns the contents of a file that the bundle must have.
   const std::string &file(const std::string &name) const;
-  /// Equal for bundles that do the same.
+  /// Returns a hash that is equal for bundles that do the same.
   uint64_t fingerprint() const;
 
   static Bundle load(const Path &folder);

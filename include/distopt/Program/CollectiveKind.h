@@ -14,7 +14,7 @@ enum class CollectiveKind : uint8_t {
   AllToAll
 };
 
-/// In that order.
+/// The kinds' names, in the order of the enum.
 constexpr std::array kCollectiveNames{"all_reduce", "all_gather",
                                       "reduce_scatter", "all_to_all"};
 

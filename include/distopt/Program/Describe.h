@@ -5,14 +5,14 @@
 
 namespace distopt {
 
-/// An instruction in a few words, for messages and traces, such as
+/// Describes an instruction in a few words, for messages and traces, such as
 /// `all_reduce over dp of F32[64]`.
 std::string describe(const Manifest &manifest, const Instruction &instruction);
 
-/// Such as `dp, mp`.
+/// Returns text such as `dp, mp`.
 std::string describe(const Mesh &mesh, const Axes &axes);
 
-/// Such as `rank 3, dp 1, mp 1`.
+/// Returns text such as `rank 3, dp 1, mp 1`.
 std::string describeRank(const Mesh &mesh, int64_t rank);
 
 } // namespace distopt

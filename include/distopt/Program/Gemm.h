@@ -6,12 +6,12 @@
 
 namespace distopt {
 
-/// What a GEMM does last to each element.
+/// The function that a GEMM's epilogue applies last to each element.
 enum class Activation : uint8_t {
   None,
-  /// `x > 0 ? x : 0`, which makes 0 of NaN, as cuBLASLt's does.
+  /// `x > 0 ? x : 0`, which turns NaN into 0, as cuBLASLt's ReLU does.
   Relu,
-  /// The approximation by tanh.
+  /// GELU in its approximation by tanh.
   Gelu,
 };
 
@@ -25,13 +25,13 @@ struct GemmShape {
   struct Matrix {
     int64_t rowStride = 0;
     int64_t columnStride = 1;
-    /// May be 0 for A and B, which repeats the matrix.
+    /// A batch stride of A or B may be 0, which repeats the matrix.
     Shape batchStrides;
 
     auto operator<=>(const Matrix &) const = default;
   };
 
-  /// That of A and B, and that of C and the bias.
+  /// A and B have the input type, and C and the bias have the result type.
   DType inputType = DType::F32, resultType = DType::F32;
   Shape batch;
   int64_t m = 1, n = 1, k = 1;
@@ -41,7 +41,8 @@ struct GemmShape {
   bool hasBias = false;
   Activation activation = Activation::None;
 
-  /// Floats give their own type, and those of 16 bits may give f32.
+  /// Float inputs give a result of their own type, and 16-bit floats may also
+  /// give f32.
   bool hasValidTypes() const {
     return isFloat(inputType) &&
            (resultType == inputType ||

@@ -17,7 +17,8 @@ namespace distopt {
 using Stream = int;
 
 /// Every allocation, and every buffer that a function is passed, starts at a
-/// multiple of this. A view, or a small temporary, may be less aligned.
+/// multiple of this many bytes. A view, or a small temporary, may be less
+/// aligned.
 constexpr int64_t kBufferAlignment = 256;
 
 /// Numbers a run-time scalar or address of one call of a function. The
@@ -28,7 +29,7 @@ struct Address {
   enum class Base : uint8_t {
     /// The running function's part of the arena.
     Arena,
-    /// This rank's block of the manifest's tensor number `index`.
+    /// This rank's shard of the manifest's tensor number `index`.
     Tensor,
     /// The address in register `index`.
     Register,
@@ -43,7 +44,7 @@ struct Address {
 
 /// The bytes around an address that an instruction may touch.
 struct Extent {
-  /// Below zero for a view that runs backward.
+  /// The offset is negative for a view that runs backward.
   int64_t offset = 0;
   int64_t bytes = 0;
   bool isWritten = false;
@@ -53,7 +54,8 @@ struct Extent {
 struct CauseShare {
   /// Indexes the manifest's causes.
   int cause = 0;
-  /// Of the instruction's bytes. It is below 1 in a bucket.
+  /// The cause's share of the instruction's bytes, which is below 1 in a
+  /// bucket.
   double share = 1;
 };
 
@@ -73,9 +75,9 @@ enum class Kind : uint8_t {
   Compute,
   /// Ranks exchange data.
   Communication,
-  /// It orders streams.
+  /// The instruction orders streams.
   Synchronization,
-  /// It runs other instructions.
+  /// The instruction runs other instructions.
   Control,
 };
 
@@ -122,7 +124,7 @@ struct Launch {
   int kernel = 0;
   std::vector<Address> buffers;
   std::vector<Register> scalars;
-  /// The matmul work of a kernel that stands in for a GEMM.
+  /// The matmul FLOPs of a kernel that replaces a GEMM.
   int64_t flops = 0;
   Stream stream = 0;
 
@@ -134,7 +136,7 @@ struct Gemm {
   GemmShape shape;
   Address a, b, c;
   Stream stream = 0;
-  /// Means something only if the shape has a bias.
+  /// The address is used only if the shape has a bias.
   Address bias;
 
   std::vector<Address> operands() const {
@@ -158,7 +160,7 @@ struct Collective {
   int group = 0;
   DType type = DType::F32;
   Reduction reduction = Reduction::Sum;
-  /// The elements in one piece.
+  /// The number of elements in one member's piece of the buffer.
   int64_t count = 0;
   Address from, to;
   Stream stream = 0;
@@ -185,8 +187,8 @@ struct Transfer {
   Address buffer;
   int64_t bytes = 0;
   Stream stream = 0;
-  /// What it is, which both ends must agree on: its number in its function, and
-  /// a tensor.
+  /// Both ends must agree on the transfer's number within its function, and on
+  /// the tensor's type and shape.
   int64_t message = 0;
   DType type = DType::F32;
   Shape shape;
@@ -257,7 +259,7 @@ struct Instruction {
                instr::Exchange, instr::Transfer, instr::Group, instr::Event,
                instr::Call, instr::For, instr::While, instr::If>
       op;
-  /// For each of its operands.
+  /// The extent of each operand.
   std::vector<Extent> extents;
   std::vector<CauseShare> causes;
 };
@@ -266,7 +268,7 @@ instr::Kind kindOf(const Instruction &instruction);
 std::vector<Address> operandsOf(const Instruction &instruction);
 Stream streamOf(const Instruction &instruction);
 std::vector<const Instructions *> bodiesOf(const Instruction &instruction);
-/// Whether it needs other ranks.
+/// Whether the instruction needs other ranks.
 bool communicates(const Instruction &instruction);
 /// Whether the host has to read a value from the device to go on.
 bool dependsOnData(const Instruction &instruction);
@@ -278,8 +280,8 @@ struct Function {
   std::string name;
   int registers = 0;
   Instructions body;
-  /// Of a task that runs for each micro-batch: the argument that says which,
-  /// and the sums to which it adds that one's part.
+  /// A task that runs for each micro-batch has an argument that says which, and
+  /// accumulators to which it adds that micro-batch's part.
   std::optional<Register> microBatch;
   std::vector<Address> accumulators;
 };

@@ -9,9 +9,9 @@ namespace distopt {
 
 /// What a tensor is to the program.
 enum class Role : uint8_t {
-  /// Given anew for each step: the batch.
+  /// Part of the batch, which is given anew for each step.
   Input,
-  /// Trained by the optimizer, unless nothing depends on it.
+  /// A weight that the optimizer trains, unless nothing depends on it.
   Parameter,
   /// Part of the model, but not trained: a buffer or a frozen parameter.
   Frozen,
@@ -21,7 +21,7 @@ enum class Role : uint8_t {
   Setting,
   /// A literal of the program. The bundle holds its values.
   Constant,
-  /// Written by each step.
+  /// An output that each step writes.
   Result,
 };
 
@@ -32,7 +32,7 @@ std::optional<Role> parseRole(std::string_view name);
 struct Initializer {
   double mean = 0;
   double deviation = 0;
-  /// Otherwise it is normal.
+  /// The distribution is normal unless this is set.
   bool uniform = false;
 };
 

@@ -9,7 +9,7 @@ namespace distopt {
 struct Location {
   static constexpr int kArena = -1;
 
-  /// A tensor's number, or the arena.
+  /// A tensor's number, or `kArena`.
   int space = kArena;
   int64_t offset = 0;
 
@@ -21,21 +21,21 @@ struct Site {
   const Instruction *instruction = nullptr;
   const Function *function = nullptr;
   std::optional<int64_t> microBatch;
-  /// Equal for sites that are inside alike loops and branches.
+  /// A hash that is equal for sites inside alike loops and branches.
   uint64_t nesting = 0;
 
   template <typename Op>
   const Op *as() const {
     return std::get_if<Op>(&instruction->op);
   }
-  /// Such as `all_reduce over dp of F32[64] in backward0`.
+  /// Returns text such as `all_reduce over dp of F32[64] in backward0`.
   std::string describe(const Manifest &manifest) const;
 };
 
 /// The state of one call of a function.
 struct CallFrame {
   const Function *function = nullptr;
-  /// A scalar is a location's offset.
+  /// A register that holds a scalar has it in the location's offset.
   std::vector<Location> registers;
   int64_t arena = 0;
 
@@ -48,20 +48,21 @@ class Observer {
 public:
   virtual ~Observer() = default;
 
-  /// Whether it is also to see kernels, GEMMs, copies and events.
+  /// Whether the observer also wants to see kernels, GEMMs, copies and events.
   virtual bool seesAllWork() const { return false; }
-  /// For all that do work, communicate, order streams or read a condition.
+  /// Is called for each instruction that computes, communicates, orders streams
+  /// or reads a condition.
   virtual void run(const Site &, const CallFrame &) {}
-  /// Returns whether to walk through the call, and then to `leave` it.
+  /// Returns whether to walk through the call. Only then is `leave` called.
   virtual bool enter(const Site &, const CallFrame &) { return true; }
   virtual void leave(const CallFrame &) {}
-  /// The transfers in between run together, at the end.
+  /// The transfers between these two calls run together, at the group's end.
   virtual void beginGroup() {}
   virtual void endGroup(Stream) {}
   virtual void finish() {}
 };
 
-/// The first of the ranks that run a program.
+/// Returns the coordinates of the first rank that runs a program.
 Coordinates firstOf(const Program &program);
 int64_t firstRankOf(const Manifest &manifest, const Program &program);
 

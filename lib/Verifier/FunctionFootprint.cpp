@@ -1,4 +1,4 @@
-#include "Reach.h"
+#include "FunctionFootprint.h"
 
 #include <algorithm>
 
@@ -40,16 +40,17 @@ bool addBody(const Instructions &body, Hulls &hulls, std::set<int> &events) {
 
 } // namespace
 
-std::optional<Reach> Reach::of(const Function &function) {
-  Reach reach;
+std::optional<FunctionFootprint>
+FunctionFootprint::of(const Function &function) {
+  FunctionFootprint footprint;
   Hulls hulls;
-  if (!addBody(function.body, hulls, reach.events))
+  if (!addBody(function.body, hulls, footprint.events))
     return std::nullopt;
   for (const auto &[base, hull] : hulls)
-    reach.parts.push_back(
+    footprint.parts.push_back(
         {{base.first, base.second},
          {hull.begin, hull.end - hull.begin, hull.isWritten}});
-  return reach;
+  return footprint;
 }
 
 } // namespace distopt
