@@ -1,3 +1,13 @@
+// The formulas for single kernels and collectives. A kernel follows the
+// roofline model, and a collective the alpha-beta model of a ring: the bytes
+// that a rank receives over the slowest link, plus a latency for each hop.
+//
+// For example, take an all-gather of 8000 bytes among 8 ranks on 2 nodes.
+// Within a node, a link carries 1000 bytes a second with a latency of 1 s.
+// Between nodes, it carries 100 with a latency of 10 s. A rank receives 7000
+// bytes, and the ring leaves a node over the links of its 4 members there. Of
+// the 7 hops, one crosses nodes, so the time is 7000 / 400 + 6 + 10 = 33.5 s.
+
 #include "distopt/Cost/CostModel.h"
 
 #include <algorithm>
@@ -5,13 +15,13 @@
 
 namespace distopt {
 
-Spread Spread::of(const Cluster &cluster, const Mesh &mesh, const Axes &axes,
-                  int64_t stage) {
-  Spread slowest{sizeOf(axes), 1, sizeOf(axes)};
+GroupPlacement GroupPlacement::of(const Cluster &cluster, const Mesh &mesh,
+                                  const Axes &axes, int64_t stage) {
+  GroupPlacement slowest{sizeOf(axes), 1, sizeOf(axes)};
   if (cluster.nodeOf(mesh.lastRank()) == 0)
     return slowest;
-  // Groups lie on the nodes in a pattern that repeats, so those of the first
-  // two nodes' ranks show all cases.
+  // Groups lie on the nodes in a pattern that repeats, so the groups of the
+  // first two nodes' ranks show all cases.
   constexpr int64_t kMostSamples = 32;
   int64_t samples =
       std::min({mesh.numRanks(), 2 * *cluster.devicesPerNode, kMostSamples});
@@ -65,7 +75,7 @@ double CostModel::overHostLink(double bytes) const {
 }
 
 double CostModel::collective(CollectiveKind kind, double bytes,
-                             Spread group) const {
+                             GroupPlacement group) const {
   if (group.members == 1)
     return 0;
   double received = bytes * (group.members - 1) / group.members;
@@ -89,7 +99,7 @@ double CostModel::collective(CollectiveKind kind, double bytes,
   return cluster.launchSeconds + 2 * (moving + latency);
 }
 
-double CostModel::exchange(double bytes, Spread group) const {
+double CostModel::exchange(double bytes, GroupPlacement group) const {
   if (group.nodes == 1)
     return transfer(bytes, /*crossesNodes=*/false);
   double far = bytes * (group.members - group.perNode) / (group.members - 1);
@@ -102,25 +112,26 @@ double CostModel::transfer(double bytes, bool crossesNodes) const {
          bytes / (link.bandwidth * cluster.efficiency.links);
 }
 
-OpCost CostModel::matmul(DType type, MatmulSize size, Cut cut,
-                         Spread group) const {
+OpCost CostModel::matmul(DType type, MatmulSize size, Cut sharding,
+                         GroupPlacement group) const {
   auto &[batch, m, n, k] = size;
-  // Gradients, and sums over ranks, are of f32 at least.
+  // Gradients, and sums over ranks, are at least as wide as f32.
   double wide = std::max<int64_t>(byteWidth(type), 4);
   auto sumOf = [&](double elements) {
     return collective(CollectiveKind::AllReduce, elements * wide, group);
   };
   OpCost cost;
-  if (cut == Cut::Column) {
+  if (sharding == Cut::Column) {
     n = std::ceil(n / group.members);
     cost.backwardCommunication = sumOf(batch * m * k);
-  } else if (cut == Cut::Row) {
+  } else if (sharding == Cut::Row) {
     k = std::ceil(k / group.members);
     cost.forwardCommunication = sumOf(batch * m * n);
-  } else if (cut == Cut::Batch) {
+  } else if (sharding == Cut::Batch) {
     batch /= group.members;
   }
-  cost.forward = gemm(type, size, cut == Cut::Row ? wide : byteWidth(type));
+  cost.forward =
+      gemm(type, size, sharding == Cut::Row ? wide : byteWidth(type));
   cost.inputGradient = gemm(type, {batch, m, k, n}, wide);
   cost.weightGradient = gemm(type, {batch, k, n, m}, 2 * wide);
   return cost;

@@ -1,3 +1,8 @@
+// Adds up a stage's communication by its cause, for the report. An
+// instruction's calls, bytes and seconds count once for each time that its
+// function runs, and a bucket's bytes and seconds are divided among its causes
+// by their shares.
+
 #include "Simulator.h"
 
 #include "distopt/Program/Describe.h"
@@ -10,7 +15,8 @@ public:
   explicit Explainer(InstructionCosts &costs) : costs(costs) {}
 
   std::vector<Forecast::Explanation> run() && {
-    // A function calls only earlier ones, so its count is known by its turn.
+    // A function calls only earlier functions, so going backward finds each
+    // function's count before it is needed.
     const std::vector<Function> &functions = costs.program.functions;
     runs.resize(functions.size());
     runs.back() = 1;
@@ -65,7 +71,7 @@ private:
   }
 
   InstructionCosts &costs;
-  /// For each function.
+  /// How often each function runs in a step.
   std::vector<int64_t> runs;
   std::map<std::tuple<int, std::string_view, std::string, Axes>, size_t> rows;
   std::vector<Forecast::Explanation> explanations;

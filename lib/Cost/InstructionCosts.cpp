@@ -18,10 +18,11 @@ Coordinates InstructionCosts::last() const {
   return manifest.mesh.moved(at, AxisKind::Time, 0);
 }
 
-Spread InstructionCosts::spreadOf(const Axes &axes) {
-  auto [entry, isNew] = spreads.try_emplace(axes);
+GroupPlacement InstructionCosts::placementOf(const Axes &axes) {
+  auto [entry, isNew] = placements.try_emplace(axes);
   if (isNew)
-    entry->second = Spread::of(model.cluster, manifest.mesh, axes, stage);
+    entry->second =
+        GroupPlacement::of(model.cluster, manifest.mesh, axes, stage);
   return entry->second;
 }
 
@@ -34,25 +35,25 @@ InstructionCosts::price(const instr::Collective &collective) {
                  (isAllReduce ? 1 : members);
   return {std::string(toString(collective.kind)), axes,
           (isAllReduce ? 2 : 1) * bytes * (members - 1) / members,
-          model.collective(collective.kind, bytes, spreadOf(axes))};
+          model.collective(collective.kind, bytes, placementOf(axes))};
 }
 
-/// The axes along which an exchange moves data.
+/// Returns the axes along which an exchange moves data.
 static Axes axesOf(const Mesh &mesh, const Exchange &exchange) {
-  Axes changed, cutting, all;
+  Axes changed, sharding, all;
   for (int index = 0; index < std::ssize(mesh.axes); ++index) {
     if (mesh.axes[index].kind != AxisKind::Space)
       continue;
     Axes axis{all.emplace_back(mesh.axis(index))};
     if (!overlaps(exchange.source.shardingAxes(), axis))
       continue;
-    cutting.push_back(axis[0]);
+    sharding.push_back(axis[0]);
     if (exchange.source.only(axis) != exchange.target.only(axis))
       changed.push_back(axis[0]);
   }
   if (exchange.sourceMesh || exchange.targetMesh)
     return all;
-  return changed.empty() ? cutting : changed;
+  return changed.empty() ? sharding : changed;
 }
 
 InstructionCosts::Call
@@ -63,7 +64,7 @@ InstructionCosts::price(const instr::Exchange &exchange) {
   double bytes =
       byteWidth(exchange.type) * std::max(exchange.what.missing(mesh, first),
                                           exchange.what.missing(mesh, last()));
-  return {"exchange", axes, bytes, model.exchange(bytes, spreadOf(axes))};
+  return {"exchange", axes, bytes, model.exchange(bytes, placementOf(axes))};
 }
 
 InstructionCosts::Call

@@ -7,15 +7,15 @@
 namespace distopt {
 
 /// Applies the cost model to the instructions of one stage. The stage's first
-/// rank stands for all, since no other has larger blocks.
+/// rank stands for all of its ranks, since no other has larger shards.
 class InstructionCosts {
 public:
   /// One call of the communicator.
   struct Call {
-    /// As in the report's `collectives`.
+    /// The kind's name, as in the report's `collectives`.
     std::string kind;
     Axes axes;
-    /// What a rank receives, or for a send, sends.
+    /// The bytes that a rank receives or, for a send, sends.
     double bytes = 0;
     double seconds = 0;
   };
@@ -23,9 +23,10 @@ public:
   InstructionCosts(const Manifest &manifest, const CostModel &model,
                    int64_t stage);
 
-  /// Null for instructions that do not communicate themselves.
+  /// Returns null for an instruction that does not itself communicate.
   const Call *callOf(const Instruction &instruction);
-  /// Of a kernel, a GEMM or a copy, and otherwise 0.
+  /// Returns the seconds of a kernel, a GEMM or a copy, and 0 for any other
+  /// instruction.
   double computeOf(const Instruction &instruction) const;
 
   const Manifest &manifest;
@@ -42,11 +43,11 @@ private:
                    const std::vector<Extent> &extents) const;
   double secondsOf(const instr::Gemm &gemm, const std::vector<Extent> &) const;
   double secondsOf(const instr::Copy &copy, const std::vector<Extent> &) const;
-  Spread spreadOf(const Axes &axes);
-  /// The last rank that runs the program.
+  GroupPlacement placementOf(const Axes &axes);
+  /// Returns the coordinates of the last rank that runs the program.
   Coordinates last() const;
 
-  std::map<Axes, Spread> spreads;
+  std::map<Axes, GroupPlacement> placements;
   std::map<const Instruction *, Call> calls;
 };
 

@@ -1,5 +1,21 @@
-// Follows which bytes of a rank's planned buffers hold something that is still
-// needed, by the addresses that its instructions touch.
+// Works out how much of a rank's planned memory is in use over a step, and for
+// what, from the addresses that the instructions touch.
+//
+// Within a task, a backward scan finds the live temporaries: a byte is live
+// from the instruction that writes it to the last instruction that reads it.
+// The buffers that pass between tasks are *frames*. A frame's bytes count from
+// when a task first touches them until the frame's last user is done with them.
+// They count as gradients if that user is the task after the last micro-batch,
+// and otherwise as activations.
+//
+// For example, in this forward task:
+//
+//   Kernel   Reads   Writes                 Temporaries   Activations
+//   1                a, 4 MiB               4 MiB         0
+//   2        a       b, 2 MiB               6 MiB         0
+//   3        b       1 MiB of a frame       2 MiB         1 MiB
+//
+// The 1 MiB stays in use until the micro-batch's backward task has read it.
 
 #include "Simulator.h"
 #include "distopt/Program/TensorNames.h"
@@ -19,6 +35,11 @@ enum Kind : uint8_t {
   Activations,
   Temporaries
 };
+
+/// Returns which of `count` equal slices of `seconds` has `time`.
+size_t sliceAt(double time, double seconds, size_t count) {
+  return std::min<size_t>(seconds > 0 ? count * time / seconds : 0, count - 1);
+}
 
 class ByteSet {
 public:
@@ -46,12 +67,12 @@ private:
     }
   }
 
-  /// From the end of each run to its beginning.
+  /// Maps the end of each run of bytes to its beginning.
   std::map<int64_t, int64_t> runs;
   int64_t count = 0;
 };
 
-/// What a task holds, in each of equal slices of its time.
+/// The memory that a task holds in each of equal slices of its time.
 class TaskMemory {
 public:
   static constexpr size_t kSlices = 128;
@@ -61,31 +82,32 @@ public:
       : filled(frames), needed(frames), costs(costs) {
     list(task.body, 1);
     std::vector<ByteSet> seen(frames);
-    for (const Touch &touch : touches)
-      if (touch.frame) {
-        seen.at(*touch.frame).insert(touch.bytes);
-        raise(filled[*touch.frame], touch, seen[*touch.frame].size());
+    for (const Access &access : accesses)
+      if (access.frame) {
+        seen.at(*access.frame).insert(access.bytes);
+        raise(filled[*access.frame], access, seen[*access.frame].size());
       }
     for (Curve &curve : filled)
       std::inclusive_scan(curve.begin(), curve.end(), curve.begin(),
                           std::ranges::max);
-    lookBack(frames);
+    scanBackward(frames);
   }
 
-  /// Of each frame that it is passed: the bytes that it has touched so far, and
-  /// those that it has yet to.
+  /// For each of the task's frames, `filled` has the bytes that the task has
+  /// touched so far, and `needed` the bytes that it has yet to touch.
   std::vector<Curve> filled, needed;
   Curve temporaries{};
 
 private:
-  struct Touch {
+  struct Access {
     std::optional<size_t> frame;
     Interval bytes;
     bool isWritten = false;
     double start = 0, end = 0;
   };
 
-  /// An instruction's writes come after its reads.
+  /// Lists the body's accesses in order, with each instruction's writes after
+  /// its reads.
   void list(const Instructions &body, int64_t runs) {
     for (const Instruction &instruction : body) {
       if (auto [inner, each] = likelyBodyOf(costs.program, instruction); inner)
@@ -98,54 +120,51 @@ private:
           const Extent &extent = instruction.extents[i];
           auto [base, index, offset] = addresses.at(i);
           if (extent.isWritten == isWritten && base != Address::Base::Tensor)
-            touches.push_back({base == Address::Base::Arena
-                                   ? std::nullopt
-                                   : std::optional<size_t>(index),
-                               {offset + extent.offset, extent.bytes},
-                               isWritten,
-                               start,
-                               seconds});
+            accesses.push_back({base == Address::Base::Arena
+                                    ? std::nullopt
+                                    : std::optional<size_t>(index),
+                                {offset + extent.offset, extent.bytes},
+                                isWritten,
+                                start,
+                                seconds});
         }
     }
   }
 
-  void lookBack(size_t frames) {
+  void scanBackward(size_t frames) {
     std::vector<ByteSet> seen(frames);
     ByteSet live;
-    std::vector<Interval> born;
-    for (auto touch = touches.rbegin(); touch != touches.rend(); ++touch) {
-      // What an instruction writes is free before that instruction.
-      if (touch != touches.rbegin() && touch->isWritten &&
-          !std::prev(touch)->isWritten)
-        for (Interval bytes : std::exchange(born, {}))
+    std::vector<Interval> written;
+    for (auto access = accesses.rbegin(); access != accesses.rend(); ++access) {
+      // The bytes that an instruction writes are free before that instruction.
+      if (access != accesses.rbegin() && access->isWritten &&
+          !std::prev(access)->isWritten)
+        for (Interval bytes : std::exchange(written, {}))
           live.erase(bytes);
-      ByteSet &bytes = touch->frame ? seen[*touch->frame] : live;
-      if (!touch->frame && touch->isWritten)
-        born.push_back(touch->bytes);
-      else if (!touch->frame)
-        std::erase(born, touch->bytes);
-      bytes.insert(touch->bytes);
-      if (touch->frame)
-        raise(needed[*touch->frame], *touch, bytes.size());
-      raise(temporaries, *touch, live.size());
+      ByteSet &bytes = access->frame ? seen[*access->frame] : live;
+      if (!access->frame && access->isWritten)
+        written.push_back(access->bytes);
+      else if (!access->frame)
+        std::erase(written, access->bytes);
+      bytes.insert(access->bytes);
+      if (access->frame)
+        raise(needed[*access->frame], *access, bytes.size());
+      raise(temporaries, *access, live.size());
     }
     for (Curve &curve : needed)
       std::inclusive_scan(curve.rbegin(), curve.rend(), curve.rbegin(),
                           std::ranges::max);
   }
 
-  void raise(Curve &curve, const Touch &touch, int64_t bytes) const {
-    auto sliceAt = [&](double time) {
-      return std::min<size_t>(seconds > 0 ? kSlices * time / seconds : 0,
-                              kSlices - 1);
-    };
-    for (size_t slice = sliceAt(touch.start); slice <= sliceAt(touch.end);
+  void raise(Curve &curve, const Access &access, int64_t bytes) const {
+    size_t last = sliceAt(access.end, seconds, kSlices);
+    for (size_t slice = sliceAt(access.start, seconds, kSlices); slice <= last;
          ++slice)
       curve[slice] = std::max(curve[slice], bytes);
   }
 
   const InstructionCosts &costs;
-  std::vector<Touch> touches;
+  std::vector<Access> accesses;
   double seconds = 0;
 };
 
@@ -175,7 +194,7 @@ public:
 
     for (const Forecast::Span &span : stage.spans)
       for (int64_t offset : span.frames)
-        lifeOf(span, offset).lastUser = &span;
+        lifetimeOf(span, offset).lastUser = &span;
     double idleSince = 0;
     for (const Forecast::Span &span : stage.spans) {
       note(idleSince, span.start, held);
@@ -186,7 +205,7 @@ public:
 
 private:
   /// What one frame holds for one micro-batch, or for all of them.
-  struct Life {
+  struct FrameLifetime {
     const Forecast::Span *lastUser = nullptr;
     int64_t bytes = 0;
 
@@ -200,11 +219,12 @@ private:
     return std::reduce(memory.begin(), memory.end());
   }
 
-  Life &lifeOf(const Forecast::Span &span, int64_t offset) {
-    // The task that uses a frame first says whether each micro-batch has one.
+  FrameLifetime &lifetimeOf(const Forecast::Span &span, int64_t offset) {
+    // Each micro-batch has a frame of its own if the first task that uses the
+    // frame runs for each micro-batch.
     bool isRepeated =
         repeated.try_emplace(offset, span.microBatch.has_value()).first->second;
-    return lives[{offset, isRepeated ? span.microBatch : std::nullopt}];
+    return lifetimes[{offset, isRepeated ? span.microBatch : std::nullopt}];
   }
 
   void follow(const Forecast::Span &span) {
@@ -214,24 +234,24 @@ private:
                          costs.program.functions.at(span.function),
                          span.frames.size())
             .first->second;
-    std::vector<Life *> frames;
+    std::vector<FrameLifetime *> frames;
     for (int64_t offset : span.frames)
-      frames.push_back(&lifeOf(span, offset));
+      frames.push_back(&lifetimeOf(span, offset));
 
     double length = (span.end - span.start) / TaskMemory::kSlices;
     std::array<Forecast::Memory, TaskMemory::kSlices> slices;
     slices.fill(held);
     for (size_t i = 0; i < frames.size(); ++i) {
-      Life &life = *frames[i];
-      bool ends = life.lastUser == &span;
-      Kind kind = life.kind();
+      FrameLifetime &lifetime = *frames[i];
+      bool ends = lifetime.lastUser == &span;
+      Kind kind = lifetime.kind();
       for (size_t slice = 0; slice < slices.size(); ++slice)
         slices[slice][kind] +=
             (ends ? task.needed[i][slice]
-                  : std::max(life.bytes, task.filled[i][slice])) -
-            life.bytes;
-      int64_t left = ends ? 0 : std::max(life.bytes, task.filled[i].back());
-      held[kind] += left - std::exchange(life.bytes, left);
+                  : std::max(lifetime.bytes, task.filled[i][slice])) -
+            lifetime.bytes;
+      int64_t left = ends ? 0 : std::max(lifetime.bytes, task.filled[i].back());
+      held[kind] += left - std::exchange(lifetime.bytes, left);
     }
     for (size_t slice = 0; slice < slices.size(); ++slice) {
       slices[slice][Temporaries] = task.temporaries[slice];
@@ -241,12 +261,8 @@ private:
   }
 
   void note(double start, double end, const Forecast::Memory &memory) {
-    size_t count = stage.memory.size();
-    auto sliceAt = [&](double time) {
-      return std::min<size_t>(seconds > 0 ? count * time / seconds : 0,
-                              count - 1);
-    };
-    for (size_t slice = sliceAt(start); slice <= sliceAt(end); ++slice)
+    size_t count = stage.memory.size(), last = sliceAt(end, seconds, count);
+    for (size_t slice = sliceAt(start, seconds, count); slice <= last; ++slice)
       if (total(memory) > total(stage.memory[slice]))
         stage.memory[slice] = memory;
   }
@@ -254,11 +270,11 @@ private:
   const InstructionCosts &costs;
   double seconds;
   Forecast::Stage &stage;
-  /// Between two tasks.
+  /// The memory that is in use between two tasks.
   Forecast::Memory held{};
   std::map<int, TaskMemory> tasks;
   std::map<int64_t, bool> repeated;
-  std::map<std::pair<int64_t, std::optional<int64_t>>, Life> lives;
+  std::map<std::pair<int64_t, std::optional<int64_t>>, FrameLifetime> lifetimes;
 };
 
 } // namespace

@@ -1,5 +1,18 @@
-// Each stage's step becomes a list of what its host issues. Ranks of one stage
-// do the same at the same time, so only transfers make one wait for another.
+// Simulates the time of one step. Each stage's program becomes a list of what
+// its host issues, and each stream has a clock. Work advances its stream's
+// clock, and waiting for an event advances the clock to the event's time. The
+// ranks of one stage do the same at the same time, so only transfers make one
+// rank wait for another: a transfer starts when both of its ends are ready. A
+// task without transfers is timed once, however often it runs.
+//
+// For example, take two stages with one stream and one micro-batch, where a
+// forward pass takes 1 ms, a backward pass 2 ms and a transfer 0.5 ms:
+//
+//   ms        0-1   1-1.5     1.5-2.5   2.5-4.5   4.5-5     5-7
+//   stage 0   F     send                          receive   B
+//   stage 1         receive   F         B         send
+//
+// The step takes 7 ms, of which each stage computes for 3.
 
 #include "Simulator.h"
 
@@ -11,7 +24,8 @@
 namespace distopt {
 namespace {
 
-/// When each stream of a rank is done with what it has been given.
+/// The time at which each stream of a rank finishes the work that it has been
+/// given.
 class Clocks {
 public:
   explicit Clocks(const InstructionCosts &costs)
@@ -38,20 +52,20 @@ struct Duration {
   double elapsed = 0, computing = 0;
 };
 
-/// Times bodies that have no transfers. Each joins its streams at its end, so
-/// it takes as long wherever it runs.
+/// Times bodies that have no transfers. Such a body joins its streams at its
+/// end, so it takes the same time wherever it runs.
 class Timer {
 public:
   explicit Timer(InstructionCosts &costs) : costs(costs) {}
 
-  /// Nothing, for a body with transfers.
+  /// Returns nothing for a body with transfers.
   std::optional<Duration> of(const Instructions &body) {
     auto known = durations.find(&body);
     return known != durations.end() ? known->second
                                     : durations[&body] = play(body);
   }
 
-  /// For an instruction with no body.
+  /// Times an instruction that has no body.
   Duration ofWork(const Instruction &instruction) {
     if (const InstructionCosts::Call *call = costs.callOf(instruction))
       return {call->seconds, 0};
@@ -89,7 +103,7 @@ struct Transfers {
   struct One {
     const instr::Transfer *transfer = nullptr;
     double seconds = 0;
-    /// Among all transfers of its direction and peer.
+    /// The transfer's position among all with the same direction and peer.
     size_t number = 0;
   };
 
@@ -137,10 +151,10 @@ public:
     stage.spans.push_back(std::move(span));
     issues.emplace_back(Mark{open.back(), &Forecast::Span::start});
 
-    std::optional<Duration> whole = timer.of(callee.function->body);
-    if (!whole)
+    std::optional<Duration> duration = timer.of(callee.function->body);
+    if (!duration)
       return true;
-    add(0, *whole);
+    add(0, *duration);
     leave(callee);
     return false;
   }
@@ -176,8 +190,8 @@ private:
   std::vector<size_t> open;
 };
 
-/// For each sender, receiver and end: when that end was ready for each of
-/// their transfers.
+/// The times at which one end was ready for each transfer between two stages.
+/// The key is the sender, the receiver, and whether that end is the sender.
 using Postings =
     std::map<std::tuple<int64_t, int64_t, bool>, std::vector<double>>;
 
@@ -191,7 +205,8 @@ public:
     issues = std::move(lister.issues);
   }
 
-  /// Goes on until a peer is not there yet. Returns whether anything happened.
+  /// Plays issues until a transfer's peer has not arrived yet. Returns whether
+  /// anything happened.
   bool advance() {
     std::pair before(next, hasPosted);
     while (!isDone() && std::visit([&](const auto &each) { return play(each); },
@@ -228,7 +243,7 @@ private:
     if (!std::exchange(hasPosted, true))
       for (const Transfers::One &one : group.all)
         postingsOf(*one.transfer, /*isOwn=*/true).push_back(ready);
-    // Those of one direction and peer take turns.
+    // Transfers with the same direction and peer take turns on the link.
     std::map<const void *, double> busyUntil;
     for (const Transfers::One &one : group.all) {
       const std::vector<double> &theirs = postingsOf(*one.transfer, false);

@@ -6,20 +6,20 @@
 
 #include <deque>
 
-/// The parts of a `Forecast`.
+/// These functions fill in the parts of a `Forecast`.
 namespace distopt {
 
-/// Plays all stages together, for the forecast's seconds and spans.
+/// Plays all stages together, and fills in the forecast's seconds and spans.
 void simulate(std::deque<InstructionCosts> &stages, Forecast &forecast);
 
-/// Needs the stage's spans. The step takes `seconds`.
+/// Fills in a stage's memory from its spans, for a step that takes `seconds`.
 void followMemory(const InstructionCosts &costs, double seconds,
                   Forecast::Stage &stage);
 
 std::vector<Forecast::Explanation> explainCalls(InstructionCosts &costs);
 
-/// The bodies that a forecast takes an instruction to run, and how often. Where
-/// the data decides, a loop runs once, and a branch its first body.
+/// Returns the body that a forecast takes an instruction to run, and how often.
+/// Where the data decides, a loop runs once, and a branch runs its first body.
 std::pair<const Instructions *, int64_t>
 likelyBodyOf(const Program &program, const Instruction &instruction);
 

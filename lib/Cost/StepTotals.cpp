@@ -1,3 +1,12 @@
+// Counts a step's traffic and FLOPs exactly, without walking loops or ranks.
+// Each function is counted once, and the counts are multiplied by the loops'
+// rounds and by the ranks that share the program. Only exchanges differ between
+// those ranks, so they are evaluated for each distinct shard.
+//
+// For example, in an all-reduce of 1024 bytes among 4 ranks, each rank receives
+// 2 * 3/4 * 1024 = 1536 bytes. In a loop of 8 rounds, the 4 ranks receive
+// 49,152 bytes in all.
+
 #include "distopt/Cost/StepTotals.h"
 
 #include "distopt/Cost/Traffic.h"
@@ -16,7 +25,8 @@ struct Counts {
   int64_t flops = 0;
   std::map<std::string, int64_t> communications;
   Traffic traffic;
-  /// What these move depends on the rank, and not only on its program.
+  /// How often each exchange runs. What an exchange moves depends on the rank,
+  /// and not only on its program.
   std::map<ExchangeKey, int64_t> exchanges;
 
   void add(const Counts &other, int64_t times) {
@@ -93,31 +103,33 @@ private:
   }
 
   const Manifest &manifest;
-  /// What a body counts for where it stands, if the data decides whether it
-  /// runs.
+  /// How many runs a body counts for in its own place, if the data decides
+  /// whether it runs. This is 0 when the real runs are known, since they are
+  /// added separately.
   int64_t unknownRuns;
   std::vector<Counts> functions;
 };
 
-/// For each mesh axis, some coordinates.
+/// A box of ranks: a range of coordinates on each mesh axis.
 using Box = std::vector<Interval>;
 
-/// The bytes that all ranks of `box` receive in `runs` runs of an exchange.
+/// Returns the bytes that all ranks of `box` receive in `runs` runs of an
+/// exchange.
 int64_t exchangedBytes(const Mesh &mesh, const Box &box, const ExchangeKey &key,
                        int64_t runs) {
   const auto &[exchange, type] = key;
-  // Only the axes that cut the tensor tell the ranks apart.
+  // Only the axes that shard the tensor tell the ranks apart.
   Shape distinct;
   int64_t alike = 1;
   for (int index = 0; index < std::ssize(mesh.axes); ++index) {
     Axis axis = mesh.axis(index);
-    bool cuts = exchange.sourceMesh || exchange.targetMesh ||
-                overlaps(exchange.source.shardingAxes(), axis) ||
-                overlaps(exchange.target.shardingAxes(), axis);
-    distinct.push_back(cuts ? box[index].size : 1);
+    bool isSharding = exchange.sourceMesh || exchange.targetMesh ||
+                      overlaps(exchange.source.shardingAxes(), axis) ||
+                      overlaps(exchange.target.shardingAxes(), axis);
+    distinct.push_back(isSharding ? box[index].size : 1);
     if (!mesh.isTime(axis))
       alike *= box[index].size / distinct.back();
-    else if (cuts)
+    else if (isSharding)
       runs /= axis.size;
   }
   int64_t elements = 0;
@@ -153,9 +165,7 @@ void addRanks(StepTotals &totals, Traffic &traffic, const Manifest &manifest,
 
   int64_t state = 0, offloaded = 0, others = 0;
   for (const TensorInfo &tensor : manifest.tensors) {
-    bool isState = tensor.role == Role::Parameter ||
-                   tensor.role == Role::Frozen || tensor.role == Role::State;
-    int64_t &onDevice = isState ? state : others;
+    int64_t &onDevice = isKept(tensor.role) ? state : others;
     (tensor.offloaded ? offloaded : onDevice) +=
         manifest.bytesOf(tensor, mesh.rankAt(first));
   }

@@ -10,7 +10,8 @@
 namespace distopt {
 namespace {
 
-/// Of the two pictures over time: the width, and the margins for labels.
+/// The width of the timeline and of the memory chart, and their margins for
+/// labels.
 constexpr double kWidth = 1000, kLeft = 64, kBottom = 22;
 
 std::string pixels(double length) {
@@ -66,29 +67,30 @@ Markup timeScale(double seconds, double y) {
   return scale;
 }
 
-/// A dim's blocks, as shares of its size.
-struct Pieces {
+/// A dim's shards, as fractions of its size.
+struct DimShards {
   std::set<double> borders;
   std::vector<std::pair<double, double>> own;
 };
 
-Pieces piecesOf(const Mesh &mesh, const DimLayout &dim) {
+DimShards shardsAlong(const Mesh &mesh, const DimLayout &dim) {
   // More lines than this would fill the picture.
   constexpr size_t kMost = 32;
-  Pieces pieces;
+  DimShards shards;
   double size = std::max<int64_t>(dim.size(), 1);
   Coordinates first(mesh.axes.size());
   std::vector<Interval> own = dim.shardAt(mesh, first);
   for (Interval run : std::span(own).first(std::min(own.size(), kMost)))
-    pieces.own.emplace_back(run.offset / size, run.size / size);
+    shards.own.emplace_back(run.offset / size, run.size / size);
   if (own.size() * sizeOf(dim.axes()) <= kMost)
     for (const Coordinates &at : mesh.group(first, dim.axes()))
       for (Interval run : dim.shardAt(mesh, at))
-        pieces.borders.insert(run.offset / size);
-  return pieces;
+        shards.borders.insert(run.offset / size);
+  return shards;
 }
 
-/// Where tasks are thinner than a pixel, each pixel shows one.
+/// Draws one stage's row of the timeline. Where tasks are thinner than a pixel,
+/// each pixel shows one task.
 Markup drawStage(const Forecast::Stage &stage, double seconds, double y,
                  double height) {
   constexpr double kDigitWidth = 7;
@@ -144,16 +146,17 @@ Markup drawGroup(const Mesh &mesh, const Cluster &cluster, const Axis &axis) {
   return svg(xOf(inRow), ceilDiv(shown, inRow) * (kCell + kGap), cells);
 }
 
-Markup drawBlocks(const Mesh &mesh, const Layout &layout) {
+Markup drawShards(const Mesh &mesh, const Layout &layout) {
   std::vector<DimLayout> dims = layout.dims;
   while (dims.size() > 2) {
-    auto whole = std::ranges::find_if(dims, &DimLayout::isUnsharded);
-    dims.erase(whole == dims.end() ? whole - 1 : whole);
+    auto unsharded = std::ranges::find_if(dims, &DimLayout::isUnsharded);
+    dims.erase(unsharded == dims.end() ? unsharded - 1 : unsharded);
   }
   constexpr double kAcross = 84;
   double down = dims.size() < 2 ? 10 : 42;
   dims.insert(dims.begin(), 2 - dims.size(), DimLayout());
-  Pieces rows = piecesOf(mesh, dims[0]), columns = piecesOf(mesh, dims[1]);
+  DimShards rows = shardsAlong(mesh, dims[0]),
+            columns = shardsAlong(mesh, dims[1]);
   Markup picture = box(0, 0, kAcross, down, "other");
   for (auto [top, height] : rows.own)
     for (auto [left, width] : columns.own)
@@ -185,17 +188,17 @@ Markup drawTimeline(const Forecast &forecast) {
 
 Markup drawMemory(const Forecast::Stage &stage, double seconds,
                   double topBytes) {
-  constexpr double kTop = 18, kFloor = 200;
+  constexpr double kTop = 18, kBaseline = 200;
   constexpr int kTicks = 4;
   auto yAt = [&](double bytes) {
-    return kFloor - (kFloor - kTop) * bytes / std::max(topBytes, 1.0);
+    return kBaseline - (kBaseline - kTop) * bytes / std::max(topBytes, 1.0);
   };
-  // Each kind's area reaches down to the floor, behind those of the earlier
-  // kinds.
+  // Each kind's area reaches down to the baseline, behind the areas of the
+  // earlier kinds.
   Markup picture;
   std::vector<double> sums(stage.memory.size());
   for (size_t kind = 0; kind < Forecast::kMemoryKinds.size(); ++kind) {
-    std::string path = concat("M", kLeft, " ", kFloor), last;
+    std::string path = concat("M", kLeft, " ", kBaseline), last;
     for (size_t slice = 0; slice < sums.size(); ++slice)
       if (std::string y = pixels(yAt(sums[slice] += stage.memory[slice][kind]));
           y != last)
@@ -204,7 +207,7 @@ Markup drawMemory(const Forecast::Stage &stage, double seconds,
                    "V", last = y);
     picture =
         Markup::element("path",
-                        {{"d", concat(path, "H", kWidth, "V", kFloor, "Z")},
+                        {{"d", concat(path, "H", kWidth, "V", kBaseline, "Z")},
                          {"class", Forecast::kMemoryKinds[kind]}},
                         tag("title", Forecast::kMemoryKinds[kind])) +
         picture;
@@ -216,7 +219,8 @@ Markup drawMemory(const Forecast::Stage &stage, double seconds,
   picture += line(kLeft, allocated, kWidth, allocated, "limit") +
              label(kWidth, allocated - 5, "end",
                    "allocated: " + inBytes(stage.peakBytes));
-  return svg(kWidth, kFloor + kBottom, picture + timeScale(seconds, kFloor));
+  return svg(kWidth, kBaseline + kBottom,
+             picture + timeScale(seconds, kBaseline));
 }
 
 } // namespace distopt

@@ -4,17 +4,18 @@
 #include "Markup.h"
 #include "distopt/Report/Report.h"
 
-/// The page's pictures, in SVG. Their size does not grow with the model or the
-/// cluster.
+/// These functions draw the page's pictures in SVG. A picture's size does not
+/// grow with the model or the cluster.
 namespace distopt {
 
-/// The first ranks by node, with rank 0's group over `axis` picked out.
+/// Draws the first ranks by node, with rank 0's group over `axis` picked out.
 Markup drawGroup(const Mesh &mesh, const Cluster &cluster, const Axis &axis);
 
-/// The first two dims that matter, with the first rank's block picked out.
-Markup drawBlocks(const Mesh &mesh, const Layout &layout);
+/// Draws a tensor's shards along two dims, sharded dims if it has them, with
+/// the first rank's shard picked out.
+Markup drawShards(const Mesh &mesh, const Layout &layout);
 
-/// The class that gives such tasks their colour.
+/// Returns the CSS class that gives tasks of this kind their colour.
 const char *styleOf(TaskKind kind);
 Markup drawTimeline(const Forecast &forecast);
 

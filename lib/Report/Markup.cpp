@@ -14,12 +14,12 @@ Markup::Markup(std::string_view text) {
 
 Markup Markup::element(const char *tag, const Attributes &attributes,
                        const Markup &inside) {
-  Markup whole;
-  whole.source = std::string("<") + tag;
+  Markup markup;
+  markup.source = std::string("<") + tag;
   for (const auto &[name, value] : attributes)
-    whole.source += concat(" ", name, "=\"", Markup(value).source, "\"");
-  whole.source += ">" + inside.source + "</" + tag + ">";
-  return whole;
+    markup.source += concat(" ", name, "=\"", Markup(value).source, "\"");
+  markup.source += ">" + inside.source + "</" + tag + ">";
+  return markup;
 }
 
 } // namespace distopt

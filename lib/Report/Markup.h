@@ -7,8 +7,8 @@
 
 namespace distopt {
 
-/// A piece of HTML or SVG. A string becomes one only by being escaped, so no
-/// name from a model can be more than text.
+/// A fragment of HTML or SVG. A string becomes markup only by being escaped, so
+/// no name from a model can be more than text.
 class Markup {
 public:
   using Attributes = std::vector<std::pair<const char *, std::string>>;

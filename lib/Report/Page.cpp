@@ -30,7 +30,7 @@ code, pre { font: 12px ui-monospace, monospace } code, .reason { overflow-wrap: 
 .cards { display: flex; flex-wrap: wrap; gap: 10px; margin-top: 12px }
 .cards div { flex: 1 1 150px; background: #f2f5f8; border-radius: 6px; padding: 8px 12px }
 .cards b { display: block; font-size: 20px } .bad, .bad small { color: #b3261e }
-.cut { display: flex; gap: 10px; align-items: center } .cut svg { flex: none }
+.shards { display: flex; gap: 10px; align-items: center } .shards svg { flex: none }
 svg { max-width: 100%; display: block } text { font-size: 11px; fill: #566473 }
 .inside text { fill: #fff; pointer-events: none }
 rect, path { fill: var(--paint) } .rule { stroke: #9aa7b4 }
@@ -62,7 +62,7 @@ Markup table(const Cells &titles, std::string_view sides,
   return tag("div", "wide", tag("table", all));
 }
 
-/// Past the first rows, the others are folded away.
+/// Shows the first `shown` rows, and folds the others away.
 Markup longTable(const Cells &titles, std::string_view sides,
                  const std::vector<Cells> &rows, int64_t shown) {
   if (std::ssize(rows) <= shown)
@@ -120,7 +120,7 @@ Markup meshSection(const Report &report) {
     Axis axis = mesh.axis(index);
     if (mesh.isTime(axis))
       continue;
-    int64_t nodes = Spread::of(report.cluster, mesh, {axis}).nodes;
+    int64_t nodes = GroupPlacement::of(report.cluster, mesh, {axis}).nodes;
     rows.push_back(
         {tag("code", mesh.nameOf(axis)), concat(axis.size),
          nodes == 1 ? "within a node" : concat("over ", nodes, " nodes"),
@@ -136,20 +136,20 @@ Markup meshSection(const Report &report) {
 }
 
 /// Parameters that differ only in their layers' numbers.
-struct Family {
+struct LikeParameters {
   const TensorInfo *parameter = nullptr, *weights = nullptr, *state = nullptr;
   int64_t count = 0;
   std::set<int64_t> stages;
 };
 
-std::vector<Family> familiesOf(const Report &report) {
+std::vector<LikeParameters> groupLikeParameters(const Report &report) {
   std::map<std::string_view, const TensorInfo *> copies, states;
   for (const TensorInfo &tensor : report.tensors)
     if (std::string_view owner = parameterOfState(tensor.name);
         tensor.role == Role::State)
       (tensor.name == stateName(owner, kRoundedKey) ? copies : states)[owner] =
           &tensor;
-  std::vector<Family> families;
+  std::vector<LikeParameters> groups;
   std::map<std::tuple<std::string, Layout, Layout>, size_t> numbers;
   for (const TensorInfo &tensor : report.tensors) {
     if (tensor.role != Role::Parameter && tensor.role != Role::Frozen)
@@ -160,28 +160,28 @@ std::vector<Family> familiesOf(const Report &report) {
     auto [entry, isNew] =
         numbers.try_emplace({generalize(tensor.name), weights->layout,
                              state ? state->layout : Layout()},
-                            families.size());
+                            groups.size());
     if (isNew)
-      families.push_back({&tensor, weights, state});
-    ++families[entry->second].count;
-    families[entry->second].stages.insert(tensor.stages.begin(),
-                                          tensor.stages.end());
+      groups.push_back({&tensor, weights, state});
+    ++groups[entry->second].count;
+    groups[entry->second].stages.insert(tensor.stages.begin(),
+                                        tensor.stages.end());
   }
-  return families;
+  return groups;
 }
 
-Markup blocksOf(const TensorInfo *tensor, const Mesh &ofProgram) {
+Markup shardsOf(const TensorInfo *tensor, const Mesh &ofProgram) {
   if (!tensor)
     return {};
   const Mesh &mesh = tensor->mesh ? *tensor->mesh : ofProgram;
-  std::string cuts;
+  std::string sharding;
   for (size_t dim = 0; dim < tensor->layout.dims.size(); ++dim)
     if (Axes axes = tensor->layout.dims[dim].axes(); !axes.empty())
-      cuts += concat(cuts.empty() ? "" : "; ", "dim ", dim, " over ",
-                     describe(mesh, axes));
-  return tag("div", "cut",
-             drawBlocks(mesh, tensor->layout) +
-                 tag("small", concat(cuts.empty() ? "whole" : cuts,
+      sharding += concat(sharding.empty() ? "" : "; ", "dim ", dim, " over ",
+                         describe(mesh, axes));
+  return tag("div", "shards",
+             drawShards(mesh, tensor->layout) +
+                 tag("small", concat(sharding.empty() ? "replicated" : sharding,
                                      tensor->offloaded ? ", offloaded" : "")));
 }
 
@@ -198,20 +198,20 @@ std::string describeStages(const std::set<int64_t> &stages) {
 Markup parametersSection(const Report &report) {
   constexpr int64_t kShown = 40;
   std::vector<Cells> rows;
-  for (const Family &family : familiesOf(report)) {
-    const TensorInfo &first = *family.parameter;
+  for (const LikeParameters &like : groupLikeParameters(report)) {
+    const TensorInfo &first = *like.parameter;
     rows.push_back(
-        {withNote(tag("code",
-                      family.count > 1 ? generalize(first.name) : first.name),
-                  concat(family.count > 1 ? concat(family.count, " of ") : "",
-                         toString(first.layout.shape()))),
-         describeStages(family.stages), blocksOf(family.weights, report.mesh),
-         blocksOf(family.state, report.mesh)});
+        {withNote(
+             tag("code", like.count > 1 ? generalize(first.name) : first.name),
+             concat(like.count > 1 ? concat(like.count, " of ") : "",
+                    toString(first.layout.shape()))),
+         describeStages(like.stages), shardsOf(like.weights, report.mesh),
+         shardsOf(like.state, report.mesh)});
   }
   if (rows.empty())
     return {};
   return section("parameters", "Parameters",
-                 "The dark block is the first rank's.",
+                 "The dark shard is the first rank's.",
                  longTable({"Name", "Stages", "Weights", "Optimizer state"},
                            "<<<<", rows, kShown));
 }

@@ -3,26 +3,27 @@
 
 #include "distopt/Report/Report.h"
 
-/// What the table and the page both say.
+/// The terminal's table and the HTML page share these summaries.
 namespace distopt {
 
-/// Explanations that differ only in the numbers of their layers, and in their
-/// stages, added up.
+/// The sum of the explanations that differ only in their layers' numbers and in
+/// their stages.
 struct ExplanationGroup : Forecast::Explanation {
   int64_t modules = 0;
 
-  /// The modules' pattern, with their count if there are several.
+  /// Returns the modules' pattern, with their count if there are several.
   std::string describeModules() const;
 };
 
-/// In the order of their first members.
+/// The groups are in the order of their first members.
 std::vector<ExplanationGroup> groupByModule(const Forecast &forecast);
 
-/// Such as `dp 2 x mp 4`.
+/// Returns text such as `dp 2 x mp 4`.
 std::string describeMesh(const Mesh &mesh);
 
-/// The share of the cluster's rate that the busiest rank's matmuls reach over a
-/// whole step.
+/// Returns the share of the device's peak rate that the busiest rank's matmuls
+/// reach over a whole step. Recomputed matmuls count, so this is the hardware
+/// FLOPs utilisation (HFU), and not MFU.
 double utilisationOf(const Report &report);
 
 struct RunnerUp {

@@ -1,3 +1,22 @@
+// Estimates a configuration's time and memory without compiling it.
+//
+// 1. Each distinct layer is priced for one rank and one micro-batch: its
+//    matmuls and their collectives under tensor parallelism, the all-to-alls of
+//    context parallelism (as in Ulysses) and of the experts' token dispatch and
+//    combine, and ZeRO's all-gathers and reduce-scatters.
+// 2. Dynamic programming splits the layers into chunks of even time. The costs
+//    1 1 1 1 1 1 1 2 become three chunks of 3, 3 and 2 layers.
+// 3. The step takes the slowest stage's time for all micro-batches, plus its
+//    last reduction and update, plus the pipeline's bubble. A stage's memory is
+//    its state and gradients, plus the activations of the micro-batches in
+//    flight.
+//
+// For example, take 4 stages that each need 3 ms for each of 8 micro-batches,
+// and leave out communication and the update. Under 1F1B the bubble is as long
+// as 3 micro-batches, so the step takes 8 * 3 + 3 * 3 = 33 ms, and stage 0
+// holds the activations of 4 micro-batches. Under ZB-H1 the bubble is a third
+// as long, and the step takes 27 ms.
+
 #include "AnalyticCostModel.h"
 
 #include <algorithm>
@@ -6,20 +25,21 @@
 
 namespace distopt::planning {
 
-/// Gradients, master weights and the residual stream have this many bytes.
+/// The bytes of an element of a gradient, a master weight or the residual
+/// stream.
 static constexpr double kWide = 4;
 
-/// One rank's figures for some parts of the model. They add up.
+/// One rank's figures for some parts of the model.
 struct AnalyticCostModel::PartCost {
   /// Seconds for each micro-batch, with the collectives that cannot be hidden.
   double forward = 0, backward = 0;
   /// Seconds of ZeRO's collectives in those two passes.
   double forwardTraffic = 0, backwardTraffic = 0;
-  /// Seconds once in a step.
+  /// Seconds that are spent once in a step.
   double lastReduction = 0, update = 0;
-  /// Bytes. `saved` and `passedOn` are for each micro-batch.
+  /// These are in bytes. `saved` and `passedOn` are for each micro-batch.
   double state = 0, gradients = 0, saved = 0;
-  /// These two are the largest of the parts, and not their sum.
+  /// For these two, adding parts takes the largest and not the sum.
   double passedOn = 0, working = 0;
 
   void add(const PartCost &other) {
@@ -40,14 +60,15 @@ struct AnalyticCostModel::PartCost {
   }
 };
 
-Cuts balance(const std::vector<double> &costs, size_t count) {
+ChunkEnds balance(const std::vector<double> &costs, size_t count) {
   size_t size = costs.size();
   std::vector<double> before(size + 1), least(size + 1, HUGE_VAL);
   std::inclusive_scan(costs.begin(), costs.end(), before.begin() + 1);
   least[0] = 0;
-  // For each count of runs and each end, where the last run begins.
-  std::vector<Cuts> begins(count, Cuts(size + 1));
-  for (Cuts &begin : begins)
+  // For each count of runs and each end, `begins` says where the last run
+  // begins.
+  std::vector<ChunkEnds> begins(count, ChunkEnds(size + 1));
+  for (ChunkEnds &begin : begins)
     for (size_t end = size + 1; end-- > 0;) {
       least[end] = HUGE_VAL;
       for (size_t first = 0; first < end; ++first)
@@ -56,43 +77,44 @@ Cuts balance(const std::vector<double> &costs, size_t count) {
             sum < least[end])
           std::tie(least[end], begin[end]) = std::pair(sum, first);
     }
-  Cuts ends(count, size);
+  ChunkEnds ends(count, size);
   for (size_t run = count - 1; run > 0; --run)
     ends[run - 1] = begins[run][ends[run]];
   return ends;
 }
 
-Spread AnalyticCostModel::spreadOf(
-    const Choice &choice, std::initializer_list<std::string_view> axes) const {
+GroupPlacement AnalyticCostModel::placementOf(
+    const Config &config, std::initializer_list<std::string_view> axes) const {
   int64_t room = costs.cluster.devicesPerNode.value_or(Mesh::kMaxRanks);
-  Spread spread;
-  for (size_t i = choices.order.size(); i-- > 0;) {
-    int64_t size = choice.degree(choices.order[i]);
-    if (std::ranges::count(axes, choices.order[i]) > 0) {
-      spread.members *= size;
-      spread.perNode *= std::clamp<int64_t>(room, 1, size);
+  GroupPlacement placement;
+  for (size_t i = space.order.size(); i-- > 0;) {
+    int64_t size = config.degree(space.order[i]);
+    if (std::ranges::count(axes, space.order[i]) > 0) {
+      placement.members *= size;
+      placement.perNode *= std::clamp<int64_t>(room, 1, size);
     }
     room /= size;
   }
-  spread.nodes = ceilDiv(spread.members, spread.perNode);
-  return spread;
+  placement.nodes = ceilDiv(placement.members, placement.perNode);
+  return placement;
 }
 
 void AnalyticCostModel::addActivations(PartCost &cost,
                                        const ModelProfile::Work &work,
-                                       const Choice &choice) const {
+                                       const Config &config) const {
   // How often the kernels between the matmuls move each element, in each pass.
   constexpr double kForwardMoves = 3, kBackwardMoves = 5;
-  DType type = choices.settings.training.precision;
+  DType type = space.settings.training.precision;
   double width = byteWidth(type);
   double share =
-      static_cast<double>(ceilDiv(ceilDiv(model.rows, choice.replicas()),
-                                  choice.microBatches)) /
-      std::max<int64_t>(model.rows, 1) / choice.sep;
-  // Two all-reduces of f32 become two scatters of that and three gathers.
+      static_cast<double>(ceilDiv(ceilDiv(model.rows, config.replicas()),
+                                  config.microBatches)) /
+      std::max<int64_t>(model.rows, 1) / config.sep;
+  // Under sequence parallelism, two all-reduces of f32 become two
+  // reduce-scatters of f32 and three all-gathers in the plan's precision.
   double traffic =
-      choice.sequenceParallel ? (2 * kWide + 3 * width) / (4 * kWide) : 1;
-  Spread mp = spreadOf(choice, {"mp"});
+      config.sequenceParallel ? (2 * kWide + 3 * width) / (4 * kWide) : 1;
+  GroupPlacement mp = placementOf(config, {"mp"});
   for (ModelProfile::Matmul matmul : work.matmuls) {
     (matmul.hasWeight ? matmul.size.m : matmul.size.batch) *= share;
     OpCost op = costs.matmul(type, matmul.size, matmul.cut, mp);
@@ -103,20 +125,20 @@ void AnalyticCostModel::addActivations(PartCost &cost,
         (matmul.sharesInput ? 0 : traffic * op.backwardCommunication);
   }
 
-  double whole = share / (choice.sequenceParallel ? choice.mp : 1);
-  cost.saved = whole * work.wholeElements * (kWide + width) / 2 +
-               share * work.cutElements * width / choice.mp;
-  cost.passedOn = whole * work.passedOn * kWide;
+  double unsharded = share / (config.sequenceParallel ? config.mp : 1);
+  cost.saved = unsharded * work.wholeElements * (kWide + width) / 2 +
+               share * work.cutElements * width / config.mp;
+  cost.passedOn = unsharded * work.passedOn * kWide;
   cost.working = cost.saved;
   bool hasExperts =
       std::ranges::any_of(work.weights, &ModelProfile::Weight::isExpert);
   double moving =
       4 * costs.collective(CollectiveKind::AllToAll,
-                           share * work.attended * width / choice.mp,
-                           spreadOf(choice, {"sep"})) +
+                           share * work.attended * width / config.mp,
+                           placementOf(config, {"sep"})) +
       (hasExperts ? 2 : 0) * costs.collective(CollectiveKind::AllToAll,
                                               cost.passedOn,
-                                              spreadOf(choice, {"ep"}));
+                                              placementOf(config, {"ep"}));
   auto kernels = [&](double moves) {
     double count = std::max<double>(work.matmuls.size(), 1);
     return count * costs.kernel(moves * cost.saved / count);
@@ -127,25 +149,27 @@ void AnalyticCostModel::addActivations(PartCost &cost,
 
 void AnalyticCostModel::addWeights(PartCost &cost,
                                    const ModelProfile::Work &work,
-                                   const Choice &choice) const {
+                                   const Config &config) const {
   using enum CollectiveKind;
-  const Plan &plan = choices.settings;
+  const Plan &plan = space.settings;
   double width = byteWidth(plan.training.precision), all = 0, trained = 0;
   for (const ModelProfile::Weight &weight : work.weights) {
-    double own = weight.elements / (weight.isCut ? choice.mp : 1) /
-                 (weight.isExpert ? choice.ep : 1);
+    double own = weight.elements / (weight.isCut ? config.mp : 1) /
+                 (weight.isExpert ? config.ep : 1);
     all += own;
     trained += weight.isTrained && plan.training.optimizer ? own : 0;
   }
   if (all == 0)
     return;
-  int64_t level = choice.zeroLevel;
-  Spread zero =
-      level == 0 ? Spread()
-                 : spreadOf(choice, {choice.sharding > 1 ? "sharding" : "dp"});
-  Spread others = level == 0 ? spreadOf(choice, {"dp", "sharding", "ep", "sep"})
-                  : choice.sharding > 1 ? spreadOf(choice, {"dp", "ep", "sep"})
-                                        : spreadOf(choice, {"ep", "sep"});
+  int64_t level = config.zeroLevel;
+  GroupPlacement zero =
+      level == 0
+          ? GroupPlacement()
+          : placementOf(config, {config.sharding > 1 ? "sharding" : "dp"});
+  GroupPlacement others =
+      level == 0 ? placementOf(config, {"dp", "sharding", "ep", "sep"})
+      : config.sharding > 1 ? placementOf(config, {"dp", "ep", "sep"})
+                            : placementOf(config, {"ep", "sep"});
   double stored = trained * width + (all - trained) * kWide,
          gradients = trained * kWide;
   double gather = costs.collective(AllGather, stored, zero),
@@ -175,100 +199,102 @@ void AnalyticCostModel::addWeights(PartCost &cost,
 
 AnalyticCostModel::PartCost
 AnalyticCostModel::costOf(const ModelProfile::Work &work,
-                          const Choice &choice) const {
+                          const Config &config) const {
   PartCost cost;
-  addActivations(cost, work, choice);
-  addWeights(cost, work, choice);
-  if (!choices.settings.training.optimizer)
+  addActivations(cost, work, config);
+  addWeights(cost, work, config);
+  if (!space.settings.training.optimizer)
     cost.backward = cost.backwardTraffic = cost.saved = 0;
   return cost;
 }
 
-const Cuts &AnalyticCostModel::cutsFor(const Choice &choice) {
-  auto [entry, isNew] = cuts.try_emplace({choice.mp, choice.chunks});
+const ChunkEnds &AnalyticCostModel::chunkEndsFor(const Config &config) {
+  auto [entry, isNew] = chunkEnds.try_emplace({config.mp, config.chunks});
   if (!isNew)
     return entry->second;
   std::vector<double> seconds;
   for (const ModelProfile::Part &part : model.parts) {
-    PartCost cost = costOf(model.works[part.work], {.mp = choice.mp});
+    PartCost cost = costOf(model.works[part.work], {.mp = config.mp});
     seconds.push_back(cost.forward + cost.backward);
   }
   return entry->second =
-             balance(seconds, std::min<size_t>(choice.chunks, seconds.size()));
+             balance(seconds, std::min<size_t>(config.chunks, seconds.size()));
 }
 
 double AnalyticCostModel::together(double compute, double communication) const {
   constexpr double kExposed = 0.1;
-  if (!costs.cluster.overlaps || !choices.settings.overlap)
+  if (!costs.cluster.overlaps || !space.settings.overlap)
     return compute + communication;
   return std::max(compute, communication) +
          kExposed * std::min(compute, communication);
 }
 
-/// For how many micro-batches a stage holds the activations of all its chunks.
-static double inFlight(const Choice &choice, int64_t stage) {
-  double stages = choice.pp,
-         perStage = static_cast<double>(choice.chunks) / stages, most = stages;
-  if (choice.schedule == ScheduleKind::FThenB)
-    most = choice.microBatches;
-  else if (!Pipelining{choice.schedule}.splitsBackward())
+/// Returns for how many micro-batches a stage holds the activations of all its
+/// chunks.
+static double inFlight(const Config &config, int64_t stage) {
+  double stages = config.pp,
+         perStage = static_cast<double>(config.chunks) / stages, most = stages;
+  if (config.schedule == ScheduleKind::FThenB)
+    most = config.microBatches;
+  else if (!Pipelining{config.schedule}.splitsBackward())
     most = stages - stage / perStage;
-  return std::min<double>(most, choice.microBatches);
+  return std::min<double>(most, config.microBatches);
 }
 
-/// For how many micro-batches' time the stages are idle.
-static double bubble(const Choice &choice) {
-  double perStage = static_cast<double>(choice.chunks) / choice.pp;
-  return (choice.pp - 1) / perStage /
-         (Pipelining{choice.schedule}.splitsBackward() ? 3 : 1);
+/// Returns the time for which a stage is idle, in units of its time for one
+/// micro-batch.
+static double bubble(const Config &config) {
+  double perStage = static_cast<double>(config.chunks) / config.pp;
+  return (config.pp - 1) / perStage /
+         (Pipelining{config.schedule}.splitsBackward() ? 3 : 1);
 }
 
-Sketch AnalyticCostModel::ofStages(const std::vector<PartCost> &stages,
-                                   const Choice &choice) const {
-  Sketch sketch;
+Estimate AnalyticCostModel::ofStages(const std::vector<PartCost> &stages,
+                                     const Config &config) const {
+  Estimate estimate;
   double mean = 0;
   for (int64_t number = 0; const PartCost &stage : stages) {
     double sending = costs.transfer(
-        stage.passedOn / (choice.sequenceParallel ? 1 : choice.mp),
-        spreadOf(choice, {"pp"}).nodes > 1);
+        stage.passedOn / (config.sequenceParallel ? 1 : config.mp),
+        placementOf(config, {"pp"}).nodes > 1);
     double each = together(stage.forward, stage.forwardTraffic) +
                   together(stage.backward, stage.backwardTraffic);
-    if (choice.pp > 1)
-      each = together(each, 2 * sending * choice.chunks / choice.pp);
-    mean += each / choice.pp;
-    // Of several micro-batches, only the last can hide the reduction.
+    if (config.pp > 1)
+      each = together(each, 2 * sending * config.chunks / config.pp);
+    mean += each / config.pp;
+    // Only the last micro-batch's backward pass can hide the last reduction.
     double last =
         together(stage.backward, stage.lastReduction) - stage.backward;
-    sketch.seconds = std::max(sketch.seconds,
-                              choice.microBatches * each + last + stage.update);
+    estimate.seconds = std::max(estimate.seconds, config.microBatches * each +
+                                                      last + stage.update);
     double temporaries = stage.gradients +
-                         inFlight(choice, number++) * stage.saved +
+                         inFlight(config, number++) * stage.saved +
                          stage.working;
-    if (stage.state + temporaries > sketch.stateBytes + sketch.tempBytes)
-      std::tie(sketch.stateBytes, sketch.tempBytes) =
+    if (stage.state + temporaries > estimate.stateBytes + estimate.tempBytes)
+      std::tie(estimate.stateBytes, estimate.tempBytes) =
           std::pair(stage.state, temporaries);
   }
-  sketch.seconds += bubble(choice) * mean;
-  return sketch;
+  estimate.seconds += bubble(config) * mean;
+  return estimate;
 }
 
-std::array<Sketch, 2> AnalyticCostModel::sketch(const Choice &choice) {
+std::array<Estimate, 2> AnalyticCostModel::estimate(const Config &config) {
   std::vector<PartCost> works;
   works.reserve(model.works.size());
   for (const ModelProfile::Work &work : model.works)
-    works.push_back(costOf(work, choice));
-  std::vector<PartCost> plain(choice.pp), lean(choice.pp);
-  const Cuts &ends = cutsFor(choice);
+    works.push_back(costOf(work, config));
+  std::vector<PartCost> plain(config.pp), checkpointed(config.pp);
+  const ChunkEnds &ends = chunkEndsFor(config);
   for (size_t chunk = 0, part = 0; chunk < ends.size(); ++chunk) {
-    int64_t stage = Pipelining{choice.schedule}.stageOf(chunk, choice.pp);
+    int64_t stage = Pipelining{config.schedule}.stageOf(chunk, config.pp);
     for (; part < ends[chunk]; ++part) {
       const PartCost &cost = works[model.parts[part].work];
       plain.at(stage).add(cost);
-      lean.at(stage).add(model.parts[part].module.empty() ? cost
-                                                          : cost.recomputed());
+      checkpointed.at(stage).add(
+          model.parts[part].module.empty() ? cost : cost.recomputed());
     }
   }
-  return {ofStages(plain, choice), ofStages(lean, choice)};
+  return {ofStages(plain, config), ofStages(checkpointed, config)};
 }
 
 } // namespace distopt::planning

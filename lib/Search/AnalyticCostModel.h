@@ -1,51 +1,54 @@
 #ifndef DISTOPT_LIB_SEARCH_ANALYTICCOSTMODEL_H
 #define DISTOPT_LIB_SEARCH_ANALYTICCOSTMODEL_H
 
-#include "Choices.h"
+#include "SearchSpace.h"
 
 namespace distopt::planning {
 
 /// A step's time and the fullest rank's memory.
-struct Sketch {
+struct Estimate {
   double seconds = 0, stateBytes = 0, tempBytes = 0;
 };
 
-/// Prices choices by formulas, in microseconds of its own time. The figures
-/// only steer a search, and never reach a report.
+/// Estimates a configuration's cost by formulas, which takes microseconds. The
+/// estimates only steer a search, and never reach a report.
 class AnalyticCostModel {
 public:
-  AnalyticCostModel(const Choices &choices, const ModelProfile &model,
+  AnalyticCostModel(const SearchSpace &space, const ModelProfile &model,
                     const Cluster &cluster)
-      : choices(choices), model(model), costs(cluster) {}
+      : space(space), model(model), costs(cluster) {}
 
-  /// With no layer recomputed, and with all.
-  std::array<Sketch, 2> sketch(const Choice &choice);
-  /// They make the chunks' times as even as they can be.
-  const Cuts &cutsFor(const Choice &choice);
+  /// Returns the estimates with no layer recomputed, and with all layers
+  /// recomputed.
+  std::array<Estimate, 2> estimate(const Config &config);
+  /// Returns the split of the model that makes the chunks' times as even as
+  /// they can be.
+  const ChunkEnds &chunkEndsFor(const Config &config);
 
 private:
   struct PartCost;
 
-  Spread spreadOf(const Choice &choice,
-                  std::initializer_list<std::string_view> axes) const;
-  PartCost costOf(const ModelProfile::Work &work, const Choice &choice) const;
+  GroupPlacement
+  placementOf(const Config &config,
+              std::initializer_list<std::string_view> axes) const;
+  PartCost costOf(const ModelProfile::Work &work, const Config &config) const;
   void addActivations(PartCost &cost, const ModelProfile::Work &work,
-                      const Choice &choice) const;
+                      const Config &config) const;
   void addWeights(PartCost &cost, const ModelProfile::Work &work,
-                  const Choice &choice) const;
-  Sketch ofStages(const std::vector<PartCost> &stages,
-                  const Choice &choice) const;
+                  const Config &config) const;
+  Estimate ofStages(const std::vector<PartCost> &stages,
+                    const Config &config) const;
   double together(double compute, double communication) const;
 
-  const Choices &choices;
+  const SearchSpace &space;
   const ModelProfile &model;
   CostModel costs;
-  std::map<std::pair<int64_t, int64_t>, Cuts> cuts;
+  std::map<std::pair<int64_t, int64_t>, ChunkEnds> chunkEnds;
 };
 
-/// Divides `costs` into `count` runs, none empty, with the least sum of
-/// squares.
-Cuts balance(const std::vector<double> &costs, size_t count);
+/// Divides `costs` into `count` runs, none empty, whose totals have the least
+/// sum of squares. Returns the end of each run.
+ChunkEnds balance(const std::vector<double> &costs, size_t count);
 
 } // namespace distopt::planning
 

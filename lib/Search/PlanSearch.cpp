@@ -1,3 +1,22 @@
+// The search for a plan. Formulas estimate every candidate, but only compiling
+// a candidate gives its real cost, and the budget allows few compilations. So
+// the search repeats this:
+//
+// 1. Give each candidate the least recomputation with which it seems to fit,
+//    and take the one that seems fastest. Its time is lowered by 4 to 12%, and
+//    more so the less it is like an earlier trial, so that new kinds of plan
+//    get tried.
+// 2. Compile and simulate that candidate.
+// 3. Correct every candidate's estimate by the trials' errors. A trial at the
+//    distance d, which is about the number of settings that differ, has the
+//    weight 1 / (0.1 + d)^3.
+//
+// For example, a trial that was estimated at 100 ms takes 120 ms, so all
+// estimates grow by a factor of 1.2. A second trial matches its formula
+// exactly. For a candidate at distance 1 from the first trial and 2 from the
+// second, the weights are 0.75 and 0.11, and the factor becomes 1.2^(0.75 /
+// 0.86) = 1.17.
+
 #include "PlanSearch.h"
 
 #include "distopt/Cost/Forecast.h"
@@ -16,17 +35,17 @@ bool Trial::isBetterThan(const Trial &other) const {
   return fits ? seconds < other.seconds : peakBytes < other.peakBytes;
 }
 
-Sketch PlanSearch::Candidate::sketch(double recomputed) const {
-  auto between = [&](double Sketch::*figure) {
-    return std::max(std::lerp(ends[0].*figure, ends[1].*figure, recomputed),
-                    1e-12);
+Estimate PlanSearch::Candidate::estimate(double recomputed) const {
+  auto between = [&](double Estimate::*figure) {
+    return std::max(
+        std::lerp(extremes[0].*figure, extremes[1].*figure, recomputed), 1e-12);
   };
-  return {between(&Sketch::seconds), between(&Sketch::stateBytes),
-          between(&Sketch::tempBytes)};
+  return {between(&Estimate::seconds), between(&Estimate::stateBytes),
+          between(&Estimate::tempBytes)};
 }
 
-Sketch PlanSearch::Candidate::corrected(double recomputed) const {
-  Sketch figures = sketch(recomputed);
+Estimate PlanSearch::Candidate::corrected(double recomputed) const {
+  Estimate figures = estimate(recomputed);
   if (weight > 0) {
     figures.seconds *= std::exp(timeError / weight);
     figures.tempBytes *= std::exp(memoryError / weight);
@@ -35,36 +54,37 @@ Sketch PlanSearch::Candidate::corrected(double recomputed) const {
 }
 
 PlanSearch::PlanSearch(const SearchProblem &search, const Plan &open)
-    : search(search), choices(open, search.model, search.cluster),
-      sketcher(choices, search.model, search.cluster),
-      fixedShare(choices.fixedRecomputation()) {
-  for (const Choice &choice : choices.all())
-    candidates.push_back({choice, sketcher.sketch(choice)});
+    : search(search), space(open, search.model, search.cluster),
+      analytic(space, search.model, search.cluster),
+      fixedShare(space.fixedRecomputation()) {
+  for (const Config &config : space.all())
+    candidates.push_back({config, analytic.estimate(config)});
 }
 
 double PlanSearch::shareAt(int level) const {
   return fixedShare.value_or(static_cast<double>(level) / kLevels);
 }
 
-PlanSearch::Traits PlanSearch::traitsOf(const Choice &choice) {
+PlanSearch::Traits PlanSearch::traitsOf(const Config &config) {
   Traits traits;
   for (size_t bit = 0;
-       bool has : {choice.replicas() > 1, choice.pp > 1, choice.ep > 1,
-                   choice.sep > 1, choice.mp > 1, choice.zeroLevel > 0,
-                   choice.sequenceParallel, choice.microBatches > 1})
+       bool has : {config.replicas() > 1, config.pp > 1, config.ep > 1,
+                   config.sep > 1, config.mp > 1, config.zeroLevel > 0,
+                   config.sequenceParallel, config.microBatches > 1})
     traits[bit++] = has;
   return traits;
 }
 
-/// The least recomputation that seems to fit, or else the most.
+/// Returns the candidate's next attempt: the least recomputation that seems to
+/// fit, or else the most.
 std::optional<PlanSearch::Attempt> PlanSearch::attemptFor(size_t number) const {
-  // Each gets the benefit of the doubt, and the more the less it is like a
-  // trial.
-  constexpr double kLeastDoubt = 0.04, kDoubt = 0.08;
+  // Each candidate gets the benefit of the doubt, and gets more the less it is
+  // like any trial.
+  constexpr double kLeastOptimism = 0.04, kOptimism = 0.08;
   const Candidate &candidate = candidates[number];
   for (Traits suspect : suspects)
     if (suspect &= ~proven;
-        suspect.any() && (traitsOf(candidate.choice) & suspect) == suspect)
+        suspect.any() && (traitsOf(candidate.config) & suspect) == suspect)
       return std::nullopt;
   int last = fixedShare ? 0 : kLevels, level = 0;
   // Where a level has not fitted, no lower one does.
@@ -72,7 +92,7 @@ std::optional<PlanSearch::Attempt> PlanSearch::attemptFor(size_t number) const {
     if (candidate.tried[each] && !candidate.fitted[each])
       level = each + 1;
   for (; level <= last && !candidate.tried[level]; ++level) {
-    Sketch figures = candidate.corrected(shareAt(level));
+    Estimate figures = candidate.corrected(shareAt(level));
     double bytes = figures.stateBytes + figures.tempBytes;
     bool fits = bytes <= search.cluster.usableBytes();
     if (fits || level == last)
@@ -80,7 +100,7 @@ std::optional<PlanSearch::Attempt> PlanSearch::attemptFor(size_t number) const {
           number,
           level,
           {.seconds = figures.seconds *
-                      (1 - kLeastDoubt - kDoubt / (1 + candidate.weight)),
+                      (1 - kLeastOptimism - kOptimism / (1 + candidate.weight)),
            .peakBytes = static_cast<int64_t>(bytes),
            .fits = fits}};
   }
@@ -91,24 +111,25 @@ std::optional<PlanSearch::Attempt> PlanSearch::mostPromising() const {
   std::optional<Attempt> chosen;
   for (size_t number = 0; number < candidates.size(); ++number)
     if (std::optional<Attempt> attempt = attemptFor(number);
-        attempt && (!chosen || attempt->outlook.isBetterThan(chosen->outlook)))
+        attempt &&
+        (!chosen || attempt->optimistic.isBetterThan(chosen->optimistic)))
       chosen = attempt;
   return chosen;
 }
 
 bool PlanSearch::expectsFit() const {
   std::optional<Attempt> attempt = mostPromising();
-  return attempt && attempt->outlook.fits;
+  return attempt && attempt->optimistic.fits;
 }
 
-/// About the number of settings in which they differ, where a doubled degree
-/// counts as half of one.
-static double distance(const Choice &a, const Choice &b) {
+/// Returns about the number of settings in which two configurations differ. A
+/// doubled degree counts as half a setting.
+static double distance(const Config &a, const Config &b) {
   double apart = (a.zeroLevel != b.zeroLevel) +
                  (a.sequenceParallel != b.sequenceParallel) +
                  (a.schedule != b.schedule);
-  for (auto count : {&Choice::pp, &Choice::sharding, &Choice::ep, &Choice::sep,
-                     &Choice::mp, &Choice::microBatches, &Choice::chunks})
+  for (auto count : {&Config::pp, &Config::sharding, &Config::ep, &Config::sep,
+                     &Config::mp, &Config::microBatches, &Config::chunks})
     if (a.*count != b.*count)
       apart +=
           0.5 * std::abs(std::log2(static_cast<double>(a.*count) / b.*count)) +
@@ -120,8 +141,9 @@ void PlanSearch::learn(const Candidate &tried, double timeError,
                        double memoryError) {
   for (Candidate &candidate : candidates) {
     double weight =
-        std::pow(0.1 + distance(candidate.choice, tried.choice), -3);
-    // A candidate's own latest trial is the nearest to its next.
+        std::pow(0.1 + distance(candidate.config, tried.config), -3);
+    // A candidate's own latest trial says the most about its next, so it
+    // replaces what the candidate had learnt.
     if (&candidate == &tried)
       candidate.timeError = candidate.memoryError = candidate.weight = 0;
     candidate.timeError += weight * timeError;
@@ -143,33 +165,33 @@ void PlanSearch::keep(Trial trial, Manifest manifest) {
 
 void PlanSearch::make(const Attempt &attempt) {
   Candidate &candidate = candidates[attempt.candidate];
-  const Choice &choice = candidate.choice;
+  const Config &config = candidate.config;
   double share = shareAt(attempt.level);
-  std::string summary = choice.describe();
+  std::string summary = config.describe();
   if (attempt.level > 0)
     summary += concat(", ", inPercent(share), " recomputed");
   Manifest manifest;
   try {
     manifest = search.compile(
-        choices.planFor(choice, sketcher.cutsFor(choice), share));
+        space.planFor(config, analytic.chunkEndsFor(config), share));
   } catch (const Error &error) {
     refusal = refusal.value_or(error.what());
-    suspects.push_back(traitsOf(choice));
+    suspects.push_back(traitsOf(config));
     candidate.tried.set();
     std::string_view cause = error.what();
     return search.progress(
         concat(summary, ": refused: ", cause.substr(0, cause.find('\n'))));
   }
-  proven |= traitsOf(choice);
+  proven |= traitsOf(config);
 
   StepTotals totals = StepTotals::of(manifest);
   double seconds = Forecast::of(manifest, search.cluster).seconds;
   bool fits = totals.peakBytes <= search.cluster.usableBytes();
-  Sketch sketch = candidate.sketch(share);
-  double temporaries = std::max<double>(totals.peakBytes - sketch.stateBytes,
+  Estimate estimate = candidate.estimate(share);
+  double temporaries = std::max<double>(totals.peakBytes - estimate.stateBytes,
                                         totals.tempBytes / 2.0 + 1);
-  learn(candidate, std::log(std::max(seconds, 1e-12) / sketch.seconds),
-        std::log(temporaries / sketch.tempBytes));
+  learn(candidate, std::log(std::max(seconds, 1e-12) / estimate.seconds),
+        std::log(temporaries / estimate.tempBytes));
   candidate.tried[attempt.level] = true;
   candidate.fitted[attempt.level] = fits;
   search.progress(concat(summary, ": ", inSeconds(seconds), ", ",
@@ -184,7 +206,7 @@ void PlanSearch::explore(size_t budget, size_t leastTrials) {
   for (size_t count = 0; count < budget; ++count) {
     std::optional<Attempt> attempt = mostPromising();
     if (!attempt || (trials.size() >= leastTrials &&
-                     !attempt->outlook.isBetterThan(trials.front())))
+                     !attempt->optimistic.isBetterThan(trials.front())))
       return;
     make(*attempt);
   }

@@ -9,58 +9,64 @@ namespace distopt::planning {
 
 /// A plan that has been compiled.
 struct Trial {
-  /// The choice's number. Trials with the same differ only in recomputation.
+  /// The candidate's number. Trials of one candidate differ only in
+  /// recomputation.
   size_t candidate = 0;
   std::string summary, plan;
   double seconds = 0;
   int64_t peakBytes = 0;
   bool fits = false;
 
-  /// Those that fit by their time, and then the others by their memory.
+  /// A plan that fits beats one that does not. Plans that fit compare by their
+  /// time, and the others by their memory.
   bool isBetterThan(const Trial &other) const;
 };
 
-/// Compiles a plan's candidates in the order of their promise.
+/// Compiles the candidates for an open plan, the most promising first.
 class PlanSearch {
 public:
   PlanSearch(const SearchProblem &search, const Plan &open);
 
   size_t numCandidates() const { return candidates.size(); }
-  /// Whether the sketches say that some candidate fits.
+  /// Whether the estimates say that some candidate fits.
   bool expectsFit() const;
-  /// Compiles at most `budget` plans. It stops sooner if `leastTrials` have
-  /// been tried and no other may beat them.
+  /// Compiles at most `budget` plans. Stops sooner if `leastTrials` candidates
+  /// have compiled and no other is expected to beat the best of them.
   void explore(size_t budget, size_t leastTrials);
 
-  /// The best first, and one for each candidate.
+  /// The best trial of each candidate that has compiled, sorted with the best
+  /// first.
   std::vector<Trial> trials;
-  /// The programs of the first of those.
+  /// The programs of the best trial.
   Manifest best;
-  /// Of the first plan that the compiler has refused.
+  /// The error for the first plan that the compiler has refused.
   std::optional<std::string> refusal;
 
 private:
-  /// A candidate recomputes 0 to this many parts of its layers.
+  /// A candidate recomputes `level / kLevels` of its layers, for a level from 0
+  /// to `kLevels`.
   static constexpr int kLevels = 16;
   using Traits = std::bitset<8>;
 
   struct Candidate {
-    Choice choice;
-    std::array<Sketch, 2> ends;
+    Config config;
+    /// The estimates with no layer recomputed, and with all.
+    std::array<Estimate, 2> extremes;
     std::bitset<kLevels + 1> tried, fitted;
-    /// The logarithms of the trials' time and temporaries over their sketches',
-    /// summed with weights by likeness.
+    /// For each trial, the logarithm of its time over its estimated time, and
+    /// the same for its temporaries. These are their sums, weighted by how like
+    /// this candidate each trial is.
     double timeError = 0, memoryError = 0, weight = 0;
 
-    Sketch sketch(double recomputed) const;
-    Sketch corrected(double recomputed) const;
+    Estimate estimate(double recomputed) const;
+    Estimate corrected(double recomputed) const;
   };
 
   struct Attempt {
     size_t candidate = 0;
     int level = 0;
-    /// As for a trial, but hopeful.
-    Trial outlook;
+    /// The figures that the trial is hoped to have.
+    Trial optimistic;
   };
 
   double shareAt(int level) const;
@@ -69,15 +75,16 @@ private:
   void make(const Attempt &attempt);
   void learn(const Candidate &tried, double timeError, double memoryError);
   void keep(Trial trial, Manifest manifest);
-  static Traits traitsOf(const Choice &choice);
+  static Traits traitsOf(const Config &config);
 
   const SearchProblem &search;
-  Choices choices;
-  AnalyticCostModel sketcher;
+  SearchSpace space;
+  AnalyticCostModel analytic;
   std::optional<double> fixedShare;
   std::vector<Candidate> candidates;
-  /// Those of the plans that have compiled, and for each that has not, its
-  /// others. One of those is the likely cause.
+  /// `proven` has the traits of all plans that have compiled, and `suspects`
+  /// the traits of each refused plan. A refused plan's unproven traits are the
+  /// likely cause, so candidates that have them all are skipped.
   Traits proven;
   std::vector<Traits> suspects;
 };

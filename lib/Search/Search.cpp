@@ -10,7 +10,8 @@ namespace {
 
 using namespace planning;
 
-/// The time of a compilation goes with the model's ops.
+/// Returns how many plans to compile. The time of a compilation grows with the
+/// model's ops.
 size_t budgetFor(const ModelProfile &model) {
   constexpr int64_t kOpsInAll = 70'000, kFewest = 8, kMost = 24;
   return std::clamp(kOpsInAll / std::max<int64_t>(model.ops, 1), kFewest,
@@ -29,18 +30,19 @@ std::string describeRunnersUp(std::span<const Trial> trials) {
   return toText(list);
 }
 
-/// A note on a plan that has been compiled and fits, or "".
+/// Returns a note if some plan that agrees with `changed` compiles and fits,
+/// and otherwise "".
 std::string noteIfFits(const SearchProblem &search, const Plan &changed,
                        const std::string &change) {
   constexpr size_t kAttempts = 3;
-  PlanSearch explorer(search, changed);
-  for (size_t attempt = 0; attempt < kAttempts && explorer.expectsFit();
+  PlanSearch planSearch(search, changed);
+  for (size_t attempt = 0; attempt < kAttempts && planSearch.expectsFit();
        ++attempt) {
-    explorer.explore(1, kAttempts);
-    if (!explorer.trials.empty() && explorer.trials[0].fits)
+    planSearch.explore(1, kAttempts);
+    if (!planSearch.trials.empty() && planSearch.trials[0].fits)
       return concat("\nnote: it would fit ", change, ", in ",
-                    inBytes(explorer.trials[0].peakBytes), ": ",
-                    explorer.trials[0].summary);
+                    inBytes(planSearch.trials[0].peakBytes), ": ",
+                    planSearch.trials[0].summary);
   }
   return "";
 }
@@ -74,19 +76,19 @@ std::string whatWouldFit(const SearchProblem &search, const Plan &open) {
 Manifest SearchProblem::run(const Plan &open) const {
   constexpr size_t kLeastTrials = 4;
   int64_t devices = open.open->devices;
-  PlanSearch explorer(*this, open);
-  if (explorer.numCandidates() == 0)
+  PlanSearch planSearch(*this, open);
+  if (planSearch.numCandidates() == 0)
     throw errorIn(
         open.source, "no plan for ", devices,
         " devices agrees with the fixed keys and with the model, which has ",
         model.parts.size() - 1, " layers and a batch of ", model.rows, " rows");
-  progress(concat("searching ", explorer.numCandidates(), " plans for ",
+  progress(concat("searching ", planSearch.numCandidates(), " plans for ",
                   devices, " x ", cluster.name));
-  explorer.explore(budgetFor(model), kLeastTrials);
-  if (explorer.trials.empty())
-    throw Error(explorer.refusal.value());
+  planSearch.explore(budgetFor(model), kLeastTrials);
+  if (planSearch.trials.empty())
+    throw Error(planSearch.refusal.value());
 
-  const Trial &best = explorer.trials.front();
+  const Trial &best = planSearch.trials.front();
   if (int64_t usable = cluster.usableBytes(); !best.fits)
     throw errorIn(open.source, "no plan fits on ", devices, " x ", cluster.name,
                   ": the smallest takes ", inBytes(best.peakBytes),
@@ -96,9 +98,9 @@ Manifest SearchProblem::run(const Plan &open) const {
                   inBytes(best.peakBytes + cluster.reservedBytes), " of memory",
                   whatWouldFit(*this, open));
   progress("found " + best.summary);
-  explorer.best.runnersUp =
-      describeRunnersUp(std::span(explorer.trials).subspan(1));
-  return std::move(explorer.best);
+  planSearch.best.runnersUp =
+      describeRunnersUp(std::span(planSearch.trials).subspan(1));
+  return std::move(planSearch.best);
 }
 
 } // namespace distopt

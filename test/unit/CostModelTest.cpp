@@ -46,9 +46,9 @@ TEST(CostModel, ARingOverNodesHasItsSlowestLinks) {
 
 TEST(CostModel, EachImplementationCommunicatesInItsOwnPass) {
   CostModel model(simple());
-  Spread pair{2, 1, 2};
-  auto cost = [&](Cut cut) {
-    return model.matmul(DType::F32, {2, 10, 50, 100}, cut, pair);
+  GroupPlacement pair{2, 1, 2};
+  auto cost = [&](Cut sharding) {
+    return model.matmul(DType::F32, {2, 10, 50, 100}, sharding, pair);
   };
   EXPECT_DOUBLE_EQ(cost(Cut::Row).forwardCommunication,
                    2 * 10 * 50 * 4 / 1000.0 + 2);
@@ -60,12 +60,14 @@ TEST(CostModel, EachImplementationCommunicatesInItsOwnPass) {
                    cost(Cut::Replicate).weightGradient);
 }
 
-TEST(Spread, IsThatOfTheGroupWithTheSlowestLink) {
+TEST(GroupPlacement, IsThatOfTheGroupWithTheSlowestLink) {
   Mesh even{{{"dp", 4}, {"mp", 2}}}, straddling{{{"dp", 4}, {"mp", 3}}};
-  EXPECT_EQ(Spread::of(simple(), even, {even.axis(1)}), (Spread{2, 1, 2}));
-  EXPECT_EQ(Spread::of(simple(), even, {even.axis(0)}), (Spread{4, 2, 2}));
-  EXPECT_EQ(Spread::of(simple(), straddling, {straddling.axis(1)}),
-            (Spread{3, 2, 1}));
+  EXPECT_EQ(GroupPlacement::of(simple(), even, {even.axis(1)}),
+            (GroupPlacement{2, 1, 2}));
+  EXPECT_EQ(GroupPlacement::of(simple(), even, {even.axis(0)}),
+            (GroupPlacement{4, 2, 2}));
+  EXPECT_EQ(GroupPlacement::of(simple(), straddling, {straddling.axis(1)}),
+            (GroupPlacement{3, 2, 1}));
 }
 
 TEST(Cluster, ABaseGivesWhatIsLeftOut) {

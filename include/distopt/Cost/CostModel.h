@@ -9,28 +9,31 @@
 namespace distopt {
 
 /// How a group of ranks lies on the nodes.
-struct Spread {
+struct GroupPlacement {
   int64_t members = 1;
   int64_t nodes = 1;
-  /// The fewest members on one of those. Their links to other nodes add up.
+  /// The fewest members on any of those nodes. Their links to other nodes add
+  /// up.
   int64_t perNode = 1;
 
-  /// Of the groups over `axes` in a stage, the one with the slowest link.
-  static Spread of(const Cluster &cluster, const Mesh &mesh, const Axes &axes,
-                   int64_t stage = 0);
+  /// Returns the placement of the group with the slowest link, among a stage's
+  /// groups over `axes`.
+  static GroupPlacement of(const Cluster &cluster, const Mesh &mesh,
+                           const Axes &axes, int64_t stage = 0);
 
-  auto operator<=>(const Spread &) const = default;
+  auto operator<=>(const GroupPlacement &) const = default;
 };
 
 /// The sizes of `[batch, m, k] x [batch, k, n]`. In an estimate, they need not
-/// be whole.
+/// be integers.
 struct MatmulSize {
   double batch = 1, m = 1, n = 1, k = 1;
 
   auto operator<=>(const MatmulSize &) const = default;
 };
 
-/// Which of a matmul's sizes a group of ranks cuts: none, `n`, `k` or `batch`.
+/// Which of a matmul's sizes a group of ranks shards: none, `n`, `k` or
+/// `batch`.
 enum class Cut : uint8_t { Replicate, Column, Row, Batch };
 
 /// The seconds that one rank spends on an op.
@@ -39,8 +42,8 @@ struct OpCost {
   double forwardCommunication = 0, backwardCommunication = 0;
 };
 
-/// The seconds that pieces of work take on a cluster. `docs/planning.md` gives
-/// the formulas.
+/// Predicts the seconds that kernels, GEMMs and communication take on a
+/// cluster. `docs/planning.md` gives the formulas.
 class CostModel {
 public:
   explicit CostModel(Cluster cluster) : cluster(std::move(cluster)) {}
@@ -49,18 +52,23 @@ public:
   double gemm(DType type, const MatmulSize &size, double resultBytes) const;
   double gemm(const GemmShape &shape) const;
   double kernel(double bytes, double operations = 0) const;
-  /// On top of a kernel's own time, for what it touches of offloaded tensors.
+  /// Returns the extra time of a kernel that touches `bytes` of offloaded
+  /// tensors.
   double overHostLink(double bytes) const;
 
   /// `bytes` is the size of the larger of the operand and the result.
-  double collective(CollectiveKind kind, double bytes, Spread group) const;
-  /// In which a rank receives `bytes` from any of the others.
-  double exchange(double bytes, Spread group) const;
+  double collective(CollectiveKind kind, double bytes,
+                    GroupPlacement group) const;
+  /// Returns the time of an exchange in which a rank receives `bytes` from any
+  /// of the others.
+  double exchange(double bytes, GroupPlacement group) const;
   double transfer(double bytes, bool crossesNodes) const;
 
-  /// A matmul and its gradients, under one implementation. `Row` sums its
-  /// result over the group, and `Column` the gradient of its input.
-  OpCost matmul(DType type, MatmulSize size, Cut cut, Spread group) const;
+  /// Prices a matmul and its gradients under tensor parallelism. `Row`
+  /// all-reduces the result over the group, and `Column` the gradient of the
+  /// input.
+  OpCost matmul(DType type, MatmulSize size, Cut sharding,
+                GroupPlacement group) const;
 
   const Cluster cluster;
 

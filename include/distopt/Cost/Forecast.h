@@ -19,12 +19,14 @@ enum class TaskKind : uint8_t {
   After,
 };
 
-/// From the name that `dist-outline` gives a task's function.
+/// Reads the kind from the name that `dist-outline` gives a task's function.
 TaskKind kindOfTask(std::string_view name);
-/// `before`, `forward`, `backward` for that and its halves, or `after`.
+/// Returns `before`, `forward`, `backward` or `after`. Both halves of a
+/// backward pass count as `backward`.
 std::string_view passOf(TaskKind kind);
 
-/// What a step is predicted to be like on a cluster, by playing its programs.
+/// The prediction of one step on a cluster, which comes from simulating the
+/// real programs.
 struct Forecast {
   /// One run of a task.
   struct Span {
@@ -33,7 +35,8 @@ struct Forecast {
     std::string name;
     std::optional<int64_t> microBatch;
     double start = 0, end = 0;
-    /// The arena's offsets of the buffers that it is passed.
+    /// The arena offsets of the task's *frames*, which are the buffers that it
+    /// is passed.
     std::vector<int64_t> frames;
   };
 
@@ -46,14 +49,16 @@ struct Forecast {
   /// The figures of a stage's first rank.
   struct Stage {
     std::vector<Span> spans;
-    /// The rest of the step, it waits for other stages.
+    /// For the rest of the step, the rank waits for other stages. That is the
+    /// pipeline's bubble.
     double computeSeconds = 0, collectiveWaitSeconds = 0;
-    /// What it allocates.
+    /// The bytes that the rank allocates.
     int64_t peakBytes = 0;
-    /// The most that is in use in each of equal slices of the step.
+    /// The step is divided into equal slices of time. This has the most memory
+    /// that is in use in each.
     std::vector<Memory> memory;
 
-    /// The slice in which the most is in use.
+    /// Returns the slice in which the most memory is in use.
     Memory fullest() const;
   };
 
@@ -62,15 +67,16 @@ struct Forecast {
     Cause cause;
     int64_t stage = 0;
     std::string pass, kind, axes;
-    /// For one rank and one step. A bucket's bytes and seconds are shared out
-    /// among its causes. The seconds are those of the calls, hidden or not.
+    /// These figures are for one rank and one step. A bucket's bytes and
+    /// seconds are shared out among its causes. The seconds are the calls' own,
+    /// whether or not computation hides them.
     int64_t calls = 0;
     double bytes = 0, seconds = 0;
   };
 
   double seconds = 0;
   std::vector<Stage> stages;
-  /// In the order of the programs.
+  /// The explanations are in the order of the programs.
   std::vector<Explanation> explanations;
 
   static Forecast of(const Manifest &manifest, const Cluster &cluster);

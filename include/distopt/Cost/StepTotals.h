@@ -9,7 +9,7 @@ namespace distopt {
 struct StepTotals {
   int64_t commBytes = 0;
 
-  /// These are each the largest over the ranks.
+  /// Each figure from here on is the largest over the ranks.
   std::map<std::string, int64_t> collectives;
   int64_t matmulFlops = 0;
   int64_t stateBytes = 0;
@@ -18,8 +18,8 @@ struct StepTotals {
   int64_t peakBytes = 0;
 
   /// Counts what the programs do, without running them. Where control flow
-  /// depends on data, `runs` says for each rank how it went. Without `runs`, a
-  /// loop counts once, and a branch as its first body.
+  /// depends on data, `runs` says how often each rank ran each body. Without
+  /// `runs`, such a loop counts once, and a branch counts as its first body.
   static StepTotals of(const Manifest &manifest,
                        const std::vector<BodyRuns> &runs = {});
 };

@@ -12,7 +12,8 @@ namespace distopt {
 /// prediction and the communicator's measurement both count with this.
 class Traffic {
 public:
-  /// One member's share of a collective whose pieces have `pieceBytes` each.
+  /// Adds one member's share of a collective whose pieces have `pieceBytes`
+  /// each.
   void addCollective(CollectiveKind kind, int64_t members, int64_t pieceBytes) {
     if (kind == CollectiveKind::AllReduce)
       addTimes(allReduced[members], pieceBytes, 2 * (members - 1));
@@ -40,7 +41,8 @@ public:
     return total;
   }
 
-  /// The same of one rank, to which a fraction may fall.
+  /// Returns the bytes without rounding, for the traffic of a single rank, to
+  /// which a fraction of an all-reduce may fall.
   double share() const {
     auto total = static_cast<double>(received);
     for (auto [members, bytes] : allReduced)
@@ -50,8 +52,8 @@ public:
 
 private:
   int64_t received = 0;
-  /// By group size. A member's share is a fraction, so the division by that
-  /// size waits until all shares are in.
+  /// The bytes of all-reduces, by the size of their group. A member's share is
+  /// a fraction, so the division by that size waits until all shares are in.
   std::map<int64_t, int64_t> allReduced;
 };
 

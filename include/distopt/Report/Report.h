@@ -12,23 +12,23 @@ namespace distopt {
 /// The figures of one step. `docs/tools.md` defines them.
 struct Report : StepTotals {
   int64_t ranks = 1;
-  /// JSON text.
+  /// The plan, as JSON text.
   std::string plan;
   Schedule schedule;
   Cluster cluster;
   Forecast forecast;
-  /// JSON text: the other plans that a search has tried, or `null`.
+  /// The other plans that a search has tried, as JSON text, or `null`.
   std::string runnersUp = "null";
-  /// For the page.
+  /// Only the HTML page lists the mesh's groups and the tensors.
   Mesh mesh;
   std::vector<TensorInfo> tensors;
 
-  /// These two exist after a run.
+  /// The measured traffic and times exist only after a run.
   std::optional<int64_t> measuredCommBytes;
   std::vector<double> stepSeconds;
 
-  /// See `StepTotals` for `runs`. The forecast is for `cluster`, or else the
-  /// plan's, or else the target's preset.
+  /// See `StepTotals` for `runs`. The forecast is for `cluster` if it is given,
+  /// or else for the plan's cluster, or else for the target's preset.
   static Report of(const Manifest &manifest,
                    const std::vector<BodyRuns> &runs = {},
                    const std::optional<Cluster> &cluster = {});
@@ -36,11 +36,12 @@ struct Report : StepTotals {
   bool fits() const { return peakBytes <= cluster.usableBytes(); }
 
   std::string toJson() const;
-  /// For a terminal: the main figures, and the collectives by module.
+  /// Returns text for a terminal, with the main figures and the collectives by
+  /// module.
   std::string toTable() const;
-  /// HTML that needs no other file.
+  /// Returns an HTML page that needs no other file.
   std::string toPage() const;
-  /// As a page if the name ends in `.html`, and otherwise as JSON.
+  /// Saves the page if the name ends in `.html`, and otherwise the JSON.
   void save(const Path &path) const;
   /// Writes `plan` as a plan file.
   void savePlan(const Path &path) const;

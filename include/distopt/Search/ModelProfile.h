@@ -6,15 +6,18 @@
 namespace distopt {
 
 /// What a search knows of a model before it compiles any plan. Sizes are those
-/// of the forward pass over the whole batch, and "cut" means by `mp`.
+/// of the forward pass over the whole batch, and "sharded" means by tensor
+/// parallelism over `mp`.
 struct ModelProfile {
   struct Matmul {
     MatmulSize size;
     Cut cut = Cut::Replicate;
-    /// With a weight, the rows of the batch are in `m`; without, in `batch`.
+    /// The rows of the batch are in `m` if the matmul has a weight, and
+    /// otherwise in `batch`.
     bool hasWeight = false;
     bool isTrained = false;
-    /// With an earlier one, so that one reduction serves both gradients.
+    /// Whether an earlier matmul has the same input, so that one reduction
+    /// serves both input gradients.
     bool sharesInput = false;
 
     bool operator==(const Matmul &) const = default;
@@ -30,7 +33,7 @@ struct ModelProfile {
   struct Work {
     std::vector<Matmul> matmuls;
     std::vector<Weight> weights;
-    /// Elements into and out of the layers with weights.
+    /// The elements of the inputs and outputs of the layers with weights.
     double wholeElements = 0, cutElements = 0;
     /// Elements of the attentions' results.
     double attended = 0;
@@ -44,21 +47,22 @@ struct ModelProfile {
   /// layer, and no module.
   struct Part {
     std::string module;
-    /// Indexes `works`, which like layers share.
+    /// Indexes `works`. Layers that are alike share an entry.
     size_t work = 0;
   };
 
   std::vector<Work> works;
   std::vector<Part> parts;
   int64_t ops = 0;
-  /// Dims 0 and 1 of the inputs.
+  /// The sizes of dims 0 and 1 of the inputs.
   int64_t rows = 1, positions = 1;
-  /// The greatest common divisor of the attentions' heads, and that of the
-  /// experts' counts; 0 without any.
+  /// The greatest common divisors of the attentions' numbers of heads and of
+  /// the numbers of experts. Each is 0 if the model has none.
   int64_t heads = 0, experts = 0;
-  /// The fewest features that a style cuts; 0 if none does.
+  /// The fewest features that any style shards, or 0 if no style shards any.
   int64_t features = 0;
-  /// Between the program's own split points, and those that the plan fixes.
+  /// The number of chunks that the program's own split points and the plan's
+  /// fixed ones make.
   int64_t chunks = 1;
 };
 

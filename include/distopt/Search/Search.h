@@ -9,14 +9,13 @@
 
 namespace distopt {
 
-/// The settings of a plan with `auto`, read as if each open axis had two ranks.
-/// A `ModelProfile` is made under this plan.
+/// Returns the settings of a plan with `auto`, read as if each open axis had
+/// two ranks. A `ModelProfile` is made under this plan.
 Plan settingsOf(const Plan &open);
 
-/// Finds what a plan with `auto` leaves open. It sketches the costs of all
-/// candidates by formulas, compiles the most promising, corrects the sketches
-/// of its like by the outcome, and goes on so. The clock has no part in that,
-/// so all processes of a job find the same plan.
+/// Finds what a plan with `auto` leaves open, which is also known as
+/// auto-parallelism. `PlanSearch.cpp` says how. The wall clock has no part in
+/// the search, so all processes of a job find the same plan.
 struct SearchProblem {
   Cluster cluster;
   ModelProfile model;
@@ -25,8 +24,8 @@ struct SearchProblem {
   /// Gets a line for each plan that is tried. It may throw, to stop the search.
   std::function<void(const std::string &)> progress;
 
-  /// The programs of the fastest plan that fits, with the runners-up. If none
-  /// fits, an `Error` says by how much, and what would.
+  /// Returns the programs of the fastest plan that fits, with the runners-up.
+  /// If no plan fits, an `Error` says by how much, and what would fit.
   Manifest run(const Plan &open) const;
 };
 

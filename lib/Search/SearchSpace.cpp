@@ -1,4 +1,15 @@
-#include "Choices.h"
+// Lists the configurations that a search may choose from. The list starts with
+// one configuration, and each setting in turn multiplies it by the values that
+// suit the model and the earlier settings: the axes' degrees from fastest to
+// slowest, ZeRO's level, sequence parallelism, the micro-batches and the
+// schedule. A key that the user has fixed has only one value.
+//
+// For example, training a transformer on 2 devices allows the meshes dp 2, pp
+// 2, sep 2 and mp 2. With a batch of 8 rows, dp 2 leaves a rank 4 rows, so it
+// comes with 1, 2 or 4 micro-batches and with 4 levels of ZeRO, which makes 12
+// configurations.
+
+#include "SearchSpace.h"
 
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Support/Error.h"
@@ -28,25 +39,26 @@ std::vector<int64_t> divisorsOf(int64_t number) {
   return {divisors.begin(), divisors.end()};
 }
 
-/// Each choice once for each of the values that `valuesFor` gives it.
+/// Replaces each configuration by one copy for each value of `field` that
+/// `valuesFor` gives it.
 template <typename Field>
-void vary(std::vector<Choice> &choices, Field Choice::*field, auto valuesFor) {
-  for (Choice choice : std::exchange(choices, {}))
-    for (auto value : valuesFor(choice)) {
-      choice.*field = value;
-      choices.push_back(choice);
+void vary(std::vector<Config> &configs, Field Config::*field, auto valuesFor) {
+  for (Config config : std::exchange(configs, {}))
+    for (auto value : valuesFor(config)) {
+      config.*field = value;
+      configs.push_back(config);
     }
 }
 
 } // namespace
 
-int64_t Choice::degree(std::string_view axis) const {
+int64_t Config::degree(std::string_view axis) const {
   return this->*std::ranges::find_if(kAxes, [&](const auto &each) {
                   return each.first == axis;
                 })->second;
 }
 
-std::string Choice::describe() const {
+std::string Config::describe() const {
   std::string text;
   for (const auto &[name, size] : kAxes)
     if (this->*size > 1)
@@ -60,24 +72,25 @@ std::string Choice::describe() const {
                 chunks > pp ? concat(" in ", chunks, " chunks") : "");
 }
 
-Choices::Choices(const Plan &open, const ModelProfile &model,
-                 const Cluster &cluster)
+SearchSpace::SearchSpace(const Plan &open, const ModelProfile &model,
+                         const Cluster &cluster)
     : settings(settingsOf(open)), open(open), model(model), cluster(cluster),
       fixed(Json::parse(open.open->fixed)) {
   for (size_t i = 0; i < open.axes.size(); ++i)
     order.push_back(isFixed("/order") ? open.axes[i].name
-                                      : Choice::kAxes[i].first);
+                                      : Config::kAxes[i].first);
 }
 
-bool Choices::isFixed(const std::string &pointer) const {
+bool SearchSpace::isFixed(const std::string &pointer) const {
   return has(fixed, pointer);
 }
 
-/// The faster axes have their degrees already.
-Choices::Values Choices::degreesOf(const std::string &axis,
-                                   const Choice &choice) const {
+/// Returns the degrees that an axis may have. `config` already has the degrees
+/// of the faster axes.
+SearchSpace::Values SearchSpace::degreesOf(const std::string &axis,
+                                           const Config &config) const {
   int64_t left = open.open->devices /
-                 (choice.replicas() * choice.pp * choice.sep * choice.mp);
+                 (config.replicas() * config.pp * config.sep * config.mp);
   bool isGiven = isFixed("/mesh/" + axis) || settings.degree(axis) == 1 ||
                  (axis == "pp" && !settings.schedule.lists.empty());
   auto suits = [&](int64_t degree) {
@@ -90,11 +103,11 @@ Choices::Values Choices::degreesOf(const std::string &axis,
     if (axis == "mp")
       return degree <= model.features && model.heads % degree == 0;
     if (axis == "sep")
-      return model.heads > 0 && model.positions % (degree * choice.mp) == 0;
+      return model.heads > 0 && model.positions % (degree * config.mp) == 0;
     if (axis == "ep")
       return model.experts > 0 && model.experts % degree == 0;
     // Beside `dp`, `sharding` serves to keep ZeRO's traffic within a node.
-    return (degree < left && degree * choice.ep * choice.sep * choice.mp ==
+    return (degree < left && degree * config.ep * config.sep * config.mp ==
                                  cluster.devicesPerNode) ||
            isFixed("/mesh/dp");
   };
@@ -107,19 +120,19 @@ Choices::Values Choices::degreesOf(const std::string &axis,
   return degrees;
 }
 
-Choices::Values Choices::zeroLevels(const Choice &choice) const {
-  if (choice.dp * choice.sharding == 1)
+SearchSpace::Values SearchSpace::zeroLevels(const Config &config) const {
+  if (config.dp * config.sharding == 1)
     return {0};
   if (isFixed("/dp_config/sharding_level"))
     return {settings.zero.level};
   if (!settings.training.optimizer)
     return {0, 3};
-  return choice.sharding > 1 ? Values{1, 2, 3} : Values{0, 1, 2, 3};
+  return config.sharding > 1 ? Values{1, 2, 3} : Values{0, 1, 2, 3};
 }
 
-Choices::Values Choices::microBatchCounts(const Choice &choice) const {
+SearchSpace::Values SearchSpace::microBatchCounts(const Config &config) const {
   constexpr int64_t kMost = 1024;
-  int64_t rows = std::max<int64_t>(ceilDiv(model.rows, choice.replicas()), 1);
+  int64_t rows = std::max<int64_t>(ceilDiv(model.rows, config.replicas()), 1);
   if (settings.microBatchSize)
     return {ceilDiv(rows, *settings.microBatchSize)};
   if (isFixed("/micro_batches") || !settings.schedule.lists.empty())
@@ -131,74 +144,76 @@ Choices::Values Choices::microBatchCounts(const Choice &choice) const {
   return {counts.begin(), counts.end()};
 }
 
-std::optional<int64_t> Choices::fixedChunks() const {
+std::optional<int64_t> SearchSpace::fixedChunks() const {
   return model.chunks > 1 ? std::optional(model.chunks) : std::nullopt;
 }
 
-std::vector<Choice> Choices::withSchedules(Choice choice) const {
+std::vector<Config> SearchSpace::withSchedules(Config config) const {
   using enum ScheduleKind;
-  if (choice.pp == 1)
-    return {choice};
+  if (config.pp == 1)
+    return {config};
   int64_t perStage = settings.chunks / settings.degree("pp");
   std::vector<std::pair<ScheduleKind, int64_t>> schedules{{OneFOneB, 1}};
   if (isFixed("/pp_config/schedule"))
     schedules = {{settings.schedule.kind, perStage}};
   else if (isFixed("/pp_config/chunks_per_stage") && perStage > 1)
     schedules = {{Interleaved, perStage}};
-  else if (settings.training.optimizer && choice.microBatches >= choice.pp)
+  else if (settings.training.optimizer && config.microBatches >= config.pp)
     schedules = {
         {OneFOneB, 1}, {ZbH1, 1}, {Interleaved, 2}, {ZbV, 2}, {Interleaved, 4}};
 
-  // A prefix is split between its layers, with no part for what follows them.
+  // A prefix of layers is split only between its layers, so what follows the
+  // last layer cannot be a chunk.
   int64_t most = std::ssize(model.parts) - (settings.layerPrefix ? 1 : 0);
-  std::vector<Choice> choices;
+  std::vector<Config> configs;
   for (auto [kind, count] : schedules) {
-    choice.schedule = kind;
-    choice.chunks =
-        settings.schedule.lists.empty() ? count * choice.pp : settings.chunks;
+    config.schedule = kind;
+    config.chunks =
+        settings.schedule.lists.empty() ? count * config.pp : settings.chunks;
     if ((count == perStage || !isFixed("/pp_config/chunks_per_stage")) &&
-        choice.chunks == fixedChunks().value_or(std::min(choice.chunks, most)))
-      choices.push_back(choice);
+        config.chunks == fixedChunks().value_or(std::min(config.chunks, most)))
+      configs.push_back(config);
   }
-  return choices;
+  return configs;
 }
 
-/// On an axis of degree 1, these settings would change nothing.
-bool Choices::usesAllThatIsFixed(const Choice &choice) const {
-  return choice.zeroLevel >= settings.zero.level &&
-         (!settings.zero.offload || choice.dp * choice.sharding > 1) &&
-         choice.sequenceParallel >= settings.sequenceParallel &&
-         (!isFixed("/pp_config/schedule") || choice.pp > 1);
+/// Whether the configuration has the axes that the user's fixed settings need.
+/// On an axis of degree 1, those settings would change nothing.
+bool SearchSpace::usesAllThatIsFixed(const Config &config) const {
+  return config.zeroLevel >= settings.zero.level &&
+         (!settings.zero.offload || config.dp * config.sharding > 1) &&
+         config.sequenceParallel >= settings.sequenceParallel &&
+         (!isFixed("/pp_config/schedule") || config.pp > 1);
 }
 
-std::vector<Choice> Choices::all() const {
-  std::vector<Choice> choices(1);
-  for (size_t i = Choice::kAxes.size(); i-- > 0;)
-    vary(choices, Choice::kAxes[i].second, [&](const Choice &choice) {
-      return degreesOf(Choice::kAxes[i].first, choice);
+std::vector<Config> SearchSpace::all() const {
+  std::vector<Config> configs(1);
+  for (size_t i = Config::kAxes.size(); i-- > 0;)
+    vary(configs, Config::kAxes[i].second, [&](const Config &config) {
+      return degreesOf(Config::kAxes[i].first, config);
     });
-  vary(choices, &Choice::zeroLevel,
-       [&](const Choice &choice) { return zeroLevels(choice); });
-  vary(choices, &Choice::sequenceParallel, [&](const Choice &choice) -> Values {
-    if (choice.mp > 1 && isFixed("/mp_config/sequence_parallel"))
+  vary(configs, &Config::zeroLevel,
+       [&](const Config &config) { return zeroLevels(config); });
+  vary(configs, &Config::sequenceParallel, [&](const Config &config) -> Values {
+    if (config.mp > 1 && isFixed("/mp_config/sequence_parallel"))
       return {settings.sequenceParallel};
-    bool hasSequence = model.positions >= choice.mp || settings.sequenceDim;
-    return choice.mp > 1 && hasSequence ? Values{0, 1} : Values{0};
+    bool hasSequence = model.positions >= config.mp || settings.sequenceDim;
+    return config.mp > 1 && hasSequence ? Values{0, 1} : Values{0};
   });
-  vary(choices, &Choice::microBatches,
-       [&](const Choice &choice) { return microBatchCounts(choice); });
-  for (const Choice &choice : std::exchange(choices, {}))
-    std::ranges::copy(withSchedules(choice), std::back_inserter(choices));
+  vary(configs, &Config::microBatches,
+       [&](const Config &config) { return microBatchCounts(config); });
+  for (const Config &config : std::exchange(configs, {}))
+    std::ranges::copy(withSchedules(config), std::back_inserter(configs));
 
-  auto ignoresSome = [&](const Choice &choice) {
-    return !usesAllThatIsFixed(choice);
+  auto ignoresSome = [&](const Config &config) {
+    return !usesAllThatIsFixed(config);
   };
-  if (!std::ranges::all_of(choices, ignoresSome))
-    std::erase_if(choices, ignoresSome);
-  return choices;
+  if (!std::ranges::all_of(configs, ignoresSome))
+    std::erase_if(configs, ignoresSome);
+  return configs;
 }
 
-std::optional<double> Choices::fixedRecomputation() const {
+std::optional<double> SearchSpace::fixedRecomputation() const {
   if (!isFixed("/recompute") && settings.training.optimizer &&
       model.parts.size() > 1)
     return std::nullopt;
@@ -212,11 +227,13 @@ std::optional<double> Choices::fixedRecomputation() const {
   return named / std::max<double>(model.parts.size() - 1, 1);
 }
 
-/// The patterns of the first share of each chunk's layers.
+/// Returns patterns for the first layers of each chunk, which are `share` of
+/// the chunk's layers.
 static std::vector<std::string> firstLayers(const ModelProfile &model,
-                                            const Cuts &cuts, double share) {
+                                            const ChunkEnds &chunkEnds,
+                                            double share) {
   std::vector<std::string> patterns;
-  for (size_t begin = 0; size_t end : cuts) {
+  for (size_t begin = 0; size_t end : chunkEnds) {
     size_t layers = std::min(end, model.parts.size() - 1) - begin;
     for (size_t part = begin; part < begin + std::ceil(share * layers); ++part)
       if (const std::string &module = model.parts[part].module;
@@ -227,27 +244,27 @@ static std::vector<std::string> firstLayers(const ModelProfile &model,
   return patterns;
 }
 
-Plan Choices::planFor(const Choice &choice, const Cuts &cuts,
-                      double recomputed) const {
+Plan SearchSpace::planFor(const Config &config, const ChunkEnds &chunkEnds,
+                          double recomputed) const {
   Json json = fixed;
   for (const std::string &axis : order)
-    json["mesh"][axis] = choice.degree(axis);
+    json["mesh"][axis] = config.degree(axis);
   json["order"] = order;
-  setIfOpen(json, "/dp_config/sharding_level", choice.zeroLevel);
-  setIfOpen(json, "/mp_config/sequence_parallel", choice.sequenceParallel);
+  setIfOpen(json, "/dp_config/sharding_level", config.zeroLevel);
+  setIfOpen(json, "/mp_config/sequence_parallel", config.sequenceParallel);
   if (!settings.microBatchSize)
-    setIfOpen(json, "/micro_batches", choice.microBatches);
+    setIfOpen(json, "/micro_batches", config.microBatches);
   if (!fixedRecomputation())
-    json["recompute"] = firstLayers(model, cuts, recomputed);
-  if (choice.pp > 1 && settings.schedule.lists.empty()) {
-    setIfOpen(json, "/pp_config/schedule", toString(choice.schedule));
-    setIfOpen(json, "/pp_config/chunks_per_stage", choice.chunks / choice.pp);
+    json["recompute"] = firstLayers(model, chunkEnds, recomputed);
+  if (config.pp > 1 && settings.schedule.lists.empty()) {
+    setIfOpen(json, "/pp_config/schedule", toString(config.schedule));
+    setIfOpen(json, "/pp_config/chunks_per_stage", config.chunks / config.pp);
   }
-  if (choice.pp > 1 && !fixedChunks() && !settings.layerPrefix)
-    for (size_t end : std::span(cuts).first(cuts.size() - 1))
+  if (config.pp > 1 && !fixedChunks() && !settings.layerPrefix)
+    for (size_t end : std::span(chunkEnds).first(chunkEnds.size() - 1))
       json["pp_config"]["split_spec"][model.parts[end - 1].module] = "end";
   setIfOpen(json, "/pp_config/enable_partial_send_recv",
-            !choice.sequenceParallel);
+            !config.sequenceParallel);
   Plan plan = Plan::parse(toText(json), open.source);
   plan.cluster = open.cluster;
   return plan;
