@@ -179,8 +179,7 @@ Bundle Compiler::compile(const Source &source) const {
   Bundle bundle = lower(program, *this, kernels);
   llvm::errs() << program.warnings();
   verifyPrograms(bundle.manifest);
-  if (from == CompilePhase::Source)
-    bundle.files[Bundle::kSourceFile] = source.text;
+  bundle.files[Bundle::kSourceFile] = source.text;
   program.require([&] {
     return target == "cuda" ? compileForCuda(program.module(),
                                              kernels.kernels(), bundle, arch)

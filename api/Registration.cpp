@@ -101,7 +101,7 @@ void registerPassesAndPipelines() {
           return refuse(error.what());
         }
       },
-      [](function_ref<void(const detail::PassOptions &)> show) {
+      [](function_ref<void(const mlir::detail::PassOptions &)> show) {
         show(PipelineOptions());
       });
 }

@@ -112,7 +112,7 @@ double CostModel::transfer(double bytes, bool crossesNodes) const {
          bytes / (link.bandwidth * cluster.efficiency.links);
 }
 
-OpCost CostModel::matmul(DType type, MatmulSize size, Cut sharding,
+OpCost CostModel::matmul(DType type, MatmulSize size, MatmulSharding sharding,
                          GroupPlacement group) const {
   auto &[batch, m, n, k] = size;
   // Gradients, and sums over ranks, are at least as wide as f32.
@@ -121,17 +121,17 @@ OpCost CostModel::matmul(DType type, MatmulSize size, Cut sharding,
     return collective(CollectiveKind::AllReduce, elements * wide, group);
   };
   OpCost cost;
-  if (sharding == Cut::Column) {
+  if (sharding == MatmulSharding::Column) {
     n = std::ceil(n / group.members);
     cost.backwardCommunication = sumOf(batch * m * k);
-  } else if (sharding == Cut::Row) {
+  } else if (sharding == MatmulSharding::Row) {
     k = std::ceil(k / group.members);
     cost.forwardCommunication = sumOf(batch * m * n);
-  } else if (sharding == Cut::Batch) {
+  } else if (sharding == MatmulSharding::Batch) {
     batch /= group.members;
   }
-  cost.forward =
-      gemm(type, size, sharding == Cut::Row ? wide : byteWidth(type));
+  cost.forward = gemm(type, size,
+                      sharding == MatmulSharding::Row ? wide : byteWidth(type));
   cost.inputGradient = gemm(type, {batch, m, k, n}, wide);
   cost.weightGradient = gemm(type, {batch, k, n, m}, 2 * wide);
   return cost;

@@ -117,7 +117,7 @@ void AnalyticCostModel::addActivations(PartCost &cost,
   GroupPlacement mp = placementOf(config, {"mp"});
   for (ModelProfile::Matmul matmul : work.matmuls) {
     (matmul.hasWeight ? matmul.size.m : matmul.size.batch) *= share;
-    OpCost op = costs.matmul(type, matmul.size, matmul.cut, mp);
+    OpCost op = costs.matmul(type, matmul.size, matmul.sharding, mp);
     cost.forward += op.forward + traffic * op.forwardCommunication;
     cost.backward +=
         op.inputGradient +
@@ -126,8 +126,8 @@ void AnalyticCostModel::addActivations(PartCost &cost,
   }
 
   double unsharded = share / (config.sequenceParallel ? config.mp : 1);
-  cost.saved = unsharded * work.wholeElements * (kWide + width) / 2 +
-               share * work.cutElements * width / config.mp;
+  cost.saved = unsharded * work.unshardedElements * (kWide + width) / 2 +
+               share * work.shardedElements * width / config.mp;
   cost.passedOn = unsharded * work.passedOn * kWide;
   cost.working = cost.saved;
   bool hasExperts =
@@ -154,7 +154,7 @@ void AnalyticCostModel::addWeights(PartCost &cost,
   const Plan &plan = space.settings;
   double width = byteWidth(plan.training.precision), all = 0, trained = 0;
   for (const ModelProfile::Weight &weight : work.weights) {
-    double own = weight.elements / (weight.isCut ? config.mp : 1) /
+    double own = weight.elements / (weight.isSharded ? config.mp : 1) /
                  (weight.isExpert ? config.ep : 1);
     all += own;
     trained += weight.isTrained && plan.training.optimizer ? own : 0;

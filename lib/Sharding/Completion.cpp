@@ -114,7 +114,7 @@ private:
 
   void choose(int node) {
     chosen[node] =
-        shardings.withCandidates(graph.nodes[node].form, candidates[node]);
+        shardings.withCandidates(graph.nodes[node].signature, candidates[node]);
   }
 
   /// Returns the traffic if `user` fetches from the producer's layout, or
@@ -240,8 +240,8 @@ private:
   /// Returns whether the node is a light op that takes a candidate of the
   /// family which its annotations do not demand.
   bool canDrop(int node, int family) {
-    int fixed = shardings.withCandidates(graph.nodes[node].form, {});
-    return !graph.formOf(node).rule.heavy &&
+    int fixed = shardings.withCandidates(graph.nodes[node].signature, {});
+    return !graph.signatureOf(node).rule.heavy &&
            std::ranges::any_of(candidates[node],
                                [&](const CandidateSharding &candidate) {
                                  return candidate.family == family &&
@@ -297,7 +297,7 @@ private:
       improved |= attemptRegions(
           nodes,
           [&](int node) {
-            return !graph.formOf(node).rule.heavy && loses(node, inFamily);
+            return !graph.signatureOf(node).rule.heavy && loses(node, inFamily);
           },
           [&](std::vector<CandidateSharding> &list) {
             std::ranges::stable_partition(list, inFamily);
@@ -325,7 +325,7 @@ private:
   /// Returns the candidates that would give one of a signature's tensors the
   /// layout.
   std::vector<CandidateSharding>
-  candidatesFor(const ShardingGraph::Form &signature,
+  candidatesFor(const ShardingGraph::OpSignature &signature,
                 const Rule::TensorMap &tensor, const Layout &layout) {
     std::vector<CandidateSharding> found;
     for (size_t dim = 0; dim < tensor.size(); ++dim) {
@@ -343,7 +343,7 @@ private:
   /// Tries to shard a node just as one of its users wants its result. That
   /// sharding may be several single edits away.
   bool followUsers(int node) {
-    const ShardingGraph::Form &signature = graph.formOf(node);
+    const ShardingGraph::OpSignature &signature = graph.signatureOf(node);
     const std::vector<int> &results = graph.nodes[node].results;
     // An isolated user has its partial operand reduced only once, so most ops
     // gain nothing by following it. The gradient of a lookup may gain, if it
@@ -357,7 +357,7 @@ private:
       for (const Port &user : std::span(ports[results[i]]).subspan(1))
         if (int wanted = shardingAt(user.node).operands[user.index];
             wanted != shardingAt(node).results[i] &&
-            (followsAny || !graph.formOf(user.node).isolated))
+            (followsAny || !graph.signatureOf(user.node).isolated))
           improved |=
               attempt({&node, 1}, [&](std::vector<CandidateSharding> &list) {
                 list = candidatesFor(signature, signature.rule.results[i],

@@ -336,7 +336,7 @@ Layout Layout::withPartial(Axes axes, Reduction kind) const {
   return layout;
 }
 
-Layout Layout::spreadOver(const Mesh &mesh, const Axis &axis) const {
+Layout Layout::shardedFurtherBy(const Mesh &mesh, const Axis &axis) const {
   auto costOf = [&](const Layout &each) {
     int64_t elements =
         product(each.localShape(mesh, Coordinates(mesh.axes.size())));

@@ -26,8 +26,8 @@ int64_t TrafficTable::fetched(int from, int map, int to) {
 NodeShardings::NodeShardings(const ShardingGraph &graph,
                              const DimLayouts &dimLayouts, TrafficTable &table)
     : graph(graph), dimLayouts(dimLayouts), table(table) {
-  for (int signature = 0; signature < std::ssize(graph.forms); ++signature)
-    numberOf(signature, graph.forms[signature].fixed);
+  for (int signature = 0; signature < std::ssize(graph.signatures); ++signature)
+    numberOf(signature, graph.signatures[signature].fixed);
 }
 
 int NodeShardings::withCandidates(
@@ -55,7 +55,7 @@ int NodeShardings::numberOf(int signature, const Assignment &assignment) {
 
 NodeSharding NodeShardings::describe(int signature,
                                      const Assignment &assignment) {
-  const Rule &rule = graph.forms[signature].rule;
+  const Rule &rule = graph.signatures[signature].rule;
   NodeSharding sharding{signature, assignment};
   // The time axis is dropped, because the traffic of all micro-batches together
   // is that of the whole batch.
@@ -94,8 +94,8 @@ NodeShardings::outcomeOf(int sharding, const CandidateSharding &candidate) {
   bool isHonoured =
       next[candidate.factor].merge(dimLayouts[candidate.dimLayout]) ==
       next[candidate.factor];
-  graph.forms[signature].rule.tryShard(next, candidate.factor,
-                                       dimLayouts[candidate.dimLayout]);
+  graph.signatures[signature].rule.tryShard(next, candidate.factor,
+                                            dimLayouts[candidate.dimLayout]);
   return entry.outcomes.emplace_back(candidate.factor, candidate.dimLayout,
                                      numberOf(signature, next), isHonoured);
 }

@@ -50,11 +50,11 @@ Ports portsByValue(const ShardingGraph &graph) {
 
 namespace {
 
-using Form = ShardingGraph::Form;
+using OpSignature = ShardingGraph::OpSignature;
 
 /// Returns the part of a dim layout that a factor of a signature lets through.
-using Filter =
-    std::function<DimLayout(const Form &, int factor, const DimLayout &)>;
+using Filter = std::function<DimLayout(const OpSignature &, int factor,
+                                       const DimLayout &)>;
 
 /// Projects shardings between a signature's factors and the dims of its
 /// tensors, and caches the answers.
@@ -77,13 +77,13 @@ public:
   RuleProjections(const ShardingGraph &graph, DimLayouts &dimLayouts,
                   Filter filter)
       : filter(std::move(filter)), graph(graph), dimLayouts(dimLayouts),
-        exits(graph.forms.size()), entrances(graph.forms.size()) {}
+        exits(graph.signatures.size()), entrances(graph.signatures.size()) {}
 
   const std::vector<Exit> &leave(int signature, int factor, int dimLayout) {
     auto [entry, isNew] = exits[signature].try_emplace({factor, dimLayout});
     if (isNew)
       entry->second =
-          findExits(graph.forms[signature], factor, dimLayouts[dimLayout]);
+          findExits(graph.signatures[signature], factor, dimLayouts[dimLayout]);
     return entry->second;
   }
 
@@ -92,7 +92,7 @@ public:
     auto [entry, isNew] = entrances[signature].try_emplace(
         {port.isResult, port.index, dim, dimLayout});
     if (isNew)
-      entry->second = findEntrance(graph.forms[signature], port, dim,
+      entry->second = findEntrance(graph.signatures[signature], port, dim,
                                    dimLayouts[dimLayout]);
     return entry->second;
   }
@@ -100,7 +100,7 @@ public:
   const Filter filter;
 
 private:
-  std::vector<Exit> findExits(const Form &signature, int factor,
+  std::vector<Exit> findExits(const OpSignature &signature, int factor,
                               const DimLayout &dimLayout) {
     const Rule &rule = signature.rule;
     Assignment alone = rule.unsharded();
@@ -122,7 +122,7 @@ private:
     return found;
   }
 
-  Entrance findEntrance(const Form &signature, const Port &port, int dim,
+  Entrance findEntrance(const OpSignature &signature, const Port &port, int dim,
                         const DimLayout &dimLayout) {
     const Rule &rule = signature.rule;
     const std::vector<int> &factors =
@@ -164,7 +164,7 @@ public:
   /// Propagates `seed(layout)` from each factor that has a fixed sharding.
   void spread(const std::function<DimLayout(const DimLayout &)> &seed) {
     for (int node = 0; node < std::ssize(graph.nodes); ++node) {
-      const Assignment &fixed = graph.formOf(node).fixed;
+      const Assignment &fixed = graph.signatureOf(node).fixed;
       for (int factor = 0; factor < std::ssize(fixed); ++factor)
         if (!fixed[factor].isUnsharded())
           start(node, factor, seed(fixed[factor]), kUnlimited);
@@ -175,7 +175,7 @@ public:
     constexpr int kReach = 4;
     for (const auto &[port, axes] : std::exchange(blocked, {}))
       if (std::optional<int> factor = detourFor(port, axes)) {
-        const Form &signature = graph.formOf(port.node);
+        const OpSignature &signature = graph.signatureOf(port.node);
         DimLayout dimLayout({{signature.rule.factors[*factor].size, axes}});
         start(port.node, *factor,
               projections.filter(signature, *factor, dimLayout), kReach);
@@ -216,7 +216,7 @@ private:
   /// Returns the operand's largest parallel factor that has no candidate yet
   /// and that `axes` divide.
   std::optional<int> detourFor(const Port &port, const Axes &axes) const {
-    const Rule &rule = graph.formOf(port.node).rule;
+    const Rule &rule = graph.signatureOf(port.node).rule;
     std::optional<int> best;
     for (const std::vector<int> &dim : rule.operands[port.index])
       for (int factor : dim)
@@ -276,8 +276,8 @@ private:
   void leave(CandidateId id, int reach) {
     const ShardingGraph::Node &from = graph.nodes[id.first];
     CandidateSharding candidate = candidates[id.first][id.second];
-    for (RuleProjections::Exit exit :
-         projections.leave(from.form, candidate.factor, candidate.dimLayout)) {
+    for (RuleProjections::Exit exit : projections.leave(
+             from.signature, candidate.factor, candidate.dimLayout)) {
       // The node of a program's result makes no value.
       if (exit.isResult && from.results.empty())
         continue;
@@ -298,11 +298,11 @@ private:
   }
 
   void enter(const Port &port, int dim, int dimLayout, int family, int reach) {
-    const Rule &rule = graph.formOf(port.node).rule;
+    const Rule &rule = graph.signatureOf(port.node).rule;
     if (reach != kUnlimited && (rule.heavy || rule.operands.empty()))
       return;
-    const RuleProjections::Entrance &entrance =
-        projections.enter(graph.nodes[port.node].form, port, dim, dimLayout);
+    const RuleProjections::Entrance &entrance = projections.enter(
+        graph.nodes[port.node].signature, port, dim, dimLayout);
     for (const Axes &axes : entrance.blocked)
       blocked.emplace_back(port, axes);
     for (auto [factor, passed] : entrance.passed)
@@ -337,7 +337,7 @@ void propagateTime(ShardingGraph &graph, const Ports &ports) {
   auto onlyTime = [&](const DimLayout &dimLayout) {
     return dimLayout.only(time);
   };
-  auto filter = [&](const Form &signature, int factor,
+  auto filter = [&](const OpSignature &signature, int factor,
                     const DimLayout &dimLayout) {
     return signature.repeated && !signature.rule.factors[factor].isMapped()
                ? dimLayout.without(signature.reserved).only(time)
@@ -351,16 +351,16 @@ void propagateTime(ShardingGraph &graph, const Ports &ports) {
 
   std::map<std::array<int, 3>, int> timedSignatures;
   for (size_t node = 0; node < candidates.size(); ++node) {
-    int &signature = graph.nodes[node].form;
+    int &signature = graph.nodes[node].signature;
     for (const CandidateSharding &candidate : candidates[node]) {
       auto [entry, isNew] = timedSignatures.try_emplace(
           {signature, candidate.factor, candidate.dimLayout},
-          graph.forms.size());
+          graph.signatures.size());
       if (isNew) {
-        Form timed = graph.forms[signature];
+        OpSignature timed = graph.signatures[signature];
         timed.rule.tryShard(timed.fixed, candidate.factor,
                             dimLayouts[candidate.dimLayout]);
-        graph.forms.push_back(std::move(timed));
+        graph.signatures.push_back(std::move(timed));
       }
       signature = entry->second;
     }
@@ -374,7 +374,7 @@ propagateCandidates(const ShardingGraph &graph, const Ports &ports,
   auto withoutTime = [&](const DimLayout &dimLayout) {
     return dimLayout.without(time);
   };
-  auto filter = [&](const Form &signature, int factor,
+  auto filter = [&](const OpSignature &signature, int factor,
                     const DimLayout &dimLayout) {
     const DimLayout &own = signature.fixed[factor];
     if (signature.closed[factor])

@@ -51,7 +51,7 @@ std::vector<DigitChange> compareDigits(const Layout &from, const Layout &to) {
 
 namespace {
 
-using Kind = ReshardStep::Kind;
+using Kind = ReshardTransform::Kind;
 using Changes = std::vector<DigitChange>;
 
 /// The digits [begin, end), which are neighbours in one dim.
@@ -94,7 +94,7 @@ public:
                     : now.partial;
   }
 
-  std::vector<ReshardStep> plan() && {
+  std::vector<ReshardTransform> plan() && {
     slice();
     while (reduceScatter()) {
     }
@@ -236,12 +236,13 @@ private:
   const Layout &goal;
   /// The partial axes that the goal does not keep.
   Axes unreduced;
-  std::vector<ReshardStep> transforms;
+  std::vector<ReshardTransform> transforms;
 };
 
 } // namespace
 
-std::vector<ReshardStep> planReshard(const Layout &from, const Layout &to) {
+std::vector<ReshardTransform> planReshard(const Layout &from,
+                                          const Layout &to) {
   if (from == to)
     return {};
   return ReshardPlanner(from, to).plan();
@@ -250,7 +251,7 @@ std::vector<ReshardStep> planReshard(const Layout &from, const Layout &to) {
 int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
   double traffic = 0;
   Layout before = from;
-  for (const ReshardStep &transform : planReshard(from, to)) {
+  for (const ReshardTransform &transform : planReshard(from, to)) {
     // `held` counts the elements of the transform's result on all ranks
     // together.
     int64_t copies = mesh.numRanks() * mesh.numMicroBatches() /

@@ -42,7 +42,7 @@ Axes intersect(const Axes &left, const Axes &right) {
 class Selector {
 public:
   Selector(const Mesh &mesh, const Rule &rule,
-           const std::vector<Arrival> &operands, bool feedsSum)
+           const std::vector<IncomingOperand> &operands, bool feedsSum)
       : mesh(mesh), rule(rule), operands(operands), feedsSum(feedsSum),
         first(mesh.axes.size(), 0) {}
 
@@ -196,7 +196,8 @@ private:
       for (size_t i = 1; i < operands.size(); ++i)
         common = intersect(common, passable(chosen, i));
       bool joins =
-          feedsSum && std::ranges::none_of(operands, [&](const Arrival &term) {
+          feedsSum &&
+          std::ranges::none_of(operands, [&](const IncomingOperand &term) {
             return overlaps(term.layout.partial, mesh.timeAxes());
           });
       for (size_t i = 0; joins && common.empty() && i < operands.size(); ++i)
@@ -210,17 +211,17 @@ private:
 
   const Mesh &mesh;
   const Rule &rule;
-  const std::vector<Arrival> &operands;
+  const std::vector<IncomingOperand> &operands;
   bool feedsSum;
   Coordinates first;
 };
 
 } // namespace
 
-Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
-                                    const std::vector<Arrival> &operands,
-                                    const std::vector<Layout> &results,
-                                    bool feedsSum) {
+Implementation
+selectImplementation(const Mesh &mesh, const Rule &rule,
+                     const std::vector<IncomingOperand> &operands,
+                     const std::vector<Layout> &results, bool feedsSum) {
   return Selector(mesh, rule, operands, feedsSum).select(results);
 }
 

@@ -106,8 +106,8 @@ bool matchesPieceOrder(const std::vector<DigitChange> &changes,
   return DimLayout(digits) == DimLayout({{sizeOf(axes), axes}});
 }
 
-bool movesRightly(const Layout &from, const ReshardStep &transform) {
-  using Kind = ReshardStep::Kind;
+bool movesRightly(const Layout &from, const ReshardTransform &transform) {
+  using Kind = ReshardTransform::Kind;
   std::vector<DigitChange> changes = compareDigits(from, transform.result);
   auto gains = [&](const Axes &axes) {
     return matchesPieceOrder(changes, axes, /*gained=*/true);
@@ -135,8 +135,8 @@ bool movesRightly(const Layout &from, const ReshardStep &transform) {
   return true;
 }
 
-bool reducesRightly(const Layout &from, const ReshardStep &transform) {
-  using Kind = ReshardStep::Kind;
+bool reducesRightly(const Layout &from, const ReshardTransform &transform) {
+  using Kind = ReshardTransform::Kind;
   const Layout &to = transform.result;
   if (!from.partial.empty() && !to.partial.empty() &&
       from.reduction != to.reduction)
@@ -178,7 +178,7 @@ Why whyInvalid(const Mesh &mesh, const Rule &rule,
 }
 
 Why whyInvalid(const Mesh &mesh, const Layout &from,
-               const ReshardStep &transform) {
+               const ReshardTransform &transform) {
   Layout inTime = from.only(mesh.timeAxes());
   if (!inTime.usedAxes().empty() &&
       inTime != transform.result.only(mesh.timeAxes()))

@@ -44,8 +44,23 @@ bool isBackward(Operation *op) {
                       [&](Phase phase) { return isIn(phase, op); });
 }
 
+/// Weight gradients may use the copies of any input gradient, so they go last.
+static void sinkWeightGradients(Block &body) {
+  auto opsOf = [&](Phase phase) {
+    return llvm::filter_to_vector(llvm::make_pointer_range(body),
+                                  std::bind_front(isIn, phase));
+  };
+  SmallVector<Operation *> late = opsOf(Phase::WeightGradient);
+  if (late.empty())
+    return;
+  llvm::append_range(late, opsOf(Phase::After));
+  for (Operation *op : late)
+    op->moveBefore(body.getTerminator());
+}
+
 void repeatInBackwardPass(Block &body, const OpSet &repeated,
                           function_ref<bool(Operation *)> isFree) {
+  sinkWeightGradients(body);
   Cloner cloner([&](OpOperand &operand, Operation *user) {
     Value value = operand.get();
     return repeated.contains(value.getDefiningOp()) &&

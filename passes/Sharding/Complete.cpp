@@ -18,7 +18,7 @@ namespace distopt {
 
 namespace {
 
-using Form = ShardingGraph::Form;
+using OpSignature = ShardingGraph::OpSignature;
 
 /// The masks and indices that a few ops make out of nothing, with the number of
 /// those ops.
@@ -62,24 +62,24 @@ void turnReshardsIntoConstraints(Block &body) {
   }
 }
 
-Form formOf(const Rule &rule, bool repeated) {
+OpSignature openSignature(const Rule &rule, bool repeated) {
   return {rule, rule.unsharded(), std::vector(rule.factors.size(), false),
           /*reserved=*/{}, repeated};
 }
 
-void fix(Form &form, const Rule::TensorMap &tensor, ShardingAttr annotation,
-         const Shape &shape) {
+void fix(OpSignature &signature, const Rule::TensorMap &tensor,
+         ShardingAttr annotation, const Shape &shape) {
   if (!annotation)
     return;
   const Sharding &sharding = annotation.getValue();
   Layout layout = sharding.layout(shape);
   for (Rule::Kind kind : {Rule::Kind::Parallel, Rule::Kind::Reduced,
                           Rule::Kind::Mapped, Rule::Kind::Window})
-    form.rule.tryShard(form.fixed, tensor, layout, kind);
+    signature.rule.tryShard(signature.fixed, tensor, layout, kind);
   for (auto [factors, dim] : llvm::zip(tensor, sharding.dims))
     for (int factor : factors)
-      form.closed[factor] = form.closed[factor] || !dim.open;
-  llvm::append_range(form.reserved, layout.partial);
+      signature.closed[factor] = signature.closed[factor] || !dim.open;
+  llvm::append_range(signature.reserved, layout.partial);
 }
 
 /// What an op must take its operand as. One that can fetch takes it as it is.
@@ -139,13 +139,13 @@ private:
     return entry->second;
   }
 
-  int add(Form form) {
-    graph.forms.push_back(std::move(form));
-    return static_cast<int>(graph.forms.size()) - 1;
+  int add(OpSignature signature) {
+    graph.signatures.push_back(std::move(signature));
+    return static_cast<int>(graph.signatures.size()) - 1;
   }
 
-  void addNode(int form, ValueRange operands, ValueRange results) {
-    ShardingGraph::Node node{form};
+  void addNode(int signature, ValueRange operands, ValueRange results) {
+    ShardingGraph::Node node{signature};
     for (Value operand : operands)
       node.operands.push_back(numberOf(operand));
     for (Value result : results)
@@ -163,11 +163,11 @@ private:
                                        "over time; use a dist.constraint");
     int number =
         boundaryForms.get({value.getType(), bool(in), annotation}, [&] {
-          Form form = formOf(
+          OpSignature signature = openSignature(
               Rule::elementwise(shape, in ? 1 : 0, Rule::Linearity::None),
               /*repeated=*/false);
-          fix(form, form.rule.results[0], annotation, shape);
-          return add(std::move(form));
+          fix(signature, signature.rule.results[0], annotation, shape);
+          return add(std::move(signature));
         });
     addNode(number, in ? ValueRange(in) : ValueRange(),
             out ? ValueRange(out) : ValueRange());
@@ -175,10 +175,10 @@ private:
   }
 
   LogicalResult addOp(Operation *op) {
-    if (isa_and_present<DistDialect>(op->getDialect()) && !hasRule(&op))
+    if (isa_and_present<DistDialect>(op->getDialect()) && !hasRule(op))
       return op->emitOpError("is made by later passes, and cannot be in the "
                              "input of dist-complete");
-    if (!hasRule(&op))
+    if (!hasRule(op))
       op->emitWarning() << describe(op)
                         << " has no sharding rule, so it runs replicated";
     addNode(formNumberOf(op), op->getOperands(), op->getResults());
@@ -196,13 +196,13 @@ private:
     for (Value result : op->getResults())
       key.add(getSharding(result));
     return opForms.get(key, [&] {
-      Form form = formOf(rule, repeated);
-      form.isolated = isolated;
+      OpSignature signature = openSignature(rule, repeated);
+      signature.isolated = isolated;
       for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands))
-        fix(form, tensor, pinOf(operand, rule), shapeOf(operand));
+        fix(signature, tensor, pinOf(operand, rule), shapeOf(operand));
       for (auto [result, tensor] : llvm::zip(op->getResults(), rule.results))
-        fix(form, tensor, getSharding(result), shapeOf(result));
-      return add(std::move(form));
+        fix(signature, tensor, getSharding(result), shapeOf(result));
+      return add(std::move(signature));
     });
   }
 
@@ -213,10 +213,10 @@ private:
     Rule rule = Rule::elementwise(shape, sources.size(), Rule::Linearity::None);
     rule.results.assign(tie.targets.size(), rule.operands[0]);
     rule.reserve(getLocalAxes(control));
-    Form form = formOf(rule, getPlace(control).isRepeated());
+    OpSignature signature = openSignature(rule, getPlace(control).isRepeated());
     if (tie.hasResult())
-      fix(form, rule.operands[0], getSharding(tie.targets.back()), shape);
-    addNode(add(std::move(form)), sources, tie.targets);
+      fix(signature, rule.operands[0], getSharding(tie.targets.back()), shape);
+    addNode(add(std::move(signature)), sources, tie.targets);
   }
 
   LogicalResult addNodes() {
@@ -254,7 +254,7 @@ private:
 
   std::vector<Layout> resultLayoutsOf(int node) const {
     std::vector<Layout> layouts;
-    for (const Rule::TensorMap &result : graph.formOf(node).rule.results)
+    for (const Rule::TensorMap &result : graph.signatureOf(node).rule.results)
       layouts.push_back(Rule::layoutOf(result, assignmentOf(node)));
     return layouts;
   }
@@ -280,7 +280,7 @@ private:
     for (Operation *op : ops) {
       if (auto control = dyn_cast<ControlOpInterface>(op)) {
         for (const Tie &tie : tiesOf(control)) {
-          setLayout(tie, graph.formOf(next).rule.operandLayout(
+          setLayout(tie, graph.signatureOf(next).rule.operandLayout(
                              0, assignmentOf(next)));
           ++next;
         }

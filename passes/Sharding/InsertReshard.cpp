@@ -85,7 +85,7 @@ private:
       return whole;
     return overlaps(needed.shardingAxes(), *senders)
                ? needed
-               : whole.spreadOver(mesh.getValue(), *senders);
+               : whole.shardedFurtherBy(mesh.getValue(), *senders);
   }
 
   /// Starts from the cheapest form of the value that is already at hand.

@@ -14,8 +14,8 @@ namespace distopt {
 namespace {
 
 Value buildStep(ImplicitLocOpBuilder &builder, Value input,
-                const ReshardStep &step) {
-  using Kind = ReshardStep::Kind;
+                const ReshardTransform &step) {
+  using Kind = ReshardTransform::Kind;
   ShardingAttr source = getSharding(input);
   auto sharding = ShardingAttr::get(source.getMeshAttr(), step.result);
   auto axes = AxesAttr::get(source.getMeshAttr(), step.axes);
@@ -42,7 +42,8 @@ Value buildStep(ImplicitLocOpBuilder &builder, Value input,
                             shapeOf(input));
 }
 
-FailureOr<Value> lower(ReshardOp op, Memo<std::vector<ReshardStep>> &plans) {
+FailureOr<Value> lower(ReshardOp op,
+                       Memo<std::vector<ReshardTransform>> &plans) {
   InheritingBuilder builder(op);
   builder.inherit(kConflicts, op);
   Value value = op.getInput();
@@ -68,7 +69,7 @@ FailureOr<Value> lower(ReshardOp op, Memo<std::vector<ReshardStep>> &plans) {
   if (!lacking.empty())
     value = TransferOp::create(builder, value, getSharding(value),
                                from.getStages().front(), lacking);
-  for (const ReshardStep &step : plans.get(
+  for (const ReshardTransform &step : plans.get(
            {&source, &target}, [&] { return planReshard(source, target); }))
     value = buildStep(builder, value, step);
   return value;
@@ -80,7 +81,7 @@ struct LowerReshardPass : ModulePass<impl::LowerReshardBase<LowerReshardPass>,
     FailureOr<func::FuncOp> function = requireEntry(module, State::Resharded);
     if (failed(function))
       return failure();
-    Memo<std::vector<ReshardStep>> plans;
+    Memo<std::vector<ReshardTransform>> plans;
     for (Operation *op : opsIn(*function)) {
       if (!isa<ReshardOp>(op))
         continue;

@@ -78,7 +78,7 @@ private:
       key.add(&getLayout(result));
 
     return decisions.get(key, [&] {
-      std::vector<Arrival> arrivals;
+      std::vector<IncomingOperand> arrivals;
       for (Value operand : op->getOperands())
         arrivals.push_back(
             {getLayout(operand).without(isRepeated ? Axes() : time),

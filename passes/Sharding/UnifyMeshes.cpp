@@ -1,5 +1,5 @@
 #include "distopt/NN/Signature.h"
-#include "distopt/Sharding/Embedding.h"
+#include "distopt/Sharding/MeshEmbedding.h"
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
@@ -24,7 +24,7 @@ void embedMeshes(ModuleOp module, ArrayRef<MeshAttr> meshes) {
   Mesh base = getMesh(module).getValue();
   auto countEmbedded = [&](const Mesh &into) {
     return llvm::count_if(meshes, [&](MeshAttr mesh) {
-      return Embedding::find(mesh.getValue(), into).has_value();
+      return MeshEmbedding::find(mesh.getValue(), into).has_value();
     });
   };
   if (Mesh flat{{{"all", base.numRanks()}}, base.rankIds};
@@ -34,7 +34,7 @@ void embedMeshes(ModuleOp module, ArrayRef<MeshAttr> meshes) {
 
   AttrTypeReplacer replacer;
   auto translate = [&]<typename Attr>(Attr attr) {
-    auto embedding = Embedding::find(attr.getMeshAttr().getValue(), base);
+    auto embedding = MeshEmbedding::find(attr.getMeshAttr().getValue(), base);
     return std::pair<Attribute, WalkResult>(
         embedding ? Attr::get(unified, embedding->translate(attr.getValue()))
                   : attr,

@@ -30,10 +30,10 @@ MatmulSize sizeOf(const Rule &rule, unsigned right) {
   return size;
 }
 
-DenseMap<Operation *, Cut> cutsOf(ArrayRef<ParallelLayer> layers) {
-  DenseMap<Operation *, Cut> cuts;
+DenseMap<Operation *, MatmulSharding> cutsOf(ArrayRef<ParallelLayer> layers) {
+  DenseMap<Operation *, MatmulSharding> cuts;
   for (ParallelLayer layer : layers)
-    cuts[layer.op] = layer.input ? Cut::Column : Cut::Row;
+    cuts[layer.op] = layer.input ? MatmulSharding::Column : MatmulSharding::Row;
   return cuts;
 }
 
@@ -102,10 +102,10 @@ private:
   }
 
   void addWeight(BlockArgument weight) {
-    bool isCut = false;
+    bool isSharded = false;
     for (const DimLayout &dim : model.storedLayout(weight).dims)
       if (!dim.isUnsharded()) {
-        isCut = true;
+        isSharded = true;
         profile.features = profile.features == 0
                                ? dim.size()
                                : std::min(profile.features, dim.size());
@@ -113,7 +113,7 @@ private:
     bool isExpert = experts.contains(weight) && !shapeOf(weight).empty();
     if (isExpert)
       profile.experts = std::gcd(profile.experts, shapeOf(weight)[0]);
-    work.weights.push_back({elementsOf(weight), isCut, isExpert,
+    work.weights.push_back({elementsOf(weight), isSharded, isExpert,
                             TensorAttrs(weight).role() == Role::Parameter});
   }
 
@@ -135,7 +135,8 @@ private:
     MatmulSize size = sizeOf(ruleOf(op), right);
     if (!provenance.isWeight(weight)) {
       work.matmuls.push_back({size, cutWithin()});
-      (cutWithin() == Cut::Batch ? work.cutElements : work.wholeElements) +=
+      (cutWithin() == MatmulSharding::Batch ? work.shardedElements
+                                            : work.unshardedElements) +=
           elementsOf(op->getResult(0));
       return;
     }
@@ -144,15 +145,18 @@ private:
     work.matmuls.push_back({size, lastCut, true,
                             provenance.dependsOn(weight, Role::Parameter),
                             sharesInput});
-    (lastCut == Cut::Row ? work.cutElements : work.wholeElements) +=
+    (lastCut == MatmulSharding::Row ? work.shardedElements
+                                    : work.unshardedElements) +=
         sharesInput ? 0 : elementsOf(input);
-    (lastCut == Cut::Column ? work.cutElements : work.wholeElements) +=
+    (lastCut == MatmulSharding::Column ? work.shardedElements
+                                       : work.unshardedElements) +=
         elementsOf(op->getResult(0));
   }
 
   /// Of a matmul of activations, which after a colwise layer has the heads cut.
-  Cut cutWithin() const {
-    return lastCut == Cut::Column ? Cut::Batch : Cut::Replicate;
+  MatmulSharding cutWithin() const {
+    return lastCut == MatmulSharding::Column ? MatmulSharding::Batch
+                                             : MatmulSharding::Replicate;
   }
 
   void endPart(const std::string &module) {
@@ -175,13 +179,13 @@ private:
   Model &model;
   func::FuncOp function;
   SetVector<BlockArgument> experts;
-  DenseMap<Operation *, Cut> cuts;
+  DenseMap<Operation *, MatmulSharding> cuts;
   Provenance provenance;
   ModelProfile profile;
 
   ModelProfile::Work work;
   SmallVector<Operation *> inPart;
-  Cut lastCut = Cut::Replicate;
+  MatmulSharding lastCut = MatmulSharding::Replicate;
   /// The weights and the layers' inputs that have been counted.
   DenseSet<Value> seen;
 };

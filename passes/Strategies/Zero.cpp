@@ -31,7 +31,7 @@ LogicalResult applyZero(Model &model) {
   for (BlockArgument weight : model.function.getArguments()) {
     Role role = TensorAttrs(weight).role();
     Layout whole = model.storedLayout(weight),
-           cut = whole.spreadOver(model.mesh.getValue(), axis);
+           cut = whole.shardedFurtherBy(model.mesh.getValue(), axis);
     if ((role != Role::Parameter && role != Role::Frozen) || cut == whole ||
         excluded->contains(weight))
       continue;

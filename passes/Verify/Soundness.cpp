@@ -14,7 +14,7 @@ namespace distopt {
 namespace {
 
 using Why = std::optional<std::string>;
-using Kind = ReshardStep::Kind;
+using Kind = ReshardTransform::Kind;
 
 Why whyMoveUnsound(Operation *op, const Mesh &mesh) {
   const Layout &from = getLayout(op->getOperand(0)),

@@ -33,7 +33,9 @@ if (build / "lib" / "libdistopt-cuda.so").exists():
     config.available_features.add("cuda")
 
 config.substitutions += [
-    (r"(?<![\w/%-])dist-opt ", "dist-opt --verify-each "),
+    # Most patterns spell a sharding out. `%{compact-opt}` prints aliases, as users see them.
+    (r"(?<![\w/%-])dist-opt ", "dist-opt --verify-each --no-aliases "),
+    ("%{compact-opt}", str(build / "bin" / "dist-opt") + " --verify-each"),
     ("%{llama}", str(source.parents[1] / "examples" / "llama")),
     ("%{inputs}", str(source / "Inputs")),
     # `not` accepts any failure, and the tools promise this one.
@@ -48,6 +50,9 @@ PASSES = [
     "dist-select-impl",
     "dist-insert-reshard",
     "dist-lower-reshard",
+    "dist-recompute-marked",
+    "dist-recompute-scores",
+    "dist-recompute-free",
     "dist-outline",
     "dist-schedule",
     "dist-partition",

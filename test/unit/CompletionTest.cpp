@@ -19,9 +19,9 @@ public:
   int argument(const Shape &shape, const Axes &rows, const Axes &columns) {
     int node =
         add(Rule::elementwise(shape, 0, Rule::Linearity::None), {}, shape);
-    graph.forms[node].fixed = {DimLayout({{shape[0], rows}}),
-                               DimLayout({{shape[1], columns}})};
-    graph.forms[node].closed = {true, true};
+    graph.signatures[node].fixed = {DimLayout({{shape[0], rows}}),
+                                    DimLayout({{shape[1], columns}})};
+    graph.signatures[node].closed = {true, true};
     return node;
   }
 
@@ -52,7 +52,7 @@ private:
   int add(const Rule &rule, const std::vector<int> &operands,
           const Shape &shape) {
     int number = std::ssize(shapes);
-    graph.forms.push_back(
+    graph.signatures.push_back(
         {rule, rule.unsharded(), std::vector<bool>(rule.factors.size())});
     graph.nodes.push_back({number, operands, {number}});
     graph.elementBytes.push_back(4);

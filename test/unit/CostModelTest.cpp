@@ -47,17 +47,17 @@ TEST(CostModel, ARingOverNodesHasItsSlowestLinks) {
 TEST(CostModel, EachImplementationCommunicatesInItsOwnPass) {
   CostModel model(simple());
   GroupPlacement pair{2, 1, 2};
-  auto cost = [&](Cut sharding) {
+  auto cost = [&](MatmulSharding sharding) {
     return model.matmul(DType::F32, {2, 10, 50, 100}, sharding, pair);
   };
-  EXPECT_DOUBLE_EQ(cost(Cut::Row).forwardCommunication,
+  EXPECT_DOUBLE_EQ(cost(MatmulSharding::Row).forwardCommunication,
                    2 * 10 * 50 * 4 / 1000.0 + 2);
-  EXPECT_EQ(cost(Cut::Row).backwardCommunication, 0);
-  EXPECT_EQ(cost(Cut::Column).forwardCommunication, 0);
-  EXPECT_DOUBLE_EQ(cost(Cut::Column).backwardCommunication,
+  EXPECT_EQ(cost(MatmulSharding::Row).backwardCommunication, 0);
+  EXPECT_EQ(cost(MatmulSharding::Column).forwardCommunication, 0);
+  EXPECT_DOUBLE_EQ(cost(MatmulSharding::Column).backwardCommunication,
                    2 * 10 * 100 * 4 / 1000.0 + 2);
-  EXPECT_DOUBLE_EQ(2 * cost(Cut::Batch).weightGradient,
-                   cost(Cut::Replicate).weightGradient);
+  EXPECT_DOUBLE_EQ(2 * cost(MatmulSharding::Batch).weightGradient,
+                   cost(MatmulSharding::Replicate).weightGradient);
 }
 
 TEST(GroupPlacement, IsThatOfTheGroupWithTheSlowestLink) {

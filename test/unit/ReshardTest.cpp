@@ -9,7 +9,7 @@
 namespace distopt {
 namespace reshard_test {
 
-using Kind = ReshardStep::Kind;
+using Kind = ReshardTransform::Kind;
 using testing::ElementsAre;
 
 constexpr Axis kX{0, 1, 2}, kY{1, 1, 3};
@@ -22,7 +22,7 @@ Layout matrix(int64_t size, const Axes &rows, const Axes &columns,
 
 std::vector<Kind> kindsOf(const Layout &from, const Layout &to) {
   std::vector<Kind> kinds;
-  for (const ReshardStep &transform : planReshard(from, to))
+  for (const ReshardTransform &transform : planReshard(from, to))
     kinds.push_back(transform.kind);
   return kinds;
 }

@@ -9,7 +9,7 @@
 namespace distopt {
 namespace verification_test {
 
-using Kind = ReshardStep::Kind;
+using Kind = ReshardTransform::Kind;
 
 constexpr Axis kX{0, 1, 2}, kY{1, 1, 3};
 
@@ -77,7 +77,7 @@ TEST(Verification, AcceptsEveryPlannedTransformAndNoPlanThatLacksOne) {
   for (int trial = 0; trial < 500; ++trial) {
     Layout from = draw();
     std::optional<Layout> earlier;
-    for (const ReshardStep &transform : planReshard(from, draw())) {
+    for (const ReshardTransform &transform : planReshard(from, draw())) {
       EXPECT_EQ(whyInvalid(mesh(), from, transform), std::nullopt);
       if (earlier && transform.kind != Kind::Exchange)
         EXPECT_TRUE(whyInvalid(mesh(), *earlier, transform));

@@ -34,7 +34,7 @@ struct MatmulSize {
 
 /// Which of a matmul's sizes a group of ranks shards: none, `n`, `k` or
 /// `batch`.
-enum class Cut : uint8_t { Replicate, Column, Row, Batch };
+enum class MatmulSharding : uint8_t { Replicate, Column, Row, Batch };
 
 /// The seconds that one rank spends on an op.
 struct OpCost {
@@ -67,7 +67,7 @@ public:
   /// Prices a matmul and its gradients under tensor parallelism. `Row`
   /// all-reduces the result over the group, and `Column` the gradient of the
   /// input.
-  OpCost matmul(DType type, MatmulSize size, Cut sharding,
+  OpCost matmul(DType type, MatmulSize size, MatmulSharding sharding,
                 GroupPlacement group) const;
 
   const Cluster cluster;

@@ -181,7 +181,7 @@ def Dist_ScheduleAttr : Dist_Attr<"Schedule", "schedule"> {
   let description = [{
     ```mlir
     #dist.schedule<"1f1b">
-    #dist.schedule<[[{kind = "F", chunk = 0, micro_batch = 0}]]>
+    #dist.schedule<[[ {kind = "F", chunk = 0, micro_batch = 0} ]]>
     ```
   }];
   let parameters = (ins Stored<"Pipelining">:$value);

@@ -11,7 +11,7 @@ namespace distopt {
 struct ModelProfile {
   struct Matmul {
     MatmulSize size;
-    Cut cut = Cut::Replicate;
+    MatmulSharding sharding = MatmulSharding::Replicate;
     /// The rows of the batch are in `m` if the matmul has a weight, and
     /// otherwise in `batch`.
     bool hasWeight = false;
@@ -25,7 +25,7 @@ struct ModelProfile {
 
   struct Weight {
     double elements = 0;
-    bool isCut = false, isExpert = false, isTrained = false;
+    bool isSharded = false, isExpert = false, isTrained = false;
 
     bool operator==(const Weight &) const = default;
   };
@@ -34,7 +34,7 @@ struct ModelProfile {
     std::vector<Matmul> matmuls;
     std::vector<Weight> weights;
     /// The elements of the inputs and outputs of the layers with weights.
-    double wholeElements = 0, cutElements = 0;
+    double unshardedElements = 0, shardedElements = 0;
     /// Elements of the attentions' results.
     double attended = 0;
     /// Elements that later parts use.

@@ -10,7 +10,7 @@ namespace distopt {
 struct ShardingGraph {
   /// Everything about a node but its neighbours. Repeated layers share their
   /// signatures, so whatever follows from a signature is worked out once.
-  struct Form {
+  struct OpSignature {
     Rule rule;
     /// The shardings that the user has annotated, on which completion builds.
     Assignment fixed;
@@ -26,15 +26,17 @@ struct ShardingGraph {
   };
 
   struct Node {
-    int form = 0;
+    int signature = 0;
     /// The numbers of the values that the node reads and defines.
     std::vector<int> operands, results;
   };
 
-  const Form &formOf(int node) const { return forms[nodes[node].form]; }
+  const OpSignature &signatureOf(int node) const {
+    return signatures[nodes[node].signature];
+  }
 
   Mesh mesh;
-  std::vector<Form> forms;
+  std::vector<OpSignature> signatures;
   std::vector<Node> nodes;
   /// For each value: an element's bytes, times the runs of the loops around it.
   std::vector<int64_t> elementBytes;

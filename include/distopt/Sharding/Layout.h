@@ -132,7 +132,7 @@ struct Layout {
   /// needs. The axis goes to the dim that leaves the smallest shards. A tie
   /// goes to an even sharding, and then to the first dim, whose shards are
   /// contiguous. A dim that is sharded over time takes no further axis.
-  Layout spreadOver(const Mesh &mesh, const Axis &axis) const;
+  Layout shardedFurtherBy(const Mesh &mesh, const Axis &axis) const;
   /// Returns this layout, neither sharded by `axes` nor partial over them.
   Layout without(const Axes &axes) const;
   /// Returns what this layout says of `axes`, and of the axes that share a

@@ -20,7 +20,7 @@ struct DigitChange {
 std::vector<DigitChange> compareDigits(const Layout &from, const Layout &to);
 
 /// One collective, exchange or local op of a reshard.
-struct ReshardStep {
+struct ReshardTransform {
   enum class Kind : uint8_t {
     LocalSlice,
     MakePartial,
@@ -42,7 +42,7 @@ struct ReshardStep {
 /// reductions, a rank receives only the elements of its new shard that it
 /// lacks. Both layouts must say the same of the time axis, unless `from` does
 /// not use it.
-std::vector<ReshardStep> planReshard(const Layout &from, const Layout &to);
+std::vector<ReshardTransform> planReshard(const Layout &from, const Layout &to);
 
 /// Returns how many elements all ranks together receive in that reshard.
 int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to);

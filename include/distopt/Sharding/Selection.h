@@ -6,7 +6,7 @@
 namespace distopt {
 
 /// An operand as its producer leaves it.
-struct Arrival {
+struct IncomingOperand {
   Layout layout;
   /// Whether the op must take the operand's sharding as it is.
   bool pinned = false;
@@ -27,10 +27,10 @@ struct Implementation {
 /// With `feedsSum`, the result is only a term of another sum. The operands of
 /// an addition that are not partial then become partial too, so that all terms
 /// are reduced together.
-Implementation selectImplementation(const Mesh &mesh, const Rule &rule,
-                                    const std::vector<Arrival> &operands,
-                                    const std::vector<Layout> &results,
-                                    bool feedsSum = false);
+Implementation
+selectImplementation(const Mesh &mesh, const Rule &rule,
+                     const std::vector<IncomingOperand> &operands,
+                     const std::vector<Layout> &results, bool feedsSum = false);
 
 /// Returns the name for sharding a factor: `row` if the factor is reduced,
 /// `local` if it is given, `column` if the op is heavy and its first operand

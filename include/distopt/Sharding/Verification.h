@@ -16,7 +16,7 @@ std::optional<std::string> whyInvalid(const Mesh &mesh, const Rule &rule,
 
 /// Returns why the transform would not turn `from` into the transform's result.
 std::optional<std::string> whyInvalid(const Mesh &mesh, const Layout &from,
-                                      const ReshardStep &transform);
+                                      const ReshardTransform &transform);
 
 } // namespace distopt
 

@@ -103,6 +103,7 @@ struct SpecializePass : impl::SpecializeBase<SpecializePass> {
     return diagnoseErrors(getOperation(), [&] {
       for (const std::string &entry : shapes)
         given.insert(parseNamedShape(entry));
+      return success();
     });
   }
 

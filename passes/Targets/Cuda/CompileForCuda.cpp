@@ -7,6 +7,8 @@
 #include "distopt/Support/SharedLibrary.h"
 #include "passes/Targets/Kernels/KernelCache.h"
 
+#include "llvm/ADT/StringSet.h"
+
 using namespace mlir;
 
 namespace distopt {

@@ -4,13 +4,13 @@
 #include "distopt/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Linalg/IR/Linalg.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "llvm/ADT/StringMap.h"
 #include "llvm/ADT/StringSet.h"
 
 #include <iomanip>
-
-#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 
@@ -126,7 +126,8 @@ static StringRef formOf(OpResult result) {
     return isFirst
                ? kForms.at("arith.muli")
                : highHalf(result.getType(), isa<arith::MulSIExtendedOp>(op));
-  return kForms.lookup(op->getName().getStringRef());
+  auto form = kForms.find(op->getName().getStringRef());
+  return form == kForms.end() ? "" : form->second;
 }
 
 static std::string fillIn(StringRef form, Type type,
@@ -178,8 +179,8 @@ std::string cudaExpression(OpResult result, ArrayRef<std::string> operands) {
 
 LogicalResult verifyCudaForms(Operation *kernel) {
   WalkResult walk = kernel->walk([](Operation *op) {
-    if (!isa_and_present<arith::ArithDialect, math::MathDialect>(
-            op->getDialect()))
+    if (!isa<linalg::GenericOp>(op->getParentOp()) ||
+        op->getNumResults() == 0 || isa<linalg::IndexOp, memref::LoadOp>(op))
       return WalkResult::advance();
     SmallVector<std::string> operands(op->getNumOperands(), "x");
     if (!cudaExpression(op->getResult(0), operands).empty())

@@ -85,7 +85,7 @@
 // -----
 
 #mesh = #dist.mesh<pp = 2 stages>
-// expected-error @below {{"pp" counts stages, and cuts no tensor}}
+// expected-error @below {{"pp" counts stages, and shards no tensor}}
 #bad = #dist.sharding<#mesh, [{pp}]>
 
 // -----
@@ -122,7 +122,7 @@ module attributes {dist.mesh = 2} {}
 
 // -----
 
-// expected-error @below {{dist.plan must be a string}}
+// expected-error @below {{dist.plan must be a #dist.plan}}
 module attributes {dist.plan = {}} {}
 
 // -----
@@ -132,7 +132,7 @@ module attributes {dist.seed = -1} {}
 
 // -----
 
-// expected-error @below {{dist.schedule must be a string}}
+// expected-error @below {{dist.schedule must be a #dist.schedule}}
 module attributes {dist.schedule = 1} {}
 
 // -----

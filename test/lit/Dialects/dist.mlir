@@ -41,7 +41,7 @@ module attributes {test.meshes = [#dist.mesh<>, #dist.mesh<x = 4, ranks [0, 2, 3
 
 #mesh = #dist.mesh<pp = 3 stages, x = 2, mb = 4 time>
 !t = tensor<8xf32>
-module attributes {dist.mesh = #mesh, dist.plan = "{}", dist.schedule = "1f1b", dist.seed = 1} {
+module attributes {dist.mesh = #mesh, dist.plan = #dist.plan<{mesh = {}}>, dist.schedule = #dist.schedule<"1f1b">, dist.seed = 1} {
   // CHECK-LABEL: func.func @ops
   // CHECK-SAME:  {dist.aliases = ["b"], dist.bound = 4 : i64, dist.ignored = -1 : i64, dist.init = {mean = 1.000000e+00 : f64}, dist.name = "a", dist.role = "frozen", dist.stages = array<i64: 0>}
   // CHECK-SAME:  {dist.updates = 0 : i64}

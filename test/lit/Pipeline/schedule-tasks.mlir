@@ -7,13 +7,13 @@
 // STEADY: dist.schedule stage 0 [@forward0 0, @forward0 1, @backward0 0, @forward0 2, @backward0 1, @forward0 3, @backward0 2, @backward0 3
 // STEADY: dist.schedule stage 1 [@forward1 0, @backward1 0, @forward1 1, @backward1 1, @forward1 2, @backward1 2, @forward1 3, @backward1 3
 
-// RUN: sed 's/schedule = "1f1b"/schedule = "gpipe"/' %t.mlir | dist-opt --dist-schedule \
+// RUN: sed 's/schedule<"1f1b">/schedule<"gpipe">/' %t.mlir | dist-opt --dist-schedule \
 // RUN:   | %{without-transfers} | FileCheck %s --check-prefix=GPIPE
 // GPIPE: dist.schedule stage 0 [@forward0 0, @forward0 1, @forward0 2, @forward0 3, @backward0
 // GPIPE: dist.schedule stage 1 [@forward1 0, @forward1 1, @forward1 2, @forward1 3, @backward1
 
 // Under ZB-H1, the backward pass is two tasks, and the last stage puts the second off.
-// RUN: dist-opt %{inputs}/mlp.mlir --dist-apply-plan=plan=%{inputs}/dp-pp-mp.json | sed 's/schedule = "1f1b"/schedule = "zbh1"/' \
+// RUN: dist-opt %{inputs}/mlp.mlir --dist-apply-plan=plan=%{inputs}/dp-pp-mp.json | sed 's/schedule<"1f1b">/schedule<"zbh1">/' \
 // RUN:   | dist-opt --nn-autodiff --nn-optimizer %{before-dist-partition} | %{without-transfers} | FileCheck %s --check-prefix=HALVES
 // HALVES: dist.schedule stage 1 [@forward1 0, @input_gradient1 0, @forward1 1, @input_gradient1 1, @weight_gradient1 0,
 

@@ -3,7 +3,7 @@
 // A matmul gives one matmul for its input, in phase I, and one for its weight, in phase W.
 // An input and a frozen weight get no gradient.
 // CHECK-LABEL: func.func @main
-// CHECK-SAME:  -> (tensor<f32>, tensor<4x6xf32> {dist.name = "gradient.a"}, tensor<6x3xf32> {dist.name = "gradient.b"})
+// CHECK-SAME:  -> (tensor<f32>, tensor<4x6xf32> {dist.gradient_of = "a", dist.name = "gradient.a"}, tensor<6x3xf32> {dist.gradient_of = "b", dist.name = "gradient.b"})
 // CHECK:       %[[HIDDEN:.+]] = nn.matmul "bk,kn->bn" %arg3, %arg0
 // CHECK:       nn.matmul {{.*}}%arg2 {dist.place = #dist.place<I>} {{.*}} -> tensor<8x3xf32>
 // CHECK-DAG:   %[[DH:.+]] = nn.matmul {{.*}}%arg1 {dist.place = #dist.place<I>} {{.*}} -> tensor<8x6xf32>
@@ -42,7 +42,7 @@ func.func @main(%w: tensor<f32> {dist.name = "w", dist.role = "parameter"}, %x: 
 
 // A parameter that is unused, or behind a stop_gradient, has no gradient.
 // CHECK-LABEL: func.func @main
-// CHECK-SAME:  -> (tensor<f32>, tensor<f32> {dist.name = "gradient.used"}) {
+// CHECK-SAME:  -> (tensor<f32>, tensor<f32> {dist.gradient_of = "used", dist.name = "gradient.used"}) {
 func.func @main(%used: tensor<f32> {dist.name = "used", dist.role = "parameter"},
                 %stopped: tensor<f32> {dist.name = "stopped", dist.role = "parameter"},
                 %unused: tensor<f32> {dist.name = "unused", dist.role = "parameter"}) -> tensor<f32> {

@@ -166,7 +166,7 @@ def test_the_backward_pass_drops_what_the_forward_pass_did():
 
 @needs_cuda
 @pytest.mark.parametrize("precision", ["f32", "bf16"])
-def test_over_the_cuda_doubles(precision, tmp_path):
+def test_over_the_cuda_mocks(precision, tmp_path):
     model, batch = Attending(ATTENTIONS["causal"]), batch_of(260, rows=1)
     distopt.export(model, batch, tmp_path / "model.mlir")
     save_file(model.state_dict() | batch, tmp_path / "in")
@@ -183,7 +183,7 @@ def test_over_the_cuda_doubles(precision, tmp_path):
     options = ["--plan", tmp_path / "plan.json", "--backend", "cuda"]
     options += ["--inputs", tmp_path / "in", "--expect", tmp_path / "expected"]
     assert "all 4 tensors are right" in run(
-        "dist-run", tmp_path / "model.mlir", *options, doubles=True
+        "dist-run", tmp_path / "model.mlir", *options, mocks=True
     )
 
 

@@ -1,4 +1,4 @@
-"""How the generated CUDA reaches memory, over the doubles and as `nvcc` compiles it."""
+"""How the generated CUDA reaches memory, over the mocks and as `nvcc` compiles it."""
 
 import math
 import re

@@ -51,7 +51,7 @@ def results_and_gemms(model, x, folder, backend, **plan):
     options = ["--plan", folder / "plan.json", "--target", backend, "-o", folder / "bundle"]
     run("dist-compile", folder / "model.mlir", *options)
     files = ["--inputs", folder / "in", "--outputs", folder / "out"]
-    run("dist-run", folder / "bundle", *files, doubles=backend == "cuda")
+    run("dist-run", folder / "bundle", *files, mocks=backend == "cuda")
     trained = load_file(folder / "out")
     results = [-trained[f"probes.{i}"] for i in range(len(model.probes))]
     return results, gemms_of(folder / "bundle")
@@ -71,7 +71,7 @@ def test_sums_are_wide_and_rounded_once(operands, result, backend, tmp_path):
       return %0 : tensor<{out}>
     }}"""
     arguments = a.to(TYPES[operands]), b.to(TYPES[operands])
-    how = {"options": ["--backend", backend], "doubles": backend == "cuda"}
+    how = {"options": ["--backend", backend], "mocks": backend == "cuda"}
     expected = torch.einsum("bmk,nbk->mbn", a, b).to(TYPES[result])
     assert torch.equal(evaluate(tmp_path, text, *arguments, **how).result, expected)
 

@@ -164,7 +164,7 @@ def test_an_empty_shard_launches_nothing(tmp_path):
     # The shards have 2, 2, 1 and 0 rows.
     assert sorted(len(compiled.launches(program=each)) for each in range(3)) == [0, 1, 1]
     x = torch.randn(5, 24)
-    outcome = evaluate(tmp_path, text, x, options=["--backend", "cuda"], doubles=True)
+    outcome = evaluate(tmp_path, text, x, options=["--backend", "cuda"], mocks=True)
     torch.testing.assert_close(outcome.result, x.softmax(1))
 
 
@@ -193,8 +193,8 @@ def test_a_parameter_is_updated_by_one_kernel(plan, tmp_path):
 
 
 @needs_cuda
-def test_training_through_norms_over_the_doubles(tmp_path):
+def test_training_through_norms_over_the_mocks(tmp_path):
     layers = [torch.nn.LayerNorm(200), torch.nn.RMSNorm(200), torch.nn.Softmax(-1)]
     batch = {"x": torch.randn(403, 200), "y": torch.randn(403, 200)}
     files = export(Regression(*layers), batch, tmp_path, optimizer={"type": "sgd", "lr": 0.1})
-    assert "equals one device" in run("dist-run", *files, "--backend=cuda", "--check", doubles=True)
+    assert "equals one device" in run("dist-run", *files, "--backend=cuda", "--check", mocks=True)

@@ -60,11 +60,11 @@ def write_plan(folder, plan):
     return folder / "plan.json"
 
 
-def train(folder, text, plan, *options, doubles=False):
+def train(folder, text, plan, *options, mocks=False):
     (folder / "model.mlir").write_text(text)
     files = [folder / "model.mlir", "--plan", write_plan(folder, plan), "--outputs", folder / "out"]
-    options += ("--backend", "cuda") * doubles
-    run("dist-run", *files, "--steps", 2, *options, doubles=doubles)
+    options += ("--backend", "cuda") * mocks
+    run("dist-run", *files, "--steps", 2, *options, mocks=mocks)
     return load_file(folder / "out")
 
 
@@ -94,8 +94,8 @@ PLANS = {
 @needs_cuda
 @pytest.mark.parametrize("name", PLANS)
 def test_late_streams_give_what_one_stream_and_one_device_do(name, tmp_path):
-    overlapped = train(tmp_path, model(), PLANS[name], "--check", doubles=True)
-    plain = train(tmp_path, model(), PLANS[name] | {"overlap": False}, "--check", doubles=True)
+    overlapped = train(tmp_path, model(), PLANS[name], "--check", mocks=True)
+    plain = train(tmp_path, model(), PLANS[name] | {"overlap": False}, "--check", mocks=True)
     torch.testing.assert_close(overlapped, plain, rtol=0, atol=0)
 
 

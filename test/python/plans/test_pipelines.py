@@ -247,7 +247,7 @@ def test_a_trace_shows_each_rank_at_work(tmp_path):
 
 
 @needs_cuda
-def test_a_trace_over_the_cuda_doubles(tmp_path):
+def test_a_trace_over_the_cuda_mocks(tmp_path):
     options = ["--backend", "cuda", "--steps", 2, "--trace", tmp_path / "trace.json", "--timeline"]
-    assert "stage 1  .  F0 B0--- F1" in run("dist-run", *LLAMA, *options, doubles=True)
+    assert "stage 1  .  F0 B0--- F1" in run("dist-run", *LLAMA, *options, mocks=True)
     assert_is_a_trace_of_two_stages(tmp_path / "trace.json", 8, 2)

@@ -1,6 +1,6 @@
 """Random valid plans against one device: results, gradients, state and replicas.
 
-DISTOPT_SEEDS=first:last runs other seeds, and then all of them over the CUDA doubles too.
+DISTOPT_SEEDS=first:last runs other seeds, and then all of them over the CUDA mocks too.
 """
 
 import functools
@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 
 import distopt
 from commands import needs_cuda, run
-from doubles import needs_asan, preload
+from mocks import needs_asan, preload
 from models import token_batches
 from random_plan import FAMILIES, MOST_RANKS, draw_plan
 
@@ -59,7 +59,7 @@ def test_a_random_plan(seed, exported, tmp_path):
 
 @needs_cuda
 @pytest.mark.parametrize("seed", CUDA_SEEDS)
-def test_a_random_plan_over_the_cuda_doubles(seed, exported, tmp_path, monkeypatch):
+def test_a_random_plan_over_the_cuda_mocks(seed, exported, tmp_path, monkeypatch):
     preload(monkeypatch, gpus=MOST_RANKS)
     check(seed, exported, tmp_path, "cuda")
 

@@ -36,7 +36,7 @@ def trained_in_pytorch(steps):
 def test_it_trains_as_pytorch_does(arguments, tmp_path):
     files = ["--inputs", FOLDER / "inputs.safetensors", "--outputs", tmp_path / "out"]
     try:
-        run("dist-run", *arguments, *files, "--steps", 4, doubles="cuda" in arguments[0].name)
+        run("dist-run", *arguments, *files, "--steps", 4, mocks="cuda" in arguments[0].name)
     except ToolError as error:
         if "need the CPU feature" in str(error):
             pytest.skip("the CPU bundle is for x86-64 with AVX2")

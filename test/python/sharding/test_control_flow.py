@@ -30,10 +30,10 @@ func.func @main(%x: !m {{dist.sharding = #rows}}, %limit: !f) -> !m {{
 }}"""
 
 
-@pytest.mark.parametrize("doubles", [False, pytest.param(True, marks=needs_cuda)])
+@pytest.mark.parametrize("mocks", [False, pytest.param(True, marks=needs_cuda)])
 @pytest.mark.parametrize("runs", [1, 5])
-def test_the_report_counts_the_runs_that_the_data_decided(runs, doubles, tmp_path):
-    outcome = execute(GROW, [X, X.max() * np.float32(2**runs)], tmp_path, doubles=doubles)
+def test_the_report_counts_the_runs_that_the_data_decided(runs, mocks, tmp_path):
+    outcome = execute(GROW, [X, X.max() * np.float32(2**runs)], tmp_path, mocks=mocks)
     np.testing.assert_array_equal(outcome.results[0], X * 2**runs)
     assert outcome.report["collectives"]["all_reduce"] == runs
     assert outcome.bytes_moved == runs * 6 * 4

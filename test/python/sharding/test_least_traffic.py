@@ -116,7 +116,7 @@ def unchanged(_, x):
     return [x], "nn.reshape %0 : {0} -> {result}", x
 
 
-def check(rng, folder, moves, meshes, *, doubles=False):
+def check(rng, folder, moves, meshes, *, mocks=False):
     """Puts several moves into one program, each from the first mesh to the second."""
     arguments, results, lines, least = [], [], [], 0
     for move in moves:
@@ -145,7 +145,7 @@ def check(rng, folder, moves, meshes, *, doubles=False):
       return {", ".join(f"%r{i}" for i in range(len(results)))}
           : {", ".join(tensor(x.shape) for x, _ in results)}
     }}"""
-    outcome = execute(text, [x.astype("f") for x, _ in arguments], folder, doubles=doubles)
+    outcome = execute(text, [x.astype("f") for x, _ in arguments], folder, mocks=mocks)
     for actual, (expected, _) in zip(outcome.results, results, strict=True):
         np.testing.assert_array_equal(actual, expected.astype("f"), strict=True)
     assert outcome.bytes_moved == least
@@ -180,11 +180,11 @@ def test_between_meshes(pair, direction, tmp_path):
 
 
 @needs_cuda
-def test_cuda_over_the_doubles(tmp_path):
+def test_cuda_over_the_mocks(tmp_path):
     rng = random.Random(0)
     mesh = Mesh.draw(rng, [2, 2])
-    check(rng, tmp_path, [slice_, pad, concat, windows] * 2, [mesh] * 2, doubles=True)
-    check(rng, tmp_path, [unchanged] * 4, [mesh, Mesh.draw(rng, [2], [3, 1])], doubles=True)
+    check(rng, tmp_path, [slice_, pad, concat, windows] * 2, [mesh] * 2, mocks=True)
+    check(rng, tmp_path, [unchanged] * 4, [mesh, Mesh.draw(rng, [2], [3, 1])], mocks=True)
 
 
 @pytest.mark.parametrize("reduction", ["sum", "max"])

@@ -1,6 +1,6 @@
 """Random programs under random annotations, against PyTorch on one device.
 
-DISTOPT_SEEDS=first:last runs other seeds, and then all of them over the CUDA doubles too.
+DISTOPT_SEEDS=first:last runs other seeds, and then all of them over the CUDA mocks too.
 """
 
 import json
@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from commands import ToolError, needs_cuda, run
-from doubles import needs_asan, preload
+from mocks import needs_asan, preload
 from random_program import Program, binary
 
 SEEDS = range(*map(int, os.environ.get("DISTOPT_SEEDS", "0:60").split(":")))
@@ -94,7 +94,7 @@ def test_micro_batches_give_the_result_or_a_refusal(tmp_path, subtests):
 
 @needs_cuda
 @pytest.mark.parametrize("seed", CUDA_SEEDS)
-def test_cuda_over_the_doubles(seed, tmp_path, monkeypatch):
+def test_cuda_over_the_mocks(seed, tmp_path, monkeypatch):
     preload(monkeypatch, gpus=9)
     check_forward(seed, tmp_path, "cuda")
     check_training(Program(seed, stages=1 + seed % 3), tmp_path, "cuda")

@@ -32,7 +32,7 @@ def reduce_rows(folder, backend, element, kind, values):
       %1 = nn.reduce {kind} %b over [0] : {rows} -> {row}
       return %0, %1 : {row}, {row}
     }}"""
-    how = {"options": ["--backend", backend], "doubles": backend == "cuda"}
+    how = {"options": ["--backend", backend], "mocks": backend == "cuda"}
     outcome = evaluate(folder, text, values, values, **how)
     assert outcome.collectives == {"all_reduce": 1, "reduce_scatter": 1}
     return outcome.results

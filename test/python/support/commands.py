@@ -9,12 +9,12 @@ import pytest
 ROOT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("DISTOPT_BUILD", ROOT / "build"))
 ON_A_GPU = bool(os.environ.get("DISTOPT_TEST_ON_GPU"))
-DOUBLES = BUILD / "test" / "doubles" / "libdistopt-doubles.so"
+MOCKS = BUILD / "test" / "mocks" / "libdistopt-mocks.so"
 if ON_A_GPU:
-    DOUBLES = BUILD / "test" / "gpu" / "libdistopt-shared-gpu.so"
+    MOCKS = BUILD / "test" / "gpu" / "libdistopt-shared-gpu.so"
 LLAMA = [ROOT / "examples/llama/model.mlir", "--plan", ROOT / "examples/llama/plan.json"]
 
-needs_cuda = pytest.mark.skipif(not DOUBLES.exists(), reason="built without the CUDA toolkit")
+needs_cuda = pytest.mark.skipif(not MOCKS.exists(), reason="built without the CUDA toolkit")
 
 
 class ToolError(Exception):
@@ -26,10 +26,10 @@ def python_path():
     return os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
 
 
-def run(tool, *arguments, doubles=False):
+def run(tool, *arguments, mocks=False):
     done = subprocess.run(
         [BUILD / "bin" / tool, *map(str, arguments)],
-        env=os.environ | ({"LD_PRELOAD": str(DOUBLES)} if doubles else {}),
+        env=os.environ | ({"LD_PRELOAD": str(MOCKS)} if mocks else {}),
         capture_output=True,
         text=True,
         errors="replace",

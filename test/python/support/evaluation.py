@@ -31,7 +31,7 @@ class Outcome:
         return only
 
 
-def evaluate(folder, text, *arguments, plan=None, options=(), doubles=False):
+def evaluate(folder, text, *arguments, plan=None, options=(), mocks=False):
     """Arguments and results are in the order of the signature, and have no names in it."""
     model, inputs, outputs, report = (
         folder / name for name in ["model.mlir", "in", "out", "r.json"]
@@ -42,18 +42,18 @@ def evaluate(folder, text, *arguments, plan=None, options=(), doubles=False):
     if plan is not None:
         (folder / "plan.json").write_text(json.dumps(plan))
         files += ["--plan", folder / "plan.json"]
-    run("dist-run", model, *files, *options, doubles=doubles)
+    run("dist-run", model, *files, *options, mocks=mocks)
     tensors = load_file(outputs)
     count = sum(name.startswith("result") for name in tensors)
     results = [tensors[f"result{i}"] for i in range(count)]
     return Outcome(results, json.loads(report.read_text()), tensors)
 
 
-def execute(text, arrays, folder, *options, doubles=False):
+def execute(text, arrays, folder, *options, mocks=False):
     """Like `evaluate`, for NumPy arrays. The arguments that the step updated follow the results."""
     arguments = [torch.from_numpy(np.array(each)) for each in arrays]
-    options += ("--backend", "cuda") * doubles
-    outcome = evaluate(folder, text, *arguments, options=options, doubles=doubles)
+    options += ("--backend", "cuda") * mocks
+    outcome = evaluate(folder, text, *arguments, options=options, mocks=mocks)
     updated = [value for name, value in sorted(outcome.tensors.items()) if name.startswith("arg")]
     outcome.results = [each.numpy() for each in outcome.results + updated]
     return outcome

@@ -33,7 +33,7 @@ def run_distributed(function, arguments, folder, backend="cpu", **options):
     tree = write_model(function, arguments, folder, **options)
     save_file({f"arg{i}": np.asarray(each) for i, each in enumerate(arguments)}, folder / "in")
     flags = ["--inputs", folder / "in", "--outputs", folder / "out", "--backend", backend]
-    run("dist-run", folder / "model.mlir", *flags, doubles=backend == "cuda")
+    run("dist-run", folder / "model.mlir", *flags, mocks=backend == "cuda")
     outputs = load_file(folder / "out")
     return tree.unflatten([outputs[f"result{i}"] for i in range(tree.num_leaves)])
 

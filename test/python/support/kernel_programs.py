@@ -38,7 +38,7 @@ def program(body, arguments, results):
 def results_on(backend, folder, body, arguments, results):
     """Returns the results by name. The given `results` only supply the types."""
     text = program(body, arguments, results)
-    how = {"options": ["--backend", backend], "doubles": backend == "cuda"}
+    how = {"options": ["--backend", backend], "mocks": backend == "cuda"}
     outcome = evaluate(folder, text, *arguments.values(), **how)
     return dict(zip(results, outcome.results, strict=True))
 

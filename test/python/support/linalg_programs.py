@@ -85,5 +85,5 @@ BACKENDS = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 
 def kernel_checker(folder, backend):
-    how = {"options": ["--backend", backend], "doubles": backend == "cuda"}
+    how = {"options": ["--backend", backend], "mocks": backend == "cuda"}
     return checker(folder, SHARDINGS["replicated"], **how)

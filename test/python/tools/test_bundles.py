@@ -1,4 +1,4 @@
-"""The Llama example as a saved bundle, on the CPU and over the CUDA doubles."""
+"""The Llama example as a saved bundle, on the CPU and over the CUDA mocks."""
 
 import json
 import re
@@ -21,9 +21,9 @@ def compile_llama(folder, *options, **changes):
     return folder / "out", json.loads((folder / "report.json").read_text())
 
 
-def train(bundle, *options, doubles=False):
+def train(bundle, *options, mocks=False):
     outputs = bundle.parent / "outputs.safetensors"
-    run("dist-run", bundle, "--steps", 2, "--outputs", outputs, *options, doubles=doubles)
+    run("dist-run", bundle, "--steps", 2, "--outputs", outputs, *options, mocks=mocks)
     return load_file(outputs)
 
 
@@ -60,18 +60,18 @@ def test_another_seed_starts_elsewhere(on_cpu, tmp_path):
 @needs_cuda
 @pytest.mark.parametrize("arch", ["sm_80", "sm_90"])
 def test_the_cuda_bundle_equals_the_cpu(arch, on_cpu, tmp_path, monkeypatch):
-    monkeypatch.setenv("DISTOPT_DOUBLE_ARCH", arch[3:])
+    monkeypatch.setenv("DISTOPT_MOCK_ARCH", arch[3:])
     bundle, report = compile_llama(tmp_path, "--target", "cuda", "--arch", arch)
-    assert_same_training(train(bundle, "--report", tmp_path / "run.json", doubles=True), on_cpu)
+    assert_same_training(train(bundle, "--report", tmp_path / "run.json", mocks=True), on_cpu)
     measured = json.loads((tmp_path / "run.json").read_text())["measured_comm_bytes"]
     assert measured == report["comm_bytes"]
 
 
 @needs_cuda
 def test_too_few_gpus_are_reported(tmp_path, monkeypatch):
-    monkeypatch.setenv("DISTOPT_DOUBLE_DEVICES", "2")
+    monkeypatch.setenv("DISTOPT_MOCK_DEVICES", "2")
     with pytest.raises(ToolError, match="GPU"):
-        train(compile_llama(tmp_path, "--target", "cuda")[0], doubles=True)
+        train(compile_llama(tmp_path, "--target", "cuda")[0], mocks=True)
 
 
 def test_traffic_is_that_of_the_textbook(tmp_path):

@@ -143,7 +143,7 @@ def test_an_overflow_on_one_rank_skips_the_step_on_all():
             torch.testing.assert_close(trainer.state_dict(), expected, rtol=0, atol=1e-3)
 
 
-def test_the_scale_doubles_after_2000_steps_without_an_overflow():
+def test_the_scale_mocks_after_2000_steps_without_an_overflow():
     model, batch = Dot(), rows(1, 1)
     optimizer = torch.optim.SGD(model.parameters(), lr=0)
     with distopt.parallelize(

@@ -11,7 +11,7 @@ from torch import nn
 import distopt
 from commands import ROOT, needs_cuda, python_path
 from distopt.torch.trainer import programs
-from doubles import preload
+from mocks import preload
 from models import Regression, regression_batches
 from reference import adamw, assert_same_training, loss_of, snapshot, step_in_pytorch
 

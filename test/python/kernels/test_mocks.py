@@ -1,6 +1,6 @@
-"""Faults that are planted in a compiled CUDA bundle, which the doubles must expose.
+"""Faults that are planted in a compiled CUDA bundle, which the mocks must expose.
 
-The doubles run `kernels.cu` and not the cubin, so a fault in the text needs no new compilation.
+The mocks run `kernels.cu` and not the cubin, so a fault in the text needs no new compilation.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import shutil
 import pytest
 
 from commands import LLAMA, ToolError, needs_cuda, run
-from doubles import needs_asan, preload
+from mocks import needs_asan, preload
 
 pytestmark = needs_cuda
 

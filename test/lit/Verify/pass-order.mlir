@@ -2,7 +2,7 @@
 // DEFINE: %{refuse} = %{exits-1} dist-opt %s 2>> %t
 // RUN: rm -f %t
 
-// RUN: %{refuse} --dist-complete
+// RUN: %{refuse} --dist-select-impl
 // CHECK: error: this has no stages; run dist-tag-chunks first
 
 // RUN: %{refuse} %{before-dist-complete} --dist-select-impl

@@ -1,9 +1,9 @@
 // Programs that no pass would write.
 // RUN: dist-opt %s --split-input-file --verify-diagnostics --exec-verify
 
-// expected-error @below {{an arena is past the limit of 2^62 bytes}}
 module attributes {dist.mesh = #dist.mesh<x = 2>} {
   module attributes {dist.ranks = array<i64: 0, 2>} {
+    // expected-error @below {{an arena is past the limit of 2^62 bytes}}
     func.func @main() attributes {exec.arena = -1} {
       return
     }
@@ -12,10 +12,10 @@ module attributes {dist.mesh = #dist.mesh<x = 2>} {
 
 // -----
 
-// expected-error @below {{a buffer of @main is not in its arena}}
 module attributes {dist.mesh = #dist.mesh<x = 2>} {
   module attributes {dist.ranks = array<i64: 0, 2>} {
     func.func @main() attributes {exec.arena = 256} {
+      // expected-error @below {{a buffer of @main is not in its arena}}
       %a = exec.alloc at 256 : memref<8xi8>
       %0 = exec.view %a[0] : memref<8xi8> -> memref<2xf32>
       exec.copy %0 into %0 : memref<2xf32>
@@ -26,9 +26,9 @@ module attributes {dist.mesh = #dist.mesh<x = 2>} {
 
 // -----
 
-// expected-error @below {{@main calls itself}}
 module attributes {dist.mesh = #dist.mesh<x = 2>} {
   module attributes {dist.ranks = array<i64: 0, 2>} {
+    // expected-error @below {{@main calls itself}}
     func.func @main() attributes {exec.arena = 256} {
       exec.call @main() at 0
       return
@@ -38,10 +38,10 @@ module attributes {dist.mesh = #dist.mesh<x = 2>} {
 
 // -----
 
-// expected-error @below {{outside a kernel, a constant must be an i64}}
 module attributes {dist.mesh = #dist.mesh<x = 2>} {
   module attributes {dist.ranks = array<i64: 0, 2>} {
     func.func @main() attributes {exec.arena = 256} {
+      // expected-error @below {{outside a kernel, a constant must be an i64}}
       %0 = arith.constant 1.0 : f32
       return
     }

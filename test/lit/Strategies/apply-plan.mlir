@@ -3,7 +3,7 @@
 // The batch is stored cut over the data axes, and each micro-batch takes its part.
 // RUN: dist-opt model.mlir --dist-apply-plan=plan=batch.json | FileCheck %s --check-prefix=BATCH
 // BATCH:      #dist.mesh<dp = 2, sharding = 2, mb = 3 time>
-// BATCH:      dist.schedule = "1f1b", dist.seed = 7
+// BATCH:      dist.schedule = #dist.schedule<"1f1b">, dist.seed = 7
 // BATCH-SAME: nn.optimizer = {{.*}}adamw
 // BATCH:      "gain", dist.role = "parameter", dist.sharding = #dist.sharding<#mesh, [{}]>
 // BATCH-SAME: %[[X:[^:]+]]: tensor<24x4xf32> {dist.name = "x", dist.sharding = #dist.sharding<#mesh, [{dp, sharding}, {}]>

@@ -1,15 +1,15 @@
-#ifndef DISTOPT_SHARDING_EMBEDDING_H
-#define DISTOPT_SHARDING_EMBEDDING_H
+#ifndef DISTOPT_SHARDING_MESHEMBEDDING_H
+#define DISTOPT_SHARDING_MESHEMBEDDING_H
 
 #include "distopt/Sharding/Sharding.h"
 
 namespace distopt {
 
 /// Expresses one mesh in the axes of another that has the same ranks.
-class Embedding {
+class MeshEmbedding {
 public:
   /// Returns nothing unless each axis of `mesh` is a part of an axis of `base`.
-  static std::optional<Embedding> find(const Mesh &mesh, const Mesh &base);
+  static std::optional<MeshEmbedding> find(const Mesh &mesh, const Mesh &base);
 
   Axes translate(const Axes &axes) const;
   Sharding translate(Sharding sharding) const;
@@ -21,4 +21,4 @@ private:
 
 } // namespace distopt
 
-#endif // DISTOPT_SHARDING_EMBEDDING_H
+#endif // DISTOPT_SHARDING_MESHEMBEDDING_H

@@ -7,7 +7,7 @@
 // r:(2)4. So the sharding [{b}, {a}] becomes [{r:(2)4}, {r:(1)2}]. The
 // transposed mesh embeds too, but the ranks in an arbitrary order do not.
 
-#include "distopt/Sharding/Embedding.h"
+#include "distopt/Sharding/MeshEmbedding.h"
 
 namespace distopt {
 
@@ -36,10 +36,11 @@ static std::optional<Axis> findPart(const Mesh &mesh, int index,
   return std::nullopt;
 }
 
-std::optional<Embedding> Embedding::find(const Mesh &mesh, const Mesh &base) {
+std::optional<MeshEmbedding> MeshEmbedding::find(const Mesh &mesh,
+                                                 const Mesh &base) {
   if (mesh.numRanks() != base.numRanks() || !mesh.isGlobal())
     return std::nullopt;
-  Embedding embedding;
+  MeshEmbedding embedding;
   for (int index = 0; index < std::ssize(mesh.axes); ++index) {
     std::optional<Axis> part = findPart(mesh, index, base);
     if (!part)
@@ -49,7 +50,7 @@ std::optional<Embedding> Embedding::find(const Mesh &mesh, const Mesh &base) {
   return embedding;
 }
 
-Axes Embedding::translate(const Axes &axes) const {
+Axes MeshEmbedding::translate(const Axes &axes) const {
   Axes translated;
   for (const Axis &axis : axes)
     if (const Axis &part = parts[axis.index]; axis.size > 1)
@@ -57,7 +58,7 @@ Axes Embedding::translate(const Axes &axes) const {
   return translated;
 }
 
-Sharding Embedding::translate(Sharding sharding) const {
+Sharding MeshEmbedding::translate(Sharding sharding) const {
   sharding.partial = translate(sharding.partial);
   for (DimSharding &dim : sharding.dims)
     for (Factor &factor : dim.factors)
