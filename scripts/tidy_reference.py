@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 NOTICE = "<!-- scripts/reference.sh makes this file from include/distopt/**/*.td. -->"
+EXAMPLES = Path(__file__).resolve().parents[1] / "test/lit/Examples"
 
 # Those of distopt; MLIR's own say little about an op.
 INTERFACES = {
@@ -86,12 +87,27 @@ def contents(section):
     return section[1] + "\n\n" + ",\n".join(links) + "\n" + section[2]
 
 
+def with_example(entry):
+    """Adds to a pass's entry the input and the expected output of its lit test."""
+    example = EXAMPLES / f"{entry[1]}.mlir"
+    lines = example.read_text(encoding="utf-8").splitlines()[1:]
+    after = [line.split(": ", 1)[1] for line in lines if line.startswith("// CHECK")]
+    before = [line for line in lines if line and not line.startswith("// CHECK")]
+    link = f'<a href="../../test/lit/Examples/{example.name}">Example</a>'
+    parts = [entry[0].rstrip(), f"<details><summary>{link}</summary>"]
+    for title, code in (("Before" if after else "Refused", before), ("After", after)):
+        if code:
+            parts += [f"{title}:", "\n".join(["```mlir", *code, "```"])]
+    return "\n\n".join([*parts, "</details>", ""])
+
+
 def tidy(page):
     for pattern, replacement in REWRITES:
         page = re.sub(pattern, replacement, page, flags=re.MULTILINE)
     page = page.strip() + "\n"
     if not page.startswith("# "):
-        page = "# Passes\n\n" + page
+        entries = r"^### `([\w-]+)`\n(?:(?!### ).*\n)*"
+        page = "# Passes\n\n" + re.sub(entries, with_example, page, flags=re.MULTILINE).rstrip() + "\n"
     page = re.sub(r"^(# Passes|## \w+)\n((?:(?!## ).*\n)*)", contents, page, flags=re.MULTILINE)
     return f"{NOTICE}\n\n{page}"
 

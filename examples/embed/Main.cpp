@@ -24,7 +24,7 @@ constexpr const char *kPlan = R"json({
   "mp_config": {"parallelize_plan": {"up": "colwise", "down": "rowwise"}}
 })json";
 
-static mlir::LogicalResult partition() {
+static mlir::LogicalResult partition(const char *planText) {
   mlir::DialectRegistry registry;
   registry.insert<tiny::TinyDialect>();
   tiny::registerSharding(registry);
@@ -33,7 +33,7 @@ static mlir::LogicalResult partition() {
   auto module = mlir::parseSourceString<mlir::ModuleOp>(kProgram, &context);
 
   mlir::PassManager passes(&context);
-  distopt::Plan plan = distopt::Plan::parse(kPlan, "the plan");
+  distopt::Plan plan = distopt::Plan::parse(planText, "the plan");
   distopt::buildStepPipeline(passes, distopt::createApplyPlan(plan));
   distopt::buildDistributionPipeline(passes);
   if (!module || failed(passes.run(*module)))
@@ -42,9 +42,10 @@ static mlir::LogicalResult partition() {
   return mlir::success();
 }
 
-int main() {
+// An argument gives another plan.
+int main(int argc, char **argv) {
   try {
-    return failed(partition()) ? 1 : 0;
+    return failed(partition(argc > 1 ? argv[1] : kPlan)) ? 1 : 0;
   } catch (const std::exception &error) {
     llvm::errs() << error.what() << "\n";
     return 1;

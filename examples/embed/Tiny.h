@@ -14,7 +14,7 @@
 
 namespace tiny {
 
-/// Tells distopt how the dialect's ops may be cut.
+/// Tells distopt how the dialect's ops may be sharded.
 void registerSharding(mlir::DialectRegistry &registry);
 
 } // namespace tiny

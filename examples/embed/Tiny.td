@@ -9,10 +9,10 @@ def Tiny_Dialect : Dialect {
   let cppNamespace = "::tiny";
 }
 
-def Tiny_Matrix : 2DTensorOf<[F32]>;
+def Tiny_Matrix : 2DTensorOf<[F32, BF16]>;
 
 def Tiny_DenseOp : Op<Tiny_Dialect, "dense", [Pure]> {
-  let summary = "Multiplies rows by a matrix of weights";
+  let summary = "Multiplies rows by a matrix of weights, and sums in f32";
   let arguments = (ins Tiny_Matrix:$input, Tiny_Matrix:$weight);
   let results = (outs Tiny_Matrix:$result);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";

@@ -3,6 +3,7 @@
 #include "distopt/Dist/Annotations.h"
 #include "distopt/Interfaces/Interfaces.h"
 
+using distopt::ContractionOpInterface;
 using distopt::Rule;
 using distopt::ShardableOpInterface;
 using distopt::dist::shapeOf;
@@ -24,6 +25,10 @@ struct ShardableDense
   }
 };
 
+// The defaults suit an op that takes 16-bit operands and still sums in f32.
+struct ContractingDense
+    : ContractionOpInterface::ExternalModel<ContractingDense, DenseOp> {};
+
 struct ShardableSwish
     : ShardableOpInterface::ExternalModel<ShardableSwish, SwishOp> {
   static Rule getRule(mlir::Operation *op) {
@@ -36,7 +41,7 @@ struct ShardableSwish
 
 void registerSharding(mlir::DialectRegistry &registry) {
   registry.addExtension(+[](mlir::MLIRContext *context, TinyDialect *) {
-    DenseOp::attachInterface<ShardableDense>(*context);
+    DenseOp::attachInterface<ShardableDense, ContractingDense>(*context);
     SwishOp::attachInterface<ShardableSwish>(*context);
   });
 }

@@ -38,6 +38,7 @@ add_public_tablegen_target(distopt-generated)
 
 # The target `reference` makes the pages of docs/reference in the build folder.
 file(MAKE_DIRECTORY "${PROJECT_BINARY_DIR}/reference")
+file(GLOB examples CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/test/lit/Examples/*.mlir")
 foreach(Part Dist NN Exec Passes)
   string(TOLOWER ${Part} part)
   if(Part STREQUAL Passes)
@@ -49,7 +50,7 @@ foreach(Part Dist NN Exec Passes)
   set(page "${PROJECT_BINARY_DIR}/reference/${part}.md")
   add_custom_command(OUTPUT "${page}"
     COMMAND python3 "${tidy}" ${Part}/Reference.md "${page}"
-    DEPENDS "${tidy}" "${CMAKE_CURRENT_BINARY_DIR}/${Part}/Reference.md")
+    DEPENDS "${tidy}" ${examples} "${CMAKE_CURRENT_BINARY_DIR}/${Part}/Reference.md")
   list(APPEND pages "${page}")
 endforeach()
 add_custom_target(reference DEPENDS ${pages})

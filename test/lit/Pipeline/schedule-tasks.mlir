@@ -24,7 +24,7 @@
 // TRANSFERS: dist.schedule stage 0 [@forward0 0, @forward0.to1 0, {{.*}}@backward1.to0 0, {{.*}}@backward0 0,
 // TRANSFERS: dist.schedule stage 1 [@forward0.to1 0, {{.*}}@forward1 0, {{.*}}@backward1 0, {{.*}}@backward1.to0 0,
 
-// RUN: sed 's/schedule = "1f1b"/schedule = "fastest"/' %t.mlir | not dist-opt --dist-schedule 2>&1 \
+// RUN: sed 's/#dist.schedule<"1f1b">/"fastest"/' %t.mlir | not dist-opt --dist-schedule 2>&1 \
 // RUN:   | FileCheck %s --check-prefix=UNKNOWN
 // UNKNOWN: error: dist.schedule is "fastest", which is not a schedule
 

@@ -64,6 +64,15 @@ def test_a_foreign_dialect_is_partitioned(example):
     assert "".join(ops) in (ROOT / "docs/embedding.md").read_text()
 
 
+def test_a_foreign_matmul_gets_a_style_and_mixed_precision(example):
+    printed = output_of(example / "embed-example", '{"mesh": {"mp": 4}, "precision": "bf16"}')
+    assert 'parallelize_plan = {up = "colwise", down = "rowwise"}' in printed
+    assert re.findall(r"tiny.dense .* : (.*)", printed) == [
+        "(tensor<8x16xbf16>, tensor<16x16xbf16>) -> tensor<8x16xf32>",
+        "(tensor<8x16xbf16>, tensor<16x16xbf16>) -> tensor<8x16xf32>",
+    ]
+
+
 def test_a_c_program_trains(example):
     assert output_of(example / "embed-c-example") == "w = 3.000\n"
 
