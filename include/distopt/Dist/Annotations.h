@@ -47,38 +47,41 @@ Shape shapeOf(mlir::Value value);
 inline int64_t numElementsOf(mlir::Value value) {
   return product(shapeOf(value));
 }
-/// Nothing, for a type that the runtime lacks.
+/// Returns nothing for an element type that the runtime lacks.
 std::optional<DType> dtypeOf(mlir::Type element);
 
-/// The attribute of that name on the nearest module around `op` that has it.
+/// Returns the attribute `name` of the nearest module around `op` that has one.
 mlir::Attribute getModuleAttr(mlir::Operation *op, llvm::StringRef name);
 MeshAttr getMesh(mlir::Operation *op);
 uint64_t getSeed(mlir::Operation *op);
 /// The `dist.schedule` around `op`, which is 1F1B if there is none.
 Pipelining getPipelining(mlir::Operation *op);
 /// Whether a dim of that size is dynamic. While a pass runs, such dims have a
-/// size that stands in for theirs.
+/// placeholder size, or a multiple of it.
 bool isDynamic(mlir::Operation *op, int64_t size);
 /// For each mesh axis, the coordinates that run the module around `op`; or
 /// nothing before partitioning.
 std::optional<std::vector<Interval>> getRanks(mlir::Operation *op);
 void setRanks(mlir::ModuleOp module, const std::vector<Interval> &ranks);
 
-/// Null if it has none. A body's argument has what its op needs of the operand.
+/// Returns null if the value has no sharding. An argument of a loop's or a
+/// branch's body has the sharding that the op needs of the matching operand.
 ShardingAttr getSharding(mlir::Value value);
-/// The same as a layout, for a value that has a sharding and a global type.
-/// Equal layouts have one address, which is valid as long as the context.
+/// Returns the layout of a value that has a sharding and a global type. Equal
+/// layouts have one address, which is valid as long as the context.
 const Layout &getLayout(mlir::Value value);
 const Layout &layoutOf(ShardingAttr sharding, mlir::Type tensor);
-/// This differs for a value that rests on another mesh than the program's.
+/// Differs from `getSharding` for a value on another mesh than the program's.
+/// Such a value looks replicated, and this returns its sharding on its own
+/// mesh.
 ShardingAttr getRealSharding(mlir::Value value);
 mlir::ArrayAttr shardingsOf(MeshAttr mesh, llvm::ArrayRef<Layout> layouts);
 void setShardings(mlir::Operation *op, mlir::ArrayAttr results);
 void setLayouts(mlir::Operation *op, MeshAttr mesh,
                 llvm::ArrayRef<Layout> results);
 
-/// What the operand's op needs it to be. Of `func.return`, that is the
-/// sharding of the function's result.
+/// Returns the sharding that an op needs of this operand. For `func.return`,
+/// that is the sharding of the function's result.
 ShardingAttr getNeed(mlir::OpOperand &operand);
 const Layout &getNeededLayout(mlir::OpOperand &operand);
 void setNeeds(mlir::Operation *op, mlir::ArrayAttr operands);
@@ -88,14 +91,16 @@ void setNeeds(mlir::Operation *op, MeshAttr mesh,
 /// The op's `dist.local`, if it has one.
 Axes getLocalAxes(mlir::Operation *op);
 
-/// An op in a body has the place of the op around it, and none of its own.
+/// A *place* is a phase, a chunk and stages. An op in the body of a loop or a
+/// branch has the place of that loop or branch, and none of its own.
 PlaceAttr getPlace(mlir::Operation *op);
 void setPlace(mlir::Operation *op, PlaceAttr place);
 /// A place that has only its phase so far.
 PlaceAttr phaseOnly(mlir::MLIRContext *context, Phase phase);
 /// Where a value is made. An argument is there `before` the micro-batches.
 PlaceAttr getPlace(mlir::Value value);
-/// Where an operand is needed. A function's result is needed `after` them.
+/// Where an operand is needed. A function's result is needed `after` the
+/// micro-batches.
 PlaceAttr getPlace(mlir::OpOperand &operand);
 
 /// The attributes of one argument or result of a function.
@@ -125,24 +130,25 @@ private:
 };
 
 /// Builds ops that inherit the place, the location and the `dist.recompute` of
-/// the op that they serve. Passes use it wherever those matter.
+/// the op that they are built for. A pass that adds ops to a placed program
+/// uses this builder, so that the new ops run in the right phase and chunk.
 class InheritingBuilder : public mlir::ImplicitLocOpBuilder,
                           private mlir::OpBuilder::Listener {
 public:
-  /// Inserts before `served`.
-  explicit InheritingBuilder(mlir::Operation *served);
+  /// Inserts before `original`.
+  explicit InheritingBuilder(mlir::Operation *original);
   InheritingBuilder(const InheritingBuilder &) = delete;
   InheritingBuilder &operator=(const InheritingBuilder &) = delete;
 
   void setPlace(PlaceAttr other) { place = other; }
-  /// From now on, new ops have that attribute just as `source` has or lacks it.
+  /// From now on, new ops get `source`'s attribute `name`, if it has one.
   void inherit(llvm::StringRef name, mlir::Operation *source);
 
 private:
   void notifyOperationInserted(mlir::Operation *op, InsertPoint) override;
 
   PlaceAttr place;
-  mlir::NamedAttrList marks;
+  mlir::NamedAttrList inherited;
 };
 
 } // namespace distopt::dist

@@ -19,7 +19,7 @@ namespace distopt::dist {
 enum class Phase : uint8_t {
   Before,
   Forward,
-  /// The next two together.
+  /// `InputGradient` and `WeightGradient` together.
   Backward,
   InputGradient,
   WeightGradient,
@@ -64,7 +64,8 @@ mlir::LogicalResult Relayout<Op>::verifyTrait(mlir::Operation *op) {
 
 namespace distopt::dist {
 
-/// What the attributes of a `dist.exchange` or an `exec.exchange` say.
+/// These two verify and decode the attributes that `dist.exchange` and
+/// `exec.exchange` have in common.
 mlir::LogicalResult verifyExchange(mlir::Operation *op, ShardingAttr source,
                                    ShardingAttr target,
                                    llvm::ArrayRef<int64_t> shape,

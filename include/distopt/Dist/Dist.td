@@ -33,21 +33,22 @@ def Dist_ConstraintOp : Dist_RelayoutOp<"constraint", [Pure,
     DeclareOpInterfaceMethods<DifferentiableOpInterface>],
     (ins UnitAttr:$pinned, UnitAttr:$isolated),
     "(`pinned` $pinned^)? (`isolated` $isolated^)?"> {
-  let summary = "Says how a value is sharded at this point";
+  let summary = "A sharding constraint: says how a value is sharded at this point";
   let description = [{
     Completion may add axes to open dims, and lets partial values through unless
-    every dim is closed. If `pinned`, the ops that use the result must take it as
-    it is, whatever that costs: this is how a style fixes a weight's use. If
-    `isolated`, it says nothing of the ops before it or of the gradient, and always
-    lets partial values through: this is how ZeRO's cuts stay out of the model.
+    every dim is closed. If the constraint is `pinned`, the result's users must take
+    that sharding, whatever it costs. This is how a tensor-parallel style fixes a
+    weight's use. If the constraint is `isolated`, it does not propagate to the ops
+    before it or to the gradient, and always lets partial values through. This is
+    how ZeRO's shardings stay out of the model.
   }];
 }
 
 def Dist_SplitPointOp : Dist_Op<"split_point"> {
   let summary = "Ends one pipeline chunk and begins the next";
   let description = [{
-    `nn-autodiff` mirrors each as a `backward` one, which returns to the chunk
-    before. `dist-tag-chunks` removes them.
+    `nn-autodiff` mirrors each split point as a `backward` one, which returns to the
+    chunk before. `dist-tag-chunks` removes all split points.
   }];
   let arguments = (ins UnitAttr:$backward);
   let assemblyFormat = "(`backward` $backward^)? attr-dict";
@@ -62,9 +63,9 @@ def Dist_RemeshOp : Dist_Op<"remesh", [Pure, SameOperandsAndResultType,
     DeclareOpInterfaceMethods<ShardableOpInterface>]> {
   let summary = "Moves a value from or to another mesh than the program's";
   let description = [{
-    A side that is left out is on the program's mesh, however completion cuts it.
-    To the other passes, a value on another mesh looks replicated, and only this
-    op uses it. `dist-partition` turns the op into one exchange.
+    A side that is left out is on the program's mesh, however completion shards it.
+    To the other passes, a value on another mesh looks replicated, and only this op
+    uses it. `dist-partition` turns the op into one exchange.
   }];
   let arguments = (ins AnyRankedTensor:$input, OptionalAttr<Dist_ShardingAttr>:$source,
                        OptionalAttr<Dist_ShardingAttr>:$target);
@@ -91,16 +92,17 @@ class Dist_LocalRegionOp<string mnemonic> : Dist_Op<mnemonic, [Pure,
 }
 
 def Dist_ToLocalOp : Dist_LocalRegionOp<"to_local"> {
-  let summary = "Gives each rank its own block of a tensor, for per-rank code";
+  let summary = "Gives each rank its own shard of a tensor, and so begins a local region";
   let description = [{
-    The result, and all that is computed from it, is *local* along the axes of
-    `blocks`: each coordinate has a value of its own. Other axes are still the
-    compiler's to cut by, and values that are not local mix in freely. The blocks
-    must all have one shape. A result of the program that is still local becomes
+    A local region is code for one rank, like the body of JAX's `shard_map`. The
+    result, and all that is computed from it, is *local* along the axes of the
+    sharding `blocks`: each coordinate has a value of its own. The compiler may
+    still shard by other axes, and values that are not local mix in freely. All
+    shards must have one shape. A result of the program that is still local becomes
     the stack of the ranks' values, along a new first dim.
 
     ```mlir
-    %rows = dist.to_local %x as #dist.sharding<#mesh, [ {dp}, {} ]>
+    %rows = dist.to_local %x as <#mesh, [ {dp}, {} ]>
         : tensor<8x6xf32> -> tensor<4x6xf32>
     ```
   }];
@@ -110,12 +112,13 @@ def Dist_ToLocalOp : Dist_LocalRegionOp<"to_local"> {
 }
 
 def Dist_FromLocalOp : Dist_LocalRegionOp<"from_local"> {
-  let summary = "Takes the ranks' own values as the blocks or pieces of one tensor";
+  let summary = "Takes the ranks' own values as the shards or partial values of one tensor";
   let description = [{
-    The result is no longer local along the axes of `blocks`, nor along those in
-    `equal`, on which the ranks promise to have the same value. This writes any
-    collective: as `sum{dp}` it is an all-reduce, cut by `dp` it is an all-gather,
-    and with a `to_local` after it a reduce-scatter or an all-to-all.
+    The result is no longer local along the axes of the sharding `blocks`, nor along
+    the axes in `equal`, on which the ranks must have the same value. This op can
+    express any collective. With `sum{dp}` it is an all-reduce, and with a dim
+    sharded by `dp` it is an all-gather. Followed by a `to_local`, these become a
+    reduce-scatter and an all-to-all.
   }];
   let arguments = (ins AnyRankedTensor:$input, Dist_ShardingAttr:$blocks,
                        OptionalAttr<Dist_AxesAttr>:$equal);
@@ -130,11 +133,11 @@ def Dist_FromLocalOp : Dist_LocalRegionOp<"from_local"> {
 //===----------------------------------------------------------------------===//
 
 def Dist_LocalSliceOp : Dist_RelayoutOp<"local_slice", [Pure]> {
-  let summary = "Keeps a part of the rank's block, with no communication";
+  let summary = "Keeps a part of the rank's shard, with no communication";
 }
 
 def Dist_MakePartialOp : Dist_RelayoutOp<"make_partial", [Pure]> {
-  let summary = "Turns replicas into pieces, with no communication";
+  let summary = "Turns replicas into partial values, with no communication";
   let description = "For a sum, all ranks of a group but the first hold zeros.";
 }
 
@@ -143,8 +146,9 @@ class Dist_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
     : Dist_RelayoutOp<mnemonic, [IsCollective], !con((ins Dist_AxesAttr:$axes), more),
                       details # " `over` custom<Axes>($axes, ref($sharding))"> {
   let description = [{
-    The group is the ranks that differ on `axes` alone. After partitioning, a
-    tensor of pieces has one for each of them along its first dim.
+    The group is the ranks that differ on `axes` alone. After partitioning, an
+    operand or a result that holds an equal piece for each rank of the group has
+    those pieces along its first dim.
   }];
   let hasVerifier = 1;
 }
@@ -152,32 +156,32 @@ class Dist_CollectiveOp<string mnemonic, dag more = (ins), string details = "">
 defvar Reduces = (ins Dist_ReductionAttr:$reduction);
 
 def Dist_AllReduceOp : Dist_CollectiveOp<"all_reduce", Reduces, "`` $reduction"> {
-  let summary = "Gives each rank of a group the reduction of all their pieces";
+  let summary = "Gives each rank of a group the reduction of all their partial values";
 }
 def Dist_ReduceScatterOp : Dist_CollectiveOp<"reduce_scatter", Reduces, "`` $reduction"> {
-  let summary = "Gives each rank of a group an equal part of that reduction";
+  let summary = "Gives each rank of a group an equal shard of the reduction of their partial values";
 }
 def Dist_AllGatherOp : Dist_CollectiveOp<"all_gather"> {
-  let summary = "Gives each rank of a group all of their equal blocks";
+  let summary = "Gives each rank of a group all of their equally sized shards";
 }
 def Dist_AllToAllOp : Dist_CollectiveOp<"all_to_all"> {
-  let summary = "Moves the cut of a group's axes from one factor to another";
+  let summary = "Reshards a tensor over a group's axes from one factor to another";
 }
 
 def Dist_ExchangeOp : Dist_RelayoutOp<"exchange", [IsCollective],
     (ins Dist_ShardingAttr:$source, DenseI64ArrayAttr:$shape,
          OptionalAttr<Dist_IndexMapAttr>:$map, Optional<AnyRankedTensor>:$around),
     "`from` $source `shape` custom<Sizes>($shape) (`map` $map^)? (`into` $around^ `:` type($around))?"> {
-  let summary = "Sends each rank just the elements of its new block that it lacks";
+  let summary = "Sends each rank just the elements of its new shard that it lacks";
   let description = [{
-    This serves wherever no collective does exactly that: uneven blocks, several
-    axes on one dim, different factors. No rank builds the whole tensor, whose
-    shape is `shape`. Where `source` is partial over axes that cut the result,
-    the pieces are reduced on arrival.
+    An exchange serves wherever no collective does exactly that: with uneven shards,
+    several axes on one dim, or different factors. No rank builds the global tensor,
+    whose shape is `shape`. Where `source` is partial over axes that shard the
+    result, the partial values are reduced on arrival.
 
-    After partitioning, the two shardings may be on different meshes, and `map`
-    may say where a source of another shape lies in the result. Elements keep the
-    source's order. Those that the source lacks are taken from `around`.
+    After partitioning, the two shardings may be on different meshes, and `map` may
+    say where a source of another shape lies in the result. Elements keep the
+    source's order. Elements that the source lacks are taken from `around`.
   }];
   let builders = [
     OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$input, "ShardingAttr":$source,
@@ -190,12 +194,13 @@ def Dist_ExchangeOp : Dist_RelayoutOp<"exchange", [IsCollective],
 }
 
 def Dist_StartOp : Dist_Op<"start", [AllTypesMatch<["inputs", "outputs"]>]> {
-  let summary = "Starts the collectives that use its results, as one";
+  let summary = "Starts the collectives that use its results, asynchronously and as one bucket";
   let description = [{
     Each result is its operand, and has one use: a collective or an exchange, which
-    stands where its own result is to be there. Several make a *bucket*. They are
-    then all-reduces, reduce-scatters or all-gathers, with one group, element type
-    and reduction. `dist-partition` puts one collective in this op's place.
+    marks the point by which the communication must be done. Several such
+    collectives make a *bucket*. They are then all-reduces, reduce-scatters or
+    all-gathers, with one group, element type and reduction. `dist-partition` puts
+    one collective in this op's place.
 
     ```mlir
     %started:2 = dist.start %a, %b : tensor<8xf32>, tensor<4x4xf32>
@@ -221,7 +226,7 @@ def Dist_PackOp : Dist_Op<"pack", [Pure, SameOperandsAndResultElementType]> {
 
 def Dist_UnpackOp : Dist_Op<"unpack", [Pure, SameOperandsAndResultElementType]> {
   let summary = "The tensor of a bucket that begins at element `first`";
-  let description = "`nn-to-linalg` leaves it in the bucket's memory where it can.";
+  let description = "`nn-to-linalg` leaves the tensor in the bucket's memory where it can.";
   let arguments = (ins AnyStaticShapeTensor:$input,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$first);
   let results = (outs AnyStaticShapeTensor:$result);
@@ -234,15 +239,16 @@ def Dist_AccumulateOp : Dist_RelayoutOp<"accumulate", [Pure],
     "(`into` $sofar^ `:` type($sofar))?"> {
   let summary = "Resolves the time axis, for use after the last micro-batch";
   let description = [{
-    Pieces that are partial over time are reduced, and blocks that are cut over it
-    are assembled. `dist-outline` makes the running value `sofar` explicit.
+    This is gradient accumulation. Values that are partial over the time axis are
+    reduced, and shards along that axis are concatenated. `dist-outline` makes the
+    running value `sofar` explicit.
   }];
 }
 
 def Dist_TransferOp : Dist_RelayoutOp<"transfer", [SameOperandsAndResultType],
     (ins I64Attr:$source, DenseI64ArrayAttr:$targets),
     "`from` `stage` $source `to` `stages` $targets"> {
-  let summary = "Copies each rank's block to its peers on other stages";
+  let summary = "Copies each rank's shard to its peers on other stages";
 }
 
 def Dist_SendOp : Dist_Op<"send"> {
@@ -261,11 +267,12 @@ def Dist_RecvOp : Dist_Op<"recv"> {
 }
 
 def Dist_BlockOffsetOp : Dist_Op<"block_offset", [Pure, Rematerializable]> {
-  let summary = "Where the rank's block of a factor starts";
+  let summary = "The global index at which the rank's shard of a factor starts";
   let description = [{
-    The factor has `size` indices and is cut by `axes`. If they have that size
-    too, the result is the rank's coordinate on them. Because it is known only at
-    run time, ranks whose blocks have the same shapes share one program.
+    The factor has `size` indices and is sharded by `axes`. If the axes have that
+    size too, the result is the rank's coordinate on them. Because the offset is
+    known only at run time, ranks whose shards have the same shapes share one
+    program.
   }];
   let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$size, Dist_AxesAttr:$axes);
   let results = (outs 0DTensorOf<[I64]>:$result);
@@ -300,7 +307,7 @@ def Dist_TaskOp : Dist_Op<"task", [DeclareOpInterfaceMethods<SymbolUserOpInterfa
   let extraClassDeclaration = [{
     /// The callee, and then the variants.
     ::llvm::SmallVector<::mlir::FlatSymbolRefAttr> getFunctions();
-    /// Which of those runs a micro-batch.
+    /// Returns the function that runs the given micro-batch.
     ::mlir::FlatSymbolRefAttr getFunction(int64_t microBatch);
   }];
 }
@@ -308,9 +315,9 @@ def Dist_TaskOp : Dist_Op<"task", [DeclareOpInterfaceMethods<SymbolUserOpInterfa
 def Dist_ScheduleOp : Dist_Op<"schedule", [HasParent<"::mlir::ModuleOp">]> {
   let summary = "The order in which one stage runs its repeated tasks";
   let description = [{
-    Each entry is a task and a micro-batch. Transfers that follow one another run
-    as one group. `actions` is the schedule that this follows, for the report: a kind,
-    a chunk and a micro-batch for each action, whether it has a task or not.
+    Each entry is a task and a micro-batch. Transfers that follow one another run as
+    one group. `actions` is the schedule that the entries follow, for the report: a
+    kind, a chunk and a micro-batch for each action, whether it has a task or not.
 
     ```mlir
     dist.schedule stage 0 [@forward0 0, @forward0.send1 0, @forward0 1]

@@ -10,7 +10,8 @@ def Dist_Dialect : Dialect {
   let summary = "Where tensors and ops live, and how data moves between ranks";
   let description = [{
     Shardings are attributes, not parts of types, so that the ops of any dialect
-    stay valid. Types are those of whole tensors until `dist-partition`.
+    stay valid. Types have global shapes until `dist-partition`, and local shapes
+    afterwards.
 
     | On | Attribute | Meaning |
     |---|---|---|
@@ -23,32 +24,32 @@ def Dist_Dialect : Dialect {
     | module | `dist.bucket_bytes` | The most that a bucket of collectives holds on one rank |
     | module | `dist.no_overlap` | Communication stays where its result is needed, on stream 0 |
     | module | `dist.strict` | Data that moves because of a conflict is an error |
-    | module | `dist.ranks` | After partitioning: for each mesh axis, the first coordinate and the count of those that run this module |
+    | module | `dist.ranks` | After partitioning: for each mesh axis, the first coordinate and the count of the coordinates that run this module |
     | module | `dist.tensor_order` | After partitioning: the names of the arguments, which a bundle lists in this order |
     | module | `dist.compiled_to`, `dist.target` | In the output of `--compile-to`: the last phase that ran, and the back end that it ran for |
     | op | `dist.rule` | Its `#dist.rule`. An op that has a rule in code must agree with it |
     | op | `dist.conflicts` | Under `dist.strict`: the `#dist.cause`s of a conflict, in a list for each tensor that the op moves |
     | op | `dist.place` | Its phase, chunk and stages |
     | op | `dist.sharding` | A sharding for each result |
-    | op | `dist.needs` | The sharding that each operand must have |
+    | op | `dist.needs` | The sharding that each operand must have. An operand with another one is resharded |
     | op | `dist.impl` | For each axis that splits its work: `batch`, `column`, `row` or `local`. It is `replicate` on the others |
     | op | `dist.local` | The axes along which it is in a local region |
-    | op | `dist.recompute` | The backward pass runs it again, and does not save its result. With a number: unless a forward op without that number uses the result |
+    | op | `dist.recompute` | Activation checkpointing: the backward pass runs it again, and does not save its result. With a number: unless a forward op without that number uses the result |
     | argument, result | `dist.name`, `dist.aliases` | Its key in tensor files, and other names of it |
     | argument, result | `dist.sharding`, `dist.stages` | Where it lives |
-    | argument, result | `dist.home` | Its real sharding, if that is on another mesh than the program's |
+    | argument, result | `dist.home` | Its sharding on its own mesh, if that is not the program's mesh |
     | argument, result | `dist.unsigned` | Tensor files hold its integers as unsigned ones |
-    | argument, result | `dist.shape` | After partitioning: the whole tensor's shape |
+    | argument, result | `dist.shape` | After partitioning: its global shape |
     | argument | `dist.role` | `"input"` (the default), `"parameter"`, `"frozen"`, `"state"` or `"setting"` |
     | argument | `dist.init` | `{mean = 0.0, deviation = 0.02}`: the distribution to draw it from if it is not supplied; a normal one, unless `uniform` is a third entry |
     | argument | `dist.always_updated` | A parameter that no gradient reaches gets one of zeros, so it has optimizer state and decays |
-    | argument | `dist.state_sharding` | How a parameter's update and its optimizer state are cut, if not as it is itself |
-    | argument | `dist.gradient_sharding` | How a parameter's gradient is cut as soon as it is made |
+    | argument | `dist.state_sharding` | How a parameter's update and its optimizer state are sharded, if not as the parameter is |
+    | argument | `dist.gradient_sharding` | How a parameter's gradient is sharded as soon as it is made |
     | argument | `dist.state_of` | The name of the parameter whose optimizer state or 16-bit copy it is |
     | argument | `dist.offloaded` | It lives in the host's memory |
     | argument | `dist.copy_of` | The name of the argument whose values it starts with, in a type of its own |
     | argument | `dist.bound`, `dist.ignored` | Its integers are in `[0, bound)`, or equal to `ignored` |
-    | argument | `dist.shared` | Its dim 0 is not the batch. A plan does not shard an input that comes so marked |
+    | argument | `dist.shared` | Its dim 0 is not the batch. A plan does not shard an input that already has this attribute |
     | result | `dist.gradient_of` | The name of the parameter whose gradient it is |
     | result | `dist.check` | The result is an i64 scalar, and a step in which it is not zero fails with this message and updates nothing. `{}` stands for the value |
     | result | `dist.updates` | The number of the argument whose next value it is. An optimizer starts from a parameter's next value in place of the old one |
@@ -96,24 +97,24 @@ def Dist_MeshAttr : Dist_Attr<"Mesh", "mesh"> {
 }
 
 def Dist_ShardingAttr : Dist_Attr<"Sharding", "sharding"> {
-  let summary = "How a tensor is cut over a mesh";
+  let summary = "How a tensor is sharded over a mesh";
   let description = [{
-    Each dim is a list of sized factors, and each factor is cut by a list of
+    Each dim is a list of sized factors, and each factor is sharded by a list of
     axes, major first. The size of a dim's only factor is left out.
 
     ```mlir
-    #dist.sharding<#mesh, [ {dp, mb}, {} ]>         // rows by dp, and those by mb
+    #dist.sharding<#mesh, [ {dp, mb}, {} ]>         // rows by dp, and each shard by mb
     #dist.sharding<#mesh, [ {}, 3 * 64{mp} ]>       // each third of a fused dim
     #dist.sharding<#mesh, [ {mp:(1)2}, {mp:(2)2} ]> // the two halves of an axis of 4
     #dist.sharding<#mesh, [ {dp, ?}, {?} ]>         // open to further axes
-    #dist.sharding<#mesh, [ {dp}, {} ], sum{mp}>    // pieces that add up over mp
+    #dist.sharding<#mesh, [ {dp}, {} ], sum{mp}>    // partial sums over mp
     #dist.sharding<#mesh, [ 0, -1 ]>                // shorthand: axis numbers
     ```
 
     A sharding prints as an alias that names each dim's axes, with `R` for a replicated
     dim: `#dp_mb-R` for the first above, and `#dp-R-sum_mp` for the partial one.
 
-    No two of its axes overlap, and the axis of stages cuts nothing.
+    No two of its axes overlap, and the axis of stages shards nothing.
   }];
   let parameters = (ins "MeshAttr":$meshAttr, Stored<"Sharding">:$value);
   let builders = [
@@ -203,8 +204,8 @@ def Dist_PlaceAttr : Dist_Attr<"Place", "place"> {
   let summary = "When and where an op runs";
   let description = [{
     The phase is `before` the micro-batches, `F` (forward), `I` (input gradient),
-    `W` (weight gradient), `B` (those two together) or `after` them. Until
-    `dist-tag-chunks` the phase may stand alone.
+    `W` (weight gradient), `B` (`I` and `W` together) or `after` the micro-batches.
+    Until `dist-tag-chunks` the phase may stand alone.
 
     ```mlir
     #dist.place<F, chunk 1, stages [1]>
@@ -240,9 +241,10 @@ def Dist_EntryAttr : AttrDef<Dist_Dialect, "Entry"> {
   let mnemonic = "entry";
   let summary = "In a fused location: the plan's entry behind an annotation";
   let description = [{
-    The argument or the constraint is cut over the mesh axis of that number because
-    of the entry. `implies` says what may move for it with no conflict: 0 for nothing,
-    1 for what shifted dims fetch, 2 for the annotated value too, and 3 for any value.
+    The argument or the constraint is sharded over the mesh axis number `axis`
+    because of the entry. `implies` says which data may move because of the entry,
+    without counting as a conflict: 0 for nothing, 1 for what shifted dims fetch, 2
+    for the annotated value too, and 3 for any value.
   }];
   let parameters = (ins "int":$axis, StringRefParameter<>:$text, "unsigned":$implies);
   let assemblyFormat = "`<` struct(params) `>`";
@@ -250,7 +252,7 @@ def Dist_EntryAttr : AttrDef<Dist_Dialect, "Entry"> {
 
 def Dist_CauseAttr : AttrDef<Dist_Dialect, "Cause"> {
   let mnemonic = "cause";
-  let summary = "In a fused location: why data moves along the mesh axis of that number";
+  let summary = "In a fused location: why data moves along the mesh axis number `axis`";
   let description = "`op` is the name of the op at `place` that is the cause.";
   let parameters = (ins "int":$axis, StringRefParameter<>:$op,
                         "::mlir::LocationAttr":$place, StringRefParameter<>:$reason,

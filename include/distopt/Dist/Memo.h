@@ -11,8 +11,9 @@
 
 namespace distopt {
 
-/// Numbers, and things that are equal just if their addresses are: attributes,
-/// types, and the rules and layouts that `ruleOf` and `getLayout` give.
+/// The key of a `Memo`. Its parts are numbers, and uniqued objects, which are
+/// equal just if their addresses are: attributes, types, and the rules and
+/// layouts that `ruleOf` and `getLayout` give.
 class MemoKey {
 public:
   template <typename... Parts>
@@ -34,9 +35,9 @@ private:
   llvm::SmallVector<uint64_t, 16> words;
 };
 
-/// Remembers what follows from a key. A model's layers are alike, so a pass
-/// that asks this decides for one of them. A reference to an answer stays
-/// valid.
+/// Caches answers by their keys. A model's layers are alike, so a pass computes
+/// an answer for one layer and reuses it for the rest. A reference to an answer
+/// stays valid.
 template <typename Answer>
 class Memo {
 public:

@@ -23,8 +23,9 @@ constexpr llvm::StringLiteral kKernel = "exec.kernel";
 constexpr llvm::StringLiteral kFusion = "exec.fusion";
 /// On a function: the bytes of arena that it and its callees use.
 constexpr llvm::StringLiteral kArena = "exec.arena";
-/// On a function whose last argument is a micro-batch: the sums to which it
-/// adds that one's part, as an argument's number and an offset each.
+/// On a function whose last argument is a micro-batch: the sums to which the
+/// function adds that micro-batch's part, as an argument's number and an offset
+/// each.
 constexpr llvm::StringLiteral kAccumulators = "exec.accumulators";
 /// On a program: its stage's actions, as three numbers each.
 constexpr llvm::StringLiteral kActions = "exec.actions";
@@ -36,13 +37,13 @@ int64_t bytesOf(mlir::Type shaped);
 struct Span {
   int64_t begin = 0, end = 0;
 };
-/// Nothing if no view may have the type.
+/// Returns nothing if the type is not valid for a view.
 std::optional<Span> spanOf(mlir::MemRefType type);
 
 /// Whether a kernel writes through one of its arguments.
 bool isWrittenByKernel(mlir::BlockArgument view);
 
-/// In elements.
+/// Returns the view's strides, counted in elements.
 Shape stridesOf(mlir::Value view);
 
 } // namespace distopt::exec

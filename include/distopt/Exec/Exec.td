@@ -21,8 +21,8 @@ def Exec_Dialect : Dialect {
     with each other only by `record` and `wait`.
 
     A kernel is a `func.func` marked `exec.kernel`, whose arguments are views and
-    then scalars. It holds a `linalg.generic`, after a `linalg.fill` if that is
-    a reduction, or several of them that go over the same rows.
+    then scalars. It holds a `linalg.generic`, after a `linalg.fill` if that is a
+    reduction, or several such sections that go over the same rows.
   }];
   let dependentDialects = [
     "::distopt::dist::DistDialect", "::mlir::arith::ArithDialect",
@@ -68,8 +68,8 @@ defvar UsesSymbol = DeclareOpInterfaceMethods<SymbolUserOpInterface>;
 def Exec_TensorOp : Exec_Op<"tensor", [Symbol, HasParent<"::mlir::ModuleOp">]> {
   let summary = "A tensor that outlives a step, or that the host reads or writes";
   let description = [{
-    `type` is the whole tensor's, and `info` holds the `dist` attributes that it
-    had as an argument or a result. A literal has its `value`.
+    `type` has the global shape, and `info` holds the `dist` attributes that the
+    tensor had as an argument or a result. A literal has its `value`.
   }];
   let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<AnyStaticShapeTensor>:$type,
                        Dist_ShardingAttr:$sharding, DictionaryAttr:$info,
@@ -82,7 +82,7 @@ def Exec_TensorOp : Exec_Op<"tensor", [Symbol, HasParent<"::mlir::ModuleOp">]> {
 }
 
 def Exec_AddressOp : Exec_Op<"address", [Pure, UsesSymbol]> {
-  let summary = "The buffer with this rank's block of an `exec.tensor`";
+  let summary = "The buffer with this rank's shard of an `exec.tensor`";
   let arguments = (ins FlatSymbolRefAttr:$tensor);
   let results = (outs Exec_Buffer:$buffer);
   let assemblyFormat = "$tensor attr-dict `:` type($buffer)";
@@ -100,7 +100,7 @@ def Exec_AllocOp : Exec_Op<"alloc"> {
 }
 
 def Exec_SlotOp : Exec_Op<"slot", [Pure]> {
-  let summary = "Part number `index`, modulo their count, of a buffer of equal parts";
+  let summary = "Slot number `index` of a ring of equal slots, modulo their count";
   let arguments = (ins Exec_Buffer:$ring, I64:$index);
   let results = (outs Exec_Buffer:$buffer);
   let assemblyFormat = "$ring `[` $index `]` attr-dict `:` type($ring) `->` type($buffer)";
@@ -163,10 +163,10 @@ def Exec_GemmOp : Exec_StreamOp<"gemm",
     float type of `a` and `b`, or is f32 where they have 16 bits. It is the only
     view that is written.
 
-    Sums are in f32, or in f64 for f64. To them come the old `c` under
-    `accumulate`, and in every row the `bias`, which is `n` elements of the type
-    of `c`. Then comes at most one activation, and one rounding. `relu` is
-    `x > 0 ? x : 0`, which makes 0 of NaN, and `gelu` is the approximation by tanh.
+    Sums are in f32, or in f64 for f64. The old `c` is added under `accumulate`, and
+    the `bias`, which is `n` elements of the type of `c`, is added to every row. At
+    most one activation follows, and then one rounding. `relu` is `x > 0 ? x : 0`,
+    which makes 0 of NaN, and `gelu` is the approximation by tanh.
   }];
   let extraClassDeclaration = "::distopt::GemmShape getGemmShape();";
   let hasVerifier = 1;
@@ -207,9 +207,9 @@ def Exec_ExchangeOp : Exec_StreamOp<"exchange",
     [IsCollective, Communicates, AllElementTypesMatch<["from", "to", "scratch"]>]> {
   let summary = "`dist.exchange`, with no reduction";
   let description = [{
-    The peers and pieces are worked out when the program is loaded. Pieces that
-    are not contiguous pass through `scratch`, which has room for the new block,
-    and for the old one as often as windows overlap.
+    The peers, and the elements that go to each, are worked out when the program is
+    loaded. Elements that are not contiguous pass through `scratch`, which has room
+    for the new shard, and for the old shard as often as windows overlap.
   }];
   let extraClassDeclaration = "::distopt::Exchange describe();";
   let hasVerifier = 1;

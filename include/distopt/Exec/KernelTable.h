@@ -5,11 +5,12 @@
 
 namespace distopt::exec {
 
-/// Numbers kernels so that those with the same code, as in a model's repeated
+/// Numbers kernels so that kernels with the same code, as in a model's repeated
 /// layers, are kept and compiled once.
 class KernelTable {
 public:
-  /// The number of an equal kernel that came earlier, or else the next one.
+  /// Returns the number of an equal kernel that came earlier, or else a new
+  /// one.
   size_t insert(mlir::func::FuncOp kernel);
 
   llvm::ArrayRef<mlir::func::FuncOp> kernels() const { return distinct; }

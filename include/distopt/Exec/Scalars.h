@@ -21,7 +21,7 @@ mlir::Value buildProduct(mlir::ImplicitLocOpBuilder &builder, mlir::Value lhs,
 /// Widens or rounds a float. A value of that type already stays as it is.
 mlir::Value buildFloatCast(mlir::ImplicitLocOpBuilder &builder,
                            mlir::Value value, mlir::Type type);
-/// The nearest i64 in [0, `last`].
+/// Clamps an i64 to [0, `last`].
 mlir::Value buildClamp(mlir::ImplicitLocOpBuilder &builder, mlir::Value value,
                        int64_t last);
 

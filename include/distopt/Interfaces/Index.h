@@ -9,14 +9,14 @@
 namespace distopt::exec {
 
 /// A position as a linear function of a kernel's loops, and of values that the
-/// kernel computes. Without the latter, an access is a strided view.
+/// kernel computes. Without computed values, an access is a strided view.
 struct Index {
   int64_t constant = 0;
   /// From loops to their scales, none of which is 0.
   std::map<int, int64_t> loops;
   llvm::SmallVector<std::pair<mlir::Value, int64_t>, 0> computed;
 
-  /// An i64 in the kernel's body.
+  /// Returns the index that is `value`, an i64 in the kernel's body.
   static Index of(mlir::Value value) { return {0, {}, {{value, 1}}}; }
 
   bool isStrided() const { return computed.empty(); }

@@ -13,26 +13,28 @@ class KernelBuilder;
 class Lowering;
 } // namespace exec
 
-/// Tells an op that is being localized where its blocks lie in the whole
-/// tensors. Whatever it builds comes just before the op.
+/// To *localize* an op is to adapt it to one rank's shards. This context tells
+/// the op where those shards lie in the global tensors. New ops are inserted
+/// just before the op.
 class LocalContext {
 public:
   virtual ~LocalContext() = default;
 
   virtual mlir::ImplicitLocOpBuilder &builder() = 0;
-  /// The shape of the whole tensor.
+  /// Returns the shape that `value` had before partitioning.
   virtual Shape globalShape(mlir::Value value) = 0;
-  /// Puts `value` in the place of the op, which then goes.
+  /// Replaces the op's result by `value`, and has the op erased.
   virtual void replace(mlir::Value value) = 0;
-  /// For an op with mapped factors: the elements of its operands that its block
-  /// needs, and `fill` where they have none. Along a dim with windows, that is
-  /// the stretch which they cover. Null if the op does not fetch.
+  /// For an op with mapped factors, returns the operands' elements that the
+  /// rank's shard of the result needs, and `fill` where the operands have none.
+  /// Along a dim with windows, that is the range which the windows cover.
+  /// Returns null if the op does not fetch from other ranks.
   virtual mlir::Value fetch(mlir::TypedAttr fill) = 0;
   /// The global index of each local position on a dim of `value`, as a 1-D
-  /// tensor of i64; or null if the dim is whole.
+  /// tensor of i64; or null if the dim is unsharded.
   virtual mlir::Value globalIndices(mlir::Value value, unsigned dim) = 0;
-  /// Turns a tensor of global indices into a dim of `value` into local ones.
-  /// Those that another rank holds come out of range.
+  /// Turns a tensor of global indices into a dim of `value` into local ones. An
+  /// index into another rank's shard comes out of range.
   virtual mlir::Value toLocalIndices(mlir::Value indices, mlir::Value value,
                                      unsigned dim) = 0;
 };
@@ -61,7 +63,8 @@ inline bool isViewOrCast(mlir::Operation *op) {
          (llvm::isa<ViewOpInterface>(op) || op->hasTrait<CastsElements>());
 }
 
-/// The first of the tensors that can be the same memory as `tensor`.
+/// Looks through views that keep the order of elements, and returns the
+/// earliest tensor that can be the same memory as `tensor`.
 inline mlir::Value originOf(mlir::Value tensor) {
   auto view = tensor.getDefiningOp<ViewOpInterface>();
   return view && view.keepsOrder() ? originOf(view->getOperand(0)) : tensor;
@@ -69,9 +72,9 @@ inline mlir::Value originOf(mlir::Value tensor) {
 
 /// Whether the user's kernel can compute the operand as it reads it.
 inline bool canFuse(mlir::OpOperand &use) {
-  auto whole = llvm::dyn_cast<BufferOpInterface>(use.getOwner());
-  return whole ? whole.fusesOperand(use.getOperandNumber())
-               : llvm::isa<ElementOpInterface>(use.getOwner());
+  auto bufferOp = llvm::dyn_cast<BufferOpInterface>(use.getOwner());
+  return bufferOp ? bufferOp.fusesOperand(use.getOperandNumber())
+                  : llvm::isa<ElementOpInterface>(use.getOwner());
 }
 
 } // namespace distopt

@@ -12,8 +12,8 @@ class DistOpt_OpInterface<string name> : OpInterface<name> {
 
 def ShardableOpInterface : DistOpt_OpInterface<"ShardableOpInterface"> {
   let description = [{
-    An op that can run on blocks of its operands. An op without this interface
-    runs replicated.
+    An op that can run on shards of its operands. An op without this interface runs
+    replicated.
   }];
   let methods = [
     InterfaceMethod<[{
@@ -22,8 +22,8 @@ def ShardableOpInterface : DistOpt_OpInterface<"ShardableOpInterface"> {
       }],
       "::distopt::Rule", "getRule">,
     InterfaceMethod<[{
-        Adapts the op, whose types have just become those of one rank's blocks,
-        where its result depends on positions in the whole tensor.
+        Adapts the op to one rank's shards, after its types have become local. Only
+        an op whose result depends on positions in the global tensor needs this.
       }],
       "void", "localize", (ins "::distopt::LocalContext &":$context),
       /*methodBody=*/"", /*defaultImplementation=*/"(void)context;">,
@@ -38,12 +38,12 @@ def ContractionOpInterface : DistOpt_OpInterface<"ContractionOpInterface"> {
     only round its operands and must leave them in f32.
   }];
   let methods = [
-    InterfaceMethod<"Whether this op is such a product.",
+    InterfaceMethod<"Whether this op sums the products of its first two operands.",
       "bool", "isContraction", (ins),
       /*methodBody=*/"", /*defaultImplementation=*/"return true;">,
     InterfaceMethod<[{
-        Gives the op operands of a 16-bit float in place of its f32 ones. It goes on
-        summing in f32, and its result keeps its type.
+        Gives the op operands of a 16-bit float in place of its f32 ones. The op
+        goes on summing in f32, and its result keeps its type.
       }],
       "void", "narrowOperands", (ins "::mlir::Value":$lhs, "::mlir::Value":$rhs),
       /*methodBody=*/"",
@@ -70,8 +70,8 @@ def DifferentiableOpInterface
   let description = "An op of one result that knows its gradient.";
   let methods = [
     InterfaceMethod<[{
-        Builds the gradient of a float operand from that of the result, or
-        returns null if it is zero.
+        Builds the gradient of a float operand from the result's gradient. Returns
+        null if the operand's gradient is zero.
       }],
       "::mlir::Value", "buildGradient",
       (ins "::mlir::ImplicitLocOpBuilder &":$builder, "unsigned":$operand,
@@ -94,7 +94,8 @@ def CompositeOpInterface : DistOpt_OpInterface<"CompositeOpInterface"> {
       (ins "::mlir::ImplicitLocOpBuilder &":$builder)>,
     InterfaceMethod<[{
         Which dims of the operands and the result are the same, as a rule. A plan
-        follows the batch through the model by it. Nothing is sharded by it.
+        uses this rule to follow the batch through the model, and not to shard the
+        op.
       }],
       "::std::optional<::distopt::Rule>", "relateDims", (ins),
       /*methodBody=*/"", /*defaultImplementation=*/"return std::nullopt;">,
@@ -103,8 +104,8 @@ def CompositeOpInterface : DistOpt_OpInterface<"CompositeOpInterface"> {
 
 def ViewOpInterface : DistOpt_OpInterface<"ViewOpInterface"> {
   let description = [{
-    An op whose every element is one of its first operand. It costs nothing:
-    kernels and GEMMs read through it.
+    An op whose every element is an element of its first operand. A view costs
+    nothing, since kernels and GEMMs read through it.
   }];
   let methods = [
     InterfaceMethod<"Where in the operand the result's element `at` is.",
@@ -131,13 +132,13 @@ def ElementOpInterface : DistOpt_OpInterface<"ElementOpInterface"> {
 }
 
 def BufferOpInterface : DistOpt_OpInterface<"BufferOpInterface"> {
-  let description = "An op that fills whole buffers by `exec` ops of its own.";
+  let description = "An op that fills its results' buffers by `exec` ops of its own.";
   let methods = [
-    InterfaceMethod<"Builds those ops.",
+    InterfaceMethod<"Builds the `exec` ops that compute the results.",
       "void", "lower", (ins "::distopt::exec::Lowering &":$lowering)>,
     InterfaceMethod<[{
-        Whether `lower` reads the operand's elements once each inside a kernel,
-        so that the ops that compute them can be fused into it.
+        Whether `lower` reads the operand's elements once each inside a kernel, so
+        that the ops that compute them can be fused into that kernel.
       }],
       "bool", "fusesOperand", (ins "unsigned":$operand),
       /*methodBody=*/"", /*defaultImplementation=*/"(void)operand; return false;">,
@@ -155,7 +156,8 @@ def CastsElements : NativeOpTrait<"CastsElements"> {
   let cppNamespace = "::distopt";
 }
 
-// The op picks elements of its first operand, a table, by the others.
+// The op picks elements of its first operand, a table, by the indices in its
+// other operands.
 def LooksUp : NativeOpTrait<"LooksUp"> {
   let cppNamespace = "::distopt";
 }

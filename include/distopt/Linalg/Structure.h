@@ -5,16 +5,16 @@
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
-/// What the maps and the body of a structured op say about it.
+/// What the maps and the body of a structured op of `linalg` say about that op.
 ///
 /// Iterator types are never read. The maps tell which iterations meet in one
 /// element, and a wrong label cannot then change a result.
 namespace distopt::structured {
 
-/// Marks a `linalg.generic` whose one `outs` adds nothing to its result: it is
-/// a constant that is never read, or else the identity of the op's fold. A rule
-/// cannot see that for itself, since reshards come between an op and a
-/// constant.
+/// Marks a `linalg.generic` whose one `outs` is *blank*, which means that it
+/// adds nothing to the result. It is a constant that is never read, or else the
+/// identity of the op's reduction. A rule cannot see that for itself, since
+/// reshards come between an op and a constant.
 constexpr llvm::StringLiteral kBlankOuts = "blank_outs";
 
 using Loops = llvm::SmallVector<int64_t>;
@@ -26,7 +26,7 @@ Loops loopsByDim(mlir::AffineMap map);
 /// The map whose dims are `loops`, out of `numLoops`.
 mlir::AffineMap mapOnto(const Loops &loops, size_t numLoops,
                         mlir::MLIRContext *context);
-/// The same map for a nest that has only `loops`, in that order.
+/// Rewrites `map` for a loop nest that has only `loops`, in that order.
 mlir::AffineMap renumbered(mlir::AffineMap map, const Loops &loops);
 Shape sizesOf(const Loops &loops, llvm::ArrayRef<int64_t> sizes);
 
@@ -34,14 +34,15 @@ Shape sizesOf(const Loops &loops, llvm::ArrayRef<int64_t> sizes);
 Loops sequentialLoops(llvm::ArrayRef<mlir::AffineMap> outputs);
 Loops sequentialLoops(mlir::linalg::GenericOp op);
 
-/// A result that is its initial value combined with one term of each iteration,
-/// in an order that does not matter.
+/// Describes a body that reduces: the result is its initial value combined with
+/// one term of each iteration, in an order that does not matter.
 struct Fold {
   Reduction reduction;
   mlir::Value term;
 };
 std::optional<Fold> matchFold(mlir::linalg::LinalgOp op, unsigned result);
-/// The fold of an op with blank `outs`, any part of which is a partial value.
+/// Matches only an op with blank `outs`. No initial value is then counted
+/// twice, so each rank's share of the iterations gives a partial value.
 std::optional<Fold> matchBlankFold(mlir::linalg::GenericOp op);
 
 /// Whether three tensors with these loops make a matmul.

@@ -58,7 +58,7 @@ def NN_LogSumExpOp : NN_CompositeOp<"logsumexp",
 class NN_NormOp<string mnemonic, string text>
     : NN_CompositeOp<mnemonic, [SameOperandsAndResultType]> {
   let summary = text;
-  let description = "It works along the last dim. A gain and a bias are ops of their own.";
+  let description = "The op normalizes along the last dim. A gain and a bias are ops of their own.";
   let arguments = (ins NN_FloatTensor:$input, F64Attr:$epsilon);
   let assemblyFormat = "$input `epsilon` $epsilon attr-dict `:` type($result)";
   let hasVerifier = 1;
@@ -86,7 +86,7 @@ def NN_CrossEntropyOp : NN_CompositeOp<"cross_entropy",
   let description = [{
     A token whose label is `ignore` has a loss of zero. The sum of the losses and
     the count of the labels are ops of their own, so that a mean is the whole
-    batch's however the batch is cut.
+    batch's however the batch is sharded.
   }];
   let arguments = (ins NN_FloatTensor:$logits, NN_IndexTensor:$labels, I64Attr:$ignore);
   let assemblyFormat = [{
@@ -99,9 +99,9 @@ def NN_CrossEntropyOp : NN_CompositeOp<"cross_entropy",
 def NN_RandomOp : NN_CompositeOp<"random", [MayLeaveSizesOpen]> {
   let summary = "Uniform numbers in [0, 1)";
   let description = [{
-    An element depends on the plan's seed, the step, `stream` and its index in
-    the whole tensor, and on nothing else. So it is the same under every plan.
-    Ops that are to be independent need different streams.
+    An element depends on the plan's seed, the step, `stream` and its index in the
+    global tensor, and on nothing else. So the numbers are the same under every
+    plan. Ops that are to be independent need different streams.
   }];
   let arguments = (ins I64Attr:$stream);
   let assemblyFormat = "`stream` $stream attr-dict `:` type($result)";
@@ -124,10 +124,11 @@ def NN_AttentionOp : NN_CompositeOp<"attention",
   let summary = "Scaled dot-product attention";
   let description = [{
     The query is `[..., S, D]`, the key `[..., T, D]` and the value `[..., T, E]`,
-    with the same leading dims. The mask is `[..., S, T]`: of `i1` it says which
-    scores count, and of floats it is added to them. If `causal`, position `s`
-    sees positions up to `s`. A query that sees nothing gives zeros. `dropout`
-    and `stream` are those of a dropout of the probabilities.
+    with the same leading dims. The mask is `[..., S, T]`: a mask of `i1` says which
+    scores count, and a mask of floats is added to the scores. If `causal`, position
+    `s` sees positions up to `s`. A query that sees nothing gives zeros. `dropout`
+    and `stream` are the rate and the stream of an `nn.dropout` of the
+    probabilities.
   }];
   let arguments = (ins NN_FloatTensor:$query, NN_FloatTensor:$key,
                        NN_FloatTensor:$value, Optional<NN_Tensor>:$mask,

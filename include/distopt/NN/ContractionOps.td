@@ -35,8 +35,8 @@ def NN_ReduceOp : NN_ContractionOp<"reduce", [SameOperandsAndResultElementType,
     Implements<ShardableOpInterface>]> {
   let summary = "The sum, maximum or minimum over some dims";
   let description = [{
-    `dims` ascends, and the result lacks them. Of `i1`, `max` is "any" and `min`
-    is "all". Elements that tie for a maximum or minimum share its gradient.
+    `dims` ascends, and the result lacks those dims. On `i1`, `max` is "any" and
+    `min` is "all". Elements that tie for a maximum or minimum share its gradient.
   }];
   let arguments = (ins Dist_ReductionAttr:$reduction, NN_Tensor:$input,
                        DenseI64ArrayAttr:$dims);
@@ -86,10 +86,11 @@ class NN_IndexingOp<string mnemonic, list<Trait> traits = []>
 def NN_GatherOp : NN_IndexingOp<"gather", [LooksUp]> {
   let summary = "Looks elements up by index";
   let description = [{
-    `spec` gives the dims of the table, of the indices and of the result. Each
-    `*` in the table is indexed by one tensor of indices, all of one shape. The
-    result has every letter of the other two. An index out of range gives zero,
-    so a rank that holds part of a table makes a partial sum with no mask.
+    `spec` gives the dims of the table, of the indices and of the result. Each `*`
+    in the table is indexed by one tensor of indices, all of one shape. The result
+    has every letter of the table and of the indices. An index out of range gives
+    zero, so a rank that holds a shard of a table makes a partial sum with no mask,
+    as a vocabulary-parallel embedding needs.
 
     ```mlir
     // Rows of a table, and one element from each row of a matrix.
@@ -117,7 +118,7 @@ def NN_ScatterOp : NN_ContractionOp<"scatter", [
   let summary = "A table with some elements replaced by, or combined with, updates";
   let description = [{
     `spec` is that of the `gather` whose result has the updates' shape. Updates
-    apply in row-major order, so the last to `set` an element wins. Those with an
+    apply in row-major order, so the last to `set` an element wins. Updates with an
     index out of range are dropped. Elements that tie for a maximum or a minimum
     share its gradient.
 

@@ -4,7 +4,7 @@
 include "distopt/NN/NNBase.td"
 
 // A body sees only its arguments, so most passes can treat the op as any other.
-// It may come to hold collectives, and is then no longer pure.
+// Sharding may put collectives into a body, and the op is then no longer pure.
 class NN_ControlOp<string mnemonic>
     : Op<NN_Dialect, mnemonic, [IsolatedFromAbove, SingleBlock,
         RecursiveMemoryEffects, RecursivelySpeculatable,
@@ -16,8 +16,8 @@ class NN_ControlOp<string mnemonic>
 def NN_ForOp : NN_ControlOp<"for"> {
   let summary = "Runs its body `count` times";
   let description = [{
-    The first inputs, one for each result, are *carried*: the body yields their
-    next values. The others stay the same in every run.
+    The first inputs, one for each result, are *carried*: the body yields their next
+    values. The other inputs stay the same in every run.
 
     ```mlir
     %y = nn.for 3 (%x, %w) : (tensor<8xf32>, tensor<8xf32>) -> tensor<8xf32> {

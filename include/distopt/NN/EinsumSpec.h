@@ -9,7 +9,8 @@
 
 namespace distopt::nn {
 
-/// The three parts of `"lhs,rhs->result"`. It refers to the text that it reads.
+/// The three parts of `"lhs,rhs->result"`. The parts point into the text, which
+/// must outlive them.
 struct EinsumSpec {
   explicit EinsumSpec(llvm::StringRef text) {
     std::tie(text, result) = text.split("->");
@@ -22,7 +23,7 @@ struct EinsumSpec {
   }
 
   /// Names for a composite's leading dims. They are capitals, so they differ
-  /// from the letters that it gives its other dims.
+  /// from the letters that the composite gives its other dims.
   static std::string leadingLetters(int64_t count) {
     return llvm::StringRef("ABCDEFGHIJKLMNOPQRSTUVWXYZ")
         .take_front(count)
@@ -33,7 +34,7 @@ struct EinsumSpec {
 };
 
 /// Checks that `letters` names the dims of each tensor, that a letter has one
-/// size, and that none stands in one part of `spec` alone.
+/// size, and that no letter stands in one part of `spec` alone.
 mlir::LogicalResult
 requireLetters(mlir::Operation *op, llvm::StringRef spec,
                llvm::ArrayRef<std::pair<llvm::StringRef, mlir::Value>> tensors);

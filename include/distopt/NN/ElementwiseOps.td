@@ -128,10 +128,10 @@ def NN_ConvertOp : NN_ElementwiseOp<"convert", "None", [Differentiable, CastsEle
 
 def NN_ConvertPiecesOp : NN_ElementwiseOp<"convert_pieces", "Together",
     [Differentiable, CastsElements]> {
-  let summary = "`convert` between floats, which may round each piece of a sum by itself";
+  let summary = "`convert` between floats, which may round each partial sum by itself";
   let description = [{
     A partial value stays partial, so this chooses the type in which ranks add it
-    up. It is the one op whose rounding is meant to depend on the plan.
+    up. This is the one op whose rounding is meant to depend on the plan.
   }];
   let arguments = (ins NN_FloatTensor:$input);
   let results = (outs NN_FloatTensor:$result);

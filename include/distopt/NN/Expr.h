@@ -6,7 +6,8 @@
 namespace distopt::nn {
 
 /// A tensor and a builder, so that gradients, decompositions and updates read
-/// as formulas. A number in a formula is a constant like its neighbour.
+/// as formulas. A number in a formula becomes a constant of the other operand's
+/// type.
 class Expr {
 public:
   Expr(mlir::ImplicitLocOpBuilder &builder, mlir::Value value)
@@ -26,7 +27,7 @@ public:
   mlir::Type elementType() const { return type().getElementType(); }
   Shape shape() const { return type().getShape().vec(); }
   int64_t rank() const { return type().getRank(); }
-  /// Null unless it is a constant whose elements are all alike.
+  /// Returns null unless the tensor is a constant whose elements are all alike.
   mlir::TypedAttr splatValue() const;
   /// Whether each element is known to be its position along `dim`.
   bool isIotaAlong(int64_t dim) const;
@@ -35,7 +36,8 @@ public:
   /// Another value with the same builder.
   Expr with(mlir::Value other) const { return {*builder, other}; }
   Expr like(double element) const { return splat(*builder, type(), element); }
-  /// An op with this as its first operand, and whose type follows from it.
+  /// Builds an op that has this tensor as its first operand, and infers its
+  /// type.
   template <typename Op, typename... Rest>
   Expr apply(const Rest &...rest) const {
     return with(Op::create(*builder, value, rest...));
@@ -49,7 +51,7 @@ public:
   }
   /// Whether each element is from 0 up to `bound`, which is left out.
   Expr isIndexBelow(int64_t bound) const;
-  /// Of a tensor of conditions.
+  /// Chooses elements by this tensor, which holds the conditions.
   Expr select(mlir::Value ifTrue, mlir::Value ifFalse) const {
     return apply<SelectOp>(ifTrue, ifFalse);
   }
@@ -60,8 +62,8 @@ public:
 
   /// The shape as a 1-D tensor, with the sizes that dynamic dims really have.
   Expr sizes() const;
-  /// This, with the promise that its dynamic dims, if any, are those of
-  /// `other`.
+  /// Returns this tensor, with a shape assertion that its dynamic dims, if any,
+  /// have the sizes of `other`'s.
   Expr sizedAs(Expr other) const;
 
   Expr reshape(const Shape &shape) const;
@@ -71,8 +73,9 @@ public:
   /// `count` elements along one dim, which lie `step` apart.
   Expr narrow(int64_t dim, int64_t first, int64_t count,
               int64_t step = 1) const;
-  /// This at `starts + index * steps` of `shape`, and elsewhere `rest`, which
-  /// has that shape or is a scalar.
+  /// Returns a tensor of `shape` with this tensor's elements at
+  /// `starts + index * steps`. The other elements come from `rest`, which has
+  /// that shape or is a scalar.
   Expr placeOver(Expr rest, const Shape &shape, const Shape &starts,
                  const Shape &steps) const;
   Expr reverse(int64_t dim) const;
@@ -82,7 +85,7 @@ public:
   Expr sum(llvm::ArrayRef<int64_t> dims) const {
     return reduce(Reduction::Sum, dims);
   }
-  /// The inverse of `reduce`: repeats this along `dims` of `shape`.
+  /// The inverse of `reduce`: repeats this tensor along `dims` of `shape`.
   Expr repeat(const Shape &shape, llvm::ArrayRef<int64_t> dims) const;
   /// Repeats a scalar.
   Expr broadcast(const Shape &shape) const;

@@ -24,7 +24,7 @@ namespace distopt::nn {
 
 /// On an op: the path of the module that it came from.
 constexpr llvm::StringLiteral kModule = "nn.module";
-/// On an op: mixed precision leaves it and its gradient as they are.
+/// On an op: mixed precision leaves the op and its gradient as they are.
 constexpr llvm::StringLiteral kFullPrecision = "nn.full_precision";
 /// On the module: how it is to be trained. `NNBase.td` says what each means.
 constexpr llvm::StringLiteral kOptimizer = "nn.optimizer",
@@ -38,7 +38,7 @@ constexpr llvm::StringLiteral kOptimizer = "nn.optimizer",
 std::optional<OptimizerConfig> getOptimizer(mlir::ModuleOp module);
 
 /// Whether the op's result has a dynamic dim whose size its operands may leave
-/// open. A dim that has a stand-in counts too.
+/// open. A dim that has a placeholder size counts as dynamic.
 bool leavesSizesOpen(mlir::Operation *op);
 
 /// The reduction that a scatter is, if the order of its updates is free.
@@ -52,7 +52,8 @@ void decomposeIn(mlir::Block &body,
 Rule relateDimsOfComposite(mlir::Operation *op);
 
 Rule elementwiseRule(mlir::Operation *op, Rule::Linearity linearity);
-/// Of an op that puts `value` wherever its operand has no element.
+/// Returns the linearity of an op that puts `value` wherever its operand has no
+/// element.
 Rule::Linearity linearityWhenFilledWith(mlir::TypedAttr value);
 
 } // namespace distopt::nn

@@ -20,15 +20,16 @@ def NN_Dialect : Dialect {
     that a type gives. So one rank's version of an op is the same op with
     smaller types.
 
-    A dim may be dynamic. No op says how large it is: that follows from the
-    arguments, through the ops that tie dims to one another.
+    A dim may be dynamic. No op says how large a dynamic dim is. Its size follows
+    from the arguments, through the ops that need dims to be equal.
 
     An op may carry `nn.module`, the dotted path of the model's module that it
     came from, which a plan's patterns match. With the unit attribute
     `nn.full_precision`, mixed precision rounds nothing in the op or in its
     gradient, and the op reads its parameters in f32.
 
-    The module may say how it is to be trained, until the pass that does so:
+    These attributes of the module say how it is to be trained, until the pass that
+    applies them:
 
     | Attribute | Meaning |
     |---|---|

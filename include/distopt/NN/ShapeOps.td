@@ -41,12 +41,12 @@ def NN_SizeOp : NN_Op<"size", [Implements<ShardableOpInterface>]> {
 def NN_WithShapeOp : NN_Op<"with_shape", [AllTypesMatch<["input", "result"]>,
     Implements<CompositeOpInterface>, Implements<ShardableOpInterface>,
     Implements<DifferentiableOpInterface>]> {
-  let summary = "The input, with the promise that it has that shape";
+  let summary = "A shape assertion: the input, which is declared to have the shape `shape`";
   let description = [{
     `shape` is a 1-D tensor of integers, made from constants and `nn.size` by
-    arithmetic. This gives a size to a dynamic dim that no other op decides.
-    Such a promise stays in the program, and after `dist-partition` still gives
-    the global shape.
+    arithmetic. The op gives a size to a dynamic dim that no other op decides. An
+    assertion that is needed for this stays in the program, and after
+    `dist-partition` still gives the global shape.
   }];
   let arguments = (ins NN_Tensor:$input, 1DTensorOf<[NN_Integer]>:$shape);
   let results = (outs NN_Tensor:$result);
@@ -154,10 +154,10 @@ def NN_WindowsOp : NN_MovementOp<"windows",
     [AllElementTypesMatch<["input", "result"]>], Localizes> {
   let summary = "Sliding windows, from which convolutions and pooling are made";
   let description = [{
-    The result has the input's dims, with the windows' positions on those in
-    `dims`, and then one dim of offsets for each of those. Its element is the
-    input's at `start + position * step + offset * spacing`, or `value` outside
-    the input. Where such a dim is cut, ranks exchange only their halos.
+    The result has the input's dims, with the windows' positions on those in `dims`,
+    and then one dim of offsets for each of those. Its element is the input's at
+    `start + position * step + offset * spacing`, or `value` outside the input.
+    Where such a dim is sharded, ranks exchange only their halos.
 
     ```mlir
     %w = nn.windows %x along [1] from [-1] by [2] spaced [1] with (0.0 : f32)

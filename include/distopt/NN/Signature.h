@@ -33,15 +33,18 @@ private:
   mlir::Builder builder;
 };
 
-/// The argument of that name, if there is one and it is state.
+/// Returns the argument that has this name and the role of state, or null.
 mlir::BlockArgument findState(mlir::func::FuncOp function,
                               std::string_view name);
-/// Whether the state that passes find by its name is what they take it for.
+/// Passes find the step counter, the seed and the loss scale by name. This
+/// checks the types of arguments with those names, and that the step counter is
+/// updated.
 mlir::LogicalResult verifyOwnState(mlir::func::FuncOp function);
 
 /// The argument that counts the steps done so far. It is added on first need.
 mlir::Value getStepCounter(mlir::func::FuncOp function);
-/// The same for the seed. As state, it comes back with a checkpoint.
+/// The argument that holds the random seed. It is added on first need, and as
+/// state it is restored from a checkpoint.
 mlir::Value getRandomSeed(mlir::func::FuncOp function);
 
 } // namespace distopt::nn
