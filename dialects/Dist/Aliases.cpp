@@ -6,8 +6,9 @@ using namespace mlir;
 
 namespace distopt::dist {
 
-/// A `-` parts the dims, and a `_` the axes of one. MLIR numbers the aliases of
-/// shardings that differ only in what the name leaves out.
+/// A `-` separates dims, and a `_` separates the axes of one dim, as in
+/// `#dp_mb-R`. MLIR numbers the aliases of shardings that differ only in what
+/// the name leaves out.
 static std::string aliasOf(ShardingAttr attr) {
   const Sharding &sharding = attr.getValue();
   auto join = [&](const Axes &axes) {

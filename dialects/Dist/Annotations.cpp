@@ -72,8 +72,8 @@ void setRanks(ModuleOp module, const std::vector<Interval> &ranks) {
   module->setAttr(kRanks, DenseI64ArrayAttr::get(module.getContext(), flat));
 }
 
-/// Every pass asks this of every op. The type rules out most attributes without
-/// a look at their names.
+/// Every pass looks up attributes on every op. Testing the type first rules out
+/// most attributes without a look at their names.
 template <typename Attr>
 static Attr findAttr(Operation *op, StringRef name) {
   for (NamedAttribute attr : op->getRawDictionaryAttrs())
@@ -130,12 +130,12 @@ const Layout &getLayout(Value value) {
 }
 
 ShardingAttr getRealSharding(Value value) {
-  ShardingAttr home;
+  ShardingAttr ownSharding;
   if (auto argument = dyn_cast<BlockArgument>(value))
-    home = TensorAttrs(argument).get<ShardingAttr>(kHome);
+    ownSharding = TensorAttrs(argument).get<ShardingAttr>(kHome);
   else if (auto remesh = value.getDefiningOp<RemeshOp>())
-    home = remesh.getTargetAttr();
-  return home ? home : getSharding(value);
+    ownSharding = remesh.getTargetAttr();
+  return ownSharding ? ownSharding : getSharding(value);
 }
 
 void setShardings(Operation *op, ArrayAttr results) {
@@ -256,24 +256,25 @@ std::optional<Initializer> TensorAttrs::initializer() const {
                      init.contains("uniform")};
 }
 
-InheritingBuilder::InheritingBuilder(Operation *served)
-    : ImplicitLocOpBuilder(served->getLoc(), served), place(getPlace(served)) {
-  inherit(kRecompute, served);
+InheritingBuilder::InheritingBuilder(Operation *original)
+    : ImplicitLocOpBuilder(original->getLoc(), original),
+      place(getPlace(original)) {
+  inherit(kRecompute, original);
   setListener(this);
 }
 
 void InheritingBuilder::inherit(StringRef name, Operation *source) {
-  if (Attribute mark = source->getDiscardableAttr(name))
-    marks.set(name, mark);
+  if (Attribute attr = source->getDiscardableAttr(name))
+    inherited.set(name, attr);
   else
-    marks.erase(name);
+    inherited.erase(name);
 }
 
 void InheritingBuilder::notifyOperationInserted(Operation *op, InsertPoint) {
   if (place)
     dist::setPlace(op, place);
-  for (NamedAttribute mark : marks)
-    op->setDiscardableAttr(mark.getName(), mark.getValue());
+  for (NamedAttribute attr : inherited)
+    op->setDiscardableAttr(attr.getName(), attr.getValue());
 }
 
 } // namespace distopt::dist

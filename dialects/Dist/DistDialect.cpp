@@ -59,7 +59,8 @@ LogicalResult verifyKnown(Operation *op, NamedAttribute attr,
                          << suggest(attr.getName().getValue(), names);
 }
 
-/// Shardings describe whole tensors, so they fit types until partitioning.
+/// Shardings describe global tensors, so they need to fit types only until
+/// partitioning.
 LogicalResult verifyFit(Operation *op, ShardingAttr sharding, Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!tensor)
@@ -176,7 +177,9 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
        }},
       {kLocal, "a #dist.axes", is<AxesAttr>},
       {kRecompute, "a group's number, or a unit attribute",
-       [](Attribute mark) { return isInteger(mark) || isa<UnitAttr>(mark); }},
+       [](Attribute value) {
+         return isInteger(value) || isa<UnitAttr>(value);
+       }},
       {kImpl, "a dictionary", is<DictionaryAttr>}};
   if (failed(verifyKnown(op, attr, kOnOps)))
     return failure();

@@ -22,7 +22,7 @@ static void printSignature(OpAsmPrinter &printer, Operation *, Type input,
     printer << " -> " << result;
 }
 
-/// Axes of the sharding's mesh.
+/// Parses a list of axes, whose names are looked up in the sharding's mesh.
 static ParseResult parseAxes(OpAsmParser &parser, AxesAttr &attr,
                              ShardingAttr sharding) {
   SMLoc start = parser.getCurrentLocation();
@@ -54,7 +54,7 @@ static void printEqual(OpAsmPrinter &printer, Operation *op, AxesAttr axes,
   printAxes(printer, op, axes, sharding);
 }
 
-/// As in `[?, 64]`.
+/// Parses a shape such as `[?, 64]`.
 static ParseResult parseSizes(OpAsmParser &parser, DenseI64ArrayAttr &attr) {
   SmallVector<int64_t> sizes;
   if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
@@ -123,9 +123,10 @@ Value ConstraintOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,
   // A weight's gradient stays partial until the optimizer needs it.
   if (getPinned() || getIsolated())
     return gradient;
-  Sharding cuts{getSharding().getValue().dims};
+  Sharding withoutPartial{getSharding().getValue().dims};
   return ConstraintOp::create(
-      builder, gradient, ShardingAttr::get(getSharding().getMeshAttr(), cuts));
+      builder, gradient,
+      ShardingAttr::get(getSharding().getMeshAttr(), withoutPartial));
 }
 
 Value ReshardOp::buildGradient(ImplicitLocOpBuilder &, unsigned,
@@ -158,7 +159,8 @@ Rule RemeshOp::getRule() {
 //===----------------------------------------------------------------------===//
 
 /// Before partitioning a collective keeps its type. Afterwards its input holds
-/// one piece or many, and so does its result.
+/// one piece, or with `manyIn` a piece for each rank of the group. `manyOut`
+/// says the same of its result.
 template <typename Op>
 static LogicalResult verifyCollective(Op op, bool manyIn, bool manyOut) {
   const Axes &axes = op.getAxes().getValue();
@@ -169,7 +171,7 @@ static LogicalResult verifyCollective(Op op, bool manyIn, bool manyOut) {
   Shape input = shapeOf(op.getInput()), result = shapeOf(op.getResult());
   if (!getRanks(op)) {
     if (input != result)
-      return op.emitOpError("cannot change the shape of the whole tensor");
+      return op.emitOpError("cannot change the shape of the global tensor");
     return success();
   }
   if (manyOut && !manyIn)
@@ -199,7 +201,7 @@ LogicalResult AllToAllOp::verify() {
   return verifyCollective(*this, /*manyIn=*/true, /*manyOut=*/true);
 }
 
-/// Whether one collective can do the work of both.
+/// Whether one collective can do the work of both ops.
 static bool canShareBucket(Operation *one, Operation *other) {
   return isa<AllReduceOp, ReduceScatterOp, AllGatherOp>(one) &&
          one->getName() == other->getName() &&
@@ -211,7 +213,7 @@ static bool canShareBucket(Operation *one, Operation *other) {
 
 LogicalResult StartOp::verify() {
   if (getOutputs().empty() || getRanks(*this))
-    return emitOpError("needs at least one whole tensor");
+    return emitOpError("needs at least one global tensor");
   for (Value output : getOutputs()) {
     if (!output.hasOneUse() || !output.user_begin()->hasTrait<IsCollective>())
       return emitOpError("needs a collective as the one use of each result");

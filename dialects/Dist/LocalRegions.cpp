@@ -1,4 +1,16 @@
-// `to_local` and `from_local`, which are each other's mirror image.
+// The verifiers, rules and gradients of `dist.to_local` and `dist.from_local`,
+// which begin and end a local region and are each other's mirror image.
+//
+// The rule of `to_local` splits each dim into the factors that the op's
+// sharding gives to axes, and the factors that are left for the shard. On a
+// mesh with dp = 2:
+//
+//   dist.to_local %x as <#mesh, [{dp}, {}]>
+//       : tensor<8x6xf32> -> tensor<4x6xf32>
+//   ([a * b, c]) -> ([b, c]) {a = 2 given over {dp}, b = 4, c = 6}
+//
+// Other axes may still shard b and c. The operand and the result have the same
+// elements on each rank, so partitioning removes the op.
 
 #include "distopt/Dist/Annotations.h"
 #include "distopt/Support/Error.h"
@@ -7,10 +19,11 @@ using namespace mlir;
 
 namespace distopt::dist {
 
-/// From the sharding as it is written, since an empty dim's layout has no cuts.
-static Axes axesOf(ShardingAttr blocks) {
-  Axes axes = blocks.getValue().partial;
-  for (const DimSharding &dim : blocks.getValue().dims)
+/// Reads the axes from the sharding and not from its layout, since the layout
+/// of an empty dim has no axes.
+static Axes axesOf(ShardingAttr sharding) {
+  Axes axes = sharding.getValue().partial;
+  for (const DimSharding &dim : sharding.getValue().dims)
     for (const Factor &factor : dim.factors)
       llvm::append_range(axes, factor.axes);
   return axes;
@@ -26,43 +39,44 @@ Axes FromLocalOp::getLocalAxes() {
 }
 
 template <typename Op>
-static LogicalResult verifyBlocks(Op op, Value whole, Value block) {
-  const Sharding &blocks = op.getBlocks().getValue();
+static LogicalResult verifyShards(Op op, Value global, Value local) {
+  const Sharding &sharding = op.getBlocks().getValue();
   const Mesh &mesh = op.getBlocks().getMeshAttr().getValue();
   for (const std::optional<std::string> &why :
-       {blocks.whyUnfitFor(shapeOf(whole)),
+       {sharding.whyUnfitFor(shapeOf(global)),
         Sharding{{}, op.getLocalAxes()}.whyInvalid(mesh)})
     if (why)
       return op.emitOpError() << *why;
-  if (llvm::is_contained(shapeOf(whole), kDynamic))
+  if (llvm::is_contained(shapeOf(global), kDynamic))
     return op.emitOpError("needs a static shape");
-  if (!blocks.isClosed() || overlaps(op.getLocalAxes(), mesh.timeAxes()))
+  if (!sharding.isClosed() || overlaps(op.getLocalAxes(), mesh.timeAxes()))
     return op.emitOpError("needs a closed sharding, without the time axis");
-  const Layout &layout = layoutOf(op.getBlocks(), whole.getType());
+  const Layout &layout = layoutOf(op.getBlocks(), global.getType());
   if (!layout.partial.empty() && layout.reduction == Reduction::Sum &&
-      getElementTypeOrSelf(whole).isInteger(1))
+      getElementTypeOrSelf(global).isInteger(1))
     return op.emitOpError("cannot add elements of i1; use max or min");
   for (const DimLayout &dim : layout.dims)
     for (const Factor &digit : dim.digits())
       if (!digit.axes.empty() && !digit.isExact())
-        return op.emitOpError("needs blocks of one shape, but a dim of ")
+        return op.emitOpError("needs shards of one shape, but a dim of ")
                << dim.size() << " does not divide by " << sizeOf(dim.axes());
   Shape expected = layout.localShape(mesh, Coordinates(mesh.axes.size(), 0));
-  if (shapeOf(block) != expected)
-    return op.emitOpError("has blocks of shape ")
-           << toString(expected) << ", not " << toString(shapeOf(block));
+  if (shapeOf(local) != expected)
+    return op.emitOpError("has shards of shape ")
+           << toString(expected) << ", not " << toString(shapeOf(local));
   return success();
 }
 
 LogicalResult ToLocalOp::verify() {
-  return verifyBlocks(*this, getInput(), getResult());
+  return verifyShards(*this, getInput(), getResult());
 }
 
 LogicalResult FromLocalOp::verify() {
-  return verifyBlocks(*this, getResult(), getInput());
+  return verifyShards(*this, getResult(), getInput());
 }
 
-/// The digits that the op cuts are given, and a block is made of the others.
+/// The digits that the op shards become given factors, and the local tensor is
+/// made of the other digits.
 static Rule toLocalRule(const Layout &layout, const Axes &axes) {
   Rule rule{.operands = {{}},
             .results = {{}},
@@ -102,19 +116,20 @@ void FromLocalOp::localize(LocalContext &context) {
   context.replace(getInput());
 }
 
-// The gradient of pieces is copies, and that of copies is pieces.
+// The gradient of a partial sum is replicated, and the gradient of a replicated
+// value is a partial sum.
 
-static ShardingAttr withPieces(ShardingAttr blocks, AxesAttr pieces) {
-  return ShardingAttr::get(
-      blocks.getMeshAttr(),
-      Sharding{blocks.getValue().dims, pieces ? pieces.getValue() : Axes()});
+static ShardingAttr withPartialAxes(ShardingAttr sharding, AxesAttr partial) {
+  return ShardingAttr::get(sharding.getMeshAttr(),
+                           Sharding{sharding.getValue().dims,
+                                    partial ? partial.getValue() : Axes()});
 }
 
 static LogicalResult requireSum(Operation *op, const Sharding &shards) {
   if (shards.partial.empty() || shards.reduction == Reduction::Sum)
     return success();
   return op->emitOpError(
-      "has no gradient where its pieces combine by max or min");
+      "has no gradient where its partial values combine by max or min");
 }
 
 LogicalResult ToLocalOp::verifyDifferentiable(unsigned) {
@@ -127,17 +142,17 @@ LogicalResult FromLocalOp::verifyDifferentiable(unsigned) {
 
 Value ToLocalOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,
                                Value gradient) {
-  const Axes &pieces = getBlocks().getValue().partial;
+  const Axes &partial = getBlocks().getValue().partial;
   return FromLocalOp::create(
-      builder, getInput().getType(), gradient, withPieces(getBlocks(), {}),
-      pieces.empty() ? AxesAttr()
-                     : AxesAttr::get(getBlocks().getMeshAttr(), pieces));
+      builder, getInput().getType(), gradient, withPartialAxes(getBlocks(), {}),
+      partial.empty() ? AxesAttr()
+                      : AxesAttr::get(getBlocks().getMeshAttr(), partial));
 }
 
 Value FromLocalOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,
                                  Value gradient) {
   return ToLocalOp::create(builder, getInput().getType(), gradient,
-                           withPieces(getBlocks(), getEqualAttr()));
+                           withPartialAxes(getBlocks(), getEqualAttr()));
 }
 
 } // namespace distopt::dist

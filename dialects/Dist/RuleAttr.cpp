@@ -9,14 +9,14 @@ using namespace mlir;
 
 namespace distopt::dist {
 
-/// In the order of the enumerators.
+/// These keywords are in the order of their enumerators.
 static constexpr std::array<StringRef, 7> kFactorKinds{
     "parallel", "reduced", "unsharded", "mapped", "window", "taken", "given"};
 static constexpr std::array<StringRef, 5> kLinearities{
     "none", "together", "separately", "first", "moves"};
 static constexpr std::array<StringRef, 3> kReductions{"sum", "max", "min"};
 
-/// `a` to `z`, and then `z1` and so on.
+/// Factors are named `a` to `z`, and then `z1` and so on.
 static std::string nameOfFactor(int factor) {
   constexpr int kLast = 'z' - 'a';
   return factor <= kLast ? std::string(1, 'a' + factor)
@@ -162,7 +162,8 @@ private:
     return success();
   }
 
-  /// The operands' parenthesis is gone if there was no mesh in front of it.
+  /// If the rule has no mesh, `parse` has already consumed the operands'
+  /// opening parenthesis.
   ParseResult parseTensors(std::vector<Rule::TensorMap> &tensors) {
     if (!std::exchange(isInParentheses, false) && parser.parseLParen())
       return failure();

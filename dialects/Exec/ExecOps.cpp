@@ -279,7 +279,7 @@ LogicalResult ExchangeOp::verify() {
                                   getMapAttr())))
     return failure();
   if (sizeOf(getScratch()) < sizeOf(getFrom()) + sizeOf(getTo()))
-    return emitOpError("needs scratch as large as both blocks");
+    return emitOpError("needs scratch as large as both shards");
   return success();
 }
 
@@ -322,7 +322,8 @@ LogicalResult ForOp::verify() {
     return emitOpError("needs a body with one i64 argument");
   if (llvm::SaturatingMultiply(getCount(), getStride()) > INT64_MAX)
     return emitOpError("has an index past the limit of 2^63");
-  // Passes play a schedule's loops, whose rounds are micro-batches.
+  // Passes simulate each iteration of a schedule's loops, so the iterations are
+  // bounded as micro-batches are.
   uint64_t rounds = 1;
   for (ForOp loop = *this; loop; loop = loop->getParentOfType<ForOp>())
     if (llvm::any_of(*loop.getBody(), llvm::IsaPred<CallOp, GroupOp>))

@@ -1,4 +1,19 @@
-// What a `linalg.generic` becomes on one rank's blocks.
+// Adapts a `linalg.generic` to one rank's shards, and then replaces it by a
+// faster op if there is one.
+//
+// A `linalg.index` would count from the start of the shard, so it becomes an
+// extra input that holds the global indices. With 8 iterations over x = 2, that
+// input is [0, 1, 2, 3] on rank 0 and [4, 5, 6, 7] on rank 1.
+//
+// A contraction then becomes an `nn.matmul`, which runs as a GEMM. If a
+// `linalg.matmul` of [4, 8] by [8, 6] has its columns sharded over x = 2, each
+// rank runs:
+//
+//   nn.matmul "ac,cb->ab" %a, %b
+//       : (tensor<4x8xf32>, tensor<8x3xf32>) -> tensor<4x3xf32>
+//
+// An elementwise op becomes a `linalg.map` of transposed and broadcast views,
+// which fuses with its neighbours.
 
 #include "Models.h"
 
@@ -8,7 +23,7 @@ using distopt::nn::lettersOf;
 
 namespace distopt::structured {
 
-/// For each iteration of a loop, its number in the loop over whole tensors.
+/// For each iteration of a loop, returns its number in the unsharded loop.
 static Value globalIndices(linalg::GenericOp op, int64_t loop,
                            LocalContext &context) {
   AffineExpr counter = getAffineDimExpr(loop, op.getContext());
@@ -30,7 +45,7 @@ static Value addInput(linalg::GenericOp op, Value tensor, AffineMap map) {
                                       op.getLoc());
 }
 
-/// A `linalg.index` would count from the start of the block.
+/// A `linalg.index` would count from the start of the rank's shard.
 static void readIndicesFromInputs(linalg::GenericOp op, LocalContext &context) {
   auto indices = llvm::to_vector(op.getBody()->getOps<linalg::IndexOp>());
   auto tensors = llvm::map_to_vector(indices, [&](linalg::IndexOp index) {
@@ -47,8 +62,8 @@ static void readIndicesFromInputs(linalg::GenericOp op, LocalContext &context) {
   }
 }
 
-/// The input with one dim for each of its loops, and those loops. For a
-/// convolution, that is a copy of each window.
+/// Returns input `number` with one dim for each loop that indexes it, and those
+/// loops. For a convolution, that is a copy of each window.
 static std::pair<Expr, Loops> byLoops(ImplicitLocOpBuilder &builder,
                                       linalg::GenericOp op, unsigned number) {
   Expr input(builder, op.getInputs()[number]);

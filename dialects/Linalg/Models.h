@@ -6,7 +6,7 @@
 /// The op interfaces that sharding needs, for `linalg` on tensors.
 ///
 /// A `linalg.generic` is what gets sharded, and can always be a kernel of its
-/// own. Once its shapes are local it makes way for a better op, if there is
+/// own. Once its shapes are local it is replaced by a better op, if there is
 /// one: a matmul, or a `linalg.map`, which fuses with its neighbours.
 namespace distopt::structured {
 

@@ -102,10 +102,11 @@ static Value beforeWidening(Value scalar) {
 }
 
 bool isContraction(linalg::GenericOp op) {
-  std::optional<Fold> fold = matchBlankFold(op);
-  if (!fold || fold->reduction != Reduction::Sum || op.getNumDpsInputs() != 2)
+  std::optional<Fold> reducer = matchBlankFold(op);
+  if (!reducer || reducer->reduction != Reduction::Sum ||
+      op.getNumDpsInputs() != 2)
     return false;
-  Operation *product = fold->term.getDefiningOp();
+  Operation *product = reducer->term.getDefiningOp();
   SmallVector<AffineMap> maps = op.getIndexingMapsArray();
   return isa_and_present<arith::MulFOp, arith::MulIOp>(product) &&
          llvm::all_of(

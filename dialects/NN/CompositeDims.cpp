@@ -1,3 +1,10 @@
+// Says which dims of a composite's operands and result are the same, so that a
+// plan can follow the batch through a model before it is decomposed. By
+// default, dims with equal numbers are the same. Attention is one of the
+// exceptions:
+//
+//   query [b, s, d], key [b, t, d], value [b, t, e] -> [b, s, e]
+
 #include "distopt/NN/NN.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -14,7 +21,6 @@ static Rule::Labelled numberedDims(Value value) {
   return {{numbers.begin(), numbers.end()}, shape};
 }
 
-/// Dims with equal numbers are the same, but for the cases here.
 Rule relateDimsOfComposite(Operation *op) {
   std::vector<Rule::Labelled> operands;
   for (Value operand : op->getOperands())

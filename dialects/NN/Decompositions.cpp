@@ -1,3 +1,13 @@
+// Defines each composite by simpler ops. The primitives' rules then shard it,
+// so no composite needs a distributed version. For example, a cross entropy of
+// logits [tokens, vocabulary] becomes
+//
+//   logsumexp(logits along 1) - gather "t*,t->t" logits[labels]
+//
+// If the vocabulary is sharded, the maximum and the sum within `logsumexp` and
+// the gather all give partial values of shape [tokens]. Reducing those is
+// Megatron's vocabulary-parallel cross entropy.
+
 #include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"

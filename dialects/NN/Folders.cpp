@@ -1,3 +1,5 @@
+// The folders and canonicalization patterns of the `nn` ops.
+
 #include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/NN.h"
 
@@ -24,7 +26,8 @@ static OpFoldResult foldView(Operation *op, Attribute input,
 OpFoldResult ConstantOp::fold(FoldAdaptor) { return getValue(); }
 
 OpFoldResult ReshapeOp::fold(FoldAdaptor adaptor) {
-  // One reshape would take several dynamic dims to match in order.
+  // A single reshape matches several dynamic dims in order, which the two
+  // reshapes need not do.
   if (auto inner = getInput().getDefiningOp<ReshapeOp>();
       inner && getType().getNumDynamicDims() < 2) {
     if (inner.getInput().getType() == getType())
@@ -57,7 +60,8 @@ OpFoldResult BroadcastOp::fold(FoldAdaptor adaptor) {
 }
 
 OpFoldResult SliceOp::fold(FoldAdaptor adaptor) {
-  // A promise is checked against the slice that it is on.
+  // A shape assertion is checked against the slice that it is on, so that slice
+  // must stay.
   if (llvm::any_of((*this)->getUsers(), llvm::IsaPred<WithShapeOp>))
     return {};
   return foldView(
@@ -108,7 +112,8 @@ static LogicalResult absorbTransposes(MatmulOp op, PatternRewriter &rewriter) {
   return failure();
 }
 
-/// Has the matmul write the transpose that is its only use.
+/// If a transpose is a matmul's only user, the matmul writes its result in the
+/// transposed order instead.
 static LogicalResult absorbResultTranspose(TransposeOp transpose,
                                            PatternRewriter &rewriter) {
   auto op = transpose.getInput().getDefiningOp<MatmulOp>();

@@ -1,4 +1,7 @@
-// Where a function has a corner, the gradient is the one that PyTorch gives.
+// The gradient of each op, as a vector-Jacobian product. In the formulas, `x`
+// and `y` are the first two operands, `g` is the result's gradient, and
+// `operand` is the number of the operand whose gradient is wanted. Where a
+// function has a corner, the gradient is the one that PyTorch gives.
 
 #include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/ElementTypes.h"

@@ -1,4 +1,13 @@
-// The ops that reach into a table by index: their verifiers and sharding rules.
+// The verifiers and sharding rules of gather, scatter and embedding.
+//
+// The dim of a table that a gather indexes is a reduced factor. Each rank
+// shifts the indices into its own shard, and an index out of range gives zero,
+// so the result is a partial sum. This is Megatron's vocabulary-parallel
+// embedding. For a table [8, 6] whose rows are sharded over x = 2:
+//
+//   nn.gather "*h,b->bh" %table[%ids]      with ids = [1, 6, 3]
+//   rank 0 has rows 0 to 3, and gives      [row 1, zeros, row 3]
+//   rank 1 has rows 4 to 7, and gives      [zeros, row 6, zeros]
 
 #include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/ElementTypes.h"
@@ -114,8 +123,8 @@ Rule ScatterOp::getRule() {
     operands.push_back(byLetters(index, spec.rhs));
   Rule rule = Rule::einsum(operands, table, Rule::Linearity::None);
 
-  // Ranks that share out the updates all start from the table, which only a
-  // maximum or a minimum may count more than once.
+  // If the updates are sharded, every rank starts from the same table. Only a
+  // maximum or a minimum may count the table more than once.
   if (std::optional<Reduction> reduction = reductionOf(getKind()))
     rule.reduction = *reduction;
   else

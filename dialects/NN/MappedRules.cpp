@@ -1,5 +1,21 @@
-// The rules of the ops that shift elements along dims, and what changes when
-// they run on blocks.
+// The sharding rules of slice, pad, concat and the dynamic slices, which shift
+// elements along dims, and what each op becomes on one rank's shards.
+//
+// Where the shift is static, the dim is a *mapped* factor. It may be sharded,
+// and each rank then fetches the elements that it lacks. Over x = 2:
+//
+//   y = v[1:7]      v: [8{x}] -> y: [6{x}]
+//
+// Rank 0 holds v[0:4] and needs v[1:4], and rank 1 holds v[4:8] and needs
+// v[4:7], so nothing is sent. For v[2:8], rank 0 fetches v[4] from rank 1.
+//
+// A shift by a multiple of some size, the *granule*, needs no fetch if each
+// granule is sharded by itself. Taking the keys from a fused QKV dim is such a
+// shift:
+//
+//   k = qkv[4:8]    qkv: [3 * 4{x}] -> k: [4{x}]
+//
+// Each rank slices [2:4] from its own 6 elements.
 
 #include "Sizes.h"
 #include "distopt/NN/Expr.h"
@@ -13,7 +29,8 @@ namespace distopt::nn {
 
 using Linearity = Rule::Linearity;
 
-/// Dims are labelled by their numbers, but for those along which elements move.
+/// Dims are labelled by their numbers, but for the dims along which elements
+/// move.
 static Rule::Labelled labelled(Value tensor, ArrayRef<int64_t> moving = {},
                                bool isUnsharded = false) {
   Rule::Labelled dims{{}, shapeOf(tensor)};
@@ -35,16 +52,16 @@ Linearity linearityWhenFilledWith(TypedAttr value) {
 // Starts that are known
 //===----------------------------------------------------------------------===//
 
-/// An op that does not fetch is cut only within granules, so its starts shrink
-/// as the dims of `outer` do.
+/// An op that does not fetch is sharded only within granules, so its starts
+/// shrink as the dims of `outer` do.
 static Shape localStarts(LocalContext &context, ArrayRef<int64_t> starts,
                          Value outer) {
   Shape local;
-  for (auto [start, own, whole] :
+  for (auto [start, own, global] :
        llvm::zip(starts, shapeOf(outer), context.globalShape(outer))) {
-    int64_t common = std::gcd(start, whole);
-    local.push_back(own == whole ? start
-                                 : start / common * (own / (whole / common)));
+    int64_t common = std::gcd(start, global);
+    local.push_back(own == global ? start
+                                  : start / common * (own / (global / common)));
   }
   return local;
 }
@@ -58,8 +75,8 @@ Rule SliceOp::getRule() {
 }
 
 void SliceOp::localize(LocalContext &context) {
-  if (Value block = context.fetch({}))
-    return context.replace(block);
+  if (Value shard = context.fetch({}))
+    return context.replace(shard);
   setStarts(localStarts(context, getStarts(), getInput()));
 }
 
@@ -75,8 +92,8 @@ Rule PadOp::getRule() {
 }
 
 void PadOp::localize(LocalContext &context) {
-  if (Value block = context.fetch(getValue()))
-    return context.replace(block);
+  if (Value shard = context.fetch(getValue()))
+    return context.replace(shard);
   setStarts(localStarts(context, getStarts(), getResult()));
 }
 
@@ -102,16 +119,16 @@ Rule ConcatOp::getRule() {
 }
 
 void ConcatOp::localize(LocalContext &context) {
-  if (Value block = context.fetch({}))
-    context.replace(block);
+  if (Value shard = context.fetch({}))
+    context.replace(shard);
 }
 
 //===----------------------------------------------------------------------===//
 // Starts that depend on the data
 //===----------------------------------------------------------------------===//
 
-// No exchange can be planned for these. Where a dim that they move along is
-// cut, they look their elements up as a gather does.
+// No exchange can be planned for these ops. Where a dim that they move along is
+// sharded, they look their elements up as a gather does.
 
 /// The dims on which a window may be smaller than the tensor that it is in.
 static SmallVector<int64_t> movingDims(Operation *op, const Shape &window,
@@ -121,9 +138,10 @@ static SmallVector<int64_t> movingDims(Operation *op, const Shape &window,
   });
 }
 
-/// A rank looks its elements up on all moving dims or on none, and that takes
-/// their sizes. So a dynamic dim keeps all of them whole.
-static Rule withDynamicDimsWhole(Operation *op, Value window, Rule rule) {
+/// A rank looks its elements up on all moving dims or on none, and the lookup
+/// needs the sizes of those dims. So one dynamic dim keeps all moving dims
+/// unsharded.
+static Rule withDynamicDimsUnsharded(Operation *op, Value window, Rule rule) {
   if (!hasDynamicDim(op->getOperand(0)))
     return rule;
   for (int64_t dim :
@@ -146,22 +164,22 @@ public:
                         context.globalShape(window),
                         context.globalShape(outer))) {}
 
-  /// Blocks of one shape may be whole on some ranks and not on others, so sizes
-  /// do not tell.
-  bool isCut() const {
+  /// Comparing sizes would not tell, since with uneven shards one rank may hold
+  /// all of a sharded dim.
+  bool isSharded() const {
     return llvm::any_of(dims, [&](int64_t dim) {
       return context.globalIndices(window, dim) ||
              context.globalIndices(outer, dim);
     });
   }
 
-  /// Where the positions of the rank's block of the window are in `outer`.
+  /// Where the positions of the rank's shard of the window are in `outer`.
   Expr inOuter(int64_t dim) const {
     Expr indices = indicesOf(window, dim);
     return indices + startOn(dim).broadcast(indices.shape());
   }
 
-  /// Where those of its block of `outer` are in the window.
+  /// Where the positions of the rank's shard of `outer` are in the window.
   Expr inWindow(int64_t dim) const {
     Expr indices = indicesOf(outer, dim);
     return indices - startOn(dim).broadcast(indices.shape());
@@ -199,18 +217,18 @@ Rule DynamicSliceOp::getRule() {
   Rule rule = Rule::einsum(operands, labelled(getResult()), Linearity::Moves);
   if (getType().getElementType().isInteger(1))
     rule.reduction = Reduction::Max;
-  return withDynamicDimsWhole(*this, getResult(), rule);
+  return withDynamicDimsUnsharded(*this, getResult(), rule);
 }
 
 void DynamicSliceOp::localize(LocalContext &context) {
   LocalWindow window(context, getResult(), getInput(), getStarts());
-  if (!window.isCut())
+  if (!window.isSharded())
     return;
-  Expr block(context.builder(), getInput());
+  Expr shard(context.builder(), getInput());
   for (int64_t dim : window.moving())
-    block = block.take(
+    shard = shard.take(
         dim, context.toLocalIndices(window.inOuter(dim), getInput(), dim));
-  context.replace(block);
+  context.replace(shard);
 }
 
 Rule UpdateSliceOp::getRule() {
@@ -219,14 +237,14 @@ Rule UpdateSliceOp::getRule() {
   operands[1] = labelled(
       getUpdate(), movingDims(*this, shapeOf(getUpdate()), shapeOf(getInput())),
       /*isUnsharded=*/true);
-  return withDynamicDimsWhole(
+  return withDynamicDimsUnsharded(
       *this, getUpdate(),
       Rule::einsum(operands, labelled(getResult()), Linearity::None));
 }
 
 void UpdateSliceOp::localize(LocalContext &context) {
   LocalWindow window(context, getUpdate(), getInput(), getStarts());
-  if (!window.isCut())
+  if (!window.isSharded())
     return;
   Expr update(context.builder(), getUpdate());
   Shape shape = shapeOf(getInput());

@@ -95,9 +95,10 @@ LogicalResult NNDialect::verifyOperationAttribute(Operation *op,
 LogicalResult NNDialect::verifyRegionArgAttribute(Operation *op, unsigned,
                                                   unsigned,
                                                   NamedAttribute attr) {
-  return op->emitError() << attr.getName()
-                         << " is not an attribute for here: those of arguments "
-                            "and results begin with \"dist.\"";
+  return op->emitError()
+         << attr.getName()
+         << " is not an attribute for here: attributes of arguments "
+            "and results begin with \"dist.\"";
 }
 
 LogicalResult NNDialect::verifyRegionResultAttribute(Operation *op,

@@ -1,4 +1,15 @@
-// The ops' sharding rules, and what changes when an op runs on blocks.
+// The sharding rules of the elementwise ops, the views and the contractions,
+// and what each op becomes on one rank's shards.
+//
+// Most rules label the dims of each tensor, as an einsum does. Dims with equal
+// labels are one factor, which is reduced if the result lacks it. A matmul
+// "mk,nk->mn" of [4, 12] by [6, 12] has the rule
+//
+//   ([m, k], [n, k]) -> ([m, n]) {m = 4, n = 6, k = 12 reduced}
+//
+// Sharding m is data parallelism, and sharding n is Megatron's column-parallel
+// linear. Sharding k is the row-parallel one, whose result is a partial sum.
+// `--dist-show-rules` prints the rule of each op in a program.
 
 #include "Sizes.h"
 #include "distopt/NN/EinsumSpec.h"
@@ -12,12 +23,12 @@ namespace distopt::nn {
 using Linearity = Rule::Linearity;
 using Labelled = Rule::Labelled;
 
-/// Each dim is labelled by its number, unless it is one of `whole`.
-static Labelled byPosition(Value tensor, ArrayRef<int64_t> whole = {}) {
+/// Each dim is labelled by its number, unless it is one of `unsharded`.
+static Labelled byPosition(Value tensor, ArrayRef<int64_t> unsharded = {}) {
   Labelled labelled{{}, shapeOf(tensor)};
   for (int dim = 0; dim < std::ssize(labelled.shape); ++dim)
-    labelled.labels.push_back(llvm::is_contained(whole, dim) ? Rule::kUnsharded
-                                                             : dim);
+    labelled.labels.push_back(
+        llvm::is_contained(unsharded, dim) ? Rule::kUnsharded : dim);
   return labelled;
 }
 
@@ -89,7 +100,7 @@ Rule ReshapeOp::getRule() {
        llvm::count_if(from, isDynamic) == llvm::count_if(to, isDynamic)))
     return Rule::reshape(from, to);
   // A dynamic dim that is joined or split has no sized factors. Only the static
-  // dims that both sides start or end with can be cut.
+  // dims that both sides start or end with can be sharded.
   Labelled input{std::vector(from.size(), Rule::kUnsharded), from},
       result{std::vector(to.size(), Rule::kUnsharded), to};
   auto share = [&](size_t own, size_t other) {

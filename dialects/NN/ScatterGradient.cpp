@@ -1,3 +1,12 @@
+// The gradients of `nn.scatter`. Several updates may meet in one element, and
+// the kind of scatter decides how they share that element's gradient g. If the
+// updates 2 and 5 both go to an element of the table that holds 5:
+//
+//   kind   result   table   update 2   update 5
+//   set    5        0       0          g          the last update wins
+//   max    5        g / 2   0          g / 2      equal winners share
+//   mul    50       10 g    25 g       10 g       the other factors
+
 #include "distopt/NN/Expr.h"
 
 using namespace mlir;
@@ -42,13 +51,14 @@ private:
                                       op.getSpec(), from, op.getIndices()));
   }
 
-  /// For each element of the table, how many of its updates are `marked`.
-  Expr count(Expr marked) {
-    return table.with(ScatterAddOp::create(builder, table.type(), op.getSpec(),
-                                           marked.convert(table.elementType()),
-                                           op.getIndices()));
+  /// For each element of the table, how many of its updates are `selected`.
+  Expr count(Expr selected) {
+    return table.with(ScatterAddOp::create(
+        builder, table.type(), op.getSpec(),
+        selected.convert(table.elementType()), op.getIndices()));
   }
 
+  /// Whether each update is the last that goes to its element.
   Expr comesLast() {
     Expr numbers =
         Expr::splat(builder, updates.type().clone(builder.getI64Type()), 0);
@@ -59,7 +69,8 @@ private:
     return gather(scatter(none, numbers)).compare(Comparison::eq, numbers);
   }
 
-  /// Zeros are counted apart, as they cannot be divided out of a product.
+  /// For each update, returns the product of its element's other factors. Zeros
+  /// are counted apart, as they cannot be divided out of a product.
   Expr otherFactors() {
     Expr isZero = updates.compare(Comparison::eq, 0);
     Expr factors = isZero.select(updates.like(1), updates);

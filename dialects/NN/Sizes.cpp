@@ -1,4 +1,7 @@
-// The ops that speak of sizes.
+// `nn.size`, the shape assertion `nn.with_shape`, and the ops that leave the
+// size of a dynamic dim open. For example, two `nn.iota` of `tensor<?xi64>`
+// look alike, but their users may give them different lengths. Each therefore
+// claims to allocate its result, which keeps CSE from merging the two.
 
 #include "Sizes.h"
 
@@ -35,7 +38,8 @@ bool leavesSizesOpen(Operation *op) {
                     [&](int64_t size) { return dist::isDynamic(op, size); });
 }
 
-// Our own passes see stand-ins, and so see no effect.
+// Our own passes see placeholder sizes in place of dynamic dims, and so see no
+// effect.
 #define MAY_LEAVE_SIZES_OPEN(Op)                                               \
   void Op::getEffects(                                                         \
       SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {               \
@@ -66,7 +70,7 @@ OpFoldResult SizeOp::fold(FoldAdaptor) {
   return DenseElementsAttr::get(getType(), size);
 }
 
-/// The sizes of the blocks add up to that of the dim.
+/// The shards' sizes add up to the dim's size, so the dim is a reduced factor.
 Rule SizeOp::getRule() {
   Rule rule = Rule::elementwise(shapeOf(getInput()), 1, Rule::Linearity::None);
   rule.results = {{}};

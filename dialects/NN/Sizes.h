@@ -5,7 +5,7 @@
 
 namespace distopt::nn {
 
-/// A dim that has a stand-in counts too.
+/// A dim that has a placeholder size counts as dynamic.
 bool hasDynamicDim(mlir::Value tensor);
 
 } // namespace distopt::nn

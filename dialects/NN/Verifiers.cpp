@@ -87,10 +87,10 @@ LogicalResult BroadcastOp::verify() {
                       pick(shapeOf(getResult()), getDims()));
 }
 
-static LogicalResult requireInside(Operation *op, Value part, Value whole,
+static LogicalResult requireInside(Operation *op, Value part, Value container,
                                    ArrayRef<int64_t> starts,
                                    ArrayRef<int64_t> steps) {
-  Shape inner = shapeOf(part), outer = shapeOf(whole);
+  Shape inner = shapeOf(part), outer = shapeOf(container);
   if (!llvm::all_equal(
           {inner.size(), outer.size(), starts.size(), steps.size()}))
     return op->emitOpError(

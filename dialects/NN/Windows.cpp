@@ -1,3 +1,14 @@
+// The verifier, sharding rule and gradient of `nn.windows`.
+//
+// Where the windows' positions are sharded, a rank fetches the range of the
+// input that its windows cover, which is a halo exchange. Take windows of 3
+// that start at -1 and step by 1, over an input [8{x}] with x = 2. Rank 1 has
+// the positions 4 to 7, which cover the indices 3 to 8. It fetches element 3
+// from rank 0, fills index 8 with the op's value, and then slides over those 6
+// elements from 0.
+//
+// The gradient adds each window's elements back where they came from.
+
 #include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"

@@ -57,7 +57,7 @@ func.func @f(%a: tensor<8xf32>) {
 
 #mesh = #dist.mesh<x = 4>
 func.func @f(%a: tensor<8xf32>) {
-  // expected-error @below {{cannot change the shape of the whole tensor}}
+  // expected-error @below {{cannot change the shape of the global tensor}}
   %0 = dist.all_gather %a to <#mesh, [{}]> over {x} : tensor<8xf32> -> tensor<32xf32>
   return
 }

@@ -192,7 +192,7 @@ func.func @f(%a: memref<4xf32>) {
 
 #mesh = #dist.mesh<x = 4>
 func.func @f(%a: memref<4xf32>, %odd: memref<6xf32>) {
-  // expected-error @below {{needs scratch as large as both blocks}}
+  // expected-error @below {{needs scratch as large as both shards}}
   exec.exchange %a as <#mesh, [{x}]> into %a as <#mesh, [{x}]> shape [16] using %odd : memref<4xf32>, memref<4xf32>, memref<6xf32>
   return
 }

@@ -12,7 +12,7 @@ module attributes {
 
 // -----
 
-// Model files of the first release hold the two as strings.
+// Model files of the first release hold the schedule and the optimizer as strings.
 // CHECK: dist.schedule = "gpipe", nn.optimizer = "{{.*}}sgd
 module attributes {dist.schedule = "gpipe", nn.optimizer = "{\"type\": \"sgd\"}"} {}
 

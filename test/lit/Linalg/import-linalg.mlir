@@ -38,8 +38,8 @@ func.func @main(%x: tensor<4xf32>, %scale: tensor<f32>) -> tensor<4xf32> {
 // What computes nothing is a view, and an op's sharding outlives the op.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT: %[[VIEW:.*]] = nn.transpose %arg0 by [1, 0]
-// CHECK-NEXT: %[[CUT:.*]] = dist.constraint %[[VIEW]] to <{{.*}}, [{x}, {}]>
-// CHECK-NEXT: return %[[CUT]]
+// CHECK-NEXT: %[[SHARDED:.*]] = dist.constraint %[[VIEW]] to <{{.*}}, [{x}, {}]>
+// CHECK-NEXT: return %[[SHARDED]]
 func.func @main(%x: tensor<4x8xf32>) -> tensor<8x4xf32> {
   %0 = tensor.empty() : tensor<8x4xf32>
   %1 = linalg.transpose ins(%x : tensor<4x8xf32>) outs(%0 : tensor<8x4xf32>) permutation = [1, 0]

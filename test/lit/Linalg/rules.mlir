@@ -26,16 +26,16 @@ func.func @main(%a: tensor<2x5xf32>,
 
 // -----
 
-#cut = #dist.sharding<#dist.mesh<x = 2, y = 3>, [{x}, {y}]>
+#sharded = #dist.sharding<#dist.mesh<x = 2, y = 3>, [{x}, {y}]>
 #all = affine_map<(i, j) -> (i, j)>
 #rows = affine_map<(i, j) -> (i)>
 
-// A maximum is partial. A product needs its loop whole, and so does an argmax.
+// A maximum is partial. A product needs its loop unsharded, and so does an argmax.
 // CHECK-LABEL: func.func @main
 // CHECK: linalg.generic {{.*}} dist.sharding = [#dist.sharding<#mesh, [{x}], max{y}>]
 // CHECK: linalg.generic {{.*}} dist.needs = [#dist.sharding<#mesh, [{x}, {}]>, #dist.sharding<#mesh, [{x}]>]
 // CHECK: :2 = linalg.generic {{.*}} dist.needs = [#dist.sharding<#mesh, [{x}, {}]>,
-func.func @main(%a: tensor<2x5xf32> {dist.sharding = #cut}, %start: tensor<2xf32>)
+func.func @main(%a: tensor<2x5xf32> {dist.sharding = #sharded}, %start: tensor<2xf32>)
     -> (tensor<2xf32>, tensor<2xf32>, tensor<2xi64>) {
   %0 = linalg.generic {indexing_maps = [#all, #rows], iterator_types = ["parallel", "reduction"]}
       ins(%a : tensor<2x5xf32>) outs(%start : tensor<2xf32>) {
@@ -65,12 +65,12 @@ func.func @main(%a: tensor<2x5xf32> {dist.sharding = #cut}, %start: tensor<2xf32
 
 // -----
 
-#cut = #dist.sharding<#dist.mesh<x = 2, y = 3>, [{x}, {y}]>
+#sharded = #dist.sharding<#dist.mesh<x = 2, y = 3>, [{x}, {y}]>
 
-// A convolution may cut its channels, and not its windows.
+// A convolution may shard its channels, and not its windows.
 // CHECK-LABEL: func.func @main
 // CHECK: linalg.generic {{.*}}dist.impl = {x = "row"}, dist.needs = [#dist.sharding<#mesh, [{x}, {}]>,
-func.func @main(%a: tensor<2x6xf32> {dist.sharding = #cut}, %w: tensor<2x3xf32>) -> tensor<4xf32> {
+func.func @main(%a: tensor<2x6xf32> {dist.sharding = #sharded}, %w: tensor<2x3xf32>) -> tensor<4xf32> {
   %zeros = nn.constant dense<0.0> : tensor<4xf32>
   %0 = linalg.generic {indexing_maps = [affine_map<(i, c, k) -> (c, i + k)>,
       affine_map<(i, c, k) -> (c, k)>, affine_map<(i, c, k) -> (i)>],
@@ -86,7 +86,7 @@ func.func @main(%a: tensor<2x6xf32> {dist.sharding = #cut}, %w: tensor<2x3xf32>)
 
 // -----
 
-#pieces = #dist.sharding<#dist.mesh<x = 2>, [{}], sum{x}>
+#partial = #dist.sharding<#dist.mesh<x = 2>, [{}], sum{x}>
 #same = affine_map<(i) -> (i)>
 #each = {indexing_maps = [#same, #same, #same], iterator_types = ["parallel"]}
 !v = tensor<5xf32>
@@ -96,7 +96,7 @@ func.func @main(%a: tensor<2x6xf32> {dist.sharding = #cut}, %w: tensor<2x3xf32>)
 // CHECK: linalg.generic {{.*}} dist.sharding = [#dist.sharding<#mesh, [{}], sum{x}>]
 // CHECK: linalg.generic {{.*}} dist.sharding = [#dist.sharding<#mesh, [{}], sum{x}>]
 // CHECK: linalg.generic {{.*}} dist.sharding = [#dist.sharding<#mesh, [{}]>]
-func.func @main(%a: !v {dist.sharding = #pieces}, %b: !v {dist.sharding = #pieces}, %c: !v) -> !v {
+func.func @main(%a: !v {dist.sharding = #partial}, %b: !v {dist.sharding = #partial}, %c: !v) -> !v {
   %zeros = nn.constant dense<0.0> : !v
   %0 = linalg.generic #each ins(%a, %b : !v, !v) outs(%zeros : !v) {
   ^bb0(%p: f32, %q: f32, %unused: f32):

@@ -1,4 +1,4 @@
-// Loops and branches.
+// The interface methods and verifiers of `nn.for`, `nn.while` and `nn.if`.
 
 #include "distopt/NN/NN.h"
 
