@@ -5,8 +5,8 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-/// Returns the blocks. The ops of a large program lie all over memory, so they
-/// are visited in the one walk that finds the blocks.
+/// Returns the blocks that `bodiesOf` describes. The ops of a large program lie
+/// all over memory, so they are visited in the one walk that finds the blocks.
 static SmallVector<Block *> walkBodies(Operation *op,
                                        function_ref<void(Block &)> onBody,
                                        function_ref<void(Operation &)> onOp) {
@@ -56,21 +56,22 @@ void deriveType(func::FuncOp function) {
 }
 
 SmallVector<Tie> tiesOf(ControlOpInterface op) {
-  SmallVector<Tie> ties;
+  SmallVector<Tie> groups;
   for (OpOperand &operand : op->getOpOperands())
-    ties.push_back({{&operand}, {}});
-  size_t firstArgument = ties.size() - op->getRegion(0).getNumArguments();
-  size_t firstResult = op.isLoop() ? firstArgument : ties.size();
-  ties.resize(std::max(ties.size(), firstResult + op->getNumResults()));
+    groups.push_back({{&operand}, {}});
+  size_t firstArgument = groups.size() - op->getRegion(0).getNumArguments();
+  size_t firstResult = op.isLoop() ? firstArgument : groups.size();
+  groups.resize(std::max(groups.size(), firstResult + op->getNumResults()));
   for (Region &region : op->getRegions()) {
     for (BlockArgument argument : region.getArguments())
-      ties[firstArgument + argument.getArgNumber()].targets.push_back(argument);
+      groups[firstArgument + argument.getArgNumber()].targets.push_back(
+          argument);
     for (OpOperand &given : region.front().getTerminator()->getOpOperands())
-      ties[firstResult + given.getOperandNumber()].sources.push_back(&given);
+      groups[firstResult + given.getOperandNumber()].sources.push_back(&given);
   }
   for (OpResult result : op->getResults())
-    ties[firstResult + result.getResultNumber()].targets.push_back(result);
-  return ties;
+    groups[firstResult + result.getResultNumber()].targets.push_back(result);
+  return groups;
 }
 
 /// Sets one entry of a list with a sharding for each of `values`. If the list
@@ -87,13 +88,13 @@ static void setEntry(Operation *op, StringRef name, ValueRange values,
   op->setDiscardableAttr(name, ArrayAttr::get(op->getContext(), list));
 }
 
-void setLayout(const Tie &tie, const Layout &layout) {
-  for (OpOperand *source : tie.sources)
+void setLayout(const Tie &tied, const Layout &layout) {
+  for (OpOperand *source : tied.sources)
     setEntry(source->getOwner(), kNeeds, source->getOwner()->getOperands(),
              source->getOperandNumber(), layout);
-  if (!tie.hasResult())
+  if (!tied.hasResult())
     return;
-  auto result = cast<OpResult>(tie.targets.back());
+  auto result = cast<OpResult>(tied.targets.back());
   setEntry(result.getOwner(), kSharding, result.getOwner()->getResults(),
            result.getResultNumber(), layout);
 }

@@ -5,24 +5,31 @@
 
 namespace distopt {
 
-/// The blocks of a function, or of a loop or a branch, and those of all loops
-/// and branches inside it. Outer ones come first.
+/// The blocks of a function, or of a loop or a branch, and the blocks of all
+/// loops and branches inside it. Outer blocks come first.
 llvm::SmallVector<mlir::Block *> bodiesOf(mlir::Operation *op);
 
-/// The ops of those blocks, terminators too.
+/// The ops in `bodiesOf(op)`, terminators included.
 llvm::SmallVector<mlir::Operation *> opsIn(mlir::Operation *op);
 
-/// Their arguments, and their ops' results.
+/// The arguments of `bodiesOf(op)`, and the results of `opsIn(op)`.
 llvm::SmallVector<mlir::Value> valuesIn(mlir::Operation *op);
 
 /// Gives a function the types of its arguments and of what it returns.
 void deriveType(mlir::func::FuncOp function);
 
-/// The places through which one tensor passes into, around and out of a loop
-/// or a branch. It has the same layout in all of them.
+/// The operands and values through which one tensor passes into, around and out
+/// of a loop or a branch. All of them must have the same layout. In
+///
+///     %y = nn.for 3 (%x) ... {
+///     ^body(%sofar: tensor<8xf32>):
+///       ...
+///       nn.yield %next
+///
+/// the sources are the uses of %x and %next, and the targets are %sofar and %y.
 struct Tie {
   llvm::SmallVector<mlir::OpOperand *, 2> sources;
-  /// Arguments of bodies, and last the op's result if the tie has one.
+  /// Arguments of bodies, and last the op's result if the tensor leaves the op.
   llvm::SmallVector<mlir::Value, 2> targets;
 
   bool hasResult() const {
@@ -32,8 +39,8 @@ struct Tie {
 
 llvm::SmallVector<Tie> tiesOf(ControlOpInterface op);
 
-/// Says that the tie's tensor has that layout everywhere.
-void setLayout(const Tie &tie, const Layout &layout);
+/// Annotates all of the tied operands and values with `layout`.
+void setLayout(const Tie &tied, const Layout &layout);
 
 } // namespace distopt
 

@@ -1,3 +1,18 @@
+// Records why ranks communicate, and reads the record back for explanations and
+// for the errors of a strict plan.
+//
+// A pass attaches an attribute to a location by wrapping the location in a
+// `FusedLoc` that has the attribute as its metadata. A `#dist.entry` names the
+// plan's entry behind an annotation, and a `#dist.cause` says why data moves
+// along one mesh axis. A reshard that moves data along two axes has the
+// location
+//
+//   fused<cause for mp>[fused<cause for dp>["model.mlir":12:8]]
+//
+// Each collective that the reshard becomes inherits that location, and reports
+// the causes for the axes that it spans. A bucket's location lists its members'
+// locations and sizes, so that its bytes can be shared out among their causes.
+
 #include "Causes.h"
 
 #include "distopt/Exec/Exec.h"
@@ -18,8 +33,8 @@ void PlanEntry::markOn(Value value) const {
                                                 text, implies)));
 }
 
-Location withMark(Location location, Attribute mark) {
-  return FusedLoc::get(location.getContext(), location, mark);
+Location withMark(Location location, Attribute attr) {
+  return FusedLoc::get(location.getContext(), location, attr);
 }
 
 Location withoutMarks(Location location) {
@@ -63,24 +78,25 @@ static bool spans(Operation *op, int axis) {
          (all[axis].kind == AxisKind::Stages) == isa<SendOp, exec::SendOp>(op);
 }
 
-/// Where several axes move at once, the first conflict leads, or else the first
-/// of all, and the others add their reasons.
+/// Where several axes move at once, the earliest conflict names the op, or else
+/// the earliest cause does. The other causes add their reasons.
 static Cause causeOfMember(Operation *op, Location location,
-                           SmallVector<CauseAttr> marks) {
-  auto isElsewhere = [&](CauseAttr mark) { return !spans(op, mark.getAxis()); };
-  // A reshard may start from another form of its value than the one blamed.
-  if (!llvm::all_of(marks, isElsewhere))
-    llvm::erase_if(marks, isElsewhere);
-  if (marks.empty())
+                           SmallVector<CauseAttr> causes) {
+  auto isElsewhere = [&](CauseAttr attr) { return !spans(op, attr.getAxis()); };
+  // A reshard may start from another layout of its value than the causes were
+  // found for. If none of them fits the op's axes, all are kept.
+  if (!llvm::all_of(causes, isElsewhere))
+    llvm::erase_if(causes, isElsewhere);
+  if (causes.empty())
     return causeAt(location, "the program", "its own annotations ask for this");
-  std::ranges::reverse(marks);
-  std::ranges::stable_partition(marks, &CauseAttr::getConflict);
+  std::ranges::reverse(causes);
+  std::ranges::stable_partition(causes, &CauseAttr::getConflict);
   SetVector<StringRef> reasons(
       llvm::from_range,
-      llvm::map_range(marks, std::mem_fn(&CauseAttr::getReason)));
-  Cause cause =
-      causeAt(marks[0].getPlace(), marks[0].getOp(), llvm::join(reasons, "; "));
-  cause.isConflict = marks[0].getConflict();
+      llvm::map_range(causes, std::mem_fn(&CauseAttr::getReason)));
+  Cause cause = causeAt(causes[0].getPlace(), causes[0].getOp(),
+                        llvm::join(reasons, "; "));
+  cause.isConflict = causes[0].getConflict();
   return cause;
 }
 
@@ -93,12 +109,12 @@ static bool sendsData(Operation *op) {
 }
 
 void recordConflicts(Operation *op) {
-  SmallVector<CauseAttr> marks = marksOn<CauseAttr>(op->getLoc());
+  SmallVector<CauseAttr> causes = marksOn<CauseAttr>(op->getLoc());
   Builder builder(op);
-  if (llvm::any_of(marks, std::mem_fn(&CauseAttr::getConflict)))
+  if (llvm::any_of(causes, std::mem_fn(&CauseAttr::getConflict)))
     op->setDiscardableAttr(kConflicts,
                            builder.getArrayAttr({builder.getArrayAttr(
-                               llvm::to_vector_of<Attribute>(marks))}));
+                               llvm::to_vector_of<Attribute>(causes))}));
 }
 
 void mergeConflicts(Operation *bucket, ArrayRef<Operation *> members) {
@@ -115,9 +131,9 @@ SmallVector<Cause> conflictsOf(Operation *op) {
   auto members = op->getAttrOfType<ArrayAttr>(kConflicts);
   if (!members || !sendsData(op))
     return conflicts;
-  for (ArrayAttr marks : members.getAsRange<ArrayAttr>())
+  for (ArrayAttr causes : members.getAsRange<ArrayAttr>())
     if (Cause cause = causeOfMember(
-            op, op->getLoc(), llvm::to_vector(marks.getAsRange<CauseAttr>()));
+            op, op->getLoc(), llvm::to_vector(causes.getAsRange<CauseAttr>()));
         cause.isConflict)
       conflicts.push_back(cause);
   return conflicts;

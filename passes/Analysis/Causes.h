@@ -4,43 +4,45 @@
 #include "distopt/Dist/Annotations.h"
 #include "distopt/Program/Manifest.h"
 
-/// Why ranks communicate. That is kept in locations, which every inserted op
-/// inherits and no pass compares.
+/// The reasons why ranks communicate are kept as the metadata of locations,
+/// which every inserted op inherits and no pass compares.
 namespace distopt {
 
 /// An entry of a plan, in words such as `mesh.dp splits the batch`.
 struct PlanEntry {
-  /// What may move for it with no conflict. Each includes those before it.
+  /// Which data may move because of the entry, without counting as a conflict.
+  /// Each level includes the levels before it.
   enum Implies : uint8_t { Nothing, Fetches, MovesHere, MovesAnywhere };
 
   std::string text;
   Axes axes;
   Implies implies = Nothing;
 
-  /// Of an argument or a constraint.
+  /// Records the entry in the location of an argument or a constraint.
   void markOn(mlir::Value value) const;
 };
 
-/// The marks of one kind on a location, the latest first.
-template <typename Mark>
-llvm::SmallVector<Mark> marksOn(mlir::Location location) {
-  llvm::SmallVector<Mark> marks;
+/// Returns a location's metadata of one kind, the latest first.
+template <typename Attr>
+llvm::SmallVector<Attr> marksOn(mlir::Location location) {
+  llvm::SmallVector<Attr> found;
   for (mlir::FusedLoc fused;
        (fused = llvm::dyn_cast<mlir::FusedLoc>(location)) &&
        fused.getLocations().size() == 1;
        location = fused.getLocations()[0])
-    if (auto mark = llvm::dyn_cast_if_present<Mark>(fused.getMetadata()))
-      marks.push_back(mark);
-  return marks;
+    if (auto attr = llvm::dyn_cast_if_present<Attr>(fused.getMetadata()))
+      found.push_back(attr);
+  return found;
 }
 
-mlir::Location withMark(mlir::Location location, mlir::Attribute mark);
+mlir::Location withMark(mlir::Location location, mlir::Attribute attr);
 mlir::Location withoutMarks(mlir::Location location);
 
 /// The path of the module that a location lies in, or "".
 llvm::StringRef moduleAt(mlir::Location location);
 
-/// For a collective that stands for `members`, of those sizes.
+/// Returns the location for a bucket's collective, which replaces `members`.
+/// `sizes` has the size of each member.
 mlir::Location locationOfBucket(llvm::ArrayRef<mlir::Operation *> members,
                                 llvm::ArrayRef<int64_t> sizes);
 
@@ -59,7 +61,8 @@ void mergeConflicts(mlir::Operation *bucket,
 /// The recorded conflicts for which the op really sends data.
 llvm::SmallVector<Cause> conflictsOf(mlir::Operation *op);
 
-/// A diagnostic's location, and the words that begin it.
+/// These two give the location and the first words of a diagnostic about a
+/// cause.
 mlir::Location locationOf(const Cause &cause, mlir::MLIRContext *context);
 std::string describe(const Cause &cause);
 

@@ -29,7 +29,7 @@ public:
   void useCopy(mlir::OpOperand &operand) {
     useCopy(operand, operand.getOwner());
   }
-  /// The same for each operand of `user` that the policy chooses.
+  /// Does `useCopy` for each operand of `user` that the policy chooses.
   void useCopies(mlir::Operation *user) { useCopies(user, user); }
 
   /// The copy that users share, or null.
@@ -50,7 +50,8 @@ private:
 /// copy.
 mlir::Operation *copyForUse(mlir::OpOperand &use);
 
-/// Erases the unused ops for which `mayGo` holds, and those that only they use.
+/// Erases the unused ops for which `mayGo` holds, including ops that become
+/// unused as others are erased.
 void eraseUnused(mlir::Block &body,
                  llvm::function_ref<bool(mlir::Operation *)> mayGo);
 

@@ -36,7 +36,7 @@ LogicalResult diagnoseErrors(ModuleOp module,
   try {
     return work();
   } catch (const std::exception &error) {
-    // The diagnostic's printer puts the word back, after the place.
+    // The diagnostic's printer puts "error:" back, after the place.
     auto [place, message] = StringRef(error.what()).split(": error: ");
     if (message.empty())
       return emitError(module.getLoc(), place);

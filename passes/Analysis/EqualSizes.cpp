@@ -1,3 +1,17 @@
+// Proves dynamic sizes equal, by a union-find over symbolic terms.
+//
+// Each dynamic dim starts as a term of its own. An op that needs two dims to be
+// equal joins their terms, and so does a shape assertion. Integer arithmetic on
+// `nn.size` is evaluated symbolically: equal ops on equal terms give one term,
+// and added constants are folded. For example:
+//
+//   %z = nn.add %x, %y : tensor<?xf32>
+//   %n = (size(%x) + 3) - 1
+//   %m = size(%y) + 2
+//
+// The `nn.add` joins the dims of %x, %y and %z, so %n and %m are the same term.
+// Nothing else is simplified: 2 * (n / 2) is not equal to n.
+
 #include "EqualSizes.h"
 
 #include "Bodies.h"
@@ -26,10 +40,10 @@ SmallVector<DimGroup> equalDimsOf(Operation *op) {
     addAlike(llvm::to_vector(
         llvm::concat<Value>(op->getOperands(), op->getResults())));
   } else if (auto control = dyn_cast<ControlOpInterface>(op)) {
-    for (Tie tie : tiesOf(control)) {
-      for (OpOperand *source : tie.sources)
-        tie.targets.push_back(source->get());
-      addAlike(tie.targets);
+    for (Tie tied : tiesOf(control)) {
+      for (OpOperand *source : tied.sources)
+        tied.targets.push_back(source->get());
+      addAlike(tied.targets);
     }
   } else if (auto shardable = dyn_cast<ShardableOpInterface>(op)) {
     // Dims that are one and the same factor are equal.
@@ -49,17 +63,17 @@ SmallVector<DimGroup> equalDimsOf(Operation *op) {
   return groups;
 }
 
-void EqualSizes::tie(Operation *op) {
+void EqualSizes::addConstraintsOf(Operation *op) {
   for (const DimGroup &group : equalDimsOf(op))
     for (auto [tensor, dim] : group)
       classes.join(sizeOf(group[0].first, group[0].second),
                    sizeOf(tensor, dim));
 }
 
-void EqualSizes::assume(nn::WithShapeOp promise) {
-  for (auto [dim, size] : llvm::enumerate(shapeOf(promise)))
-    if (isDynamic(promise, size))
-      classes.join(sizeOf(promise, dim), promisedBy(promise, dim));
+void EqualSizes::assume(nn::WithShapeOp assertion) {
+  for (auto [dim, size] : llvm::enumerate(shapeOf(assertion)))
+    if (isDynamic(assertion, size))
+      classes.join(sizeOf(assertion, dim), assertedBy(assertion, dim));
 }
 
 void EqualSizes::assume(Value a, Value b) {

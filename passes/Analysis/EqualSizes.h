@@ -17,31 +17,31 @@ using DimGroup = llvm::SmallVector<TensorDim>;
 /// types, its bodies or its rule tell.
 llvm::SmallVector<DimGroup> equalDimsOf(mlir::Operation *op);
 
-/// Proves sizes equal, which their stand-ins cannot. Each dim, each constant
-/// and each result of arithmetic on them is a *size*. Two sizes are equal if
-/// ops tie them, if a promise does, or if they are the same arithmetic on equal
-/// sizes. All others may differ.
+/// Proves sizes equal, which equal placeholder sizes do not. Each dim, each
+/// constant and each result of arithmetic on them is a *size*. Two sizes are
+/// equal if an op needs them to be, if a shape assertion says so, or if they
+/// are the same arithmetic on equal sizes. All other sizes may differ.
 class EqualSizes {
 public:
   using Size = unsigned;
 
   /// Learns what the op needs of its dims.
-  void tie(mlir::Operation *op);
-  /// Learns that the promise holds.
-  void assume(nn::WithShapeOp promise);
+  void addConstraintsOf(mlir::Operation *op);
+  /// Learns that the shape assertion holds.
+  void assume(nn::WithShapeOp assertion);
   /// Learns that two scalar integers are equal.
   void assume(mlir::Value a, mlir::Value b);
 
   Size sizeOf(mlir::Value tensor, size_t dim);
-  Size promisedBy(nn::WithShapeOp promise, size_t dim) {
-    return elementsOf(promise.getShape())[dim];
+  Size assertedBy(nn::WithShapeOp assertion, size_t dim) {
+    return elementsOf(assertion.getShape())[dim];
   }
 
   bool areEqual(Size a, Size b) const {
     return classes.findLeader(a) == classes.findLeader(b);
   }
-  bool proves(nn::WithShapeOp promise, size_t dim) {
-    return areEqual(promisedBy(promise, dim), sizeOf(promise, dim));
+  bool proves(nn::WithShapeOp assertion, size_t dim) {
+    return areEqual(assertedBy(assertion, dim), sizeOf(assertion, dim));
   }
   /// Whether `size` is `part`, or is computed from it.
   bool dependsOn(Size size, Size part) const;
@@ -61,9 +61,11 @@ private:
   Size intern(mlir::Operation *op, llvm::ArrayRef<Size> operands);
   Size offset(Size base, int64_t amount);
   Size apply(mlir::Operation *op, llvm::ArrayRef<Size> operands);
-  /// Of a small tensor of integers, in row-major order.
+  /// Returns the elements of a small tensor of integers as sizes, in row-major
+  /// order.
   llvm::SmallVector<Size> elementsOf(mlir::Value tensor);
-  /// Empty if the op is not understood.
+  /// Returns the elements of the op's result, or none if the op is not
+  /// understood.
   llvm::SmallVector<Size> evaluate(mlir::Operation *op);
 
   std::vector<Term> terms;

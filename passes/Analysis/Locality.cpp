@@ -1,3 +1,15 @@
+// Finds local regions by a forward dataflow analysis. A `dist.to_local` adds
+// its axes to a value, a `dist.from_local` removes its axes, and any other op's
+// results are local along all axes of its operands:
+//
+//   %rows = dist.to_local %x as <#mesh, [{dp}, {}]>     local along dp
+//   %y = nn.matmul "mk,kn->mn" %rows, %w                local along dp
+//   %z = dist.from_local %y as <#mesh, [{dp}, {}]>      not local
+//
+// The results of a loop or a branch are also local along the axes of its
+// condition, since ranks may take different paths. The walk repeats until
+// nothing changes.
+
 #include "Locality.h"
 
 #include "Bodies.h"
@@ -56,11 +68,11 @@ void Locality::visit(Block &block, const Axes &deciding) {
 void Locality::visit(ControlOpInterface op, const Axes &deciding) {
   Axes condition = op.getRuns() ? Axes() : of(op->getOperand(0));
   Axes all = deciding;
-  for (const Tie &tie : tiesOf(op)) {
-    Axes axes = tie.hasResult() ? condition : Axes();
-    for (OpOperand *source : tie.sources)
+  for (const Tie &tied : tiesOf(op)) {
+    Axes axes = tied.hasResult() ? condition : Axes();
+    for (OpOperand *source : tied.sources)
       axes = unite(axes, of(source->get()));
-    for (Value target : tie.targets)
+    for (Value target : tied.targets)
       add(target, axes);
     all = unite(all, axes);
   }
@@ -108,9 +120,9 @@ bool hasLocalRegions(ModuleOp module) {
 
 Value buildSumOverRanks(ImplicitLocOpBuilder &builder, MeshAttr mesh,
                         Value value, const Axes &axes) {
-  Layout pieces = Layout::replicated(shapeOf(value)).withPartial(axes);
+  Layout partial = Layout::replicated(shapeOf(value)).withPartial(axes);
   return FromLocalOp::create(builder, value.getType(), value,
-                             ShardingAttr::get(mesh, pieces), AxesAttr());
+                             ShardingAttr::get(mesh, partial), AxesAttr());
 }
 
 LogicalResult stackLocalResults(func::FuncOp function) {
@@ -129,9 +141,9 @@ LogicalResult stackLocalResults(func::FuncOp function) {
     builder.setPlace(getPlace(result.value));
     Layout stack = Layout::replicated(shapeOf(result.value));
     stack.dims.insert(stack.dims.begin(), DimLayout({{sizeOf(axes), axes}}));
-    Shape block = stack.shape();
-    block[0] = 1;
-    nn::Expr own = nn::Expr(builder, result.value).reshape(block);
+    Shape shard = stack.shape();
+    shard[0] = 1;
+    nn::Expr own = nn::Expr(builder, result.value).reshape(shard);
     result.value = FromLocalOp::create(
         builder, own.type().clone(stack.shape()), own,
         ShardingAttr::get(getMesh(function), stack), AxesAttr());

@@ -8,17 +8,18 @@ namespace distopt {
 
 /// How a pass sees dynamic dims; see `PlaceholderSizes.h`.
 enum class Sizes : uint8_t {
-  /// As they are.
+  /// The pass sees `?`.
   AsGiven,
-  /// As a placeholder size. The pass's choices are right for any size.
+  /// The pass sees a placeholder size, and its choices are right for any size.
   Placeholders,
-  /// As two placeholder sizes in turn, since the pass may write a size down.
+  /// The pass runs with two placeholder sizes in turn, since it may write a
+  /// size into the program.
   TwoPlaceholders,
 };
 
 /// The figures of one run of a pass. They are an analysis remark in the pass's
-/// category, and cost nothing unless that is asked for. MLIR's own statistics
-/// are compiled out of LLVM's release builds.
+/// category, and cost nothing unless that remark is asked for. MLIR's own
+/// statistics are compiled out of LLVM's release builds.
 class PassStatistics {
 public:
   PassStatistics(mlir::ModuleOp module, llvm::StringRef pass);
@@ -42,7 +43,7 @@ public:
 
 protected:
   virtual mlir::LogicalResult run(mlir::ModuleOp module) = 0;
-  /// These two come before `run`, and see dynamic dims as they are.
+  /// These two hooks are called before `run`, and see dynamic dims as they are.
   virtual bool hasWork(mlir::ModuleOp) { return true; }
   virtual mlir::LogicalResult prepare(mlir::ModuleOp) {
     return mlir::success();

@@ -1,3 +1,15 @@
+// Runs a pass that knows only static shapes on a program with dynamic dims.
+// Each `?` becomes a prime before the pass, and each multiple of that prime
+// becomes `?` afterwards. With the prime 1009, take a reshape that merges two
+// dims:
+//
+//   the pass builds   tensor<1009x4x8xf32> -> tensor<4036x8xf32>
+//   and that becomes  tensor<?x4x8xf32>    -> tensor<?x8xf32>
+//
+// A pass could also write the prime into the program, as the divisor 1009 of a
+// mean. `runForAnySize` catches that: it runs the pass on a clone with a second
+// prime, 2027, and refuses the first op that differs between the two results.
+
 #include "PlaceholderSizes.h"
 
 #include "TensorLimits.h"
@@ -16,7 +28,7 @@ DenseI64ArrayAttr resized(DenseI64ArrayAttr shape, Resize resize) {
       shape.getContext(), llvm::map_to_vector(shape.asArrayRef(), resize));
 }
 
-/// Besides types, exchanges and signatures hold the shapes of whole tensors.
+/// Besides types, exchanges and signatures hold global shapes.
 void resizeAttributes(Operation *op, Resize resize) {
   if (auto exchange = dyn_cast<ExchangeOp>(op)) {
     exchange.setShapeAttr(resized(exchange.getShapeAttr(), resize));
@@ -113,7 +125,8 @@ SmallVector<Operation *> allOpsOf(ModuleOp module) {
   return ops;
 }
 
-/// Larger than the usual mesh axis, and small enough for three in one tensor.
+/// This size is larger than the usual mesh axis, and small enough for three
+/// such dims in one tensor.
 constexpr int64_t kLeastPlaceholderSize = 1009;
 
 } // namespace

@@ -1,3 +1,19 @@
+// Uses shape assertions (`nn.with_shape`) to simplify reshapes and dynamic
+// slices, and drops the assertions that say nothing new.
+//
+// All dynamic dims have one placeholder size, so types cannot tell a reshape of
+// [m, n] to [m, n] from one to [n, m]. The assertion on the result can, by
+// `EqualSizes`. The first reshape keeps its dims in order, and stays one op.
+// The second would look like the identity, so it goes by way of one dim:
+//
+//   %flat = nn.reshape %x : tensor<?x?xf32> -> tensor<?xf32>
+//   %y = nn.reshape %flat : tensor<?xf32> -> tensor<?x?xf32>
+//   %z = nn.with_shape %y, %n_and_m
+//
+// This assertion stays, since nothing else gives the sizes of %z. An assertion
+// is dropped if its sizes follow from the arguments, or from the result's
+// users.
+
 #include "Promises.h"
 
 #include "Bodies.h"
@@ -17,30 +33,30 @@ SmallVector<size_t> dynamicDimsOf(Value tensor) {
   });
 }
 
-nn::WithShapeOp promiseOn(Value tensor) {
+nn::WithShapeOp assertionOn(Value tensor) {
   for (OpOperand &use : tensor.getUses())
-    if (auto promise = dyn_cast<nn::WithShapeOp>(use.getOwner());
-        promise && use.getOperandNumber() == 0)
-      return promise;
+    if (auto assertion = dyn_cast<nn::WithShapeOp>(use.getOwner());
+        assertion && use.getOperandNumber() == 0)
+      return assertion;
   return {};
 }
 
-class PromiseApplier {
+class AssertionApplier {
 public:
   void run(func::FuncOp function,
            ArrayRef<std::pair<Value, Value>> equalities) {
     for (auto [a, b] : equalities)
       sizes.assume(a, b);
-    // An op's ties are learnt after it is rewritten, so they prove nothing of
-    // it.
+    // An op's constraints are learnt only after it is rewritten, so that they
+    // cannot justify that rewrite.
     for (Operation *op : opsIn(function)) {
       if (auto reshape = dyn_cast<nn::ReshapeOp>(op))
         rewrite(reshape);
       else if (auto window = dyn_cast<nn::DynamicSliceOp>(op))
         rewrite(window);
-      sizes.tie(op);
-      if (auto promise = dyn_cast<nn::WithShapeOp>(op))
-        rewrite(promise);
+      sizes.addConstraintsOf(op);
+      if (auto assertion = dyn_cast<nn::WithShapeOp>(op))
+        rewrite(assertion);
     }
     for (Operation *op : llvm::reverse(bypassed))
       if (op->use_empty())
@@ -48,29 +64,29 @@ public:
   }
 
 private:
-  /// Whether the promised dynamic dims are those of `source`, in order.
-  bool keepsDims(nn::WithShapeOp promise, Value source) {
-    return numElementsOf(source) == numElementsOf(promise) &&
-           llvm::all_of_zip(dynamicDimsOf(source), dynamicDimsOf(promise),
+  /// Whether the asserted dynamic dims are those of `source`, in order.
+  bool keepsDims(nn::WithShapeOp assertion, Value source) {
+    return numElementsOf(source) == numElementsOf(assertion) &&
+           llvm::all_of_zip(dynamicDimsOf(source), dynamicDimsOf(assertion),
                             [&](size_t from, size_t to) {
                               return sizes.areEqual(
                                   sizes.sizeOf(source, from),
-                                  sizes.promisedBy(promise, to));
+                                  sizes.assertedBy(assertion, to));
                             });
   }
 
   void rewrite(nn::ReshapeOp op) {
-    nn::WithShapeOp promise = promiseOn(op);
+    nn::WithShapeOp assertion = assertionOn(op);
     size_t count = dynamicDimsOf(op).size();
-    if (!promise || count == 0)
+    if (!assertion || count == 0)
       return;
     // A single dynamic dim follows from the number of elements.
     if (auto inner = op.getInput().getDefiningOp<nn::ReshapeOp>();
-        inner && (count == 1 || keepsDims(promise, inner.getInput()))) {
+        inner && (count == 1 || keepsDims(assertion, inner.getInput()))) {
       op.setOperand(inner.getInput());
       bypassed.insert(inner);
     } else if (count > 1 && dynamicDimsOf(op.getInput()).size() == count &&
-               !keepsDims(promise, op.getInput())) {
+               !keepsDims(assertion, op.getInput())) {
       InheritingBuilder builder(op);
       op.setOperand(nn::Expr(builder, op.getInput())
                         .reshape({numElementsOf(op.getInput())}));
@@ -78,24 +94,26 @@ private:
   }
 
   void rewrite(nn::DynamicSliceOp op) {
-    nn::WithShapeOp promise = promiseOn(op);
-    if (!promise || op.getType() != op.getInput().getType() ||
-        !keepsDims(promise, op.getInput()))
+    nn::WithShapeOp assertion = assertionOn(op);
+    if (!assertion || op.getType() != op.getInput().getType() ||
+        !keepsDims(assertion, op.getInput()))
       return;
     op.replaceAllUsesWith(Value(op.getInput()));
-    promise.replaceAllUsesWith(Value(op.getInput()));
+    assertion.replaceAllUsesWith(Value(op.getInput()));
     bypassed.insert(op);
-    bypassed.insert(promise);
+    bypassed.insert(assertion);
   }
 
-  /// A later pass may lack the proof, and would then doubt the promise.
-  void rewrite(nn::WithShapeOp promise) {
-    if (llvm::all_of(llvm::seq(shapeOf(promise).size()),
-                     [&](size_t dim) { return sizes.proves(promise, dim); })) {
-      promise.replaceAllUsesWith(Value(promise.getInput()));
-      bypassed.insert(promise);
+  /// A later pass may lack the proof, and would then doubt the assertion, so a
+  /// proved assertion is dropped now.
+  void rewrite(nn::WithShapeOp assertion) {
+    if (llvm::all_of(llvm::seq(shapeOf(assertion).size()), [&](size_t dim) {
+          return sizes.proves(assertion, dim);
+        })) {
+      assertion.replaceAllUsesWith(Value(assertion.getInput()));
+      bypassed.insert(assertion);
     }
-    sizes.assume(promise);
+    sizes.assume(assertion);
   }
 
   EqualSizes sizes;
@@ -133,7 +151,7 @@ public:
             sized.insert(dim);
   }
 
-  /// Whether each use of the tensor ties the dim to one that is sized. That
+  /// Whether each use of the tensor needs the dim to equal a sized dim. That
   /// must hold for each use alone, since passes copy cheap ops for their users.
   bool isSizedByUsers(TensorDim dim) {
     auto [entry, isNew] = byUsers.try_emplace(dim, false);
@@ -160,12 +178,12 @@ private:
   DenseMap<TensorDim, bool> byUsers;
 };
 
-class PromiseDropper {
+class AssertionDropper {
 public:
-  explicit PromiseDropper(func::FuncOp function)
+  explicit AssertionDropper(func::FuncOp function)
       : ops(opsIn(function)), sized(function) {
     for (Operation *op : ops) {
-      sizes.tie(op);
+      sizes.addConstraintsOf(op);
       sized.follow(op);
     }
   }
@@ -173,60 +191,62 @@ public:
   LogicalResult run() {
     SmallVector<nn::WithShapeOp> needless;
     for (Operation *op : ops) {
-      // What the promises that stay have decided spreads as the walk goes on.
+      // The sizes that the remaining assertions give spread as the walk goes
+      // on.
       sized.follow(op);
-      auto promise = dyn_cast<nn::WithShapeOp>(op);
-      if (!promise)
+      auto assertion = dyn_cast<nn::WithShapeOp>(op);
+      if (!assertion)
         continue;
-      SmallVector<size_t> dims = dynamicDimsOf(promise);
+      SmallVector<size_t> dims = dynamicDimsOf(assertion);
       for (size_t dim : dims)
-        if (isContradicted(promise, dim))
-          return emitError(promise.getLoc())
+        if (isContradicted(assertion, dim))
+          return emitError(assertion.getLoc())
                  << "this needs dim " << dim
                  << " to change its size, but the ops around it keep a dynamic "
                     "dim as it is; give the program static shapes first";
       if (llvm::any_of(dims,
-                       [&](size_t dim) { return isNeeded(promise, dim); }))
-        sized.add(promise);
+                       [&](size_t dim) { return isNeeded(assertion, dim); }))
+        sized.add(assertion);
       else
-        needless.push_back(promise);
-      sizes.assume(promise);
+        needless.push_back(assertion);
+      sizes.assume(assertion);
     }
-    for (nn::WithShapeOp promise : needless) {
-      promise.replaceAllUsesWith(Value(promise.getInput()));
-      promise.erase();
+    for (nn::WithShapeOp assertion : needless) {
+      assertion.replaceAllUsesWith(Value(assertion.getInput()));
+      assertion.erase();
     }
     return success();
   }
 
 private:
-  bool isContradicted(nn::WithShapeOp promise, size_t dim) {
-    EqualSizes::Size promised = sizes.promisedBy(promise, dim);
-    if (sizes.isOffsetFrom(promised, sizes.sizeOf(promise, dim)))
+  bool isContradicted(nn::WithShapeOp assertion, size_t dim) {
+    EqualSizes::Size asserted = sizes.assertedBy(assertion, dim);
+    if (sizes.isOffsetFrom(asserted, sizes.sizeOf(assertion, dim)))
       return true;
-    // A front end restates the dims that these pass on, perhaps as `2 * (n /
-    // 2)`.
-    Operation *source = promise.getInput().getDefiningOp();
-    if (sizes.proves(promise, dim) ||
-        !sized.contains({promise.getInput(), dim}) ||
+    // A front end restates the dims that a broadcast or a reshape passes on,
+    // perhaps as `2 * (n / 2)`.
+    Operation *source = assertion.getInput().getDefiningOp();
+    if (sizes.proves(assertion, dim) ||
+        !sized.contains({assertion.getInput(), dim}) ||
         isa_and_present<nn::BroadcastOp, nn::ReshapeOp>(source))
       return false;
     return isa_and_present<nn::SliceOp, nn::PadOp>(source) ||
-           llvm::any_of(dynamicDimsOf(promise), [&](size_t own) {
-             return sizes.dependsOn(promised, sizes.sizeOf(promise, own));
+           llvm::any_of(dynamicDimsOf(assertion), [&](size_t own) {
+             return sizes.dependsOn(asserted, sizes.sizeOf(assertion, own));
            });
   }
 
-  bool isNeeded(nn::WithShapeOp promise, size_t dim) {
-    Operation *source = promise.getInput().getDefiningOp();
-    if (!sized.contains({promise.getInput(), dim}))
+  bool isNeeded(nn::WithShapeOp assertion, size_t dim) {
+    Operation *source = assertion.getInput().getDefiningOp();
+    if (!sized.contains({assertion.getInput(), dim}))
       return isa_and_present<nn::DynamicSliceOp>(source) ||
-             !sized.isSizedByUsers({promise, dim});
-    // A promise that ties the dim to another is all that says so.
+             !sized.isSizedByUsers({assertion, dim});
+    // If the assertion equates the dim with another dim, nothing else records
+    // that.
     return !isa_and_present<nn::ReshapeOp>(source) &&
-           !sizes.proves(promise, dim) &&
-           !sizes.dependsOn(sizes.promisedBy(promise, dim),
-                            sizes.sizeOf(promise, dim));
+           !sizes.proves(assertion, dim) &&
+           !sizes.dependsOn(sizes.assertedBy(assertion, dim),
+                            sizes.sizeOf(assertion, dim));
   }
 
   SmallVector<Operation *> ops;
@@ -239,11 +259,11 @@ private:
 void applyPromises(func::FuncOp function,
                    ArrayRef<std::pair<Value, Value>> equalities) {
   if (getModuleAttr(function, kPlaceholderSize))
-    PromiseApplier().run(function, equalities);
+    AssertionApplier().run(function, equalities);
 }
 
 LogicalResult dropNeedlessPromises(func::FuncOp function) {
-  return PromiseDropper(function).run();
+  return AssertionDropper(function).run();
 }
 
 } // namespace distopt

@@ -7,9 +7,9 @@
 
 namespace distopt {
 
-/// The op's rule, or one that replicates it if it has none. In a local region
-/// it leaves that region's axes alone. Equal rules have one address, which is
-/// valid as long as the context.
+/// The op's rule, or a rule that replicates the op if it has none. In a local
+/// region the rule leaves that region's axes alone. Equal rules have one
+/// address, which is valid as long as the context.
 const Rule &ruleOf(mlir::Operation *op);
 
 /// Whether the op has a rule, in code or as its `dist.rule`.
@@ -26,7 +26,8 @@ bool isSum(mlir::Operation *op);
 
 std::vector<Layout> layoutsOf(mlir::ValueRange values);
 
-/// The op's name, types and attributes, less those that `dist` has put on it.
+/// The op's name, types and attributes, as a key for memos. Of the attributes
+/// of `dist`, only `dist.local` and `dist.rule` count.
 MemoKey signatureOf(mlir::Operation *op);
 
 /// What each value of a function is computed from.
@@ -37,13 +38,14 @@ public:
   bool dependsOn(mlir::Value value, Role role) const {
     return sources.lookup(value)[static_cast<size_t>(role)];
   }
-  /// Whether it needs neither a parameter nor any heavy work, as is so for
-  /// masks, positions and the count of labels.
+  /// Whether the value needs neither a parameter nor any heavy work, as is so
+  /// for masks, positions and the count of labels.
   bool isCheap(mlir::Value value) const {
     return !dependsOn(value, Role::Parameter) && !sources.lookup(value)[kHeavy];
   }
 
-  /// Whether it is made of the model's tensors, and of nothing from the batch.
+  /// Whether the value is made of the model's tensors, and of nothing from the
+  /// batch.
   bool isWeight(mlir::Value value) const {
     return (dependsOn(value, Role::Parameter) ||
             dependsOn(value, Role::Frozen)) &&
@@ -51,7 +53,7 @@ public:
   }
 
 private:
-  /// The bits below it are roles.
+  /// This bit says that a value needs heavy work. Each lower bit is a `Role`.
   static constexpr size_t kHeavy = 15;
 
   llvm::DenseMap<mlir::Value, std::bitset<kHeavy + 1>> sources;

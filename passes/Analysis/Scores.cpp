@@ -1,3 +1,11 @@
+// Recognizes attention's scores by shape, as a matmul whose result is far
+// larger than its operands. It contracts at most 256 elements, and each operand
+// gives the result a dim of at least 256, and of at least twice the contracted
+// size:
+//
+//   [8, 1024, 64] x [8, 1024, 64] -> [8, 1024, 1024]    matches, on dims 1, 2
+//   [8192, 1024] x [4096, 1024] -> [8192, 4096]         contracts too much
+
 #include "Scores.h"
 
 #include "Provenance.h"

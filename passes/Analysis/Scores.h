@@ -6,12 +6,12 @@
 namespace distopt {
 
 /// The dims of a matmul's result that come from one operand alone: the longest
-/// of the left, and of the right.
+/// such dim of the left operand, and the longest of the right operand.
 using FreeDims = std::array<size_t, 2>;
 
-/// Those dims, if the op makes far more than it reads and costs little to
-/// repeat, as the product of queries and keys does. `shape` is that of one
-/// rank's block of the result.
+/// Returns the op's free dims if the op makes far more than it reads and costs
+/// little to repeat, as the product of queries and keys does. `shape` is the
+/// result's local shape.
 std::optional<FreeDims> matchScores(mlir::Operation *op, const Shape &shape);
 
 /// Whether the op means the same on slices of its tensors.

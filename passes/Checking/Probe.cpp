@@ -1,3 +1,12 @@
+// Two passes that expose a program's intermediate values, so that a sharded run
+// can be compared with a run on one device op by op.
+//
+// The first pass writes a number and a name into each op's location, before the
+// two compilations differ. The second runs once shardings are chosen, so that
+// it cannot change them. It makes each numbered value a result of `@main`, with
+// a name such as `op 7, nn.add at model.mlir:12:8`. Results with equal names in
+// the two runs must then be equal.
+
 #include "distopt/NN/Signature.h"
 #include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
@@ -16,7 +25,7 @@ namespace distopt {
 
 namespace {
 
-/// Such as `op 7, nn.add at model.mlir:12:8`.
+/// Returns a name such as `op 7, nn.add at model.mlir:12:8`.
 std::string nameOf(Operation *op, size_t number) {
   std::string name = concat(kProbePrefix, number, ", ", describe(op));
   if (auto place = op->getLoc()->findInstanceOf<FileLineColLoc>())
@@ -47,17 +56,17 @@ struct NumberOpsPass : ModulePass<impl::NumberOpsBase<NumberOpsPass>> {
 };
 
 struct ProbePass : ModulePass<impl::ProbeBase<ProbePass>> {
-  /// By the ops' numbers: their names, and the first copy of each.
+  /// Maps each op's number to its name, and to the first copy of that op.
   static std::map<int64_t, std::pair<std::string, Operation *>>
   findNumbered(func::FuncOp function) {
     std::map<int64_t, std::pair<std::string, Operation *>> numbered;
     for (Operation &op : function.front().without_terminator()) {
       auto fused = dyn_cast<FusedLocWith<ArrayAttr>>(op.getLoc());
-      ArrayAttr mark = fused ? fused.getMetadata() : ArrayAttr();
-      if (mark && mark.size() == 2 && isa<IntegerAttr>(mark[0]) &&
-          isa<StringAttr>(mark[1]) && !isa<ConstraintOp, RemeshOp>(op))
-        numbered.try_emplace(cast<IntegerAttr>(mark[0]).getInt(),
-                             cast<StringAttr>(mark[1]).str(), &op);
+      ArrayAttr label = fused ? fused.getMetadata() : ArrayAttr();
+      if (label && label.size() == 2 && isa<IntegerAttr>(label[0]) &&
+          isa<StringAttr>(label[1]) && !isa<ConstraintOp, RemeshOp>(op))
+        numbered.try_emplace(cast<IntegerAttr>(label[0]).getInt(),
+                             cast<StringAttr>(label[1]).str(), &op);
     }
     return numbered;
   }
@@ -74,18 +83,18 @@ struct ProbePass : ModulePass<impl::ProbeBase<ProbePass>> {
     for (const auto &[number, entry] : findNumbered(*function)) {
       const auto &[name, op] = entry;
       for (OpResult value : op->getResults()) {
-        // Only a value that the host can put together is watched.
+        // Only a value that the host can put together is probed.
         const Layout &layout = getLayout(value);
-        Layout whole = layout.without(time);
+        Layout accumulated = layout.without(time);
         if (!locality.of(value).empty() ||
-            whole.shardingAxes() != subtract(layout.shardingAxes(), time))
+            accumulated.shardingAxes() != subtract(layout.shardingAxes(), time))
           continue;
         editor.addResult(
             value, op->getNumResults() == 1
                        ? name
                        : concat(name, ", result ", value.getResultNumber()));
         NamedAttrList &attrs = editor.results.back().attrs;
-        attrs.set(kSharding, ShardingAttr::get(mesh, whole));
+        attrs.set(kSharding, ShardingAttr::get(mesh, accumulated));
         attrs.set(kStages, DenseI64ArrayAttr::get(&getContext(),
                                                   getPlace(op).getStages()));
       }

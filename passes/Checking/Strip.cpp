@@ -1,3 +1,7 @@
+// Removes a program's distribution, which leaves the program for one device
+// that a sharded run is compared with. A program with local regions keeps its
+// mesh, since its meaning depends on the ranks.
+
 #include "passes/Analysis/Locality.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"

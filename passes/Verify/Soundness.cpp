@@ -1,3 +1,18 @@
+// Checks that a sharded program still computes what the global program does.
+// The check reads only the annotations and the rules, so it does not depend on
+// the passes that chose the shardings.
+//
+// An op that computes must have layouts that its rule allows. An op that moves
+// data must be able to turn its operand's layout into its result's. For
+// example:
+//
+//   matmul [m, k{x}], [k{x}, n] -> [m, n], sum{x}    is sound
+//   matmul [m, k{x}], [k{x}, n] -> [m, n]            lacks an all-reduce
+//   exp [m, n], sum{x} -> [m, n], sum{x}             is not linear
+//
+// Ops with equal signatures and shardings, as in repeated layers, are checked
+// once.
+
 #include "Soundness.h"
 
 #include "States.h"
@@ -19,33 +34,33 @@ using Kind = ReshardTransform::Kind;
 Why whyMoveUnsound(Operation *op, const Mesh &mesh) {
   const Layout &from = getLayout(op->getOperand(0)),
                &to = getLayout(op->getResult(0));
-  auto step = [&](Kind kind, const Axes &axes = {}) {
+  auto transform = [&](Kind kind, const Axes &axes = {}) {
     return whyInvalid(mesh, from, {kind, axes, to});
   };
   auto reducing = [&](Kind kind, auto typed) -> Why {
     if (typed.getReduction() != from.reduction)
-      return "its operand's pieces combine in another way";
-    return step(kind, typed.getAxes().getValue());
+      return "its operand's partial values combine in another way";
+    return transform(kind, typed.getAxes().getValue());
   };
   auto require = [](bool holds, const char *why) {
     return holds ? Why() : why;
   };
   return TypeSwitch<Operation *, Why>(op)
-      .Case([&](LocalSliceOp) { return step(Kind::LocalSlice); })
-      .Case([&](MakePartialOp) { return step(Kind::MakePartial); })
+      .Case([&](LocalSliceOp) { return transform(Kind::LocalSlice); })
+      .Case([&](MakePartialOp) { return transform(Kind::MakePartial); })
       .Case([&](AllReduceOp typed) { return reducing(Kind::AllReduce, typed); })
       .Case([&](ReduceScatterOp typed) {
         return reducing(Kind::ReduceScatter, typed);
       })
       .Case([&](AllGatherOp typed) {
-        return step(Kind::AllGather, typed.getAxes().getValue());
+        return transform(Kind::AllGather, typed.getAxes().getValue());
       })
       .Case([&](AllToAllOp typed) {
-        return step(Kind::AllToAll, typed.getAxes().getValue());
+        return transform(Kind::AllToAll, typed.getAxes().getValue());
       })
       .Case([&](ExchangeOp typed) {
         return typed.describe().source == from
-                   ? step(Kind::Exchange)
+                   ? transform(Kind::Exchange)
                    : "its source is not its operand's sharding";
       })
       .Case([&](AccumulateOp) {
@@ -61,9 +76,9 @@ Why whyMoveUnsound(Operation *op, const Mesh &mesh) {
 Why whyControlUnsound(ControlOpInterface op) {
   if (!op.getRuns() && !getLayout(op->getOperand(0)).usedAxes().empty())
     return "its condition is not replicated";
-  for (const Tie &tie : tiesOf(op)) {
-    std::vector<Layout> layouts = layoutsOf(tie.targets);
-    for (OpOperand *source : tie.sources)
+  for (const Tie &tied : tiesOf(op)) {
+    std::vector<Layout> layouts = layoutsOf(tied.targets);
+    for (OpOperand *source : tied.sources)
       layouts.push_back(getLayout(source->get()));
     if (!llvm::all_equal(layouts))
       return "a value is laid out differently inside and outside of its body";
@@ -72,7 +87,7 @@ Why whyControlUnsound(ControlOpInterface op) {
 }
 
 /// A reshape is right whenever each rank has the same elements on both sides.
-bool keepsBlocks(Operation *op) {
+bool keepsShards(Operation *op) {
   auto view = dyn_cast<ViewOpInterface>(op);
   if (!view || !view.keepsOrder())
     return false;
@@ -87,7 +102,7 @@ Why whyUnsound(Operation *op, const Mesh &mesh) {
     return whyMoveUnsound(op, mesh);
   if (auto control = dyn_cast<ControlOpInterface>(op))
     return whyControlUnsound(control);
-  if (keepsBlocks(op))
+  if (keepsShards(op))
     return std::nullopt;
   return whyInvalid(mesh, ruleOf(op), layoutsOf(op->getOperands()),
                     layoutsOf(op->getResults()));
@@ -100,7 +115,7 @@ LogicalResult SoundnessCheck::verify(Operation *op) {
   for (Value value : llvm::concat<Value>(op->getOperands(), op->getResults()))
     key.add(getSharding(value));
   auto judge = [&] { return whyUnsound(op, mesh); };
-  Why why = op->getNumRegions() > 0 ? judge() : verdicts.get(key, judge);
+  Why why = op->getNumRegions() > 0 ? judge() : answers.get(key, judge);
   if (!why)
     return success();
   InFlightDiagnostic error = emitError(op->getLoc());

@@ -5,9 +5,9 @@
 
 namespace distopt {
 
-/// Checks ops whose operands are as they need them: one that computes against
-/// its rule, and one that moves data against the two shardings that it claims
-/// to turn into one another.
+/// Checks ops whose operands already have the shardings that the ops need. An
+/// op that computes is checked against its rule. An op that moves data is
+/// checked against the shardings of its operand and its result.
 class SoundnessCheck {
 public:
   explicit SoundnessCheck(const Mesh &mesh) : mesh(mesh) {}
@@ -16,7 +16,7 @@ public:
 
 private:
   const Mesh &mesh;
-  Memo<std::optional<std::string>> verdicts;
+  Memo<std::optional<std::string>> answers;
 };
 
 } // namespace distopt

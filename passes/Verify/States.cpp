@@ -1,3 +1,12 @@
+// Checks a pass's preconditions. A pass names the `State` that it needs, and
+// the program's annotations show whether it has come that far. Nothing records
+// which passes have run, so a file that is annotated by hand is accepted too.
+//
+// Each error names the pass that supplies what is missing. For example, a pass
+// that needs `State::Complete` and meets a value without a sharding reports:
+//
+//   this has no sharding; run dist-complete first
+
 #include "States.h"
 
 #include "Chunks.h"

@@ -6,7 +6,7 @@
 
 namespace distopt {
 
-/// How far a program has come. Each state includes those before it.
+/// How far a program has come. Each state includes the states before it.
 enum class State : uint8_t {
   /// Ops on static tensors, with no calls.
   Valid,
@@ -14,9 +14,9 @@ enum class State : uint8_t {
   Placed,
   /// Every value has a sharding.
   Complete,
-  /// Every op says what it needs of its operands.
+  /// Every op says which shardings it needs of its operands.
   Selected,
-  /// Every operand is what its op needs, and on its stages.
+  /// Every operand has the sharding that its op needs, on the op's stages.
   Resharded,
   /// No reshard is left, and every op and collective gives what it claims to.
   Sharded,
@@ -25,7 +25,8 @@ enum class State : uint8_t {
 /// `@main`, whatever its state.
 mlir::FailureOr<mlir::func::FuncOp> findMain(mlir::ModuleOp module);
 
-/// Those of the function's shardings, in order of appearance.
+/// Returns the meshes that the function's shardings name, in order of
+/// appearance.
 llvm::SetVector<dist::MeshAttr> meshesOf(mlir::func::FuncOp function);
 
 /// Returns `@main` if it is in that state, and otherwise says what is wrong and
@@ -36,8 +37,8 @@ mlir::FailureOr<mlir::func::FuncOp> requireEntry(mlir::ModuleOp module,
 /// `@main` of a module that `dist-outline` has been through.
 mlir::FailureOr<mlir::func::FuncOp> requireOutlinedEntry(mlir::ModuleOp module);
 
-/// The nested modules that `dist-partition` makes; with `pruned`, those that
-/// `dist-prune` makes of them.
+/// The nested modules that `dist-partition` makes; with `pruned`, the modules
+/// that `dist-prune` makes of them.
 mlir::FailureOr<llvm::SmallVector<mlir::ModuleOp>>
 requirePrograms(mlir::ModuleOp module, bool pruned);
 
