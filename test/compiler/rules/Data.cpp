@@ -16,8 +16,8 @@ int64_t DataSource::between(int64_t least, int64_t most) {
   return std::uniform_int_distribution(least, most)(random);
 }
 
-/// No float is zero: a sum's pieces divided by it may rightly give NaN where
-/// the sum gives infinity.
+/// No float is zero: partial sums divided by zero may rightly give NaN where
+/// their total gives infinity.
 double DataSource::number(DType type, Signs wanted) {
   if (type == DType::Bool)
     return between(0, 1);
@@ -36,27 +36,27 @@ HostTensor DataSource::tensor(DType type, const Shape &shape) {
   return made;
 }
 
-HostTensor DataSource::pieces(const HostTensor &whole, int64_t count,
-                              Reduction reduction) {
-  Shape shape = whole.shape;
+HostTensor DataSource::partialValues(const HostTensor &total, int64_t count,
+                                     Reduction reduction) {
+  Shape shape = total.shape;
   shape.insert(shape.begin(), count);
-  HostTensor made = allocate(whole.type, shape);
-  for (int64_t i = 0; i < whole.numElements(); ++i) {
-    auto put = [&](int64_t piece, double value) {
-      storeElement(whole.type, made.data.data(),
-                   piece % count * whole.numElements() + i, value);
+  HostTensor made = allocate(total.type, shape);
+  for (int64_t i = 0; i < total.numElements(); ++i) {
+    auto put = [&](int64_t rank, double value) {
+      storeElement(total.type, made.data.data(),
+                   rank % count * total.numElements() + i, value);
     };
-    // One piece, on any rank, makes the total come out right.
+    // One partial value, on any rank, makes the total come out right.
     int64_t decisive = between(0, count - 1);
-    double rest = whole[i];
+    double rest = total[i];
     for (int64_t other = 1; other < count; ++other) {
-      double value = number(whole.type, Signs::Mixed);
+      double value = number(total.type, Signs::Mixed);
       if (reduction == Reduction::Sum)
         rest -= value;
       else if (reduction == Reduction::Max)
-        value = std::min(value, whole[i]);
+        value = std::min(value, total[i]);
       else
-        value = std::max(value, whole[i]);
+        value = std::max(value, total[i]);
       put(decisive + other, value);
     }
     put(decisive, rest);

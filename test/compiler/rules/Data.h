@@ -18,10 +18,11 @@ public:
       : signs(signs), random(static_cast<unsigned>(signs)) {}
 
   HostTensor tensor(DType type, const Shape &shape);
-  /// Unequal pieces, along a new first dim, that reduce to `whole`. Those of a
-  /// sum have mixed signs, or an op that is not linear might pass by luck.
-  HostTensor pieces(const HostTensor &whole, int64_t count,
-                    Reduction reduction);
+  /// Returns unequal partial values, along a new first dim, that reduce to
+  /// `total`. Partial sums have mixed signs, or an op that is not linear might
+  /// pass by luck.
+  HostTensor partialValues(const HostTensor &total, int64_t count,
+                           Reduction reduction);
 
 private:
   int64_t between(int64_t least, int64_t most);

@@ -14,7 +14,7 @@ struct Instance {
   /// A module whose `@main` gives the op its arguments and returns its results.
   /// It is text, so that each thread can have it in a context of its own.
   std::string program;
-  /// Whether it is elementwise, and an earlier instance has the same rule.
+  /// Whether the op is elementwise, and an earlier instance has the same rule.
   bool repeatsARule = false;
 };
 
@@ -22,8 +22,8 @@ struct Instance {
 std::vector<std::string>
 findOpsWithRules(const mlir::DialectRegistry &dialects);
 
-/// Instances of all of those for which there are any: elementwise ops are built
-/// by trial, and others are taken from the tests of their syntax.
+/// Instances of the ops that `findOpsWithRules` names: elementwise ops are
+/// built by trial, and other ops are taken from the tests of their syntax.
 std::vector<Instance> findInstances(const mlir::DialectRegistry &dialects);
 
 } // namespace distopt::test

@@ -6,14 +6,14 @@
 
 namespace distopt::test {
 
-static std::vector<DimLayout> everyCut(int64_t size, Axes axes) {
-  std::vector<DimLayout> cuts;
+static std::vector<DimLayout> everyDimLayout(int64_t size, Axes axes) {
+  std::vector<DimLayout> dimLayouts;
   do {
-    cuts.emplace_back(Factors{{size, axes}});
+    dimLayouts.emplace_back(Factors{{size, axes}});
     if (size > 2 && size % 2 == 0)
-      cuts.emplace_back(Factors{{2, {}}, {size / 2, axes}});
+      dimLayouts.emplace_back(Factors{{2, {}}, {size / 2, axes}});
   } while (std::ranges::next_permutation(axes).found);
-  return cuts;
+  return dimLayouts;
 }
 
 std::vector<Layout> everyLayout(const Mesh &mesh, const Shape &shape,
@@ -25,15 +25,15 @@ std::vector<Layout> everyLayout(const Mesh &mesh, const Shape &shape,
     std::vector<Axes> axesByRole(numRoles);
     for (int axis = 0; axis < std::ssize(roles); ++axis)
       axesByRole[roles[axis]].push_back(mesh.axis(axis));
-    std::vector<std::vector<DimLayout>> cuts;
+    std::vector<std::vector<DimLayout>> dimLayouts;
     Shape counts;
     for (size_t dim = 0; dim < shape.size(); ++dim)
-      counts.push_back(
-          std::ssize(cuts.emplace_back(everyCut(shape[dim], axesByRole[dim]))));
+      counts.push_back(std::ssize(dimLayouts.emplace_back(
+          everyDimLayout(shape[dim], axesByRole[dim]))));
     forEachIndex(counts, [&](const Shape &choice) {
       Layout layout;
       for (size_t dim = 0; dim < shape.size(); ++dim)
-        layout.dims.push_back(cuts[dim][choice[dim]]);
+        layout.dims.push_back(dimLayouts[dim][choice[dim]]);
       if (axesByRole[partial].empty())
         layouts.insert(layout);
       for (Reduction reduction : reductions)

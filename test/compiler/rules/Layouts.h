@@ -5,13 +5,13 @@
 
 namespace distopt::test {
 
-/// Every layout in which each axis of the mesh is unused, cuts a dim, or has
-/// pieces of one of `reductions`. Axes on one dim come in every order, and cut
-/// the dim itself or each half of it.
+/// Every layout in which each axis of the mesh is unused, shards a dim, or is
+/// partial under one of `reductions`. Axes on one dim come in every order, and
+/// shard the dim itself or each half of it.
 std::vector<Layout> everyLayout(const Mesh &mesh, const Shape &shape,
                                 const std::vector<Reduction> &reductions);
 
-/// One of its layouts for each tensor of an op.
+/// A case has one layout for each tensor of an op.
 using Case = std::vector<Layout>;
 
 /// Every case, if there are no more than `limit`. Otherwise a fixed sample in

@@ -27,17 +27,17 @@ public:
   static ArrayRef<StringRef> getAttributeNames() { return {}; }
 
   Rule getRule() {
-    Rule::Labelled cut{{0}, dist::shapeOf(getOperand())};
-    Rule::Labelled whole{{Rule::kUnsharded}, cut.shape};
+    Rule::Labelled sharded{{0}, dist::shapeOf(getOperand())};
+    Rule::Labelled unsharded{{Rule::kUnsharded}, sharded.shape};
     StringRef claim = word("claims");
-    if (claim == "whole")
-      return Rule::einsum({whole}, whole, Rule::Linearity::None);
+    if (claim == "unsharded")
+      return Rule::einsum({unsharded}, unsharded, Rule::Linearity::None);
     if (claim == "sum" || claim == "max") {
-      Rule rule = Rule::einsum({cut}, {}, Rule::Linearity::None);
+      Rule rule = Rule::einsum({sharded}, {}, Rule::Linearity::None);
       rule.reduction = *parseReduction(claim);
       return rule;
     }
-    return Rule::einsum({cut}, cut,
+    return Rule::einsum({sharded}, sharded,
                         claim == "moves"    ? Rule::Linearity::Moves
                         : claim == "linear" ? Rule::Linearity::FirstOnly
                                             : Rule::Linearity::None);
@@ -125,14 +125,14 @@ TEST(PlantedFaults, ANegationThatClaimsToKeepAMaximum) {
 }
 
 TEST(PlantedFaults, AReversalThatCallsItsDimParallel) {
-  expectToCatch("reverse", "whole", "parallel", "[{x}]");
+  expectToCatch("reverse", "unsharded", "parallel", "[{x}]");
 }
 
 TEST(PlantedFaults, PositionsThatAreNotLocalized) {
-  expectToCatch("count", "whole", "parallel", "[{x}]");
+  expectToCatch("count", "unsharded", "parallel", "[{x}]");
 }
 
-TEST(PlantedFaults, AMaximumWhosePiecesAreAdded) {
+TEST(PlantedFaults, AMaximumWhosePartialValuesAreAdded) {
   expectToCatch("max", "max", "sum", "[{x}]");
 }
 

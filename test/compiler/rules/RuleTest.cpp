@@ -22,17 +22,18 @@ void expectToPass(const std::vector<Trial> &trials) {
   ASSERT_THAT(trials, testing::Not(testing::IsEmpty()));
   std::atomic<int64_t> numCases = 0;
   llvm::parallelForEach(trials, [&](const Trial &trial) {
-    Trial::Verdict verdict = trial.run(allDialects());
-    numCases += verdict.numCases;
-    EXPECT_TRUE(verdict.failures.empty())
-        << trial.instance.program << "\nfails in " << verdict.failures.size()
-        << " of " << verdict.numCases << " cases. In the first, "
-        << verdict.failures.front();
+    Trial::Outcome outcome = trial.run(allDialects());
+    numCases += outcome.numCases;
+    EXPECT_TRUE(outcome.failures.empty())
+        << trial.instance.program << "\nfails in " << outcome.failures.size()
+        << " of " << outcome.numCases << " cases. In the first, "
+        << outcome.failures.front();
   });
   std::cout << numCases << " shardings of " << trials.size() << " ops\n";
 }
 
-/// If `DISTOPT_RULE_OP` is set, those of that op, and no other stands for them.
+/// Returns all instances, or only those of the op `DISTOPT_RULE_OP`. That op's
+/// instances all run, even if another op has the same rule.
 std::vector<Instance> chosenInstances() {
   std::vector<Instance> instances = findInstances(allDialects());
   if (const char *name = std::getenv("DISTOPT_RULE_OP")) {

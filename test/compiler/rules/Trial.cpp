@@ -1,3 +1,12 @@
+// Tests an op's rule by running it. A *case* gives each operand and result a
+// layout. Many cases are packed into one program, which goes through the real
+// compiler, and each case's results must equal those of one device.
+//
+// For example, one case of `nn.add` on [5, 2] with x = 3 has the first operand
+// sharded by rows, the second as partial sums, and the result replicated. The
+// partial sums are fed as a tensor [3{x}, 5, 2] whose slices add up to the
+// reference's operand.
+
 #include "Trial.h"
 
 #include "Data.h"
@@ -20,7 +29,8 @@ using namespace mlir;
 namespace distopt::test {
 namespace {
 
-/// As `Compiler` does, but in a context that may have dialects of the test.
+/// Compiles as `Compiler` does, but in a context that may have dialects of the
+/// test.
 Bundle compile(ModuleOp module, const std::string &backend) {
   std::string diagnostics;
   ScopedDiagnosticHandler handler(module.getContext(), [&](Diagnostic &each) {
@@ -50,7 +60,8 @@ const TensorInfo &numbered(Session &session, const char *kind, size_t number) {
 /// One program with a copy of the op for each case, so that they share kernels.
 class PackedProgram {
 public:
-  /// What an argument holds: one of the op's own, or its pieces.
+  /// What an argument holds: an argument of the op, or partial values that
+  /// reduce to it.
   struct Argument {
     size_t original;
     Layout layout;
@@ -103,7 +114,8 @@ private:
   }
 
   /// The op must take the value as it is, and be its only user: a partial value
-  /// that has several is reduced first. A number keeps CSE from merging them.
+  /// that has several is reduced first. A number keeps CSE from merging the
+  /// constraints.
   Value pin(Value value, const Layout &layout) {
     auto pinned = dist::ConstraintOp::create(
         builder, value, dist::ShardingAttr::get(mesh, layout), /*pinned=*/true);
@@ -112,7 +124,7 @@ private:
   }
 
   /// The runtime would load a partial argument as one value and zeros, so its
-  /// pieces come as a first dim that is cut, and then reduced.
+  /// partial values come along a sharded first dim, which is then reduced.
   Value operandAs(const Argument &argument) {
     Value &operand = operands[argument];
     if (operand)
@@ -201,7 +213,8 @@ std::string describe(const Case &layouts, const Mesh &mesh,
   return text;
 }
 
-/// By the number of each case that fails, what is wrong with it first.
+/// Maps the number of each failing case to the first thing that is wrong with
+/// it.
 std::map<size_t, std::string> runCases(func::FuncOp instance,
                                        const Trial &trial, ArrayRef<Case> cases,
                                        ArrayRef<Reference> references) {
@@ -222,7 +235,8 @@ std::map<size_t, std::string> runCases(func::FuncOp instance,
     for (auto [number, argument] : llvm::enumerate(program.arguments)) {
       HostTensor value = reference.arguments[argument.original];
       if (const Layout &layout = argument.layout; !layout.partial.empty())
-        value = data.pieces(value, sizeOf(layout.partial), layout.reduction);
+        value =
+            data.partialValues(value, sizeOf(layout.partial), layout.reduction);
       session.write(numbered(session, "arg", number), value.data);
     }
     session.step();
@@ -241,7 +255,7 @@ std::map<size_t, std::string> runCases(func::FuncOp instance,
 
 } // namespace
 
-Trial::Verdict Trial::run(const DialectRegistry &dialects) const {
+Trial::Outcome Trial::run(const DialectRegistry &dialects) const {
   constexpr size_t kCasesInAProgram = 1000;
   MLIRContext context(dialects, MLIRContext::Threading::DISABLED);
   context.loadDialect<nn::NNDialect>();
@@ -249,20 +263,20 @@ Trial::Verdict Trial::run(const DialectRegistry &dialects) const {
   auto main = module->lookupSymbol<func::FuncOp>("main");
   std::vector<Case> cases =
       combine(choicesOf(main.getFunctionType(), mesh), limit);
-  Verdict verdict{std::ssize(cases)};
+  Outcome outcome{std::ssize(cases)};
   try {
     auto references = runOnOneDevice(*module, main.getFunctionType());
     for (size_t first = 0; first < cases.size(); first += kCasesInAProgram) {
       ArrayRef some =
           ArrayRef(cases).drop_front(first).take_front(kCasesInAProgram);
       for (const auto &[number, what] : runCases(main, *this, some, references))
-        verdict.failures.push_back(what + ", with operands and results as\n" +
+        outcome.failures.push_back(what + ", with operands and results as\n" +
                                    describe(some[number], mesh, &context));
     }
   } catch (const Error &error) {
-    verdict.failures.emplace_back(error.what());
+    outcome.failures.emplace_back(error.what());
   }
-  return verdict;
+  return outcome;
 }
 
 } // namespace distopt::test

@@ -12,10 +12,10 @@ struct Trial {
   Mesh mesh;
   /// Past this many cases, a sample of them runs.
   int64_t limit = std::numeric_limits<int64_t>::max();
-  /// The cases run on this back end, and one device is always the CPU.
+  /// The cases run on this back end, and the reference always runs on one CPU.
   std::string backend = "cpu";
 
-  struct Verdict {
+  struct Outcome {
     int64_t numCases = 0;
     /// For each case that does not give one device's results, its shardings and
     /// what is wrong.
@@ -23,7 +23,7 @@ struct Trial {
   };
 
   /// Several trials may run at the same time.
-  Verdict run(const mlir::DialectRegistry &dialects) const;
+  Outcome run(const mlir::DialectRegistry &dialects) const;
 };
 
 } // namespace distopt::test
