@@ -45,12 +45,14 @@ Bundle compile(ModuleOp module, const std::string &backend) {
   if (failed(verify(module)) || failed(passes.run(module)))
     throw Error(diagnostics);
   exec::KernelTable kernels;
-  Bundle bundle = exportPrograms(module, kernels);
-  if (backend == "cuda")
-    compileForCuda(kernels.kernels(), bundle, "sm_90");
-  else
-    compileForCpu(kernels.kernels(), bundle, /*toBeSaved=*/false);
-  return bundle;
+  FailureOr<Bundle> bundle = exportPrograms(module, kernels);
+  if (failed(bundle) ||
+      failed(backend == "cuda"
+                 ? compileForCuda(module, kernels.kernels(), *bundle, "sm_90")
+                 : compileForCpu(module, kernels.kernels(), *bundle,
+                                 /*toBeSaved=*/false)))
+    throw Error(diagnostics);
+  return std::move(*bundle);
 }
 
 const TensorInfo &numbered(Session &session, const char *kind, size_t number) {
