@@ -1,3 +1,15 @@
+// `dist-apply-plan` turns a plan into annotations on the single-device program.
+// It records the mesh and the settings on the module, and then runs each
+// strategy of Strategies.h. No strategy inserts a collective: collectives
+// follow later from the shardings.
+//
+// For example, with dp = 2, mp = 2, two micro-batches and a colwise layer:
+//
+//   x: [rows{dp}, in]      w: [out{mp}, in]
+//   x1 = dist.constraint x to [{dp, mb}, {}]
+//   w1 = dist.constraint w to [{mp}, {}] pinned
+//   y  = matmul(x1, w1)
+
 #include "Strategies.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Plan/Pattern.h"
@@ -18,7 +30,8 @@ namespace distopt {
 
 namespace {
 
-/// Gives a name to whatever has none, since tensor files go by names.
+/// Names the arguments and results that have no name, since tensor files are
+/// keyed by name.
 void nameTensors(func::FuncOp function) {
   nn::SignatureEditor editor(function);
   Builder builder(function);
@@ -110,7 +123,8 @@ LogicalResult apply(Plan plan, ModuleOp module, func::FuncOp function,
         " and the model has no linear layer with as many features");
   recordSettings(plan, module);
 
-  // Split points come first, so that none parts a constraint from its op.
+  // Split points are inserted first, so that no split point separates a
+  // constraint from its op.
   if (failed(insertSplitPoints(model)) || failed(markRecomputed(model)))
     return failure();
   FailureOr<std::vector<ParallelLayer>> layers = applyStyles(model);

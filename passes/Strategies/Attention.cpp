@@ -1,3 +1,15 @@
+// Recognises an attention that is written out as two matmuls. From the second
+// matmul, the search walks back through ops that keep the shape, such as the
+// mask and the softmax, to the first matmul. The two matmuls' rules then tell
+// which operand and which dim plays which role:
+//
+//   scores = matmul "bhqd,bhkd->bhqk" query, key
+//   output = matmul "bhqk,bhkd->bhqd" softmax(scores), value
+//
+// The second matmul sums over k, so k is the keys' sequence. Only the queries
+// have q, so q is their sequence. All operands have b and h, of which h is the
+// heads.
+
 #include "Attention.h"
 
 #include "Model.h"
@@ -30,9 +42,9 @@ static Operation *findScores(Value weights, const Provenance &provenance) {
 }
 
 /// Reads the roles off the dims of the scores, which are operand `side` of
-/// `mix`. That sums over the keys' positions. The last dim that the keys lack
-/// is the queries' positions, and the last that all have, unless it is the
-/// batch, is the heads.
+/// `mix`. The dim that `mix` sums over is the keys' sequence. The last dim that
+/// the keys lack is the queries' sequence. The last dim that all operands have
+/// is the heads, unless that dim is the batch.
 static std::optional<Attention> describe(Operation *scores, Operation *mix,
                                          unsigned side) {
   const Rule &first = ruleOf(scores), &second = ruleOf(mix);

@@ -6,8 +6,9 @@
 
 namespace distopt {
 
-/// An attention as two matmuls of activations: one makes the scores, and the
-/// other, after some ops that keep their shape, mixes the values by them.
+/// An attention as two matmuls of activations. The first computes the scores.
+/// After some ops that keep the scores' shape, the second multiplies the scores
+/// by the values.
 struct Attention {
   struct Dims {
     size_t sequence = 0;
@@ -19,10 +20,10 @@ struct Attention {
   };
 
   Operand query, key, value;
-  /// Of the second matmul's result.
+  /// The dims of the second matmul's result.
   Dims output;
 
-  /// The attention of which `op` is the second matmul.
+  /// Returns the attention whose second matmul is `op`, if there is one.
   static std::optional<Attention> endingIn(mlir::Operation *op,
                                            const Provenance &provenance);
 };

@@ -1,3 +1,16 @@
+// Data parallelism and micro-batches (gradient accumulation). Each input of the
+// batch is stored with its rows sharded over the data axes, and with its
+// sequence sharded over `sep`. A constraint then shards the rows further over
+// the time axis, which selects one micro-batch.
+//
+// For example, with dp = 2 and three micro-batches:
+//
+//   x: [24{dp}, 4]                               12 rows on a rank
+//   x1 = dist.constraint x to [{dp, mb}, {}]     4 rows at a time
+//
+// A weight's gradient sums over the rows, so it comes out partial over dp and
+// mb. Resolving mb accumulates the gradient, and resolving dp all-reduces it.
+
 #include "Batch.h"
 
 #include "Strategies.h"
@@ -18,7 +31,8 @@ SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
       });
 }
 
-/// Uneven micro-batches split a rank's own rows, so they cannot leave it.
+/// Uneven micro-batches split each rank's own rows, and such rows cannot be
+/// dispatched to the experts of other ranks.
 static bool suitsExperts(const Plan &plan, int64_t rows) {
   return plan.experts.empty() || rows % sizeOf(plan.dataAxes()) == 0;
 }
@@ -56,8 +70,9 @@ LogicalResult countMicroBatches(Plan &plan, func::FuncOp function) {
   return success();
 }
 
-/// An input's own annotation, or else its rows over the data axes and its
-/// positions over `sequenceAxes`.
+/// Returns the layout in which an input is stored: its own annotation if it has
+/// one, or else rows sharded over the data axes. Dim 1 is sharded over
+/// `sequenceAxes`.
 static Layout storedInput(const Model &model, BlockArgument input,
                           const Axes &sequenceAxes) {
   Layout layout = model.storedLayout(input);
@@ -76,7 +91,8 @@ static SmallVector<BlockArgument> inputsWithRows(const Model &model) {
   return inputs;
 }
 
-/// A side input that micro-batches cannot share out is whole in each of them.
+/// Adds the time axis to an input's rows. If a side input cannot be split into
+/// micro-batches, every micro-batch gets all of its rows.
 static Layout inMicroBatches(const Model &model, BlockArgument input,
                              Layout layout) {
   int64_t rows = shapeOf(input)[0];
@@ -111,11 +127,12 @@ LogicalResult shardBatch(Model &model) {
                 {axis}}
           .markOn(input);
     contextEntry(model.plan).markOn(input);
-    Layout piece = inMicroBatches(model, input, stored);
-    if (piece == stored)
+    Layout microBatch = inMicroBatches(model, input, stored);
+    if (microBatch == stored)
       continue;
-    auto constraint = ConstraintOp::create(
-        builder, input.getLoc(), input, ShardingAttr::get(model.mesh, piece));
+    auto constraint =
+        ConstraintOp::create(builder, input.getLoc(), input,
+                             ShardingAttr::get(model.mesh, microBatch));
     input.replaceAllUsesExcept(constraint, constraint);
   }
   if (!hasSequence)
@@ -137,8 +154,8 @@ BatchTracker::BatchTracker(const Model &model, const Axes &sequenceAxes)
       follow(&op);
 }
 
-/// Composites and loops have no rule. Their results are taken to be like the
-/// first operand that has the same leading dims.
+/// Makes up a rule for a composite or a loop, which has none. A dim of an
+/// operand is taken to be the same dim of the result if their sizes are equal.
 static Rule likeOperands(Operation *op, Value result) {
   Shape shape = shapeOf(result);
   Rule rule = Rule::elementwise(shape, 0, Rule::Linearity::None);
@@ -181,7 +198,8 @@ std::optional<Layout> BatchTracker::withSequence(Value value) {
       tooFewDims = tooFewDims.value_or(layout.dims.size());
       return std::nullopt;
     }
-    // A layer may have the rows there, as PyTorch's attention does inside.
+    // A layer may have the batch's rows on that dim, as PyTorch's attention
+    // does internally.
     if (subtract(layout.dims[*dim].axes(), sequenceAxes).empty()) {
       layout = layout.without(sequenceAxes);
       layout.dims[*dim] = layout.dims[*dim].with(sequenceAxes);
@@ -199,16 +217,16 @@ LogicalResult BatchTracker::verifySequenceDim() const {
                      ", but an activation has only ", *tooFewDims, " dims");
 }
 
-static Sharding closedWhere(const Layout &layout, const Layout &cut,
+static Sharding closedWhere(const Layout &layout, const Layout &sharded,
                             const Axes &axes) {
   Sharding sharding = Sharding::of(layout);
-  for (auto [dim, own] : llvm::zip(sharding.dims, cut.dims))
+  for (auto [dim, own] : llvm::zip(sharding.dims, sharded.dims))
     if (!overlaps(own.axes(), axes))
       dim = {.open = true};
   return sharding;
 }
 
-Sharding cutBy(const Layout &layout, const Axes &axes) {
+Sharding shardedOver(const Layout &layout, const Axes &axes) {
   return closedWhere(layout, layout, axes);
 }
 

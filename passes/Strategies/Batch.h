@@ -5,21 +5,22 @@
 
 namespace distopt {
 
-/// The inputs that have a dim and are not marked `dist.shared`. After
+/// Returns the inputs that have a dim and are not marked `dist.shared`. After
 /// `markSharedInputs`, they all have the batch's rows as dim 0.
 llvm::SmallVector<mlir::BlockArgument> batchInputs(mlir::func::FuncOp function);
 
-/// Follows the inputs' rows and positions forward through a model, to tell
-/// where an activation has them.
+/// Follows the batch and sequence dims of the inputs forward through a model,
+/// to tell which dims of an activation they have become.
 class BatchTracker {
 public:
-  /// `sequenceAxes` are to cut the sequence.
+  /// `sequenceAxes` are the axes that will shard the sequence.
   BatchTracker(const Model &model, const Axes &sequenceAxes);
 
-  /// How a value is cut if it is cut like the inputs.
+  /// Returns the layout that a value has if it is sharded like the inputs.
   Layout follow(mlir::Value value) const;
-  /// The same, but with the sequence where `sequence_dim` says, if it does.
-  /// Nothing, for a value without the sequence.
+  /// Returns the layout that `follow` gives, with the sequence moved to
+  /// `sequence_dim` if the plan sets that key. Returns nothing for a value that
+  /// has no sequence.
   std::optional<Layout> withSequence(mlir::Value value);
   /// Fails if `withSequence` has met an activation that lacks `sequence_dim`.
   mlir::LogicalResult verifySequenceDim() const;
@@ -33,13 +34,14 @@ private:
   std::optional<size_t> tooFewDims;
 };
 
-/// For where `sep` cuts the sequence.
+/// Returns the plan entry that explains why `sep` shards the sequence.
 PlanEntry contextEntry(const Plan &plan);
 
-/// The sharding that has the dims of `layout` which `axes` cut, and leaves all
-/// others open.
-Sharding cutBy(const Layout &layout, const Axes &axes);
-/// The same, but with those dims gathered over `axes`.
+/// Returns a sharding that copies the dims of `layout` which `axes` shard, and
+/// leaves all other dims open.
+Sharding shardedOver(const Layout &layout, const Axes &axes);
+/// Returns the sharding that `shardedOver` gives, after an all-gather over
+/// `axes`.
 Sharding gatheredOver(const Layout &layout, const Axes &axes);
 
 } // namespace distopt

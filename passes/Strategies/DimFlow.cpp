@@ -1,8 +1,16 @@
+// Each input dim starts as a dim set of its own. One forward walk carries the
+// sets from an op's operands to the factors of its rule, and from there to its
+// results. Two sets that land on the same position of a factor are united. A
+// set that reaches no result has been reduced.
+//
+//   x: [A, B]   y: [C]   w: a parameter of [K, N]
+//   h = matmul(x, w)     B meets K, so B is a parameter's dim
+//   s = sum(h, dim 1)    s: [A]
+//   loss = sum(s * y)    A and C are united, and then reduced
+
 #include "DimFlow.h"
 
 #include "distopt/NN/NN.h"
-
-#include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -20,8 +28,8 @@ void forEachFactor(const Rule &rule, const std::vector<int> &dim,
   }
 }
 
-/// Whether the op commutes with adding up the parts of `sums`, and needs none
-/// of them complete for a gradient.
+/// Returns whether the op commutes with adding up the partial values in `sums`,
+/// and its gradient needs none of their totals.
 bool isLinearIn(Operation *op, const DenseSet<Value> &sums,
                 const Provenance &provenance) {
   const Rule &rule = ruleOf(op);
@@ -51,25 +59,26 @@ DimFlow::DimFlow(func::FuncOp function)
     else if (role != Role::Parameter)
       continue;
     for (auto [dim, size] : llvm::enumerate(shapeOf(argument))) {
-      Class dims = role == Role::Input ? parents.emplace_back(parents.size())
-                                       : kParameter;
+      DimSet dims = role == Role::Input ? parents.emplace_back(parents.size())
+                                        : kParameter;
       if (size > 1)
-        marks[argument].push_back({dims, static_cast<int>(dim)});
+        occurrences[argument].push_back({dims, static_cast<int>(dim)});
     }
   }
-  uses.resize(parents.size());
+  usages.resize(parents.size());
   follow(function.front());
-  settle();
+  mergeUsages();
 }
 
-bool DimFlow::has(Value value, Class dims) const {
-  return llvm::any_of(marks.lookup(value), [&](const Mark &mark) {
-    return find(mark.dims) == dims;
-  });
+bool DimFlow::has(Value value, DimSet dims) const {
+  return llvm::any_of(occurrences.lookup(value),
+                      [&](const Occurrence &occurrence) {
+                        return find(occurrence.dims) == dims;
+                      });
 }
 
-bool DimFlow::isOnlySummed(Class rows, const Provenance &provenance) const {
-  if (uses[rows].isMixed || isReducedWithin(rows, rows))
+bool DimFlow::isOnlySummed(DimSet rows, const Provenance &provenance) const {
+  if (usages[rows].isMixed || isReducedWithin(rows, rows))
     return false;
   DenseSet<Value> sums;
   for (Operation &op : function->getRegion(0).front()) {
@@ -81,11 +90,12 @@ bool DimFlow::isOnlySummed(Class rows, const Provenance &provenance) const {
     if (op.getNumRegions() > 0)
       return false;
     for (Value result : op.getResults()) {
-      int64_t dimsOfRows =
-          llvm::count_if(marks.lookup(result), [&](const Mark &mark) {
-            return leading.contains(find(mark.dims));
+      int64_t dimsOfRows = llvm::count_if(
+          occurrences.lookup(result), [&](const Occurrence &occurrence) {
+            return leading.contains(find(occurrence.dims));
           });
-      // What is cheap, like a count of labels, is made before micro-batches.
+      // A cheap value, such as a count of labels, is computed before the
+      // micro-batches.
       if (provenance.isCheap(result) ||
           (!readsSum && dimsOfRows == 1 && has(result, rows)))
         continue;
@@ -97,26 +107,27 @@ bool DimFlow::isOnlySummed(Class rows, const Provenance &provenance) const {
   return true;
 }
 
-DimFlow::Class DimFlow::find(Class dims) const {
+DimFlow::DimSet DimFlow::find(DimSet dims) const {
   while (parents[dims] != dims)
     dims = parents[dims];
   return dims;
 }
 
-void DimFlow::unite(Class left, Class right) {
-  Class first = find(left), second = find(right);
+void DimFlow::unite(DimSet left, DimSet right) {
+  DimSet first = find(left), second = find(right);
   parents[std::max(first, second)] = std::min(first, second);
 }
 
-void DimFlow::align(Marks &marks, Mark added) {
-  auto *there = llvm::find_if(marks, [&](const Mark &mark) {
-    return mark.place == added.place && mark.repeats == added.repeats;
+void DimFlow::align(Occurrences &occurrences, Occurrence added) {
+  auto *there = llvm::find_if(occurrences, [&](const Occurrence &occurrence) {
+    return occurrence.position == added.position &&
+           occurrence.repeats == added.repeats;
   });
-  if (there == marks.end()) {
-    marks.push_back(added);
+  if (there == occurrences.end()) {
+    occurrences.push_back(added);
   } else if (there->dims == kParameter || added.dims == kParameter) {
     there->dims = std::max(there->dims, added.dims);
-    uses[there->dims].isOfParameter = true;
+    usages[there->dims].isOfParameter = true;
   } else {
     unite(there->dims, added.dims);
   }
@@ -131,8 +142,9 @@ void DimFlow::follow(Block &block) {
   for (Operation &op : block.without_terminator()) {
     if (readsModel(&op))
       ofModel.insert_range(op.getResults());
-    if (llvm::none_of(op.getOperands(),
-                      [&](Value operand) { return marks.contains(operand); }))
+    if (llvm::none_of(op.getOperands(), [&](Value operand) {
+          return occurrences.contains(operand);
+        }))
       continue;
     if (isa<ControlOpInterface>(op))
       followBodies(&op);
@@ -144,15 +156,16 @@ void DimFlow::follow(Block &block) {
       follow(&op, *dims);
     else if (op.getNumResults() == 1 &&
              shapeOf(op.getResult(0)) == shapeOf(op.getOperand(0)))
-      marks.try_emplace(op.getResult(0), marks.lookup(op.getOperand(0)));
+      occurrences.try_emplace(op.getResult(0),
+                              occurrences.lookup(op.getOperand(0)));
   }
 }
 
 void DimFlow::followBodies(Operation *control) {
   auto pass = [&](ValueRange sources, ValueRange targets) {
     for (auto [source, target] : llvm::zip(sources, targets))
-      for (const Mark &mark : marks.lookup(source))
-        align(marks[target], mark);
+      for (const Occurrence &occurrence : occurrences.lookup(source))
+        align(occurrences[target], occurrence);
   };
   for (Region &body : control->getRegions()) {
     pass(control->getOperands().take_back(body.getNumArguments()),
@@ -164,77 +177,81 @@ void DimFlow::followBodies(Operation *control) {
   }
 }
 
-DimFlow::Marks DimFlow::marksOnFactors(Operation *op, const Rule &rule) {
-  Marks found;
+DimFlow::Occurrences DimFlow::occurrencesOnFactors(Operation *op,
+                                                   const Rule &rule) {
+  Occurrences found;
   for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands))
-    for (const Mark &mark : marks.lookup(operand))
-      forEachFactor(rule, tensor[mark.place], [&](int number, int64_t major) {
-        const Rule::SizedFactor &factor = rule.factors[number];
-        // A parameter that is joined to rows does not fix their number.
-        if (factor.isMapped() && mark.dims == kParameter &&
-            op->getNumOperands() > 1)
-          return;
-        if (factor.isMapped() && factor.size == 1)
-          uses[mark.dims].isIndexed = true;
-        if (factor.isMapped() || factor.kind == Rule::Kind::Unsharded)
-          uses[mark.dims].isMixed = true;
-        // The parts of a concatenation follow one another and are not aligned,
-        // so the first stands for all.
-        if (factor.isMapped() && isa<nn::ConcatOp>(op) &&
-            std::ranges::count(found, number, &Mark::place) > 0)
-          return;
-        if (major > 0 && mark.repeats % major == 0 &&
-            mark.repeats / major < factor.size)
-          align(found, {mark.dims, number, mark.repeats / major});
-      });
+    for (const Occurrence &occurrence : occurrences.lookup(operand))
+      forEachFactor(
+          rule, tensor[occurrence.position], [&](int number, int64_t major) {
+            const Rule::SizedFactor &factor = rule.factors[number];
+            // A parameter that is concatenated to rows does not fix the number
+            // of rows.
+            if (factor.isMapped() && occurrence.dims == kParameter &&
+                op->getNumOperands() > 1)
+              return;
+            if (factor.isMapped() && factor.size == 1)
+              usages[occurrence.dims].isIndexed = true;
+            if (factor.isMapped() || factor.kind == Rule::Kind::Unsharded)
+              usages[occurrence.dims].isMixed = true;
+            // The parts of a concatenation follow one another and are not
+            // aligned, so the first stands for all.
+            if (factor.isMapped() && isa<nn::ConcatOp>(op) &&
+                std::ranges::count(found, number, &Occurrence::position) > 0)
+              return;
+            if (major > 0 && occurrence.repeats % major == 0 &&
+                occurrence.repeats / major < factor.size)
+              align(found,
+                    {occurrence.dims, number, occurrence.repeats / major});
+          });
   return found;
 }
 
 void DimFlow::follow(Operation *op, const Rule &rule) {
-  Marks kept, dropped;
-  for (const Mark &mark : marksOnFactors(op, rule)) {
+  Occurrences kept, dropped;
+  for (const Occurrence &occurrence : occurrencesOnFactors(op, rule)) {
     bool isKept = false;
     for (auto [result, tensor] : llvm::zip(op->getResults(), rule.results))
       for (auto [dim, factors] : llvm::enumerate(tensor))
         forEachFactor(rule, factors, [&](int factor, int64_t major) {
-          if (factor != mark.place)
+          if (factor != occurrence.position)
             return;
-          marks[result].push_back(
-              {mark.dims, static_cast<int>(dim), major * mark.repeats});
+          occurrences[result].push_back({occurrence.dims, static_cast<int>(dim),
+                                         major * occurrence.repeats});
           isKept = true;
         });
-    if (mark.dims != kParameter)
-      (isKept ? kept : dropped).push_back(mark);
+    if (occurrence.dims != kParameter)
+      (isKept ? kept : dropped).push_back(occurrence);
   }
-  noteUses(op, rule, kept, dropped);
+  noteUsage(op, rule, kept, dropped);
 }
 
-void DimFlow::noteUses(Operation *op, const Rule &rule, const Marks &kept,
-                       const Marks &dropped) {
+void DimFlow::noteUsage(Operation *op, const Rule &rule,
+                        const Occurrences &kept, const Occurrences &dropped) {
   bool computes = rule.heavy || readsModel(op);
-  std::set<Class> remaining;
-  for (const Mark &mark : kept) {
-    uses[mark.dims].isComputedOn |= computes;
-    remaining.insert(mark.dims);
+  std::set<DimSet> remaining;
+  for (const Occurrence &occurrence : kept) {
+    usages[occurrence.dims].isComputedOn |= computes;
+    remaining.insert(occurrence.dims);
   }
   if (rule.heavy)
     matmuls.insert(remaining);
   // A reshape that loses track of a dim reduces nothing.
   if (auto view = dyn_cast<ViewOpInterface>(op); view && view.keepsOrder())
     return;
-  for (const Mark &mark : dropped) {
-    uses[mark.dims].isComputedOn |= rule.heavy;
-    uses[mark.dims].isIndexed |=
+  for (const Occurrence &occurrence : dropped) {
+    usages[occurrence.dims].isComputedOn |= rule.heavy;
+    usages[occurrence.dims].isIndexed |=
         op->hasTrait<LooksUp>() ||
         (isa<ViewOpInterface>(op) && op->getNumOperands() > 1);
-    for (Class outer : remaining)
-      reductions.emplace(mark.dims, outer);
+    for (DimSet outer : remaining)
+      reductions.emplace(occurrence.dims, outer);
   }
 }
 
-void DimFlow::settle() {
-  for (auto [dims, own] : llvm::enumerate(uses)) {
-    Uses &all = uses[find(dims)];
+void DimFlow::mergeUsages() {
+  for (auto [dims, own] : llvm::enumerate(usages)) {
+    Usage &all = usages[find(dims)];
     all.isOfParameter |= own.isOfParameter;
     all.isComputedOn |= own.isComputedOn;
     all.isIndexed |= own.isIndexed;
@@ -246,13 +263,13 @@ void DimFlow::settle() {
   for (auto [input, first] : firstDims)
     if (!shapeOf(input).empty())
       leading.insert(find(first));
-  for (const std::set<Class> &matmul : matmuls) {
-    std::set<Class> seen;
-    for (Class dims : matmul)
+  for (const std::set<DimSet> &matmul : matmuls) {
+    std::set<DimSet> seen;
+    for (DimSet dims : matmul)
       if (leading.contains(find(dims)))
         seen.insert(find(dims));
     if (seen.size() == 1)
-      uses[*seen.begin()].hasOwnTower = true;
+      usages[*seen.begin()].hasOwnTower = true;
   }
 }
 

@@ -8,85 +8,92 @@
 namespace distopt {
 
 /// Follows the dims of a program's inputs forward through the ops' rules. Dims
-/// that an op aligns element by element form one *class*.
+/// that an op aligns element by element form one *dim set*.
 ///
 /// In `embed(ids) + embed(positions)`, with `ids` of [B, S] and `positions` of
-/// [S], dim 1 of `ids` and dim 0 of `positions` are one class, and dim 0 of
+/// [S], dim 1 of `ids` and dim 0 of `positions` are one set, and dim 0 of
 /// `ids` is another, even if B equals S. A dim of size 1 is not followed.
 class DimFlow {
 public:
-  using Class = unsigned;
+  using DimSet = unsigned;
 
-  /// What the program does with a class.
-  struct Uses {
+  /// What the program does with a dim set.
+  struct Usage {
     /// A parameter has such a dim.
     bool isOfParameter = false;
-    /// It takes part in a matmul, or in a value that the model's tensors make.
+    /// The dim takes part in a matmul, or in a value that depends on the
+    /// model's tensors.
     bool isComputedOn = false;
-    /// An op picks elements along it by index.
+    /// An op picks elements along the dim by index.
     bool isIndexed = false;
-    /// It is a free dim of matmuls that see no other input's dim 0.
+    /// The dim is a free dim of a matmul that sees no other input's dim 0, as
+    /// in one tower of a two-tower model.
     bool hasOwnTower = false;
-    /// An op shifts it or needs it whole, as a slice or a softmax does.
+    /// An op shifts the dim or needs it unsharded, as a slice or a softmax
+    /// does.
     bool isMixed = false;
   };
 
   explicit DimFlow(mlir::func::FuncOp function);
 
-  Class classOf(mlir::BlockArgument input, unsigned dim) const {
+  DimSet dimSetOf(mlir::BlockArgument input, unsigned dim) const {
     return find(firstDims.at(input) + dim);
   }
-  const Uses &usesOf(Class dims) const { return uses[dims]; }
+  const Usage &usageOf(DimSet dims) const { return usages[dims]; }
   /// Whether some op reduces `inner` for each element of `outer`.
-  bool isReducedWithin(Class inner, Class outer) const {
+  bool isReducedWithin(DimSet inner, DimSet outer) const {
     return reductions.contains({inner, outer});
   }
-  bool has(mlir::Value value, Class dims) const;
+  bool has(mlir::Value value, DimSet dims) const;
   /// Whether the model works on each of the rows alone, and the results are
-  /// linear in its sums over them, as micro-batches need. In doubt it says no.
-  bool isOnlySummed(Class rows, const Provenance &provenance) const;
+  /// linear in its sums over them, as micro-batches need. The answer is
+  /// conservative.
+  bool isOnlySummed(DimSet rows, const Provenance &provenance) const;
 
 private:
-  /// Where a class is in a tensor or in a rule: in which dim or factor, and
-  /// how many times it repeats there. Merging [B, S] repeats S, B times.
-  struct Mark {
-    Class dims;
-    int place;
+  /// Says which dim of a tensor, or which factor of a rule, holds a dim set,
+  /// and how many times the set repeats there. Flattening [B, S] repeats S, B
+  /// times.
+  struct Occurrence {
+    DimSet dims;
+    int position;
     int64_t repeats = 1;
   };
-  using Marks = llvm::SmallVector<Mark, 4>;
+  using Occurrences = llvm::SmallVector<Occurrence, 4>;
 
-  /// The mark of every dim of a parameter, which joins no class.
-  static constexpr Class kParameter = 0;
+  /// The set that stands for every dim of a parameter. It is never united with
+  /// another set.
+  static constexpr DimSet kParameter = 0;
 
-  Class find(Class dims) const;
-  void unite(Class left, Class right);
-  /// Adds a mark, or unites its class with that of the mark that is there.
-  void align(Marks &marks, Mark added);
+  DimSet find(DimSet dims) const;
+  void unite(DimSet left, DimSet right);
+  /// Adds an occurrence. If another is at that position already, unites their
+  /// sets instead.
+  void align(Occurrences &occurrences, Occurrence added);
 
   bool readsModel(mlir::Operation *op) const;
   void follow(mlir::Block &block);
   void followBodies(mlir::Operation *control);
   void follow(mlir::Operation *op, const Rule &rule);
-  Marks marksOnFactors(mlir::Operation *op, const Rule &rule);
-  void noteUses(mlir::Operation *op, const Rule &rule, const Marks &kept,
-                const Marks &dropped);
-  /// Moves what was noted of each dim to its final class.
-  void settle();
+  Occurrences occurrencesOnFactors(mlir::Operation *op, const Rule &rule);
+  void noteUsage(mlir::Operation *op, const Rule &rule, const Occurrences &kept,
+                 const Occurrences &dropped);
+  /// Merges the usage of each dim into the root of its set.
+  void mergeUsages();
 
   mlir::func::FuncOp function;
-  /// The classes of the inputs' dims 0.
-  std::set<Class> leading;
+  /// The sets that hold dim 0 of some input.
+  std::set<DimSet> leading;
   /// The values that depend on a parameter or a buffer.
   llvm::DenseSet<mlir::Value> ofModel;
-  llvm::DenseMap<mlir::Value, Class> firstDims;
-  llvm::DenseMap<mlir::Value, Marks> marks;
+  llvm::DenseMap<mlir::Value, DimSet> firstDims;
+  llvm::DenseMap<mlir::Value, Occurrences> occurrences;
   /// A union-find forest over the dims of all inputs.
-  std::vector<Class> parents;
-  std::vector<Uses> uses;
-  std::set<std::pair<Class, Class>> reductions;
-  /// For each matmul, the classes of its result.
-  std::set<std::set<Class>> matmuls;
+  std::vector<DimSet> parents;
+  std::vector<Usage> usages;
+  std::set<std::pair<DimSet, DimSet>> reductions;
+  /// For each matmul, the dim sets that its result has.
+  std::set<std::set<DimSet>> matmuls;
 };
 
 } // namespace distopt

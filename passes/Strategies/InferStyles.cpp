@@ -1,10 +1,22 @@
-// The layers divide a model's activations into regions: the residual stream,
-// the inside of each attention and of each MLP, the logits. To cut a region's
-// features makes the layers into it colwise, and those out of it rowwise. No
-// layer can be both, so of two neighbours the one is cut that has more weights
-// for the elements that it has to reduce.
+// Infers the styles of tensor parallelism for a plan that gives none.
+//
+// The linear layers divide a model's activations into regions, such as the
+// residual stream, the inside of each attention and MLP, and the logits.
+// Sharding a region's features makes the layers into the region colwise, and
+// the layers out of it rowwise. No layer can be both, so two neighbouring
+// regions cannot both be sharded. Regions are taken greedily, in the order of
+// their benefit: the weight elements that they shard for each feature that they
+// must reduce.
+//
+// For example, take an MLP of width 1024 with a residual connection:
+//
+//   x + down(gelu(up(x)))      up: [4096, 1024]   down: [1024, 4096]
+//
+// Either region shards both weights. The inside of the MLP reduces 1024
+// features in each pass, and the residual stream would reduce 4096. So the
+// inside is sharded: `up` is colwise and `down` is rowwise, as in Megatron.
 
-#include "Features.h"
+#include "FeatureDim.h"
 #include "Strategies.h"
 #include "distopt/Plan/Pattern.h"
 
@@ -21,7 +33,8 @@ using Kind = WeightStyle::Kind;
 /// A linear layer or an embedding.
 struct Layer {
   Operation *op = nullptr;
-  /// Its weight's, as the module around `op` has it.
+  /// The weight's name. A tied weight has the name that it has in the module of
+  /// `op`.
   std::string name;
   Value input;
   int64_t inputs = 0, outputs = 0, elements = 0;
@@ -32,7 +45,7 @@ struct Layer {
 
 struct Region {
   SmallVector<const Layer *> into, outOf;
-  bool isCut = false;
+  bool isSharded = false;
 
   double benefit() const {
     double weights = 0, reduced = 0;
@@ -49,8 +62,9 @@ struct Region {
   }
 };
 
-/// The number of equal parts, if a layer's result is only sliced into such
-/// along its features, as that of a fused projection is. Otherwise 1.
+/// If a layer's result is only sliced into equal parts along its features, as
+/// the result of a fused QKV projection is, returns the number of parts.
+/// Otherwise returns 1.
 int64_t partsOf(const Layer &layer) {
   Value value = layer.output();
   Shape shape = shapeOf(value);
@@ -72,7 +86,8 @@ int64_t partsOf(const Layer &layer) {
           }))
     return 1;
 
-  // Where heads come first and the parts within each, a plain cut is right.
+  // If the heads are the outer factor and the parts lie within each head, a
+  // plain sharding is right.
   Layout layout = Layout::replicated(shape);
   layout.dims.back() = layout.dims.back().with({{.size = parts}});
   for (OpOperand *use : chain) {
@@ -105,7 +120,7 @@ public:
     llvm::stable_sort(
         all, [](Region *a, Region *b) { return a->benefit() > b->benefit(); });
     for (Region *region : all)
-      region->isCut = canCut(*region);
+      region->isSharded = canShard(*region);
 
     llvm::MapVector<StringRef, WeightStyle> styles;
     for (Operation &op : function.front())
@@ -120,10 +135,10 @@ private:
     Shape shape = shapeOf(use.get());
     if (shape.size() < 2 || model.givenLayout(cast<BlockArgument>(use.get())))
       return;
-    std::optional<Features> in =
-                                findFeatures(use, /*ofInput=*/true, provenance),
-                            out = findFeatures(use, /*ofInput=*/false,
-                                               provenance);
+    std::optional<FeatureDim> in = findFeatureDim(use, /*ofInput=*/true,
+                                                  provenance),
+                              out = findFeatureDim(use, /*ofInput=*/false,
+                                                   provenance);
     Operation *op = in && out ? in->operand->getOwner() : nullptr;
     if (!op || in->operand->getOperandNumber() > 1 ||
         !(isContraction(op) ||
@@ -147,7 +162,7 @@ private:
         activations.insert(Value(op.getResult(0)).getImpl());
         continue;
       }
-      // Losses are added up, which joins no regions.
+      // Scalars and losses join no regions, even if the model adds them up.
       for (Value result : op.getResults())
         for (Value operand : op.getOperands())
           if (activations.contains(operand.getImpl()) &&
@@ -165,7 +180,8 @@ private:
     }
   }
 
-  /// Null for what no layer has had a part in.
+  /// Returns the key of the value's region, or null if the value depends on no
+  /// layer.
   const void *leaderOf(Value value) const {
     return activations.contains(value.getImpl())
                ? activations.getLeaderValue(value.getImpl())
@@ -175,26 +191,27 @@ private:
     const auto *found = regions.find(leaderOf(value));
     return found == regions.end() ? nullptr : &found->second;
   }
-  bool isCut(Value value) const {
-    return regionOf(value) && regionOf(value)->isCut;
+  bool isSharded(Value value) const {
+    return regionOf(value) && regionOf(value)->isSharded;
   }
 
-  bool canCut(const Region &region) const {
+  bool canShard(const Region &region) const {
     int64_t ranks = model.plan.degree("mp");
     return !llvm::all_of(region.into, std::mem_fn(&Layer::isLookUp)) &&
            llvm::all_of(region.into,
                         [&](const Layer *layer) {
                           return layer->outputs >= ranks &&
-                                 !isCut(layer->input) &&
+                                 !isSharded(layer->input) &&
                                  regionOf(layer->input) != &region;
                         }) &&
            llvm::none_of(region.outOf, [&](const Layer *layer) {
-             return isCut(layer->output());
+             return isSharded(layer->output());
            });
   }
 
-  /// The name of the layer's module, which takes in its bias, unless that
-  /// module has other layers.
+  /// Returns the name that the layer's style goes by. That is the module's
+  /// name, which covers the bias too, or the weight's name if the module has
+  /// other layers.
   std::string targetOf(const Layer &layer) const {
     std::string module(parentOf(layer.name));
     bool isAlone =
@@ -208,21 +225,23 @@ private:
 
   std::optional<WeightStyle> styleOf(const Layer &layer) const {
     if (layer.isLookUp()) {
-      // A table of positions or of token types is too small to gain from a cut.
+      // A table of positions or of token types is too small to be worth
+      // sharding.
       bool isVocabulary =
           provenance.dependsOn(layer.input, Role::Input) &&
           layer.inputs >= std::max(layer.outputs, model.plan.degree("mp"));
-      if (!isVocabulary || isCut(layer.output()))
+      if (!isVocabulary || isSharded(layer.output()))
         return std::nullopt;
-    } else if (isCut(layer.output())) {
+    } else if (isSharded(layer.output())) {
       return WeightStyle{targetOf(layer), Kind::Colwise, partsOf(layer)};
-    } else if (!isCut(layer.input)) {
+    } else if (!isSharded(layer.input)) {
       return std::nullopt;
     }
     return WeightStyle{targetOf(layer), Kind::Rowwise};
   }
 
-  /// Puts `*` for the numbers, where all that this matches have one style.
+  /// Replaces the numbers in names by `*`, if everything that the resulting
+  /// pattern matches has the same style.
   std::vector<WeightStyle> inPatterns(ArrayRef<WeightStyle> styles) const {
     std::map<std::tuple<std::string, Kind, int64_t>, size_t> counts;
     for (const WeightStyle &style : styles)

@@ -10,7 +10,7 @@
 
 namespace distopt {
 
-/// An error that names the plan's file.
+/// Emits an error that names the plan's file.
 template <typename... Parts>
 mlir::InFlightDiagnostic emitPlanError(const Plan &plan,
                                        mlir::Operation *function,
@@ -18,7 +18,7 @@ mlir::InFlightDiagnostic emitPlanError(const Plan &plan,
   return emitErrorIn(function->getContext(), plan.source) << concat(parts...);
 }
 
-/// The path of the module that an op came from; "" for the root.
+/// Returns the path of the module that an op came from, or "" for the root.
 std::string_view moduleOf(mlir::Operation *op);
 
 using Uses = llvm::SmallVector<mlir::OpOperand *>;
@@ -30,19 +30,21 @@ mlir::Value beforeConstraints(mlir::Value value);
 /// regulariser's anchors. The data axes shard it too, whatever its size.
 struct SideInput {
   mlir::BlockArgument input;
-  /// Whether micro-batches can share its rows out; see `DimFlow::isOnlySummed`.
+  /// Whether the input's rows can be split into micro-batches; see
+  /// `DimFlow::isOnlySummed`.
   bool isOnlySummed = false;
 };
 
 /// A function as a plan sees it: modules and weights with names, to which the
-/// plan's steps add annotations.
+/// plan's strategies add annotations.
 class Model {
 public:
   /// The module around `function` has the plan's mesh.
   Model(const Plan &plan, mlir::func::FuncOp function);
   Model(const Model &) = delete;
   Model &operator=(const Model &) = delete;
-  /// Gives the arguments their attributes, which are slow to change one by one.
+  /// Writes all arguments' attributes at once, since changing them one by one
+  /// is slow.
   ~Model();
 
   template <typename... Parts>
@@ -53,30 +55,33 @@ public:
   struct Matches {
     std::vector<std::string> modules, weights;
   };
-  /// The modules and the weights that a pattern names.
+  /// Returns the modules and the weights that a pattern names.
   Matches match(const std::string &pattern) const;
-  /// The next three emit an error if a pattern matches nothing.
+  /// `matchSome`, `matchModules` and `matchWeights` emit an error if a pattern
+  /// matches nothing.
   mlir::FailureOr<Matches> matchSome(const std::string &pattern) const;
   mlir::FailureOr<std::vector<std::string>>
   matchModules(const std::string &pattern) const;
-  /// The weights that the patterns name, and those in the modules that they
-  /// name.
+  /// Returns the weights that the patterns name, and the weights of the modules
+  /// that the patterns name.
   mlir::FailureOr<llvm::SetVector<mlir::BlockArgument>>
   matchWeights(const std::vector<std::string> &patterns) const;
   std::vector<std::string> weightsIn(const std::string &module) const;
 
-  /// How an argument is stored, if that has been said.
+  /// Returns the layout in which an argument is stored, if the program or an
+  /// earlier strategy has given one.
   std::optional<Layout> givenLayout(mlir::BlockArgument argument) const;
   Layout storedLayout(mlir::BlockArgument argument) const;
   void annotate(mlir::BlockArgument argument, llvm::StringRef key,
                 const Layout &layout);
 
-  /// Puts a constraint between a value and some of its uses, before the first
-  /// of them. It is a part of the same module as that one.
+  /// Puts a constraint between a value and some of its uses. The constraint
+  /// stands before the first of those users, and belongs to that user's module.
   dist::ConstraintOp constrainUses(llvm::ArrayRef<mlir::OpOperand *> uses,
                                    const Sharding &sharding,
                                    const PlanEntry &entry) const;
-  /// The same, right after the value's op, and as a part of its module.
+  /// Works like `constrainUses`, but the constraint stands right after the
+  /// value's defining op, and belongs to that op's module.
   dist::ConstraintOp constrainResult(llvm::ArrayRef<mlir::OpOperand *> uses,
                                      const Sharding &sharding,
                                      const PlanEntry &entry) const;
@@ -84,7 +89,7 @@ public:
   const Plan &plan;
   mlir::func::FuncOp function;
   dist::MeshAttr mesh;
-  /// All that have an op or a weight in them.
+  /// The paths of all modules that hold an op or a weight.
   std::set<std::string> modules;
   /// A tied weight is here under each of its names.
   std::map<std::string, mlir::BlockArgument> weights;
@@ -98,10 +103,10 @@ private:
   std::vector<mlir::NamedAttrList> arguments;
 };
 
-/// The dim of a tensor that is just that factor of a rule.
+/// Returns the dim of a tensor that consists of just that factor of a rule.
 std::optional<size_t> dimWith(const Rule::TensorMap &tensor, int factor);
 
-/// Has the backward pass run `op` again, wherever its result goes.
+/// Marks `op` to run again in the backward pass, whichever ops use its result.
 void alwaysRecompute(mlir::Operation *op);
 
 } // namespace distopt

@@ -1,3 +1,9 @@
+// Summarises a model for the plan search's analytic cost model. One walk over
+// the ops divides the model into parts, each of which ends with a layer. For
+// each part it records the weights, the matmuls' sizes, how tensor parallelism
+// shards them, and the elements that pass to later parts. Parts with equal work
+// share one record, so a model of 80 equal layers needs only a few records.
+
 #include "distopt/Passes/Strategies/Profile.h"
 
 #include "Batch.h"
@@ -16,7 +22,8 @@ namespace {
 
 double elementsOf(Value value) { return product(shapeOf(value)); }
 
-/// `n` has the dims that only operand `right` and the result have.
+/// Returns a matmul's sizes. `n` covers the dims that only operand `right` and
+/// the result have.
 MatmulSize sizeOf(const Rule &rule, unsigned right) {
   MatmulSize size;
   for (auto [number, factor] : llvm::enumerate(rule.factors)) {
@@ -30,11 +37,13 @@ MatmulSize sizeOf(const Rule &rule, unsigned right) {
   return size;
 }
 
-DenseMap<Operation *, MatmulSharding> cutsOf(ArrayRef<ParallelLayer> layers) {
-  DenseMap<Operation *, MatmulSharding> cuts;
+DenseMap<Operation *, MatmulSharding>
+matmulShardingsOf(ArrayRef<ParallelLayer> layers) {
+  DenseMap<Operation *, MatmulSharding> shardings;
   for (ParallelLayer layer : layers)
-    cuts[layer.op] = layer.input ? MatmulSharding::Column : MatmulSharding::Row;
-  return cuts;
+    shardings[layer.op] =
+        layer.input ? MatmulSharding::Column : MatmulSharding::Row;
+  return shardings;
 }
 
 class Profiler {
@@ -42,7 +51,7 @@ public:
   Profiler(Model &model, SetVector<BlockArgument> experts,
            ArrayRef<ParallelLayer> layers)
       : model(model), function(model.function), experts(std::move(experts)),
-        cuts(cutsOf(layers)), provenance(function) {}
+        shardings(matmulShardingsOf(layers)), provenance(function) {}
 
   FailureOr<ModelProfile> run() {
     for (Value input : batchInputs(function)) {
@@ -68,9 +77,9 @@ public:
   }
 
 private:
-  /// The last op of each numbered layer; or if there are none, of each module
-  /// that has a matrix. A layer that ends the model leaves nothing to split
-  /// off.
+  /// Returns the last op of each numbered layer or, in a model without such
+  /// layers, of each module that has a matmul. A layer that ends the model is
+  /// left out, since nothing follows it to split off.
   DenseMap<Operation *, std::string> findEnds() {
     bool hasLayers = llvm::any_of(model.modules, [](const std::string &module) {
       return !layerOf(module).empty();
@@ -124,8 +133,10 @@ private:
     double width = query.back(), queries = query[query.size() - 2],
            keys = key[key.size() - 2] / (op.getCausal() ? 2.0 : 1),
            batch = elementsOf(op.getQuery()) / std::max(queries * width, 1.0);
-    work.matmuls.push_back({{batch, queries, keys, width}, cutWithin()});
-    work.matmuls.push_back({{batch, queries, width, keys}, cutWithin()});
+    work.matmuls.push_back(
+        {{batch, queries, keys, width}, activationSharding()});
+    work.matmuls.push_back(
+        {{batch, queries, width, keys}, activationSharding()});
     work.attended += elementsOf(op);
   }
 
@@ -134,29 +145,30 @@ private:
     Value weight = op->getOperand(right), input = op->getOperand(1 - right);
     MatmulSize size = sizeOf(ruleOf(op), right);
     if (!provenance.isWeight(weight)) {
-      work.matmuls.push_back({size, cutWithin()});
-      (cutWithin() == MatmulSharding::Batch ? work.shardedElements
-                                            : work.unshardedElements) +=
-          elementsOf(op->getResult(0));
+      work.matmuls.push_back({size, activationSharding()});
+      (activationSharding() == MatmulSharding::Batch
+           ? work.shardedElements
+           : work.unshardedElements) += elementsOf(op->getResult(0));
       return;
     }
-    lastCut = cuts.lookup(op);
+    lastSharding = shardings.lookup(op);
     bool sharesInput = !seen.insert(input).second;
-    work.matmuls.push_back({size, lastCut, true,
+    work.matmuls.push_back({size, lastSharding, true,
                             provenance.dependsOn(weight, Role::Parameter),
                             sharesInput});
-    (lastCut == MatmulSharding::Row ? work.shardedElements
-                                    : work.unshardedElements) +=
+    (lastSharding == MatmulSharding::Row ? work.shardedElements
+                                         : work.unshardedElements) +=
         sharesInput ? 0 : elementsOf(input);
-    (lastCut == MatmulSharding::Column ? work.shardedElements
-                                       : work.unshardedElements) +=
+    (lastSharding == MatmulSharding::Column ? work.shardedElements
+                                            : work.unshardedElements) +=
         elementsOf(op->getResult(0));
   }
 
-  /// Of a matmul of activations, which after a colwise layer has the heads cut.
-  MatmulSharding cutWithin() const {
-    return lastCut == MatmulSharding::Column ? MatmulSharding::Batch
-                                             : MatmulSharding::Replicate;
+  /// Returns the sharding of a matmul of two activations. After a colwise
+  /// layer, such a matmul is sharded by heads.
+  MatmulSharding activationSharding() const {
+    return lastSharding == MatmulSharding::Column ? MatmulSharding::Batch
+                                                  : MatmulSharding::Replicate;
   }
 
   void endPart(const std::string &module) {
@@ -179,13 +191,13 @@ private:
   Model &model;
   func::FuncOp function;
   SetVector<BlockArgument> experts;
-  DenseMap<Operation *, MatmulSharding> cuts;
+  DenseMap<Operation *, MatmulSharding> shardings;
   Provenance provenance;
   ModelProfile profile;
 
   ModelProfile::Work work;
   SmallVector<Operation *> inPart;
-  MatmulSharding lastCut = MatmulSharding::Replicate;
+  MatmulSharding lastSharding = MatmulSharding::Replicate;
   /// The weights and the layers' inputs that have been counted.
   DenseSet<Value> seen;
 };

@@ -1,3 +1,8 @@
+// Marks the modules that the plan names for activation checkpointing. Each
+// module's ops get one group number in `dist.recompute`. The pass in
+// passes/Recompute/RecomputeMarked.cpp later copies them into the backward
+// pass.
+
 #include "Strategies.h"
 #include "distopt/Plan/Pattern.h"
 #include "passes/Analysis/Bodies.h"
@@ -32,7 +37,7 @@ LogicalResult markRecomputed(const Model &model) {
       if (!groups.contains(module))
         groups[module] = newGroup();
   }
-  // Of modules within one another, the outermost decides.
+  // If matched modules are nested, the outermost module gives the group.
   for (Operation *op : opsIn(model.function))
     for (std::string_view path = moduleOf(op); !path.empty();
          path = parentOf(path))

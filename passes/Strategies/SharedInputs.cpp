@@ -2,12 +2,13 @@
 // their own, and the inputs that all rows share.
 //
 // Inputs whose dims 0 the program aligns are one candidate for the batch. A
-// candidate drops out if the program treats its dim as rows are never treated.
+// candidate drops out if the program uses its dim in a way that rows never are.
 // Of the others, the batch is the one that the model mainly works on.
 //
 // In `mse(net(x) * scales, y) + net.first(anchors).norm()`, dim 0 of `scales`
-// is a parameter's, so it is shared. `x` and `y` are one candidate, which
-// passes through more weights than `anchors`, so that is a side input.
+// is a parameter's dim, so `scales` is shared. `x` and `y` are one candidate,
+// which passes through more weights than `anchors` does. So they are the batch,
+// and `anchors` is a side input.
 
 #include "Batch.h"
 #include "DimFlow.h"
@@ -20,10 +21,10 @@ using namespace distopt::dist;
 namespace distopt {
 namespace {
 
-/// Inputs whose dims 0 are of one class, or else are all of size 1.
+/// Inputs whose dims 0 are in one dim set, or else are all of size 1.
 struct BatchCandidate {
-  /// Nothing for the size 1, which leaves no trace in a program.
-  std::optional<DimFlow::Class> dims;
+  /// The set is absent for dims of size 1, which leave no trace in a program.
+  std::optional<DimFlow::DimSet> dims;
   SmallVector<BlockArgument> inputs;
 };
 
@@ -58,7 +59,8 @@ struct Reach {
   /// How many weights take part in those values. Frozen ones count too, so
   /// that freezing a layer does not make another input the batch.
   int64_t parameters = 0;
-  /// How many ops come before the first that applies a weight to them.
+  /// How many ops come before the first op that applies a weight to those
+  /// values.
   int64_t start = 0;
 };
 
@@ -67,9 +69,9 @@ public:
   BatchFinder(func::FuncOp function, ArrayRef<BlockArgument> inputs)
       : flow(function), provenance(function) {
     for (BlockArgument input : inputs) {
-      std::optional<DimFlow::Class> dims;
+      std::optional<DimFlow::DimSet> dims;
       if (shapeOf(input)[0] != 1)
-        dims = flow.classOf(input, 0);
+        dims = flow.dimSetOf(input, 0);
       auto found = std::ranges::find(candidates, dims, &BatchCandidate::dims);
       if (found == candidates.end())
         candidates.push_back({dims, {input}});
@@ -91,7 +93,7 @@ public:
       dropIf([&](const BatchCandidate &own) { return !isComputedOn(own); });
 
     auto [main, leader] = findLeader();
-    // Labels that come flattened have the batch's class, but not its rows.
+    // Labels that come flattened have the batch's dim set, but not its rows.
     return llvm::filter_to_vector(main->inputs, [&](Value input) {
       return shapeOf(input)[0] == shapeOf(leader)[0];
     });
@@ -111,7 +113,8 @@ public:
   }
 
 private:
-  /// Evidence against all candidates tells nothing, so it drops none.
+  /// Drops the candidates for which `isShared` holds. If it holds for all of
+  /// them, it tells nothing, and none is dropped.
   void dropIf(function_ref<bool(const BatchCandidate &)> isShared) {
     std::vector<BatchCandidate> rest;
     llvm::copy_if(candidates, std::back_inserter(rest), std::not_fn(isShared));
@@ -130,19 +133,21 @@ private:
     });
   }
 
-  /// As a scale for each feature is, or the weights that labels look up.
+  /// Returns whether dim 0 counts features or a table's entries, as in a scale
+  /// for each feature or in the weights that labels look up.
   bool isFeatureOrTable(const BatchCandidate &own) const {
     if (!own.dims)
       return false;
-    const DimFlow::Uses &uses = flow.usesOf(*own.dims);
+    const DimFlow::Usage &uses = flow.usageOf(*own.dims);
     return uses.isOfParameter || (uses.isIndexed && !uses.isComputedOn);
   }
 
-  /// As prototypes are, to which each row is compared.
+  /// Returns whether `own` is reduced for each row of `other`, as are
+  /// prototypes to which each row is compared.
   bool isReducedForEach(const BatchCandidate &own,
                         const BatchCandidate &other) const {
     return own.inputs.size() <= other.inputs.size() &&
-           !flow.usesOf(*own.dims).hasOwnTower && isReducedWithin(own, other);
+           !flow.usageOf(*own.dims).hasOwnTower && isReducedWithin(own, other);
   }
 
   bool isReducedWithin(const BatchCandidate &own,
@@ -152,7 +157,8 @@ private:
            !flow.isReducedWithin(*other.dims, *own.dims);
   }
 
-  /// As positions are dim 1 of the tokens.
+  /// Returns whether dim 0 of `own` is an inner dim of `other`, as positions
+  /// are dim 1 of the tokens.
   bool isInnerDimOf(const BatchCandidate &own,
                     const BatchCandidate &other) const {
     // A recurrent layer's state of [1, B, H] looks just like one row of B
@@ -163,20 +169,20 @@ private:
     };
     return (other.dims || standing(other) > standing(own)) &&
            anyDimOf(other,
-                    [&](DimFlow::Class dims) { return dims == own.dims; });
+                    [&](DimFlow::DimSet dims) { return dims == own.dims; });
   }
 
   bool isComputedOn(const BatchCandidate &own) const {
-    return anyDimOf(own, [&](DimFlow::Class dims) {
-      return flow.usesOf(dims).isComputedOn;
+    return anyDimOf(own, [&](DimFlow::DimSet dims) {
+      return flow.usageOf(dims).isComputedOn;
     });
   }
 
   bool anyDimOf(const BatchCandidate &candidate,
-                function_ref<bool(DimFlow::Class)> holds) const {
+                function_ref<bool(DimFlow::DimSet)> holds) const {
     return llvm::any_of(candidate.inputs, [&](BlockArgument input) {
       return llvm::any_of(llvm::seq(shapeOf(input).size()), [&](size_t dim) {
-        return holds(flow.classOf(input, dim));
+        return holds(flow.dimSetOf(input, dim));
       });
     });
   }
@@ -209,7 +215,7 @@ private:
       bool isInner =
           hasRows ? llvm::any_of(candidates, isWithin) : isBroadcast(reach);
       return std::tuple(!isInner, reach.parameters, -reach.start,
-                        hasRows && flow.usesOf(*own->dims).isComputedOn,
+                        hasRows && flow.usageOf(*own->dims).isComputedOn,
                         hasRows, own->inputs.size());
     });
   }

@@ -1,3 +1,8 @@
+// Pipeline parallelism: inserts a `dist.split_point` wherever
+// `pp_config.split_spec` starts a new chunk. The spec either names modules, or
+// gives the prefix of numbered layers, which are then divided evenly. For
+// example, 10 layers in 4 chunks are divided as 3, 3, 2, 2.
+
 #include "Strategies.h"
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Support/Spelling.h"
@@ -41,7 +46,7 @@ static FailureOr<Starts> splitLayers(const Model &model) {
   if (layers < chunks)
     return model.error(describeChunks(plan), ", but ", inQuotes(prefix),
                        " has only ", layers, " layers that have ops");
-  // The last chunk also has the loss, so spare layers go to the first ones.
+  // The last chunk also has the loss, so spare layers go to the first chunks.
   Starts starts;
   for (int64_t chunk = 1; chunk < chunks; ++chunk)
     starts.insert(

@@ -3,50 +3,59 @@
 
 #include "Model.h"
 
-/// The parts of `dist-apply-plan`, in the order in which they run. Each only
-/// adds annotations, so they combine. Their errors name the plan.
+/// The strategies of `dist-apply-plan`, in the order in which they run. Each
+/// strategy only adds annotations, so strategies combine freely. Their errors
+/// name the plan's file.
 namespace distopt {
 
 /// Marks as `dist.shared` the inputs whose dim 0 is not the batch, such as the
-/// positions of one row or the weights of classes, and returns those of them
-/// that have rows of their own. It needs no plan.
+/// positions of one row or a loss's weight for each label. Returns the marked
+/// inputs that have rows of their own. No plan is needed.
 std::vector<SideInput> markSharedInputs(mlir::func::FuncOp function);
 
 /// Turns `micro_batch_size` into a count, and checks that against the batch.
 mlir::LogicalResult countMicroBatches(Plan &plan, mlir::func::FuncOp function);
 
+/// Pipeline parallelism: marks where each chunk ends.
 mlir::LogicalResult insertSplitPoints(const Model &model);
-/// How many that makes of the modules that the plan names.
+/// Returns how many split points the modules that the plan names would get.
 mlir::FailureOr<int64_t> countSplitsAtModules(const Model &model);
 
+/// Activation checkpointing: marks the ops of the modules to recompute.
 mlir::LogicalResult markRecomputed(const Model &model);
 
-/// Styles for a model that has none, from its graph alone. There are none if
-/// `mp` is larger than its layers.
+/// Infers tensor-parallel styles from the model's graph alone. The list is
+/// empty if `mp` is larger than the layers' feature counts.
 std::vector<WeightStyle> inferStyles(const Model &model);
 
-/// An op whose weight a style cuts.
+/// An op whose weight a style shards.
 struct ParallelLayer {
   mlir::Operation *op = nullptr;
-  /// Of a colwise matmul, the operand that it needs whole. Null for layers that
-  /// end a tensor-parallel region.
+  /// For a colwise matmul, the activation operand, which must be replicated
+  /// over `mp`. Null for a layer that ends a tensor-parallel region.
   mlir::OpOperand *input = nullptr;
 };
 
-/// Cuts the weights that have a style, and pins their uses.
+/// Tensor parallelism: shards the weights that have a style, and pins their
+/// uses.
 mlir::FailureOr<std::vector<ParallelLayer>> applyStyles(Model &model);
 
+/// Expert parallelism: shards the experts' weights over `ep`.
 mlir::LogicalResult shardExperts(Model &model);
 
-/// Over `mp`, as the switch and the sequence styles say.
+/// Sequence parallelism: shards the sequence over `mp`, as
+/// `mp_config.sequence_parallel` and the sequence styles ask.
 mlir::LogicalResult shardSequence(const Model &model,
                                   llvm::ArrayRef<ParallelLayer> layers);
 
-/// Says how each attention gets its keys and values from the ranks of `sep`.
+/// Context parallelism: says how each attention gets its keys and values from
+/// the ranks of `sep`.
 mlir::LogicalResult shardContext(const Model &model);
 
+/// ZeRO and FSDP: shards the optimizer's state, the gradients and the weights.
 mlir::LogicalResult applyZero(Model &model);
 
+/// Data parallelism: shards the inputs, and splits them into micro-batches.
 mlir::LogicalResult shardBatch(Model &model);
 
 } // namespace distopt

@@ -1,3 +1,16 @@
+// ZeRO and FSDP: shards each parameter's training state further over a data
+// axis. The axis is `sharding` if the mesh has it, which gives hybrid sharding
+// (HSDP), and `dp` otherwise. For a colwise weight of [out{mp}, in], each level
+// adds one annotation:
+//
+//   level 1   dist.state_sharding    = [{mp, dp}, {}]
+//   level 2   dist.gradient_sharding = [{mp, dp}, {}]
+//   level 3   dist.sharding          = [{mp, dp}, {}]
+//
+// At level 3, which is FSDP, each use is constrained back to [{mp}, {}]. The
+// resulting all-gather is marked to be recomputed, so the backward pass gathers
+// the weight again. passes/Overlap/OptimizeComm.cpp prefetches those gathers.
+
 #include "Strategies.h"
 #include "passes/Analysis/Provenance.h"
 
@@ -6,7 +19,7 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-/// Each use gets the weight as it would without ZeRO.
+/// Gives each use the weight in the layout that it would have without ZeRO.
 static void gatherForUse(const Model &model, BlockArgument weight,
                          const PlanEntry &entry) {
   Sharding used = Sharding::of(model.storedLayout(weight));
@@ -30,24 +43,25 @@ LogicalResult applyZero(Model &model) {
                   PlanEntry::MovesAnywhere};
   for (BlockArgument weight : model.function.getArguments()) {
     Role role = TensorAttrs(weight).role();
-    Layout whole = model.storedLayout(weight),
-           cut = whole.shardedFurtherBy(model.mesh.getValue(), axis);
-    if ((role != Role::Parameter && role != Role::Frozen) || cut == whole ||
-        excluded->contains(weight))
+    Layout stored = model.storedLayout(weight),
+           sharded = stored.shardedFurtherBy(model.mesh.getValue(), axis);
+    if ((role != Role::Parameter && role != Role::Frozen) ||
+        sharded == stored || excluded->contains(weight))
       continue;
     entry.markOn(weight);
     if (role == Role::Parameter)
-      model.annotate(weight, kStateSharding, cut);
+      model.annotate(weight, kStateSharding, sharded);
     if (role == Role::Parameter && zero.level >= 2)
-      model.annotate(weight, kGradientSharding, cut);
+      model.annotate(weight, kGradientSharding, sharded);
     if (zero.level == 3) {
       gatherForUse(model, weight, entry);
-      model.annotate(weight, kSharding, cut);
+      model.annotate(weight, kSharding, sharded);
     }
   }
   if (zero.level < 3)
     return success();
-  // Nothing that is made of whole weights is kept for the backward pass.
+  // No value that is computed from gathered weights alone is saved for the
+  // backward pass.
   Provenance provenance(model.function);
   for (Operation &op : model.function.front())
     if (op.getNumResults() > 0 && provenance.isWeight(op.getResult(0)))

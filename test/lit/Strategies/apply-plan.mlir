@@ -1,6 +1,6 @@
 // RUN: rm -rf %t && split-file %s %t && cd %t
 
-// The batch is stored cut over the data axes, and each micro-batch takes its part.
+// The batch is stored sharded over the data axes, and each micro-batch takes its part.
 // RUN: dist-opt model.mlir --dist-apply-plan=plan=batch.json | FileCheck %s --check-prefix=BATCH
 // BATCH:      #dist.mesh<dp = 2, sharding = 2, mb = 3 time>
 // BATCH:      dist.schedule = #dist.schedule<"1f1b">, dist.seed = 7
@@ -8,9 +8,9 @@
 // BATCH:      "gain", dist.role = "parameter", dist.sharding = #dist.sharding<#mesh, [{}]>
 // BATCH-SAME: %[[X:[^:]+]]: tensor<24x4xf32> {dist.name = "x", dist.sharding = #dist.sharding<#mesh, [{dp, sharding}, {}]>
 // BATCH-SAME: "positions", dist.sharding = #dist.sharding<#mesh, [{}, {}]>
-// BATCH:      %[[PIECE:.+]] = dist.constraint %[[X]] to <#mesh, [{dp, sharding, mb}, {}]>
+// BATCH:      %[[MICRO:.+]] = dist.constraint %[[X]] to <#mesh, [{dp, sharding, mb}, {}]>
 // BATCH-NOT:  dist.constraint
-// BATCH:      nn.tanh %[[PIECE]]
+// BATCH:      nn.tanh %[[MICRO]]
 // BATCH-NOT:  nn.module
 
 // 24 rows over 2 replicas, at most 5 at a time, are 3 micro-batches.

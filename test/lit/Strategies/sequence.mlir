@@ -1,10 +1,10 @@
 // RUN: rm -rf %t && split-file %s %t && cd %t
 
-// The sequence is followed through a transpose and a reshape. It is split, gathered for the
-// colwise layer, and split again after the rowwise one.
+// The sequence is followed through a transpose and a reshape. It is sharded, gathered for the
+// colwise layer, and sharded again after the rowwise one.
 // RUN: dist-opt model.mlir --dist-apply-plan=plan=switch.json | FileCheck %s --check-prefix=SWITCH
-// SWITCH:      %[[SPLIT:.+]] = dist.constraint %{{.+}} to <#mesh, [{?}, {sep, mp}, {?}]>
-// SWITCH-NEXT: dist.constraint %[[SPLIT]] to <#mesh, [{?}, {sep}, {?}]> {dist.recompute}
+// SWITCH:      %[[SHARDED:.+]] = dist.constraint %{{.+}} to <#mesh, [{?}, {sep, mp}, {?}]>
+// SWITCH-NEXT: dist.constraint %[[SHARDED]] to <#mesh, [{?}, {sep}, {?}]> {dist.recompute}
 // SWITCH:      nn.matmul
 // SWITCH:      %[[Y:.+]] = nn.matmul
 // SWITCH-NEXT: dist.constraint %[[Y]] to <#mesh, [{sep, mp}, {?}]>

@@ -1,6 +1,6 @@
 // DEFINE: %{apply} = dist-opt %s --dist-apply-plan=plan=/dev/stdin
 
-// Colwise cuts the output features, however the weight is stored, and the bias with them.
+// Colwise shards the output features, however the weight is stored, and the bias with them.
 // RUN: echo '{"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"block.*": "colwise"}}}' \
 // RUN:   | %{apply} | FileCheck %s --check-prefix=COLUMN
 // COLUMN:      "block.linear.weight", {{[^#]*}}#dist.sharding<#mesh, [{mp}, {}]>
@@ -11,7 +11,7 @@
 // COLUMN:      %[[USED:.+]] = dist.constraint %arg1 to <#mesh, [{mp}, {}]> pinned
 // COLUMN-NEXT: nn.matmul "bk,nk->bn" %{{.+}}, %[[USED]]
 
-// Rowwise cuts the input features, and leaves the bias whole. Names are spelled freely.
+// Rowwise shards the input features, and leaves the bias replicated. Names are spelled freely.
 // RUN: echo '{"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"block.*": "RowWiseParallel"}}}' \
 // RUN:   | %{apply} | FileCheck %s --check-prefix=ROW
 // ROW:      "block.linear.weight", {{[^#]*}}#dist.sharding<#mesh, [{}, {mp}]>
@@ -26,7 +26,7 @@
 // REPLICATE: dist.constraint %arg2 to <#mesh, [{}]> pinned
 // REPLICATE: dist.constraint %arg0 to <#mesh, [{mp}, {}]> pinned
 
-// Rowwise cuts an embedding's vocabulary; each name of a tied weight styles its own use.
+// Rowwise shards an embedding's vocabulary; each name of a tied weight styles its own use.
 // RUN: echo '{"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"embed": "rowwise", "head": "rowwise"}}}' \
 // RUN:   | %{apply} | FileCheck %s --check-prefix=TIED
 // TIED:      "embed.weight", {{[^#]*}}#dist.sharding<#mesh, [{mp}, {}]>
@@ -35,7 +35,7 @@
 // TIED:      %[[HEAD:.+]] = dist.constraint %arg0 to <#mesh, [{}, {mp}]> pinned
 // TIED-NEXT: nn.matmul "bk,nk->bn" %{{.+}}, %[[HEAD]]
 
-// Colwise cuts an embedding's features, and the rows that it looks up are gathered.
+// Colwise shards an embedding's features, and the rows that it looks up are gathered.
 // RUN: echo '{"mesh": {"mp": 2}, "mp_config": {"parallelize_plan": {"embed": "colwise"}}}' \
 // RUN:   | %{apply} | FileCheck %s --check-prefix=LOOKUP
 // LOOKUP:      dist.constraint %arg0 to <#mesh, [{}, {mp}]> pinned

@@ -10,7 +10,7 @@
 // TWO:      %[[DW:.+]] = nn.matmul "mk,mn->nk" {{.*}}place<W>
 // TWO-NEXT: dist.constraint %[[DW]] to <#mesh, [{}, {dp}]> isolated {dist.place = #dist.place<W>}
 
-// Level 3 stores the weight cut, and without overlap each pass gathers it just before its use.
+// Level 3 stores the weight sharded, and without overlap each pass gathers it just before its use.
 // RUN: dist-opt model.mlir --dist-pipeline=plan=3.json | FileCheck %s --check-prefix=THREE
 // THREE-LABEL: @forward0(
 // THREE:       dist.all_gather
@@ -23,7 +23,7 @@
 // THREE-NOT:   dist.all_gather
 // THREE-LABEL: @main(
 
-// With `sharding`, that axis cuts the state. An excluded layer has none of this.
+// With `sharding`, that axis shards the state. An excluded layer is not sharded.
 // RUN: dist-opt model.mlir --dist-apply-plan=plan=replicas.json | FileCheck %s --check-prefix=REPLICAS
 // REPLICAS:      "up.weight", {{[^%]*}} dist.state_sharding = #dist.sharding<#mesh, [{sharding}, {}]>
 // REPLICAS-SAME: "down.weight", dist.role = "parameter", dist.sharding = #dist.sharding<#mesh, [{}, {}]>}

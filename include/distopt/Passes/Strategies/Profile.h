@@ -8,8 +8,9 @@
 
 namespace distopt {
 
-/// Describes an imported program of static shapes to a search. It applies the
-/// styles of `settings` for that, so the function is of no use afterwards.
+/// Summarises an imported program of static shapes for the plan search. The
+/// styles of `settings` are applied to the function on the way, so the caller
+/// must discard the function afterwards.
 mlir::FailureOr<ModelProfile> profileModel(mlir::func::FuncOp function,
                                            Plan settings);
 

@@ -1,4 +1,19 @@
-#include "Features.h"
+// Megatron's tensor parallelism: applies the plan's styles to the weights that
+// their patterns match. A colwise (column-parallel) style shards a layer's
+// output features over `mp`, and a rowwise (row-parallel) style shards its
+// input features. Each use of the weight gets a pinned constraint, so the layer
+// must take the weight in that sharding.
+//
+//   up:   [hidden{mp}, width]    colwise, and its bias is [hidden{mp}]
+//   down: [width, hidden{mp}]    rowwise, and its bias is replicated
+//   h = matmul "mk,nk->mn" x, up       [rows, hidden{mp}]
+//   y = matmul "mk,nk->mn" h, down     [rows, width], partial over mp
+//
+// The activations' shardings and the all-reduce of `y` are left to later
+// passes. A fused QKV projection has three parts, and is sharded as 3 *
+// hidden{mp}, so that each rank has its own heads of each part.
+
+#include "FeatureDim.h"
 #include "Strategies.h"
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Support/Spelling.h"
@@ -26,31 +41,32 @@ public:
       if (failed(match(style)))
         return failure();
     std::vector<ParallelLayer> layers;
-    // A weight that the model writes reaches its layer by several ways.
+    // A weight that the model writes reaches its layer by several paths.
     DenseSet<OpOperand *> reached;
-    for (auto &[use, choice] : choices) {
+    for (auto &[use, styled] : styledUses) {
       // A tied weight is stored as its first styled use wants it.
       auto weight = cast<BlockArgument>(use->get());
       PlanEntry entry{
-          concat(inQuotes(choice.style->pattern), " is ", choice.style->name()),
+          concat(inQuotes(styled.style->pattern), " is ", styled.style->name()),
           model.plan.find({"mp"})};
       if (!model.givenLayout(weight)) {
-        model.annotate(weight, kSharding, choice.layout);
+        model.annotate(weight, kSharding, styled.layout);
         entry.markOn(weight);
       }
-      model.constrainUses(use, Sharding::of(choice.layout), entry)
+      model.constrainUses(use, Sharding::of(styled.layout), entry)
           .setPinned(true);
-      if (choice.operand && reached.insert(choice.operand).second)
-        layers.push_back(layerOf(*choice.operand, choice.style->kind, entry));
+      if (styled.operand && reached.insert(styled.operand).second)
+        layers.push_back(layerOf(*styled.operand, styled.style->kind, entry));
     }
     return layers;
   }
 
 private:
-  struct Choice {
+  struct StyledUse {
     const WeightStyle *style = nullptr;
     Layout layout;
-    /// Null for a bias, and for a weight that stays whole.
+    /// The operand by which the layer takes the weight. Null for a bias, and
+    /// for a weight that stays replicated.
     OpOperand *operand = nullptr;
     /// Whether the use is in the module that the style names the weight by.
     bool isOwn = true;
@@ -72,7 +88,7 @@ private:
       return failure();
     for (const std::string &name : matched->weights) {
       bool suits = false;
-      if (failed(choose(style, name, suits)))
+      if (failed(styleWeight(style, name, suits)))
         return failure();
       if (!suits && !isBias(name))
         return unsuitable(style, name);
@@ -81,7 +97,7 @@ private:
       bool suits = style.kind == Kind::Replicate;
       for (const std::string &name : model.weightsIn(module))
         if ((style.kind == Kind::Replicate || parentOf(name) == module) &&
-            failed(choose(style, name, suits)))
+            failed(styleWeight(style, name, suits)))
           return failure();
       if (!suits)
         return unsuitable(style, module);
@@ -98,8 +114,9 @@ private:
             : " is not a linear layer or an embedding, or the weight of one");
   }
 
-  FailureOr<DimLayout> cut(const WeightStyle &style, const std::string &name,
-                           int64_t features) const {
+  FailureOr<DimLayout> shardFeatures(const WeightStyle &style,
+                                     const std::string &name,
+                                     int64_t features) const {
     if (features % style.parts != 0)
       return model.error(inQuotes(style.pattern), " is ", describe(style),
                          ", but ", inQuotes(name), " has ", features,
@@ -108,14 +125,15 @@ private:
         {{style.parts, {}}, {features / style.parts, model.plan.find({"mp"})}});
   }
 
-  /// Sets `suits` if the style suits the weight.
-  LogicalResult choose(const WeightStyle &style, const std::string &name,
-                       bool &suits) {
+  /// Records the layout that the style gives to each use of the weight, and
+  /// sets `suits` if the style suits the weight.
+  LogicalResult styleWeight(const WeightStyle &style, const std::string &name,
+                            bool &suits) {
     BlockArgument weight = model.weights.at(name);
     Shape shape = shapeOf(weight);
     Uses uses = usesOf(weight);
-    // Of a tied weight, each name stands for the uses inside its own module. A
-    // name without any stands for those that have no other style.
+    // Each name of a tied weight stands for the uses inside its own module. A
+    // name without such uses stands for the uses that have no other style.
     auto isElsewhere = [&](OpOperand *use) {
       return !isWithin(moduleOf(use->getOwner()), parentOf(name));
     };
@@ -123,10 +141,10 @@ private:
     if (hasOwnUses)
       llvm::erase_if(uses, isElsewhere);
 
-    // What is computed beside the layer from weights alone, such as a norm,
-    // takes the weight as the layer has it.
+    // An op that computes on weights alone beside the layer, such as a norm,
+    // gets no constraint and takes the weight as it is stored.
     auto reachesLayer = [&](OpOperand *use) {
-      return findFeatures(*use, style.kind == Kind::Rowwise, provenance)
+      return findFeatureDim(*use, style.kind == Kind::Rowwise, provenance)
           .has_value();
     };
     if ((style.kind == Kind::Colwise || style.kind == Kind::Rowwise) &&
@@ -139,30 +157,31 @@ private:
 
     suits |= uses.empty() || style.kind == Kind::Replicate;
     for (OpOperand *use : uses) {
-      std::optional<Features> features;
+      std::optional<FeatureDim> features;
       if (style.kind == Kind::Expertwise) {
         if (shape.size() > 1)
           features.emplace();
       } else if (style.kind != Kind::Replicate)
-        features = findFeatures(*use, /*ofInput=*/style.kind == Kind::Rowwise,
-                                provenance);
+        features = findFeatureDim(*use, /*ofInput=*/style.kind == Kind::Rowwise,
+                                  provenance);
       suits |= features.has_value();
       // A bias has the output features.
       if (!features && style.kind == Kind::Colwise && shape.size() == 1)
         features.emplace();
-      Choice choice{&style, Layout::replicated(shape), nullptr, hasOwnUses};
+      StyledUse styled{&style, Layout::replicated(shape), nullptr, hasOwnUses};
       if (features) {
-        FailureOr<DimLayout> sharded = cut(style, name, shape[features->dim]);
+        FailureOr<DimLayout> sharded =
+            shardFeatures(style, name, shape[features->dim]);
         if (failed(sharded))
           return failure();
-        choice.layout.dims[features->dim] = *sharded;
-        choice.operand = features->operand;
+        styled.layout.dims[features->dim] = *sharded;
+        styled.operand = features->operand;
       }
-      Choice &chosen = choices.insert({use, choice}).first->second;
-      if (hasOwnUses && !chosen.isOwn)
-        chosen = choice;
-      const WeightStyle &other = *chosen.style;
-      if (chosen.isOwn == hasOwnUses && describe(other) != describe(style))
+      StyledUse &recorded = styledUses.insert({use, styled}).first->second;
+      if (hasOwnUses && !recorded.isOwn)
+        recorded = styled;
+      const WeightStyle &other = *recorded.style;
+      if (recorded.isOwn == hasOwnUses && describe(other) != describe(style))
         return model.error(inQuotes(other.pattern), " makes ", inQuotes(name),
                            " ", describe(other), ", and ",
                            inQuotes(style.pattern), " makes it ",
@@ -178,9 +197,9 @@ private:
     if (!op->hasTrait<LooksUp>())
       return {op, &op->getOpOperand(weight.getOperandNumber() == 0 ? 1 : 0)};
 
-    // A colwise matmul leaves its features cut for the rowwise one that
-    // follows. A lookup has no such partner, and its cut would spread through
-    // the model.
+    // A colwise matmul leaves its features sharded for the rowwise matmul that
+    // follows. A lookup has no such partner, so its result is gathered;
+    // otherwise the sharding would propagate through the model.
     Value rows = op->getResult(0);
     Sharding sharding =
         Sharding::unsharded(shapeOf(rows).size(), /*open=*/true);
@@ -193,7 +212,7 @@ private:
 
   Model &model;
   Provenance provenance;
-  llvm::MapVector<OpOperand *, Choice> choices;
+  llvm::MapVector<OpOperand *, StyledUse> styledUses;
 };
 
 } // namespace

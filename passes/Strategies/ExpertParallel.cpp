@@ -1,3 +1,14 @@
+// Expert parallelism: dim 0 of each expert weight counts the experts, and is
+// sharded over `ep`. The weight's uses are pinned to that sharding, so the
+// weights stay in place and the tokens move. Token dispatch and combine are not
+// written here: they are the all-to-alls that resharding finds.
+//
+//   w:        [experts{ep}, in, out], pinned
+//   tokens:   [experts, rows{ep}, capacity, in]
+//   dispatch: [experts{ep}, rows, capacity, in]     all-to-all
+//   matmul:   [experts{ep}, rows, capacity, out]
+//   combine:  [experts, rows{ep}, capacity, out]    all-to-all
+
 #include "Strategies.h"
 #include "distopt/Support/Spelling.h"
 
@@ -6,7 +17,8 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-/// A style may have cut dim 0 too, which then is within each rank's experts.
+/// Shards dim 0 over `axes`. If a style shards dim 0 too, the style's axes
+/// divide the experts that each rank of `axes` holds.
 static Layout byExperts(Layout layout, const Axes &axes) {
   Axes all = subtract(axes, layout.usedAxes());
   llvm::append_range(all, layout.dims[0].axes());
@@ -14,8 +26,6 @@ static Layout byExperts(Layout layout, const Axes &axes) {
   return layout;
 }
 
-/// The matmuls that use the weights must take them as they are, so it is the
-/// tokens that move.
 LogicalResult shardExperts(Model &model) {
   Axes axes = model.plan.find({"ep"});
   PlanEntry entry{"ep_config.experts keeps each expert on its ranks", axes,

@@ -1,4 +1,4 @@
-#include "Features.h"
+#include "FeatureDim.h"
 
 #include "Model.h"
 
@@ -6,20 +6,20 @@ using namespace mlir;
 
 namespace distopt {
 
-std::optional<Features> findFeatures(OpOperand &use, bool ofInput,
-                                     const Provenance &provenance) {
+std::optional<FeatureDim> findFeatureDim(OpOperand &use, bool ofInput,
+                                         const Provenance &provenance) {
   Operation *op = use.getOwner();
   if (isa<nn::StopGradientOp>(op)) {
     for (OpOperand &next : op->getUses())
-      if (std::optional<Features> later =
-              findFeatures(next, ofInput, provenance))
+      if (std::optional<FeatureDim> later =
+              findFeatureDim(next, ofInput, provenance))
         return later;
     return std::nullopt;
   }
   const Rule &rule = ruleOf(op);
   const Rule::TensorMap &weight = rule.operands[use.getOperandNumber()];
   auto featuresAt = [](std::optional<size_t> dim, OpOperand *operand) {
-    return dim ? std::optional(Features{*dim, operand}) : std::nullopt;
+    return dim ? std::optional(FeatureDim{*dim, operand}) : std::nullopt;
   };
   bool picksMatrices = op->hasTrait<LooksUp>() && use.getOperandNumber() == 0 &&
                        weight.size() > 2;
@@ -29,15 +29,15 @@ std::optional<Features> findFeatures(OpOperand &use, bool ofInput,
         (op->getNumOperands() == 1 ||
          op->hasTrait<OpTrait::SameOperandsAndResultShape>())))) {
     for (OpOperand &next : op->getUses())
-      if (std::optional<Features> later =
-              findFeatures(next, ofInput, provenance))
+      if (std::optional<FeatureDim> later =
+              findFeatureDim(next, ofInput, provenance))
         if (const std::vector<int> &factors = rule.results[0][later->dim];
             factors.size() == 1)
           return featuresAt(dimWith(weight, factors[0]), later->operand);
     return std::nullopt;
   }
 
-  // A further operand of a contraction is where its result goes.
+  // A contraction's third operand is the destination of its result.
   ArrayRef<Rule::TensorMap> inputs = rule.operands;
   if (isContraction(op))
     inputs = inputs.take_front(2);

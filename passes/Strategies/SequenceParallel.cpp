@@ -1,3 +1,15 @@
+// Megatron's sequence parallelism: between the tensor-parallel regions, the
+// sequence is sharded over `mp`. This file puts constraints at the edges of
+// those regions, and at the edges of modules that have a sequence style.
+//
+//   h = norm(x)      [b, seq{mp}, width]
+//   g = gather(h)    [b, seq, width]         all-gather
+//   u = up(g)        [b, seq, hidden{mp}]    colwise
+//   y = down(u)      [b, seq{mp}, width]     rowwise, reduce-scatter
+//
+// The all-gather is marked to be recomputed, so the backward pass saves the
+// shard `h` and gathers it again.
+
 #include "Batch.h"
 #include "Strategies.h"
 #include "distopt/Plan/Pattern.h"
@@ -18,15 +30,16 @@ constexpr const char *kAdvice =
     "; if the sequence is not dim 1 of the inputs, say with sequence_dim where "
     "activations have it";
 
-constexpr const char *kSwitch = "mp_config.sequence_parallel is set";
+constexpr const char *kSequenceParallelIsSet =
+    "mp_config.sequence_parallel is set";
 
 std::string describe(const SequenceStyle &style) {
   return concat(inQuotes(style.pattern), " is ", style.name());
 }
 
-class SequenceSplitter {
+class SequenceSharder {
 public:
-  explicit SequenceSplitter(const Model &model)
+  explicit SequenceSharder(const Model &model)
       : model(model), mp(model.plan.find({"mp"})),
         tracker(model, model.plan.find({"sep", "mp"})),
         provenance(model.function) {}
@@ -48,7 +61,8 @@ public:
                      describe(*style)))
         return unsuitable(*style, module, "takes");
     for (const auto &[module, style] : outputs) {
-      // Under the switch, what follows a module is split anyway.
+      // With `sequence_parallel` set, the ops after a module are sharded
+      // anyway.
       Change change =
           model.plan.sequenceParallel ? Change::Split : style->output;
       if (!changeAll(crossings(module, /*inward=*/false), change, true,
@@ -58,13 +72,15 @@ public:
     return tracker.verifySequenceDim();
   }
 
-  LogicalResult splitBetween(ArrayRef<ParallelLayer> layers) {
+  LogicalResult shardBetween(ArrayRef<ParallelLayer> layers) {
     Crossings inputs, outputs;
     for (ParallelLayer layer : layers)
       if (!layer.input)
         outputs[layer.op->getResult(0)] = usesOf(layer.op->getResult(0));
-    // An output may be an input too, so those are found only afterwards.
-    bool splitsOutput = changeAll(outputs, Change::Split, true, kSwitch);
+    // One layer's output may be another's input, so the inputs are collected
+    // after the outputs have their constraints.
+    bool shardsOutput =
+        changeAll(outputs, Change::Split, true, kSequenceParallelIsSet);
     for (ParallelLayer layer : layers) {
       if (!layer.input)
         continue;
@@ -77,13 +93,14 @@ public:
       if (!gathered.contains(use->get()))
         inputs[use->get()].push_back(use);
     }
-    bool gathersInput = changeAll(inputs, Change::Gather, false, kSwitch);
+    bool gathersInput =
+        changeAll(inputs, Change::Gather, false, kSequenceParallelIsSet);
     if (failed(tracker.verifySequenceDim()))
       return failure();
-    if (!gathersInput && !splitsOutput)
+    if (!gathersInput && !shardsOutput)
       return model.error(
-          kSwitch, ", but no colwise or rowwise layer works on a sequence",
-          kAdvice);
+          kSequenceParallelIsSet,
+          ", but no colwise or rowwise layer works on a sequence", kAdvice);
     return success();
   }
 
@@ -109,7 +126,7 @@ private:
                        " no activation with a sequence", kAdvice);
   }
 
-  /// Whether it is more than a mask or positions.
+  /// Returns whether a value is a real activation, and not a mask or positions.
   bool isComputed(Value value) const {
     value = beforeConstraints(value);
     return !provenance.isCheap(value) ||
@@ -129,14 +146,16 @@ private:
               isa<FloatType>(getElementTypeOrSelf(use.get())) &&
               tracker.withSequence(use.get()))
             found[use.get()].push_back(&use);
-    // A model's first module may have nothing else.
+    // Masks are kept if nothing else crosses, as may be so for a model's first
+    // module.
     auto isMask = [&](const auto &each) { return !isComputed(each.first); };
     if (!llvm::all_of(found, isMask))
       found.remove_if(isMask);
     return found;
   }
 
-  /// Returns whether any of the values has the sequence.
+  /// Shards or gathers the sequence of each value. Returns whether any of the
+  /// values has a sequence.
   bool changeAll(const Crossings &values, Change change, bool atSource,
                  const std::string &why) {
     PlanEntry entry{why, mp, PlanEntry::MovesHere};
@@ -146,17 +165,17 @@ private:
       if (!layout || uses.empty())
         continue;
       found = true;
-      // What is gathered is split first, or else the cheapest program would
-      // leave the norm before it whole.
-      Sharding split = cutBy(*layout, mp);
-      Value cut = atSource ? model.constrainResult(uses, split, entry)
-                           : model.constrainUses(uses, split, entry);
+      // A value is sharded before it is gathered. Otherwise the cheapest
+      // program would leave the preceding norm replicated.
+      Sharding sharding = shardedOver(*layout, mp);
+      Value sharded = atSource ? model.constrainResult(uses, sharding, entry)
+                               : model.constrainUses(uses, sharding, entry);
       if (change != Change::Gather)
         continue;
-      ConstraintOp whole =
-          model.constrainResult(usesOf(cut), gatheredOver(*layout, mp), entry);
-      alwaysRecompute(whole);
-      gathered.insert(whole);
+      ConstraintOp gather = model.constrainResult(
+          usesOf(sharded), gatheredOver(*layout, mp), entry);
+      alwaysRecompute(gather);
+      gathered.insert(gather);
     }
     return found;
   }
@@ -174,11 +193,10 @@ LogicalResult shardSequence(const Model &model,
                             ArrayRef<ParallelLayer> layers) {
   if (!model.plan.sequenceParallel && model.plan.sequenceStyles.empty())
     return success();
-  SequenceSplitter splitter(model);
-  if (failed(splitter.applyStyles()))
+  SequenceSharder sharder(model);
+  if (failed(sharder.applyStyles()))
     return failure();
-  return model.plan.sequenceParallel ? splitter.splitBetween(layers)
-                                     : success();
+  return model.plan.sequenceParallel ? sharder.shardBetween(layers) : success();
 }
 
 } // namespace distopt

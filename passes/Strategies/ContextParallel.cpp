@@ -1,3 +1,25 @@
+// Context parallelism: `sep` shards the sequence through the whole model. An
+// attention needs all positions, so this file puts constraints around each one.
+// It chooses whichever of two methods moves fewer bytes.
+//
+// Ulysses uses all-to-alls to trade a sharded sequence for sharded heads:
+//
+//   q, k, v: [b, heads, seq{sep}, d] -> [b, heads{sep}, seq, d]
+//   output:  [b, heads{sep}, seq, d] -> [b, heads, seq{sep}, d]
+//
+// The other method leaves the queries in place and all-gathers the keys and
+// values. The backward pass gathers them again, so only their shards are saved:
+//
+//   k, v:    [b, heads, seq{sep}, d] -> [b, heads, seq, d]
+//
+// For example, with 32 query heads and sep = 4, `prefersAllToAll` counts these
+// heads of the full sequence for a rank. Grouped-query attention favours
+// gathering. There is no ring attention.
+//
+//   key heads   Ulysses              gathering
+//   32          2 * (16 + 16) = 64   3 * 64 = 192
+//   4           2 * (16 + 2) = 36    3 * 8 = 24
+
 #include "Attention.h"
 #include "Batch.h"
 #include "Strategies.h"
@@ -8,17 +30,17 @@ using namespace distopt::dist;
 namespace distopt {
 namespace {
 
-/// A use of a tensor, and that tensor cut along its sequence.
-struct CutUse {
+/// A use of a tensor, and the tensor's layout with its sequence sharded.
+struct ShardedUse {
   OpOperand *use = nullptr;
   Layout layout;
 
   int64_t size() const { return product(layout.shape()); }
 };
 
-class ContextSplitter {
+class ContextSharder {
 public:
-  explicit ContextSplitter(const Model &model)
+  explicit ContextSharder(const Model &model)
       : model(model), sep(model.plan.find({"sep"})), tracker(model, sep),
         provenance(model.function) {}
 
@@ -36,9 +58,9 @@ public:
     }
     for (const Attention &attention : attentions)
       if (isAlongSequence(attention.query) && isAlongSequence(attention.key))
-        split(attention);
+        shardAttention(attention);
     for (const auto &[value, layout] : starts) {
-      Sharding sharding = cutBy(layout, sep);
+      Sharding sharding = shardedOver(layout, sep);
       for (DimSharding &dim : sharding.dims)
         dim.open = true;
       model.constrainResult(usesOf(value), sharding, contextEntry(model.plan));
@@ -47,7 +69,9 @@ public:
   }
 
 private:
-  /// Where the cut cannot spread from the inputs, it starts at each layer.
+  /// Returns the layout for a linear layer's result if the plan sets
+  /// `sequence_dim`. The sharding then cannot propagate from the inputs, so it
+  /// starts anew at each layer.
   std::optional<Layout> startAt(Operation *op) {
     if (!model.plan.sequenceDim || op->use_empty() ||
         provenance.isWeight(op->getOperand(0)) ==
@@ -77,10 +101,12 @@ private:
     return sharding;
   }
 
-  /// Keys or values before their heads are repeated for groups of queries.
-  CutUse beforeRepeating(const Attention::Operand &operand) const {
-    CutUse least{operand.use, bySequence(operand.use->get(), operand)};
-    for (CutUse each = least; each.use->get().hasOneUse();) {
+  /// Follows an operand back through views and casts to its smallest form. For
+  /// grouped-query attention, that is the keys or values before their heads are
+  /// repeated.
+  ShardedUse beforeRepeating(const Attention::Operand &operand) const {
+    ShardedUse least{operand.use, bySequence(operand.use->get(), operand)};
+    for (ShardedUse each = least; each.use->get().hasOneUse();) {
       Operation *op = each.use->get().getDefiningOp();
       if (!isViewOrCast(op))
         break;
@@ -94,8 +120,10 @@ private:
     return least;
   }
 
-  /// Counts what one rank receives in a step, in heads of whole sequences.
-  bool prefersAllToAll(const Attention &attention, const CutUse &keys) const {
+  /// Returns whether Ulysses moves no more than gathering does. Both costs
+  /// count the head vectors that one rank needs in a step.
+  bool prefersAllToAll(const Attention &attention,
+                       const ShardedUse &keys) const {
     if (!attention.query.heads)
       return false;
     Value query = attention.query.use->get(), key = attention.key.use->get();
@@ -109,19 +137,22 @@ private:
     };
     int64_t ofQueries =
         shapeOf(query)[attention.query.sequence] * heads / ranks;
-    // Queries, keys, values and outputs move once in each pass. Passed keys and
-    // values are gathered in both, and their gradients are scattered.
+    // Ulysses moves queries, keys, values and outputs once in each pass. The
+    // other method gathers keys and values in both passes, and reduce-scatters
+    // their gradients.
     return 2 * (2 * ofQueries + 2 * ofKeys(ranks)) <= 3 * (2 * ofKeys(groups));
   }
 
-  void split(const Attention &attention) const {
-    PlanEntry entry{"mesh.sep splits the sequence, which attention needs whole",
-                    sep, PlanEntry::MovesHere};
-    auto cut = [&](const CutUse &source) {
-      return model.constrainUses(source.use, cutBy(source.layout, sep), entry);
+  void shardAttention(const Attention &attention) const {
+    PlanEntry entry{
+        "mesh.sep splits the sequence, which attention needs unsharded", sep,
+        PlanEntry::MovesHere};
+    auto keepSharded = [&](const ShardedUse &source) {
+      return model.constrainUses(source.use, shardedOver(source.layout, sep),
+                                 entry);
     };
-    CutUse keys = beforeRepeating(attention.key),
-           values = beforeRepeating(attention.value);
+    ShardedUse keys = beforeRepeating(attention.key),
+               values = beforeRepeating(attention.value);
     bool isUlysses = prefersAllToAll(attention, keys);
     remarkDone(attention.query.use->getOwner(), "dist-apply-plan")
         << remark::add(isUlysses
@@ -129,15 +160,16 @@ private:
                              "as in Ulysses"
                            : "attention gathers its keys and values over sep");
     if (!isUlysses) {
-      for (const CutUse &passed : {keys, values})
-        alwaysRecompute(model.constrainResult(
-            usesOf(cut(passed)), gatheredOver(passed.layout, sep), entry));
+      for (const ShardedUse &gathered : {keys, values})
+        alwaysRecompute(
+            model.constrainResult(usesOf(keepSharded(gathered)),
+                                  gatheredOver(gathered.layout, sep), entry));
       return;
     }
 
-    for (const CutUse &source :
+    for (const ShardedUse &source :
          {beforeRepeating(attention.query), keys, values})
-      cut(source);
+      keepSharded(source);
     for (const auto &operand :
          {attention.query, attention.key, attention.value})
       model.constrainUses(operand.use, byHeads(operand.use->get(), operand),
@@ -147,9 +179,9 @@ private:
       return;
     output = model.constrainResult(usesOf(output),
                                    byHeads(output, attention.output), entry);
-    model.constrainResult(usesOf(output),
-                          cutBy(bySequence(output, attention.output), sep),
-                          entry);
+    model.constrainResult(
+        usesOf(output), shardedOver(bySequence(output, attention.output), sep),
+        entry);
   }
 
   const Model &model;
@@ -166,7 +198,7 @@ LogicalResult shardContext(const Model &model) {
   func::FuncOp function = model.function;
   nn::decomposeIn(function.front(),
                   [](Operation *op) { return !isa<nn::AttentionOp>(op); });
-  return ContextSplitter(model).run();
+  return ContextSharder(model).run();
 }
 
 } // namespace distopt
