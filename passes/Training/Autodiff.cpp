@@ -1,3 +1,17 @@
+// Reverse-mode differentiation of the first result, which is the loss. Counted
+// loops are unrolled, and composites without a gradient are decomposed. The ops
+// are then visited in reverse, and each builds its operands' gradients.
+//
+// A gradient op is in phase I (dgrad) if its value depends on an input, and in
+// phase W (wgrad) otherwise, so that a zero bubble schedule can run the two
+// apart:
+//
+//   h = matmul(x, a)       dh = matmul(dy, b)    phase I
+//   y = matmul(h, b)       db = matmul(h, dy)    phase W
+//                          da = matmul(x, dh)    phase W
+//
+// Each trained parameter's gradient becomes a further result of the function.
+
 #include "Decompose.h"
 #include "LossScale.h"
 #include "distopt/NN/Expr.h"
@@ -63,8 +77,9 @@ private:
            provenance.dependsOn(value, Role::Parameter);
   }
 
-  /// Null if the argument is not trained. Zeros belong to no chunk, so they are
-  /// made after the micro-batches, on the stages that update the parameter.
+  /// Returns the argument's gradient, or null if the argument is not trained. A
+  /// gradient of zeros belongs to no chunk, so it is made after the
+  /// micro-batches, on the stages that update the parameter.
   Value gradientOf(BlockArgument argument) {
     if (!isActive(argument))
       return {};
@@ -111,10 +126,10 @@ private:
                                        gradients.lookup(op->getResult(0)));
       if (!part)
         continue;
-      // The backward pass has no other word on the sizes of dynamic dims.
+      // Nothing else tells the backward pass the sizes of dynamic dims.
       part = nn::Expr(builder, part).sizedAs({builder, input});
-      // Where each rank uses a shared value for itself, each has a piece of its
-      // gradient.
+      // If a local region uses a replicated value, each rank gets a partial sum
+      // of that value's gradient.
       if (Axes users = subtract(locality.of(op), locality.of(input));
           !users.empty() && !isa<ToLocalOp>(op))
         part = buildSumOverRanks(builder, getMesh(op), part, users);
@@ -150,7 +165,9 @@ SmallVector<Value> unroll(ControlOpInterface loop) {
   return inputs;
 }
 
-/// Unrolled, a body would draw the same numbers in each run.
+/// Refuses random ops in loops and branches, since an unrolled body would draw
+/// the same numbers in each iteration. Decomposing a copy of the module finds
+/// such ops.
 LogicalResult refuseRandomBodies(func::FuncOp function) {
   if (function.getOps<ControlOpInterface>().empty())
     return success();
@@ -159,7 +176,8 @@ LogicalResult refuseRandomBodies(func::FuncOp function) {
                              [](Operation *) { return false; });
 }
 
-/// A counted loop is differentiated as the straight line that it stands for.
+/// Unrolls the counted loops that depend on a parameter, so that they are
+/// differentiated as straight-line code.
 LogicalResult unrollTrainedLoops(func::FuncOp function) {
   constexpr int64_t kMaxOps = 1'000'000;
   int64_t room = kMaxOps;

@@ -1,3 +1,7 @@
+// `nn-decompose` replaces each composite op by the primitive ops that define
+// it, so that sharding needs rules only for primitives. For example, `silu(x)`
+// becomes `x * sigmoid(x)`. It then widens sums of 16-bit floats (WideSums.h).
+
 #include "Decompose.h"
 
 #include "FullPrecision.h"

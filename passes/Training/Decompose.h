@@ -5,8 +5,8 @@
 
 namespace distopt {
 
-/// Decomposes the composites of a function and of all bodies in it, until all
-/// that are left are ones to `keep`.
+/// Decomposes the composites of a function and of all bodies in it, except the
+/// composites for which `keep` holds.
 mlir::LogicalResult
 decomposeComposites(mlir::func::FuncOp function,
                     llvm::function_ref<bool(mlir::Operation *)> keep);

@@ -39,7 +39,7 @@ void markWrittenWeights(func::FuncOp function) {
   Provenance provenance(function);
   auto isWeight = [&](Value value) { return provenance.isWeight(value); };
   // A parameter's next value may also take in the batch, as a codebook's does.
-  // The layers that lead there keep their precision.
+  // The layers that feed that value stay in mixed precision.
   auto isNoLayer = [&](Value value) {
     Operation *op = value.getDefiningOp();
     return isWeight(value) || (op && !ruleOf(op).heavy &&

@@ -7,8 +7,8 @@
 namespace distopt {
 
 /// Puts `nn.full_precision` on the ops through which the forward pass computes
-/// the next value of a weight from weights. Such a value is kept, so a rounding
-/// in it would add up from step to step.
+/// the next value of a weight from weights. Such a value is stored, so its
+/// rounding errors would add up from step to step.
 void markWrittenWeights(mlir::func::FuncOp function);
 
 /// Returns the weights that ops with `nn.full_precision` read, directly or

@@ -23,7 +23,7 @@ Expr isolate(Expr value, ShardingAttr sharding) {
                                    /*isolated=*/true);
 }
 
-static Expr convertPieces(Expr value, Type element) {
+static Expr convertPartials(Expr value, Type element) {
   if (!element || element == value.elementType())
     return value;
   return value.with(nn::ConvertPiecesOp::create(
@@ -63,7 +63,7 @@ bool Gradients::spansChunks(Value gradient) const {
 Expr Gradients::reduce(const TensorAttrs &parameter, Value gradient) {
   auto early = parameter.get<ShardingAttr>(kGradientSharding),
        late = stateShardingOf(parameter);
-  // Each stage cuts its own part of a tied weight's gradient.
+  // Each stage shards its own term of a tied weight's gradient.
   if (late && spansChunks(gradient)) {
     auto sum = gradient.getDefiningOp<nn::AddOp>();
     Expr first = reduce(parameter, sum.getLhs());
@@ -76,10 +76,11 @@ Expr Gradients::reduce(const TensorAttrs &parameter, Value gradient) {
     inPlace.setInsertionPointAfter(source);
     inPlace.setLoc(builder.getLoc());
     inPlace.setPlace(phaseOnly(source->getContext(), Phase::WeightGradient));
-    gradient = convertPieces(
-        isolate(convertPieces({inPlace, gradient}, reductionType), early), own);
+    gradient = convertPartials(
+        isolate(convertPartials({inPlace, gradient}, reductionType), early),
+        own);
   }
-  return isolate(convertPieces({builder, gradient}, reductionType), late);
+  return isolate(convertPartials({builder, gradient}, reductionType), late);
 }
 
 Expr Gradients::sum(BlockArgument parameter, Value gradient) {

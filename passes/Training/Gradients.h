@@ -5,18 +5,20 @@
 
 namespace distopt {
 
-/// Null if it is left to completion.
+/// Returns the sharding of a parameter's optimizer state, or null if that
+/// sharding is left to completion.
 dist::ShardingAttr stateShardingOf(const dist::TensorAttrs &parameter);
 
-/// A constraint that cuts a value for the optimizer alone, and keeps the
-/// model's cuts out of it; or, if `sharding` leaves anything to completion, the
-/// value itself.
+/// Wraps a value in an isolated constraint, which shards the value for the
+/// optimizer without affecting the model's shardings. Returns the value itself
+/// if `sharding` leaves anything to completion.
 nn::Expr isolate(nn::Expr value, dist::ShardingAttr sharding);
 
-/// A tensor times a scalar of any float type.
+/// Multiplies a tensor by a scalar of any float type.
 nn::Expr scaled(nn::Expr tensor, mlir::Value factor);
 
-/// What happens to gradients between the backward pass and the update.
+/// Prepares gradients for the update: reduces them over the ranks, undoes the
+/// loss scale, and computes their global norm for clipping.
 class Gradients {
 public:
   /// `builder` makes ops that run after the micro-batches. `lossScale` may be
@@ -24,16 +26,16 @@ public:
   Gradients(mlir::func::FuncOp function, mlir::ImplicitLocOpBuilder &builder,
             mlir::Value lossScale);
 
-  /// The gradient of all ranks together, unscaled, and cut as the parameter's
-  /// state is. It is made on first need.
+  /// Returns the gradient summed over all ranks, unscaled, and sharded like the
+  /// parameter's state. The ops are built on the first call for a parameter.
   nn::Expr sum(mlir::BlockArgument parameter, mlir::Value gradient);
-  /// The norm of all sums so far, in f64.
+  /// Returns the norm, in f64, of all gradients that `sum` has returned so far.
   nn::Expr norm() const;
 
 private:
   struct Entry {
     mlir::Value gradient;
-    /// The chunk that makes it, or its last part.
+    /// The chunk that computes the gradient, or its last term.
     int64_t chunk = 0;
     bool isZero = false;
   };
@@ -45,9 +47,9 @@ private:
   nn::Expr reduce(const dist::TensorAttrs &parameter, mlir::Value gradient);
 
   mlir::ImplicitLocOpBuilder &builder;
-  /// Null, unless ranks are to add their pieces in 16 bits.
+  /// The 16-bit type in which ranks add their partial sums, or null.
   mlir::Type reductionType;
-  /// Null, or one over the loss scale.
+  /// One over the loss scale, or null if the loss is not scaled.
   mlir::Value unscaling;
   llvm::DenseMap<mlir::Operation *, int64_t> chunks;
   llvm::MapVector<mlir::Value, Entry> entries;

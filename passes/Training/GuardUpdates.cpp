@@ -1,3 +1,10 @@
+// `nn-guard-updates` keeps a step whose run-time checks fail from changing any
+// state. A check is a result that is zero when all is well. Each update becomes
+// a select:
+//
+//   applies = (check1 == 0 and check2 == 0) or waived
+//   next    = select(applies, next, old)
+
 #include "Writes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -51,7 +58,8 @@ void guardUpdates(func::FuncOp function) {
         Value(applies.with(check).compare(nn::Comparison::eq, 0)));
   applies = applies.apply<nn::OrOp>(waived);
 
-  // Each choice follows its update at once, so that the two are one kernel.
+  // Each select directly follows its update, so that the two fuse into one
+  // kernel.
   for (auto [argument, result] : writes) {
     Value &next = editor.results[result].value;
     insertAfterAll(builder, {applies, next});

@@ -10,8 +10,8 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-/// Returns the ops that compute the value, in order; or none, if one of them
-/// must stay in the forward pass.
+/// Returns the ops that compute the value, in order. The list is empty if one
+/// of those ops must stay in the forward pass.
 static SmallVector<Operation *> findLightOps(Value value) {
   SetVector<Operation *> ops;
   ops.insert(value.getDefiningOp());

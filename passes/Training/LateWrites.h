@@ -5,10 +5,10 @@
 
 namespace distopt {
 
-/// Computes the next values of the arguments of that role after the
-/// micro-batches, where they need only weights and no matmul. There they read
-/// the weights as those are stored, so no gathered weight is kept for the whole
-/// step, and no 16-bit copy is read.
+/// Moves the writes of the arguments with that role after the micro-batches, if
+/// a write needs only weights and no matmul, as a clamp does. The moved ops
+/// read the weights as they are stored, so no gathered weight is kept for the
+/// whole step, and no 16-bit copy is read.
 void postponeWrites(mlir::func::FuncOp function, Role role);
 
 } // namespace distopt

@@ -7,12 +7,13 @@
 /// Dynamic loss scaling, by the rules of `torch.amp.GradScaler`.
 namespace distopt {
 
-/// The argument that holds the scale, which is added on first need. Null if the
-/// module has no `nn.loss_scale`.
+/// Returns the argument that holds the scale, and adds that argument on the
+/// first call. Returns null if the module has no `nn.loss_scale`.
 mlir::BlockArgument getLossScale(mlir::func::FuncOp function);
 
-/// Halves the scale unless the step `isFinite`, and doubles it after a run of
-/// steps that are. Returns the number of earlier steps that were not.
+/// Halves the scale if the step's gradients are not finite, and doubles it
+/// after a run of finite steps. Returns the number of earlier steps that were
+/// skipped.
 nn::Expr adaptLossScale(mlir::BlockArgument scale, nn::Expr isFinite,
                         nn::SignatureEditor &editor);
 

@@ -1,3 +1,16 @@
+// Mixed precision, in the manner of `torch.autocast` with f32 master weights.
+// Each heavy f32 matmul gets 16-bit operands and still sums in f32. A linear
+// layer's forward result is rounded, so that it can be saved in 16 bits. A
+// trained matrix gets a 16-bit copy, which the model reads and the update
+// refreshes.
+//
+//   before:  y = matmul(x, w)
+//   after:   y = f32(bf16(matmul(bf16(x), w16)))
+//            w16 = bf16(next w)      after the micro-batches
+//
+// Roundings move up through views and constraints, so that collectives carry 16
+// bits. Ops that are marked `nn.full_precision` are left alone.
+
 #include "FullPrecision.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -81,7 +94,8 @@ private:
                           op->getName());
   }
 
-  /// Gains and biases are few, and most need the bits.
+  /// Only matrices get a 16-bit copy. Norms' gains and biases are small, and
+  /// most of them need full precision.
   bool needsCopy(BlockArgument argument) const {
     return TensorAttrs(argument).role() == Role::Parameter &&
            getElementTypeOrSelf(argument) == wide &&
@@ -101,7 +115,8 @@ private:
       BlockArgument master = function.getArgument(*number);
       if (!needsCopy(master) || readInFull.contains(master))
         continue;
-      // Beside the update, this does not keep that from running when it can.
+      // The rounding directly follows the update, so that it does not delay the
+      // update.
       builder.setInsertionPointAfterValue(editor.results[i].value);
       builder.setLoc(master.getLoc());
       editor.addUpdate(
@@ -110,7 +125,8 @@ private:
     }
   }
 
-  /// The copy is stored as the weight was, and the master as its state is.
+  /// Adds the 16-bit copy of a weight. The copy is sharded as the weight was,
+  /// and the master is sharded like the optimizer's state.
   BlockArgument addCopy(BlockArgument master, nn::SignatureEditor &editor) {
     TensorAttrs attrs(master);
     BlockArgument copy = editor.addArgument(
@@ -137,7 +153,8 @@ private:
     return copy;
   }
 
-  /// The 16-bit value of which `value` is a widening, if it is one.
+  /// Returns the 16-bit value that `value` widens, or null if `value` is no
+  /// such cast.
   Value sourceOf(Value value) const {
     Operation *op = value.getDefiningOp();
     return op && op->hasTrait<CastsElements>() &&
@@ -146,29 +163,31 @@ private:
                : Value();
   }
 
-  /// A twin of `op` that works on a 16-bit `operand`.
-  Value twinOf(Operation *op, Value operand) const {
+  /// Clones `op` to work on a 16-bit `operand`, and returns the clone's result.
+  Value narrowCloneOf(Operation *op, Value operand) const {
     OpBuilder builder(op);
-    Operation *twin = builder.clone(*op);
-    twin->setOperand(0, operand);
-    twin->getResult(0).setType(
+    Operation *clone = builder.clone(*op);
+    clone->setOperand(0, operand);
+    clone->getResult(0).setType(
         cast<RankedTensorType>(op->getResult(0).getType()).clone(narrow));
-    return twin->getResult(0);
+    return clone->getResult(0);
   }
 
-  /// Where a constraint's operand has only 16 bits to it, a twin moves those.
-  /// The constraint itself stays, since it may pin its users.
+  /// If a constraint's operand is a widened 16-bit value, a clone of the
+  /// constraint reshards the 16-bit value. The original constraint stays, since
+  /// it may pin its users.
   void moveNarrow(Operation *constraint) const {
     Value source = sourceOf(constraint->getOperand(0));
     if (!source || getElementTypeOrSelf(constraint->getResult(0)) != wide)
       return;
-    Value twin = twinOf(constraint, source);
+    Value clone = narrowCloneOf(constraint, source);
     InheritingBuilder builder(constraint);
-    constraint->setOperand(0, nn::Expr(builder, twin).convert(wide));
+    constraint->setOperand(0, nn::Expr(builder, clone).convert(wide));
   }
 
-  /// Rounds as early as it can, so that what is gathered, sent or saved on the
-  /// way is half the size. All users share one rounding.
+  /// Returns `value` in 16 bits. The rounding is placed as early as possible,
+  /// so that the tensors that are gathered, sent or saved on the way are half
+  /// the size. All users share one rounding.
   Value narrowed(Value value, Operation *user, bool isWeight) {
     if (Value known = roundings.lookup_or(value, sourceOf(value)))
       return known;
@@ -176,36 +195,42 @@ private:
     if (isa_and_present<ConstraintOp, ViewOpInterface>(op) &&
         product(shapeOf(op->getOperand(0))) <= product(shapeOf(value)))
       return roundings[value] =
-                 twinOf(op, narrowed(op->getOperand(0), op, isWeight));
+                 narrowCloneOf(op, narrowed(op->getOperand(0), op, isWeight));
 
-    // An argument is at hand in every chunk and phase, so each rounds its own.
+    // An argument is available in every chunk and phase, so each user rounds it
+    // separately.
     InheritingBuilder builder(op ? op : user);
     if (!op)
-      return mark(nn::Expr(builder, value).convert(narrow), isWeight);
+      return recomputeIfWeight(nn::Expr(builder, value).convert(narrow),
+                               isWeight);
     builder.setInsertionPointAfter(op);
-    return roundings[value] =
-               mark(nn::Expr(builder, value).convert(narrow), isWeight);
+    return roundings[value] = recomputeIfWeight(
+               nn::Expr(builder, value).convert(narrow), isWeight);
   }
 
-  /// Saved, a weight would take room once for each micro-batch.
-  static Value mark(Value rounded, bool isWeight) {
+  /// Marks a rounded weight to be recomputed, since saving it would take memory
+  /// for each micro-batch in flight.
+  static Value recomputeIfWeight(Value rounded, bool isWeight) {
     if (isWeight)
       rounded.getDefiningOp()->setDiscardableAttr(
           kRecompute, UnitAttr::get(rounded.getContext()));
     return rounded;
   }
 
-  /// Where a bias is added to the product, rounds the bias and gives the sum. A
-  /// layer is then rounded as under `torch.autocast`, and as one GEMM does it.
+  /// If a bias is added to the product, rounds the bias and returns the sum;
+  /// otherwise returns the product. A layer is then rounded once, as under
+  /// `torch.autocast` and in a GEMM with a fused bias.
   Value withBias(Value product, const DenseSet<Operation *> &biased) const {
     Operation *sum = product.hasOneUse() ? *product.user_begin() : nullptr;
     if (!biased.contains(sum))
       return product;
     Operation *repeat = sum->getOperand(1).getDefiningOp();
     InheritingBuilder builder(repeat);
-    Value bias = mark(nn::Expr(builder, repeat->getOperand(0)).convert(narrow),
-                      /*isWeight=*/true);
-    sum->setOperand(1, nn::Expr(builder, twinOf(repeat, bias)).convert(wide));
+    Value bias = recomputeIfWeight(
+        nn::Expr(builder, repeat->getOperand(0)).convert(narrow),
+        /*isWeight=*/true);
+    sum->setOperand(
+        1, nn::Expr(builder, narrowCloneOf(repeat, bias)).convert(wide));
     return sum->getResult(0);
   }
 

@@ -1,3 +1,17 @@
+// `nn-optimizer` turns the gradients that `nn-autodiff` returns into updates by
+// SGD, Adam or AdamW, with PyTorch's formulas. Settings such as the learning
+// rate and state such as the moments become arguments. Each new value is a
+// result that updates its argument. For SGD with momentum, in outline:
+//
+//   before:  main(w, x) -> (loss, dw)
+//   after:   main(w, x, lr, momentum, buffer) -> (loss, buffer', w')
+//            buffer' = momentum * buffer + dw
+//            w'      = w - lr * buffer'
+//
+// Loss scaling and gradient clipping come between the gradients and the
+// updates. All of these ops run after the micro-batches. They are written on
+// global tensors, and ZeRO is only a matter of the state's sharding.
+
 #include "FullPrecision.h"
 #include "Gradients.h"
 #include "LateWrites.h"
@@ -29,27 +43,28 @@ namespace {
 using Algorithm = OptimizerConfig::Type;
 
 /// What the updates of all groups have in common.
-struct Step {
+struct UpdateContext {
   /// Null if the optimizer has no moments.
   const UpdateCounts *counts = nullptr;
-  /// Whether this one takes place. Null if it always does.
+  /// Whether this step's update takes place. Null if the update always does.
   Value applies;
-  /// Whether 16-bit parameters have their state, and a master, in f32.
+  /// Whether a 16-bit parameter has an f32 master weight and f32 state.
   bool hasMasters = false;
-  /// Null, or the attribute that offloads a tensor.
+  /// The attribute that offloads a tensor, or null if the state stays on the
+  /// device.
   Attribute offload;
 };
 
 /// Builds the updates of one group's parameters. Scalars are worked out in
-/// f64, as PyTorch does, and once for the whole group. Those that depend on a
+/// f64, as PyTorch does, and once for the whole group. Factors that depend on a
 /// parameter's count of updates are vectors, of which each update reads its own
 /// element.
 class GroupUpdater {
 public:
   GroupUpdater(const OptimizerConfig &config, size_t number,
-               ArrayRef<BlockArgument> members, const Step &step,
+               ArrayRef<BlockArgument> members, const UpdateContext &context,
                ImplicitLocOpBuilder &builder, nn::SignatureEditor &editor)
-      : type(config.type), group(config.groups[number]), step(step),
+      : type(config.type), group(config.groups[number]), context(context),
         builder(builder), editor(editor) {
     auto setting = [&](const char *key, double value) {
       BlockArgument argument =
@@ -93,7 +108,7 @@ public:
   void update(BlockArgument argument, Value gradientValue, Value written) {
     parameter = argument;
     Expr gradient(builder, gradientValue);
-    auto next = [&](Expr weight) { return stepped(weight, gradient); };
+    auto next = [&](Expr weight) { return updated(weight, gradient); };
     auto likeState = [&](Value weight) {
       return isolate({builder, weight},
                      stateShardingOf(TensorAttrs(parameter)));
@@ -118,64 +133,68 @@ public:
   }
 
 private:
-  /// The counts of updates, from the first member's to the last one's.
+  /// Returns the slice of the update counts that runs from the group's first
+  /// member to its last.
   Expr countsOf(ArrayRef<BlockArgument> members) {
-    Expr all(builder, step.counts->counts);
+    Expr all(builder, context.counts->counts);
     if (members.empty())
       return all;
-    firstEntry = step.counts->entryOf(members.front());
+    firstEntry = context.counts->entryOf(members.front());
     return all.narrow(0, firstEntry,
-                      step.counts->entryOf(members.back()) + 1 - firstEntry);
+                      context.counts->entryOf(members.back()) + 1 - firstEntry);
   }
 
-  Expr stepped(Expr weight, Expr gradient) {
+  Expr updated(Expr weight, Expr gradient) {
     if (group.maximize)
       gradient = -gradient;
     if (type == Algorithm::AdamW)
-      weight = weight * spread(weightDecay);
+      weight = weight * broadcastToParameter(weightDecay);
     else
       gradient = gradient + decayOf(weight);
     Expr direction = type == Algorithm::Sgd ? sgd(gradient) : adam(gradient);
-    return weight - spread(rate) * direction;
+    return weight - broadcastToParameter(rate) * direction;
   }
 
-  /// A scalar, or the parameter's element of a vector, shaped like the
-  /// parameter.
-  Expr spread(Value factor) {
+  /// Broadcasts a scalar, or the parameter's element of a vector, to the
+  /// parameter's shape.
+  Expr broadcastToParameter(Value factor) {
     mlir::Type element = nn::computeType(getElementTypeOrSelf(parameter));
     Value &converted = conversions[{factor, element}];
     if (!converted)
       converted = Expr(builder, factor).convert(element);
     Expr scalar(builder, converted);
     if (scalar.rank() == 1)
-      scalar = scalar.narrow(0, step.counts->entryOf(parameter) - firstEntry, 1)
-                   .reshape({});
+      scalar =
+          scalar.narrow(0, context.counts->entryOf(parameter) - firstEntry, 1)
+              .reshape({});
     return scalar.broadcast(shapeOf(parameter));
   }
 
-  /// With no decay, an infinite weight must not make NaN.
+  /// Returns the weight decay's term. If the decay is zero, so is the term,
+  /// even for an infinite weight.
   Expr decayOf(Expr weight) {
     Expr decays = weight.with(weightDecay).compare(nn::Comparison::ne, 0);
-    return (spread(weightDecay) * weight)
+    return (broadcastToParameter(weightDecay) * weight)
         .onlyWhere(decays.broadcast(weight.shape()));
   }
 
-  /// Makes the argument, whose value is `old`, what `next` makes of that, and
-  /// returns the same before it is rounded.
+  /// Updates the argument to `next(old)`, where `old` is the argument's value.
+  /// Returns the new value before it is rounded to the argument's type.
   Expr store(BlockArgument argument, Expr old, function_ref<Expr(Expr)> next) {
     Expr wide = old.convert(nn::computeType(old.elementType()));
     Expr value = next(wide);
-    if (step.applies)
-      value =
-          wide.with(step.applies).broadcast(wide.shape()).select(value, wide);
+    if (context.applies)
+      value = wide.with(context.applies)
+                  .broadcast(wide.shape())
+                  .select(value, wide);
     editor.addUpdate(value.convert(old.elementType()), argument);
     return value;
   }
 
   RankedTensorType stateType() const {
     auto own = cast<RankedTensorType>(parameter.getType());
-    return step.hasMasters ? own.clone(nn::computeType(own.getElementType()))
-                           : own;
+    return context.hasMasters ? own.clone(nn::computeType(own.getElementType()))
+                              : own;
   }
 
   BlockArgument addState(std::string_view key) {
@@ -187,12 +206,13 @@ private:
     own.set(kStateOf, attrs.get<StringAttr>(kName));
     if (ShardingAttr sharding = stateShardingOf(attrs))
       own.set(kSharding, sharding);
-    if (step.offload)
-      own.set(kOffloaded, step.offload);
+    if (context.offload)
+      own.set(kOffloaded, context.offload);
     return state;
   }
 
-  /// Adds a tensor of state, and returns what `next` makes of it.
+  /// Adds a tensor of state that `next` updates, and returns the tensor's new
+  /// value.
   Expr advance(std::string_view key, function_ref<Expr(Expr)> next) {
     BlockArgument state = addState(key);
     return store(state, {builder, state}, next);
@@ -202,30 +222,33 @@ private:
     if (!firstDecay)
       return gradient;
     Expr buffer = advance("momentum_buffer", [&](Expr old) {
-      return spread(firstDecay) * old + spread(firstGain) * gradient;
+      return broadcastToParameter(firstDecay) * old +
+             broadcastToParameter(firstGain) * gradient;
     });
-    return group.nesterov ? gradient + spread(firstDecay) * buffer : buffer;
+    return group.nesterov ? gradient + broadcastToParameter(firstDecay) * buffer
+                          : buffer;
   }
 
   Expr adam(Expr gradient) {
     Expr first = advance("exp_avg", [&](Expr old) {
-      return old + spread(firstGain) * (gradient - old);
+      return old + broadcastToParameter(firstGain) * (gradient - old);
     });
     Expr second = advance("exp_avg_sq", [&](Expr old) {
-      return spread(secondDecay) * old +
-             spread(secondGain) * gradient * gradient;
+      return broadcastToParameter(secondDecay) * old +
+             broadcastToParameter(secondGain) * gradient * gradient;
     });
     if (group.amsgrad)
       second = advance("max_exp_avg_sq", [&](Expr old) {
         return old.apply<nn::MaxOp>(Value(second));
       });
     return first /
-           (second.apply<nn::SqrtOp>() * spread(correction) + spread(epsilon));
+           (second.apply<nn::SqrtOp>() * broadcastToParameter(correction) +
+            broadcastToParameter(epsilon));
   }
 
   Algorithm type;
   const OptimizerConfig::Group &group;
-  Step step;
+  UpdateContext context;
   ImplicitLocOpBuilder &builder;
   nn::SignatureEditor &editor;
   Value weightDecay, rate, firstDecay, firstGain, secondDecay, secondGain,
@@ -233,14 +256,16 @@ private:
   DenseMap<std::pair<Value, mlir::Type>, Value> conversions;
   /// The entry of the counts with which the group's vectors begin.
   int64_t firstEntry = 0;
-  /// The one that is being updated.
+  /// The parameter that is being updated.
   BlockArgument parameter;
 };
 
-/// The number of each parameter's group. One that is in none is not updated.
+/// Returns the number of each parameter's group. A parameter that is in no
+/// group is not updated.
 FailureOr<DenseMap<Value, size_t>> assignGroups(const OptimizerConfig &config,
                                                 func::FuncOp function) {
-  // A parameter goes by its own names, and by those of the modules around it.
+  // A pattern may match a parameter's own names, or the names of the modules
+  // around the parameter.
   std::multimap<std::string, BlockArgument> named;
   for (BlockArgument argument : function.getArguments())
     if (TensorAttrs attrs(argument); attrs.role() == Role::Parameter)
@@ -279,7 +304,7 @@ FailureOr<DenseMap<Value, size_t>> assignGroups(const OptimizerConfig &config,
   return groups;
 }
 
-/// The numbers of the results that are gradients, by their parameters.
+/// Maps each parameter to the number of the result that is its gradient.
 llvm::MapVector<BlockArgument, size_t> findGradients(func::FuncOp function) {
   DenseMap<Attribute, size_t> results;
   for (size_t number = 0; number < function.getNumResults(); ++number)
@@ -301,7 +326,8 @@ bool hasMoments(const OptimizerConfig &config) {
          });
 }
 
-/// As `torch.nn.utils.clip_grad_norm_` has it.
+/// Returns the factor by which `torch.nn.utils.clip_grad_norm_` scales the
+/// gradients.
 Expr clippingFactor(Expr norm, double limit) {
   constexpr double kGuard = 1e-6;
   return (limit / (norm + kGuard)).apply<nn::MinOp>(Value(norm.like(1)));
@@ -319,8 +345,9 @@ LogicalResult addUpdates(const OptimizerConfig &config, ModuleOp module,
     return module.emitError(
         "the program has no gradients; run nn-autodiff first");
   Writes writes = findWrites(function);
-  // The forward pass reads a written parameter as exactly as it is stored, so
-  // its ops are marked while the write still leads to them.
+  // The forward pass must read a written parameter in full precision. The ops
+  // that do so are marked before the write is postponed, while they can still
+  // be found from it.
   postponeWrites(function, Role::Frozen);
   if (module->hasAttr(nn::kPrecision))
     markWrittenWeights(function);
@@ -328,8 +355,8 @@ LogicalResult addUpdates(const OptimizerConfig &config, ModuleOp module,
   InheritingBuilder builder(function.front().getTerminator());
   builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
   Expr steps(builder, nn::getStepCounter(function));
-  Step step{.hasMasters = module->hasAttr(nn::kPrecision),
-            .offload = module->getAttr(nn::kOffload)};
+  UpdateContext context{.hasMasters = module->hasAttr(nn::kPrecision),
+                        .offload = module->getAttr(nn::kOffload)};
   BlockArgument scale = getLossScale(function);
   auto limit = module->getAttrOfType<FloatAttr>(nn::kClipNorm);
   nn::SignatureEditor editor(function);
@@ -346,7 +373,7 @@ LogicalResult addUpdates(const OptimizerConfig &config, ModuleOp module,
                      std::string(kGradientNormName));
     if (scale) {
       Expr isFinite = norm.compare(nn::Comparison::lt, HUGE_VAL);
-      step.applies = isFinite;
+      context.applies = isFinite;
       steps = steps - adaptLossScale(scale, isFinite, editor);
     }
     // The largest double stands for infinity, under which nothing is scaled.
@@ -356,8 +383,8 @@ LogicalResult addUpdates(const OptimizerConfig &config, ModuleOp module,
 
   std::optional<UpdateCounts> counts;
   if (hasMoments(config))
-    step.counts = &counts.emplace(
-        function, editor, steps, step.applies, [&](BlockArgument weight) {
+    context.counts = &counts.emplace(
+        function, editor, steps, context.applies, [&](BlockArgument weight) {
           return groups.contains(weight) && results.contains(weight);
         });
   std::vector<SmallVector<BlockArgument>> members(config.groups.size());
@@ -366,10 +393,10 @@ LogicalResult addUpdates(const OptimizerConfig &config, ModuleOp module,
       members[groups[parameter]].push_back(parameter);
   std::vector<GroupUpdater> updaters;
   for (size_t number = 0; number < config.groups.size(); ++number)
-    updaters.emplace_back(config, number, members[number], step, builder,
+    updaters.emplace_back(config, number, members[number], context, builder,
                           editor);
-  // Unless the norm needs all, each sum is made just for its update, so that
-  // their memory is shared.
+  // Unless the norm needs all gradients first, each gradient is reduced just
+  // before its update, so that the reduced gradients can share memory.
   for (auto [parameter, number] : results) {
     Value result = editor.results[number].value;
     if (groups.contains(parameter)) {

@@ -36,7 +36,7 @@ void widenSums(Block &body) {
         operand.set(nn::Expr(builder, operand.get()).convert(wide));
     Type type = cast<RankedTensorType>(result.getType()).clone(wide);
     result.setType(type);
-    // A gradient is rounded once its pieces have reached their ranks.
+    // A gradient is rounded only after its partial sums have been reduced.
     while (Value next = isolatedUser(result)) {
       next.setType(type);
       result = next;

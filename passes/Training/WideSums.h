@@ -5,8 +5,10 @@
 
 namespace distopt {
 
-/// One device keeps a sum of 16-bit floats in f32 until it ends. Written out,
-/// that holds too for its pieces on other ranks and in other micro-batches.
+/// Makes each op that sums 16-bit floats give f32, and rounds that result in a
+/// separate op. A single device accumulates in f32 anyway. With the rounding
+/// explicit, partial sums from other ranks and other micro-batches are added in
+/// f32 too.
 void widenSums(mlir::Block &body);
 
 } // namespace distopt

@@ -53,11 +53,11 @@ func.func @main(%used: tensor<f32> {dist.name = "used", dist.role = "parameter"}
 
 // -----
 
-// A constraint cuts the gradient like the value, and a pinned one leaves it alone.
+// A constraint shards the gradient like the value, and a pinned one leaves it alone.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.reduce
-// CHECK:       %[[CUT:.+]] = dist.constraint %{{.+}} to <#mesh, [{x}]> {dist.place
-// CHECK-NEXT:  return %{{.+}}, %[[CUT]] :
+// CHECK:       %[[SHARDED:.+]] = dist.constraint %{{.+}} to <#mesh, [{x}]> {dist.place
+// CHECK-NEXT:  return %{{.+}}, %[[SHARDED]] :
 #mesh = #dist.mesh<x = 2>
 func.func @main(%w: tensor<4xf32> {dist.name = "w", dist.role = "parameter"}) -> tensor<f32> {
   %0 = dist.constraint %w to <#mesh, [{}]> pinned : tensor<4xf32>
@@ -97,7 +97,7 @@ func.func @main(%w: tensor<f32> {dist.name = "w", dist.role = "parameter"}) -> t
 
 // -----
 
-// Unrolled, each run would drop the same elements.
+// In an unrolled loop, each iteration would drop the same elements.
 func.func @main(%w: tensor<f32> {dist.name = "w", dist.role = "parameter"}) -> tensor<f32> {
   %0 = nn.for 2 (%w) : (tensor<f32>) -> tensor<f32> {
   ^body(%a: tensor<f32>):

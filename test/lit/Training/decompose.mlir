@@ -18,9 +18,9 @@ func.func @main(%x: tensor<4x8xf32>) -> tensor<4x8xf32> {
 // CHECK-NEXT:  %[[GATE:.+]] = nn.sigmoid %arg0 {dist.place = #dist.place<I>}
 // CHECK-NEXT:  %[[Y:.+]] = nn.mul %arg0, %[[GATE]] {dist.place = #dist.place<I>}
 // CHECK-NEXT:  dist.constraint %[[Y]] to <#mesh, [{x}]> {dist.place = #dist.place<I>}
-#cut = #dist.sharding<#dist.mesh<x = 2>, [{x}]>
+#sharded = #dist.sharding<#dist.mesh<x = 2>, [{x}]>
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %0 = nn.silu %x {dist.place = #dist.place<I>, dist.sharding = [#cut]} : tensor<4xf32>
+  %0 = nn.silu %x {dist.place = #dist.place<I>, dist.sharding = [#sharded]} : tensor<4xf32>
   return %0 : tensor<4xf32>
 }
 
@@ -38,7 +38,7 @@ func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // -----
 
-// No composite is left, not even those of which others are made.
+// No composite is left, not even one that another composite decomposes into.
 // CHECK-LABEL: func.func @main
 // CHECK-NOT:   nn.{{embedding|layer_norm|rms_norm|gelu|stop_gradient|attention|softmax|dropout|random|argmax|cross_entropy|logsumexp}}
 // CHECK:       return
