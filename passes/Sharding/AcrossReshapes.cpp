@@ -9,7 +9,8 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-/// The same blocks, of the flattened tensor.
+/// Returns the layout that gives each rank the same elements of the flattened
+/// tensor.
 static Layout flattened(Layout layout) {
   layout.dims = {DimLayout::join(layout.dims)};
   return layout;

@@ -5,10 +5,12 @@
 
 namespace distopt {
 
-/// A reshape may be able to keep neither the cut that it gets nor the one that
-/// is wanted of it, and so have a reshard on both sides. If `after` is the
-/// second of those, this takes its uses and gives them a single reshard of the
-/// flattened tensor, on which both cuts can be written, unless that moves more.
+/// Merges the reshards on both sides of a reshape. A reshape has both if it can
+/// keep neither its operand's sharding nor the sharding that its user wants. If
+/// `after` is the second reshard, its users get a single reshard of the
+/// flattened tensor instead, provided that this moves fewer bytes. Both
+/// shardings can be written on the flattened tensor: [4, 6{x}] is [4 * 6{x}],
+/// and [3, 8{x}] is [3 * 8{x}].
 void reshardAcrossReshape(dist::ReshardOp after);
 
 } // namespace distopt

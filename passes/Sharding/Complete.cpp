@@ -1,3 +1,12 @@
+// `dist-complete` gives every value a sharding. The algorithm is in
+// lib/Sharding/Completion.cpp, and knows nothing of MLIR. This file builds its
+// graph, with a node for each argument, op and result, and for each value that
+// a loop or a branch passes on. It then writes the chosen shardings back to the
+// IR.
+//
+//   before:  a: [4{x}, 6{y}]   b = tanh(a)      c = transpose(b)
+//   after:   a: [4{x}, 6{y}]   b: [4{x}, 6{y}]  c: [6{y}, 4{x}]
+
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/Completion.h"
 #include "distopt/Support/Spelling.h"
@@ -20,8 +29,8 @@ namespace {
 
 using OpSignature = ShardingGraph::OpSignature;
 
-/// The masks and indices that a few ops make out of nothing, with the number of
-/// those ops.
+/// Finds the ops that compute masks and indices from no argument, in only a few
+/// ops. Maps each of them to that number of ops.
 DenseMap<Operation *, int> findPositional(Block &body) {
   constexpr int kMostOps = 32;
   DenseMap<Operation *, int> found;
@@ -52,7 +61,8 @@ void copyFreeOpsPerUse(Block &body) {
   }
 }
 
-/// A reshard that the user wrote asks for its result and nothing more.
+/// A reshard that the user wrote only asks for its result's sharding, just as a
+/// constraint does.
 void turnReshardsIntoConstraints(Block &body) {
   for (auto reshard : llvm::make_early_inc_range(body.getOps<ReshardOp>())) {
     InheritingBuilder builder(reshard);
@@ -67,8 +77,8 @@ OpSignature openSignature(const Rule &rule, bool repeated) {
           /*reserved=*/{}, repeated};
 }
 
-void fix(OpSignature &signature, const Rule::TensorMap &tensor,
-         ShardingAttr annotation, const Shape &shape) {
+void applyAnnotation(OpSignature &signature, const Rule::TensorMap &tensor,
+                     ShardingAttr annotation, const Shape &shape) {
   if (!annotation)
     return;
   const Sharding &sharding = annotation.getValue();
@@ -82,7 +92,9 @@ void fix(OpSignature &signature, const Rule::TensorMap &tensor,
   llvm::append_range(signature.reserved, layout.partial);
 }
 
-/// What an op must take its operand as. One that can fetch takes it as it is.
+/// Returns the sharding in which an op must take a pinned operand, or null. An
+/// op that can fetch is not bound by a pin, since it takes its operand in any
+/// sharding.
 ShardingAttr pinOf(Value operand, const Rule &user) {
   auto source = operand.getDefiningOp<ConstraintOp>();
   return source && source.getPinned() && user.maps.empty()
@@ -90,7 +102,7 @@ ShardingAttr pinOf(Value operand, const Rule &user) {
              : ShardingAttr();
 }
 
-/// `layout` with the partial axes of the annotation, if there is one.
+/// Returns `layout` with the partial axes of the annotation, if there is one.
 Layout withPartialOf(ShardingAttr annotation, const Layout &layout) {
   if (!annotation)
     return layout;
@@ -98,7 +110,7 @@ Layout withPartialOf(ShardingAttr annotation, const Layout &layout) {
                             annotation.getValue().reduction);
 }
 
-/// About how often a block runs, for each run of the function.
+/// Estimates how often a block runs for each run of the function.
 int64_t runsOf(Block *body) {
   constexpr int64_t kUnknownRuns = 8, kMostRuns = 1 << 12;
   auto control = dyn_cast<ControlOpInterface>(body->getParentOp());
@@ -153,20 +165,24 @@ private:
     graph.nodes.push_back(std::move(node));
   }
 
-  /// An argument, which takes its next value if it has one; or a result.
+  /// Adds the node for an argument or a result of the function. For an
+  /// argument, `out` is the argument and `in` is its next value, if it has one.
+  /// For a result, `out` is null.
   LogicalResult addBoundary(Value in, Value out, ShardingAttr annotation) {
     Value value = out ? out : in;
     Shape shape = shapeOf(value);
     if (annotation && overlaps(annotation.getValue().layout(shape).usedAxes(),
                                graph.mesh.timeAxes()))
-      return emitError(value.getLoc(), "an argument or a result cannot be cut "
-                                       "over time; use a dist.constraint");
+      return emitError(value.getLoc(),
+                       "an argument or a result cannot be sharded "
+                       "over time; use a dist.constraint");
     int number =
-        boundaryForms.get({value.getType(), bool(in), annotation}, [&] {
+        boundarySignatures.get({value.getType(), bool(in), annotation}, [&] {
           OpSignature signature = openSignature(
               Rule::elementwise(shape, in ? 1 : 0, Rule::Linearity::None),
               /*repeated=*/false);
-          fix(signature, signature.rule.results[0], annotation, shape);
+          applyAnnotation(signature, signature.rule.results[0], annotation,
+                          shape);
           return add(std::move(signature));
         });
     addNode(number, in ? ValueRange(in) : ValueRange(),
@@ -181,11 +197,11 @@ private:
     if (!hasRule(op))
       op->emitWarning() << describe(op)
                         << " has no sharding rule, so it runs replicated";
-    addNode(formNumberOf(op), op->getOperands(), op->getResults());
+    addNode(signatureNumberOf(op), op->getOperands(), op->getResults());
     return success();
   }
 
-  int formNumberOf(Operation *op) {
+  int signatureNumberOf(Operation *op) {
     const Rule &rule = ruleOf(op);
     bool repeated = getPlace(op).isRepeated();
     bool isolated =
@@ -195,13 +211,15 @@ private:
       key.add(pinOf(operand, rule));
     for (Value result : op->getResults())
       key.add(getSharding(result));
-    return opForms.get(key, [&] {
+    return opSignatures.get(key, [&] {
       OpSignature signature = openSignature(rule, repeated);
       signature.isolated = isolated;
       for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands))
-        fix(signature, tensor, pinOf(operand, rule), shapeOf(operand));
+        applyAnnotation(signature, tensor, pinOf(operand, rule),
+                        shapeOf(operand));
       for (auto [result, tensor] : llvm::zip(op->getResults(), rule.results))
-        fix(signature, tensor, getSharding(result), shapeOf(result));
+        applyAnnotation(signature, tensor, getSharding(result),
+                        shapeOf(result));
       return add(std::move(signature));
     });
   }
@@ -215,7 +233,8 @@ private:
     rule.reserve(getLocalAxes(control));
     OpSignature signature = openSignature(rule, getPlace(control).isRepeated());
     if (tie.hasResult())
-      fix(signature, rule.operands[0], getSharding(tie.targets.back()), shape);
+      applyAnnotation(signature, rule.operands[0],
+                      getSharding(tie.targets.back()), shape);
     addNode(add(std::move(signature)), sources, tie.targets);
   }
 
@@ -291,7 +310,8 @@ private:
         setShardings(op, resultShardingsOf(next++));
         continue;
       }
-      // Its open dims stay marked, because they let partial values through.
+      // The constraint's open dims stay open, because they let partial values
+      // through.
       ShardingAttr given = constraint.getSharding();
       Sharding sharding = Sharding::of(withPartialOf(given, nextLayouts()[0]));
       for (auto [dim, old] : llvm::zip(sharding.dims, given.getValue().dims))
@@ -312,7 +332,7 @@ private:
   MeshAttr mesh;
   ShardingGraph graph;
   DenseMap<Value, int> numbers;
-  Memo<int> boundaryForms, opForms;
+  Memo<int> boundarySignatures, opSignatures;
   Completion completion;
   Memo<ArrayAttr> shardings;
 };

@@ -1,3 +1,14 @@
+// `dist-insert-reshard` puts a `dist.reshard` wherever an operand's layout or
+// stage differs from what its user needs, and removes the constraints. For each
+// operand, it first accumulates over the micro-batches, then reduces on the
+// producer's stage, then sends, and last changes the layout. Users share
+// reshards, and a new layout starts from an existing reshard if that is
+// cheaper:
+//
+//   a: [4], partial over x
+//   r = dist.reshard a to [{}]       an all-reduce, for sin(r)
+//   s = dist.reshard r to [{x}]      a local slice, for cos(s)
+
 #include "AcrossReshapes.h"
 #include "ReshardAttribution.h"
 #include "distopt/Sharding/Reshard.h"
@@ -17,21 +28,23 @@ namespace distopt {
 
 namespace {
 
-/// Whether an op at `user` can use a reshard as it is. What arrives from
-/// another stage serves all chunks there; all else, only its own.
-bool isAtHand(Value made, PlaceAttr user) {
-  PlaceAttr maker = getPlace(made);
+/// Returns whether an op at `user` can reuse a reshard's result. A transfer
+/// from another stage serves all chunks of the receiving stage. Any other
+/// reshard serves only its own chunk.
+bool isAvailable(Value made, PlaceAttr user) {
+  PlaceAttr producer = getPlace(made);
   bool isTransfer =
       getLayout(made) == getLayout(made.getDefiningOp()->getOperand(0));
-  return maker.getPhase() <= user.getPhase() &&
-         (!maker.isRepeated() || isTransfer ||
-          maker.getChunk() == user.getChunk()) &&
-         (!maker.isRepeated() || user.isRepeated()) &&
-         llvm::includes(maker.getStages(), user.getStages());
+  return producer.getPhase() <= user.getPhase() &&
+         (!producer.isRepeated() || isTransfer ||
+          producer.getChunk() == user.getChunk()) &&
+         (!producer.isRepeated() || user.isRepeated()) &&
+         llvm::includes(producer.getStages(), user.getStages());
 }
 
-/// A constraint that is gone may have left a transfer as an operand. Stages get
-/// a value from the one that makes it, and never by way of a third.
+/// Looks through a transfer that a removed constraint has left as an operand. A
+/// stage gets a value from the stage that computes it, never by way of a third
+/// stage.
 Value beforeTransfer(Value value) {
   auto reshard = value.getDefiningOp<ReshardOp>();
   if (!reshard || !getPlace(value).isRepeated() ||
@@ -40,12 +53,13 @@ Value beforeTransfer(Value value) {
   return reshard.getInput();
 }
 
-using Blames = DenseMap<OpOperand *, Location>;
+using Attributions = DenseMap<OpOperand *, Location>;
 
 class Resharder {
 public:
-  Resharder(Operation *scope, const Blames &blames)
-      : mesh(getMesh(scope)), time(mesh.getValue().timeAxes()), blames(blames) {
+  Resharder(Operation *scope, const Attributions &attributions)
+      : mesh(getMesh(scope)), time(mesh.getValue().timeAxes()),
+        attributions(attributions) {
     if (Attribute name = getModuleAttr(scope, kSendOver))
       senders = mesh.getValue().find(cast<StringAttr>(name).getValue());
   }
@@ -60,8 +74,9 @@ public:
       from = from.withPhase(Phase::After);
       value = reshard(value, getLayout(value).without(time), from);
     }
-    // What is made before the micro-batches moves once. What is partial is
-    // reduced before it is sent, so that other stages need not do that again.
+    // A value that is computed before the micro-batches is resharded once. A
+    // partial value is reduced before it is sent, so that the receiving stages
+    // need not each reduce it.
     bool isSent = !llvm::includes(from.getStages(), to.getStages());
     if (value.getDefiningOp() && from.getPhase() == Phase::Before &&
         to.isRepeated())
@@ -80,15 +95,16 @@ public:
 private:
   Layout layoutToSend(const Layout &own, const Layout &needed,
                       bool isRepeated) const {
-    const Layout &whole = own.partial.empty() ? own : needed;
-    if (!senders || !isRepeated || overlaps(whole.usedAxes(), *senders))
-      return whole;
+    const Layout &base = own.partial.empty() ? own : needed;
+    if (!senders || !isRepeated || overlaps(base.usedAxes(), *senders))
+      return base;
     return overlaps(needed.shardingAxes(), *senders)
                ? needed
-               : whole.shardedFurtherBy(mesh.getValue(), *senders);
+               : base.shardedFurtherBy(mesh.getValue(), *senders);
   }
 
-  /// Starts from the cheapest form of the value that is already at hand.
+  /// Returns the value in `layout`, starting from an available reshard of the
+  /// value if that moves fewer bytes.
   Value relayout(Value value, const Layout &layout, PlaceAttr place) {
     if (getLayout(value) == layout)
       return value;
@@ -96,7 +112,7 @@ private:
       return reshardTraffic(mesh.getValue(), getLayout(source), layout);
     };
     for (Value other : made.lookup(value))
-      if (isAtHand(other, place) &&
+      if (isAvailable(other, place) &&
           getLayout(other).only(time) == layout.only(time) &&
           trafficFrom(other) < trafficFrom(value))
         return relayout(other, layout, place);
@@ -107,15 +123,16 @@ private:
     for (Value other : made.lookup(value)) {
       if (getLayout(other) != layout)
         continue;
-      // What a weight gradient asked for first may serve an input gradient too.
+      // A reshard that a weight gradient asked for first moves to the earlier
+      // phase, so that an input gradient can share it.
       if (place.isRepeated() &&
           getPlace(other) == place.withPhase(Phase::WeightGradient))
         setPlace(other.getDefiningOp(), place);
-      if (isAtHand(other, place))
+      if (isAvailable(other, place))
         return other;
     }
     InheritingBuilder builder(use->getOwner());
-    builder.setLoc(blames.lookup_or(use, builder.getLoc()));
+    builder.setLoc(attributions.lookup_or(use, builder.getLoc()));
     builder.setPlace(place);
     return made[value].emplace_back(
         ReshardOp::create(builder, value, ShardingAttr::get(mesh, layout)));
@@ -123,16 +140,17 @@ private:
 
   MeshAttr mesh;
   Axes time;
-  const Blames &blames;
-  /// The axis over which replicas share the sending of a value out.
+  const Attributions &attributions;
+  /// The axis whose ranks each send only a shard of a replicated value to the
+  /// next stage, as in Megatron's scatter-gather optimisation.
   std::optional<Axis> senders;
   OpOperand *use = nullptr;
   /// The reshards of each value so far.
   DenseMap<Value, SmallVector<Value>> made;
 };
 
-void insertReshards(Block &body, const Blames &blames) {
-  Resharder resharder(body.getParentOp(), blames);
+void insertReshards(Block &body, const Attributions &attributions) {
+  Resharder resharder(body.getParentOp(), attributions);
   for (Operation &op : llvm::make_early_inc_range(body)) {
     for (OpOperand &operand : op.getOpOperands())
       if (getNeed(operand))
@@ -154,9 +172,9 @@ struct InsertReshardPass
     FailureOr<func::FuncOp> function = requireEntry(module, State::Selected);
     if (failed(function))
       return failure();
-    Blames blames = blameMoves(*function);
+    Attributions attributions = attributeReshards(*function);
     for (Block *body : bodiesOf(*function))
-      insertReshards(*body, blames);
+      insertReshards(*body, attributions);
     for (Operation *op : opsIn(*function)) {
       if (module->hasAttr(kStrict))
         recordConflicts(op);

@@ -15,11 +15,11 @@ Expr LocalOp::offsetOf(const Factor &factor) {
 }
 
 Value LocalOp::fetch(TypedAttr fill) {
-  auto found = whole.maps.find(op);
-  if (found == whole.maps.end())
+  auto found = globals.maps.find(op);
+  if (found == globals.maps.end())
     return {};
   const Layout &target = layoutOf(op->getResult(0));
-  Value block;
+  Value shard;
   for (auto [operand, map] : llvm::zip(op->getOperands(), found->second)) {
     Exchange exchange{layoutOf(operand), target, map};
     Shape shape = exchange.wanted(mesh, at)->shape();
@@ -27,17 +27,17 @@ Value LocalOp::fetch(TypedAttr fill) {
       if (isDynamic(op, dim.size()))
         size = dim.size();
     Type type = cast<RankedTensorType>(operand.getType()).clone(shape);
-    if (fill && !block)
-      block = Expr::splat(ops, type, fill);
-    block = ExchangeOp::create(
+    if (fill && !shard)
+      shard = Expr::splat(ops, type, fill);
+    shard = ExchangeOp::create(
         ops, type, operand, ShardingAttr::get(meshAttr, target),
         ShardingAttr::get(meshAttr, exchange.source), target.shape(),
-        IndexMapAttr::get(ops.getContext(), map), block);
+        IndexMapAttr::get(ops.getContext(), map), shard);
   }
   for (auto [dim, map] : llvm::enumerate(found->second.front()))
     if (map.step < 0)
-      block = Expr(ops, block).reverse(dim);
-  return block;
+      shard = Expr(ops, shard).reverse(dim);
+  return shard;
 }
 
 Value LocalOp::globalIndices(Value value, unsigned dim) {

@@ -5,19 +5,20 @@
 
 namespace distopt {
 
-/// What a function's types and attributes said before they became local.
-struct WholeTensors {
+/// The layouts and index maps that a function had before its types became
+/// local.
+struct GlobalTensorInfo {
   llvm::DenseMap<mlir::Value, const Layout *> layouts;
-  /// Those of the ops that fetch.
+  /// The index maps of the ops that fetch their operands.
   llvm::DenseMap<mlir::Operation *, std::vector<IndexMap>> maps;
 };
 
-/// One op on the rank at `at`. Its types are already local.
+/// One op as the rank at `at` sees it. The op's types are already local.
 class LocalOp final : public LocalContext {
 public:
   LocalOp(mlir::Operation *op, dist::MeshAttr mesh, const Coordinates &at,
-          const WholeTensors &whole)
-      : op(op), meshAttr(mesh), mesh(mesh.getValue()), at(at), whole(whole),
+          const GlobalTensorInfo &globals)
+      : op(op), meshAttr(mesh), mesh(mesh.getValue()), at(at), globals(globals),
         ops(op) {
     ops.inherit(dist::kConflicts, op);
   }
@@ -33,9 +34,9 @@ public:
                              unsigned dim) override;
 
   const Layout &layoutOf(mlir::Value value) const {
-    return *whole.layouts.at(value);
+    return *globals.layouts.at(value);
   }
-  /// Of the rank's block of the factor.
+  /// Returns the size of the rank's shard of the factor.
   int64_t sizeOf(const Factor &factor) const {
     return dist::isDynamic(op, factor.size) ? factor.size
                                             : factor.shardAt(mesh, at).size;
@@ -49,13 +50,13 @@ public:
   mlir::Value replacement;
 
 private:
-  const WholeTensors &whole;
+  const GlobalTensorInfo &globals;
   dist::InheritingBuilder ops;
 };
 
-/// Spells out an op that moves data in terms of the rank's blocks. Returns its
-/// replacement, or null if it needs none.
-mlir::Value expandMove(LocalOp &local);
+/// Rewrites an op that moves data in terms of the rank's shards. Returns the
+/// op's replacement, or null if the op needs none.
+mlir::Value localizeTransform(LocalOp &local);
 
 } // namespace distopt
 

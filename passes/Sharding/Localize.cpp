@@ -10,16 +10,16 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-static WholeTensors recordWholeTensors(func::FuncOp function) {
-  WholeTensors whole;
+static GlobalTensorInfo recordGlobalTensors(func::FuncOp function) {
+  GlobalTensorInfo globals;
   for (Value value : valuesIn(function))
-    whole.layouts[value] = &layoutOf(getRealSharding(value), value.getType());
+    globals.layouts[value] = &layoutOf(getRealSharding(value), value.getType());
   for (Operation *op : opsIn(function))
     if (const Rule &rule = ruleOf(op);
         !rule.maps.empty() &&
         rule.fetches(layoutsOf(op->getOperands()), layoutsOf(op->getResults())))
-      whole.maps[op] = rule.maps;
-  return whole;
+      globals.maps[op] = rule.maps;
+  return globals;
 }
 
 static Type localTypeOf(Value value, func::FuncOp function,
@@ -39,7 +39,7 @@ static Type localTypeOf(Value value, func::FuncOp function,
 
 void localize(func::FuncOp function, const Coordinates &at) {
   MeshAttr mesh = getMesh(function);
-  WholeTensors whole = recordWholeTensors(function);
+  GlobalTensorInfo globals = recordGlobalTensors(function);
   Memo<Type> localTypes;
   for (Value value : valuesIn(function))
     value.setType(
@@ -47,16 +47,17 @@ void localize(func::FuncOp function, const Coordinates &at) {
                        [&] { return localTypeOf(value, function, at); }));
   deriveType(function);
 
-  // From the end, so that an op's operands are still those in `whole`.
+  // The ops are visited in reverse, so that an op's operands are still the
+  // values that `globals` knows.
   SmallVector<Operation *> ops = opsIn(function);
   for (Operation *op : llvm::reverse(ops)) {
     for (StringRef name : {kSharding, kNeeds, kLocal, kRule})
       op->removeDiscardableAttr(name);
-    LocalOp local(op, mesh, at, whole);
+    LocalOp local(op, mesh, at, globals);
     if (auto shardable = dyn_cast<ShardableOpInterface>(op))
       shardable.localize(local);
     if (Value other =
-            local.replacement ? local.replacement : expandMove(local)) {
+            local.replacement ? local.replacement : localizeTransform(local)) {
       op->getResult(0).replaceAllUsesWith(other);
       op->erase();
     }

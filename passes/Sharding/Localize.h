@@ -5,8 +5,9 @@
 
 namespace distopt {
 
-/// Rewrites a function on whole tensors into one on blocks of the shapes that
-/// they have at `at`. Nothing else in it depends on `at`.
+/// Rewrites a function on global tensors into a function on local tensors, with
+/// the shapes that the rank at `at` has. Only the shapes depend on `at`, so the
+/// result serves that rank's whole rank class.
 void localize(mlir::func::FuncOp function, const Coordinates &at);
 
 } // namespace distopt

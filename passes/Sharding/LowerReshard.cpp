@@ -1,3 +1,11 @@
+// `dist-lower-reshard` replaces each `dist.reshard` by the transforms that
+// `planReshard` finds for it. A change of stage becomes a `dist.transfer`, and
+// leaving the micro-batches becomes a `dist.accumulate`. For example, from [8],
+// partial over x and y, to [8{x}]:
+//
+//   dist.reduce_scatter over {x}     gives [8{x}], partial over y
+//   dist.all_reduce over {y}         gives [8{x}]
+
 #include "distopt/Sharding/Reshard.h"
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/ModulePass.h"
@@ -13,15 +21,15 @@ namespace distopt {
 
 namespace {
 
-Value buildStep(ImplicitLocOpBuilder &builder, Value input,
-                const ReshardTransform &step) {
+Value buildTransform(ImplicitLocOpBuilder &builder, Value input,
+                     const ReshardTransform &transform) {
   using Kind = ReshardTransform::Kind;
   ShardingAttr source = getSharding(input);
-  auto sharding = ShardingAttr::get(source.getMeshAttr(), step.result);
-  auto axes = AxesAttr::get(source.getMeshAttr(), step.axes);
+  auto sharding = ShardingAttr::get(source.getMeshAttr(), transform.result);
+  auto axes = AxesAttr::get(source.getMeshAttr(), transform.axes);
   Reduction reduction = source.getValue().reduction;
   Type type = input.getType();
-  switch (step.kind) {
+  switch (transform.kind) {
   case Kind::LocalSlice:
     return LocalSliceOp::create(builder, type, input, sharding);
   case Kind::MakePartial:
@@ -55,7 +63,7 @@ FailureOr<Value> lower(ReshardOp op,
     if (target != source.without(time) ||
         target.shardingAxes() != subtract(source.shardingAxes(), time))
       return op.emitError("where micro-batches are uneven, the time axis must "
-                          "be the last to cut its dim");
+                          "be the last to shard its dim");
     return Value(AccumulateOp::create(builder, value.getType(), value,
                                       op.getSharding(), /*sofar=*/Value()));
   }
@@ -69,9 +77,9 @@ FailureOr<Value> lower(ReshardOp op,
   if (!lacking.empty())
     value = TransferOp::create(builder, value, getSharding(value),
                                from.getStages().front(), lacking);
-  for (const ReshardTransform &step : plans.get(
+  for (const ReshardTransform &transform : plans.get(
            {&source, &target}, [&] { return planReshard(source, target); }))
-    value = buildStep(builder, value, step);
+    value = buildTransform(builder, value, transform);
   return value;
 }
 

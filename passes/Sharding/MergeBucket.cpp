@@ -1,3 +1,12 @@
+// Turns a bucket into one collective on a flat buffer. For an all-reduce or an
+// all-gather, the operands are packed one after another. For a reduce-scatter,
+// the pieces are interleaved, so that each rank receives its own piece of every
+// tensor. With two ranks and two [8, 8] gradients:
+//
+//   concat           [2, 32], [2, 32] -> [2, 64]
+//   reduce_scatter   [2, 64] -> [64]
+//   unpack           from 0 and from 32, each [4, 8]
+
 #include "MergeBucket.h"
 
 #include "distopt/Exec/Exec.h"
@@ -13,14 +22,14 @@ using distopt::nn::Expr;
 namespace distopt {
 namespace {
 
-/// The elements of one rank's piece.
+/// Returns the number of elements in one rank's piece of the call.
 int64_t pieceOf(Operation *call) {
   return std::min(product(shapeOf(call->getOperand(0))),
                   product(shapeOf(call->getResult(0))));
 }
 
-/// Moves the views that put a call's pieces in order to the start, and returns
-/// the call.
+/// Moves the views that put a call's pieces in order to before `start`, and
+/// returns the call.
 Operation *prepareCall(StartOp start, OpResult output) {
   Operation *op = *output.user_begin();
   output.replaceAllUsesWith(start.getOperand(output.getResultNumber()));

@@ -6,7 +6,8 @@
 namespace distopt {
 
 /// Replaces `start`, whose function has local shapes, by one collective for all
-/// of its tensors. Each one's result is taken out where its own collective was.
+/// of its tensors. Each tensor's result is unpacked where that tensor's own
+/// collective was.
 void mergeBucket(dist::StartOp start);
 
 } // namespace distopt

@@ -1,3 +1,12 @@
+// `dist-partition` is the SPMD partitioner: it rewrites the program from global
+// shapes to local shapes. Uneven shards are not padded. Instead, ranks whose
+// shards all have equal shapes form a rank class, and each class gets a module
+// with its own localized copy of the program (Localize.h).
+//
+// For example, [5{x}] with x = 4 has shards of 2, 2, 1 and 0 elements, which
+// makes three programs. Even shardings make one program, however large the mesh
+// is. Uneven micro-batches make variants of a task within one program.
+
 #include "Localize.h"
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/RankClasses.h"
@@ -16,8 +25,9 @@ namespace distopt {
 
 namespace {
 
-/// The host cuts and joins whole tensors, so their shapes are kept.
-void recordWholeShapes(func::FuncOp main) {
+/// Records the global shapes, which the host needs to shard and to assemble
+/// tensors.
+void recordGlobalShapes(func::FuncOp main) {
   Builder builder(main);
   nn::SignatureEditor editor(main);
   for (auto [argument, attrs] :
@@ -28,7 +38,8 @@ void recordWholeShapes(func::FuncOp main) {
                      builder.getDenseI64ArrayAttr(shapeOf(result.value)));
 }
 
-/// Pruning leaves each stage only some of the arguments.
+/// Records the order of all arguments, since pruning leaves each stage only
+/// some of them.
 void recordTensorOrder(func::FuncOp main) {
   SmallVector<Attribute> names;
   for (BlockArgument argument : main.getArguments())
@@ -46,11 +57,12 @@ public:
   LogicalResult run() {
     if (failed(findClasses()))
       return failure();
-    recordWholeShapes(main);
+    recordGlobalShapes(main);
     recordTensorOrder(main);
     auto old = llvm::to_vector(llvm::make_pointer_range(*module.getBody()));
 
-    // One rank runs all micro-batches, so those make variants and not programs.
+    // One rank runs all micro-batches, so uneven micro-batches make variants of
+    // a task and not further programs.
     std::vector<std::vector<Interval>> runs;
     Shape counts;
     for (int axis = 0; axis < std::ssize(mesh.axes); ++axis) {
@@ -60,9 +72,9 @@ public:
             std::exchange(runs.back(), {{0, mesh.axes[axis].size}});
       counts.push_back(std::ssize(runs.back()));
     }
-    forEachIndex(counts, [&](const Shape &choice) {
+    forEachIndex(counts, [&](const Shape &indices) {
       std::vector<Interval> ranks;
-      for (auto [axisRuns, index] : llvm::zip(runs, choice))
+      for (auto [axisRuns, index] : llvm::zip(runs, indices))
         ranks.push_back(axisRuns[index]);
       buildProgram(ranks);
     });
@@ -85,7 +97,7 @@ private:
         if (!seen.insert({sharding, value.getType()}).second)
           continue;
         Layout layout = layoutOf(sharding, value.getType());
-        // A dynamic dim's blocks are dynamic on every rank.
+        // A dynamic dim's shards are dynamic on every rank.
         for (DimLayout &dim : layout.dims)
           if (isDynamic(module, dim.size()))
             dim = DimLayout(dim.size());

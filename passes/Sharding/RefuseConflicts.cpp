@@ -21,7 +21,7 @@ struct RefuseConflictsPass
       return success();
     if (failed(requirePrograms(module, /*pruned=*/true)))
       return failure();
-    // One layer speaks for all that are like it.
+    // A conflict that repeats in numbered layers is reported only once.
     std::set<std::pair<std::string, std::string>> told;
     module.walk([&](Operation *op) {
       for (const Cause &cause : conflictsOf(op))

@@ -1,3 +1,18 @@
+// Explains each reshard by the op and the plan's entry that cause it. For each
+// mesh axis, a forward walk gives every sharded value an origin: the entry that
+// sharded the argument or the constraint from which the value's sharding comes.
+// Where an operand must be resharded, a short look ahead finds the entry that
+// wants the new layout. If neither entry implies the traffic, the reshard is
+// usually a conflict, which a strict plan refuses.
+//
+// For example, take `y = fc2(fc1(x))`, where `fc1` is colwise, so that its
+// result has the origin `"fc1" is colwise`:
+//
+// - If `fc2` is rowwise, the all-reduce of `y` has the reason `"fc2" is
+//   rowwise, so this result is partial`.
+// - If `fc2` is colwise, the all-gather before it has the reason `conflict:
+//   "fc1" is colwise, but "fc2" is colwise`.
+
 #include "ReshardAttribution.h"
 
 #include "distopt/NN/NN.h"
@@ -14,18 +29,21 @@ using namespace distopt::dist;
 namespace distopt {
 namespace {
 
-/// How many ops ahead of a move its cause is looked for.
-constexpr int kMostSteps = 16;
+/// How many ops past a reshard the search for its cause looks.
+constexpr int kMostLookAhead = 16;
 
-/// Whether the op only passes a value on, so that no user would point to it.
-bool isLight(Operation *op) {
+/// Returns whether the op only passes a value on, so that an explanation should
+/// not name the op.
+bool passesOn(Operation *op) {
   return isViewOrCast(op) || isa<ConstraintOp>(op);
 }
 
-/// The entry from which a value has a cut, or for which it is to have one.
+/// The plan's entry from which a value has its sharding, or which wants the
+/// value to have one.
 struct Origin {
   EntryAttr entry;
-  /// Whether only light ops lie between the two.
+  /// Whether only views, casts and constraints lie between the entry and the
+  /// value.
   bool isDirect = false;
 
   explicit operator bool() const { return bool(entry); }
@@ -37,35 +55,37 @@ struct Origin {
   }
 };
 
-/// The origins of the cuts over one mesh axis.
-class Tracer {
+/// Finds the origins of the shardings over one mesh axis.
+class OriginTracer {
 public:
-  Tracer(func::FuncOp function, const Mesh &mesh, Axis axis)
+  OriginTracer(func::FuncOp function, const Mesh &mesh, Axis axis)
       : context(function.getContext()), mesh(mesh), axis(axis) {
     for (BlockArgument argument : function.getArguments())
-      if (usageOf(argument).cuts)
+      if (usageOf(argument).isSharded)
         origins[argument] = {entryOf(argument), true};
     trace(function.front());
   }
 
-  /// Null if nothing moves along the axis.
-  CauseAttr blame(OpOperand &operand) {
+  /// Returns the cause of an operand's reshard, or null if nothing moves along
+  /// the axis.
+  CauseAttr attribute(OpOperand &operand) {
     const Layout &own = getLayout(operand.get()),
                  &needed = getNeededLayout(operand);
     Usage change = changes.get({&own, &needed}, [&] {
-      auto cuts = [&](const Layout &layout) {
+      auto shardedPart = [&](const Layout &layout) {
         return layout.withPartial({}).only({axis});
       };
-      return Usage{overlaps(own.shardingAxes(), axis) &&
-                       reshardTraffic(mesh, cuts(own), cuts(needed)) > 0,
-                   overlaps(subtract(own.partial, needed.partial), axis)};
+      return Usage{
+          overlaps(own.shardingAxes(), axis) &&
+              reshardTraffic(mesh, shardedPart(own), shardedPart(needed)) > 0,
+          overlaps(subtract(own.partial, needed.partial), axis)};
     });
     if (change.isPartial)
-      return blameReduction(operand);
-    return change.cuts ? blameMove(operand) : CauseAttr();
+      return attributeReduction(operand);
+    return change.isSharded ? attributeMove(operand) : CauseAttr();
   }
 
-  CauseAttr blameFetch(Operation *op) {
+  CauseAttr attributeFetch(Operation *op) {
     auto isShifted = [&](const Rule::TensorMap &tensor, const Layout &layout) {
       return llvm::any_of(llvm::zip(tensor, layout.dims), [&](auto dim) {
         return overlaps(std::get<1>(dim).axes(), axis) &&
@@ -83,13 +103,13 @@ public:
     return causeAt(op,
                    concat(isImplied ? "" : "conflict: ", textOf(origin),
                           isImplied ? ", and" : ", but",
-                          " this op shifts a cut dim"),
+                          " this op shifts a sharded dim"),
                    !isImplied);
   }
 
 private:
   struct Usage {
-    bool cuts = false, isPartial = false;
+    bool isSharded = false, isPartial = false;
   };
 
   Usage usageOf(ShardingAttr sharding, Value value) {
@@ -108,7 +128,8 @@ private:
     return usageOf(getNeed(operand), operand.get());
   }
 
-  /// Of an argument or a constraint. One with no marks is the program's own.
+  /// Returns the entry that shards an argument or a constraint. If the plan has
+  /// left no mark, the program's own annotation is the entry.
   EntryAttr entryOf(Value value) const {
     SmallVector<EntryAttr> marks = marksOn<EntryAttr>(value.getLoc());
     for (EntryAttr mark : marks)
@@ -120,7 +141,7 @@ private:
           context, axis.index,
           concat(name.empty() ? concat("argument ", argument.getArgNumber())
                               : inQuotes(name),
-                 " is cut over ", mesh.nameOf(axis)),
+                 " is sharded over ", mesh.nameOf(axis)),
           PlanEntry::Fetches);
     }
     if (!marks.empty() || value.getDefiningOp<ConstraintOp>().getIsolated())
@@ -130,15 +151,16 @@ private:
                           PlanEntry::MovesHere);
   }
 
-  /// From the operands that keep their cut. A weight's is the most telling.
+  /// Returns the origin that an op inherits from the operands that stay
+  /// sharded. A direct origin, such as a weight's, is preferred.
   Origin inherited(Operation *op, OpOperand *except = nullptr) {
     Origin best;
     for (OpOperand &operand : op->getOpOperands())
       if (Origin own = origins.lookup(operand.get());
-          own && &operand != except && needOf(operand).cuts &&
+          own && &operand != except && needOf(operand).isSharded &&
           (!best || own.isDirect > best.isDirect))
         best = own;
-    best.isDirect &= isLight(op);
+    best.isDirect &= passesOn(op);
     return best;
   }
 
@@ -149,7 +171,7 @@ private:
         continue;
       }
       for (Value result : op.getResults()) {
-        if (!usageOf(result).cuts)
+        if (!usageOf(result).isSharded)
           continue;
         Origin origin{isa<ConstraintOp>(op) ? entryOf(result) : EntryAttr(),
                       true};
@@ -174,10 +196,11 @@ private:
     passOn();
   }
 
-  /// The entry for which a use, or one soon after it, wants what it does.
+  /// Returns the entry because of which a use, or a use soon after it, needs
+  /// its layout.
   Origin wanted(OpOperand *use) {
     bool isDirect = true;
-    for (int step = 0; step < kMostSteps; ++step) {
+    for (int distance = 0; distance < kMostLookAhead; ++distance) {
       Operation *user = use->getOwner();
       if (isa<ConstraintOp>(user))
         if (EntryAttr entry = entryOf(user->getResult(0)))
@@ -185,20 +208,20 @@ private:
       if (Origin other = inherited(user, use))
         return other;
       if (user->getNumResults() != 1 || user->use_empty() ||
-          !(isLight(user) || needOf(*use).cuts))
+          !(passesOn(user) || needOf(*use).isSharded))
         break;
-      isDirect &= isLight(user);
+      isDirect &= passesOn(user);
       use = &*user->use_begin();
     }
     return {};
   }
 
-  /// Whether the cut could have stayed, up to an op that would then give
-  /// pieces.
+  /// Returns whether the value could have stayed sharded up to an op whose
+  /// result would then be partial.
   bool couldBeSummed(OpOperand &use, const Layout &layout,
-                     int stepsLeft = kMostSteps) const {
+                     int opsLeft = kMostLookAhead) const {
     Operation *user = use.getOwner();
-    if (stepsLeft == 0 || user->getNumResults() != 1)
+    if (opsLeft == 0 || user->getNumResults() != 1)
       return false;
     const Rule &rule = ruleOf(user);
     Assignment assignment = rule.unsharded();
@@ -209,12 +232,12 @@ private:
     if (!overlaps(result.shardingAxes(), axis))
       return overlaps(result.partial, axis);
     return !user->use_empty() &&
-           couldBeSummed(*user->use_begin(), result, stepsLeft - 1);
+           couldBeSummed(*user->use_begin(), result, opsLeft - 1);
   }
 
   std::string textOf(Origin origin) const {
     return origin ? origin.entry.getText().str()
-                  : "the work is split over " + mesh.nameOf(axis);
+                  : "the work is sharded over " + mesh.nameOf(axis);
   }
 
   CauseAttr causeAt(Operation *op, const std::string &reason,
@@ -223,55 +246,57 @@ private:
                           withoutMarks(op->getLoc()), reason, isConflict);
   }
 
-  /// The op that has made the pieces of a partial value, if any has.
-  Operation *makerOf(Value value) {
+  /// Returns the op that first made a value partial, or null if the value is
+  /// partial from an argument.
+  Operation *producerOfPartial(Value value) {
     for (Operation *op; (op = value.getDefiningOp());) {
-      auto *pieces =
+      auto *partial =
           llvm::find_if(op->getOpOperands(), [&](OpOperand &operand) {
             return needOf(operand).isPartial &&
                    usageOf(operand.get()).isPartial;
           });
-      if (pieces == op->getOpOperands().end())
+      if (partial == op->getOpOperands().end())
         return op;
-      value = pieces->get();
+      value = partial->get();
     }
     return nullptr;
   }
 
-  CauseAttr blameReduction(OpOperand &operand) {
-    Operation *maker = makerOf(operand.get());
-    Origin origin = maker ? inherited(maker) : Origin();
-    std::string reason = textOf(origin) + ", so this result is in pieces";
-    if (Origin target = needOf(operand).cuts ? wanted(&operand) : Origin();
+  CauseAttr attributeReduction(OpOperand &operand) {
+    Operation *producer = producerOfPartial(operand.get());
+    Origin origin = producer ? inherited(producer) : Origin();
+    std::string reason = textOf(origin) + ", so this result is partial";
+    if (Origin target = needOf(operand).isSharded ? wanted(&operand) : Origin();
         target.impliesMove() && target.entry != origin.entry)
       reason += ", and " + textOf(target);
-    return causeAt(maker ? maker : operand.getOwner(), reason);
+    return causeAt(producer ? producer : operand.getOwner(), reason);
   }
 
-  CauseAttr blameMove(OpOperand &operand) {
+  CauseAttr attributeMove(OpOperand &operand) {
     Origin origin = origins.lookup(operand.get()), target = wanted(&operand);
     Operation *user = operand.getOwner();
-    while (isLight(user) && !user->use_empty())
+    while (passesOn(user) && !user->use_empty())
       user = *user->user_begin();
     bool isResult = isa<func::ReturnOp>(user);
-    if (Operation *maker = operand.get().getDefiningOp(); isResult && maker)
-      user = maker;
+    if (Operation *producer = operand.get().getDefiningOp();
+        isResult && producer)
+      user = producer;
 
     if (origin.impliesMove() || target.impliesMove())
       return causeAt(user, textOf(target.impliesMove() ? target : origin));
     if (isResult)
       return causeAt(user, textOf(origin) +
                                ", and the step's result is laid out otherwise");
-    std::string other = "this op needs that dim whole";
+    std::string other = "this op needs that dim unsharded";
     if (target && target.entry != origin.entry)
       other = textOf(target);
     else if (couldBeSummed(operand, getLayout(operand.get()).withPartial({})))
       return causeAt(user, textOf(origin) +
                                ", and this moves less than a reduction would");
-    else if (needOf(operand).cuts)
-      other = "this op is cut in another way";
+    else if (needOf(operand).isSharded)
+      other = "this op is sharded in another way";
     else if (getPlace(operand).getPhase() == Phase::After)
-      other = "the update takes this whole";
+      other = "the update takes this unsharded";
     return causeAt(user, concat("conflict: ", textOf(origin), ", but ", other),
                    /*isConflict=*/true);
   }
@@ -281,19 +306,21 @@ private:
   Axis axis;
   DenseMap<Value, Origin> origins;
   DenseMap<Attribute, Usage> usages;
-  /// Between two layouts: whether cuts move, and whether pieces are reduced.
+  /// For each pair of layouts, whether shards move and whether partial values
+  /// are reduced.
   Memo<Usage> changes;
 };
 
-CauseAttr blameTransfer(OpOperand &operand, const Mesh &mesh) {
+CauseAttr attributeTransfer(OpOperand &operand, const Mesh &mesh) {
   std::optional<Axis> stages = mesh.find(AxisKind::Stages);
   if (!stages || llvm::includes(getPlace(operand.get()).getStages(),
                                 getPlace(operand).getStages()))
     return {};
-  Operation *maker = operand.get().getDefiningOp();
-  while (maker && isLight(maker) && maker->getOperand(0).getDefiningOp())
-    maker = maker->getOperand(0).getDefiningOp();
-  Operation *op = maker ? maker : operand.getOwner();
+  Operation *producer = operand.get().getDefiningOp();
+  while (producer && passesOn(producer) &&
+         producer->getOperand(0).getDefiningOp())
+    producer = producer->getOperand(0).getDefiningOp();
+  Operation *op = producer ? producer : operand.getOwner();
   return CauseAttr::get(op->getContext(), stages->index,
                         op->getName().getStringRef(),
                         withoutMarks(op->getLoc()),
@@ -314,9 +341,9 @@ bool fetches(Operation *op) {
 
 } // namespace
 
-DenseMap<OpOperand *, Location> blameMoves(func::FuncOp function) {
+DenseMap<OpOperand *, Location> attributeReshards(func::FuncOp function) {
   const Mesh &mesh = getMesh(function).getValue();
-  std::vector<Tracer> tracers;
+  std::vector<OriginTracer> tracers;
   for (auto [index, axis] : llvm::enumerate(mesh.axes))
     if (axis.kind == AxisKind::Space && axis.size > 1)
       tracers.emplace_back(function, mesh, mesh.axis(index));
@@ -335,14 +362,14 @@ DenseMap<OpOperand *, Location> blameMoves(func::FuncOp function) {
                 .first->second;
         location = withMark(location, cause);
       };
-      note(blameTransfer(operand, mesh));
+      note(attributeTransfer(operand, mesh));
       if (need != getSharding(operand.get()))
-        for (Tracer &tracer : tracers)
-          note(tracer.blame(operand));
+        for (OriginTracer &tracer : tracers)
+          note(tracer.attribute(operand));
     }
     if (!tracers.empty() && fetches(op))
-      for (Tracer &tracer : tracers)
-        if (CauseAttr cause = tracer.blameFetch(op))
+      for (OriginTracer &tracer : tracers)
+        if (CauseAttr cause = tracer.attributeFetch(op))
           op->setLoc(withMark(op->getLoc(), cause));
   }
   return locations;

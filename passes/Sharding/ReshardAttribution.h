@@ -5,11 +5,12 @@
 
 namespace distopt {
 
-/// Traces the cuts of a function, whose ops have their implementations, back to
-/// the plan's entries. Marks the ops that fetch with their causes, and returns
-/// the location for the reshards of each operand that must move.
+/// Traces the shardings of a function back to the plan's entries. The
+/// function's ops must have their implementations. Marks each op that fetches
+/// with its causes. Returns, for each operand that needs a reshard, the
+/// location that carries that reshard's causes.
 llvm::DenseMap<mlir::OpOperand *, mlir::Location>
-blameMoves(mlir::func::FuncOp function);
+attributeReshards(mlir::func::FuncOp function);
 
 } // namespace distopt
 

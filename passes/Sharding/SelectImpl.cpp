@@ -1,3 +1,18 @@
+// `dist-select-impl` decides, op by op in program order, the layout in which
+// each op needs its operands, and whether its results are partial.
+// `selectImplementation` in lib/Sharding makes each choice. A partial value
+// flows through linear ops, so that one reduction serves several terms:
+//
+//   a, b: partial over x
+//   c = add(a, b)     needs both partial, and is partial
+//   d = tanh(c)       needs c reduced
+//
+// The pass also finds the ops that need the whole batch while there are
+// micro-batches. A cheap operand, such as the count of labels, moves before the
+// micro-batches. An op that only needs a total, such as the square root of a
+// summed loss, moves after them. Any other such op, as in batch normalisation,
+// is an error.
+
 #include "distopt/Sharding/Selection.h"
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/ModulePass.h"
@@ -23,11 +38,11 @@ bool feedsSum(Operation *op) {
   return op->hasOneUse() && isSum(ruleOf(*op->user_begin()));
 }
 
-/// An implementation, and the attributes that say it.
+/// An implementation, and the attributes that record it in the IR.
 struct Decision : Implementation {
   ArrayAttr shardings, needs;
   DictionaryAttr labels;
-  /// Whether the op is cut over time.
+  /// Whether the op is sharded over the time axis.
   bool isPerRow = false;
 };
 
@@ -48,8 +63,8 @@ public:
 
 private:
   bool mayStayPartial(Value operand, Operation *op, const Rule &rule) const {
-    // Outside the micro-batches, putting a reduction off only splits kernels,
-    // unless it merges two of them.
+    // Outside the micro-batches, deferring a reduction only splits kernels,
+    // unless deferring merges two reductions into one.
     bool mayPutOff = getPlace(op).isRepeated() ||
                      rule.linearity == Rule::Linearity::Together;
     bool scales = rule.linearity == Rule::Linearity::Separately ||
@@ -95,8 +110,8 @@ private:
   Decision decisionFor(const Implementation &chosen, const Rule &rule) const {
     MLIRContext *context = mesh.getContext();
     NamedAttrList labels;
-    for (auto [factor, cut] : llvm::enumerate(chosen.assignment))
-      for (const Axis &axis : cut.axes())
+    for (auto [factor, sharded] : llvm::enumerate(chosen.assignment))
+      for (const Axis &axis : sharded.axes())
         labels.set(mesh.getValue().nameOf(axis),
                    StringAttr::get(context, labelOf(rule, factor)));
     return {chosen, shardingsOf(mesh, chosen.results),
@@ -104,7 +119,8 @@ private:
             overlaps(axesOf(chosen.assignment), time)};
   }
 
-  /// Whether one micro-batch of `operand` is too little to make `needed` of.
+  /// Returns whether the layout `needed` takes more of `operand` than one
+  /// micro-batch has.
   bool needsWholeBatch(Value operand, const Layout &needed) const {
     if (getPlace(operand).getPhase() == Phase::After)
       return true;
@@ -131,7 +147,8 @@ private:
     }
   }
 
-  /// Moves a value, and all that it is made from, before the micro-batches.
+  /// Moves a value, and all ops that it is computed from, before the
+  /// micro-batches.
   void hoist(Value value) const {
     SmallVector<Value> pending{value};
     while (!pending.empty()) {
@@ -146,8 +163,9 @@ private:
     }
   }
 
-  /// If the op needs more of `operand` than one micro-batch, moves that before
-  /// them, or the op after them. `isPerRow` says that the op is cut over time.
+  /// If the op needs more of `operand` than one micro-batch, moves the operand
+  /// before the micro-batches, or else the op after them. `isPerRow` says that
+  /// the op is sharded over the time axis.
   LogicalResult provideWholeBatch(Operation *op, Value operand,
                                   const Layout &needed, bool isPerRow) {
     if (!getPlace(op).isRepeated() || !needsWholeBatch(operand, needed))
@@ -167,24 +185,26 @@ private:
     return success();
   }
 
-  /// An op that works element by element makes pieces only by looking them up.
+  /// Adds the op's result to `lookedUp` if it belongs there. An elementwise op
+  /// or a view makes a partial result from operands that are not partial only
+  /// by a lookup in a sharded table.
   void noteLookUps(Operation *op, const Implementation &chosen) {
     if (chosen.results.size() != 1 || chosen.results[0].partial.empty())
       return;
-    bool arrivesWhole = true, arrivesLookedUp = false;
+    bool arrivesReduced = true, arrivesLookedUp = false;
     for (auto [operand, layout] :
          llvm::zip(op->getOperands(), chosen.operands)) {
-      arrivesWhole &= layout.partial.empty();
+      arrivesReduced &= layout.partial.empty();
       arrivesLookedUp |= !layout.partial.empty() && lookedUp.contains(operand);
     }
     if (arrivesLookedUp ||
-        (arrivesWhole && isa<ElementOpInterface, ViewOpInterface>(op)))
+        (arrivesReduced && isa<ElementOpInterface, ViewOpInterface>(op)))
       lookedUp.insert(op->getResult(0));
   }
 
   LogicalResult select(Operation *op) {
     const Rule &rule = ruleOf(op);
-    carryPieces(op, rule);
+    carryPartial(op, rule);
     const Decision *chosen = &implement(op, rule);
     PlaceAttr place = getPlace(op);
     for (auto [operand, needed] :
@@ -201,9 +221,9 @@ private:
     return success();
   }
 
-  /// If `op` only adds pieces to what its loop carries, lets that be partial,
-  /// so that it is reduced once, after the loop.
-  void carryPieces(Operation *op, const Rule &rule) {
+  /// If `op` only adds a partial value to a value that its loop carries, makes
+  /// the carried value partial too, so that it is reduced once, after the loop.
+  void carryPartial(Operation *op, const Rule &rule) {
     auto loop = dyn_cast<ControlOpInterface>(op->getParentOp());
     if (!loop || !loop.isLoop() || !op->hasOneUse() || !isSum(rule))
       return;
@@ -212,14 +232,14 @@ private:
       if (tie.sources.back() != &*op->use_begin() || !sofar.hasOneUse() ||
           *sofar.user_begin() != op)
         continue;
-      const Layout &whole = getLayout(sofar);
-      Axes pieces =
+      const Layout &reduced = getLayout(sofar);
+      Axes partialAxes =
           getLayout(op->getOperand(op->getOperand(0) == sofar ? 1 : 0)).partial;
-      if (overlaps(pieces, whole.shardingAxes()))
+      if (overlaps(partialAxes, reduced.shardingAxes()))
         return;
-      setLayout(tie, whole.withPartial(pieces));
+      setLayout(tie, reduced.withPartial(partialAxes));
       if (implement(op, rule).results[0] != getLayout(sofar))
-        setLayout(tie, whole);
+        setLayout(tie, reduced);
     }
   }
 
@@ -270,8 +290,9 @@ private:
   Axes time;
   Provenance provenance;
   Memo<Decision> decisions;
-  /// Partial values whose pieces are mostly zeros that the program never had.
-  /// They are reduced before they are scaled, since 0 / 0 would be NaN.
+  /// Partial values that come from a lookup, and so are mostly zeros that the
+  /// original program never had. They are reduced before they are scaled, since
+  /// 0 / 0 would be NaN.
   DenseSet<Value> lookedUp;
   /// For an op that moved after the micro-batches, the op whose total it needs.
   DenseMap<Operation *, Operation *> postponedBy;

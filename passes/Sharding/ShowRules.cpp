@@ -1,3 +1,6 @@
+// `dist-show-rules` writes each op's sharding rule into `dist.rule`, so that a
+// person can read the rule in the IR.
+
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"

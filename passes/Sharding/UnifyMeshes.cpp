@@ -1,3 +1,15 @@
+// `dist-unify-meshes` leaves a program with one mesh for all of its ops. A mesh
+// that only divides the same ranks in another way is rewritten as parts of the
+// program's axes (Shardy's sub-axes). With a mesh of x = 2, y = 3 and a mesh of
+// a = 3, b = 2, the program's mesh becomes all = 6:
+//
+//   [{x}, {y}]  ->  [{all:(1)2}, {all:(2)3}]
+//   [{a}, {b}]  ->  [{all:(1)3}, {all:(3)2}]
+//
+// A mesh that cannot be rewritten, such as a mesh of only some ranks, stays as
+// the `dist.home` in which a value is stored. `dist.remesh` ops move the value
+// between its home and the program's mesh.
+
 #include "distopt/NN/Signature.h"
 #include "distopt/Sharding/MeshEmbedding.h"
 #include "passes/Analysis/Bodies.h"
@@ -19,7 +31,7 @@ bool isPlain(const Mesh &mesh) {
   return !mesh.find(AxisKind::Stages) && !mesh.find(AxisKind::Time);
 }
 
-/// Rewrites every mesh that it can in terms of the program's.
+/// Rewrites each mesh in terms of the program's mesh, where that is possible.
 void embedMeshes(ModuleOp module, ArrayRef<MeshAttr> meshes) {
   Mesh base = getMesh(module).getValue();
   auto countEmbedded = [&](const Mesh &into) {
@@ -46,7 +58,7 @@ void embedMeshes(ModuleOp module, ArrayRef<MeshAttr> meshes) {
   module->setAttr(kMesh, unified);
 }
 
-/// Puts `dist.remesh` ops around the values that rest on other meshes.
+/// Puts `dist.remesh` ops around the values that are stored on other meshes.
 class Remesher {
 public:
   explicit Remesher(func::FuncOp function)
@@ -98,7 +110,8 @@ private:
     return home;
   }
 
-  /// From one other mesh to the next, a value goes directly.
+  /// Sends a value to its home. A value that came from another foreign mesh
+  /// goes directly, without passing through the program's mesh.
   static Value send(ImplicitLocOpBuilder &builder, Value value,
                     ShardingAttr home) {
     if (auto fetch = value.getDefiningOp<RemeshOp>();
@@ -108,16 +121,16 @@ private:
     return RemeshOp::create(builder, value, ShardingAttr(), home);
   }
 
-  void fetchUsesOf(ImplicitLocOpBuilder &builder, Value value, Value resting,
+  void fetchUsesOf(ImplicitLocOpBuilder &builder, Value value, Value stored,
                    ShardingAttr home) {
-    auto fetch = RemeshOp::create(builder, resting, home, ShardingAttr());
+    auto fetch = RemeshOp::create(builder, stored, home, ShardingAttr());
     value.replaceAllUsesExcept(fetch, fetch);
     fetches.push_back(fetch);
   }
 
   LogicalResult visit(Operation *op) {
-    if (auto blocks = op->getAttrOfType<ShardingAttr>("blocks");
-        isElsewhere(blocks))
+    if (auto shards = op->getAttrOfType<ShardingAttr>("blocks");
+        isElsewhere(shards))
       return op->emitOpError("must be on the program's mesh, ") << mesh;
     if (llvm::none_of(op->getResults(), [&](Value result) {
           return isElsewhere(getSharding(result));
@@ -135,7 +148,9 @@ private:
     return success();
   }
 
-  /// Ops that use a value from a mesh of the same shape cut it as that does.
+  /// Erases an unused fetch. If the fetch comes from a mesh of the same shape
+  /// as the program's, its users start from the sharding that the value had
+  /// there.
   static void finish(RemeshOp fetch) {
     if (fetch->use_empty())
       return fetch.erase();
@@ -148,11 +163,12 @@ private:
         llvm::all_of(fetch->getUsers(),
                      llvm::IsaPred<func::ReturnOp, ConstraintOp, ReshardOp>))
       return;
-    Sharding cuts{home.getValue().dims};
-    for (DimSharding &dim : cuts.dims)
+    Sharding sharding{home.getValue().dims};
+    for (DimSharding &dim : sharding.dims)
       dim.open = true;
     fetch->setDiscardableAttr(
-        kSharding, Builder(fetch).getArrayAttr(ShardingAttr::get(mesh, cuts)));
+        kSharding,
+        Builder(fetch).getArrayAttr(ShardingAttr::get(mesh, sharding)));
   }
 
   func::FuncOp function;

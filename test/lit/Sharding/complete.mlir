@@ -14,7 +14,7 @@ func.func @main(%a: tensor<4x6xf32> {dist.sharding = #dist.sharding<#mesh, [0, 1
 
 // -----
 
-// They spread backward too, from a result to both operands of a matmul.
+// Axes spread backward too, from a result to both operands of a matmul.
 // CHECK-LABEL: func.func @main
 // CHECK-SAME:  tensor<4x6xf32> {dist.sharding = #dist.sharding<#mesh, [{x}, {}]>
 // CHECK-SAME:  tensor<6x8xf32> {dist.sharding = #dist.sharding<#mesh, [{}, {y}]>
@@ -43,7 +43,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{x, y}]>},
 
 // -----
 
-// Flattening two cut dims keeps both as factors, so nothing moves.
+// Flattening two sharded dims keeps both as factors, so nothing moves.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.reshape {{.*}}<#mesh, [6{x} * 8{y}]>
 #mesh = #dist.mesh<x = 2, y = 2>
@@ -77,7 +77,7 @@ func.func @main(%a: tensor<1024x8xf32> {dist.sharding = #dist.sharding<#mesh, [{
 
 // -----
 
-// A large weight keeps it, and the small batch is gathered.
+// A large weight keeps a contested axis, and the small batch is gathered.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.matmul {{.*}}<#mesh, [{}, {x}]>
 #mesh = #dist.mesh<x = 2>
@@ -102,7 +102,7 @@ func.func @main(%a: tensor<1024x8xf32> {dist.sharding = #dist.sharding<#mesh, [{
 
 // -----
 
-// A running sum needs its dim whole, and keeps the cut of the other.
+// A running sum needs its dim unsharded, and keeps the other dim sharded.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.cumsum {{.*}}<#mesh, [{x{{.*}}, {}]>
 #mesh = #dist.mesh<x = 2, y = 2>
@@ -126,7 +126,7 @@ func.func @main(%a: tensor<4xf32> {dist.sharding = #dist.sharding<#mesh, [{x}]>}
 // -----
 
 #mesh = #dist.mesh<mb = 2 time>
-// expected-error @below {{an argument or a result cannot be cut over time; use a dist.constraint}}
+// expected-error @below {{an argument or a result cannot be sharded over time; use a dist.constraint}}
 func.func @main(%a: tensor<4xf32> {dist.sharding = #dist.sharding<#mesh, [{mb}]>}) {
   return
 }

@@ -1,6 +1,6 @@
 // RUN: dist-opt %s --split-input-file --verify-diagnostics --nn-decompose %{before-dist-prune} | FileCheck %s
 
-// A dynamic dim stays so from the whole tensor to its blocks, and back.
+// A dynamic dim stays dynamic from the global tensor to its shards, and back.
 // CHECK: func.func private @forward0(%arg0: tensor<?x8xf32> {{.*}}, %arg1: tensor<8x3xf32>
 // CHECK: nn.matmul {{.*}} -> tensor<?x3xf32>
 // CHECK: dist.exchange {{.*}} to <#mesh, [{}, {}]> from <#mesh, [{x}, {y}]> shape [?, 6] {{.*}} : tensor<?x3xf32> -> tensor<?x6xf32>
@@ -14,7 +14,7 @@ func.func @main(%x: tensor<?x8xf32> {dist.sharding = #dist.sharding<#mesh, [{x},
 
 // -----
 
-// Cutting a dynamic dim that arrives whole.
+// A dynamic dim that arrives unsharded is sharded by an exchange.
 // CHECK: dist.exchange %arg0 to <#mesh, [{x}]> from <#mesh, [{}]> shape [?] {{.*}} : tensor<?xf32>
 #mesh = #dist.mesh<x = 4>
 func.func @main(%x: tensor<?xf32> {dist.sharding = #dist.sharding<#mesh, [{}]>})

@@ -6,8 +6,8 @@
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.matmul
 // CHECK-NEXT:  %[[PARTIAL:.+]] = nn.matmul
-// CHECK-NEXT:  %[[WHOLE:.+]] = dist.reshard %[[PARTIAL]] to <#mesh, [{}, {}]>
-// CHECK-NEXT:  return %[[WHOLE]]
+// CHECK-NEXT:  %[[REPLICATED:.+]] = dist.reshard %[[PARTIAL]] to <#mesh, [{}, {}]>
+// CHECK-NEXT:  return %[[REPLICATED]]
 #mesh = #dist.mesh<x = 2>
 !t = tensor<8x8xf32>
 func.func @main(%a: !t, %up: !t {dist.sharding = #dist.sharding<#mesh, [{}, {x}]>},
@@ -19,11 +19,11 @@ func.func @main(%a: !t, %up: !t {dist.sharding = #dist.sharding<#mesh, [{}, {x}]
 
 // -----
 
-// Users that need the same thing share one reshard.
+// Users that need the same layout share one reshard.
 // CHECK-LABEL: func.func @main
-// CHECK-NEXT:  %[[WHOLE:.+]] = dist.reshard %arg0 to <#mesh, [{}]>
-// CHECK-NEXT:  nn.sin %[[WHOLE]]
-// CHECK-NEXT:  nn.cos %[[WHOLE]]
+// CHECK-NEXT:  %[[REPLICATED:.+]] = dist.reshard %arg0 to <#mesh, [{}]>
+// CHECK-NEXT:  nn.sin %[[REPLICATED]]
+// CHECK-NEXT:  nn.cos %[[REPLICATED]]
 #mesh = #dist.mesh<x = 2>
 !t = tensor<4xf32>
 func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}], sum{x}>}) -> (!t, !t) {
@@ -34,11 +34,11 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}], sum{x}>}) ->
 
 // -----
 
-// A second layout is cut from one at hand, and the value is not reduced again.
+// A second layout is sliced from an existing reshard, and the value is not reduced again.
 // CHECK-LABEL: func.func @main
-// CHECK-NEXT:  %[[WHOLE:.+]] = dist.reshard %arg0 to <#mesh, [{}]>
-// CHECK-NEXT:  nn.sin %[[WHOLE]]
-// CHECK-NEXT:  dist.reshard %[[WHOLE]] to <#mesh, [{x}]>
+// CHECK-NEXT:  %[[REPLICATED:.+]] = dist.reshard %arg0 to <#mesh, [{}]>
+// CHECK-NEXT:  nn.sin %[[REPLICATED]]
+// CHECK-NEXT:  dist.reshard %[[REPLICATED]] to <#mesh, [{x}]>
 #mesh = #dist.mesh<x = 2>
 !t = tensor<4xf32>
 func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}], sum{x}>}) -> (!t, !t) {
@@ -51,8 +51,8 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}], sum{x}>}) ->
 
 // A partial value is reduced on its own stage, and then sent.
 // CHECK-LABEL: func.func @main
-// CHECK:       %[[WHOLE:.+]] = dist.reshard %{{.+}} to <#mesh, []> {{.*}}stages [0]
-// CHECK-NEXT:  %[[SENT:.+]] = dist.reshard %[[WHOLE]] to <#mesh, []> {{.*}}stages [1]
+// CHECK:       %[[REPLICATED:.+]] = dist.reshard %{{.+}} to <#mesh, []> {{.*}}stages [0]
+// CHECK-NEXT:  %[[SENT:.+]] = dist.reshard %[[REPLICATED]] to <#mesh, []> {{.*}}stages [1]
 // CHECK-NEXT:  nn.sin %[[SENT]]
 #mesh = #dist.mesh<pp = 2 stages, x = 2>
 func.func @main(%w: tensor<8xf32> {dist.role = "parameter", dist.sharding = #dist.sharding<#mesh, [{x}]>}) -> tensor<f32> {
@@ -67,8 +67,8 @@ func.func @main(%w: tensor<8xf32> {dist.role = "parameter", dist.sharding = #dis
 // Time is resolved first, so the sum over ranks happens once, after the micro-batches.
 // CHECK-LABEL: func.func @main
 // CHECK:       dist.reshard %arg0 to <#mesh, [{dp, mb}]>
-// CHECK:       %[[PIECE:.+]] = nn.reduce
-// CHECK-NEXT:  %[[TOTAL:.+]] = dist.reshard %[[PIECE]] to <#mesh, [], sum{dp}> {{.*}}<after,
+// CHECK:       %[[PARTIAL:.+]] = nn.reduce
+// CHECK-NEXT:  %[[TOTAL:.+]] = dist.reshard %[[PARTIAL]] to <#mesh, [], sum{dp}> {{.*}}<after,
 // CHECK-NEXT:  dist.reshard %[[TOTAL]] to <#mesh, []> {{.*}}<after,
 #mesh = #dist.mesh<dp = 2, mb = 2 time>
 func.func @main(%x: tensor<8xf32> {dist.sharding = #dist.sharding<#mesh, [{dp}]>}) -> tensor<f32> {

@@ -13,7 +13,7 @@ func.func @main(%x: tensor<6xf32>) -> tensor<3xf32> {
 // -----
 
 func.func @main(%x: tensor<5xf32>) {
-  // expected-error @+1 {{needs blocks of one shape, but a dim of 5 does not divide by 2}}
+  // expected-error @+1 {{needs shards of one shape, but a dim of 5 does not divide by 2}}
   %0 = dist.to_local %x as <#dist.mesh<x = 2>, [{x}]> : tensor<5xf32> -> tensor<3xf32>
   return
 }
@@ -21,7 +21,7 @@ func.func @main(%x: tensor<5xf32>) {
 // -----
 
 func.func @main(%x: tensor<2xf32>) {
-  // expected-error @+1 {{has blocks of shape [3], not [2]}}
+  // expected-error @+1 {{has shards of shape [3], not [2]}}
   %0 = dist.from_local %x as <#dist.mesh<x = 2>, [{x}]> : tensor<2xf32> -> tensor<6xf32>
   return
 }

@@ -16,7 +16,7 @@ func.func @main(%x: !t {dist.sharding = #dist.sharding<#mesh, [{}, {}]>, dist.st
 !t = tensor<5xf32>
 func.func @main(%x: !t {dist.sharding = #dist.sharding<#mesh, [{}]>, dist.stages = array<i64: 0>}) {
   %0 = dist.reshard %x to <#mesh, [{mb, x}]> {dist.place = #dist.place<F, chunk 0, stages [0]>} : !t
-  // expected-error @below {{where micro-batches are uneven, the time axis must be the last to cut its dim}}
+  // expected-error @below {{where micro-batches are uneven, the time axis must be the last to shard its dim}}
   %1 = dist.reshard %0 to <#mesh, [{x}]> {dist.place = #dist.place<after, chunk 0, stages [0]>} : !t
   return
 }

@@ -1,7 +1,7 @@
 // RUN: dist-opt %s --split-input-file %{before-dist-lower-reshard} \
 // RUN:   | dist-opt --split-input-file --dist-lower-reshard --dist-verify=state=sharded | FileCheck %s
 
-// A finer cut needs no communication.
+// A finer sharding needs no communication.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.local_slice %arg0 to <#mesh, [{x}, {}]>
 // CHECK-NEXT:  return
@@ -14,7 +14,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}, {}]>})
 
 // -----
 
-// Equal blocks are joined by an all-gather.
+// Equal shards are joined by an all-gather.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.all_gather %arg0 to <#mesh, [{}, {}]> over {x}
 // CHECK-NEXT:  return
@@ -27,7 +27,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}, {x}]>})
 
 // -----
 
-// Pieces are reduced with their own reduction, over both axes at once.
+// Partial values are reduced with their own reduction, over both axes at once.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.all_reduce %arg0 to <#mesh, [{}]> max over {x, y}
 // CHECK-NEXT:  return
@@ -40,7 +40,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}], max{x, y}>})
 
 // -----
 
-// A reduction whose result is cut is scattered, and the other axis reduces the smaller block.
+// A reduction whose result is sharded is scattered, and the other axis reduces the smaller shard.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.reduce_scatter %arg0 to <#mesh, [{x}], sum{y}> sum over {x}
 // CHECK-NEXT:  dist.all_reduce %{{.+}} to <#mesh, [{x}]> sum over {y}
@@ -54,7 +54,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}], sum{x, y}>})
 
 // -----
 
-// A cut moves between dims by an all-to-all.
+// A mesh axis moves between dims by an all-to-all.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.all_to_all %arg0 to <#mesh, [{}, {x}]> over {x}
 // CHECK-NEXT:  return
@@ -67,7 +67,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{x}, {}]>})
 
 // -----
 
-// Replicas become pieces with no communication.
+// Replicas become partial values with no communication.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.make_partial %arg0 to <#mesh, [{}], sum{x}>
 // CHECK-NEXT:  return
@@ -80,7 +80,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}]>})
 
 // -----
 
-// What shrinks a block comes before what moves it.
+// A transform that shrinks a shard comes before one that moves it.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.local_slice %arg0 to <#mesh, [{x}, {y}]>
 // CHECK-NEXT:  dist.all_gather %{{.+}} to <#mesh, [{}, {y}]> over {x}
@@ -94,7 +94,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{x}, {}]>})
 
 // -----
 
-// Uneven blocks are exchanged, not padded.
+// Uneven shards are exchanged, not padded.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.exchange %arg0 to <#mesh, [{}]> from <#mesh, [{x}]> shape [5]
 // CHECK-NEXT:  return
@@ -120,7 +120,7 @@ func.func @main(%a: !t {dist.sharding = #dist.sharding<#mesh, [{}], sum{x}>})
 
 // -----
 
-// Two axes swap by one exchange, and no rank builds the whole tensor.
+// Two axes swap by one exchange, and no rank builds the global tensor.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.exchange %arg0 to <#mesh, [{y}, {x}]> from <#mesh, [{x}, {y}]>
 // CHECK-NEXT:  return
@@ -154,8 +154,8 @@ module attributes {dist.mesh = #dist.mesh<pp = 3 stages>} {
 // A micro-batch is a slice of the batch, and the time axis is resolved by accumulating.
 // CHECK-LABEL: func.func @main
 // CHECK-NEXT:  dist.local_slice %arg0 to <#mesh, [{mb}]>
-// CHECK-NEXT:  %[[PIECE:.+]] = nn.sin
-// CHECK-NEXT:  dist.accumulate %[[PIECE]] to <#mesh, [{}]>
+// CHECK-NEXT:  %[[MICRO:.+]] = nn.sin
+// CHECK-NEXT:  dist.accumulate %[[MICRO]] to <#mesh, [{}]>
 // CHECK-NEXT:  return
 #mesh = #dist.mesh<mb = 2 time>
 !t = tensor<8xf32>

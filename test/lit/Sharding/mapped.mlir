@@ -1,13 +1,13 @@
 // RUN: dist-opt %s --split-input-file %{before-dist-prune} | FileCheck %s
 
-// A slice across a cut dim is one exchange, and a reversal is local.
+// A slice across a sharded dim is one exchange, and a reversal is local.
 // CHECK-LABEL: func.func private @forward0
 // CHECK: %[[FETCHED:.*]] = dist.exchange %arg0 to <#mesh, [{x}]> from <#mesh, [{x}]> shape [8] map <16 from 15 by -2>
 // CHECK-SAME: tensor<4xf32> -> tensor<2xf32>
 // CHECK-NEXT: nn.slice %[[FETCHED]] from [1] by [-1]
 #mesh = #dist.mesh<x = 4>
-#cut = #dist.sharding<#mesh, [{x}]>
-func.func @main(%x: tensor<16xf32> {dist.sharding = #cut}) -> (tensor<8xf32> {dist.sharding = #cut}) {
+#sharded = #dist.sharding<#mesh, [{x}]>
+func.func @main(%x: tensor<16xf32> {dist.sharding = #sharded}) -> (tensor<8xf32> {dist.sharding = #sharded}) {
   %0 = nn.slice %x from [15] by [-2] : tensor<16xf32> -> tensor<8xf32>
   return %0 : tensor<8xf32>
 }
@@ -38,7 +38,7 @@ func.func @main(%x: tensor<16xf32> {dist.sharding = #dist.sharding<#mesh, [{x}]>
 
 // -----
 
-// An op that needs the cut dim whole moves the cut to another dim.
+// An op that needs the sharded dim unsharded moves the mesh axis to another dim.
 // CHECK-LABEL: func.func private @forward0
 // CHECK: dist.all_to_all
 // CHECK: nn.cumsum {{.*}} tensor<2x8xf32>
@@ -57,8 +57,8 @@ func.func @main(%x: tensor<8x8xf32> {dist.sharding = #columns}) -> (tensor<8x8xf
 // CHECK-NOT: dist.exchange
 // CHECK: nn.slice {{.*}} from [0] by [2]
 #mesh = #dist.mesh<x = 4>
-#cut = #dist.sharding<#mesh, [{x}]>
-func.func @main(%x: tensor<4294967296xf32> {dist.sharding = #cut}) -> (tensor<2147483648xf32> {dist.sharding = #cut}) {
+#sharded = #dist.sharding<#mesh, [{x}]>
+func.func @main(%x: tensor<4294967296xf32> {dist.sharding = #sharded}) -> (tensor<2147483648xf32> {dist.sharding = #sharded}) {
   %0 = nn.slice %x from [0] by [2] : tensor<4294967296xf32> -> tensor<2147483648xf32>
   return %0 : tensor<2147483648xf32>
 }

@@ -1,7 +1,7 @@
 // RUN: dist-opt %s --split-input-file %{before-dist-partition} \
 // RUN:   | dist-opt --split-input-file --dist-partition | FileCheck %s --implicit-check-not=dist.ranks
 
-// Even cuts give one program however large the mesh. It remembers the whole shapes.
+// Even shardings give one program however large the mesh. The program records the global shapes.
 // CHECK-LABEL: #dist.mesh<x = 1024, y = 2>
 // CHECK:       dist.ranks = array<i64: 0, 1024, 0, 2>
 // CHECK:       nn.tanh {{.*}} : tensor<4x3xf32>
@@ -51,7 +51,7 @@ func.func @main(%a: !t) -> !t {
 
 // -----
 
-// Positions stay global: an iota adds its block's offset.
+// Positions stay global: an iota adds its shard's offset.
 // CHECK-LABEL: #dist.mesh<x = 2>
 // CHECK:       dist.ranks
 // CHECK-DAG:   nn.iota along 0 {{.*}}: tensor<4xi64>
@@ -65,7 +65,7 @@ func.func @main() -> (tensor<8xi64> {dist.sharding = #dist.sharding<#mesh, [{x}]
 
 // -----
 
-// A lookup in a cut table shifts the indices, and its pieces are summed.
+// A lookup in a sharded table shifts the indices, and the partial results are summed.
 // CHECK-LABEL: #dist.mesh<x = 2>
 // CHECK:       dist.ranks
 // CHECK:       dist.block_offset 64 over <#mesh, {x}>

@@ -1,7 +1,7 @@
 // RUN: dist-opt %s --split-input-file %{before-dist-select-impl} \
 // RUN:   | dist-opt --split-input-file --dist-select-impl | FileCheck %s
 
-// An axis on n is column: the input is needed whole, and the result is cut.
+// An axis on n is column: the input is needed replicated, and the result is sharded.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.matmul {{.*}}dist.impl = {x = "column"}
 // CHECK-SAME:  dist.needs = [#dist.sharding<#mesh, [{}, {}]>, #dist.sharding<#mesh, [{}, {x}]>]
@@ -15,7 +15,7 @@ func.func @main(%a: !t, %w: !t {dist.sharding = #dist.sharding<#mesh, [-1, 0]>})
 
 // -----
 
-// An axis on k is row: both operands are cut, and the result is partial.
+// An axis on k is row: both operands are sharded, and the result is partial.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.matmul {{.*}}dist.impl = {x = "row"}
 // CHECK-SAME:  dist.needs = [#dist.sharding<#mesh, [{}, {x}]>, #dist.sharding<#mesh, [{x}, {}]>]
@@ -29,7 +29,7 @@ func.func @main(%a: !t, %w: !t {dist.sharding = #dist.sharding<#mesh, [0, -1]>})
 
 // -----
 
-// An axis on m is batch: the weight is needed whole.
+// An axis on m is batch: the weight is needed replicated.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.matmul {{.*}}dist.impl = {x = "batch"}
 // CHECK-SAME:  dist.needs = [#dist.sharding<#mesh, [{x}, {}]>, #dist.sharding<#mesh, [{}, {}]>]
@@ -84,7 +84,7 @@ func.func @main(%a: !t, %w: !t {dist.sharding = #dist.sharding<#mesh, [{x}, {y}]
 
 // -----
 
-// A cut vector is on k, on either side and on both.
+// A sharded vector is on k, on either side and on both.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.matmul "mk,k->m" {{.*}}{x = "row"}{{.*}}[{}], sum{x}>]
 // CHECK:       nn.matmul "k,kn->n" {{.*}}{x = "row"}{{.*}}[{}], sum{x}>]
@@ -101,7 +101,7 @@ func.func @main(%v: !v {dist.sharding = #dist.sharding<#mesh, [{x}]>}, %a: !t, %
 
 // -----
 
-// A batch dim cuts the operands that have it, and one that lacks it is shared.
+// A batch dim shards the operands that have it, and an operand that lacks it is replicated.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.matmul {{.*}}dist.impl = {x = "batch", y = "batch"}
 // CHECK-SAME:  dist.needs = [#dist.sharding<#mesh, [{x}, {y}, {}, {}]>, #dist.sharding<#mesh, [{y}, {}, {}]>]

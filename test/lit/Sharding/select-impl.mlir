@@ -20,7 +20,7 @@ func.func @main(%a: !t {dist.sharding = #partial}, %b: !t {dist.sharding = #part
 
 // -----
 
-// A bias is added once, a product takes one partial factor, and a divisor is whole.
+// A bias is added once, a product takes one partial factor, and a divisor is not partial.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.add {{.*}}dist.needs = [#dist.sharding<#mesh, [{}]>, #dist.sharding<#mesh, [{}]>]
 // CHECK-NEXT:  nn.mul {{.*}}dist.needs = [#dist.sharding<#mesh, [{}], sum{x}>, #dist.sharding<#mesh, [{}]>]
@@ -30,10 +30,10 @@ func.func @main(%a: !t {dist.sharding = #partial}, %b: !t {dist.sharding = #part
 !t = tensor<4xf32>
 func.func @main(%a: !t {dist.sharding = #partial}, %b: !t {dist.sharding = #partial},
                 %c: !t {dist.sharding = #partial}, %d: !t {dist.sharding = #partial},
-                %whole: !t) -> (!t, !t, !t) {
-  %0 = nn.add %a, %whole : !t
+                %replicated: !t) -> (!t, !t, !t) {
+  %0 = nn.add %a, %replicated : !t
   %1 = nn.mul %b, %c : !t
-  %2 = nn.div %whole, %d : !t
+  %2 = nn.div %replicated, %d : !t
   return %0, %1, %2 : !t, !t, !t
 }
 
@@ -71,7 +71,7 @@ func.func @main(%valid: !t, %losses: !t {dist.role = "parameter"}) -> !t {
 
 // -----
 
-// What needs a total of the batch, and is needed by no row, runs after the micro-batches.
+// An op that needs a total of the batch, and that no row needs, runs after the micro-batches.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.reduce {{.*}}#dist.place<F, {{.*}}sum{mb}
 // CHECK:       nn.sqrt {{.*}}#dist.place<after,

@@ -28,7 +28,7 @@
 // QKV-LABEL: func.func private @after(
 // QKV:       dist.all_reduce {{.*}}sum over {mp} : tensor<f32>
 
-// Cross entropy over a cut vocabulary reduces a number for each token, and gathers nothing.
+// Cross entropy over a sharded vocabulary reduces a number for each token, and gathers nothing.
 // RUN: dist-opt head.mlir --dist-pipeline=plan=head.json \
 // RUN:   | FileCheck %s --check-prefix=HEAD --implicit-check-not="dist.{{all_gather|all_to_all|exchange}}"
 // HEAD: dist.all_reduce {{.*}}max over {mp} : tensor<8xf32>

@@ -67,8 +67,8 @@ def test_the_usual_plans_imply_all_that_they_move(plan):
         assert row["op"].startswith("nn.")
         assert row["reason"].startswith(("mesh.", "dp_config.", "mp_config.", "pp_config.", '"'))
         assert row["seconds"] > 0
-    # A stage's first rank represents all of its ranks, and at the end of a shifted dim a rank
-    # fetches less.
+    # A stage's first rank represents all of its ranks, and a rank at the end of a shifted dim
+    # fetches less, so the totals agree only roughly.
     explained = sum(row["bytes"] for row in report["explanations"])
     ranks_of_stage = report["ranks"] // len(report["stages"])
     assert explained * ranks_of_stage == pytest.approx(report["comm_bytes"], rel=0.01)
@@ -92,7 +92,7 @@ def test_a_reduction_names_the_layer_that_makes_the_partial_sums():
     assert "model.layers.*.mlp.down_proj (2 modules)" in report.table()
 
 
-def test_a_bucket_is_shared_out_by_bytes():
+def test_a_bucket_is_attributed_to_its_members_by_bytes():
     report = explain(Regression(), regression_batches()[0], mesh={"dp": 2})
     for module, elements in [("layers.0", 70), ("layers.2", 33)]:
         rows = rows_of(report, module=module)

@@ -1,3 +1,15 @@
+// Rewrites the transforms of a reshard in terms of one rank's shards. A
+// collective works only on equal pieces that lie one after another, so reshapes
+// and transposes put the pieces in that order. For example, an all-gather of
+// [3, 8{x}] with x = 2 becomes:
+//
+//   all_gather   [3, 4]    -> [2, 3, 4]
+//   transpose    [2, 3, 4] -> [3, 2, 4]
+//   reshape      [3, 2, 4] -> [3, 8]
+//
+// A local slice becomes a dynamic slice at the rank's offset. An accumulation
+// over micro-batches becomes an add, or an update of a slice.
+
 #include "LocalOp.h"
 #include "distopt/Sharding/Reshard.h"
 
@@ -11,9 +23,9 @@ using distopt::nn::Expr;
 namespace distopt {
 namespace {
 
-class Expander {
+class TransformLocalizer {
 public:
-  explicit Expander(LocalOp &local)
+  explicit TransformLocalizer(LocalOp &local)
       : local(local), op(local.op), ops(local.builder()) {}
 
   Value run() {
@@ -30,7 +42,7 @@ private:
   const Layout &source() const { return local.layoutOf(op->getOperand(0)); }
   const Layout &target() const { return local.layoutOf(op->getResult(0)); }
 
-  /// A block of `narrow` as a window into that of `wide`, digit by digit.
+  /// A shard of `narrow` as a window into the shard of `wide`, digit by digit.
   struct Window {
     Shape outer, inner;
     SmallVector<Value> starts;
@@ -51,7 +63,8 @@ private:
   }
 
   Value expand(LocalSliceOp) {
-    // Where a block of a dynamic dim starts, only its sharding can say.
+    // The offset of a dynamic dim's shard is known only at run time, from the
+    // sharding, so the slice becomes an exchange.
     for (auto [from, to] : llvm::zip(source().dims, target().dims))
       if (from != to && isDynamic(op, from.size()))
         return exchange(local.meshAttr, {}, local.meshAttr, target());
@@ -63,7 +76,7 @@ private:
   }
 
   Value expand(MakePartialOp) {
-    // Replicas are already valid pieces of a maximum or a minimum.
+    // Replicas are already valid partial values of a maximum or a minimum.
     if (target().reduction != Reduction::Sum)
       return input();
     Axes axes = subtract(target().partial, source().partial);
@@ -77,9 +90,9 @@ private:
     Axes time = local.mesh.timeAxes();
     if (overlaps(source().shardingAxes(), time)) {
       Window window = windowOf(target(), source());
-      Value piece = input().reshape(window.inner);
+      Value microBatch = input().reshape(window.inner);
       return sofar.reshape(window.outer)
-          .apply<nn::UpdateSliceOp>(piece, ValueRange(window.starts))
+          .apply<nn::UpdateSliceOp>(microBatch, ValueRange(window.starts))
           .reshape(resultShape());
     }
     if (!overlaps(source().partial, time))
@@ -91,8 +104,8 @@ private:
                : sofar.apply<nn::MinOp>(sum.getInput());
   }
 
-  /// A block of `wide` as `[outer, pieces, inner]`, where the middle dim is the
-  /// digits that `narrow` cuts and `wide` does not.
+  /// Returns the shape of a shard of `wide` as `[outer, pieces, inner]`, where
+  /// the middle dim holds the digits that `narrow` shards and `wide` does not.
   Shape piecesOf(const Layout &wide, const Layout &narrow) const {
     Shape shape{1, 1, 1};
     size_t part = 0;
@@ -122,8 +135,8 @@ private:
         .reshape(resultShape());
   }
 
-  /// A copy of the op with another input and shape.
-  Expr redo(Expr operand, const Shape &shape) {
+  /// Clones the op with another operand and result shape.
+  Expr cloneWith(Expr operand, const Shape &shape) {
     Operation *copy = ops.clone(*op);
     copy->setOperand(0, operand);
     copy->getResult(0).setType(operand.type().clone(shape));
@@ -137,28 +150,29 @@ private:
 
   Value expand(AllGatherOp gather) {
     int64_t ranks = sizeOf(gather.getAxes().getValue());
-    return unpackPieces(redo(input(), stacked(ranks, input().shape())));
+    return unpackPieces(cloneWith(input(), stacked(ranks, input().shape())));
   }
 
   Value expand(ReduceScatterOp scatter) {
     int64_t ranks = sizeOf(scatter.getAxes().getValue());
-    return redo(packPieces().reshape(stacked(ranks, resultShape())),
-                resultShape());
+    return cloneWith(packPieces().reshape(stacked(ranks, resultShape())),
+                     resultShape());
   }
 
   Value expand(AllToAllOp) {
     Expr pieces = packPieces();
-    return unpackPieces(redo(pieces, pieces.shape()));
+    return unpackPieces(cloneWith(pieces, pieces.shape()));
   }
 
-  /// `layout` with one more dim, of `size`, in front.
+  /// Returns `layout` with one more dim, of `size`, in front.
   static Layout stacked(int64_t size, const Axes &axes, Layout layout) {
     layout.dims.insert(layout.dims.begin(), DimLayout({{size, axes}}));
     return layout;
   }
 
-  /// To reduce, the pieces are seen as one more dim, which the exchange
-  /// gathers.
+  /// Builds an exchange that also reduces over `reduced`. The partial values
+  /// are treated as one more dim, which the exchange gathers and a local op
+  /// then reduces.
   Expr exchange(MeshAttr fromMesh, const Axes &reduced, MeshAttr toMesh,
                 const Layout &to) {
     if (reduced.empty())
@@ -166,14 +180,15 @@ private:
               ExchangeOp::create(ops, op->getResult(0).getType(), input(),
                                  ShardingAttr::get(fromMesh, source()),
                                  ShardingAttr::get(toMesh, to), to.shape())};
-    int64_t pieces = sizeOf(reduced);
-    Layout from = stacked(pieces, reduced, source().without(reduced));
-    Expr all(ops, ExchangeOp::create(
-                      ops, input().type().clone(stacked(pieces, resultShape())),
-                      input().reshape(stacked(1, input().shape())),
-                      ShardingAttr::get(fromMesh, from),
-                      ShardingAttr::get(toMesh, stacked(pieces, {}, to)),
-                      from.shape()));
+    int64_t partials = sizeOf(reduced);
+    Layout from = stacked(partials, reduced, source().without(reduced));
+    Expr all(ops,
+             ExchangeOp::create(
+                 ops, input().type().clone(stacked(partials, resultShape())),
+                 input().reshape(stacked(1, input().shape())),
+                 ShardingAttr::get(fromMesh, from),
+                 ShardingAttr::get(toMesh, stacked(partials, {}, to)),
+                 from.shape()));
     return all.reduce(source().reduction, 0);
   }
 
@@ -189,12 +204,13 @@ private:
       return home ? home.getMeshAttr() : local.meshAttr;
     };
     MeshAttr toMesh = meshOf(remesh.getTargetAttr());
-    Expr whole = exchange(meshOf(remesh.getSourceAttr()), source().partial,
-                          toMesh, target().withPartial({}));
+    Expr exchanged = exchange(meshOf(remesh.getSourceAttr()), source().partial,
+                              toMesh, target().withPartial({}));
     if (target().partial.empty() || target().reduction != Reduction::Sum)
-      return whole;
-    // A rank's coordinates on another mesh are not at hand, so a table by rank
-    // says which ones hold the first piece.
+      return exchanged;
+    // A rank's coordinates on another mesh are not available, so a table that
+    // is indexed by rank says which ranks keep the value. The other ranks hold
+    // zeros.
     const Mesh &other = toMesh.getValue();
     SmallVector<bool> isFirst;
     Axes all;
@@ -213,7 +229,7 @@ private:
                             RankedTensorType::get(sizeOf(all), ops.getI1Type()),
                             isFirst)));
     Expr own = table.take(0, local.offsetOf({sizeOf(all), all}).reshape({1}));
-    return whole.onlyWhere(own.reshape({}).broadcast(resultShape()));
+    return exchanged.onlyWhere(own.reshape({}).broadcast(resultShape()));
   }
 
   LocalOp &local;
@@ -223,6 +239,8 @@ private:
 
 } // namespace
 
-Value expandMove(LocalOp &local) { return Expander(local).run(); }
+Value localizeTransform(LocalOp &local) {
+  return TransformLocalizer(local).run();
+}
 
 } // namespace distopt
