@@ -7,21 +7,23 @@ namespace distopt {
 
 using OpSet = llvm::DenseSet<mlir::Operation *>;
 
-/// Returns `@main`, if it is in that state. Afterwards each chunk's backward
-/// pass is one phase, or two if the schedule runs its halves apart.
+/// Returns `@main` if the module is in `state`. Afterwards each chunk's
+/// backward pass is one phase, or two if the schedule runs input gradients and
+/// weight gradients apart.
 mlir::FailureOr<mlir::func::FuncOp> requireBackwardPhases(mlir::ModuleOp module,
                                                           State state);
 
-/// `op` may be null.
+/// Returns whether `op`, which may be null, runs in `phase`.
 bool isIn(dist::Phase phase, mlir::Operation *op);
 bool isBackward(mlir::Operation *op);
 
-/// Whether the op's result holds no more than its operand, which is no larger.
+/// Returns whether the op is a view, a local slice or a widening cast, whose
+/// result can be recomputed from its operand at almost no cost.
 bool isFreeView(mlir::Operation *op);
 
-/// Has the backward phases use their own copies of the `repeated` ops of their
-/// chunk's earlier phases. The weight gradients share the copies of the input
-/// gradients, except those for which `isFree`.
+/// Makes the backward phases use their own copies of the `repeated` ops from
+/// their chunk's earlier phases. The weight gradients share the input
+/// gradients' copies, except for the ops for which `isFree` holds.
 void repeatInBackwardPass(mlir::Block &body, const OpSet &repeated,
                           llvm::function_ref<bool(mlir::Operation *)> isFree);
 

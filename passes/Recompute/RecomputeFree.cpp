@@ -1,6 +1,13 @@
-// Recomputes the forward values that cost the backward pass no extra traffic to
-// memory: views, and short elementwise formulas of values that are saved
-// anyway, if their users fuse them.
+// Recomputes the forward values that cost the backward pass no extra memory
+// traffic. These are views, and short elementwise formulas of values that are
+// saved anyway, provided that the formula's backward users can fuse it.
+//
+//   forward:   s = sigmoid(x); y = mul(x, s)
+//   backward:  reads both x and s in elementwise ops
+//
+// Here `x` is saved, and the backward kernel computes `s` again. If a matmul of
+// the backward pass read `s`, then `s` would have to be in memory, and would be
+// saved.
 
 #include "BackwardPass.h"
 #include "passes/Analysis/Bodies.h"
@@ -17,8 +24,8 @@ namespace distopt {
 
 namespace {
 
-/// Finds the values that the backward pass can make inside its kernels, from
-/// others that it needs anyway.
+/// Finds the values that the backward pass can compute inside its kernels, from
+/// other values that it needs anyway.
 class FreeValues {
 public:
   OpSet find(Block &body) {
@@ -48,8 +55,8 @@ private:
     return demand;
   }
 
-  /// The ops that it takes the backward pass to have `value`, if it can have it
-  /// without saving anything of that size for the purpose.
+  /// Returns how many ops the backward pass runs to get `value`, or nothing if
+  /// a tensor would have to be saved just for that purpose.
   std::optional<int> costOf(Value value) const {
     Operation *op = value.getDefiningOp();
     if (!isIn(Phase::Forward, op) || op->hasTrait<Rematerializable>())

@@ -1,6 +1,15 @@
 // Activation checkpointing: the backward pass gets copies of the forward ops
-// that are marked `dist.recompute`, each just before the first op that needs
-// it.
+// that are marked `dist.recompute`. Each copy stands just before the first op
+// that needs it.
+//
+// A mark with a number names a group, such as one layer. A result that a
+// forward op outside the group uses is a checkpoint, and is saved. A mark
+// without a number, as on FSDP's all-gathers, has the op recomputed whoever
+// uses it.
+//
+//   a = exp(w)       group 0     recomputed if the backward pass needs it
+//   b = cumsum(a)    group 0     saved, since group 1 uses it
+//   c = cos(b)       group 1     recomputed from b
 
 #include "BackwardPass.h"
 #include "passes/Analysis/Bodies.h"
@@ -18,12 +27,12 @@ namespace distopt {
 namespace {
 
 /// Whether a forward op outside of `group` needs the op's results.
-bool leaves(Attribute group, Operation *op) {
+bool leavesGroup(Attribute group, Operation *op) {
   return llvm::any_of(op->getUsers(), [&](Operation *user) {
     Attribute mark = user->getDiscardableAttr(kRecompute);
     if (isBackward(user) || mark == group)
       return false;
-    return !isa_and_present<UnitAttr>(mark) || leaves(group, user);
+    return !isa_and_present<UnitAttr>(mark) || leavesGroup(group, user);
   });
 }
 
@@ -36,8 +45,9 @@ OpSet findMarked(Block &body) {
     if (!isIn(Phase::Forward, &op) || isa<TransferOp>(op))
       continue;
     Attribute mark = op.getDiscardableAttr(kRecompute);
-    bool isMarked = mark && (isa<UnitAttr>(mark) || !leaves(mark, &op));
-    // Rather than pieces, their sum is saved.
+    bool isMarked = mark && (isa<UnitAttr>(mark) || !leavesGroup(mark, &op));
+    // The reduction of a saved partial value is not repeated. The reduced value
+    // is saved instead.
     if (op.hasTrait<Relayout>() && !isFound(op.getOperand(0)) &&
         !getLayout(op.getOperand(0)).partial.empty())
       continue;
@@ -47,8 +57,9 @@ OpSet findMarked(Block &body) {
   return found;
 }
 
-/// The backward pass's own views of forward values stand beside those values.
-/// There they would have all layers recomputed before the first is needed.
+/// Moves the backward pass's views of forward values down to their first users.
+/// Such a view starts out beside the forward value, where it would make all
+/// layers be recomputed before the first layer is needed.
 void sinkBackwardViews(Block &body) {
   SetVector<Operation *> views;
   auto needsGradient = [&](Value operand) {

@@ -1,8 +1,14 @@
-// Has each backward pass of an attention compute the scores again, from the
+// Makes each backward pass of an attention compute the scores again, from the
 // queries, the keys and the rows' statistics, as FlashAttention does. Then no
-// scores are saved, and `nn-block-attention` need never store them all at once.
-// It goes by the data flow, so it also finds a backward pass that another
-// framework has written.
+// scores are saved, and `nn-block-attention` never has to store them all at
+// once.
+//
+//   forward:   s = matmul(q, k)               [seq, seq]
+//              m = max(s); e = exp(s - m)     m is [seq], and is saved
+//   backward:  e' = exp(matmul(q, k) - m)     replaces the uses of e
+//
+// The match follows the data flow, so it also finds a backward pass that
+// another framework has written.
 
 #include "BackwardPass.h"
 #include "passes/Analysis/Cloner.h"
@@ -26,7 +32,8 @@ int64_t sizeOf(Value tensor) {
 
 bool isBefore(Operation *a, Operation *b) { return a->isBeforeInBlock(b); }
 
-/// All that is computed from one product of queries and keys, and is as large.
+/// The ops that are computed from one product of queries and keys, and whose
+/// results are at least as large as that product.
 class Scores {
 public:
   explicit Scores(Operation *product) : size(sizeOf(product->getResult(0))) {
@@ -38,8 +45,9 @@ public:
             .insert(user);
   }
 
-  /// Those of the second pass and later, a list for each. Two passes are apart
-  /// in their phase, or by some other heavy work.
+  /// Returns the readers of the scores in each pass after the first, with one
+  /// list for each pass. Two readers are in different passes if their places
+  /// differ, or if other heavy work lies between them.
   SmallVector<SmallVector<Operation *>> findLateReaders() const {
     if (llvm::none_of(derived, llvm::IsaPred<nn::ExpOp>) ||
         !llvm::all_of(readers, worksOnSlices))
@@ -97,15 +105,16 @@ private:
 
   int64_t size;
   SetVector<Operation *> derived;
-  /// The ops that make something smaller of them, or multiply them.
+  /// The ops that reduce the scores to something smaller, or use them in a
+  /// matmul.
   SetVector<Operation *> readers;
 };
 
 void recomputeScores(func::FuncOp function) {
   const Mesh &mesh = getMesh(function).getValue();
   Coordinates first(mesh.axes.size());
-  // A block's order is worked out anew after each change, so all are found
-  // first.
+  // MLIR renumbers a block's ops after each change, so all matches are found
+  // before any op is copied.
   SmallVector<std::pair<Scores, SmallVector<SmallVector<Operation *>>>, 0>
       found;
   for (Operation *op : llvm::make_pointer_range(function.front())) {

@@ -1,3 +1,12 @@
+// `nn-rematerialize` shortens live ranges within one function. If an
+// elementwise result is used again much later, and its operands live that long
+// anyway, the late user gets a copy of the op to fuse into its kernel.
+//
+//   square = mul(kept, kept)
+//   ...                          an early use of square, and six matmuls
+//   add(x, square)               becomes add(x, mul(kept, kept))
+//   matmul(y, kept)              keeps `kept` live anyway
+
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/ModulePass.h"
@@ -45,8 +54,9 @@ public:
   }
 
 private:
-  /// Time goes by matmuls, and a layer has a few.
-  static constexpr int64_t kShortWhile = 4;
+  /// Distance is counted in matmuls. A use within this many is near enough to
+  /// keep the value.
+  static constexpr int64_t kNearMatmuls = 4;
   static constexpr int kMostOps = 10;
 
   static Operation *sourceOf(Value value) {
@@ -56,10 +66,10 @@ private:
   }
 
   bool isLate(Operation *user, Operation *op) const {
-    return times.at(user) > times.at(op) + kShortWhile;
+    return times.at(user) > times.at(op) + kNearMatmuls;
   }
 
-  /// Those of views too, in place of the views.
+  /// Returns the op's uses, looking through views to their users.
   static SmallVector<OpOperand *> usesOf(Operation *op) {
     SmallVector<OpOperand *> uses;
     for (OpOperand &use : op->getUses())
@@ -79,9 +89,9 @@ private:
   }
 
   /// Whether the op's late users can compute it inside their kernels, from
-  /// tensors that are there anyway.
+  /// tensors that are live anyway.
   bool isBetterRepeated(Operation *op) {
-    if (lastUseOf(op) <= times.at(op) + kShortWhile)
+    if (lastUseOf(op) <= times.at(op) + kNearMatmuls)
       return false;
     for (OpOperand *use : usesOf(op))
       if (!canFuse(*use) && isLate(use->getOwner(), op))
@@ -92,16 +102,16 @@ private:
 
   bool canCompute(Operation *op, int64_t time, int &budget) {
     constexpr int64_t kNegligible = 8;
-    auto isAtHand = [&](Value operand) {
+    auto isAvailable = [&](Value operand) {
       Operation *source = sourceOf(operand);
       if (repeated.contains(source))
         return canCompute(source, time, budget);
       return !source || source->getNumOperands() == 0 ||
              kNegligible * dist::numElementsOf(source->getResult(0)) <=
                  dist::numElementsOf(operand) ||
-             lastUseOf(source) + kShortWhile >= time;
+             lastUseOf(source) + kNearMatmuls >= time;
     };
-    return --budget >= 0 && llvm::all_of(op->getOperands(), isAtHand);
+    return --budget >= 0 && llvm::all_of(op->getOperands(), isAvailable);
   }
 
   DenseMap<Operation *, int64_t> times, lastUses;

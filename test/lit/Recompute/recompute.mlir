@@ -1,7 +1,7 @@
 // RUN: dist-opt %s --split-input-file %{before-dist-outline} \
 // RUN:   | dist-opt --split-input-file --dist-outline | FileCheck %s --implicit-check-not=dist.recompute
 
-// What leaves a group is saved. The rest of each group is made again when the backward pass gets there.
+// A value that leaves a group is saved. The rest of each group is made again when the backward pass gets there.
 // CHECK-LABEL: func.func private @forward0(
 // CHECK-SAME:  -> (tensor<4xf32> {{[^(]*}}) {
 // CHECK-LABEL: func.func private @backward0(
@@ -21,7 +21,7 @@ func.func @main(%w: !t {dist.role = "parameter"}) -> !t {
 
 // -----
 
-// A gather that is marked runs again, also behind a view, and the block is what is saved.
+// A gather that is marked runs again, also behind a view, and only the shard is saved.
 // CHECK-LABEL: func.func private @forward0(
 // CHECK:       dist.all_gather
 // CHECK-LABEL: func.func private @backward0(
