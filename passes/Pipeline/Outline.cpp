@@ -1,3 +1,16 @@
+// `dist-outline` groups the ops of `main` by their phase and chunk, and moves
+// each group into a function of its own, which is a task. Each transfer between
+// stages is a task too. `main` is left with one `dist.task` for each, so the
+// activations that are saved for the backward pass are simply the values that
+// pass between tasks. With two stages:
+//
+//   y  = dist.task @forward0(w)
+//   y1 = dist.task transfer @forward0.to1(y)
+//   s  = dist.task @forward1(y1)
+//   d  = dist.task @backward1(s)
+//   d0 = dist.task transfer @backward1.to0(d)
+//        dist.task @backward0(d0, y)
+
 #include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/Support/Error.h"
@@ -20,9 +33,10 @@ namespace {
 /// Names a task. Keys sort in an order in which the tasks can run.
 struct TaskKey {
   Phase phase = Phase::Before;
-  /// Negated in the backward pass.
+  /// The chunk's number, which is negated in the backward pass.
   int64_t position = 0;
-  /// For the transfer of that task's results, the stage that receives.
+  /// If the key names the transfer of a task's results, the stage that receives
+  /// them.
   std::optional<int64_t> target;
 
   auto operator<=>(const TaskKey &) const = default;
@@ -57,8 +71,8 @@ TaskKey taskOf(Operation *op) {
                                 : -place.getChunk()};
 }
 
-/// Each sum takes its piece as soon as that is made, and starts from nothing
-/// before the micro-batches.
+/// Moves each `dist.accumulate` directly after its operand, and initialises the
+/// accumulator to the reduction's identity before the micro-batches.
 void startAccumulators(func::FuncOp function) {
   for (AccumulateOp op : llvm::to_vector(function.getOps<AccumulateOp>())) {
     if (Operation *source = op.getInput().getDefiningOp())
@@ -106,7 +120,8 @@ public:
 
 private:
   /// A task may write a result in place only if it runs once and overwrites no
-  /// argument that later tasks read. All others pass through the last task.
+  /// argument that later tasks read. All other results pass through the last
+  /// task.
   void findLateResults() {
     DenseSet<Value> seen;
     for (OpOperand &result : end->getOpOperands()) {
@@ -233,11 +248,11 @@ private:
   MeshAttr mesh;
   DenseMap<Operation *, TaskKey> keys;
   std::map<TaskKey, SmallVector<Operation *>> tasks;
-  /// For each chunk.
+  /// The stage of each chunk.
   DenseMap<int64_t, int64_t> stageOf;
   /// The numbers of the results that the last task gives.
   SmallVector<unsigned> lateResults;
-  /// From ops' results to those of their tasks.
+  /// Maps the results of ops to the matching results of their tasks.
   IRMapping inMain;
 };
 

@@ -1,3 +1,11 @@
+// `dist-prune` makes one program for each pipeline stage of each rank class. It
+// copies only the arguments, ops and tasks that are on that stage, and turns
+// each transfer into its two ends:
+//
+//   before:   y = sin(a); z = dist.transfer y; r = div(z, b)
+//   stage 0:  y = sin(a); dist.send y to stage 1
+//   stage 1:  z = dist.recv from stage 0; r = div(z, b)
+
 #include "distopt/Program/Manifest.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
@@ -14,7 +22,7 @@ namespace distopt {
 
 namespace {
 
-/// Copies what one stage has of a program into a module of its own.
+/// Copies one stage's share of a program into a module of its own.
 class StagePruner {
 public:
   StagePruner(ModuleOp program, int64_t stage, ModuleOp into)

@@ -1,3 +1,12 @@
+// `dist-schedule` gives each stage the order in which it runs its tasks. The
+// library in lib/Schedule makes the actions of a schedule such as GPipe, 1F1B
+// or zero bubble, and orders the tasks and transfers by them. This file
+// describes the tasks to that library, and writes the answer as `dist.schedule`
+// ops. Under 1F1B with two stages, and without the transfers:
+//
+//   stage 0 [@forward0 0, @forward0 1, @backward0 0, @forward0 2, ...]
+//   stage 1 [@forward1 0, @backward1 0, @forward1 1, @backward1 1, ...]
+
 #include "distopt/Schedule/Playback.h"
 #include "distopt/Schedule/Timeline.h"
 #include "passes/Analysis/ModulePass.h"

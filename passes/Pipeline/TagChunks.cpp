@@ -1,3 +1,13 @@
+// `dist-tag-chunks` gives every op a chunk and a pipeline stage. A walk over
+// the function counts the split points, forward and then backward, and the
+// schedule says which stage has each chunk. Cheap ops are copied to each chunk
+// that uses them. Arguments, and the ops after the micro-batches, then go to
+// the stages that need them. With a tied weight `w`:
+//
+//   a = mul(x, w)        chunk 0, stage 0      x is on stage 0
+//   dist.split_point
+//   b = div(a, w)        chunk 1, stage 1      w is on stages 0 and 1
+
 #include "distopt/NN/Signature.h"
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/ModulePass.h"
@@ -67,8 +77,8 @@ void tagByNeighbours(func::FuncOp function) {
   }
 }
 
-/// The parts of a tied weight's gradient meet once, after the micro-batches,
-/// and not in each.
+/// Moves the sum of a tied weight's gradients from different chunks after the
+/// micro-batches, so that the stages add them once a step.
 void postponeSumsAcrossChunks(func::FuncOp function) {
   for (Operation &op : function.front().without_terminator()) {
     PlaceAttr place = getPlace(&op);
@@ -94,8 +104,8 @@ PlaceAttr placeOfCopy(Operation *op, Operation *user) {
   return place.isRepeated() ? place.withPhase(Phase::Forward) : getPlace(op);
 }
 
-/// Gives the users in each place a copy of their own of what is cheaper to
-/// repeat than to send or to save.
+/// Copies the ops that are cheaper to repeat than to send or to save, so that
+/// the users in each place have their own copy.
 void repeatCheapOps(func::FuncOp function) {
   Provenance provenance(function);
   for (Operation &op :
@@ -168,23 +178,23 @@ private:
     return all.empty() ? SmallVector<int64_t>{0} : llvm::to_vector(all);
   }
 
-  /// A scalar that sums up one stage's tensors, as a norm does, is made there,
-  /// so that it is sent and they are not.
+  /// Places a scalar that summarises one stage's tensors, such as a norm, on
+  /// that stage, so that the scalar is sent and not the tensors.
   void anchorScalars() {
-    DenseMap<Value, std::set<int64_t>> homes;
+    DenseMap<Value, std::set<int64_t>> sourceStages;
     auto isScalar = [](Value value) { return shapeOf(value).empty(); };
     for (Operation &op : function.front().without_terminator()) {
-      std::set<int64_t> home;
+      std::set<int64_t> from;
       for (Value operand : op.getOperands())
-        home.merge(homes.lookup(operand));
-      if (!isTagged(&op) && !home.empty() && op.getNumResults() == 1 &&
+        from.merge(sourceStages.lookup(operand));
+      if (!isTagged(&op) && !from.empty() && op.getNumResults() == 1 &&
           isScalar(op.getResult(0)) &&
-          (home.size() == 1 || !llvm::all_of(op.getOperands(), isScalar))) {
-        stages[op.getResult(0)] = {*home.begin()};
-        setPlace(&op, getPlace(&op).withStages(*home.begin()));
+          (from.size() == 1 || !llvm::all_of(op.getOperands(), isScalar))) {
+        stages[op.getResult(0)] = {*from.begin()};
+        setPlace(&op, getPlace(&op).withStages(*from.begin()));
       }
       for (Value result : op.getResults())
-        homes[result] = isTagged(&op) ? stages.at(result) : home;
+        sourceStages[result] = isTagged(&op) ? stages.at(result) : from;
     }
   }
 
@@ -195,19 +205,19 @@ private:
         Operation *producer = operand.get().getDefiningOp();
         if (producer && isTagged(producer))
           continue;
-        SmallVector<Value> needers(op.getResults());
+        SmallVector<Value> consumers(op.getResults());
         if (isa<func::ReturnOp>(op))
           if (Value updated = updatedBy(operand.getOperandNumber()))
-            needers = {updated};
-        for (Value needer : needers)
-          for (int64_t stage : stages.at(needer))
+            consumers = {updated};
+        for (Value consumer : consumers)
+          for (int64_t stage : stages.at(consumer))
             changed |= stages[operand.get()].insert(stage).second;
       }
     }
     return changed;
   }
 
-  /// An op that no stage needs in particular goes where its data is.
+  /// An op that no stage needs in particular goes to a stage of its operands.
   bool placeUnneeded() {
     bool changed = false;
     for (Operation &op : function.front().without_terminator()) {

@@ -1,8 +1,8 @@
 // RUN: dist-opt %s --split-input-file %{before-dist-outline} \
 // RUN:   | dist-opt --split-input-file --dist-outline | FileCheck %s
 
-// Each chunk and direction is a task, and so is each transfer. I and W share one.
-// What the backward pass needs of the forward pass is an operand of its task.
+// Each chunk and direction is a task, and so is each transfer. The phases I and W share a task.
+// Each saved activation is an operand of the backward task.
 // CHECK-LABEL: func.func private @forward0(
 // CHECK:       func.func private @backward0(
 // CHECK-NEXT:  nn.div {{.*}}<B, chunk 0, stages [0]>
@@ -48,7 +48,7 @@ func.func @main(%x: tensor<8xf32>) -> tensor<f32> {
 
 // -----
 
-// What is free to compute from a saved value is computed again, and not saved beside it.
+// A value that is free to compute from a saved value is computed again, and not saved beside it.
 // CHECK-LABEL: func.func private @backward0(
 // CHECK-NEXT:  nn.sigmoid %arg0
 // CHECK:       func.func @main

@@ -24,9 +24,9 @@
 // NO-RANK: error: there is no rank 4: the mesh has 4
 
 #mesh = #dist.mesh<pp = 2 stages, x = 2>
-#cut = #dist.sharding<#mesh, [{x}]>
+#sharded = #dist.sharding<#mesh, [{x}]>
 !t = tensor<8xf32>
-func.func @main(%first: !t {dist.name = "first", dist.role = "parameter", dist.sharding = #cut},
+func.func @main(%first: !t {dist.name = "first", dist.role = "parameter", dist.sharding = #sharded},
                 %second: !t {dist.name = "second", dist.role = "parameter"}) -> !t {
   %0 = nn.sin %first : !t
   dist.split_point

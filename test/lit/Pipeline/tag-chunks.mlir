@@ -23,7 +23,7 @@ module attributes {dist.mesh = #dist.mesh<pp = 2 stages>} {
 
 // -----
 
-// Gradients return to their chunks, and a tied weight's two meet after the micro-batches.
+// Gradients return to their chunks, and a tied weight's two gradients are added after the micro-batches.
 // CHECK-LABEL: func.func @main
 // CHECK:       nn.sin {{.*}}<I, chunk 1, stages [1]>
 // CHECK-NEXT:  nn.cos {{.*}}<W, chunk 1, stages [1]>
@@ -48,7 +48,7 @@ module attributes {dist.mesh = #dist.mesh<pp = 2 stages>} {
 
 // -----
 
-// What depends on no weight is computed in each chunk, and not sent.
+// A value that depends on no weight is computed in each chunk, and not sent.
 // CHECK-LABEL: func.func @main
 // CHECK-DAG:   %[[FIRST:.+]] = nn.cos {{.*}}<F, chunk 0, stages [0]>
 // CHECK-DAG:   %[[SECOND:.+]] = nn.cos {{.*}}<F, chunk 1, stages [1]>
