@@ -1,6 +1,15 @@
+// Outlining leaves the gradients' reductions in the task `after`, where they
+// cannot overlap with the backward pass. This file moves a reduction into the
+// task that computes its operand, and updates both tasks' signatures:
+//
+//   before:  backward0: dw = matmul(...)
+//            after:     g = all_reduce(dw); w = update(w, g)
+//   after:   backward0: dw = matmul(...); g = all_reduce(dw)
+//            after:     w = update(w, g)
+
 #include "AdvanceReductions.h"
 
-#include "Routes.h"
+#include "CollectiveChains.h"
 #include "passes/Analysis/Bodies.h"
 
 using namespace mlir;
@@ -9,21 +18,24 @@ using namespace distopt::dist;
 namespace distopt {
 namespace {
 
-/// The ops of the whole route, or else of the first legs that reduce.
-SmallVector<Operation *> opsToAdvance(const Route &route, bool whole) {
+/// Returns all ops of the chain with `takeAll`, and otherwise the ops of its
+/// leading reductions.
+SmallVector<Operation *> opsToAdvance(const CollectiveChain &chain,
+                                      bool takeAll) {
   SmallVector<Operation *> ops;
-  for (const Leg &leg : route.legs) {
-    if (!whole && !leg.reduces())
+  for (const ChainedCollective &collective : chain.collectives) {
+    if (!takeAll && !collective.reduces())
       break;
-    ops.append(leg.preparations);
-    ops.push_back(leg.call);
+    ops.append(collective.preparations);
+    ops.push_back(collective.call);
   }
-  if (whole)
-    ops.append(route.tail);
+  if (takeAll)
+    ops.append(chain.tail);
   return ops;
 }
 
-/// What a task's function says of some tensors, by their numbers.
+/// New shardings for some arguments or results of a task's function, by their
+/// numbers.
 using Changes = SmallVector<std::pair<unsigned, ShardingAttr>>;
 
 ArrayAttr withShardings(ArrayAttr list, const Changes &changes) {
@@ -45,12 +57,12 @@ class Advancer {
 public:
   Advancer(TaskOp last, const SymbolTable &symbols)
       : last(last), symbols(symbols), after(functionOf(last)),
-        spareArguments(after.getNumArguments()),
-        spareResults(after.getNumResults()) {}
+        unusedArguments(after.getNumArguments()),
+        unusedResults(after.getNumResults()) {}
 
   void run() {
-    for (const Route &route : findRoutes(after.front()))
-      advance(route);
+    for (const CollectiveChain &chain : findCollectiveChains(after.front()))
+      advance(chain);
     for (auto &[task, changes] : changedResults) {
       func::FuncOp function = functionOf(task);
       deriveType(function);
@@ -65,7 +77,7 @@ public:
     deriveType(after);
     after.setArgAttrsAttr(
         withShardings(after.getArgAttrsAttr(), changedArguments));
-    dropSpares();
+    dropUnused();
   }
 
 private:
@@ -73,41 +85,42 @@ private:
     return symbols.lookup<func::FuncOp>(task.getCallee());
   }
 
-  /// The last task's result that the route makes, if an earlier task may write
-  /// that in its place. One that updates an argument must wait for its readers.
-  OpResult programResultOf(const Route &route) {
-    if (!route.leavesFunction() || !route.result().hasOneUse())
+  /// Returns the last task's result that the chain computes, if an earlier task
+  /// may write that result instead. A result that updates an argument may not,
+  /// since it must wait for the argument's readers.
+  OpResult programResultOf(const CollectiveChain &chain) {
+    if (!chain.leavesFunction() || !chain.result().hasOneUse())
       return nullptr;
     OpResult result =
-        last->getResult(route.result().use_begin()->getOperandNumber());
+        last->getResult(chain.result().use_begin()->getOperandNumber());
     if (!result.hasOneUse())
       return nullptr;
     TensorAttrs attrs(last->getParentOfType<func::FuncOp>(),
                       result.use_begin()->getOperandNumber());
-    bool isOnItsStages = attrs.stages() == getPlace(route.result()).getStages();
+    bool isOnItsStages = attrs.stages() == getPlace(chain.result()).getStages();
     return isOnItsStages && !attrs.updates() ? result : nullptr;
   }
 
-  void advance(const Route &route) {
-    auto argument = dyn_cast<BlockArgument>(route.source());
+  void advance(const CollectiveChain &chain) {
+    auto argument = dyn_cast<BlockArgument>(chain.source());
     if (!argument || !argument.hasOneUse())
       return;
     auto passed = dyn_cast<OpResult>(last.getOperand(argument.getArgNumber()));
-    auto maker = passed ? dyn_cast<TaskOp>(passed.getOwner()) : TaskOp();
-    if (!maker || maker.getTransfer() || !passed.hasOneUse())
+    auto producer = passed ? dyn_cast<TaskOp>(passed.getOwner()) : TaskOp();
+    if (!producer || producer.getTransfer() || !passed.hasOneUse())
       return;
-    PlaceAttr place = getPlace(maker.getOperation());
+    PlaceAttr place = getPlace(producer.getOperation());
     unsigned number = passed.getResultNumber();
-    OpResult result = programResultOf(route);
-    SmallVector<Operation *> ops = opsToAdvance(route, bool(result));
+    OpResult result = programResultOf(chain);
+    SmallVector<Operation *> ops = opsToAdvance(chain, bool(result));
     if (ops.empty() || !place.isRepeated() ||
-        TensorAttrs(functionOf(maker), number).updates() ||
+        TensorAttrs(functionOf(producer), number).updates() ||
         llvm::any_of(ops, [&](Operation *op) {
           return getPlace(op).getStages() != place.getStages();
         }))
       return;
 
-    Operation *end = functionOf(maker).front().getTerminator();
+    Operation *end = functionOf(producer).front().getTerminator();
     for (Operation *op : ops) {
       op->moveBefore(end);
       setPlace(op, place);
@@ -119,22 +132,23 @@ private:
     argument.setType(made.getType());
     passed.setType(made.getType());
     changedArguments.emplace_back(argument.getArgNumber(), getSharding(made));
-    changedResults[maker].emplace_back(number, getSharding(made));
+    changedResults[producer].emplace_back(number, getSharding(made));
     if (result) {
       result.replaceAllUsesWith(passed);
-      spareArguments.set(argument.getArgNumber());
-      spareResults.set(result.getResultNumber());
+      unusedArguments.set(argument.getArgNumber());
+      unusedResults.set(result.getResultNumber());
     }
   }
 
-  /// What would only pass through the last task leaves its signature.
-  void dropSpares() {
-    after.front().getTerminator()->eraseOperands(spareResults);
-    (void)after.eraseResults(spareResults);
-    (void)after.eraseArguments(spareArguments);
-    last->eraseOperands(spareArguments);
+  /// Removes from the last task's signature the values that would only pass
+  /// through it.
+  void dropUnused() {
+    after.front().getTerminator()->eraseOperands(unusedResults);
+    (void)after.eraseResults(unusedResults);
+    (void)after.eraseArguments(unusedArguments);
+    last->eraseOperands(unusedArguments);
     auto kept = llvm::filter_to_vector(last->getResults(), [&](OpResult each) {
-      return !spareResults[each.getResultNumber()];
+      return !unusedResults[each.getResultNumber()];
     });
     OpBuilder builder(last);
     auto task = TaskOp::create(builder, last.getLoc(), after.getResultTypes(),
@@ -153,7 +167,7 @@ private:
   func::FuncOp after;
   Changes changedArguments;
   llvm::MapVector<TaskOp, Changes> changedResults;
-  BitVector spareArguments, spareResults;
+  BitVector unusedArguments, unusedResults;
 };
 
 } // namespace

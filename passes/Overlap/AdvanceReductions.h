@@ -5,10 +5,10 @@
 
 namespace distopt {
 
-/// Moves the reductions of the last task into the tasks that make their
-/// operands. So too all that only turns such an operand into a result of the
-/// program. A sum over micro-batches stays, since it is not complete before the
-/// last of them.
+/// Moves the reductions of the last task into the tasks that compute their
+/// operands. Ops that only turn such an operand into a result of the program
+/// move too. The reduction of a sum over micro-batches stays, since that sum is
+/// not complete before the last micro-batch.
 void advanceReductions(mlir::func::FuncOp main,
                        const mlir::SymbolTable &symbols);
 

@@ -1,6 +1,30 @@
+// `dist-optimize-comm` overlaps communication with compute, by gradient
+// bucketing and by prefetching weights. It puts a `dist.start` where a
+// collective may begin, and leaves the collective itself where its result is
+// taken. Collectives that share a `dist.start` are a bucket, which
+// MergeBucket.cpp later turns into one call.
+//
+// Each collective has a window, from where its operand is ready to where its
+// result is due. Three policies place it within that window:
+//
+// - `startEarly`: as in DDP, a bucket of gradients starts as soon as it is
+//   full, and is taken when the next bucket starts.
+// - `startAhead`: operands from earlier tasks, such as accumulated gradients,
+//   are reduced one bucket ahead of their users.
+// - `prefetch`: as in FSDP, the next weights are all-gathered while the
+//   current weight is in use.
+//
+// For example, with four gradients and two to a bucket:
+//
+//   g3 = matmul(...); g2 = matmul(...)
+//   s = dist.start g3, g2
+//   g1 = matmul(...); g0 = matmul(...)     overlaps with the first bucket
+//   dist.all_reduce s#0; dist.all_reduce s#1
+//   t = dist.start g1, g0
+
 #include "AdvanceReductions.h"
+#include "CollectiveChains.h"
 #include "Reordering.h"
-#include "Routes.h"
 #include "distopt/Plan/Pattern.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/PlaceholderSizes.h"
@@ -18,23 +42,30 @@ namespace {
 
 using Gap = Reordering::Gap;
 
-/// The next leg of a route, and the time in which it must run.
-struct Trip {
-  const Route *route = nullptr;
+/// The next collective of a chain, and the window in which it must run.
+struct CommRequest {
+  const CollectiveChain *chain = nullptr;
   size_t number = 0;
-  /// From where its operand exists to where the route's result is needed.
+  /// The window runs from where the operand exists to where the chain's result
+  /// is needed.
   Gap ready = 0, due = 0;
 
-  const Leg &leg() const { return route->legs[number]; }
-  /// To gather early takes memory, unless the result has its own anyway.
-  bool goesInBucket() const {
-    return leg().reduces() || (leg().gathers() && route->leavesFunction());
+  const ChainedCollective &collective() const {
+    return chain->collectives[number];
   }
-  int64_t legsLeft() const { return std::ssize(route->legs) - 1 - number; }
+  /// An early gather takes memory, so a gather is bucketed only if its result
+  /// leaves the task and so has its own buffer anyway.
+  bool goesInBucket() const {
+    return collective().reduces() ||
+           (collective().gathers() && chain->leavesFunction());
+  }
+  int64_t collectivesLeft() const {
+    return std::ssize(chain->collectives) - 1 - number;
+  }
 };
 
 struct Bucket {
-  SmallVector<Trip> trips;
+  SmallVector<CommRequest> requests;
   int64_t bytes = 0;
   Gap ready = 0, due = 0;
 };
@@ -45,19 +76,20 @@ class Overlapper {
 public:
   Overlapper(TaskOp task, func::FuncOp function, int64_t bucketBytes)
       : task(task), order(function.front()),
-        routes(findRoutes(function.front())), bucketBytes(bucketBytes) {}
+        chains(findCollectiveChains(function.front())),
+        bucketBytes(bucketBytes) {}
 
   void run() {
-    std::vector<Trip> weights, passedOn;
-    for (const Route &route : routes) {
-      Trip trip{&route, 0, readyGapOf(route), dueGapOf(route)};
-      Value passed = passedFor(trip);
+    std::vector<CommRequest> weights, passedOn;
+    for (const CollectiveChain &chain : chains) {
+      CommRequest request{&chain, 0, readyGapOf(chain), dueGapOf(chain)};
+      Value passed = passedFor(request);
       if (!passed)
-        follow(trip);
-      else if (trip.goesInBucket())
-        passedOn.push_back(trip);
-      else if (trip.leg().gathers() && isa<BlockArgument>(passed))
-        weights.push_back(trip);
+        enqueue(request);
+      else if (request.goesInBucket())
+        passedOn.push_back(request);
+      else if (request.collective().gathers() && isa<BlockArgument>(passed))
+        weights.push_back(request);
     }
     prefetch(weights);
     startAhead(passedOn);
@@ -67,173 +99,189 @@ public:
   }
 
 private:
-  /// What the task is passed for the trip's operand, if that is an argument.
-  Value passedFor(const Trip &trip) {
-    auto argument = dyn_cast<BlockArgument>(trip.leg().head()->getOperand(0));
+  /// If the request's operand is an argument of the task, returns the value
+  /// that `main` passes for that argument. Otherwise returns null.
+  Value passedFor(const CommRequest &request) {
+    auto argument =
+        dyn_cast<BlockArgument>(request.collective().head()->getOperand(0));
     return argument ? task.getOperand(argument.getArgNumber()) : Value();
   }
 
-  /// A value that others use too would stay beside its result, so that one's
-  /// route starts no earlier than it did.
-  Gap readyGapOf(const Route &route) const {
-    Operation *maker = route.source().getDefiningOp();
-    return maker && route.source().hasOneUse()
-               ? order.after(maker)
-               : order.before(route.legs.front().head());
+  /// A source with other users would stay live beside the chain's result, so
+  /// its chain starts no earlier than where it stands.
+  Gap readyGapOf(const CollectiveChain &chain) const {
+    Operation *producer = chain.source().getDefiningOp();
+    return producer && chain.source().hasOneUse()
+               ? order.after(producer)
+               : order.before(chain.collectives.front().head());
   }
 
-  Gap dueGapOf(const Route &route) const {
-    Value result = route.result();
+  Gap dueGapOf(const CollectiveChain &chain) const {
+    Value result = chain.result();
     Gap due = order.before(result.getParentBlock()->getTerminator());
     for (Operation *user : result.getUsers())
       due = std::min(due, order.before(user));
     return due;
   }
 
-  void follow(const Trip &trip) {
-    if (trip.goesInBucket())
-      waiting.push_back(trip);
+  void enqueue(const CommRequest &request) {
+    if (request.goesInBucket())
+      waiting.push_back(request);
   }
 
-  /// Sorts trips into lists whose members one collective could serve. Those
-  /// that come from different tasks stay apart, as their memory is.
-  auto byKind(ArrayRef<Trip> trips) {
+  /// Sorts requests into lists whose members one collective could serve.
+  /// Operands from different tasks stay in different lists, since their memory
+  /// is not adjacent.
+  auto byKind(ArrayRef<CommRequest> requests) {
     using Kind = std::tuple<OperationName, Attribute, Attribute, Type,
                             ArrayRef<int64_t>, Operation *>;
-    llvm::MapVector<Kind, std::vector<Trip>> lists;
-    for (const Trip &trip : trips) {
-      Operation *call = trip.leg().call;
-      Value passed = passedFor(trip);
+    llvm::MapVector<Kind, std::vector<CommRequest>> lists;
+    for (const CommRequest &request : requests) {
+      Operation *call = request.collective().call;
+      Value passed = passedFor(request);
       lists[{call->getName(), call->getAttr("axes"), call->getAttr("reduction"),
              getElementTypeOrSelf(call->getResult(0)),
              getPlace(call).getStages(),
              passed ? passed.getDefiningOp() : nullptr}]
-          .push_back(trip);
+          .push_back(request);
     }
     return lists;
   }
 
-  /// A trip that is ready before all others are due depends on none of them.
-  std::vector<Bucket> fill(ArrayRef<Trip> trips) const {
+  /// Packs requests into buckets, in order. A request joins a bucket only if it
+  /// is ready before any member is due, which proves that it depends on no
+  /// member.
+  std::vector<Bucket> fillBuckets(ArrayRef<CommRequest> requests) const {
     std::vector<Bucket> buckets;
-    for (const Trip &trip : trips) {
-      int64_t bytes = trip.leg().bytes();
-      if (buckets.empty() || isa<ExchangeOp>(trip.leg().call) ||
+    for (const CommRequest &request : requests) {
+      int64_t bytes = request.collective().bytes();
+      if (buckets.empty() || isa<ExchangeOp>(request.collective().call) ||
           buckets.back().bytes + bytes > bucketBytes ||
-          trip.ready >= std::min(buckets.back().due, trip.due))
-        buckets.push_back({.due = trip.due});
+          request.ready >= std::min(buckets.back().due, request.due))
+        buckets.push_back({.due = request.due});
       Bucket &bucket = buckets.back();
-      bucket.trips.push_back(trip);
+      bucket.requests.push_back(request);
       bucket.bytes += bytes;
-      bucket.ready = trip.ready;
-      bucket.due = std::min(bucket.due, trip.due);
+      bucket.ready = request.ready;
+      bucket.due = std::min(bucket.due, request.due);
     }
     return buckets;
   }
 
-  /// Each bucket starts when it is full, and is taken when the next one is.
-  void startEarly(std::vector<Trip> trips) {
-    std::ranges::stable_sort(trips, {}, &Trip::ready);
-    for (auto &[kind, alike] : byKind(trips)) {
-      std::vector<Bucket> buckets = fill(alike);
+  /// Starts each bucket when it is full, and takes its results when the next
+  /// bucket is full.
+  void startEarly(std::vector<CommRequest> requests) {
+    std::ranges::stable_sort(requests, {}, &CommRequest::ready);
+    for (auto &[kind, alike] : byKind(requests)) {
+      std::vector<Bucket> buckets = fillBuckets(alike);
       for (auto [number, bucket] : llvm::enumerate(buckets))
-        place(bucket.trips, bucket.ready,
+        place(bucket.requests, bucket.ready,
               number + 1 < buckets.size()
                   ? std::min(bucket.due, buckets[number + 1].ready)
                   : bucket.due);
     }
   }
 
-  /// These operands all exist from the start. So that their results need not,
-  /// each bucket starts when the one before it is taken.
-  void startAhead(std::vector<Trip> trips) {
-    std::ranges::stable_sort(trips, {}, &Trip::due);
-    for (Trip &trip : trips)
-      trip.ready = -1;
-    for (auto &[kind, alike] : byKind(trips)) {
-      Gap start = alike.front().due - alike.front().legsLeft();
-      for (const Bucket &bucket : fill(alike)) {
-        place(bucket.trips, start, bucket.due);
+  /// Places requests whose operands all exist when the task begins. Each bucket
+  /// starts when the previous bucket is taken, so that the results are not all
+  /// live at once.
+  void startAhead(std::vector<CommRequest> requests) {
+    std::ranges::stable_sort(requests, {}, &CommRequest::due);
+    for (CommRequest &request : requests)
+      request.ready = -1;
+    for (auto &[kind, alike] : byKind(requests)) {
+      Gap start = alike.front().due - alike.front().collectivesLeft();
+      for (const Bucket &bucket : fillBuckets(alike)) {
+        place(bucket.requests, start, bucket.due);
         start = bucket.due;
       }
     }
   }
 
-  int64_t largestLayerBytes(ArrayRef<Trip> gathers) {
+  int64_t largestLayerBytes(ArrayRef<CommRequest> gathers) {
     int64_t largest = 0;
     std::map<std::string, int64_t> layers;
-    for (const Trip &trip : gathers)
+    for (const CommRequest &request : gathers)
       if (std::string layer = std::string(layerOf(
-              TensorAttrs(cast<BlockArgument>(passedFor(trip))).name()));
+              TensorAttrs(cast<BlockArgument>(passedFor(request))).name()));
           !layer.empty())
-        largest = std::max(largest, layers[layer] += trip.leg().bytes());
+        largest =
+            std::max(largest, layers[layer] += request.collective().bytes());
     return largest;
   }
 
-  /// While a weight is in use, the next are under way: as many as fit the room
-  /// of one layer, and at least one.
-  void prefetch(std::vector<Trip> gathers) {
-    std::ranges::stable_sort(gathers, {}, &Trip::due);
+  /// Prefetches weights. While one weight is in use, the gathers of the next
+  /// weights are in flight: as many as fit the bytes of the largest layer, and
+  /// at least one.
+  void prefetch(std::vector<CommRequest> gathers) {
+    std::ranges::stable_sort(gathers, {}, &CommRequest::due);
     int64_t room = largestLayerBytes(gathers), ahead = 0;
     size_t inUse = 0;
-    for (auto [number, trip] : llvm::enumerate(gathers)) {
-      ahead += number > 0 ? trip.leg().bytes() : 0;
+    for (auto [number, request] : llvm::enumerate(gathers)) {
+      ahead += number > 0 ? request.collective().bytes() : 0;
       while (ahead > room && inUse + 1 < number)
-        ahead -= gathers[++inUse].leg().bytes();
-      place(trip, gathers[inUse].due, trip.due);
+        ahead -= gathers[++inUse].collective().bytes();
+      place(request, gathers[inUse].due, request.due);
     }
   }
 
-  void place(ArrayRef<Trip> trips, Gap start, Gap end) {
-    auto inputs = llvm::map_to_vector(
-        trips, [](const Trip &trip) { return trip.leg().call->getOperand(0); });
-    InheritingBuilder builder(trips.front().leg().call);
+  void place(ArrayRef<CommRequest> requests, Gap start, Gap end) {
+    auto inputs = llvm::map_to_vector(requests, [](const CommRequest &request) {
+      return request.collective().call->getOperand(0);
+    });
+    InheritingBuilder builder(requests.front().collective().call);
     auto started =
         StartOp::create(builder, ValueRange(inputs).getTypes(), inputs);
     setLayouts(started, getMesh(task),
                llvm::map_to_vector(
                    inputs, [](Value input) { return getLayout(input); }));
-    for (const Trip &trip : trips)
-      for (Operation *op : trip.leg().preparations)
+    for (const CommRequest &request : requests)
+      for (Operation *op : request.collective().preparations)
         order.move(op, start);
     order.move(started, start);
 
-    for (auto [trip, output] : llvm::zip(trips, started.getOutputs())) {
-      // Later legs need some time of their own, to share buckets.
-      Gap taken = std::max(start, std::min(end, trip.due - trip.legsLeft()));
-      trip.leg().call->setOperand(0, output);
-      order.move(trip.leg().call, taken);
-      for (const Leg &leg : llvm::drop_begin(trip.route->legs, trip.number + 1))
+    for (auto [request, output] : llvm::zip(requests, started.getOutputs())) {
+      // The chain's later collectives need windows of their own, so that they
+      // can share buckets too.
+      Gap taken = std::max(
+          start, std::min(end, request.due - request.collectivesLeft()));
+      request.collective().call->setOperand(0, output);
+      order.move(request.collective().call, taken);
+      for (const ChainedCollective &collective :
+           llvm::drop_begin(request.chain->collectives, request.number + 1))
         for (Operation *op : llvm::concat<Operation *const>(
-                 ArrayRef(leg.preparations), ArrayRef(leg.call)))
-          order.move(op, trip.due);
-      for (Operation *op : trip.route->tail)
-        order.move(op, trip.legsLeft() > 0 ? trip.due : taken);
-      if (trip.legsLeft() > 0)
-        follow({trip.route, trip.number + 1, taken, trip.due});
+                 ArrayRef(collective.preparations), ArrayRef(collective.call)))
+          order.move(op, request.due);
+      for (Operation *op : request.chain->tail)
+        order.move(op, request.collectivesLeft() > 0 ? request.due : taken);
+      if (request.collectivesLeft() > 0)
+        enqueue({request.chain, request.number + 1, taken, request.due});
     }
   }
 
   TaskOp task;
   Reordering order;
-  std::vector<Route> routes;
+  std::vector<CollectiveChain> chains;
   int64_t bucketBytes;
-  /// Those whose operands the task makes, and that have no place yet.
-  std::vector<Trip> waiting;
+  /// The requests whose operands the task computes, and that are not placed
+  /// yet.
+  std::vector<CommRequest> waiting;
 };
 
-/// Links reach their bandwidth at some tens of MiB. A small model gets smaller
-/// buckets, so that it still has several to overlap, and they take little of
-/// its memory.
+/// Links reach their full bandwidth at some tens of MiB. A small model gets
+/// smaller buckets, so that it still has several buckets to overlap, and they
+/// take little of its memory.
 int64_t chooseBucketBytes(func::FuncOp main, const SymbolTable &symbols) {
   if (Attribute given = getModuleAttr(main, kBucketBytes))
     return cast<IntegerAttr>(given).getInt();
   constexpr int64_t kLeast = 64 << 10, kMost = 32 << 20, kBuckets = 16;
   int64_t reduced = 0;
   for (auto task : main.getOps<TaskOp>())
-    for (const Route &route :
-         findRoutes(symbols.lookup<func::FuncOp>(task.getCallee()).front()))
-      reduced += route.legs.front().reduces() ? route.legs.front().bytes() : 0;
+    for (const CollectiveChain &chain : findCollectiveChains(
+             symbols.lookup<func::FuncOp>(task.getCallee()).front()))
+      reduced += chain.collectives.front().reduces()
+                     ? chain.collectives.front().bytes()
+                     : 0;
   int64_t stages = getMesh(main).getValue().numStages();
   return std::clamp(reduced / (kBuckets * stages), kLeast, kMost);
 }

@@ -5,11 +5,11 @@
 
 namespace distopt {
 
-/// Collects moves within a block, and makes them all at once. Ops go by their
-/// old positions throughout, so the work is not quadratic.
+/// Collects moves of ops within a block, and applies them all at once.
+/// Positions always refer to the original order, so the work is not quadratic.
 class Reordering {
 public:
-  /// The gap behind the op of that position.
+  /// Gap `n` lies between the ops at positions `n` and `n + 1`.
   using Gap = int64_t;
 
   explicit Reordering(mlir::Block &body);
@@ -17,9 +17,11 @@ public:
   Gap after(mlir::Operation *op) const { return positions.at(op); }
   Gap before(mlir::Operation *op) const { return after(op) - 1; }
 
-  /// The op, which may be new, goes last in the gap so far.
+  /// Schedules `op`, which may be new, after the ops that have been moved to
+  /// `gap` so far.
   void move(mlir::Operation *op, Gap gap) { targets[op] = {gap, ++moves}; }
-  /// Within a gap, an op goes after those whose results it uses.
+  /// Reorders the block. Within a gap, an op follows the ops whose results it
+  /// uses.
   void apply();
 
 private:

@@ -35,7 +35,7 @@ func.func @main(%a: tensor<8xf32>) {
 
 // -----
 
-// Its elements would wrap around to 0.
+// The result's number of elements would wrap around to 0.
 func.func @main(%a: tensor<8xf32>) {
   // expected-error @below {{reaches past the end of its bucket}}
   %0 = dist.unpack %a from 0 : tensor<8xf32> -> tensor<4294967296x4294967296xf32>

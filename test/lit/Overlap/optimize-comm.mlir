@@ -7,7 +7,7 @@
 // DEFINE: %{optimized} = %{tasks} | dist-opt --dist-optimize-comm
 // DEFINE: %{lowered} = %{optimized} | dist-opt --dist-partition --dist-prune --nn-fuse --nn-to-linalg
 
-// A bucket holds two of the four gradients. It starts when the second exists, and is taken when the next starts.
+// A bucket holds two of the four gradients. It starts when its second gradient exists, and is taken when the next bucket starts.
 // REDEFINE: %{plan} = dp
 // RUN: %{optimized} | FileCheck %s --check-prefix=DP
 // DP-LABEL:   @backward0(

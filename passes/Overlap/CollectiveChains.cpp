@@ -1,4 +1,4 @@
-#include "Routes.h"
+#include "CollectiveChains.h"
 
 #include "distopt/Exec/Exec.h"
 #include "distopt/NN/NN.h"
@@ -8,27 +8,27 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-static int64_t largestBlockBytes(Value value) {
+static int64_t largestShardBytes(Value value) {
   const Mesh &mesh = getSharding(value).getMeshAttr().getValue();
-  Shape block =
+  Shape shard =
       getLayout(value).localShape(mesh, Coordinates(mesh.axes.size(), 0));
-  return exec::bytesOf(cast<RankedTensorType>(value.getType()).clone(block));
+  return exec::bytesOf(cast<RankedTensorType>(value.getType()).clone(shard));
 }
 
-bool Leg::reduces() const {
+bool ChainedCollective::reduces() const {
   return !subtract(getLayout(call->getOperand(0)).partial,
                    getLayout(call->getResult(0)).partial)
               .empty();
 }
 
-bool Leg::gathers() const {
+bool ChainedCollective::gathers() const {
   return sizeOf(getLayout(call->getResult(0)).shardingAxes()) <
          sizeOf(getLayout(call->getOperand(0)).shardingAxes());
 }
 
-int64_t Leg::bytes() const {
-  return std::max(largestBlockBytes(call->getOperand(0)),
-                  largestBlockBytes(call->getResult(0)));
+int64_t ChainedCollective::bytes() const {
+  return std::max(largestShardBytes(call->getOperand(0)),
+                  largestShardBytes(call->getResult(0)));
 }
 
 static bool isCheap(Operation *op) {
@@ -39,39 +39,39 @@ static bool isCheap(Operation *op) {
          (isViewOrCast(op) || isa<LocalSliceOp>(op));
 }
 
-static Route routeFrom(Operation *call) {
-  Route route{{{{}, call}}, {}};
-  auto &preparations = route.legs.front().preparations;
+static CollectiveChain chainFrom(Operation *call) {
+  CollectiveChain chain{{{{}, call}}, {}};
+  auto &preparations = chain.collectives.front().preparations;
   for (Value value = call->getOperand(0);
        value.hasOneUse() && isCheap(value.getDefiningOp());
        value = preparations.front()->getOperand(0))
     preparations.insert(preparations.begin(), value.getDefiningOp());
 
-  while (route.result().hasOneUse()) {
-    Operation *user = *route.result().user_begin();
+  while (chain.result().hasOneUse()) {
+    Operation *user = *chain.result().user_begin();
     if (user->hasTrait<IsCollective>())
-      route.legs.push_back({std::exchange(route.tail, {}), user});
+      chain.collectives.push_back({std::exchange(chain.tail, {}), user});
     else if (isCheap(user) || isa<AccumulateOp>(user))
-      route.tail.push_back(user);
+      chain.tail.push_back(user);
     else
       break;
   }
-  return route;
+  return chain;
 }
 
-std::vector<Route> findRoutes(Block &body) {
-  std::vector<Route> routes;
+std::vector<CollectiveChain> findCollectiveChains(Block &body) {
+  std::vector<CollectiveChain> chains;
   DenseSet<Operation *> taken;
   for (Operation &op : body) {
     if (!op.hasTrait<IsCollective>() || taken.contains(&op))
       continue;
-    Route route = routeFrom(&op);
-    for (const Leg &leg : route.legs)
-      taken.insert(leg.call);
-    if (!route.source().getDefiningOp<StartOp>())
-      routes.push_back(std::move(route));
+    CollectiveChain chain = chainFrom(&op);
+    for (const ChainedCollective &collective : chain.collectives)
+      taken.insert(collective.call);
+    if (!chain.source().getDefiningOp<StartOp>())
+      chains.push_back(std::move(chain));
   }
-  return routes;
+  return chains;
 }
 
 } // namespace distopt
