@@ -1,3 +1,24 @@
+// Stream assignment overlaps communication with computation. Each collective,
+// exchange and transfer is *forked* onto another stream, and stream 0 *joins*
+// it, by waiting for its event, as late as it can. The ops keep their order.
+//
+// The join comes before the first op whose memory effects conflict with those
+// of the forked op. Here the first copy only reads the source of the
+// all-reduce, and so overlaps with it, while the second copy overwrites that
+// source:
+//
+//   exec.record event 0                     // fork
+//   exec.wait on 1 event 0
+//   exec.all_reduce on 1 %0 into %1 ...
+//   exec.record on 1 event 2
+//   exec.copy %0 into %2
+//   exec.wait event 2                       // join
+//   exec.copy %2 into %0
+//
+// Within a task, `CollectiveForker` does this in one walk over each block. In
+// the function that runs a pipeline's schedule, a conflict depends on which
+// slot of a ring each micro-batch uses, so `GroupForker` simulates the loops.
+
 #include "MemoryEffects.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
@@ -14,12 +35,13 @@ namespace distopt {
 namespace {
 
 constexpr int64_t kComputeStream = 0;
-/// A schedule's group may be in flight during a task, so its event is apart
-/// from those that tasks use.
-constexpr int64_t kForkEvent = 0, kGroupEvent = 1, kFirstCallEvent = 2;
+/// A schedule's group of transfers may be in flight during a task, so it has an
+/// event that no task uses.
+constexpr int64_t kForkEvent = 0, kGroupEvent = 1, kFirstCollectiveEvent = 2;
 
-/// One stream for each group of ranks, as NCCL runs one communicator's calls in
-/// turn anyway; one for transfers; and one for exchanges.
+/// Numbers the streams. Each group of ranks has one, since NCCL runs one
+/// communicator's calls in turn anyway. All transfers share another stream, and
+/// so do all exchanges.
 class Streams {
 public:
   int64_t of(Operation *op) {
@@ -33,7 +55,7 @@ private:
   DenseMap<Attribute, int64_t> numbers;
 };
 
-/// Puts `op` on a stream that starts it when stream 0 has come to it, and
+/// Moves `op` to `stream`, where it starts once stream 0 has reached it, and
 /// records `event` at its end.
 void fork(Operation *op, int64_t stream, int64_t event) {
   ImplicitLocOpBuilder builder(op->getLoc(), op);
@@ -44,72 +66,73 @@ void fork(Operation *op, int64_t stream, int64_t event) {
   exec::RecordOp::create(builder, event, stream);
 }
 
-/// Forks the collectives, exchanges and lone transfers of a task. Each block
-/// ends with its own calls joined.
-class CallForker {
+/// Forks the collectives, exchanges and ungrouped transfers of a task. Each
+/// block joins the ops that it has forked before it ends.
+class CollectiveForker {
 public:
-  CallForker(TouchFinder &finder, Streams &streams)
-      : finder(finder), streams(streams) {}
+  CollectiveForker(MemoryEffectAnalysis &analysis, Streams &streams)
+      : analysis(analysis), streams(streams) {}
 
   void run(Block &block) {
-    std::vector<AsyncLiveRange> asyncRanges;
+    std::vector<PendingOp> pendingOps;
     OpBuilder builder(block.getParentOp());
-    // A stream is in order, so a wait for one call covers those before it.
-    auto joinAll = [&](function_ref<bool(const AsyncLiveRange &)> isDue) {
+    // A stream runs in order, so a wait for one op covers the ops before it.
+    auto joinAll = [&](function_ref<bool(const PendingOp &)> isDue) {
       DenseSet<int64_t> joined;
-      for (size_t i = asyncRanges.size(); i-- > 0;) {
-        AsyncLiveRange &flight = asyncRanges[i];
-        if (!joined.contains(flight.stream) && !isDue(flight))
+      for (size_t i = pendingOps.size(); i-- > 0;) {
+        PendingOp &pending = pendingOps[i];
+        if (!joined.contains(pending.stream) && !isDue(pending))
           continue;
-        if (joined.insert(flight.stream).second)
-          exec::WaitOp::create(builder, flight.place, flight.event,
+        if (joined.insert(pending.stream).second)
+          exec::WaitOp::create(builder, pending.location, pending.event,
                                kComputeStream);
-        busyEvents.erase(flight.event);
-        asyncRanges.erase(asyncRanges.begin() + static_cast<ptrdiff_t>(i));
+        busyEvents.erase(pending.event);
+        pendingOps.erase(pendingOps.begin() + static_cast<ptrdiff_t>(i));
       }
     };
 
     for (Operation &op : llvm::make_early_inc_range(block)) {
       builder.setInsertionPoint(&op);
-      bool isCall = communicates(&op);
-      Touches touches;
-      if (isCall || !asyncRanges.empty())
-        touches = finder.of(&op);
-      int64_t stream = isCall ? streams.of(&op) : kComputeStream;
-      uint64_t held = isCall ? heldBytesOf(&op) : 0;
-      for (AsyncLiveRange &flight : asyncRanges)
-        flight.heldSince += flight.stream == stream ? held : 0;
-      joinAll([&](const AsyncLiveRange &flight) {
-        return clash(flight.touches, touches) || flight.hasHadItsTime();
+      bool isCommunication = communicates(&op);
+      MemoryEffectList effects;
+      if (isCommunication || !pendingOps.empty())
+        effects = analysis.of(&op);
+      int64_t stream = isCommunication ? streams.of(&op) : kComputeStream;
+      uint64_t held = isCommunication ? heldBytesOf(&op) : 0;
+      for (PendingOp &pending : pendingOps)
+        pending.heldSince += pending.stream == stream ? held : 0;
+      joinAll([&](const PendingOp &pending) {
+        return haveConflict(pending.effects, effects) || pending.isLikelyDone();
       });
       for (Region &region : op.getRegions())
         for (Block &inner : region)
           run(inner);
-      if (!isCall)
+      if (!isCommunication)
         continue;
-      asyncRanges.push_back({touches, op.getLoc(), stream, takeEvent(), held});
-      fork(&op, stream, asyncRanges.back().event);
+      pendingOps.push_back({effects, op.getLoc(), stream, takeEvent(), held});
+      fork(&op, stream, pendingOps.back().event);
     }
     builder.setInsertionPointToEnd(&block);
     if (isa<func::FuncOp>(block.getParentOp()))
       builder.setInsertionPoint(block.getTerminator());
-    joinAll([](const AsyncLiveRange &) { return true; });
+    joinAll([](const PendingOp &) { return true; });
   }
 
 private:
-  /// A call that stream 0 has not waited for.
-  struct AsyncLiveRange {
-    Touches touches;
-    Location place;
+  /// A forked op that stream 0 has not joined yet.
+  struct PendingOp {
+    MemoryEffectList effects;
+    Location location;
     int64_t stream = 0, event = 0;
-    /// The temporaries that it keeps from being reused, and those of the later
-    /// calls on its stream.
+    /// The bytes of temporaries that this op keeps from being reused, and the
+    /// bytes that the later ops on its stream keep.
     uint64_t held = 0, heldSince = 0;
 
-    /// The work that makes a tensor takes a time in proportion to it, as does
-    /// its call. So one bucket is in flight while the next fills, and a large
-    /// one may outlast several small ones.
-    bool hasHadItsTime() const { return held > 0 && 2 * heldSince >= held; }
+    /// Whether to join early, to free the temporary. Computing a tensor and
+    /// communicating it both take a time in proportion to its size. So one
+    /// bucket is in flight while the next fills, and a large bucket may outlast
+    /// several small ones.
+    bool isLikelyDone() const { return held > 0 && 2 * heldSince >= held; }
   };
 
   static bool communicates(Operation *op) {
@@ -126,39 +149,39 @@ private:
   }
 
   int64_t takeEvent() {
-    int64_t event = kFirstCallEvent;
+    int64_t event = kFirstCollectiveEvent;
     while (!busyEvents.insert(event).second)
       ++event;
     return event;
   }
 
-  TouchFinder &finder;
+  MemoryEffectAnalysis &analysis;
   Streams &streams;
   DenseSet<int64_t> busyEvents;
 };
 
 /// Forks a schedule's groups of transfers. One group is in flight at a time,
 /// until the next begins or a task needs one of its slots. Which task that is
-/// depends on the micro-batches, so the loops are played.
+/// depends on the micro-batches, so the loops are simulated.
 class GroupForker {
 public:
-  GroupForker(TouchFinder &finder, Streams &streams)
-      : finder(finder), streams(streams) {}
+  GroupForker(MemoryEffectAnalysis &analysis, Streams &streams)
+      : analysis(analysis), streams(streams) {}
 
   void run(func::FuncOp function) {
     function.walk([&](exec::GroupOp group) {
-      for (const Touch &touch : finder.of(group))
-        transferred.insert(touch.memory);
+      for (const MemoryEffect &effect : analysis.of(group))
+        transferred.insert(effect.memory);
     });
-    play(function.front());
+    simulate(function.front());
 
     OpBuilder builder(function);
     for (Operation *op : waiters) {
       builder.setInsertionPoint(op);
       exec::WaitOp::create(builder, op->getLoc(), kGroupEvent, kComputeStream);
     }
-    // A loop's first round may wait before any group. A capture refuses an
-    // event that it has not recorded itself.
+    // A loop's first iteration may wait before any group has run. CUDA's graph
+    // capture refuses a wait for an event that it has not recorded itself.
     builder.setInsertionPointToStart(&function.front());
     if (llvm::any_of(waiters,
                      [&](Operation *op) { return early.contains(op); }))
@@ -169,7 +192,7 @@ public:
   }
 
 private:
-  void play(Block &block) {
+  void simulate(Block &block) {
     for (Operation &op : block) {
       auto loop = dyn_cast<exec::ForOp>(op);
       if (!loop || loop.getOps<exec::GroupOp>().empty()) {
@@ -177,9 +200,9 @@ private:
         continue;
       }
       Value index = loop.getBody()->getArgument(0);
-      for (uint64_t round = 0; round < loop.getCount(); ++round) {
-        indices[index] = round * loop.getStride();
-        play(*loop.getBody());
+      for (uint64_t iteration = 0; iteration < loop.getCount(); ++iteration) {
+        indices[index] = iteration * loop.getStride();
+        simulate(*loop.getBody());
       }
     }
   }
@@ -189,13 +212,13 @@ private:
     if (groups.empty())
       early.insert(op);
     if (inFlight && (isGroup || isa<func::ReturnOp>(op) ||
-                     clash(*inFlight, touchesNow(op))))
+                     haveConflict(*inFlight, effectsNow(op))))
       waiters.insert(op);
     if (waiters.contains(op))
       inFlight.reset();
     if (isGroup) {
       groups.insert(op);
-      inFlight = touchesNow(op);
+      inFlight = effectsNow(op);
     }
   }
 
@@ -211,34 +234,35 @@ private:
     return known == indices.end() ? std::nullopt : std::optional(known->second);
   }
 
-  /// What the op touches, in this round, of the memory that groups do.
-  Touches touchesNow(Operation *op) {
+  /// Returns the op's effects, in the current iteration, on the memory that the
+  /// groups transfer.
+  MemoryEffectList effectsNow(Operation *op) {
     auto [entry, isNew] = relevant.try_emplace(op);
     if (isNew)
-      entry->second =
-          llvm::filter_to_vector(finder.of(op), [&](const Touch &touch) {
-            return transferred.contains(touch.memory);
+      entry->second = llvm::filter_to_vector(
+          analysis.of(op), [&](const MemoryEffect &effect) {
+            return transferred.contains(effect.memory);
           });
-    Touches touches = entry->second;
-    for (Touch &touch : touches) {
+    MemoryEffectList effects = entry->second;
+    for (MemoryEffect &effect : effects) {
       std::optional<int64_t> index =
-          touch.slot ? evaluate(touch.slot.getIndex()) : std::nullopt;
+          effect.slot ? evaluate(effect.slot.getIndex()) : std::nullopt;
       if (!index)
         continue;
-      int64_t bytes = exec::bytesOf(touch.slot.getType());
-      int64_t slots = exec::bytesOf(touch.slot.getRing().getType()) / bytes;
-      touch.begin = *index % slots * bytes;
-      touch.end = touch.begin + bytes;
+      int64_t bytes = exec::bytesOf(effect.slot.getType());
+      int64_t slots = exec::bytesOf(effect.slot.getRing().getType()) / bytes;
+      effect.begin = *index % slots * bytes;
+      effect.end = effect.begin + bytes;
     }
-    return touches;
+    return effects;
   }
 
-  TouchFinder &finder;
+  MemoryEffectAnalysis &analysis;
   Streams &streams;
-  DenseSet<Touch::Memory> transferred;
-  DenseMap<Operation *, Touches> relevant;
+  DenseSet<MemoryEffect::Memory> transferred;
+  DenseMap<Operation *, MemoryEffectList> relevant;
   DenseMap<Value, int64_t> indices;
-  std::optional<Touches> inFlight;
+  std::optional<MemoryEffectList> inFlight;
   /// The ops before which stream 0 waits for the latest group.
   SetVector<Operation *> waiters;
   SetVector<Operation *> groups;
@@ -268,13 +292,13 @@ void assignStreams(ModuleOp program) {
   if (hasEvents)
     return;
 
-  TouchFinder finder(symbols);
+  MemoryEffectAnalysis analysis(symbols);
   Streams streams;
   for (func::FuncOp function : functions) {
     if (schedules.contains(function))
-      GroupForker(finder, streams).run(function);
+      GroupForker(analysis, streams).run(function);
     else if (!grouped.contains(function))
-      CallForker(finder, streams).run(function.front());
+      CollectiveForker(analysis, streams).run(function.front());
   }
 }
 

@@ -13,7 +13,7 @@ static Block *scopeOf(Operation *op) {
 DenseMap<Operation *, AsyncLiveRange>
 findAsyncLiveRanges(func::FuncOp function) {
   struct Stream {
-    /// The latest record of stream 0 that it has waited for.
+    /// The latest record of stream 0 that this stream has waited for.
     Operation *fork = nullptr;
     SmallVector<Operation *> work;
     /// How much of that work stream 0 has waited for.

@@ -7,12 +7,13 @@ namespace distopt {
 
 /// The part of stream 0's work during which an op of another stream may run.
 struct AsyncLiveRange {
-  /// The record that the op waits for, and the wait that covers it. Null where
-  /// the function has none that is sure to run.
+  /// The record that the op waits for, and the wait of stream 0 that covers the
+  /// op. Either is null if the function has none that is sure to run.
   mlir::Operation *fork = nullptr, *join = nullptr;
 };
 
-/// For each op of the function that does work on another stream than 0.
+/// Returns the range of each op of the function that runs on a stream other
+/// than 0.
 llvm::DenseMap<mlir::Operation *, AsyncLiveRange>
 findAsyncLiveRanges(mlir::func::FuncOp function);
 

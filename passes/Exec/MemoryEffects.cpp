@@ -6,47 +6,49 @@ using namespace mlir;
 
 namespace distopt {
 
-bool clash(ArrayRef<Touch> some, ArrayRef<Touch> others) {
-  return llvm::any_of(some, [&](const Touch &one) {
-    return llvm::any_of(
-        others, [&](const Touch &other) { return one.clashesWith(other); });
+bool haveConflict(ArrayRef<MemoryEffect> some, ArrayRef<MemoryEffect> others) {
+  return llvm::any_of(some, [&](const MemoryEffect &one) {
+    return llvm::any_of(others, [&](const MemoryEffect &other) {
+      return one.conflictsWith(other);
+    });
   });
 }
 
-static Touch touchAll(Value buffer, bool writes) {
+static MemoryEffect effectOnBuffer(Value buffer, bool writes) {
   if (auto slot = buffer.getDefiningOp<exec::SlotOp>()) {
-    Touch touch = touchAll(slot.getRing(), writes);
-    touch.slot = touch.slot ? touch.slot : slot;
-    return touch;
+    MemoryEffect effect = effectOnBuffer(slot.getRing(), writes);
+    effect.slot = effect.slot ? effect.slot : slot;
+    return effect;
   }
   if (auto tensor = buffer.getDefiningOp<exec::AddressOp>())
     return {.memory = {Value(), tensor.getTensorAttr()}, .writes = writes};
   return {.memory = {buffer, Attribute()}, .writes = writes};
 }
 
-static Touch touchView(Value value, const Extent &extent) {
+static MemoryEffect effectOnView(Value value, const Extent &extent) {
   auto view = value.getDefiningOp<exec::ViewOp>();
-  Touch touch = touchAll(view ? view.getBuffer() : value, extent.isWritten);
-  if (view && !touch.slot) {
-    touch.begin = view.getOffset() + extent.offset;
-    touch.end = touch.begin + extent.bytes;
+  MemoryEffect effect =
+      effectOnBuffer(view ? view.getBuffer() : value, extent.isWritten);
+  if (view && !effect.slot) {
+    effect.begin = view.getOffset() + extent.offset;
+    effect.end = effect.begin + extent.bytes;
   }
-  return touch;
+  return effect;
 }
 
-Touches TouchFinder::of(Operation *op) {
-  Touches touches;
+MemoryEffectList MemoryEffectAnalysis::of(Operation *op) {
+  MemoryEffectList effects;
   op->walk([&](Operation *each) {
     if (auto call = dyn_cast<exec::CallOp>(each)) {
       for (auto [memory, writes] : footprintOf(
                symbols.lookup<func::FuncOp>(call.getCalleeAttr().getAttr())))
-        touches.push_back(
+        effects.push_back(
             memory.first
-                ? touchAll(
+                ? effectOnBuffer(
                       call.getOperand(
                           cast<BlockArgument>(memory.first).getArgNumber()),
                       writes)
-                : Touch{.memory = memory, .writes = writes});
+                : MemoryEffect{.memory = memory, .writes = writes});
     } else if (!isa<exec::ViewOp, exec::SlotOp>(each)) {
       auto views =
           llvm::make_filter_range(each->getOperands(), [](Value value) {
@@ -54,20 +56,21 @@ Touches TouchFinder::of(Operation *op) {
           });
       std::vector<Extent> extents = extentsOf(each, symbols);
       for (auto [view, extent] : llvm::zip(views, extents))
-        touches.push_back(touchView(view, extent));
+        effects.push_back(effectOnView(view, extent));
     }
   });
-  return touches;
+  return effects;
 }
 
-TouchFinder::Footprint TouchFinder::footprintOf(func::FuncOp function) {
+MemoryEffectAnalysis::Footprint
+MemoryEffectAnalysis::footprintOf(func::FuncOp function) {
   // The entry is made first, so a function that calls itself ends the search.
   if (footprints.try_emplace(function).second) {
     Footprint footprint;
-    for (const Touch &touch : of(function))
-      if (Value buffer = touch.memory.first;
+    for (const MemoryEffect &effect : of(function))
+      if (Value buffer = effect.memory.first;
           !buffer || isa<BlockArgument>(buffer))
-        footprint[touch.memory] |= touch.writes;
+        footprint[effect.memory] |= effect.writes;
     footprints[function] = std::move(footprint);
   }
   return footprints.at(function);

@@ -5,39 +5,47 @@
 
 namespace distopt {
 
-/// Some bytes that an `exec` op reads or writes.
-struct Touch {
-  /// A temporary or an argument; or else the name of a tensor.
+/// A range of bytes that an `exec` op reads or writes. Unlike MLIR's
+/// `MemoryEffects`, which name an operand, it names the memory behind the
+/// views.
+struct MemoryEffect {
+  /// Either the value of a temporary or an argument, or the name of a tensor.
   using Memory = std::pair<mlir::Value, mlir::Attribute>;
 
   Memory memory;
   int64_t begin = 0, end = INT64_MAX;
   bool writes = false;
-  /// If set, the bytes are this one of the ring's slots, whichever that is.
+  /// If set, the effect is on one slot of a ring, which this op picks at run
+  /// time.
   exec::SlotOp slot = nullptr;
 
-  bool clashesWith(const Touch &other) const {
+  bool conflictsWith(const MemoryEffect &other) const {
     return (writes || other.writes) && memory == other.memory &&
            begin < other.end && other.begin < end;
   }
 };
 
-using Touches = llvm::SmallVector<Touch>;
+using MemoryEffectList = llvm::SmallVector<MemoryEffect>;
 
-bool clash(llvm::ArrayRef<Touch> some, llvm::ArrayRef<Touch> others);
+/// Whether the two lists have a byte in common that at least one of them
+/// writes.
+bool haveConflict(llvm::ArrayRef<MemoryEffect> some,
+                  llvm::ArrayRef<MemoryEffect> others);
 
-/// Finds what the ops of one program touch.
-class TouchFinder {
+/// Finds the memory effects of the ops of one program.
+class MemoryEffectAnalysis {
 public:
-  explicit TouchFinder(const mlir::SymbolTable &symbols) : symbols(symbols) {}
+  explicit MemoryEffectAnalysis(const mlir::SymbolTable &symbols)
+      : symbols(symbols) {}
 
-  /// With the op's regions, and the functions that it calls. A call touches the
-  /// whole of a buffer or nothing.
-  Touches of(mlir::Operation *op);
+  /// Returns the op's effects, including those of its regions and of the
+  /// functions that it calls. A call affects all of a buffer or none of it.
+  MemoryEffectList of(mlir::Operation *op);
 
 private:
-  /// For the arguments and tensors that a function touches: whether it writes.
-  using Footprint = llvm::MapVector<Touch::Memory, bool>;
+  /// Maps each argument and tensor that a function accesses to whether the
+  /// function writes it.
+  using Footprint = llvm::MapVector<MemoryEffect::Memory, bool>;
 
   Footprint footprintOf(mlir::func::FuncOp function);
 

@@ -1,3 +1,18 @@
+// Buffer planning, which XLA calls buffer assignment, gives each temporary a
+// fixed offset in its function's arena. The ops are numbered in order, a buffer
+// lives from its first use to its last, and `packArena` lets buffers share
+// memory if they are never live together. A call counts as one buffer, of the
+// size of the callee's arena.
+//
+// For example, with three buffers of 1024 bytes:
+//
+//   exec.copy %a into %b
+//   exec.copy %b into %c
+//
+// %a is dead before %c is live, so the two get one offset and the arena has
+// 2048 bytes. If the first copy ran on another stream, %a and %b would be live
+// from that copy's fork to its join (see AsyncLiveRanges.h).
+
 #include "AsyncLiveRanges.h"
 #include "distopt/Passes/Passes.h"
 #include "distopt/Program/Instructions.h"
@@ -32,16 +47,16 @@ public:
 
     // An op's span is from its start to the end of its regions.
     int64_t clock = 0;
-    bool leavesWork = false;
+    bool hasUnjoinedWork = false;
     function.walk([&](Operation *op, const WalkStage &stage) {
       if (stage.isBeforeAllRegions())
         spans[op].first = ++clock;
       spans[op].last = clock;
-      leavesWork |= callLeavesWork(op);
+      hasUnjoinedWork |= callHasUnjoinedWork(op);
     });
     asyncRanges = findAsyncLiveRanges(function);
-    for (const auto &[op, flight] : asyncRanges)
-      leavesWork |= !flight.fork || !flight.join;
+    for (const auto &[op, range] : asyncRanges)
+      hasUnjoinedWork |= !range.fork || !range.join;
 
     SmallVector<Operation *> owners;
     std::vector<Lifetime> lifetimes;
@@ -67,15 +82,16 @@ public:
     for (auto [op, lifetime] : llvm::zip(owners, lifetimes))
       op->setAttr("offset", builder.getI64IntegerAttr(lifetime.offset));
     function->setAttr(exec::kArena, builder.getI64IntegerAttr(bytes));
-    plans[function] = {bytes, leavesWork};
+    plans[function] = {bytes, hasUnjoinedWork};
     return success();
   }
 
 private:
   struct FunctionPlan {
     int64_t bytes = 0;
-    /// Whether another stream may do its work before or after the call.
-    bool leavesWork = false;
+    /// Whether some of the function's ops on other streams may run before the
+    /// call starts or after it returns.
+    bool hasUnjoinedWork = false;
   };
 
   func::FuncOp calleeOf(exec::CallOp call) {
@@ -83,44 +99,47 @@ private:
                                                          call.getCalleeAttr());
   }
 
-  bool callLeavesWork(Operation *op) {
+  bool callHasUnjoinedWork(Operation *op) {
     auto call = dyn_cast<exec::CallOp>(op);
-    return call && plans.at(calleeOf(call)).leavesWork;
+    return call && plans.at(calleeOf(call)).hasUnjoinedWork;
   }
 
-  /// From an op's fork to its join, with all rounds of a loop that the join is
-  /// outside of.
-  Lifetime spanOfFlight(Operation *op, AsyncLiveRange flight, Lifetime whole) {
-    if (!flight.fork || !flight.join)
-      return whole;
-    while (!op->getParentOp()->isAncestor(flight.join))
+  /// Returns the span from an op's fork to its join. It covers all iterations
+  /// of any loop that holds the op but not the join.
+  Lifetime spanInFlight(Operation *op, AsyncLiveRange range,
+                        Lifetime functionSpan) {
+    if (!range.fork || !range.join)
+      return functionSpan;
+    while (!op->getParentOp()->isAncestor(range.join))
       op = op->getParentOp();
-    return {0, std::min(spans[flight.fork].first, spans[op].first),
-            spans[flight.join].last};
+    return {0, std::min(spans[range.fork].first, spans[op].first),
+            spans[range.join].last};
   }
 
-  /// When `user` touches a buffer that is made in `home`. A loop may come back
-  /// to it, a group's transfers run at its end, and another stream may be as
-  /// early or as late as its events allow.
-  Lifetime spanOfUse(Operation *user, Block *home, Lifetime whole) {
-    if (callLeavesWork(user))
-      return whole;
+  /// Returns the span in which `user` may access a buffer that is allocated in
+  /// `home`. A loop may come back to the buffer, a group's transfers run at the
+  /// group's end, and another stream may be as early or as late as its events
+  /// allow.
+  Lifetime spanOfUse(Operation *user, Block *home, Lifetime functionSpan) {
+    if (callHasUnjoinedWork(user))
+      return functionSpan;
     auto group = user->getParentOfType<exec::GroupOp>();
     Lifetime span = group && !home->findAncestorOpInBlock(*group)
                         ? spans[group]
                         : spans[home->findAncestorOpInBlock(*user)];
     Operation *work = group ? group : user;
-    if (auto flight = asyncRanges.find(work); flight != asyncRanges.end()) {
-      Lifetime inFlight = spanOfFlight(work, flight->second, whole);
+    if (auto range = asyncRanges.find(work); range != asyncRanges.end()) {
+      Lifetime inFlight = spanInFlight(work, range->second, functionSpan);
       span.first = std::min(span.first, inFlight.first);
       span.last = std::max(span.last, inFlight.last);
     }
     return span;
   }
 
-  Lifetime lifetimeOf(exec::AllocOp alloc, Lifetime whole) {
-    Lifetime lifetime{exec::bytesOf(alloc.getType()), whole.last, 0};
-    // Padding would be much of a small buffer. Only a callee counts on it.
+  Lifetime lifetimeOf(exec::AllocOp alloc, Lifetime functionSpan) {
+    Lifetime lifetime{exec::bytesOf(alloc.getType()), functionSpan.last, 0};
+    // Full alignment would waste much of a small buffer, and only a callee
+    // relies on it.
     constexpr int64_t kSmallBytes = 4096, kCacheLineBytes = 64;
     if (lifetime.bytes < kSmallBytes &&
         llvm::all_of(alloc->getUsers(), llvm::IsaPred<exec::ViewOp>))
@@ -132,15 +151,15 @@ private:
         llvm::append_range(users, user->getUsers());
         continue;
       }
-      Lifetime span = spanOfUse(user, alloc->getBlock(), whole);
+      Lifetime span = spanOfUse(user, alloc->getBlock(), functionSpan);
       lifetime.first = std::min(lifetime.first, span.first);
       lifetime.last = std::max(lifetime.last, span.last);
     }
     return lifetime;
   }
 
-  Lifetime lifetimeOf(exec::CallOp call, Lifetime whole) {
-    Lifetime lifetime = spanOfUse(call, call->getBlock(), whole);
+  Lifetime lifetimeOf(exec::CallOp call, Lifetime functionSpan) {
+    Lifetime lifetime = spanOfUse(call, call->getBlock(), functionSpan);
     lifetime.bytes = plans.at(calleeOf(call)).bytes;
     return lifetime;
   }
@@ -149,7 +168,7 @@ private:
   DenseSet<Operation *> active;
   DenseMap<Operation *, FunctionPlan> plans;
   DenseMap<Operation *, Lifetime> spans;
-  /// Those of the function that is being planned.
+  /// The ranges of the function that is being planned.
   DenseMap<Operation *, AsyncLiveRange> asyncRanges;
 };
 

@@ -5,7 +5,8 @@
 !buffer = memref<1024xi8>
 !view = memref<64xf32>
 
-// Stream 0 waits only for what it needs: it may read a call's source, but not write it.
+// Stream 0 waits only when it must. It may read a collective's source, but not
+// write it.
 // CHECK-LABEL: @needs(
 // CHECK:      exec.record event 0
 // CHECK-NEXT: exec.wait on 1 event 0
@@ -24,7 +25,9 @@ func.func @needs(%frame: !buffer) {
   return
 }
 
-// Each group has a stream. A call that holds a temporary is joined when the next one starts, and all by the end.
+// Each group of ranks has a stream. A collective that holds a temporary is
+// joined when the next one on its stream starts, and all are joined by the end
+// of the function.
 // CHECK-LABEL: @buckets(
 // CHECK:      exec.record event 0
 // CHECK-NEXT: exec.wait on 1 event 0
@@ -75,7 +78,8 @@ func.func @send(%slot: !slot) {
   return
 }
 
-// With two slots, a send goes on during the next round's task. The first round waits for an event of its own step.
+// With two slots, a send goes on during the next iteration's task. The first
+// iteration waits for an event that is recorded in the same step.
 // CHECK-LABEL: @two_slots(
 // CHECK-NEXT: exec.record event 1
 // CHECK:      exec.call @make
@@ -96,7 +100,7 @@ func.func @two_slots() {
   return
 }
 
-// With one, the task must wait.
+// With one slot, the task must wait for the send.
 // CHECK-LABEL: @one_slot(
 // CHECK-NEXT: exec.record event 1
 // CHECK:      exec.wait event 1

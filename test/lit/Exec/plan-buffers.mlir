@@ -34,7 +34,7 @@ func.func @caller() {
   return
 }
 
-// A loop comes back to a buffer from outside it.
+// A buffer from outside a loop is live throughout the loop.
 // CHECK-LABEL: func.func @loop() attributes {exec.arena = 2048 :
 func.func @loop() {
   %a = exec.alloc : !buffer
@@ -62,7 +62,8 @@ func.func @group() {
   return
 }
 
-// A stream that never joins may be late, so what it touches is not reused.
+// A stream that never joins may be late, so the buffers that it accesses are
+// not reused.
 // CHECK-LABEL: func.func @streams() attributes {exec.arena = 2048 :
 func.func @streams() {
   %a = exec.alloc : !buffer
@@ -74,7 +75,7 @@ func.func @streams() {
   return
 }
 
-// What another stream touches is live until the wait that covers it, and no longer.
+// A buffer that another stream accesses is live until the join, and no longer.
 // CHECK-LABEL: func.func @joined() attributes {exec.arena = 2048 :
 func.func @joined() {
   %a = exec.alloc : !buffer
@@ -93,7 +94,8 @@ func.func @joined() {
   return
 }
 
-// It is live from the fork, since the stream need not wait for later work.
+// Such a buffer is live from the fork, since the stream need not wait for later
+// work.
 // CHECK-LABEL: func.func @forked() attributes {exec.arena = 2048 :
 func.func @forked() {
   %a = exec.alloc : !buffer
