@@ -1,3 +1,12 @@
+// Removes the copies into and out of a bucket, by placing the bucket and its
+// tensors in the same memory. For example, a `dist.pack` of two gradients of
+// 100 and 50 floats is lowered to two copies into a bucket of 600 bytes.
+//
+// - If the gradients lie side by side in a frame, in that order, then those 600
+//   bytes of the frame become the bucket. Frames.cpp arranges for this.
+// - Otherwise each gradient that is a temporary of its own moves into the
+//   bucket, at byte 0 or 400, and its producer writes it there.
+
 #include "BucketMemory.h"
 
 #include "passes/ToExec/Kernels/BucketCopies.h"
@@ -9,7 +18,7 @@ namespace distopt {
 namespace {
 
 /// A copy between a tensor's own memory and its part of a bucket.
-struct Member {
+struct BucketMember {
   exec::CopyOp copy;
   exec::ViewOp own, part;
 
@@ -23,8 +32,8 @@ struct Member {
   }
 };
 
-/// Puts a temporary buffer inside another. If that is a temporary too, it must
-/// exist from where either did.
+/// Places the temporary `inner` at `offset` in `outer`. If `outer` is allocated
+/// in the function too, it is hoisted above the uses of both.
 void moveInto(exec::AllocOp inner, Value outer, int64_t offset) {
   for (Operation *user : llvm::make_early_inc_range(inner->getUsers())) {
     auto view = cast<exec::ViewOp>(user);
@@ -37,10 +46,10 @@ void moveInto(exec::AllocOp inner, Value outer, int64_t offset) {
 }
 
 /// Whether the tensors are a gapless run of a frame, in the bucket's order.
-bool lieInAFrame(MutableArrayRef<Member> members, exec::AllocOp bucket) {
-  Member &first = members.front();
+bool lieInAFrame(MutableArrayRef<BucketMember> members, exec::AllocOp bucket) {
+  BucketMember &first = members.front();
   int64_t bytes = 0;
-  for (Member &member : members) {
+  for (BucketMember &member : members) {
     if (member.own.getBuffer() != first.own.getBuffer() ||
         member.shift() != first.shift())
       return false;
@@ -50,15 +59,15 @@ bool lieInAFrame(MutableArrayRef<Member> members, exec::AllocOp bucket) {
          bytes == exec::bytesOf(bucket.getType());
 }
 
-void share(MutableArrayRef<Member> members) {
+void share(MutableArrayRef<BucketMember> members) {
   auto bucket = members.front().part.getBuffer().getDefiningOp<exec::AllocOp>();
   if (bucket && lieInAFrame(members, bucket)) {
     moveInto(bucket, members.front().own.getBuffer(), members.front().shift());
-    for (Member &member : members)
+    for (BucketMember &member : members)
       member.eraseCopy();
     return;
   }
-  for (Member &member : members) {
+  for (BucketMember &member : members) {
     auto own = member.own.getBuffer().getDefiningOp<exec::AllocOp>();
     if (!own || exec::bytesOf(own.getType()) != member.bytes())
       continue;
@@ -95,13 +104,13 @@ SmallVector<SmallVector<Value>> findPassedBuckets(TaskOp task,
 }
 
 void shareBucketMemory(func::FuncOp function) {
-  llvm::MapVector<Value, SmallVector<Member>> buckets;
+  llvm::MapVector<Value, SmallVector<BucketMember>> buckets;
   for (auto copy : function.getOps<exec::CopyOp>()) {
     Attribute mark = copy->removeDiscardableAttr(kIntoBucket);
     if (!mark)
       continue;
-    Member member{copy, copy.getFrom().getDefiningOp<exec::ViewOp>(),
-                  copy.getTo().getDefiningOp<exec::ViewOp>()};
+    BucketMember member{copy, copy.getFrom().getDefiningOp<exec::ViewOp>(),
+                        copy.getTo().getDefiningOp<exec::ViewOp>()};
     if (!cast<BoolAttr>(mark).getValue())
       std::swap(member.own, member.part);
     buckets[member.part.getBuffer()].push_back(member);

@@ -6,8 +6,8 @@
 /// A bucket costs no copies if its tensors lie one after another anyway.
 namespace distopt {
 
-/// For each bucket that a task packs from its operands or unpacks into its
-/// results: those values of `@main`, in the bucket's order.
+/// Returns, for each bucket that a task packs from its operands or unpacks into
+/// its results, the values of `@main` that are in the bucket, in its order.
 llvm::SmallVector<llvm::SmallVector<mlir::Value>>
 findPassedBuckets(dist::TaskOp task, mlir::func::FuncOp function);
 

@@ -1,3 +1,17 @@
+// Lays out the values that pass between a stage's tasks, such as the
+// activations that a forward task saves for its backward task. A task's results
+// are grouped into frames by the set of tasks that use them. Each frame then
+// gets a ring of slots, of which micro-batch i uses slot i % slots. The ring
+// has the fewest slots with which the schedule overwrites no live frame.
+//
+// For example, the first of two stages runs 1F1B in the order
+//
+//   F0 F1 B0 F2 B1 F3 B2 ...
+//
+// Two micro-batches are in flight at a time, so a frame of 256 bytes that F
+// saves for B has a ring of 512 bytes, and F2 reuses the slot of F0. Under
+// GPipe, with all of 16 forward passes first, the ring has 16 slots.
+
 #include "Frames.h"
 
 #include "BucketMemory.h"
@@ -14,23 +28,24 @@ using TaskSet = std::set<Operation *>;
 
 /// The fewest slots with which no micro-batch overwrites one that is in use.
 static int64_t countSlots(Operation *producer, const TaskSet &users,
-                          ArrayRef<Frames::Step> steps) {
+                          ArrayRef<Frames::RunGroup> timeline) {
   // A send goes on during the next task.
   size_t lingers = getModuleAttr(producer, kNoOverlap) ? 0 : 1;
-  // In the order of their starts, which a user's schedule chooses freely.
-  llvm::MapVector<int64_t, std::pair<size_t, size_t>> spans;
-  for (auto [position, step] : llvm::enumerate(steps)) {
-    for (auto [task, microBatch] : step) {
+  // Each micro-batch's live range. They are kept in the order of their starts,
+  // which a user's schedule chooses freely.
+  llvm::MapVector<int64_t, std::pair<size_t, size_t>> liveRanges;
+  for (auto [position, group] : llvm::enumerate(timeline)) {
+    for (auto [task, microBatch] : group) {
       if (task == producer)
-        spans[microBatch] = {position, position};
-      else if (users.contains(task) && spans.contains(microBatch))
-        spans[microBatch].second =
+        liveRanges[microBatch] = {position, position};
+      else if (users.contains(task) && liveRanges.contains(microBatch))
+        liveRanges[microBatch].second =
             position + (task.getTransfer() ? lingers : 0);
     }
   }
   auto fitsIn = [&](int64_t slots) {
     DenseMap<int64_t, size_t> ends;
-    return llvm::all_of(spans, [&](auto each) {
+    return llvm::all_of(liveRanges, [&](auto each) {
       auto [start, end] = each.second;
       auto [slot, isNew] = ends.try_emplace(each.first % slots, end);
       return std::exchange(slot->second, end) < start || isNew;
@@ -56,9 +71,9 @@ static Value updatedBy(OpResult result, const SymbolTable &symbols) {
   return operand ? task.getOperand(*operand) : Value();
 }
 
-/// The tensors of each bucket that can lie side by side in one frame, by the
-/// first of them; the others have an empty list. An accumulator goes by the
-/// value that it starts as.
+/// Finds the buckets whose tensors can lie side by side in one frame. The first
+/// tensor of such a bucket maps to all of its tensors, and the others map to an
+/// empty list. An accumulator is represented by its initial value.
 static DenseMap<Value, SmallVector<Value>>
 findNeighbours(func::FuncOp main, const SymbolTable &symbols,
                const DenseMap<Value, exec::TensorOp> &tensors) {
@@ -71,9 +86,11 @@ findNeighbours(func::FuncOp main, const SymbolTable &symbols,
         while (isa<OpResult>(value) &&
                updatedBy(cast<OpResult>(value), symbols))
           value = updatedBy(cast<OpResult>(value), symbols);
-      auto maker = run.front().getDefiningOp<TaskOp>();
-      if (maker && !maker.getVariants() && llvm::all_of(run, [&](Value value) {
-            return value.getDefiningOp() == maker && !tensors.contains(value) &&
+      auto producer = run.front().getDefiningOp<TaskOp>();
+      if (producer && !producer.getVariants() &&
+          llvm::all_of(run, [&](Value value) {
+            return value.getDefiningOp() == producer &&
+                   !tensors.contains(value) &&
                    usersOf(value) == usersOf(run.front()) &&
                    taken.insert(value).second;
           }))
@@ -86,7 +103,7 @@ findNeighbours(func::FuncOp main, const SymbolTable &symbols,
 
 Frames::Frames(func::FuncOp main, const SymbolTable &symbols,
                const DenseMap<Value, exec::TensorOp> &tensors,
-               ArrayRef<Step> steps) {
+               ArrayRef<RunGroup> timeline) {
   for (auto [value, tensor] : tensors)
     storage[value] = {tensor};
   DenseMap<Value, SmallVector<Value>> neighbours =
@@ -111,7 +128,7 @@ Frames::Frames(func::FuncOp main, const SymbolTable &symbols,
       TaskSet users = usersOf(result);
       auto [entry, isNew] = frameFor.try_emplace(users, frames.size());
       if (isNew)
-        frames.push_back({0, countSlots(task, users, steps)});
+        frames.push_back({0, countSlots(task, users, timeline)});
       int64_t &bytes = frames[entry->second].bytes;
       for (Value value :
            neighbours.lookup_or(result, SmallVector<Value>{result})) {

@@ -15,7 +15,7 @@ namespace distopt {
 class Frames {
 public:
   struct Frame {
-    /// Of one slot.
+    /// The size of one slot.
     int64_t bytes = 0;
     int64_t slots = 1;
   };
@@ -27,17 +27,18 @@ public:
     int64_t offset = 0;
   };
 
-  /// Some runs of tasks that start together.
-  using Step = std::vector<std::pair<dist::TaskOp, int64_t>>;
+  /// Runs of tasks that start together, each with its micro-batch: one task
+  /// that computes, or neighbouring transfers.
+  using RunGroup = std::vector<std::pair<dist::TaskOp, int64_t>>;
 
   /// `tensors` has the values of `main` that need no frame.
   Frames(mlir::func::FuncOp main, const mlir::SymbolTable &symbols,
          const llvm::DenseMap<mlir::Value, exec::TensorOp> &tensors,
-         llvm::ArrayRef<Step> steps);
+         llvm::ArrayRef<RunGroup> timeline);
 
   Storage storageOf(mlir::Value value) const { return storage.at(value); }
   const std::vector<Frame> &all() const { return frames; }
-  /// Those that hold a task's operands and results.
+  /// Returns the frames that hold a task's operands and results.
   llvm::SmallVector<size_t> usedBy(dist::TaskOp task) const;
 
 private:

@@ -1,3 +1,24 @@
+// Producer-consumer fusion. The pass only decides which results of elementwise
+// ops are *stored*, and marks those ops with `exec.fusion`, whose value numbers
+// the kernel that stores them. Any other result is computed inside each kernel
+// that reads it (see Kernels/KernelBuilder.cpp).
+//
+// Ops are visited from last to first, so that an op's readers are known. A
+// result is stored if:
+//
+// - a reader needs it in memory, as a GEMM, a collective or a return does;
+// - a reader would compute an element more than once, as through a broadcast;
+// - several kernels read it, and it is not cheap to recompute.
+//
+// The last two do not apply to a value that a few ops compute from its position
+// alone, such as a causal mask. For example:
+//
+//   %0 = nn.exp %v {exec.fusion = 1}     // [8], stored: it is broadcast
+//   %1 = nn.broadcast %0 to [0]          // [8, 8], a view
+//   %2 = nn.mul %1, %a                   // computed inside kernel 0
+//   %3 = nn.tanh %2 {exec.fusion = 0}    // stored: it is returned
+//   return %3
+
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
@@ -20,15 +41,15 @@ bool widens(Operation *op) {
          bitsOf(op->getOperand(0)) < bitsOf(op->getResult(0));
 }
 
-/// What the users of a value want of it, seen through ops that are not stored.
+/// How a value is used, looking through the users that are not stored.
 struct Demand {
-  /// The ops at which it would be computed or read.
+  /// The ops whose kernels would compute or read the value.
   SmallPtrSet<Operation *, 2> readers;
-  /// Whether one of those needs it in memory.
+  /// Whether some reader needs the value in memory.
   bool inMemory = false;
-  /// Whether one would compute some of its elements more than once.
+  /// Whether some reader would compute an element more than once.
   bool repeated = false;
-  /// Those that read it at other positions than they write.
+  /// The readers that read the value at other positions than they write.
   SmallPtrSet<Operation *, 2> indirect;
 };
 
@@ -44,7 +65,8 @@ public:
   }
 
 private:
-  /// The few ops that make an element from its position alone, as in a mask.
+  /// If a few ops compute the result from its position alone, as in a mask,
+  /// returns their number.
   std::optional<int> costWithoutMemory(Operation *op) const {
     constexpr int kMostOps = 4;
     if (!isa<ElementOpInterface, ViewOpInterface>(op))
@@ -56,10 +78,11 @@ private:
   }
 
   /// Whether the op only combines one tensor with constants and smaller
-  /// tensors, as a scaling or a masking does. To compute it in each of several
-  /// kernels then reads no more than to load its result. Ops of one operand,
-  /// such as `exp`, are the costly ones, unless they only widen it.
-  bool isWorthRepeating(Operation *op, int depth = 3) const {
+  /// tensors, as a scaling or a masking does. Recomputing the op in each of
+  /// several kernels then reads no more memory than loading its result would.
+  /// Ops of one operand, such as `exp`, count as costly, unless they only widen
+  /// the operand.
+  bool isCheapToRecompute(Operation *op, int depth = 3) const {
     if (widens(op))
       return true;
     SmallVector<Operation *> large;
@@ -73,7 +96,7 @@ private:
     if (op->getNumOperands() == 1 || large.size() != 1 || depth == 0)
       return false;
     return !isa_and_present<ElementOpInterface>(large[0]) ||
-           isWorthRepeating(large[0], depth - 1);
+           isCheapToRecompute(large[0], depth - 1);
   }
 
   Demand demandOf(Operation *op) const {
@@ -82,9 +105,9 @@ private:
     for (OpOperand &use : op->getUses()) {
       Operation *user = use.getOwner();
       if (!isa<ElementOpInterface, ViewOpInterface>(user)) {
-        auto whole = dyn_cast<BufferOpInterface>(user);
+        auto bufferOp = dyn_cast<BufferOpInterface>(user);
         demand.inMemory |=
-            !whole || !whole.fusesOperand(use.getOperandNumber());
+            !bufferOp || !bufferOp.fusesOperand(use.getOperandNumber());
         demand.readers.insert(user);
         continue;
       }
@@ -101,8 +124,8 @@ private:
           passed.repeated || dist::numElementsOf(user->getResult(0)) >
                                  dist::numElementsOf(use.get());
     }
-    // Two paths into one kernel may ask for two positions, and along a chain
-    // that would double with each link.
+    // Two paths into one kernel may ask for two positions, and along a chain of
+    // ops the number of positions would double with each op.
     demand.repeated |= llvm::any_of(readTwice, [&](Operation *reader) {
       return demand.indirect.contains(reader);
     });
@@ -111,7 +134,7 @@ private:
 
   void decide(Operation *op) {
     Demand demand = demandOf(op);
-    bool isShared = demand.readers.size() > 1 && !isWorthRepeating(op);
+    bool isShared = demand.readers.size() > 1 && !isCheapToRecompute(op);
     bool isStored = demand.inMemory ||
                     ((demand.repeated || isShared) && !freeCosts.contains(op));
     if (!isStored || isa<ViewOpInterface>(op) || op->getNumOperands() == 0 ||
@@ -120,8 +143,8 @@ private:
       return;
     }
 
-    // If the first to need it is a kernel that computes it anyway, position by
-    // position, then that kernel stores it too.
+    // If the first reader is a kernel that computes the value anyway, position
+    // by position, then that kernel stores it too. This is multi-output fusion.
     Operation *first =
         *llvm::min_element(demand.readers, [](Operation *a, Operation *b) {
           return a->isBeforeInBlock(b);
@@ -135,7 +158,8 @@ private:
   }
 
   DenseMap<Operation *, int> freeCosts;
-  /// For an op that is stored, just the kernel that computes it.
+  /// The demand that each op passes on to its operands. For an op that is
+  /// stored, the only reader is the kernel that stores it.
   DenseMap<Operation *, Demand> demands;
   int64_t kernels = 0;
 };

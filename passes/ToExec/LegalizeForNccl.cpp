@@ -1,3 +1,8 @@
+// Rewrites the reductions that NCCL cannot do as the program means them. NCCL
+// has no 16-bit integers, so those are widened. Its maximum and minimum of
+// floats may drop a NaN, so the floats are reduced as integers of the same
+// order, in which a NaN is the integer that wins.
+
 #include "distopt/NN/Expr.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
@@ -27,7 +32,8 @@ Expr mirrorNegatives(Expr bits) {
       .select(bits.apply<nn::XorOp>(magnitude), bits);
 }
 
-/// A NaN becomes the integer that wins. Both ends of the range decode as NaN.
+/// Encodes floats as integers of the same order. A NaN becomes the integer that
+/// wins the reduction, and both ends of the range decode as NaN.
 Expr toOrderedIntegers(Expr floats, Reduction reduction) {
   unsigned width = floats.type().getElementTypeBitWidth();
   Expr keys = mirrorNegatives(

@@ -1,3 +1,18 @@
+// Lowers each rank class's program from tensors to `exec` ops and `linalg`
+// kernels. The arguments and results of `@main` become `exec.tensor`s, and the
+// values between tasks get frames (Frames.cpp). Each task becomes a function on
+// its frames (Kernels/Lowering.cpp). A new `@main` calls the tasks in the
+// schedule's order, with the repeating parts rolled into loops.
+//
+// For example, 16 micro-batches that add into one accumulator become:
+//
+//   %frame = exec.alloc
+//   exec.call @before(%frame)
+//   exec.for %i in 16 {
+//     exec.call @forward0(%frame, %i)
+//   }
+//   exec.call @after(%frame)
+
 #include "BucketMemory.h"
 #include "Frames.h"
 #include "distopt/Passes/ToExec/Lowering.h"
@@ -28,7 +43,7 @@ public:
     auto old = llvm::to_vector(llvm::make_pointer_range(*program.getBody()));
     if (failed(readSchedule()) || failed(declareTensors()))
       return failure();
-    Frames layout(main, symbols, tensors, steps);
+    Frames layout(main, symbols, tensors, timeline);
     frames = &layout;
     for (auto task : main.getOps<TaskOp>())
       for (FlatSymbolRefAttr name : task.getFunctions())
@@ -68,10 +83,10 @@ private:
       if (!task || !getPlace(task.getOperation()).isRepeated())
         return schedule.emitOpError()
                << "lists " << name << ", which is not a repeated task";
-      if (steps.empty() || !task.getTransfer() ||
-          !steps.back()[0].first.getTransfer())
-        steps.emplace_back();
-      steps.back().emplace_back(task, microBatch);
+      if (timeline.empty() || !task.getTransfer() ||
+          !timeline.back()[0].first.getTransfer())
+        timeline.emplace_back();
+      timeline.back().emplace_back(task, microBatch);
     }
     if (DenseI64ArrayAttr actions = schedule.getActionsAttr())
       program->setAttr(exec::kActions, actions);
@@ -168,8 +183,9 @@ private:
       function->setAttr(exec::kAccumulators, accumulatorsOf(source, results));
   }
 
-  /// Results that update an argument element by element; others only put blocks
-  /// side by side.
+  /// Returns the frame argument and the offset of each accumulator, which is a
+  /// result that updates an argument element by element. Other updates only put
+  /// the micro-batches' shards side by side.
   DenseI64ArrayAttr accumulatorsOf(func::FuncOp task,
                                    ArrayRef<exec::Buffer> results) {
     SmallVector<int64_t> places;
@@ -211,12 +227,12 @@ private:
       index = body.addArgument(builder.getI64Type(), builder.getLoc());
       builder.setInsertionPointToEnd(&body);
     }
-    for (const std::vector<TaskRun> &step : loop.body) {
+    for (const std::vector<TaskRun> &group : loop.body) {
       OpBuilder::InsertionGuard inLoop(builder);
-      if (TaskOp first = callees[step[0].task].task; first.getTransfer())
+      if (TaskOp first = callees[group[0].task].task; first.getTransfer())
         builder.setInsertionPointToEnd(
             &exec::GroupOp::create(builder).getRegion().emplaceBlock());
-      for (TaskRun run : step) {
+      for (TaskRun run : group) {
         Value microBatch;
         if (hasTime)
           microBatch = arith::ConstantOp::create(
@@ -233,9 +249,9 @@ private:
     SmallVector<Callee> callees;
     DenseMap<Attribute, size_t> numbers;
     std::vector<std::vector<TaskRun>> runs;
-    for (const Frames::Step &step : steps) {
+    for (const Frames::RunGroup &group : timeline) {
       runs.emplace_back();
-      for (auto [task, microBatch] : step) {
+      for (auto [task, microBatch] : group) {
         FlatSymbolRefAttr name = task.getFunction(microBatch);
         if (numbers.try_emplace(name, callees.size()).second)
           callees.push_back({task, name});
@@ -261,7 +277,7 @@ private:
   func::FuncOp main;
   ImplicitLocOpBuilder builder;
   bool hasTime;
-  std::vector<Frames::Step> steps;
+  std::vector<Frames::RunGroup> timeline;
   DenseMap<Value, exec::TensorOp> tensors;
   const Frames *frames = nullptr;
   /// The memory of each frame's slots.

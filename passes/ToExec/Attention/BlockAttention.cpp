@@ -1,3 +1,27 @@
+// Blocked attention computes the scores for one block of queries at a time, so
+// that the full matrix is never stored. Unlike FlashAttention it does not tile
+// the keys, so each row's softmax is unchanged and a block is ordinary GEMMs
+// and kernels. The scores' *rows* are the queries, and their *columns* the
+// keys.
+//
+// 1. ScoreRegion.cpp finds the ops that make and consume the scores.
+// 2. The rows are split into blocks, and neighbouring blocks are grouped into
+//    up to 8 *bands*, and one more for leftover rows.
+// 3. Masking.cpp finds the columns that each band can see.
+// 4. The ops are copied for each band, on slices of their inputs. A band of
+//    several blocks is an `nn.for`.
+// 5. The bands' outputs are concatenated if they have rows, and otherwise
+//    summed, as the gradients of keys and values are.
+//
+// For example, causal attention on q, k, v: [1024, d] has 8 bands, each one
+// block of 128 rows. Band i computes, with end = 128 * (i + 1):
+//
+//   s = q[end - 128 : end] @ k[0 : end]^T        // [128, end]
+//   o[end - 128 : end] = softmax(mask(s)) @ v[0 : end]
+//
+// That is 36 of the 64 tiles of 128x128 scores. With 4096 queries, each band is
+// a loop over two blocks of 256 rows.
+
 #include "Masking.h"
 #include "distopt/NN/Expr.h"
 #include "passes/Analysis/Bodies.h"
@@ -17,25 +41,26 @@ namespace {
 
 using Member = ScoreRegion::Member;
 
-/// Some blocks of rows that see the same columns, and so have the same code.
-struct Band {
+/// Neighbouring blocks of queries that see the same columns, and so share their
+/// code.
+struct QueryBand {
   Interval rows, columns;
   int64_t blocks = 1;
-  /// Its part of each of the region's outputs.
+  /// The band's part of each of the region's outputs.
   SmallVector<Value> parts;
 
   int64_t height() const { return rows.size / blocks; }
 };
 
-/// A block is tall enough for a fast GEMM. More bands would skip more of a
-/// causal mask, but each has kernels of its own.
-std::vector<Band> cutIntoBands(const ScoreRegion &region,
-                               BoundsAnalysis &bounds) {
+/// Makes each block tall enough for a fast GEMM. More bands would skip more of
+/// a causal mask, but each band has kernels of its own.
+std::vector<QueryBand> splitIntoBands(const ScoreRegion &region,
+                                      BoundsAnalysis &bounds) {
   constexpr int64_t kMostBands = 8, kLeastHeight = 64, kMostHeight = 256;
   int64_t height =
       std::min(roundUp(region.rows / kMostBands, kLeastHeight), kMostHeight);
   int64_t blocks = region.rows / height, perBand = ceilDiv(blocks, kMostBands);
-  std::vector<Band> bands;
+  std::vector<QueryBand> bands;
   for (int64_t first = 0; first < blocks; first += perBand) {
     int64_t count = std::min(perBand, blocks - first);
     bands.push_back(
@@ -43,7 +68,7 @@ std::vector<Band> cutIntoBands(const ScoreRegion &region,
   }
   if (int64_t rest = region.rows % height)
     bands.push_back({.rows = {region.rows - rest, rest}});
-  for (Band &band : bands)
+  for (QueryBand &band : bands)
     band.columns = visibleColumns(region, band.rows, perBand * height, bounds);
   return bands;
 }
@@ -70,9 +95,9 @@ SmallVector<Value> startsAt(Expr start, Value tensor, size_t dim) {
   return starts;
 }
 
-class Blocker {
+class BlockedAttentionBuilder {
 public:
-  explicit Blocker(const ScoreRegion &region)
+  explicit BlockedAttentionBuilder(const ScoreRegion &region)
       : region(region), last(region.members.back().op),
         builder(last->getLoc(), last->getNextNode()) {
     DenseSet<Operation *> members;
@@ -84,12 +109,12 @@ public:
     }
   }
 
-  void run(std::vector<Band> bands) {
-    for (Band &band : bands)
+  void run(std::vector<QueryBand> bands) {
+    for (QueryBand &band : bands)
       band.parts = band.blocks == 1 ? buildBlock(band, IRMapping(), Value())
                                     : buildLoop(band);
     for (auto [number, output] : llvm::enumerate(region.outputs))
-      output.op->getResult(0).replaceAllUsesWith(join(number, bands));
+      output.op->getResult(0).replaceAllUsesWith(combineBands(number, bands));
     for (Operation *op : region.dependents)
       op->moveBefore(builder.getInsertionBlock(), builder.getInsertionPoint());
     for (const Member &member : llvm::reverse(region.members))
@@ -98,9 +123,9 @@ public:
   }
 
 private:
-  /// Copies the members for one block, and returns its part of each output. In
-  /// a loop, `start` is its first row within the band.
-  SmallVector<Value> buildBlock(const Band &band, const IRMapping &inLoop,
+  /// Copies the members for one block, and returns the block's part of each
+  /// output. In a loop, `start` is the block's first row within the band.
+  SmallVector<Value> buildBlock(const QueryBand &band, const IRMapping &inLoop,
                                 Value start) {
     auto blockOf = [&](Value input, ScoreDims dims) -> Value {
       Expr x(builder, inLoop.lookupOrDefault(input));
@@ -130,8 +155,9 @@ private:
     });
   }
 
-  /// Carries the outputs so far, and then the first row.
-  SmallVector<Value> buildLoop(const Band &band) {
+  /// Builds the loop over a band's blocks. It carries the outputs so far,
+  /// followed by the first row of the next block.
+  SmallVector<Value> buildLoop(const QueryBand &band) {
     SmallVector<Value> operands;
     for (const Member &output : region.outputs)
       operands.push_back(
@@ -142,11 +168,12 @@ private:
     operands.push_back(Expr::splat(
         builder, RankedTensorType::get({}, builder.getI64Type()), 0));
     size_t carried = operands.size();
-    auto isFree = [](Value input) {
+    auto isClonedIntoLoop = [](Value input) {
       return input.getDefiningOp<nn::IotaOp>() ||
              input.getDefiningOp<nn::ConstantOp>();
     };
-    llvm::copy_if(inputs, std::back_inserter(operands), std::not_fn(isFree));
+    llvm::copy_if(inputs, std::back_inserter(operands),
+                  std::not_fn(isClonedIntoLoop));
     auto loop = nn::ForOp::create(
         builder, ValueRange(operands).take_front(carried).getTypes(),
         band.blocks, operands);
@@ -156,59 +183,60 @@ private:
     IRMapping inLoop;
     for (Value operand : operands)
       inLoop.map(operand, body->addArgument(operand.getType(), loop.getLoc()));
-    for (Value input : llvm::make_filter_range(inputs, isFree))
+    for (Value input : llvm::make_filter_range(inputs, isClonedIntoLoop))
       builder.clone(*input.getDefiningOp(), inLoop);
     Expr start(builder, body->getArgument(carried - 1));
     SmallVector<Value> next = buildBlock(band, inLoop, start);
-    for (auto [part, sofar, output] :
+    for (auto [part, soFar, output] :
          llvm::zip(next, body->getArguments(), region.outputs)) {
       if (std::optional<size_t> row = output.result.row)
-        part = nn::UpdateSliceOp::create(builder, sofar, part,
+        part = nn::UpdateSliceOp::create(builder, soFar, part,
                                          startsAt(start, part, *row));
       else
-        part = start.with(sofar) + start.with(part);
+        part = start.with(soFar) + start.with(part);
     }
     next.push_back(start + static_cast<double>(band.height()));
     nn::YieldOp::create(builder, next);
     return loop.getResults().drop_back();
   }
 
-  Value join(size_t number, ArrayRef<Band> bands) {
+  /// Combines the bands' parts of the output `number`.
+  Value combineBands(size_t number, ArrayRef<QueryBand> bands) {
     const Member &output = region.outputs[number];
     Type type = output.op->getResult(0).getType();
     if (std::optional<size_t> row = output.result.row)
       return nn::ConcatOp::create(
           builder, type,
           llvm::map_to_vector(
-              bands, [&](const Band &band) { return band.parts[number]; }),
+              bands, [&](const QueryBand &band) { return band.parts[number]; }),
           *row);
 
-    // Each stretch of columns is the sum of the bands that see it, so each part
+    // Each range of columns is the sum of the bands that see it, so each part
     // is read once.
     std::optional<size_t> column = output.result.column;
     std::set<int64_t> edges{0, region.columns};
-    for (const Band &band : column ? bands : ArrayRef<Band>())
+    for (const QueryBand &band : column ? bands : ArrayRef<QueryBand>())
       edges.insert({band.columns.offset, band.columns.end()});
-    SmallVector<Value> stretches;
+    SmallVector<Value> ranges;
     for (auto [begin, end] : llvm::zip(edges, llvm::drop_begin(edges))) {
       std::optional<Expr> total;
-      for (const Band &band : bands) {
+      for (const QueryBand &band : bands) {
         if (column && (begin < band.columns.offset || end > band.columns.end()))
           continue;
         Expr term = narrowed({builder, band.parts[number]}, column,
                              {begin - band.columns.offset, end - begin});
         total = total ? *total + term : term;
       }
-      stretches.push_back(
-          total ? *total
-                : Expr::splat(builder,
-                              resized(output.op->getResult(0), output.result, 0,
-                                      end - begin),
-                              0));
+      ranges.push_back(total
+                           ? *total
+                           : Expr::splat(builder,
+                                         resized(output.op->getResult(0),
+                                                 output.result, 0, end - begin),
+                                         0));
     }
-    if (!column || stretches.size() == 1)
-      return stretches.front();
-    return nn::ConcatOp::create(builder, type, stretches, *column);
+    if (!column || ranges.size() == 1)
+      return ranges.front();
+    return nn::ConcatOp::create(builder, type, ranges, *column);
   }
 
   const ScoreRegion &region;
@@ -243,7 +271,7 @@ void blockAttentionsIn(Block &body, BoundsAnalysis &bounds) {
       taken.insert(member.op);
     remarkDone(op, "nn-block-attention") << remark::add(
         "the scores are computed for one block of queries at a time");
-    Blocker(*region).run(cutIntoBands(*region, bounds));
+    BlockedAttentionBuilder(*region).run(splitIntoBands(*region, bounds));
   }
 }
 

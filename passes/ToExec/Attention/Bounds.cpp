@@ -1,3 +1,16 @@
+// Value range analysis by interval arithmetic. The input is a tensor and a box
+// of its indices. The box is mapped back through views and elementwise ops as
+// far as iotas and constants, and the bounds are computed on the way forward
+// again. Any other op may have any value of its type.
+//
+// For example, on the box of rows [256, 384) and columns [384, 512):
+//
+//   %rows = nn.iota along 0                          // [256, 383]
+//   %columns = nn.iota along 1                       // [384, 511]
+//   %mask = nn.compare ge %rows, %columns            // [0, 0]
+//   %masked = nn.select %mask, %scores, %minus_inf   // [-inf, -inf]
+//   %weights = nn.exp %masked                        // [0, 0]
+
 #include "Bounds.h"
 
 #include "passes/Analysis/Provenance.h"
@@ -45,13 +58,14 @@ Bounds quotient(Bounds a, Bounds b) {
   return {least, most};
 }
 
-/// Kernels only approximate such functions.
+/// Widens the bounds of a function such as exp, which kernels only approximate.
 Bounds roughly(Bounds a) {
   constexpr double kError = 1e-5;
   return product(a, {1 - kError, 1 + kError});
 }
 
-/// Holds whether a kernel rounds the value to its type or keeps it wider.
+/// Returns bounds that hold whether a kernel rounds the value to its type or
+/// keeps it wider.
 Bounds roundedOutward(Bounds a, FloatType type) {
   auto rounded = [&](double value, llvm::RoundingMode way) {
     APFloat number(value);
@@ -130,7 +144,8 @@ Bounds ofElementwise(Operation *op, function_ref<Bounds(unsigned)> of) {
       .Case([&](nn::OrOp) { return isBool ? most : Bounds(); })
       .Case([&](nn::NotOp) { return isBool ? opposite(of(0)) : Bounds(); })
       .Case([&](nn::CompareOp compare) {
-        // Of floats, only masks are followed, and those are compared with zero.
+        // Among floats only masks are analysed, and a mask is compared with
+        // zero.
         bool isExact =
             !isa<FloatType>(getElementTypeOrSelf(compare.getLhs())) ||
             of(0).is(0) || of(1).is(0);

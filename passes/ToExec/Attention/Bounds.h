@@ -15,17 +15,18 @@ struct Bounds {
   bool is(double value) const { return least == value && most == value; }
 };
 
-/// Some indices of each dim of a tensor.
+/// A range of indices in each dim of a tensor.
 using Box = std::vector<Interval>;
 
-/// Interval arithmetic on tensors, which sees through positions and literals.
-/// It reasons as if no value were NaN: zero times anything is zero, and -∞ plus
-/// anything is -∞.
+/// Interval arithmetic on tensors, which knows the values of iotas and
+/// literals. It reasons as if no value were NaN: zero times anything is zero,
+/// and -∞ plus anything is -∞.
 class BoundsAnalysis {
 public:
   Bounds of(mlir::Value tensor, const Box &box);
 
-  /// What is taken for granted of some tensors, and ends the search at them.
+  /// Takes the bounds of some tensors as given, in place of earlier
+  /// assumptions. The analysis does not look past these tensors.
   void assume(llvm::DenseMap<mlir::Value, Bounds> given);
 
 private:

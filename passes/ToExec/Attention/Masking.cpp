@@ -1,3 +1,14 @@
+// Finds the keys that a mask hides from a band of queries. No kind of mask is
+// recognised by its ops. Instead, `BoundsAnalysis` proves that a range of
+// columns cannot change any op that reduces the scores: a matmul or a sum gets
+// only zeros from it, and a maximum only masked scores. Such ranges are dropped
+// from both ends of the row.
+//
+// For example, take a causal mask over 1024 keys, the rows [256, 384) and a
+// granularity of 128. Each range from [896, 1024) down to [384, 512) is masked
+// throughout, and [256, 384) is not, so the visible columns are [0, 384). A
+// sliding window loses ranges at the start as well.
+
 #include "Masking.h"
 
 #include "distopt/Dist/Annotations.h"
@@ -9,12 +20,13 @@ namespace {
 
 using Member = ScoreRegion::Member;
 
-/// A mask may add a huge number in place of -∞. Products are taken to be far
-/// below that, which is far below what overflows.
+/// A mask may add a huge negative number in place of -∞. The results of matmuls
+/// are taken to be far smaller than that number in magnitude, and the number
+/// far from overflowing.
 constexpr Bounds kModerate{-1e20, 1e20};
 constexpr double kLeastUnmasked = -1e25, kMostMasked = -1e29;
 
-/// Looks through views and conversions, as far as one of `ends`.
+/// Looks through views and conversions, and stops at any value in `ends`.
 Value sourceAmong(Value value, const DenseSet<Value> &ends) {
   while (!ends.contains(value) &&
          isa_and_present<nn::ConvertOp, nn::BroadcastOp, nn::ReshapeOp,
@@ -23,8 +35,9 @@ Value sourceAmong(Value value, const DenseSet<Value> &ends) {
   return value;
 }
 
-/// What a softmax takes off each row's scores before their exponential. Any
-/// other number for each row could be part of a mask.
+/// Returns the values that a softmax subtracts from each row's scores before
+/// their exponential, such as the row's maximum. Any other value with one
+/// number for each row could be part of a mask.
 SmallVector<Value> statisticsOf(const ScoreRegion &region) {
   DenseSet<Value> ofRows;
   for (const Member &member : region.members)
@@ -48,20 +61,21 @@ SmallVector<Value> statisticsOf(const ScoreRegion &region) {
 
 class MaskedRows {
 public:
-  MaskedRows(const ScoreRegion &region, Interval rows, int64_t grain,
+  MaskedRows(const ScoreRegion &region, Interval rows, int64_t granularity,
              BoundsAnalysis &bounds)
       : region(region), rows(rows), bounds(bounds) {
-    // Such a mask weighs all columns alike in a row that has no other.
+    // In a row that is masked throughout, a finite mask weighs all columns
+    // alike. So the statistics are moderate only if every row sees some column.
     assume(/*statistics=*/kModerate);
-    for (int64_t column = 0; column < region.columns && !seeSomething;
-         column += grain)
-      seeSomething = allSee(column);
-    if (!seeSomething)
+    for (int64_t column = 0; column < region.columns && !rowsSeeAColumn;
+         column += granularity)
+      rowsSeeAColumn = allSee(column);
+    if (!rowsSeeAColumn)
       assume(/*statistics=*/Bounds());
   }
 
-  /// Whether those columns add nothing to any result.
-  bool ignore(Interval columns) {
+  /// Whether `columns` add nothing to any result.
+  bool canSkip(Interval columns) {
     return llvm::all_of(region.members, [&](const Member &member) {
       if (member.result.hasBoth() ||
           llvm::none_of(member.operands, std::mem_fn(&ScoreDims::hasBoth)))
@@ -70,7 +84,7 @@ public:
       if (reduce && reduce.getReduction() != Reduction::Sum)
         return reduce.getReduction() == Reduction::Max &&
                ofOperand(member, 0, columns).most <=
-                   (seeSomething ? kMostMasked : -HUGE_VAL);
+                   (rowsSeeAColumn ? kMostMasked : -HUGE_VAL);
       return llvm::any_of(llvm::seq(member.op->getNumOperands()),
                           [&](unsigned operand) {
                             return ofOperand(member, operand, columns).is(0);
@@ -89,6 +103,7 @@ private:
     bounds.assume(std::move(given));
   }
 
+  /// Whether `column` is known to be unmasked in every row.
   bool allSee(int64_t column) {
     auto exponentials =
         llvm::make_filter_range(region.members, [](const Member &member) {
@@ -116,19 +131,19 @@ private:
   Interval rows;
   BoundsAnalysis &bounds;
   /// Whether each row is known to have a column that is not masked.
-  bool seeSomething = false;
+  bool rowsSeeAColumn = false;
 };
 
 } // namespace
 
-Interval visibleColumns(const ScoreRegion &region, Interval rows, int64_t grain,
-                        BoundsAnalysis &bounds) {
-  MaskedRows masked(region, rows, grain, bounds);
+Interval visibleColumns(const ScoreRegion &region, Interval rows,
+                        int64_t granularity, BoundsAnalysis &bounds) {
+  MaskedRows masked(region, rows, granularity, bounds);
   int64_t begin = 0, end = region.columns;
-  while (begin + grain < end && masked.ignore({begin, grain}))
-    begin += grain;
-  for (int64_t last = roundUp(end, grain) - grain;
-       last > begin && masked.ignore({last, end - last}); last -= grain)
+  while (begin + granularity < end && masked.canSkip({begin, granularity}))
+    begin += granularity;
+  for (int64_t last = roundUp(end, granularity) - granularity;
+       last > begin && masked.canSkip({last, end - last}); last -= granularity)
     end = last;
   return {begin, end - begin};
 }

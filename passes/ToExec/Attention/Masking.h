@@ -6,10 +6,11 @@
 
 namespace distopt {
 
-/// The columns that can matter to some rows, in whole multiples of `grain`.
-/// Outside of them, the mask is known to make each weight zero.
-Interval visibleColumns(const ScoreRegion &region, Interval rows, int64_t grain,
-                        BoundsAnalysis &bounds);
+/// Returns the columns that can matter to `rows`, rounded outward to multiples
+/// of `granularity`. The mask is known to make every other column's weight
+/// zero.
+Interval visibleColumns(const ScoreRegion &region, Interval rows,
+                        int64_t granularity, BoundsAnalysis &bounds);
 
 } // namespace distopt
 

@@ -1,3 +1,18 @@
+// Finds an attention by its data flow, and not by a pattern of ops. From the
+// matmul that makes the scores, the search follows their row and column dims
+// through each op's sharding rule. It adds every user of a tensor that has both
+// dims, the producers of that user's other such operands, and the ops that lead
+// from the scores back to them. For example:
+//
+//   s = matmul(q, k)              [row, column]
+//   m = reduce max(s)             [row]
+//   p = exp(s - broadcast(m))     [row, column]
+//   l = reduce sum(p)             [row]            an output
+//   o = matmul(p, v)              [row, d]         an output
+//
+// All of these ops are members, while a later o / l is not. The search fails if
+// a user of the scores cannot work on a slice of the rows.
+
 #include "ScoreRegion.h"
 
 #include "passes/Analysis/Provenance.h"
@@ -9,7 +24,8 @@ namespace {
 
 using Member = ScoreRegion::Member;
 
-/// Carries the dims of one of the op's tensors over to the others.
+/// Given the row and column dims of the op's tensor `known`, finds those of its
+/// other tensors. Returns nothing if the op cannot be split along them.
 std::optional<Member> describe(Operation *op, const Rule::TensorMap &known,
                                ScoreDims dims) {
   const Rule &rule = ruleOf(op);
@@ -37,14 +53,15 @@ std::optional<Member> describe(Operation *op, const Rule::TensorMap &known,
   return isPossible && addsRows ? std::optional(member) : std::nullopt;
 }
 
-class Finder {
+class ScoreRegionFinder {
 public:
   bool run(Operation *product, ScoreDims dims) {
     if (!addProducer(product, dims) || !grow())
       return false;
     sortMembers();
     findDependents();
-    // What leads from the scores back to them, as a row's maximum does.
+    // Add the ops that lead from the scores back to them, such as the broadcast
+    // of a row's maximum.
     // NOLINTNEXTLINE(modernize-loop-convert): the list grows in the loop.
     for (size_t next = 0; next < region.members.size(); ++next) {
       Member member = region.members[next];
@@ -90,8 +107,9 @@ private:
            add(describe(op, ruleOf(op).operands[use.getOperandNumber()], dims));
   }
 
-  /// Takes in all users of scores, and the makers of their like operands, such
-  /// as masks. Those may have other users too.
+  /// Adds all users of scores, and the producers of operands that have both
+  /// dims, such as masks. Those producers may have users outside the region
+  /// too.
   bool grow() {
     size_t followed = 0;
     // NOLINTNEXTLINE(modernize-loop-convert): the list grows in the loop.
@@ -136,7 +154,7 @@ private:
     auto isDependent = [&](Value operand) {
       return region.dependents.contains(operand.getDefiningOp());
     };
-    // Ranks may block differently, so communication must keep its order.
+    // Ranks may choose different blocks, so communication must keep its order.
     bool hasCommunicated = false;
     for (Operation *op = first; op != end; op = op->getNextNode()) {
       bool communicates = !isMemoryEffectFree(op);
@@ -164,7 +182,8 @@ private:
   }
 
   DenseMap<Operation *, ScoreDims> resultDims;
-  /// The members that are products, and those as large that follow from them.
+  /// The members that hold scores: the matmuls whose results have both dims,
+  /// and the ops with both dims that depend on them.
   SetVector<Operation *> scores;
 };
 
@@ -172,7 +191,7 @@ private:
 
 std::optional<ScoreRegion> ScoreRegion::find(Operation *product,
                                              ScoreDims dims) {
-  Finder finder;
+  ScoreRegionFinder finder;
   if (!dims.row || !dims.column || !finder.run(product, dims))
     return std::nullopt;
   Shape shape = dist::shapeOf(product->getResult(0));

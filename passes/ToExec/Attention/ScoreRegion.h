@@ -13,9 +13,9 @@ struct ScoreDims {
   bool operator==(const ScoreDims &) const = default;
 };
 
-/// The ops of one pass of an attention, forward or backward, from the products
-/// that make scores to those that use them up. No row needs anything of
-/// another, except that some results are sums over the rows.
+/// The ops of an attention's forward or backward pass, from the matmuls that
+/// make scores to the ops that consume them. The rows are independent, except
+/// that some results are sums over the rows.
 struct ScoreRegion {
   struct Member {
     mlir::Operation *op = nullptr;
@@ -23,17 +23,19 @@ struct ScoreRegion {
     ScoreDims result;
   };
 
-  /// Nothing, if the scores would have to be stored all the same.
+  /// Returns the region around the matmul `product`, or nothing if the scores
+  /// would have to be stored even after blocking.
   static std::optional<ScoreRegion> find(mlir::Operation *product,
                                          ScoreDims dims);
 
   int64_t rows = 0, columns = 0;
-  /// In the order of their block.
+  /// The region's ops, in program order.
   std::vector<Member> members;
-  /// Those whose results are needed elsewhere, and are not scores.
-  std::vector<Member> outputs;
-  /// The ops among the members, and between them, that must come after the
+  /// The members whose results are needed outside the region, and are not
   /// scores.
+  std::vector<Member> outputs;
+  /// The ops that must come after the scores, among the members and the ops
+  /// that lie between them.
   llvm::SetVector<mlir::Operation *> dependents;
 };
 

@@ -5,9 +5,9 @@
 
 namespace distopt::dist {
 
-/// While a function is lowered, this marks each `exec.copy` of a `dist.pack`
-/// with true, and that of a `dist.unpack` with false. Neither side of such a
-/// copy changes while the other is in use, so the two may be one memory.
+/// While a function is lowered, this attribute is true on each `exec.copy` of a
+/// `dist.pack`, and false on the copy of a `dist.unpack`. Neither side of such
+/// a copy changes while the other is in use, so the two may share their memory.
 constexpr llvm::StringLiteral kIntoBucket = "into_bucket";
 
 } // namespace distopt::dist

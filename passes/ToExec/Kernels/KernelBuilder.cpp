@@ -1,3 +1,19 @@
+// Builds a kernel's body on demand, like XLA's elemental IR emitter. A request
+// for one element of a tensor is a load if the tensor has a buffer. A view
+// passes the request on to its operand, at other indices, and an elementwise op
+// requests its operands' elements and combines them.
+//
+// For example, with %a: [8, 4] in a buffer, and nothing else stored:
+//
+//   %0 = nn.exp %a
+//   %1 = nn.transpose %0 by [1, 0]
+//   %2 = nn.tanh %1
+//
+// element(%2, {i, j}) is tanh(element(%1, {i, j})), which is tanh(exp(a[4 * j +
+// i])). A position that is linear in the loops, as here, becomes a strided
+// read. Any other, such as a gather's, becomes a `memref.load` from an indexed
+// buffer.
+
 #include "distopt/Passes/ToExec/KernelBuilder.h"
 
 #include "distopt/Exec/Scalars.h"
@@ -34,9 +50,9 @@ Indices KernelBuilder::unflatten(Index flat, ArrayRef<int64_t> shape) {
       std::tie(flat, at[dim]) = *parts;
       continue;
     }
-    Value whole = valueOf(flat), size = buildInteger(ops, shape[dim]);
-    at[dim] = Index::of(arith::RemSIOp::create(ops, whole, size));
-    flat = Index::of(arith::DivSIOp::create(ops, whole, size));
+    Value dividend = valueOf(flat), size = buildInteger(ops, shape[dim]);
+    at[dim] = Index::of(arith::RemSIOp::create(ops, dividend, size));
+    flat = Index::of(arith::DivSIOp::create(ops, dividend, size));
   }
   if (!at.empty())
     at.front() = flat;
@@ -76,7 +92,8 @@ Value KernelBuilder::compute(Value tensor, const Indices &at) {
     return load(*buffer, at);
   if (auto view = tensor.getDefiningOp<ViewOpInterface>())
     return element(view->getOperand(0), view.mapToOperand(*this, at));
-  // Rounded as if it were stored, so that no value depends on what is fused.
+  // The value is rounded as if it were stored, so that no result depends on
+  // what is fused.
   Value value =
       tensor.getDefiningOp<ElementOpInterface>().buildElement(*this, at);
   return buildFloatCast(ops, buildFloatCast(ops, value, type.getElementType()),
@@ -120,9 +137,9 @@ Value KernelBuilder::load(Buffer buffer, const Indices &at) {
 
 bool KernelBuilder::readsOnlyAt(Buffer buffer, const Indices &at) const {
   Index position = positionOf(buffer, at);
-  return llvm::none_of(draft.tables,
-                       [&](const KernelDraft::Table &table) {
-                         return table.buffer.isAt(buffer);
+  return llvm::none_of(draft.indexedBuffers,
+                       [&](const KernelDraft::IndexedBuffer &indexed) {
+                         return indexed.buffer.isAt(buffer);
                        }) &&
          llvm::none_of(draft.reads, [&](const KernelDraft::Read &read) {
            return read.access.buffer.isAt(buffer) &&
@@ -149,32 +166,32 @@ void KernelBuilder::reduce(Buffer buffer, const Indices &at, Value value,
     draft.reduction = reduction;
 }
 
-Value KernelBuilder::tableOf(Buffer buffer) {
-  for (const KernelDraft::Table &table : draft.tables)
-    if (table.buffer.isAt(buffer))
-      return table.placeholder;
+Value KernelBuilder::indexedBufferOf(Buffer buffer) {
+  for (const KernelDraft::IndexedBuffer &indexed : draft.indexedBuffers)
+    if (indexed.buffer.isAt(buffer))
+      return indexed.placeholder;
   Value flat = placeholder(MemRefType::get({buffer.type.getNumElements()},
                                            buffer.type.getElementType()));
-  draft.tables.push_back({buffer, flat});
+  draft.indexedBuffers.push_back({buffer, flat});
   return flat;
 }
 
-Value KernelBuilder::tableIndex(Buffer buffer, const Indices &at) {
+Value KernelBuilder::flatIndex(Buffer buffer, const Indices &at) {
   return arith::IndexCastOp::create(ops, ops.getIndexType(),
                                     valueOf(positionOf(buffer, at)));
 }
 
 Value KernelBuilder::loadInOrder(Buffer buffer, const Indices &at) {
-  Value index = tableIndex(buffer, at);
-  Value stored = memref::LoadOp::create(ops, tableOf(buffer), index);
+  Value index = flatIndex(buffer, at);
+  Value stored = memref::LoadOp::create(ops, indexedBufferOf(buffer), index);
   return buildFloatCast(ops, stored, nn::computeType(stored.getType()));
 }
 
 void KernelBuilder::storeInOrder(Buffer buffer, const Indices &at,
                                  Value value) {
   Value stored = buildFloatCast(ops, value, buffer.type.getElementType());
-  Value index = tableIndex(buffer, at);
-  memref::StoreOp::create(ops, stored, tableOf(buffer), index);
+  Value index = flatIndex(buffer, at);
+  memref::StoreOp::create(ops, stored, indexedBufferOf(buffer), index);
 }
 
 } // namespace distopt::exec

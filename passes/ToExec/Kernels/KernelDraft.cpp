@@ -1,4 +1,12 @@
-// Puts a draft's loops in order, which makes it a section.
+// Turns a draft into a section by ordering and collapsing its loops. The loops
+// are sorted by their strides in the first access that depends on all of them,
+// with writes ahead of reads. Two neighbouring loops collapse into one if every
+// index runs through them as through a single loop. For example:
+//
+// - y[4 * i + j] = exp(x[4 * i + j]) over 8x4 becomes one loop of 32.
+// - y[8 * i + j] = x[i + 4 * j], a transpose, keeps the loops (i, j).
+// - y[j] += x[256 * i + j] is ordered by its read, so the sequential loop i is
+//   outside the parallel loop j.
 
 #include "LaunchQueue.h"
 
@@ -8,14 +16,14 @@ namespace distopt::exec {
 namespace {
 
 /// A loop of the section. It stands for some neighbouring loops of the draft,
-/// and steps as the innermost of them does.
-struct JoinedLoop : KernelSection::Loop {
+/// and has the strides of the innermost of them.
+struct CollapsedLoop : KernelSection::Loop {
   int innermost = 0;
 };
 
-/// Puts the loops in the order of the memory that they touch most, and joins
-/// neighbours that every index treats as one.
-SmallVector<JoinedLoop> orderLoops(KernelDraft &draft) {
+/// Puts the loops in the order of memory, and collapses neighbours that every
+/// index treats as one loop.
+SmallVector<CollapsedLoop> orderLoops(KernelDraft &draft) {
   SmallVector<Index *> indices;
   for (KernelDraft::Write &write : draft.writes)
     indices.push_back(&write.access.position);
@@ -36,10 +44,10 @@ SmallVector<JoinedLoop> orderLoops(KernelDraft &draft) {
       return std::abs((*lead)->scaleOf(loop));
     });
 
-  SmallVector<JoinedLoop> loops;
+  SmallVector<CollapsedLoop> loops;
   for (int leaf : order) {
-    JoinedLoop next{{draft.space[leaf].size, draft.space[leaf].sequential},
-                    leaf};
+    CollapsedLoop next{{draft.space[leaf].size, draft.space[leaf].sequential},
+                       leaf};
     if (!loops.empty() && loops.back().sequential == next.sequential &&
         llvm::all_of(indices, [&](Index *index) {
           return index->scaleOf(loops.back().innermost) ==
@@ -56,10 +64,10 @@ SmallVector<JoinedLoop> orderLoops(KernelDraft &draft) {
 void KernelDraft::launch(Lowering &lowering, int64_t flops) {
   if (space.isEmpty())
     return;
-  SmallVector<JoinedLoop> loops = orderLoops(*this);
+  SmallVector<CollapsedLoop> loops = orderLoops(*this);
   auto inOrder = [&](const Index &index) {
     KernelSection::Linear function{index.constant, {}};
-    for (const JoinedLoop &loop : loops)
+    for (const CollapsedLoop &loop : loops)
       function.scales.push_back(index.scaleOf(loop.innermost));
     return function;
   };
@@ -68,7 +76,7 @@ void KernelDraft::launch(Lowering &lowering, int64_t flops) {
                         .flops = flops,
                         .loops = {loops.begin(), loops.end()},
                         .body = std::move(body),
-                        .tables = tables,
+                        .indexedBuffers = indexedBuffers,
                         .scalars = scalars,
                         .reduction = reduction};
   for (const auto &[access, placeholder] : reads)

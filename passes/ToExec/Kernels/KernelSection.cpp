@@ -25,9 +25,10 @@ int64_t KernelSection::iterations(bool sequential) const {
 }
 
 void KernelSection::splitLoop(size_t loop, int64_t minor) {
-  Loop whole = loops[loop];
+  Loop original = loops[loop];
   loops[loop].size = minor;
-  loops.insert(loops.begin() + loop, {whole.size / minor, whole.sequential});
+  loops.insert(loops.begin() + loop,
+               {original.size / minor, original.sequential});
   for (Linear *function : functionsOfLoops(*this))
     function->scales.insert(function->scales.begin() + loop,
                             function->scales[loop] * minor);
@@ -45,7 +46,7 @@ KernelSection KernelSection::clone() const {
                      .loops = loops,
                      .reads = reads,
                      .writes = writes,
-                     .tables = tables,
+                     .indexedBuffers = indexedBuffers,
                      .positions = positions,
                      .scalars = scalars,
                      .reduction = reduction};
@@ -58,8 +59,8 @@ KernelSection KernelSection::clone() const {
 
   for (Access &access : llvm::concat<Access>(copy.reads, copy.writes))
     access.value = values.lookup(access.value);
-  for (KernelDraft::Table &table : copy.tables)
-    table.placeholder = values.lookup(table.placeholder);
+  for (KernelDraft::IndexedBuffer &indexed : copy.indexedBuffers)
+    indexed.placeholder = values.lookup(indexed.placeholder);
   for (auto &[position, placeholder] : copy.positions)
     placeholder = values.lookup(placeholder);
   for (auto &[scalar, placeholder] : copy.scalars)

@@ -5,8 +5,9 @@
 
 namespace distopt::exec {
 
-/// A draft whose loops are in order. It becomes one `linalg.generic`, in a
-/// kernel of its own or with other sections over the same rows.
+/// One loop nest of a kernel: a draft whose loops are in order. A section
+/// becomes one `linalg.generic`, in a kernel of its own or fused with other
+/// sections over the same rows.
 struct KernelSection {
   struct Loop {
     int64_t size = 1;
@@ -24,30 +25,31 @@ struct KernelSection {
   struct Access {
     Buffer buffer;
     Linear position;
-    /// The stand-in of what is read, or the value that is written.
+    /// The placeholder of the element that is read, or the value that is
+    /// written.
     mlir::Value value;
   };
 
   int64_t iterations() const { return iterations(false) * iterations(true); }
   int64_t iterations(bool sequential) const;
 
-  /// Puts a loop of `minor` iterations inside that one, which then runs as
-  /// often as that fits into its size.
+  /// Splits `loop` into an inner loop of `minor` iterations and an outer loop.
+  /// Iterations that are left over are dropped.
   void splitLoop(size_t loop, int64_t minor);
   /// Leaves out the loop's first `count` iterations.
   void skip(size_t loop, int64_t count);
   KernelSection clone() const;
 
-  /// The op that it is made for.
+  /// The op whose lowering built the section.
   mlir::Operation *origin = nullptr;
   int64_t flops = 0;
-  /// Outermost first. Each has several iterations.
+  /// The loops, outermost first. Each has several iterations.
   std::vector<Loop> loops;
 
   // The rest is as in a `KernelDraft`.
   std::unique_ptr<mlir::Block> body = std::make_unique<mlir::Block>();
   std::vector<Access> reads, writes;
-  std::vector<KernelDraft::Table> tables;
+  std::vector<KernelDraft::IndexedBuffer> indexedBuffers;
   std::vector<std::pair<Linear, mlir::Value>> positions;
   std::vector<std::pair<mlir::Value, mlir::Value>> scalars;
   std::optional<Reduction> reduction;
@@ -56,7 +58,7 @@ struct KernelSection {
 /// The sections of one kernel, in the order in which they run.
 using KernelSections = std::vector<KernelSection>;
 
-/// The reads and then the writes.
+/// Returns the section's reads, followed by its writes.
 inline auto accessesOf(const KernelSection &section) {
   return llvm::concat<const KernelSection::Access>(section.reads,
                                                    section.writes);

@@ -1,6 +1,6 @@
 #include "LaunchQueue.h"
 
-#include "Assembly.h"
+#include "EmitKernel.h"
 #include "RowFusion.h"
 #include "SplitReduction.h"
 
@@ -35,8 +35,8 @@ static SetVector<Value> basesOf(const KernelSections &kernel) {
   for (const KernelSection &section : kernel) {
     for (const KernelSection::Access &access : accessesOf(section))
       bases.insert(access.buffer.base);
-    for (const KernelDraft::Table &table : section.tables)
-      bases.insert(table.buffer.base);
+    for (const KernelDraft::IndexedBuffer &indexed : section.indexedBuffers)
+      bases.insert(indexed.buffer.base);
   }
   return bases;
 }
@@ -56,14 +56,15 @@ void LaunchQueue::flush() {
     else
       lowering.builder().setInsertionPointToStart(run.block);
     for (KernelSections &kernel : run.kernels) {
-      // Memory from around a loop's body may have users that are yet to come.
+      // A buffer from outside a loop's body may have users that are not lowered
+      // yet.
       SmallVector<Value> locals =
           prepareRows(kernel, [&](const Buffer &buffer) {
             auto temporary = buffer.base.getDefiningOp<AllocOp>();
             return temporary && temporary->getBlock() == run.block &&
                    temporary->use_empty() && kernelsThatUse[temporary] == 1;
           });
-      assembleKernel(kernel, locals, lowering);
+      emitKernel(kernel, locals, lowering);
       unneeded.append(locals);
     }
   }

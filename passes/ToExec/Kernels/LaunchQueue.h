@@ -7,23 +7,24 @@
 
 namespace distopt::exec {
 
-/// Holds a body's sections back until all of it is lowered. Only then is it
-/// known which can share a kernel, and which buffers nothing outside one kernel
-/// uses.
+/// Holds a body's sections back until the whole body is lowered. Only then is
+/// it known which sections can share a kernel, and which buffers are used by
+/// one kernel alone.
 class LaunchQueue {
 public:
   explicit LaunchQueue(Lowering &lowering) : lowering(lowering) {}
 
-  /// The section is to run where the lowering's builder points.
+  /// Queues a section to run where the lowering's builder points.
   void push(KernelSection section);
-  /// Makes the kernels and their launches.
+  /// Emits the queued kernels and their launches.
   void flush();
 
 private:
-  /// Kernels that no GEMM, copy, collective or control flow comes between.
+  /// Consecutive kernels, with no GEMM, copy, collective or control flow
+  /// between them.
   struct Run {
     mlir::Block *block = nullptr;
-    /// The op that they follow; null at the start of the block.
+    /// The op that the kernels follow, or null at the start of the block.
     mlir::Operation *previous = nullptr;
     std::vector<KernelSections> kernels;
   };

@@ -1,3 +1,12 @@
+// Keeps indices linear through reshapes, so that accesses stay strided and need
+// no division. Where an index would be divided, its loop is split instead.
+//
+// For example, a kernel with a loop i of 12 reads a reshape of a 3x4 tensor,
+// and so needs i / 4 and i % 4. `divide` splits i into a loop i0 of 3 and a
+// loop i1 of 4, which are the quotient and the remainder. `resolve` then turns
+// any earlier use of i into 4 * i0 + i1. No split makes i / 5 linear, so for
+// that the kernel divides at run time.
+
 #include "distopt/Passes/ToExec/LoopSpace.h"
 
 #include "llvm/ADT/STLExtras.h"

@@ -1,3 +1,20 @@
+// The bufferizer visits a body's ops once, in order. An op that fills buffers,
+// such as a matmul or a reduction, lowers itself. The ops with one number in
+// `exec.fusion` become one kernel at the last of them, the *fusion root*. All
+// other ops emit nothing, since the kernels that read them compute them.
+//
+// A result of the body is written straight to its *destination*, the buffer
+// that the caller gives for it, unless an argument in that buffer is still to
+// be read. Then it goes to a temporary, which is copied at the end. For
+// example, where the result replaces the argument %w:
+//
+// - w - lr * g reads w only at the position that it writes, so one kernel
+//   updates w in place.
+// - w - transpose(w) reads other positions, so it goes through a temporary.
+//
+// Temporaries are plain `exec.alloc`s. Exec/PlanBuffers.cpp decides later which
+// of them share memory.
+
 #include "distopt/Passes/ToExec/Lowering.h"
 
 #include "LaunchQueue.h"
@@ -41,9 +58,9 @@ Lowering::Lowering(const OpBuilder &builder, ProgramSymbols &symbols,
     : ops(UnknownLoc::get(builder.getContext()), builder),
       programSymbols(symbols), runningMicroBatch(microBatch) {}
 
-/// The op at whose position `op` reads its operands; or null, if it is computed
-/// inside its users.
-Operation *Lowering::emitterOf(Operation *op) const {
+/// Returns the op at whose position `op` reads its operands, or null if `op` is
+/// computed inside its users.
+Operation *Lowering::fusionRootOf(Operation *op) const {
   if (!isa<ElementOpInterface, ViewOpInterface>(op))
     return op;
   Attribute number = op->getDiscardableAttr(kFusion);
@@ -54,11 +71,11 @@ Operation *Lowering::lastReaderOf(Value argument) const {
   Operation *last = nullptr;
   SetVector<Operation *> readers(argument.user_begin(), argument.user_end());
   for (size_t next = 0; next < readers.size(); ++next) {
-    Operation *emitter = emitterOf(readers[next]);
-    if (!emitter)
+    Operation *root = fusionRootOf(readers[next]);
+    if (!root)
       readers.insert_range(readers[next]->getUsers());
-    else if (!last || last->isBeforeInBlock(emitter))
-      last = emitter;
+    else if (!last || last->isBeforeInBlock(root))
+      last = root;
   }
   return last;
 }
@@ -86,21 +103,21 @@ void Lowering::run(Block &body, ArrayRef<Buffer> arguments,
   for (Operation &op : body) {
     running = &op;
     ops.setLoc(op.getLoc());
-    // Left to the end, a view that is a result would keep its operand's memory
-    // until then.
+    // A view that is a result is stored at once. Left to the end, it would keep
+    // its operand's memory live until then.
     if (isa<ViewOpInterface>(op) && destinations.contains(op.getResult(0)))
       bufferOf(op.getResult(0));
-    if (emitterOf(&op) != &op)
+    if (fusionRootOf(&op) != &op)
       continue;
     // An earlier op may have computed this one along with itself.
     bool isDone = op.getNumResults() > 0 && buffers.contains(op.getResult(0));
-    auto whole = dyn_cast<BufferOpInterface>(op);
+    auto bufferOp = dyn_cast<BufferOpInterface>(op);
     if (&op == end)
-      deliver(end->getOperands(), results);
-    else if (!whole)
+      storeResults(end->getOperands(), results);
+    else if (!bufferOp)
       storeTogether(groups.at(op.getDiscardableAttr(kFusion)));
     else if (!isDone)
-      whole.lower(*this);
+      bufferOp.lower(*this);
   }
   waiting.flush();
 }
@@ -126,9 +143,9 @@ void Lowering::storeTogether(ArrayRef<Operation *> group) {
     kernel.launch();
 }
 
-void Lowering::deliver(ValueRange values, ArrayRef<Buffer> results) {
-  // All are computed before any argument is overwritten, since one result may
-  // be the old value of another's argument.
+void Lowering::storeResults(ValueRange values, ArrayRef<Buffer> results) {
+  // All results are computed before any argument is overwritten, since one
+  // result may be the old value of the argument that another replaces.
   DenseSet<std::pair<Value, int64_t>> overwritten;
   for (Buffer to : results)
     overwritten.insert({to.base, to.offset});
@@ -178,9 +195,10 @@ Buffer Lowering::define(Value result, function_ref<bool(Buffer)> mayOverwrite) {
   auto type = cast<RankedTensorType>(result.getType());
   if (auto found = destinations.find(result); found != destinations.end()) {
     auto [buffer, overwritten, lastReader] = found->second;
-    // Only an op that is its own emitter reads all that it needs at once.
-    bool readsLast =
-        lastReader == running && emitterOf(result.getDefiningOp()) == running;
+    // Only a result that is stored by its own fusion root has had all of its
+    // reads done by this kernel.
+    bool readsLast = lastReader == running &&
+                     fusionRootOf(result.getDefiningOp()) == running;
     if (!lastReader || lastReader->isBeforeInBlock(running) ||
         (readsLast && mayOverwrite(buffer.as(type))))
       return buffers[result] = buffer.as(type);
@@ -202,7 +220,7 @@ bool Lowering::replaces(Value result, Value start) const {
 }
 
 /// Whether `start` is in a temporary buffer that nothing else will read.
-bool Lowering::isSpent(Value start) const {
+bool Lowering::isReusable(Value start) const {
   if (!start.hasOneUse() || !start.getDefiningOp() || !buffers.contains(start))
     return false;
   auto temporary = buffers.at(start).base.getDefiningOp<AllocOp>();
@@ -211,7 +229,7 @@ bool Lowering::isSpent(Value start) const {
 
 Buffer Lowering::defineFrom(Value result, Value start) {
   if (replaces(result, start) ||
-      (isSpent(start) && !destinations.contains(result)))
+      (isReusable(start) && !destinations.contains(result)))
     return buffers[result] = *findBuffer(start);
   Buffer buffer = define(result);
   assign(buffer, start);

@@ -1,3 +1,20 @@
+// Row fusion merges reductions and the maps around them into one kernel, which
+// takes each row through all of its sections. RowFusion.h defines the rows.
+//
+// Each new section looks back over a few kernels. It fuses with one if the two
+// depend on each other or share a large input, go over the same rows, and pass
+// no value from one row or column to another, other than a value for the whole
+// row. For example, with x: [8, 4], these sections become one kernel:
+//
+//   e[i, j] = exp(x[i, j])
+//   s[i]   += e[i, j]
+//   y[i, j] = e[i, j] / s[i]
+//
+// Nothing else uses e and s, so they become local buffers, which a back end
+// keeps in registers or on the stack. If x were square and the last section
+// divided by s[j], it would need the sums of other rows, and would stay a
+// kernel of its own.
+
 #include "RowFusion.h"
 
 #include "distopt/Exec/HeldRows.h"
@@ -11,8 +28,9 @@ using namespace mlir;
 namespace distopt::exec {
 namespace {
 
-// These two bound the work for each section, and the registers of a kernel.
-constexpr size_t kKernelsInSight = 8, kMostSections = 12;
+// The first limit bounds the compile time for each section, and the second the
+// registers of a kernel.
+constexpr size_t kKernelsToLookBack = 8, kMostSections = 12;
 
 using SectionList = SmallVector<const KernelSection *, kMostSections>;
 
@@ -32,27 +50,28 @@ bool overlap(const Buffer &a, const Buffer &b) {
          b.offset < a.offset + bytesOf(a.type);
 }
 
-bool isWritten(const KernelDraft::Table &table) {
-  return llvm::any_of(table.placeholder.getUsers(),
+bool isWritten(const KernelDraft::IndexedBuffer &indexed) {
+  return llvm::any_of(indexed.placeholder.getUsers(),
                       llvm::IsaPred<memref::StoreOp>);
 }
 
-bool hasTableIn(const KernelSection &section, const Buffer &buffer) {
-  return llvm::any_of(section.tables, [&](const KernelDraft::Table &table) {
-    return overlap(table.buffer, buffer);
-  });
+bool indexesInto(const KernelSection &section, const Buffer &buffer) {
+  return llvm::any_of(section.indexedBuffers,
+                      [&](const KernelDraft::IndexedBuffer &indexed) {
+                        return overlap(indexed.buffer, buffer);
+                      });
 }
 
 bool writesWhatIsUsed(const KernelSection &writer, const KernelSection &user) {
   auto isUsed = [&](const auto &written) {
-    return hasTableIn(user, written.buffer) ||
+    return indexesInto(user, written.buffer) ||
            llvm::any_of(accessesOf(user),
                         [&](const KernelSection::Access &access) {
                           return overlap(access.buffer, written.buffer);
                         });
   };
   return llvm::any_of(writer.writes, isUsed) ||
-         llvm::any_of(llvm::make_filter_range(writer.tables, isWritten),
+         llvm::any_of(llvm::make_filter_range(writer.indexedBuffers, isWritten),
                       isUsed);
 }
 
@@ -64,7 +83,7 @@ bool mustKeepOrder(const KernelSections &first, const KernelSections &second) {
   return false;
 }
 
-/// Whether both read one tensor that is as large as their loops.
+/// Whether both kernels read one tensor that is as large as their loops.
 bool shareAnInput(const KernelSections &first, const KernelSections &second) {
   SmallVector<Buffer> inputs;
   for (const KernelSection &section : second)
@@ -88,7 +107,7 @@ bool shareAnInput(const KernelSections &first, const KernelSections &second) {
 /// goes through them, or through the rows, in that order.
 class Rows {
 public:
-  /// Those of the first reduction, if there is one.
+  /// Returns the rows of the first reduction, if there is one.
   static std::optional<Rows> of(const SectionList &sections) {
     for (const KernelSection *section : sections)
       if (section->reduction)
@@ -100,8 +119,8 @@ public:
     if (!llvm::all_of(sections,
                       [&](const KernelSection *each) { return fits(*each); }))
       return false;
-    Shape steps = stepsOf(sections);
-    for (auto [outer, inner] : llvm::zip(steps, llvm::drop_begin(steps)))
+    Shape strides = loopStridesOf(sections);
+    for (auto [outer, inner] : llvm::zip(strides, llvm::drop_begin(strides)))
       if (outer % inner != 0)
         return false;
     for (size_t writer = 0; writer < sections.size(); ++writer)
@@ -111,12 +130,13 @@ public:
     return true;
   }
 
-  /// Splits each section's loops wherever another's end.
+  /// Splits each section's loops wherever a loop of another section ends, so
+  /// that all sections have the same loops.
   void alignLoops(KernelSections &sections) const {
-    Shape steps = stepsOf(listOf(sections));
+    Shape strides = loopStridesOf(listOf(sections));
     for (KernelSection &section : sections)
       for (size_t loop = 0; loop < section.loops.size(); ++loop)
-        if (int64_t size = steps[loop] / steps[loop + 1];
+        if (int64_t size = strides[loop] / strides[loop + 1];
             size < section.loops[loop].size)
           section.splitLoop(loop, section.loops[loop].size / size);
   }
@@ -134,42 +154,45 @@ private:
         columns(reduction.iterations(/*sequential=*/true)) {}
 
   bool fits(const KernelSection &section) const {
-    if (llvm::any_of(section.tables, isWritten))
+    if (llvm::any_of(section.indexedBuffers, isWritten))
       return false;
     int64_t items = section.iterations(/*sequential=*/false);
-    int64_t steps = section.iterations(/*sequential=*/true);
+    int64_t reduced = section.iterations(/*sequential=*/true);
     if (!section.reduction)
-      return steps == 1 && (items == count || items == count * columns);
-    return items == count && steps == columns &&
+      return reduced == 1 && (items == count || items == count * columns);
+    return items == count && reduced == columns &&
            std::ranges::is_sorted(section.loops, {},
                                   &KernelSection::Loop::sequential);
   }
 
-  /// The section's loops over all elements, with the access's scale in each.
-  /// Neighbours are joined where they can be, so that accesses which reach the
-  /// same places in the same order come out equal.
+  /// Returns the size of each of the section's loops over all elements, with
+  /// the access's stride in it. Neighbouring loops are collapsed where they can
+  /// be, so that accesses which reach the same places in the same order compare
+  /// equal.
   SmallVector<std::pair<int64_t, int64_t>>
-  walkOf(const KernelSection &section,
-         const KernelSection::Access &access) const {
-    SmallVector<std::pair<int64_t, int64_t>> walk;
+  accessPatternOf(const KernelSection &section,
+                  const KernelSection::Access &access) const {
+    SmallVector<std::pair<int64_t, int64_t>> pattern;
     auto append = [&](int64_t size, int64_t scale) {
-      bool joins = !walk.empty() && walk.back().second == size * scale;
-      walk.emplace_back(joins ? walk.pop_back_val().first * size : size, scale);
+      bool collapses =
+          !pattern.empty() && pattern.back().second == size * scale;
+      pattern.emplace_back(
+          collapses ? pattern.pop_back_val().first * size : size, scale);
     };
     for (auto [loop, scale] : llvm::zip(section.loops, access.position.scales))
       append(loop.size, scale);
     if (section.iterations() == count)
       append(columns, 0);
-    return walk;
+    return pattern;
   }
 
-  /// Whether each section uses a written element only in the place of the row
-  /// that writes it, so that no thread has to wait for another's memory.
+  /// Whether each section uses a written element only at the row and column
+  /// that write it, so that no thread has to wait for another's stores.
   bool staysInItsThread(const SectionList &sections, size_t writer,
                         const KernelSection::Access &write) const {
-    auto walk = walkOf(*sections[writer], write);
+    auto pattern = accessPatternOf(*sections[writer], write);
     for (auto [user, section] : llvm::enumerate(sections)) {
-      if (hasTableIn(*section, write.buffer))
+      if (indexesInto(*section, write.buffer))
         return false;
       for (const KernelSection::Access &access : accessesOf(*section)) {
         if (&access == &write || !overlap(access.buffer, write.buffer))
@@ -179,28 +202,27 @@ private:
         if (races || !access.buffer.isAt(write.buffer) ||
             access.value.getType() != write.value.getType() ||
             access.position.constant != write.position.constant ||
-            walkOf(*section, access) != walk)
+            accessPatternOf(*section, access) != pattern)
           return false;
       }
     }
     return true;
   }
 
-  /// The numbers of elements after which a loop of some section steps or ends,
-  /// from the largest down.
-  Shape stepsOf(const SectionList &sections) const {
-    std::set<int64_t> steps{count * columns};
+  /// Returns the numbers of elements after which a loop of some section
+  /// advances or ends, from the largest down.
+  Shape loopStridesOf(const SectionList &sections) const {
+    std::set<int64_t> strides{count * columns};
     for (const KernelSection *section : sections) {
-      int64_t step = count * columns;
+      int64_t stride = count * columns;
       for (KernelSection::Loop loop : section->loops)
-        steps.insert(step /= loop.size);
+        strides.insert(stride /= loop.size);
     }
-    return {steps.rbegin(), steps.rend()};
+    return {strides.rbegin(), strides.rend()};
   }
 };
 
-bool areWorthJoining(const KernelSections &first,
-                     const KernelSections &second) {
+bool shouldFuse(const KernelSections &first, const KernelSections &second) {
   if (first.size() + second.size() > kMostSections)
     return false;
   SectionList sections = listOf(first, second);
@@ -210,10 +232,10 @@ bool areWorthJoining(const KernelSections &first,
          rows->canShareAKernel(sections);
 }
 
-/// Joins two kernels, unless one between them has to follow the first and
-/// precede the second. Returns where the joined kernel is.
-std::optional<size_t> join(std::vector<KernelSections> &kernels, size_t first,
-                           size_t second) {
+/// Fuses two kernels, unless a kernel between them has to follow the first and
+/// precede the second. Returns the position of the fused kernel.
+std::optional<size_t> fuseKernels(std::vector<KernelSections> &kernels,
+                                  size_t first, size_t second) {
   SmallVector<size_t> before, after{first};
   for (size_t between = first + 1; between < second; ++between) {
     bool follows = llvm::any_of(after, [&](size_t earlier) {
@@ -239,11 +261,11 @@ void appendFusingRows(std::vector<KernelSections> &kernels,
                       KernelSection section) {
   kernels.emplace_back().push_back(std::move(section));
   size_t own = kernels.size() - 1;
-  size_t farthest = own - std::min(own, kKernelsInSight);
+  size_t farthest = own - std::min(own, kKernelsToLookBack);
   for (size_t other = own; other-- > farthest;)
-    if (areWorthJoining(kernels[other], kernels[own]))
-      if (std::optional<size_t> joined = join(kernels, other, own))
-        other = own = *joined;
+    if (shouldFuse(kernels[other], kernels[own]))
+      if (std::optional<size_t> fused = fuseKernels(kernels, other, own))
+        other = own = *fused;
 }
 
 SmallVector<Value> prepareRows(KernelSections &kernel,

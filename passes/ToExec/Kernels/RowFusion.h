@@ -10,14 +10,15 @@
 /// sections, so a norm or a softmax goes over memory once.
 namespace distopt::exec {
 
-/// Appends a section to kernels that run one after another, and joins it with
-/// earlier ones where it can. Kernels that are independent may change places.
+/// Appends a section to kernels that run one after another, and fuses it with
+/// earlier kernels where it can. Kernels that are independent may change
+/// places.
 void appendFusingRows(std::vector<KernelSections> &kernels,
                       KernelSection section);
 
-/// Gives the sections of a kernel the same loops. Returns the memory that the
-/// kernel can do without, by holding a row of it at a time; it chooses among
-/// the buffers that `isPrivate` says nothing else uses.
+/// Gives the sections of a kernel the same loops. Returns the buffers that can
+/// become local to the kernel, which then holds one row of each at a time. They
+/// are chosen among the buffers that `isPrivate` says nothing else uses.
 llvm::SmallVector<mlir::Value>
 prepareRows(KernelSections &kernel,
             llvm::function_ref<bool(const Buffer &)> isPrivate);

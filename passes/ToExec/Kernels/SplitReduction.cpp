@@ -1,3 +1,15 @@
+// Splits a long reduction with few outputs into a tree of two levels, without
+// atomics. One sequential loop is split, and its outer half becomes a parallel
+// loop over *parts*, whose results go to a temporary. A last section reduces
+// the temporary.
+//
+// For example, the sum of 1,048,581 floats would keep one block of a GPU busy.
+// It becomes three sections:
+//
+//   t[64] = sum(x[1048576 : 1048581])                 // the remainder
+//   t[p]  = sum(x[16384 * p : 16384 * (p + 1)])       // for p < 64
+//   y     = sum(t[0 : 65])
+
 #include "SplitReduction.h"
 
 using namespace mlir;
@@ -5,7 +17,8 @@ using namespace mlir;
 namespace distopt::exec {
 namespace {
 
-/// In how many parts each output is best reduced, judged by a GPU's blocks.
+/// Returns the number of parts into which to split each output's reduction, so
+/// that a GPU has enough blocks to run.
 int64_t partsWanted(const KernelSection &section) {
   constexpr int64_t kEnoughBlocks = 128, kWantedBlocks = 1024;
   constexpr int64_t kLeastElementsOfABlock = 1 << 14, kColumnsOfABlock = 128;
@@ -32,8 +45,9 @@ size_t loopToSplit(const KernelSection &section, int64_t parts) {
          section.loops.begin();
 }
 
-/// Has `section`, in which `loop` goes through the first of `parts` parts,
-/// write to a temporary. Returns the section that makes the result of that.
+/// Redirects `section`, whose `loop` goes over the parts, to a temporary with
+/// room for `parts` parts. Returns the section that reduces the temporary to
+/// the original result.
 KernelSection deferResult(KernelSection &section, size_t loop, int64_t parts,
                           Lowering &lowering) {
   KernelSection::Access &result = section.writes.front();
@@ -80,24 +94,25 @@ std::vector<KernelSection> splitReduction(KernelSection section,
   int64_t size = section.loops[loop].size;
   int64_t length =
       std::bit_floor<uint64_t>(std::max<int64_t>(size / wanted, 2));
-  // What is left over is a section of its own, whose loop must repeat.
-  int64_t whole = size / length - (size % length == 1 ? 1 : 0);
+  // The remainder is a section of its own, whose loop must have at least two
+  // iterations.
+  int64_t fullParts = size / length - (size % length == 1 ? 1 : 0);
   std::optional<KernelSection> rest;
-  if (whole * length < size) {
+  if (fullParts * length < size) {
     rest = section.clone();
     rest->flops = 0;
-    rest->skip(loop, whole * length);
+    rest->skip(loop, fullParts * length);
   }
   section.splitLoop(loop, length);
-  section.loops[loop] = {whole, /*sequential=*/false};
+  section.loops[loop] = {fullParts, /*sequential=*/false};
   KernelSection last =
-      deferResult(section, loop, whole + (rest ? 1 : 0), lowering);
+      deferResult(section, loop, fullParts + (rest ? 1 : 0), lowering);
 
   if (rest) {
     KernelSection::Access &write = rest->writes.front();
     write.buffer = section.writes.front().buffer;
     Shape scales = section.writes.front().position.scales;
-    write.position.constant = whole * scales[loop];
+    write.position.constant = fullParts * scales[loop];
     scales.erase(scales.begin() + loop);
     write.position.scales = scales;
     sections.push_back(std::move(*rest));

@@ -5,10 +5,10 @@
 
 namespace distopt::exec {
 
-/// A long reduction with too few outputs to keep a device busy becomes one that
-/// reduces many parts into a temporary, and one that reduces those. The parts
-/// depend on the shape alone, so the result is the same in every run. Any other
-/// section comes back as it is.
+/// Splits a long reduction that has too few outputs to keep a device busy into
+/// sections that reduce many parts to a temporary, and a section that reduces
+/// the temporary. The parts depend on the shape alone, so the result is the
+/// same in every run. Any other section is returned as it is.
 std::vector<KernelSection> splitReduction(KernelSection section,
                                           Lowering &lowering);
 

@@ -1,3 +1,11 @@
+// Recognises the activations that a GEMM's epilogue has, after they have been
+// decomposed into primitives. ReLU is one fixed pattern. GELU is spelled in
+// many orders, so its ops are evaluated symbolically, as polynomials in the
+// input x and in t = tanh(sqrt(2 / pi) * (x + 0.044715 * x^3)).
+//
+// For example, (0.5 * x) * (1 + t) and x * ((t + 1) * 0.5) both evaluate to 0.5
+// * x + 0.5 * x * t, which is GELU.
+
 #include "Activations.h"
 
 #include "mlir/IR/Matchers.h"
@@ -27,9 +35,9 @@ std::optional<ActivationOps> findRelu(Value x) {
   return std::nullopt;
 }
 
-/// A polynomial in the input `x` and in `t`, the tanh within its GELU: by the
-/// powers of the two, the coefficient. All of those are positive, so no order
-/// of computing it cancels what another keeps.
+/// A polynomial in the input `x` and in `t`, the tanh within its GELU. It maps
+/// the powers of the two to a coefficient. All coefficients are positive, so no
+/// order of evaluation has a cancellation that another order avoids.
 using Polynomial = std::map<std::pair<int, int>, double>;
 
 Polynomial add(Polynomial lhs, const Polynomial &rhs) {
@@ -46,7 +54,7 @@ Polynomial multiply(const Polynomial &lhs, const Polynomial &rhs) {
   return result;
 }
 
-/// Programs spell GELU in many orders, so this works out what the ops compute.
+/// Evaluates the users of `x` in order, until they add up to a GELU.
 class GeluFinder {
 public:
   explicit GeluFinder(Value x)
@@ -77,7 +85,8 @@ public:
   }
 
 private:
-  /// But for the rounding of the program's constants.
+  /// Whether the polynomials are equal but for the rounding of the program's
+  /// constants.
   bool isNear(const Polynomial &actual, const Polynomial &wanted) const {
     return std::ranges::equal(actual, wanted, [&](auto have, auto want) {
       return have.first == want.first &&

@@ -9,11 +9,11 @@ namespace distopt::nn {
 /// Primitives that together are one of a GEMM's activations.
 struct ActivationOps {
   Activation kind;
-  /// In order. Only the last has a user that is not among them.
+  /// The ops, in order. Only the last has a user that is not among them.
   llvm::SmallVector<mlir::Operation *> ops;
 };
 
-/// Finds such ops, if they are all that reads `input`.
+/// Finds an activation of `input`, if nothing else reads `input`.
 std::optional<ActivationOps> findActivationOf(mlir::Value input);
 
 } // namespace distopt::nn

@@ -1,4 +1,6 @@
-#include "Models.h"
+// The lowerings of `dist`'s collectives, buckets, exchanges and transfers.
+
+#include "ExternalModels.h"
 #include "distopt/Dist/Annotations.h"
 #include "passes/ToExec/Kernels/BucketCopies.h"
 
@@ -91,8 +93,8 @@ static void lowerOp(ExchangeOp op, exec::Lowering &lowering) {
                            op.getShape(), op.getMapAttr());
 }
 
-// Peers on different stages have blocks of one shape, so both ends of a
-// transfer skip an empty one.
+// Peers on different stages have shards of one shape, so both ends skip an
+// empty transfer.
 
 static void lowerOp(SendOp op, exec::Lowering &lowering) {
   exec::Buffer buffer = lowering.bufferOf(op.getInput());

@@ -1,7 +1,7 @@
-// Loops and branches become those of `exec`, with their carried values in
+// Lowers loops and branches to `exec`'s. A loop updates its carried values in
 // place.
 
-#include "Models.h"
+#include "ExternalModels.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/NN.h"
 
@@ -11,7 +11,8 @@ using distopt::exec::Lowering;
 
 namespace distopt::nn {
 
-/// The buffers of a loop's inputs. Those that are carried are its results'.
+/// Returns the buffers of a loop's inputs. A carried input gets the buffer of
+/// its result.
 static SmallVector<Buffer> startLoop(Operation *op, Lowering &lowering) {
   SmallVector<Buffer> buffers;
   for (auto [number, input] : llvm::enumerate(op->getOperands()))

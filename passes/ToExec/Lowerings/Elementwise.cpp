@@ -1,7 +1,7 @@
 // What the elementwise ops do to one element. Operands and results are of
 // their tensors' compute types.
 
-#include "Models.h"
+#include "ExternalModels.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/NN.h"
 #include "distopt/Support/Random.h"
@@ -66,8 +66,8 @@ static Value negate(ImplicitLocOpBuilder &b, Value x) {
   return SubIOp::create(b, like(b, x, 0), x);
 }
 
-/// The two divisors for which hardware traps are handled apart: 0 gives -1, and
-/// -1, which overflows the least integer, wraps.
+/// Divides without the two traps of the hardware. A division by 0 gives -1, and
+/// the least integer divided by -1 wraps.
 static Value divideIntegers(ImplicitLocOpBuilder &b, Value x, Value y) {
   Value minusOne = like(b, x, -1);
   Value byZero = compare(b, Comparison::eq, y, like(b, x, 0));
@@ -115,9 +115,9 @@ SCALAR(SigmoidOp) {
   return DivFOp::create(b, one, AddFOp::create(b, one, odds));
 }
 
-// The next two round `u` once, and then divide that error out again, since
-// `log(u) / (u - 1)` hardly changes near 1 (Kahan). Unlike libm's, they
-// vectorise.
+// `log1p` and `expm1` round `u` once, and then divide that error out again,
+// since `log(u) / (u - 1)` hardly changes near 1 (Kahan). Unlike libm's
+// functions, these formulas vectorise.
 
 SCALAR(Log1pOp) {
   Value one = like(b, x[0], 1), u = AddFOp::create(b, one, x[0]);
@@ -137,7 +137,7 @@ SCALAR(Expm1Op) {
   return choose(b, isTiny, x[0], choose(b, cancels, corrected, rounded));
 }
 
-/// Hardware shifts by less than the width, so a longer shift takes two steps.
+/// Hardware shifts by less than the width, so a longer shift is done as two.
 template <typename Op>
 static Value shift(ImplicitLocOpBuilder &b, Value x, Value amount) {
   Value most = like(b, x, x.getType().getIntOrFloatBitWidth() - 1);
@@ -165,9 +165,9 @@ SCALAR(HashOp) {
   auto bitsOf = [&](uint64_t value) {
     return buildInteger(b, static_cast<int64_t>(value));
   };
-  Value steps = AddIOp::create(b, x[1], bitsOf(1));
+  Value counter = AddIOp::create(b, x[1], bitsOf(1));
   Value bits = AddIOp::create(
-      b, x[0], MulIOp::create(b, steps, bitsOf(splitmix::kIncrement)));
+      b, x[0], MulIOp::create(b, counter, bitsOf(splitmix::kIncrement)));
   for (auto [shift, multiplier] : splitmix::kRounds) {
     bits = XOrIOp::create(b, bits, ShRUIOp::create(b, bits, bitsOf(shift)));
     bits = MulIOp::create(b, bits, bitsOf(multiplier));

@@ -1,6 +1,6 @@
 // The kernels of gathers and scatters.
 
-#include "Models.h"
+#include "ExternalModels.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/NN.h"
@@ -15,15 +15,17 @@ using distopt::exec::Lowering;
 
 namespace distopt::nn {
 
-/// The dims along which several elements may have one place in the table.
+/// Returns the dims along which several updates may go to one element of the
+/// table.
 static SmallVector<int64_t> collidingDims(const EinsumSpec &spec) {
   return llvm::filter_to_vector(
       llvm::seq<int64_t>(spec.result.size()),
       [&](int64_t dim) { return !spec.lhs.contains(spec.result[dim]); });
 }
 
-/// The position in the table that belongs to position `at` of the elements, and
-/// whether its indices were in range. Those that were not are clamped.
+/// Returns the position in the table for position `at` of the gathered or
+/// scattered elements, and whether the indices are in range. An index that is
+/// out of range is clamped.
 static std::pair<Indices, Value> lookUp(KernelBuilder &kernel,
                                         const EinsumSpec &spec, Value table,
                                         ValueRange indices, const Indices &at) {

@@ -1,8 +1,26 @@
-// Maps an einsum onto a GEMM that reads its operands where they lie. Only what
-// no choice of strides can express is first packed into a buffer of its own.
+// Maps an einsum onto a strided, batched GEMM that reads its operands where
+// they lie, through any transposes, slices and reshapes. Each loop of the
+// einsum is a batch, M, N or K dim, with a stride in each of A, B and C. Dims
+// of one kind are coalesced where their strides allow. The largest M, N and K
+// dims make the matrices, and the other M and N dims become batch dims.
+//
+// For example, "bsk,nk->bsn" on A: [2, 8, 4] and B: [6, 4] has these dims:
+//
+//   letter  kind  size  stride in A   B   C
+//   b       M     2               32  0   48
+//   s       M     8               4   0   6
+//   n       N     6               0   4   1
+//   k       K     4               1   1   0
+//
+// b and s coalesce into M = 16, so this is one GEMM of a row-major 16x4 matrix
+// and a column-major 4x6 matrix, with no copy.
+//
+// If the strides fit no GEMM, as when two dims of K do not coalesce, some of
+// the tensors are *packed*: copied to or from a dense buffer. Of the eight
+// choices, the one that fits and copies the fewest elements is taken.
 
+#include "ExternalModels.h"
 #include "MatmulEpilogue.h"
-#include "Models.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/EinsumSpec.h"
 #include "distopt/NN/NN.h"
@@ -35,7 +53,7 @@ struct Matrices {
   Shape sizes, strides;
 };
 
-/// A matmul's letters, and their loops in some kernel.
+/// The letters of a matmul's einsum, with their kinds and sizes.
 class Letters {
 public:
   explicit Letters(MatmulOp op)
@@ -49,7 +67,8 @@ public:
     return std::array{spec.lhs, spec.rhs, spec.result}[tensor];
   }
 
-  /// The order in which a packed copy has them: that of a row-major GEMM.
+  /// Returns the tensor's letters in the order of a packed copy, which is that
+  /// of a row-major GEMM.
   std::string packed(Tensor tensor) const {
     std::string letters;
     llvm::copy_if(all, std::back_inserter(letters),
@@ -76,7 +95,8 @@ public:
     return shape;
   }
 
-  /// The indices of `letters`, given those of `among`.
+  /// Returns the indices of `letters`, given the indices `at` of the letters
+  /// `among`.
   static Indices pick(StringRef letters, StringRef among, const Indices &at) {
     Indices picked;
     for (char letter : letters)
@@ -85,12 +105,12 @@ public:
   }
 
   EinsumSpec spec;
-  /// The result's, and then those that are summed over.
+  /// The result's letters, followed by the letters that are summed over.
   std::string all;
   std::array<Value, 3> tensors;
 };
 
-/// Joins the dims of one kind that follow one another in all three tensors.
+/// Merges the dims of one kind that follow one another in all three tensors.
 SmallVector<Dim> coalesce(SmallVector<Dim> dims) {
   for (size_t major = 0; major < dims.size();) {
     auto *minor = llvm::find_if(dims, [&](const Dim &dim) {
@@ -133,8 +153,8 @@ struct Gemm {
 };
 
 std::optional<Gemm> fitGemm(SmallVector<Dim> dims) {
-  // Of each kind the largest dim is the matrices' own. Other dims of M and N
-  // become batch dims, which is slow if it leaves the matrices thin.
+  // The largest dim of each kind becomes a dim of the matrices. Other dims of M
+  // and N become batch dims, which is slow if it leaves the matrices thin.
   constexpr int64_t kLeastSide = 16;
   auto take = [&](Kind kind) -> std::optional<Dim> {
     auto ofKind = [&](const Dim &dim) { return dim.kind == kind; };
@@ -181,7 +201,7 @@ public:
       : op(op), letters(op), lowering(lowering), probe(lowering),
         at(probe.addLoops(letters.shapeOf(letters.all))) {}
 
-  /// For integers, and for empty sums.
+  /// Lowers the matmul to a plain reduction, as integers and empty sums need.
   void lowerToKernel() {
     lowering.defineWide(op.getResult(), [&](Buffer result) {
       KernelBuilder kernel(lowering);
@@ -245,7 +265,9 @@ private:
     return flatten(indicesOf(order), letters.shapeOf(order));
   }
 
-  /// A product of 16 bits is rounded before it is added, and a GEMM's is not.
+  /// Returns the add into an accumulator that the GEMM can do itself, if any. A
+  /// 16-bit result has none, since the program rounds it before the add and a
+  /// GEMM would not.
   AddOp accumulatingUser() {
     if (op.getType().getElementTypeBitWidth() == 16)
       return {};

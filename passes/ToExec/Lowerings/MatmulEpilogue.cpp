@@ -22,18 +22,19 @@ Value beforeWidening(Value value, Type narrow) {
 }
 
 /// Whether a kernel could compute the tensor now, by a few ops.
-bool isAtHand(Value tensor, const exec::Lowering &lowering, int depth = 6) {
+bool isComputableNow(Value tensor, const exec::Lowering &lowering,
+                     int depth = 6) {
   if (lowering.findBuffer(tensor))
     return true;
   Operation *op = tensor.getDefiningOp();
   return depth > 0 &&
          isa_and_present<ElementOpInterface, ViewOpInterface>(op) &&
          llvm::all_of(op->getOperands(), [&](Value operand) {
-           return isAtHand(operand, lowering, depth - 1);
+           return isComputableNow(operand, lowering, depth - 1);
          });
 }
 
-/// The row of `columns` elements that `addend` repeats, if it is no more.
+/// If `addend` only repeats one row of `columns` elements, returns that row.
 Value repeatedRow(Value addend, int64_t columns) {
   auto broadcast = addend.getDefiningOp<BroadcastOp>();
   if (!broadcast || broadcast.getInput().getType().getNumElements() != columns)
@@ -54,7 +55,7 @@ void takeBias(MatmulEpilogue &epilogue, Type operands, int64_t columns,
     return;
   Value addend = sum.getLhs() == epilogue.result ? sum.getRhs() : sum.getLhs();
   Value row = repeatedRow(beforeWidening(addend, operands), columns);
-  if (!row || !isAtHand(row, lowering))
+  if (!row || !isComputableNow(row, lowering))
     return;
   epilogue.result = sum;
   epilogue.bias = row;
@@ -68,7 +69,8 @@ void takeActivation(MatmulEpilogue &epilogue) {
   epilogue.activation = found->kind;
 }
 
-/// cuBLASLt's bias has the type of the result.
+/// Takes a conversion to the operands' type. The bias must have that type too,
+/// since cuBLASLt's bias has the type of the result.
 void takeRounding(MatmulEpilogue &epilogue, Type operands) {
   Operation *user = onlyUserOf(epilogue.result);
   Value bias =

@@ -11,14 +11,14 @@ namespace distopt::nn {
 /// a rounding to the operands' type, each of them optional. Nothing else reads
 /// a value between them, and the GEMM rounds just where they do.
 ///
-/// Shapes are local by now, so a partial product is followed by its reduction
-/// and not by the bias of the whole.
+/// The program is partitioned by now, so a partial product is followed by its
+/// collective, and never directly by the bias of the full sum.
 struct MatmulEpilogue {
   /// The GEMM writes the dense result in rows of `columns` elements.
   static MatmulEpilogue find(MatmulOp op, int64_t columns,
                              const exec::Lowering &lowering);
 
-  /// That of the last op, which may be the matmul itself.
+  /// The result of the epilogue's last op, or of the matmul if there is none.
   mlir::Value result;
   /// Null, or a tensor of `columns` elements that the result's type holds
   /// exactly. It can be computed at the matmul.

@@ -1,6 +1,6 @@
 // How the ops that are not elementwise become kernels, or parts of them.
 
-#include "Models.h"
+#include "ExternalModels.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/Expr.h"
 
@@ -28,11 +28,11 @@ static Indices stepped(Indices at, ArrayRef<int64_t> starts,
   return at;
 }
 
-/// Where element `at` of a window is in the whole tensor.
+/// Returns the position in `full` of the element `at` of a window into it.
 static Indices inWindow(KernelBuilder &kernel, Indices at, ValueRange starts,
-                        Value window, Value whole) {
+                        Value window, Value full) {
   for (auto [index, start, inner, outer] :
-       llvm::zip(at, starts, shapeOf(window), shapeOf(whole)))
+       llvm::zip(at, starts, shapeOf(window), shapeOf(full)))
     if (inner < outer)
       index =
           index + Index::of(exec::buildClamp(
@@ -139,15 +139,15 @@ static Indices operandIndices(DynamicSliceOp op, KernelBuilder &kernel,
 // Assembling
 //===----------------------------------------------------------------------===//
 
-/// Stores each element of `part` into `whole`, at the position that `place`
+/// Stores each element of `part` into `full`, at the position that `place`
 /// gives. One kernel for each part keeps conditions out of the inner loops.
 static void
-storePart(Lowering &lowering, Buffer whole, Value part,
+storePart(Lowering &lowering, Buffer full, Value part,
           function_ref<Indices(KernelBuilder &, const Indices &)> place) {
   KernelBuilder kernel(lowering);
   Indices at = kernel.addLoops(shapeOf(part));
   Value element = kernel.element(part, at);
-  kernel.store(whole, place(kernel, at), element);
+  kernel.store(full, place(kernel, at), element);
   kernel.launch();
 }
 

@@ -1,7 +1,16 @@
 // A merge sort in which each element finds its own place by a binary search. A
-// pass is then one kernel whose iterations are independent, on any back end.
+// pass is then one kernel whose iterations are independent, on any back end. An
+// element's place in a merged pair of runs is its place in its own run, plus
+// the number of elements of the other run that precede it.
+//
+// For example, the argsort of the keys [30, 10, 20, 0] takes two passes:
+//
+//   [0] [1] [2] [3]  ->  [1, 0] [3, 2]  ->  [3, 1, 2, 0]
+//
+// In the second pass, position 1, whose key is 10, is first in its run and
+// follows one key of the other run, so it goes to place 0 + 1.
 
-#include "Models.h"
+#include "ExternalModels.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/NN/NN.h"
 
@@ -44,14 +53,14 @@ private:
     Value size = integer(op.getType().getDimSize(op.getDim()));
     Value end = arith::MinSIOp::create(body, add(start, integer(length)), size);
     Value last = add(end, integer(-1)), count = integer(0);
-    for (int64_t step = length; step > 0; step /= 2) {
-      Value probe = add(start, add(count, integer(step - 1)));
+    for (int64_t distance = length; distance > 0; distance /= 2) {
+      Value probe = add(start, add(count, integer(distance - 1)));
       Value other = positionAt(arith::MinSIOp::create(body, probe, last));
       Value passes =
           arith::AndIOp::create(body, isLess(probe, end),
                                 precedes(keysOf(other), keys, tiesComeBefore));
-      count = arith::SelectOp::create(body, passes, add(count, integer(step)),
-                                      count);
+      count = arith::SelectOp::create(body, passes,
+                                      add(count, integer(distance)), count);
     }
     return count;
   }

@@ -1,6 +1,6 @@
 // How structured ops on tensors become kernels, or parts of them.
 
-#include "Models.h"
+#include "ExternalModels.h"
 #include "StructuredScalars.h"
 #include "distopt/Exec/Scalars.h"
 #include "distopt/Linalg/Structure.h"
@@ -33,7 +33,8 @@ public:
     scalars.map(op.getMatchingBlockArgument(&operand), element);
   }
 
-  /// Builds the body, and returns what became of some of its values.
+  /// Builds the op's body in the kernel, and returns the kernel's values for
+  /// the body's values `wanted`.
   SmallVector<Value> compute(ValueRange wanted) {
     for (OpOperand *operand : op.getOpOperandsMatchingBBargs())
       if (Value element = op.getMatchingBlockArgument(operand);
@@ -109,7 +110,8 @@ void lowerParallel(linalg::GenericOp op, exec::Lowering &lowering) {
   kernel.launch();
 }
 
-/// Any op at all, by its definition: each iteration updates the outputs.
+/// Lowers any `linalg.generic` by its definition: each iteration updates the
+/// outputs.
 void lowerInOrder(linalg::GenericOp op, exec::Lowering &lowering) {
   SmallVector<Buffer> buffers;
   for (auto [result, start] : llvm::zip(op.getResults(), op.getOutputs()))

@@ -1,4 +1,5 @@
-// The scalar ops of a body, in terms of the fewer that both back ends have.
+// Rewrites the scalar ops of a `linalg` body in terms of the smaller set that
+// both back ends support.
 
 #include "StructuredScalars.h"
 
@@ -62,7 +63,7 @@ private:
     return made;
   }
 
-  /// Null, for an op that stays as it is.
+  /// Returns the op's replacement, or null if the op stays as it is.
   Value rewrite() {
     using F = CmpFPredicate;
     return TypeSwitch<Operation *, Value>(op)
@@ -84,7 +85,9 @@ private:
               b, bitcast.getType(),
               buildFloatCast(b, x[0], bitcast.getIn().getType()));
         })
-        .Case([&](CmpFOp compare) { return floats(compare.getPredicate()); })
+        .Case([&](CmpFOp compare) {
+          return compareFloats(compare.getPredicate());
+        })
         .Case([&](CmpIOp) { return compareBools(); })
         .Case<MaxNumFOp, MinNumFOp>([&](auto) { return extremeNumber(); })
         .Case<MaxUIOp, MinUIOp>([&](auto) {
@@ -152,7 +155,7 @@ private:
   }
 
   /// Only the six comparisons of C are built.
-  Value floats(CmpFPredicate predicate) {
+  Value compareFloats(CmpFPredicate predicate) {
     using F = CmpFPredicate;
     if (predicate == F::AlwaysFalse)
       return buildConstant(b, b.getI1Type(), 0);
@@ -160,8 +163,8 @@ private:
                            predicate))
       return CmpFOp::create(b, predicate, x[0], x[1]);
     if (predicate == F::ONE || predicate == F::ORD) {
-      Value less = floats(predicate == F::ONE ? F::OLT : F::OLE);
-      return OrIOp::create(b, less, floats(F::OGT));
+      Value less = compareFloats(predicate == F::ONE ? F::OLT : F::OLE);
+      return OrIOp::create(b, less, compareFloats(F::OGT));
     }
     static const std::map<F, F> kOpposites = {{F::UEQ, F::ONE},
                                               {F::ULT, F::OGE},
@@ -170,10 +173,10 @@ private:
                                               {F::UGE, F::OLT},
                                               {F::UNO, F::ORD},
                                               {F::AlwaysTrue, F::AlwaysFalse}};
-    return negated(floats(kOpposites.at(predicate)));
+    return negated(compareFloats(kOpposites.at(predicate)));
   }
 
-  /// Here a number wins over NaN.
+  /// Builds `maxnumf` or `minnumf`, in which a number wins over NaN.
   Value extremeNumber() {
     Value lhs = choose(isNaN(x[0]), x[1], x[0]);
     Value rhs = choose(isNaN(x[1]), x[0], x[1]);
@@ -182,7 +185,7 @@ private:
   }
 
   /// `arith` leaves open what a division by zero or an overflow gives, and the
-  /// hardware would end the process. Both divide by one.
+  /// hardware would end the process. In both cases the divisor becomes one.
   Value safeDivisor() {
     Value traps = is(x[1], CmpIPredicate::eq, 0);
     if (!isa<DivUIOp, RemUIOp>(op)) {

@@ -27,7 +27,7 @@ func.func @readers(%a: !t) -> (!v, !t) {
   return %2, %3 : !v, !t
 }
 
-// What is broadcast is stored, so that it is computed once.
+// A value that is broadcast is stored, so that it is computed once.
 // CHECK-LABEL: func.func @broadcast
 // CHECK-NEXT:  nn.exp %arg0 {exec.fusion = [[#KERNEL:]]
 // CHECK-NOT:   exec.fusion = [[#KERNEL]]
@@ -49,7 +49,8 @@ func.func @two_results(%a: !t) -> (!t, !t) {
   return %0, %1 : !t, !t
 }
 
-// With two readers, a costly op is stored, and a mask and its use are repeated.
+// With two readers, a costly op is stored, while a mask and its use are
+// recomputed.
 // CHECK-LABEL: func.func @shared
 // CHECK-NOT:   exec.fusion
 // CHECK:       nn.exp %arg0 {exec.fusion

@@ -33,7 +33,8 @@ func.func @main(%x: tensor<2x8x4xbf16>, %w: tensor<6x4xbf16>, %b: tensor<6xbf16>
 
 // -----
 
-// A ReLU is part of it only if the program's own makes 0 of NaN.
+// A ReLU joins the epilogue only if the program's ReLU turns NaN into 0, as
+// cuBLASLt's does.
 // CHECK-LABEL: module attributes {dist.mesh
 // CHECK:       exec.gemm %{{[^ ]+}}, %{{[^ ]+}} into %{{[^ ]+}} relu :
 // CHECK:       exec.gemm %{{[^ ]+}}, %{{[^ ]+}} into %{{[^ ]+}} :

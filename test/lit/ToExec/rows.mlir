@@ -1,8 +1,8 @@
 // RUN: dist-opt %s --split-input-file --dist-pipeline \
 // RUN:   | dist-opt --split-input-file --nn-fuse --nn-to-linalg | FileCheck %s
 
-// A reduction and the maps around it are the stages of one kernel, which has memory of its own for
-// what passes between them.
+// A reduction and the maps around it are the sections of one kernel, which has
+// local buffers for the values that pass between them.
 // CHECK-LABEL: module attributes {dist.mesh
 // CHECK:       func.func private @forward0(
 // CHECK-NOT:   exec.alloc
@@ -40,7 +40,7 @@ func.func @main(%x: !t) -> !t {
 
 // -----
 
-// A kernel over the columns, between two stages, does not keep them apart.
+// Two sections fuse although a reduction over the columns lies between them.
 // CHECK-LABEL: module attributes {dist.mesh
 // CHECK:       func.func private @forward0(
 // CHECK:       exec.launch @{{.+}}_reduce(
@@ -58,7 +58,8 @@ func.func @main(%x: !t) -> (!t, tensor<4xf32>) {
 
 // -----
 
-// A long reduction with one output is done in parts, and the rest is the last part.
+// A long reduction with one output is split into parts, and the remainder is
+// the last part.
 // CHECK-LABEL: module attributes {dist.mesh
 // CHECK:       func.func private @forward0(
 // CHECK:       exec.launch {{.*}} : memref<5xf32>, memref<f32>

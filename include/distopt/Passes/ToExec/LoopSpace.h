@@ -13,7 +13,7 @@ class LoopSpace {
 public:
   struct Loop {
     int64_t size = 1;
-    /// Whether its iterations depend on one another.
+    /// Whether the loop's iterations depend on one another.
     bool sequential = false;
     /// After a split, the major and the minor half.
     std::optional<std::pair<int, int>> halves;
@@ -25,10 +25,11 @@ public:
 
   /// The loops that have not been split and that repeat, outermost first.
   llvm::SmallVector<int> leaves() const;
-  /// `index` in terms of those.
+  /// Returns `index` in terms of the leaves.
   Index resolve(const Index &index) const;
 
-  /// The quotient and the remainder, if both can be linear.
+  /// Returns the quotient and the remainder, if splitting loops can make both
+  /// linear.
   std::optional<std::pair<Index, Index>> divide(const Index &index,
                                                 int64_t divisor);
 

@@ -11,7 +11,7 @@ class LaunchQueue;
 /// A tensor in memory, dense and row-major.
 struct Buffer {
   mlir::Value base;
-  /// In bytes.
+  /// The offset from `base`, in bytes.
   int64_t offset = 0;
   mlir::RankedTensorType type;
 
@@ -39,11 +39,12 @@ private:
   llvm::DenseMap<mlir::Attribute, TensorOp> literals;
 };
 
-/// Lowers one function on tensors to `exec` ops on buffers.
+/// The bufferizer, which lowers one function on tensors to `exec` ops on
+/// buffers.
 ///
 /// A tensor gets a buffer if its op fills one, if it is marked `exec.fusion`,
-/// or when some op asks for one. Kernels compute all others where they need
-/// them.
+/// or when some op asks for one. Any other tensor is computed inside the
+/// kernels that use it.
 class Lowering {
 public:
   /// New ops go where `builder` points. `microBatch` may be null.
@@ -75,12 +76,13 @@ public:
   Buffer allocate(mlir::RankedTensorType type);
   Buffer literal(mlir::ElementsAttr value);
 
-  /// The buffer into which to write a result. No operand overlaps it.
+  /// Returns the buffer into which to write a result. No operand overlaps it.
   Buffer define(mlir::Value result);
   /// Whether `result` is to replace the argument `start`, which has no other
-  /// use, so that it can be computed by changing that in place.
+  /// use, so that the argument can be updated in place.
   bool replaces(mlir::Value result, mlir::Value start) const;
-  /// The buffer of a result, holding the elements of `start` to begin with.
+  /// Returns the buffer of a result, which holds the elements of `start` to
+  /// begin with.
   Buffer defineFrom(mlir::Value result, mlir::Value start);
   /// Has `write` fill a buffer of the compute type, and rounds that to the
   /// result's type if it differs.
@@ -96,20 +98,22 @@ public:
 private:
   struct Destination {
     Buffer buffer;
-    /// The argument whose buffer it is, if any, and the last op to read that.
+    /// The argument that this buffer holds on entry, if any, and the last op to
+    /// read that argument.
     mlir::Value overwritten;
     mlir::Operation *lastReader = nullptr;
   };
 
-  mlir::Operation *emitterOf(mlir::Operation *op) const;
+  mlir::Operation *fusionRootOf(mlir::Operation *op) const;
   mlir::Operation *lastReaderOf(mlir::Value argument) const;
-  /// `mayOverwrite` is asked if the running op is itself the last reader.
+  /// If the running op is itself the last reader of the argument in the
+  /// result's destination, `mayOverwrite` decides whether to write there.
   Buffer define(mlir::Value result,
                 llvm::function_ref<bool(Buffer)> mayOverwrite);
   void storeTogether(llvm::ArrayRef<mlir::Operation *> group);
-  bool isSpent(mlir::Value start) const;
+  bool isReusable(mlir::Value start) const;
   void copy(Buffer to, Buffer from);
-  void deliver(mlir::ValueRange values, llvm::ArrayRef<Buffer> results);
+  void storeResults(mlir::ValueRange values, llvm::ArrayRef<Buffer> results);
 
   mlir::ImplicitLocOpBuilder ops;
   ProgramSymbols &programSymbols;
@@ -119,7 +123,7 @@ private:
   LaunchQueue *queue = nullptr;
   llvm::DenseMap<mlir::Value, Buffer> buffers;
   llvm::DenseMap<mlir::Value, Destination> destinations;
-  /// By the value of `exec.fusion`.
+  /// The ops that one kernel stores, keyed by their `exec.fusion`.
   llvm::DenseMap<mlir::Attribute, llvm::SmallVector<mlir::Operation *>> groups;
 };
 

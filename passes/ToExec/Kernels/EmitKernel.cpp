@@ -1,4 +1,13 @@
-#include "Assembly.h"
+// Emits a kernel as a function with one `linalg.generic` for each section, and
+// emits its launch. Each strided access becomes a memref argument that has just
+// the loops on which the access depends, so all indexing maps are projected
+// permutations and the strides are in the types.
+//
+// For example, in loops (i, j) of sizes 8 and 4, a read at i + 8 * j is a
+// `memref<8x4xf32, strided<[1, 8]>>` with the map (i, j) -> (i, j), and a write
+// at i is a `memref<8xf32>` with the map (i, j) -> (i).
+
+#include "EmitKernel.h"
 
 #include "distopt/Exec/Scalars.h"
 
@@ -14,7 +23,7 @@ namespace {
 struct View {
   Buffer buffer;
   int64_t first = 0;
-  /// For each loop that moves the access.
+  /// The loops on which the access depends, with the size and stride of each.
   SmallVector<unsigned> loops;
   SmallVector<int64_t> sizes, strides;
 
@@ -50,7 +59,8 @@ Value buildPosition(ImplicitLocOpBuilder &body,
   return sum;
 }
 
-/// `linalg` takes the loops' sizes from its operands.
+/// Whether each loop occurs in some operand, from which `linalg` takes the
+/// loop's size.
 bool operandsGiveSizes(const KernelSection &section) {
   auto movesSome = [&](size_t loop) {
     return llvm::any_of(accessesOf(section),
@@ -99,10 +109,10 @@ void buildBody(ImplicitLocOpBuilder &body, KernelSection &section,
       op.erase();
 }
 
-class Assembler {
+class KernelEmitter {
 public:
-  Assembler(KernelSections &sections, ArrayRef<Value> locals,
-            Lowering &lowering)
+  KernelEmitter(KernelSections &sections, ArrayRef<Value> locals,
+                Lowering &lowering)
       : sections(sections), locals(locals), lowering(lowering),
         ops(sections.back().origin->getLoc(), lowering.builder().getContext()) {
   }
@@ -139,7 +149,8 @@ private:
     return kernel.front().addArgument(given.getType(), ops.getLoc());
   }
 
-  /// KernelSections share an argument, since one that is written may overlap no
+  /// Returns the kernel's memref for a view. Sections that use the same view
+  /// share one argument, since an argument that is written may overlap no
   /// other.
   Value memoryOf(const View &view) {
     for (const auto &[known, memory] : memories)
@@ -155,7 +166,8 @@ private:
     return memories.emplace_back(view, memory).second;
   }
 
-  /// An operand that has all of the section's loops, and is never read.
+  /// Builds an operand that is never read, and only gives the loops their
+  /// sizes.
   Value buildSizes(const KernelSection &section) {
     auto sizes = llvm::map_to_vector(
         section.loops, [](KernelSection::Loop loop) { return loop.size; });
@@ -183,9 +195,9 @@ private:
     }
     for (const KernelSection::Access &write : section.writes)
       add(outputs, View(section, write));
-    for (KernelDraft::Table &table : section.tables)
-      table.placeholder.replaceAllUsesWith(
-          addArgument(lowering.flatView(table.buffer)));
+    for (KernelDraft::IndexedBuffer &indexed : section.indexedBuffers)
+      indexed.placeholder.replaceAllUsesWith(
+          addArgument(lowering.flatView(indexed.buffer)));
 
     if (section.reduction)
       linalg::FillOp::create(
@@ -218,9 +230,9 @@ private:
 
 } // namespace
 
-void assembleKernel(KernelSections &sections, ArrayRef<Value> locals,
-                    Lowering &lowering) {
-  Assembler(sections, locals, lowering).run();
+void emitKernel(KernelSections &sections, ArrayRef<Value> locals,
+                Lowering &lowering) {
+  KernelEmitter(sections, locals, lowering).run();
 }
 
 } // namespace distopt::exec

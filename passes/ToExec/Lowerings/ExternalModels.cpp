@@ -1,4 +1,4 @@
-#include "Models.h"
+#include "ExternalModels.h"
 
 #include "distopt/Passes/Passes.h"
 

@@ -1,16 +1,17 @@
-#ifndef DISTOPT_PASSES_TOEXEC_LOWERINGS_MODELS_H
-#define DISTOPT_PASSES_TOEXEC_LOWERINGS_MODELS_H
+#ifndef DISTOPT_PASSES_TOEXEC_LOWERINGS_EXTERNALMODELS_H
+#define DISTOPT_PASSES_TOEXEC_LOWERINGS_EXTERNALMODELS_H
 
 #include "distopt/Passes/ToExec/KernelBuilder.h"
 
 namespace distopt::exec {
 
 /// An op's lowering is a function that is overloaded on the op's class. The
-/// models below attach it to the op from outside, so that no dialect depends on
-/// the back end. The function is found by argument-dependent lookup, so it is
-/// in the op's namespace or in `exec`, and not in an unnamed one.
+/// external models below attach it to the op, so that no dialect depends on the
+/// back end. The function is found by argument-dependent lookup, so it must be
+/// in the op's namespace or in `exec`, and not in an unnamed namespace.
 
-/// For `Value elementOf(Op, KernelBuilder &, const Indices &)`.
+/// The model of an op that computes one element at a time, inside any kernel.
+/// It calls `Value elementOf(Op, KernelBuilder &, const Indices &)`.
 template <typename Op>
 struct AsElements : ElementOpInterface::ExternalModel<AsElements<Op>, Op> {
   mlir::Value buildElement(mlir::Operation *op, KernelBuilder &kernel,
@@ -19,8 +20,9 @@ struct AsElements : ElementOpInterface::ExternalModel<AsElements<Op>, Op> {
   }
 };
 
-/// For `Indices operandIndices(Op, KernelBuilder &, const Indices &)`, and
-/// `bool sharesMemory(Op)` if the result and the operand can be one buffer.
+/// The model of an op that only rearranges its operand. It calls `Indices
+/// operandIndices(Op, KernelBuilder &, const Indices &)`. An op whose result
+/// and operand can be one buffer also defines `bool sharesMemory(Op)`.
 template <typename Op>
 struct AsView : ViewOpInterface::ExternalModel<AsView<Op>, Op> {
   Indices mapToOperand(mlir::Operation *op, KernelBuilder &kernel,
@@ -34,8 +36,9 @@ struct AsView : ViewOpInterface::ExternalModel<AsView<Op>, Op> {
   }
 };
 
-/// For `void lowerOp(Op, Lowering &)`, and `bool fuses(Op, unsigned operand)`
-/// if the op's kernel can compute an operand as it reads it.
+/// The model of an op that fills its results' buffers itself. It calls `void
+/// lowerOp(Op, Lowering &)`. An op whose kernel can compute an operand as it
+/// reads it also defines `bool fuses(Op, unsigned operand)`.
 template <typename Op>
 struct AsBuffers : BufferOpInterface::ExternalModel<AsBuffers<Op>, Op> {
   void lower(mlir::Operation *op, Lowering &lowering) const {
@@ -73,4 +76,4 @@ namespace distopt::structured {
 void attachStructuredOps(mlir::MLIRContext &context);
 } // namespace distopt::structured
 
-#endif // DISTOPT_PASSES_TOEXEC_LOWERINGS_MODELS_H
+#endif // DISTOPT_PASSES_TOEXEC_LOWERINGS_EXTERNALMODELS_H
