@@ -1,3 +1,8 @@
+// The CPU back end. Each kernel becomes loops (CpuLoops.cpp), then an LLVM
+// module of its own, and then an object file, unless the kernel cache has that
+// file already. The objects are linked into a shared library for a bundle that
+// is saved, and are otherwise loaded by LLVM's JIT.
+
 #include "CpuLoops.h"
 #include "CpuMath.h"
 #include "distopt/Passes/Targets/Codegen.h"
@@ -116,7 +121,7 @@ llvm::Expected<std::string> optimizeAndEmit(llvm::Module &module,
   return (*object)->getBuffer().str();
 }
 
-/// An object file for each kernel.
+/// Returns an object file for each kernel.
 llvm::Expected<std::vector<std::string>>
 compileToObjects(ArrayRef<TranslatedKernel> kernels, Manifest &manifest) {
   [[maybe_unused]] static const bool initialized =

@@ -1,3 +1,20 @@
+// Writes a kernel as plain loops, and leaves their vectorisation to LLVM. The
+// outermost parallel loop runs from `begin` to `end`, which are arguments, so
+// that the runtime can divide it among threads.
+//
+// A kernel of several sections is tiled by rows, so that what passes between
+// the sections stays in the cache. For exp(x) / sum(exp(x)) over the rows of a
+// 1000x512 tensor, a tile has 4096 / 512 = 8 rows:
+//
+//   float e[8][512], s[8];                         // on the stack
+//   for (first = begin; first < end; first += 8) {
+//     for (i in tile) for (j in 0..512) e[i - first][j] = exp(x[i][j]);
+//     for (i in tile) s[i - first] = 0;
+//     for (i in tile) for (j in 0..512) s[i - first] += e[i - first][j];
+//     for (i in tile) for (j in 0..512)
+//       y[i][j] = e[i - first][j] / s[i - first];
+//   }
+
 #include "CpuLoops.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -21,7 +38,8 @@ public:
   void run() { buildEntry(buildLoops()); }
 
 private:
-  /// Its pointers are arguments, because only those can promise not to alias.
+  /// Builds the function that holds the loops. Each view is a pointer argument
+  /// of its own, because only an argument can be marked `noalias`.
   func::FuncOp buildLoops() {
     OpBuilder::InsertionGuard guard(builder);
     func::FuncOp kernel = nest.function;
@@ -54,6 +72,8 @@ private:
     return function;
   }
 
+  /// Builds the `CpuKernel`, which unpacks its arrays of addresses and of
+  /// scalars and calls `loops`.
   void buildEntry(func::FuncOp loops) {
     Type word = builder.getI64Type();
     auto entry = func::FuncOp::create(
@@ -63,25 +83,25 @@ private:
     SmallVector<Value> arguments;
     std::array<int64_t, 2> next{};
     for (Type type : loops.getArgumentTypes().drop_back(2)) {
-      unsigned table = type == pointer ? 0 : 1;
+      unsigned array = type == pointer ? 0 : 1;
       arguments.push_back(LLVM::LoadOp::create(
           builder, type,
-          addressOf(entry.getArgument(table), type, integer(next[table]++))));
+          addressOf(entry.getArgument(array), type, integer(next[array]++))));
     }
     llvm::append_range(arguments, entry.getArguments().take_back(2));
     func::CallOp::create(builder, loops, arguments);
     func::ReturnOp::create(builder);
   }
 
-  /// Takes a few rows at a time through all sections. They stay in the cache,
-  /// and a section with one value for each row has enough of them to be
-  /// vectorised.
+  /// Takes one tile of rows at a time through all sections. The tile stays in
+  /// the cache, and a section with one value for each row has enough values to
+  /// be vectorised.
   void buildRows() {
-    constexpr int64_t kElementsAtATime = 4096, kMostRowsAtATime = 64;
+    constexpr int64_t kElementsOfATile = 4096, kMostRowsOfATile = 64;
     SmallVector<size_t> outer = nest.loopsThatAre(/*sequential=*/false);
     int64_t columns = nest.iterations(/*sequential=*/true);
     int64_t rows =
-        std::clamp<int64_t>(kElementsAtATime / columns, 1, kMostRowsAtATime);
+        std::clamp<int64_t>(kElementsOfATile / columns, 1, kMostRowsOfATile);
     for (const LoopNest::Section &section : nest.sections)
       for (const LoopNest::Operand &operand : section.operands)
         if (operand.isLocal() && !values.contains(operand.view))
@@ -96,15 +116,15 @@ private:
     rowLoop = outer.pop_back_val();
     nestLoops(outer, {}, [&](Value) {
       auto [begin, end] = ranges[rowLoop];
-      auto blocks = scf::ForOp::create(builder, begin, end, integer(rows));
-      builder.setInsertionPointToStart(blocks.getBody());
-      firstRow = blocks.getInductionVar();
+      auto tiles = scf::ForOp::create(builder, begin, end, integer(rows));
+      builder.setInsertionPointToStart(tiles.getBody());
+      firstRow = tiles.getInductionVar();
       Value next = arith::AddIOp::create(builder, firstRow, integer(rows));
       if (rows > 1)
         next = arith::MinSIOp::create(builder, next, end);
       ranges[rowLoop] = {firstRow, next};
       buildSections(rowLoop);
-      builder.setInsertionPointAfter(blocks);
+      builder.setInsertionPointAfter(tiles);
       return Value();
     });
   }
@@ -216,7 +236,7 @@ private:
     constexpr auto kNoWrap = arith::IntegerOverflowFlags::nsw;
     Value position = integer(0);
     for (auto [loop, stride] : llvm::enumerate(operand.strides)) {
-      // The kernel's own memory has only the rows that it is working on.
+      // A local buffer holds only the rows of the current tile.
       if (stride == 0 || (operand.isLocal() && loop < rowLoop))
         continue;
       Value counter = counters[loop];
@@ -270,8 +290,8 @@ private:
   SmallVector<std::pair<Value, Value>> ranges;
   /// The induction variable of each loop that is open.
   SmallVector<Value> counters;
-  /// The innermost loop over a kernel's rows, and where the few that it is
-  /// working on start.
+  /// The innermost loop over a kernel's rows, and the first row of the current
+  /// tile.
   size_t rowLoop = 0;
   Value firstRow;
 };

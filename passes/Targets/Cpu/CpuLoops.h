@@ -7,8 +7,8 @@
 namespace distopt {
 
 /// Adds a function of the type `CpuKernel` to `module`, as `scf` loops around
-/// loads and stores that LLVM can vectorise. Its items are the iterations of
-/// the outermost parallel loop.
+/// loads and stores that LLVM can vectorise. The kernel's work items are the
+/// iterations of the outermost parallel loop.
 KernelInfo buildCpuLoops(const LoopNest &nest, mlir::ModuleOp module);
 
 } // namespace distopt

@@ -12,7 +12,8 @@ using namespace mlir;
 
 namespace distopt {
 
-/// The polynomial for a logarithm takes only normal numbers.
+/// The polynomial for a logarithm takes only normal numbers, so a denormal is
+/// scaled up first and the result is corrected.
 static void scaleDenormals(math::LogOp log) {
   constexpr int kShift = std::numeric_limits<float>::digits;
   ImplicitLocOpBuilder builder(log.getLoc(), log);
@@ -35,7 +36,8 @@ static void scaleDenormals(math::LogOp log) {
 }
 
 void inlineMathFunctions(ModuleOp module) {
-  // The form of erfc has an exponential, so it comes first.
+  // The approximation of erfc contains an exponential, so erfc is expanded
+  // first.
   RewritePatternSet first(module.getContext());
   populatePolynomialApproximateErfcPattern(first);
   walkAndApplyPatterns(module, std::move(first));

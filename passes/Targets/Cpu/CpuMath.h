@@ -5,8 +5,9 @@
 
 namespace distopt {
 
-/// A call of libm would keep a loop from being vectorised. Sines and cosines
-/// stay with it all the same: their polynomials fail on large arguments.
+/// Replaces exp, log, tanh, erf and erfc by polynomial approximations, since a
+/// call of libm would keep a loop from being vectorised. Sines and cosines
+/// still call libm, because their polynomials fail on large arguments.
 void inlineMathFunctions(mlir::ModuleOp module);
 
 } // namespace distopt

@@ -1,3 +1,12 @@
+// Finds how far each argument of a kernel is aligned, which limits the width of
+// its vector loads and stores. Tensors and the arena of `@main` start at
+// multiples of `kBufferAlignment`. The analysis follows addresses from there
+// through slots and calls, and takes the greatest common divisor over all
+// launches.
+//
+// For example, a kernel that is launched on byte 48 of one tensor and on byte 8
+// of another has the alignment 8, so it loads two floats at a time.
+
 #include "Alignments.h"
 
 #include <numeric>
@@ -7,7 +16,7 @@ namespace {
 
 /// The alignments that hold in all calls of a function. Zero, which everything
 /// divides, stands for no call so far.
-struct Frame {
+struct FunctionAlignments {
   int64_t arena = 0;
   Shape registers;
 
@@ -20,30 +29,31 @@ struct Frame {
     return std::gcd(base, address.offset);
   }
 
-  /// Lowers the first of `alignments` to what those addresses have.
-  void pass(const std::vector<Address> &addresses, Shape &alignments) const {
+  /// Lowers each `alignments[i]` so that it holds for `addresses[i]` too.
+  void meet(const std::vector<Address> &addresses, Shape &alignments) const {
     alignments.resize(std::max(alignments.size(), addresses.size()));
     for (size_t i = 0; i < addresses.size(); ++i)
       alignments[i] = std::gcd(alignments[i], alignmentOf(addresses[i]));
   }
 };
 
-void follow(const Instructions &body, Frame &own, std::vector<Frame> &frames,
-            std::map<int, Shape> &kernels) {
+void propagateAlignments(const Instructions &body, FunctionAlignments &own,
+                         std::vector<FunctionAlignments> &functions,
+                         std::map<int, Shape> &kernels) {
   for (const Instruction &instruction : body) {
     if (auto *launch = std::get_if<instr::Launch>(&instruction.op)) {
-      own.pass(launch->buffers, kernels[launch->kernel]);
+      own.meet(launch->buffers, kernels[launch->kernel]);
     } else if (auto *slot = std::get_if<instr::Slot>(&instruction.op)) {
       own.registers[slot->result] =
           std::gcd(own.alignmentOf(slot->ring), slot->slotBytes);
     } else if (auto *call = std::get_if<instr::Call>(&instruction.op)) {
-      Frame &callee = frames[call->function];
+      FunctionAlignments &callee = functions[call->function];
       callee.arena =
           std::gcd(callee.arena, std::gcd(own.arena, call->arenaOffset));
-      own.pass(call->buffers, callee.registers);
+      own.meet(call->buffers, callee.registers);
     }
     for (const Instructions *inner : bodiesOf(instruction))
-      follow(*inner, own, frames, kernels);
+      propagateAlignments(*inner, own, functions, kernels);
   }
 }
 
@@ -52,13 +62,14 @@ void follow(const Instructions &body, Frame &own, std::vector<Frame> &frames,
 std::map<int, Shape> alignmentsOfViews(const Manifest &manifest) {
   std::map<int, Shape> kernels;
   for (const Program &program : manifest.programs) {
-    std::vector<Frame> frames;
+    std::vector<FunctionAlignments> functions;
     for (const Function &function : program.functions)
-      frames.push_back({0, Shape(function.registers, 0)});
-    frames.back().arena = kBufferAlignment;
+      functions.push_back({0, Shape(function.registers, 0)});
+    functions.back().arena = kBufferAlignment;
     // A function calls only earlier ones, so its callers are done by its turn.
-    for (size_t number = frames.size(); number-- > 0;)
-      follow(program.functions[number].body, frames[number], frames, kernels);
+    for (size_t number = functions.size(); number-- > 0;)
+      propagateAlignments(program.functions[number].body, functions[number],
+                          functions, kernels);
   }
   return kernels;
 }

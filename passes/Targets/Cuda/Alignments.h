@@ -7,7 +7,7 @@
 
 namespace distopt {
 
-/// For each kernel that the programs launch, and each of its views: a number of
+/// Returns, for each view of each kernel that the programs launch, a number of
 /// bytes of which the view's address is a multiple in every launch.
 std::map<int, Shape> alignmentsOfViews(const Manifest &manifest);
 

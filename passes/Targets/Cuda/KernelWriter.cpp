@@ -11,9 +11,10 @@ using namespace mlir;
 
 namespace distopt {
 
-/// 32-bit arithmetic is faster, where no index can overflow it.
+/// Chooses 32-bit indices, which are faster, if no index can overflow them.
 static const char *indexTypeFor(const LoopNest &nest) {
-  // More than the last threads of a grid or of a loop count past its end.
+  // The last threads of a grid or of a loop count past its end, but by less
+  // than this.
   constexpr int64_t kOvershoot = 1 << 14;
   int64_t reach = std::max(nest.iterations(false), nest.iterations(true));
   for (const LoopNest::Section &section : nest.sections) {
@@ -151,9 +152,9 @@ void KernelWriter::openUnrolled(const char *counter, int64_t count) {
        ")");
 }
 
-void KernelWriter::openSteps(int64_t lanes) {
+void KernelWriter::openSequentialLoop(int64_t lanes) {
   SmallVector<size_t> loops = nest.loopsThatAre(/*sequential=*/true);
-  // Several loads are then in flight at once.
+  // Unrolling puts several loads in flight at once.
   line("#pragma unroll 4");
   open("for (", indexType, " step = ", lanes > 1 ? "lane" : "0", "; step < ",
        packsIn(loops), "; step += ", lanes, ")");

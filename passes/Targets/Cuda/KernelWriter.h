@@ -10,8 +10,9 @@ namespace distopt {
 /// share the work.
 ///
 /// A thread works on a *pack* at a time: `width()` iterations of the innermost
-/// loop. In the text, `p0` is a view, `s0` a scalar, `i0` the counter of a
-/// loop, and `e` the number of an element in its pack.
+/// loop, which one vector load or store moves. In the generated text, `p0` is a
+/// view, `s0` a scalar, `i0` the counter of a loop, and `e` the number of an
+/// element in its pack.
 class KernelWriter {
 public:
   using Operand = LoopNest::Operand;
@@ -23,7 +24,8 @@ public:
   /// Makes packs as wide as the views allow, given their alignments in bytes.
   void usePacks(llvm::ArrayRef<int64_t> alignments);
   int64_t width() const { return packWidth; }
-  /// The iterations of some loops, where those of the innermost count in packs.
+  /// Returns the iterations of `loops`, with the innermost loop counted in
+  /// packs.
   int64_t packsIn(llvm::ArrayRef<size_t> loops) const;
   /// Whether one access moves the operand's whole pack.
   bool isPacked(const Operand &operand) const;
@@ -43,13 +45,14 @@ public:
   void openUnrolled(const char *counter, int64_t count);
   /// Opens the loop in which one of `lanes` threads takes its share of the
   /// sequential loops.
-  void openSteps(int64_t lanes);
+  void openSequentialLoop(int64_t lanes);
 
   /// Defines a constant that is wide enough for any position.
   void defineIndex(const std::string &name, const std::string &expression);
   /// `blockIdx.x` times `perBlock`, with no overflow.
   std::string firstOfBlock(int64_t perBlock) const;
-  /// Defines the counters of some loops from the number of a pack among theirs.
+  /// Defines the counters of `loops` from `flat`, which numbers their packs in
+  /// row-major order.
   void defineCounters(const std::string &flat, llvm::ArrayRef<size_t> loops);
 
   /// A name that the text does not have yet.
@@ -60,12 +63,12 @@ public:
   /// A lambda that combines two values as the section does.
   static std::string combinerOf(const Section &section);
 
-  /// From now on the view's element is `place`, or in memory if that is empty.
-  /// Returns the same for where it was.
+  /// Makes later code use the expression `place` for the view's element, or the
+  /// view's memory if `place` is empty. Returns the previous place.
   std::string redirect(mlir::Value view, std::string place);
   std::string placeOf(const Operand &operand) const;
-  /// From now on the view's packs are kept in `pack` from section to section,
-  /// so that only the first to use them loads them.
+  /// Keeps the view's packs in the registers `pack` from section to section, so
+  /// that only the first section to use them loads them.
   void hold(mlir::Value view, std::string pack);
   bool holds(mlir::Value view) const { return held.contains(view); }
 
@@ -75,10 +78,10 @@ public:
   void writePack(const Section &section);
   /// The element of a pack that `writePack` is at.
   std::string elementOf(const std::string &pack) const;
-  /// Moves a pack to the operand's memory, in one access if that can be.
+  /// Stores a pack to the operand's memory, in one access if it is contiguous.
   void storePack(const Operand &operand, const std::string &pack);
 
-  /// The whole kernel, for blocks of that many threads.
+  /// Returns the text of the kernel, for blocks of `threads` threads.
   std::string finish(const std::string &symbol, int64_t threads) const;
 
   const LoopNest &nest;
@@ -92,7 +95,7 @@ private:
   std::string text;
   int depth = 1;
   int nextName = 0;
-  /// What stands for each loop's counter.
+  /// The expression of each loop's counter.
   std::vector<std::string> counters;
   llvm::DenseMap<mlir::Value, std::string> names, places, held;
   /// The held views that some section has loaded or computed.

@@ -14,9 +14,9 @@ const LoopNest::Operand *operandOf(const Section &section, Value element) {
 }
 
 /// Tells whether values of two sections are equal in every iteration.
-class Comparison {
+class SectionEquivalence {
 public:
-  Comparison(const Section &first, const Section &second)
+  SectionEquivalence(const Section &first, const Section &second)
       : first(first), second(second) {}
 
   bool areEqual(Value a, Value b) {
@@ -70,7 +70,7 @@ std::optional<OnlineSum> findOnlineSum(const LoopNest &nest,
         exp ? exp.getOperand().getDefiningOp<arith::SubFOp>() : arith::SubFOp();
     const auto *shift = shifted ? operandOf(sum, shifted.getRhs()) : nullptr;
     if (shift && shift->element.hasOneUse() && !nest.variesInRow(*shift) &&
-        Comparison(maximum, sum)
+        SectionEquivalence(maximum, sum)
             .areEqual(maximum.combiner->getOperand(1), shifted.getLhs()))
       return OnlineSum{&sum, shift};
   }

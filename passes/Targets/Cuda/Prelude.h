@@ -6,7 +6,8 @@
 
 namespace distopt {
 
-/// The kernels' text, after the headers and device functions that it uses.
+/// Returns `kernels`, preceded by the headers and device functions that it
+/// uses.
 std::string withCudaPrelude(std::string_view kernels);
 
 } // namespace distopt

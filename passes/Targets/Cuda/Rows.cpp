@@ -1,3 +1,22 @@
+// The row reduction: reductions along the innermost loop and the sections fused
+// with them, as in a softmax or a norm. The threads that share a row are its
+// *lanes*. In each *turn*, they take one pack each. A lane has the same columns
+// in all sections, so it *holds* in registers what a later section needs, and
+// never waits for another lane's stores.
+//
+// For example, exp(x) / sum(exp(x)) over rows of 1024 floats has 256 packs in a
+// row, which 64 lanes take in 4 turns:
+//
+//   Pack<float, 4> held[4];
+//   for (turn in 0..4) held[turn] = exp(load<4>(&x[row][column(turn)]));
+//   for (turn in 0..4) sum += the elements of held[turn];
+//   sum = acrossRow<64>(sum, add);        // warp shuffles, shared memory
+//   for (turn in 0..4) store(&y[row][column(turn)], held[turn] / sum);
+//
+// Here column(turn) is (turn * 64 + lane) * 4. A row that is too long to hold
+// is read again by each section, except that a maximum and a sum of
+// exponentials share one pass (see OnlineSum.h).
+
 #include "OnlineSum.h"
 #include "Scalars.h"
 #include "Schedules.h"
@@ -12,9 +31,7 @@ namespace {
 constexpr int64_t kMostLanes = 512;
 constexpr int64_t kMostWordsOfALane = exec::kMostHeldWords / kMostLanes;
 
-/// The threads that share a row are its *lanes*. In each *turn*, they take one
-/// pack each. A lane has the same columns in all sections, so it keeps in
-/// registers what a later section needs, and never waits for another's memory.
+/// Writes the body of one kernel, section by section.
 class RowWriter {
 public:
   explicit RowWriter(KernelWriter &out)
@@ -40,73 +57,78 @@ public:
   }
 
 private:
-  /// A view that has an element for each column, and the sections that use it.
-  struct Span {
+  /// A view that has an element for each column, with the first and the last
+  /// section that use it.
+  struct LiveRange {
     const LoopNest::Operand *operand = nullptr;
     size_t first = 0, last = 0;
 
     int64_t words() const { return exec::wordsOf(operand->element.getType()); }
   };
 
-  /// Those that are worth keeping in registers, after those that must be.
-  SmallVector<Span> spansToHold() const {
-    llvm::MapVector<Value, Span> spans;
+  /// Returns the views to hold in registers: first the local ones, which have
+  /// no other memory, and then the arguments that several sections use.
+  SmallVector<LiveRange> rangesToHold() const {
+    llvm::MapVector<Value, LiveRange> ranges;
     for (auto [number, section] : llvm::enumerate(nest.sections))
       for (const LoopNest::Operand &operand : section.operands)
         if (nest.variesInRow(operand) &&
             (out.width() == 1 || out.isPacked(operand)))
-          spans.try_emplace(operand.view, Span{&operand, number})
+          ranges.try_emplace(operand.view, LiveRange{&operand, number})
               .first->second.last = number;
     auto wanted = llvm::filter_to_vector(
-        llvm::make_second_range(spans), [](const Span &span) {
-          return span.operand->isLocal() || span.first < span.last;
+        llvm::make_second_range(ranges), [](const LiveRange &range) {
+          return range.operand->isLocal() || range.first < range.last;
         });
-    std::ranges::stable_partition(
-        wanted, [](const Span &span) { return span.operand->isLocal(); });
+    std::ranges::stable_partition(wanted, [](const LiveRange &range) {
+      return range.operand->isLocal();
+    });
     return wanted;
   }
 
-  /// As many of them as fit, if a lane has that many elements of each.
-  SmallVector<Span> spansThatFit(int64_t elements) const {
-    SmallVector<Span> kept;
+  /// Returns those of `rangesToHold` that fit into a lane's registers, if the
+  /// lane has `elements` elements of each view.
+  SmallVector<LiveRange> rangesThatFit(int64_t elements) const {
+    SmallVector<LiveRange> kept;
     Shape wordsAfterSection(nest.sections.size(), 0);
-    for (const Span &span : spansToHold()) {
+    for (const LiveRange &range : rangesToHold()) {
       auto used = MutableArrayRef(wordsAfterSection)
-                      .slice(span.first, span.last - span.first);
-      int64_t words = elements * span.words();
-      if (!span.operand->isLocal() &&
+                      .slice(range.first, range.last - range.first);
+      int64_t words = elements * range.words();
+      if (!range.operand->isLocal() &&
           *llvm::max_element(used) + words > kMostWordsOfALane)
         continue;
       for (int64_t &each : used)
         each += words;
-      kept.push_back(span);
+      kept.push_back(range);
     }
     return kept;
   }
 
-  /// Up to a warp, a lane has one pack. Beyond it, barriers make lanes costly,
-  /// so each takes several packs, as far as it can hold them.
+  /// While a row fits into a warp, each lane has one pack. More lanes need
+  /// barriers, so each lane then takes several packs, as far as it can hold
+  /// them.
   int64_t chooseLanes() const {
     constexpr int64_t kElementsOfALane = 16;
     int64_t count = std::min<int64_t>(llvm::PowerOf2Ceil(packs), kWarpThreads);
     for (; count < std::min(packs, kMostLanes); count *= 2) {
       int64_t elements = ceilDiv(packs, count) * out.width();
       if (elements <= kElementsOfALane &&
-          spansThatFit(elements).size() == spansToHold().size())
+          rangesThatFit(elements).size() == rangesToHold().size())
         break;
     }
     return count;
   }
 
   void holdRows() {
-    for (const Span &span : spansThatFit(turns * out.width())) {
+    for (const LiveRange &range : rangesThatFit(turns * out.width())) {
       std::string name = out.freshName("held");
-      out.line(out.packType(*span.operand), " ", name, "[", turns, "];");
-      out.hold(span.operand->view, name + "[turn]");
+      out.line(out.packType(*range.operand), " ", name, "[", turns, "];");
+      out.hold(range.operand->view, name + "[turn]");
     }
   }
 
-  /// What a section makes for the whole row, every lane has in a variable.
+  /// A result with one value for each row goes into a variable of every lane.
   void writeSection(const LoopNest::Section &section) {
     SmallVector<std::pair<const LoopNest::Operand *, std::string>> results;
     for (const LoopNest::Operand &operand : section.operands) {
@@ -127,7 +149,7 @@ private:
     else if (usesHeldRow(section))
       writeTurns(section);
     else
-      writeSteps(section);
+      writeStreaming(section);
 
     for (const auto &[operand, name] : results) {
       if (section.combiner && lanes > 1)
@@ -145,6 +167,8 @@ private:
                         });
   }
 
+  /// Writes a section that uses held views. Its loop is unrolled, so that they
+  /// stay in registers.
   void writeTurns(const LoopNest::Section &section) {
     out.openUnrolled("turn", turns);
     out.line("const int step = turn * ", lanes, " + lane;");
@@ -155,8 +179,8 @@ private:
     out.close();
   }
 
-  /// For a row of any length, which stays in memory.
-  void writeSteps(const LoopNest::Section &section) {
+  /// Writes a section that streams a row of any length from memory.
+  void writeStreaming(const LoopNest::Section &section) {
     std::optional<OnlineSum> online = findOnlineSum(nest, section);
     if (online &&
         (begun.contains(online->section) || usesHeldRow(*online->section)))
@@ -168,7 +192,7 @@ private:
                ";");
       begun[online->section] = {name, online->shift};
     }
-    out.openSteps(lanes);
+    out.openSequentialLoop(lanes);
     out.writePack(section);
     if (online) {
       out.line(name, ".raiseTo(", out.placeOf(section.operands.back()), ");");
@@ -189,7 +213,7 @@ private:
   KernelWriter &out;
   const LoopNest &nest;
   SmallVector<size_t> columnLoops;
-  /// Of one row.
+  /// The numbers of packs, lanes and turns in one row.
   int64_t packs, lanes, turns;
   /// The online sums that ran with an earlier section: each one's variable, and
   /// the shift that it waits for.

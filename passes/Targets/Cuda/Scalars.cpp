@@ -65,7 +65,7 @@ static std::string floatCast(Type from, Type to, const std::string &operand) {
   return concat("(", cudaType(to), ")", operand);
 }
 
-/// The high half of a product.
+/// Returns the pattern for the high half of a product.
 static StringRef highHalf(Type type, bool isSigned) {
   if (type.isInteger(64))
     return isSigned ? "__mul64hi($0, $1)" : "($T)__umul64hi($0, $1)";
@@ -73,11 +73,12 @@ static StringRef highHalf(Type type, bool isSigned) {
                   : "($T)((Bits)($U)$0 * ($U)$1 >> $W)";
 }
 
-/// After a `$`, a digit stands for an operand, T for the result's type, U for
-/// that without a sign, W for its width in bits, and F for the suffix of a math
-/// function of that type.
-static StringRef formOf(OpResult result) {
-  static const llvm::StringMap<const char *> kForms = {
+/// Returns the pattern of the result's expression, or an empty one. After a
+/// `$`, a digit stands for an operand, T for the result's type, U for the
+/// unsigned type of that width, W for the width in bits, and F for the suffix
+/// of a math function of that type.
+static StringRef patternOf(OpResult result) {
+  static const llvm::StringMap<const char *> kPatterns = {
       {"arith.addf", "$0 + $1"},
       {"arith.subf", "$0 - $1"},
       {"arith.mulf", "$0 * $1"},
@@ -124,13 +125,13 @@ static StringRef formOf(OpResult result) {
     return isFirst ? "sin$F($0)" : "cos$F($0)";
   if (isa<arith::MulSIExtendedOp, arith::MulUIExtendedOp>(op))
     return isFirst
-               ? kForms.at("arith.muli")
+               ? kPatterns.at("arith.muli")
                : highHalf(result.getType(), isa<arith::MulSIExtendedOp>(op));
-  auto form = kForms.find(op->getName().getStringRef());
-  return form == kForms.end() ? "" : form->second;
+  auto pattern = kPatterns.find(op->getName().getStringRef());
+  return pattern == kPatterns.end() ? "" : pattern->second;
 }
 
-static std::string fillIn(StringRef form, Type type,
+static std::string fillIn(StringRef pattern, Type type,
                           ArrayRef<std::string> operands) {
   auto meaningOf = [&](char letter) -> std::string {
     switch (letter) {
@@ -147,8 +148,9 @@ static std::string fillIn(StringRef form, Type type,
     }
   };
   std::string text;
-  for (size_t at = 0; at < form.size(); ++at)
-    text += form[at] == '$' ? meaningOf(form[++at]) : std::string(1, form[at]);
+  for (size_t at = 0; at < pattern.size(); ++at)
+    text += pattern[at] == '$' ? meaningOf(pattern[++at])
+                               : std::string(1, pattern[at]);
   return text;
 }
 
@@ -174,7 +176,7 @@ std::string cudaExpression(OpResult result, ArrayRef<std::string> operands) {
       function.consume_front("math.") && kFunctions.contains(function))
     return concat(function.str(), type.isF32() ? "f(" : "(",
                   llvm::join(operands, ", "), ")");
-  return fillIn(formOf(result), type, operands);
+  return fillIn(patternOf(result), type, operands);
 }
 
 LogicalResult verifyCudaForms(Operation *kernel) {

@@ -4,17 +4,17 @@
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/Operation.h"
 
-/// Scalar types and ops as CUDA C++.
+/// These functions spell scalar types and ops in CUDA C++.
 namespace distopt {
 
 std::string cudaType(mlir::Type type);
 std::string cudaLiteral(mlir::TypedAttr value);
-/// A result of an `arith` or `math` op, given the names of the op's operands.
-/// It is empty for an op that has no CUDA form.
+/// Returns the expression for a result of an `arith` or `math` op, given the
+/// names of the op's operands. It is empty if the op has no CUDA form.
 std::string cudaExpression(mlir::OpResult result,
                            llvm::ArrayRef<std::string> operands);
 
-/// Emits an error for such an op in a kernel.
+/// Emits an error if some op of the kernel has no CUDA form.
 mlir::LogicalResult verifyCudaForms(mlir::Operation *kernel);
 
 } // namespace distopt

@@ -1,3 +1,15 @@
+// The tiled transpose: a map with an input that is contiguous along another
+// loop than its output is. A block reads a 32x32 tile along the input's memory
+// into shared memory, and then computes along the output's memory, so that both
+// accesses coalesce.
+//
+// For example, the transpose of a 64x128 tensor has 8 blocks. With x as a
+// thread's lane in its warp, and y going over 32 values, 8 warps at a time:
+//
+//   tile[y][x] = in[first1 + y][first0 + x];
+//   __syncthreads();
+//   out[first0 + y][first1 + x] = tile[x][y];
+
 #include "Scalars.h"
 #include "Schedules.h"
 
@@ -7,10 +19,10 @@ namespace distopt {
 
 static constexpr int64_t kSide = kWarpThreads;
 static constexpr int64_t kWarps = kBlockThreads / kWarpThreads;
-/// So many tiles of the widest type fit into a block's shared memory.
+/// This many tiles of the widest type fit into a block's shared memory.
 static constexpr size_t kMostTiles = 5;
 
-static bool isReadAcross(const LoopNest::Operand &operand, size_t loop) {
+static bool isReadTransposed(const LoopNest::Operand &operand, size_t loop) {
   return !operand.yielded && std::abs(operand.strides[loop]) == 1 &&
          std::abs(operand.strides.back()) > 1;
 }
@@ -23,7 +35,7 @@ std::optional<size_t> findTransposedLoop(const LoopNest &nest) {
     return std::nullopt;
   for (const LoopNest::Operand &operand : nest.sections.front().operands)
     for (auto [number, loop] : llvm::enumerate(nest.loops))
-      if (fillsATile(loop) && isReadAcross(operand, number))
+      if (fillsATile(loop) && isReadTransposed(operand, number))
         return number;
   return std::nullopt;
 }
@@ -61,9 +73,10 @@ Grid writeTiles(KernelWriter &out, size_t transposed) {
 
   SmallVector<std::string> loads;
   for (const LoopNest::Operand &operand : section.operands) {
-    if (!isReadAcross(operand, transposed) || loads.size() == kMostTiles)
+    if (!isReadTransposed(operand, transposed) || loads.size() == kMostTiles)
       continue;
-    // With one more in each row, a column's elements are in different banks.
+    // With one element of padding in each row, a column's elements are in
+    // different banks.
     std::string tile = out.freshName("tile");
     out.line("__shared__ ", cudaType(operand.element.getType()), " ", tile, "[",
              kSide, "][", kSide + 1, "];");

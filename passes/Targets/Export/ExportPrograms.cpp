@@ -1,3 +1,8 @@
+// Translates each rank class's `exec` program into a bundle's instructions, op
+// by op. Allocations and views leave no instruction: they fold into addresses,
+// each a base (the arena, a tensor or a register) and an offset. Scalars, slots
+// and a function's arguments get registers.
+
 #include "Exportable.h"
 #include "KernelWork.h"
 #include "distopt/Passes/Targets/Codegen.h"
@@ -33,10 +38,10 @@ HostTensor toHost(DenseElementsAttr value) {
   return tensor;
 }
 
-/// The tables that all programs share.
-class Tables {
+/// Numbers the tensors, groups, kernels and causes, which all programs share.
+class ManifestTables {
 public:
-  Tables(Manifest &manifest, exec::KernelTable &kernels)
+  ManifestTables(Manifest &manifest, exec::KernelTable &kernels)
       : manifest(manifest), kernels(kernels) {}
 
   /// A stage holds the tensors that its programs declare.
@@ -136,7 +141,7 @@ private:
 
 class ProgramExporter {
 public:
-  ProgramExporter(ModuleOp module, int64_t stage, Tables &tables)
+  ProgramExporter(ModuleOp module, int64_t stage, ManifestTables &tables)
       : symbols(module), tables(tables) {
     for (auto tensor : module.getOps<exec::TensorOp>())
       tensors[tensor.getSymNameAttr()] = tables.addTensor(tensor, stage);
@@ -196,15 +201,15 @@ private:
     return op.getStream();
   }
 
-  template <typename Step>
-  Step withArguments(Step step, ValueRange arguments) const {
+  template <typename Instr>
+  Instr withArguments(Instr instruction, ValueRange arguments) const {
     for (Value argument : arguments) {
       if (isa<MemRefType>(argument.getType()))
-        step.buffers.push_back(addressOf(argument));
+        instruction.buffers.push_back(addressOf(argument));
       else
-        step.scalars.push_back(registers.at(argument));
+        instruction.scalars.push_back(registers.at(argument));
     }
-    return step;
+    return instruction;
   }
 
   Instructions exportBlock(Block &block) {
@@ -351,15 +356,16 @@ private:
   }
 
   SymbolTable symbols;
-  Tables &tables;
+  ManifestTables &tables;
   DenseMap<StringAttr, int> tensors;
   DenseMap<Operation *, int> functions;
   DenseMap<Value, Register> registers;
   Register nextRegister = 0;
 };
 
-/// The arguments come first, in the order of the source's signature.
-void numberArguments(ModuleOp module, Tables &tables) {
+/// Gives the arguments the first numbers, in the order of the source's
+/// signature.
+void numberArguments(ModuleOp module, ManifestTables &tables) {
   DenseMap<Attribute, exec::TensorOp> named;
   for (auto program : module.getOps<ModuleOp>())
     for (auto tensor : program.getOps<exec::TensorOp>())
@@ -390,7 +396,7 @@ FailureOr<Bundle> exportPrograms(ModuleOp module, exec::KernelTable &kernels) {
     manifest.plan = plan.getJson().str();
   manifest.schedule.resize(manifest.mesh.numStages());
 
-  Tables tables(manifest, kernels);
+  ManifestTables tables(manifest, kernels);
   numberArguments(module, tables);
   std::optional<Axis> stages = manifest.mesh.find(AxisKind::Stages);
   for (auto program : module.getOps<ModuleOp>()) {

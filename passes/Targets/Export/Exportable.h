@@ -5,11 +5,11 @@
 
 namespace distopt {
 
-/// Whether a rank's program is in the form that a bundle can hold: only `exec`
-/// ops, no recursion, and every buffer placed in its function's arena.
+/// Emits an error unless a bundle can hold the program: it has only `exec` ops
+/// and no recursion, and every buffer is placed in its function's arena.
 mlir::LogicalResult verifyExportable(mlir::ModuleOp program);
 
-/// The bytes of arena of a function of such a program.
+/// Returns the size in bytes of the arena of a function in such a program.
 int64_t arenaOf(mlir::func::FuncOp function);
 
 } // namespace distopt

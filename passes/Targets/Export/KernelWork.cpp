@@ -7,7 +7,7 @@ using namespace mlir;
 
 namespace distopt {
 
-/// About how many additions could be done in its time.
+/// Returns the op's rough cost, in additions.
 static double weightOf(Operation *op) {
   constexpr double kDivision = 4, kLookUp = 8, kPolynomial = 16;
   return TypeSwitch<Operation *, double>(op)

@@ -6,7 +6,8 @@
 
 namespace distopt {
 
-/// Each element of an argument is taken to move once, however often it is used.
+/// Counts a kernel's operations and memory traffic for the cost model. Each
+/// element of an argument is taken to move once, however often it is used.
 KernelWork workOf(const LoopNest &nest);
 
 } // namespace distopt

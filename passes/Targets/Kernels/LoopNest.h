@@ -9,10 +9,11 @@ namespace distopt {
 
 /// A kernel as both back ends read it.
 ///
-/// In a kernel of several sections, the parallel loops come first and go over
-/// *rows*, and the sequential ones over a row's *columns*. A section uses what
-/// another writes only in the same row and, unless that is one value for the
-/// whole row, in the same column.
+/// A kernel has one or more *sections*, each a `linalg.generic`. With several,
+/// the parallel loops come first and go over *rows*, and the sequential loops
+/// go over a row's *columns*. A section reads what another writes only in the
+/// same row and, unless that is one value for the whole row, in the same
+/// column.
 struct LoopNest {
   /// Emits an error if the function is not in the form of a kernel.
   static mlir::FailureOr<LoopNest> read(mlir::func::FuncOp function);
@@ -24,38 +25,39 @@ struct LoopNest {
 
   /// An output of a `linalg.generic`, or an input that it reads.
   struct Operand {
-    /// An argument of the kernel, or memory of its own.
+    /// An argument of the kernel, or a local buffer.
     mlir::Value view;
-    /// What the body calls the element.
+    /// The body's argument for the operand's element.
     mlir::BlockArgument element;
-    /// For each loop.
+    /// The operand's stride in each loop, in elements.
     Shape strides;
-    /// Null for an input.
+    /// The value that the body writes to an output. It is null for an input.
     mlir::Value yielded;
 
     bool isRead() const { return !element.use_empty(); }
-    /// Whether only the kernel's sections see it, so that a row at a time will
-    /// do.
+    /// Whether only the kernel's sections see the buffer, so that a back end
+    /// may keep just the rows that it is working on.
     bool isLocal() const { return !llvm::isa<mlir::BlockArgument>(view); }
   };
 
   /// One `linalg.generic`.
   struct Section {
     mlir::Block *body = nullptr;
-    /// It has all of the kernel's loops, or only those over the rows.
+    /// A section has all of the kernel's loops, or only the loops over the
+    /// rows.
     size_t numLoops = 0;
     std::vector<Operand> operands;
-    /// For a reduction, the value that its output starts from. Its one output
-    /// is the last operand, and `combiner` makes what it yields, from the
-    /// output's element and another value.
+    /// These are set for a reduction, whose one output is the last operand. The
+    /// output starts from `initial`, and `combiner` computes its next value
+    /// from its current value and a term.
     mlir::TypedAttr initial;
     mlir::Operation *combiner = nullptr;
   };
 
-  /// The numbers of the loops of one kind.
+  /// Returns the numbers of the sequential loops, or of the parallel loops.
   llvm::SmallVector<size_t> loopsThatAre(bool sequential) const;
   int64_t iterations(bool sequential) const;
-  /// Whether a sequential loop moves the operand.
+  /// Whether the operand's position depends on a sequential loop.
   bool variesInRow(const Operand &operand) const;
 
   mlir::func::FuncOp function;
@@ -65,7 +67,7 @@ struct LoopNest {
   std::vector<Section> sections;
 
 private:
-  /// These return whether the form is right.
+  /// These return false if the function is not in the form of a kernel.
   bool readSections();
   bool readSection(mlir::linalg::GenericOp generic);
 };

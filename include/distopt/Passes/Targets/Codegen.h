@@ -4,12 +4,14 @@
 #include "distopt/Exec/KernelTable.h"
 #include "distopt/Program/Bundle.h"
 
-/// From `exec` to a bundle. These functions fail by diagnostics, and let
-/// an `Error` of `lib/`, such as a missing library, pass.
+/// These functions turn a module of `exec` programs into a bundle. They report
+/// failures as diagnostics, but do not catch an `Error` that `lib/` throws,
+/// such as for a missing library.
 namespace distopt {
 
-/// A bundle of the module's programs, whose buffers are planned, with no code
-/// yet. Its launches go by the numbers that the kernels get in `kernels`.
+/// Returns a bundle of the module's programs, with no machine code yet. The
+/// programs' buffers must be planned. A launch refers to its kernel by the
+/// number that the kernel gets in `kernels`.
 mlir::FailureOr<Bundle> exportPrograms(mlir::ModuleOp module,
                                        exec::KernelTable &kernels);
 
@@ -19,7 +21,8 @@ mlir::LogicalResult compileForCpu(mlir::ModuleOp module,
                                   llvm::ArrayRef<mlir::func::FuncOp> kernels,
                                   Bundle &bundle, bool toBeSaved);
 
-/// Adds the kernels as CUDA source, and as machine code for `arch`.
+/// Adds the kernels to the bundle as CUDA source, and as machine code for
+/// `arch`.
 mlir::LogicalResult compileForCuda(mlir::ModuleOp module,
                                    llvm::ArrayRef<mlir::func::FuncOp> kernels,
                                    Bundle &bundle, const std::string &arch);
