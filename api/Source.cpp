@@ -24,7 +24,8 @@ Source Source::of(std::string bytes, const std::string &name) {
   if (isBytecode)
     return {std::move(bytes), name};
   std::string text = decodeText(std::move(bytes), name);
-  requireSafeToParse(text, name);
+  if (std::optional<ParserHazard> hazard = findParserHazard(text))
+    throw errorIn(concat(name, ":", hazard->line), hazard->message);
   return {packBooleanLiterals(text), name};
 }
 

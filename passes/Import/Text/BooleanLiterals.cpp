@@ -8,7 +8,8 @@ using llvm::StringRef;
 
 namespace distopt {
 
-/// If `text` starts with a literal's end and its type, of i1.
+/// Returns the number of elements, if `text` starts with the end of a literal
+/// and a type of i1, as in `"> : tensor<4x8xi1>`.
 static std::optional<uint64_t> countBooleans(StringRef text) {
   if (!text.consume_front("\"> : tensor<"))
     return std::nullopt;

@@ -1,165 +1,129 @@
+// MLIR 22 dies of a segmentation fault on four kinds of bad input:
+//
+//   module { module { ...                     its parser recurses without limit
+//   linalg.reduce ... dimensions = 0          it uses a list that did not parse
+//   linalg.map { arith.negf } ins(%s : f32)   it casts `f32` to a shaped type
+//   tensor.concat dim(-1) ...                 its verifier indexes by the dim
+//
+// A registered op's parser and verifier cannot be replaced, and both run before
+// any of our code sees the op. So the text is searched for just these four.
+
 #include "ParserGuards.h"
 
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Limits.h"
 
-#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
 
 using llvm::StringRef;
 
 namespace distopt {
-namespace {
 
-/// Splits IR into words, strings, arrows and single other characters.
-class Tokens {
-public:
-  explicit Tokens(StringRef text) : rest(text) {}
-
-  /// Empty at the end.
-  StringRef next() {
-    for (rest = rest.ltrim(); rest.starts_with("//"); rest = rest.ltrim())
-      rest = rest.substr(rest.find_first_of("\r\n"));
-    StringRef token = rest.take_front(lengthOfNext());
-    rest = rest.drop_front(token.size());
-    return token;
-  }
-
-  bool takes(StringRef expected) {
-    Tokens ahead = *this;
-    if (ahead.next() != expected)
-      return false;
-    *this = ahead;
-    return true;
-  }
-
-  bool takesIndex() {
-    int64_t index = 0;
-    return !next().getAsInteger(0, index);
-  }
-
-  /// Skips `open`, and all up to the `close` that matches it.
-  bool takesGroup(StringRef open, StringRef close) {
-    if (!takes(open))
-      return false;
-    for (int64_t depth = 1; depth > 0;) {
-      StringRef token = next();
-      if (token.empty())
-        return false;
-      depth += int(token == open) - int(token == close);
-    }
-    return true;
-  }
-
-private:
-  size_t lengthOfNext() const {
-    if (rest.starts_with("\"")) {
-      size_t end = 1;
-      while (end < rest.size() && rest[end] != '"')
-        end += rest[end] == '\\' ? 2 : 1;
-      return end + 1;
-    }
-    size_t word = rest.find_if_not([](char letter) {
-      return llvm::isAlnum(letter) || letter == '_' || letter == '.' ||
-             letter == '%' || letter == '@';
-    });
-    return std::max<size_t>(word, rest.starts_with("->") ? 2 : 1);
-  }
-
-  StringRef rest;
-};
-
-/// MLIR's parser recurses for each bracket, until the stack ends.
-class OpenBrackets {
-public:
-  bool stayShallowAfter(StringRef token) {
-    if (token.size() != 1)
-      return true;
-    if (StringRef("([{<").contains(token[0])) {
-      open += token[0];
-    } else if (StringRef(")]}").contains(token[0])) {
+/// Overwrites comments, line breaks and the contents of strings with spaces.
+/// Returns the position at which brackets nest too deeply, if they do.
+static size_t blankAndFindDeepNesting(std::string &code) {
+  std::string open;
+  for (size_t at = 0; at < code.size(); ++at) {
+    char letter = code[at];
+    if (letter == '"') {
+      for (++at; at < code.size() && code[at] != '"'; ++at)
+        if (std::exchange(code[at], ' ') == '\\' && at + 1 < code.size())
+          code[++at] = ' ';
+    } else if (letter == '/' && code[at + 1] == '/') {
+      for (; at < code.size() && code[at] != '\n' && code[at] != '\r'; ++at)
+        code[at] = ' ';
+      --at;
+    } else if (letter == '\n' || letter == '\r' || letter == '\t') {
+      code[at] = ' ';
+    } else if (letter == '(' || letter == '[' || letter == '{' ||
+               letter == '<') {
+      open += letter;
+      if (open.size() > limits::kNesting)
+        return at;
+    } else if (letter == ')' || letter == ']' || letter == '}') {
       // A `<` that is still open was a comparison.
       size_t partner = open.find_last_not_of('<');
       open.resize(partner == std::string::npos ? 0 : partner);
-    } else if (token == ">" && open.ends_with('<')) {
+    } else if (letter == '>' && open.ends_with('<') && code[at - 1] != '-') {
       open.pop_back();
     }
-    return open.size() <= limits::kNesting;
   }
+  return std::string::npos;
+}
 
-private:
-  std::string open;
-};
+/// Returns `text` up to and with the first `end`.
+static StringRef through(StringRef text, char end) {
+  return text.take_front(text.split(end).first.size() + 1);
+}
 
-/// Only `linalg.reduce`, `broadcast` and `transpose` have these words after a
-/// parenthesis.
-bool listsDimsWell(Tokens after) {
-  if (!(after.takes("dimensions") || after.takes("permutation")) ||
-      !after.takes("="))
+/// Only three ops of `linalg` have `dimensions` or `permutation` after a `)`.
+static bool listsDims(StringRef before, StringRef after) {
+  static const llvm::Regex kList(
+      R"(^ *= *\[ *(-?[0-9]{1,18} *(, *-?[0-9]{1,18} *)*)?]$)");
+  return !before.rtrim().ends_with(")") || !after.ltrim().starts_with("=") ||
+         kList.match(through(after, ']'));
+}
+
+/// The short form of `linalg.map` and `linalg.reduce` starts with a `{`.
+static bool hasShapedOperands(StringRef /*before*/, StringRef after) {
+  if (!after.ltrim().starts_with("{"))
     return true;
-  if (!after.takes("["))
-    return false;
-  for (bool isFirst = true; !after.takes("]"); isFirst = false)
-    if (!(isFirst || after.takes(",")) || !after.takesIndex())
+  for (StringRef keyword : {"ins", "outs"}) {
+    auto [head, operands] = after.split('%');
+    if (!head.rtrim(" (").ends_with(keyword))
+      continue;
+    StringRef list = through(operands, ')'), types = list.split(':').second;
+    if (types.count("tensor") + types.count("memref") + types.count('!') <=
+        list.count('%'))
       return false;
-  return true;
-}
-
-/// As in `(%a, %b : tensor<f32>, !alias)`.
-bool takesShapedOperands(Tokens &tokens) {
-  if (!tokens.takes("("))
-    return false;
-  while (!tokens.takes(":"))
-    if (StringRef token = tokens.next(); token.empty() || token == ")")
-      return false;
-  do {
-    bool isShaped = tokens.takes("tensor") || tokens.takes("memref")
-                        ? tokens.takesGroup("<", ">")
-                        : tokens.takes("!") && !tokens.next().empty();
-    if (!isShaped)
-      return false;
-  } while (tokens.takes(","));
-  return tokens.takes(")");
-}
-
-/// The short form of `linalg.map` and `reduce` makes a body from these types.
-bool hasShapedOperands(Tokens after) {
-  return !after.takesGroup("{", "}") ||
-         ((!after.takes("ins") || takesShapedOperands(after)) &&
-          after.takes("outs") && takesShapedOperands(after));
-}
-
-bool concatenatesAlongADim(Tokens after) {
-  if (after.takes("dim"))
-    return after.takes("(") && after.takesIndex();
-  // The generic form has it in its properties or its attributes.
-  after.takesGroup("(", ")");
-  after.takes("<");
-  return !(after.takes("{") && after.takes("dim") && after.takes("=")) ||
-         after.takesIndex();
-}
-
-} // namespace
-
-void requireSafeToParse(std::string_view text, const std::string &name) {
-  Tokens tokens(text);
-  OpenBrackets brackets;
-  for (StringRef token; !(token = tokens.next()).empty();) {
-    auto refuse = [&](const auto &...why) {
-      StringRef before = text.substr(0, token.data() - text.data());
-      return errorIn(concat(name, ":", before.count('\n') + 1), why...);
-    };
-    if (!brackets.stayShallowAfter(token))
-      throw refuse("brackets nest past the limit of ", limits::kNesting,
-                   " levels");
-    if (token == ")" && !listsDimsWell(tokens))
-      throw refuse("expected a list of dims, as in [0, 1]");
-    if ((token == "linalg.map" || token == "linalg.reduce") &&
-        !hasShapedOperands(tokens))
-      throw refuse(token.str(), " needs tensors as its ins and outs");
-    if ((token == "tensor.concat" || token == R"("tensor.concat")") &&
-        !concatenatesAlongADim(tokens))
-      throw refuse("tensor.concat needs a dim, counted from 0");
+    if (keyword == "outs")
+      return true;
+    after = operands.drop_front(list.size());
   }
+  return false;
+}
+
+/// The dim comes before the op's types, in the custom and in the generic form.
+static bool concatenatesAlongADim(StringRef /*before*/, StringRef after) {
+  static const llvm::Regex kNegative(
+      "dim *[(=] *(-|[0-9]{19}|0x[0-9a-fA-F]{16})");
+  return !kNegative.match(through(after, ':'));
+}
+
+std::optional<ParserHazard> findParserHazard(std::string_view given) {
+  StringRef text = given;
+  auto hazard = [&](size_t at, std::string message) {
+    return ParserHazard{text.take_front(at).count('\n') + 1,
+                        std::move(message)};
+  };
+  std::string blanked(text);
+  if (size_t at = blankAndFindDeepNesting(blanked); at != std::string::npos)
+    return hazard(at, concat("brackets nest past the limit of ",
+                             limits::kNesting, " levels"));
+
+  struct Guard {
+    StringRef word;
+    bool (*isSafe)(StringRef before, StringRef after);
+    const char *message;
+  };
+  constexpr const char *kDims = "expected a list of dims, as in [0, 1]",
+                       *kConcat = "tensor.concat needs a dim, counted from 0";
+  StringRef code = blanked;
+  for (auto [word, isSafe, message] : std::initializer_list<Guard>{
+           {"dimensions", listsDims, kDims},
+           {"permutation", listsDims, kDims},
+           {"linalg.map", hasShapedOperands,
+            "linalg.map needs tensors as its ins and outs"},
+           {"linalg.reduce", hasShapedOperands,
+            "linalg.reduce needs tensors as its ins and outs"},
+           {"tensor.concat", concatenatesAlongADim, kConcat},
+           {R"("tensor.concat")", concatenatesAlongADim, kConcat}})
+    // A word whose first character is blanked is in a comment or a string.
+    for (size_t at = 0; (at = text.find(word, at)) != StringRef::npos; ++at)
+      if (code[at] == word[0] &&
+          !isSafe(code.take_front(at), code.drop_front(at + word.size())))
+        return hazard(at, message);
+  return std::nullopt;
 }
 
 } // namespace distopt
