@@ -1,6 +1,12 @@
+// Puts `linalg` on tensors into the form that its sharding rules need.
+//
+// Each op that makes tensors is rebuilt so that it uses only tensors. For
+// example, `linalg.fill` of a scalar constant becomes an `nn.constant`, and a
+// `linalg.generic` whose body uses a scalar from outside gets its own copy of
+// the ops that compute the scalar. The function's own scalar ops are then dead.
+
 #include "Replacements.h"
 #include "distopt/NN/Signature.h"
-#include "distopt/Support/Error.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -73,37 +79,43 @@ LogicalResult checkSupported(Operation *op) {
 }
 
 /// Makes each assertion in the body a result with `dist.check`.
-void importAssertions(ImplicitLocOpBuilder &builder, linalg::LinalgOp op) {
+LogicalResult importAssertions(ImplicitLocOpBuilder &builder,
+                               linalg::LinalgOp op) {
   for (cf::AssertOp check :
        llvm::make_early_inc_range(op.getBlock()->getOps<cf::AssertOp>())) {
     auto main = dyn_cast<func::FuncOp>(op->getParentOp());
     if (!main)
-      throw Error("has an assertion, which cannot fail a step from inside a "
-                  "loop or a branch; remove it");
+      return op.emitOpError("has an assertion, which cannot fail a step from "
+                            "inside a loop or a branch; remove it");
     nn::SignatureEditor editor(main);
     editor.results.push_back(
         {structured::countFailures(builder, op, check.getArg())});
     editor.results.back().attrs.set(dist::kCheck, check.getMsgAttr());
     check.erase();
   }
+  return success();
+}
+
+FailureOr<SmallVector<Value>> replace(ImplicitLocOpBuilder &builder,
+                                      Operation *op) {
+  if (failed(checkSupported(op)))
+    return failure();
+  auto withMaps = dyn_cast<linalg::LinalgOp>(op);
+  if (!withMaps)
+    return structured::replaceTensorOp(builder, op);
+  if (failed(structured::checkStructuredOp(withMaps)) ||
+      failed(importAssertions(builder, withMaps)))
+    return failure();
+  return structured::replaceStructuredOp(builder, withMaps);
 }
 
 LogicalResult import(Operation *op) {
-  if (failed(checkSupported(op)))
-    return failure();
   Operation *previous = op->getPrevNode();
   dist::InheritingBuilder builder(op);
-  SmallVector<Value> results;
-  try {
-    auto withMaps = dyn_cast<linalg::LinalgOp>(op);
-    if (withMaps)
-      importAssertions(builder, withMaps);
-    results = withMaps ? structured::replaceStructuredOp(builder, withMaps)
-                       : structured::replaceTensorOp(builder, op);
-  } catch (const Error &error) {
-    return op->emitOpError(error.what());
-  }
-  for (auto [result, old] : llvm::zip(results, op->getResults())) {
+  FailureOr<SmallVector<Value>> results = replace(builder, op);
+  if (failed(results))
+    return failure();
+  for (auto [result, old] : llvm::zip(*results, op->getResults())) {
     if (result.getType() != old.getType())
       return op->emitOpError("is not supported with a result of ")
              << old.getType();
@@ -118,13 +130,13 @@ LogicalResult import(Operation *op) {
     if (failed(verify(made)))
       return failure();
   }
-  op->replaceAllUsesWith(results);
+  op->replaceAllUsesWith(*results);
   op->erase();
   return success();
 }
 
-/// Each op that needs a scalar has a copy of it by now. The `outs` that nothing
-/// reads go with them.
+/// Erases the scalar ops, of which each user has its own copy by now, and the
+/// `outs` that nothing reads.
 LogicalResult eraseScalars(func::FuncOp main) {
   main.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if ((isOfHost(op) || isa<nn::ConstantOp>(op)) && isOpTriviallyDead(op))

@@ -1,6 +1,17 @@
+// Builds a part of a loop nest as a `linalg.generic` of its own.
+//
+// The part has copies of just the scalar ops that it needs, wherever those are,
+// so it uses nothing but its operands. Each `tensor.extract` among them becomes
+// a gather and one more operand. For example, the body
+//
+//   out[i, j] = table[ids[i], j] * 2
+//
+// becomes `rows = nn.gather "*b,a->ab" table[ids]`, and a generic op that
+// doubles `rows`.
+
 #include "Nest.h"
 
-#include "distopt/Support/Error.h"
+#include "distopt/NN/EinsumSpec.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 
@@ -10,38 +21,64 @@ using distopt::nn::Expr;
 namespace distopt::structured {
 
 Nest::Nest(ImplicitLocOpBuilder &builder, Shape sizes)
-    : builder(builder), loopSizes(std::move(sizes)) {
-  // Einsums have a letter for each loop.
-  constexpr size_t kMaxLoops = 24;
-  if (loopSizes.size() > kMaxLoops)
-    throw Error("is past the limit of ", kMaxLoops, " loops");
-}
+    : builder(builder), loopSizes(std::move(sizes)) {}
 
 Loops Nest::allLoops() const {
   return llvm::to_vector(llvm::seq<int64_t>(loopSizes.size()));
 }
 
+static bool isSqueezed(AffineMap map, ArrayRef<int64_t> shape, size_t dim) {
+  return shape[dim] == 1 && map.getResult(dim) == 0;
+}
+
+AffineMap Nest::squeezed(AffineMap map, ArrayRef<int64_t> shape) {
+  return map.dropResults(
+      llvm::filter_to_vector(llvm::seq(std::ssize(shape)), [&](int64_t dim) {
+        return isSqueezed(map, shape, dim);
+      }));
+}
+
 Nest::Access Nest::squeezed(Access access) const {
   Expr tensor(builder, access.tensor);
-  Shape shape = tensor.shape();
-  for (size_t dim = shape.size(); dim-- > 0;) {
-    if (shape[dim] != 1 || access.map.getResult(dim) != 0)
-      continue;
-    shape.erase(shape.begin() + dim);
-    access.map = access.map.dropResult(dim);
-  }
-  return {tensor.reshape(shape), access.map};
+  Shape shape = tensor.shape(), kept;
+  for (auto [dim, size] : llvm::enumerate(shape))
+    if (!isSqueezed(access.map, shape, dim))
+      kept.push_back(size);
+  return {tensor.reshape(kept), squeezed(access.map, shape)};
 }
 
 void Nest::read(Value scalar, Access access) {
   reads[scalar] = squeezed(access);
 }
 
-/// The operands of a scalar op that are scalars.
+/// Returns the operands of a scalar op that are scalars.
 static ValueRange scalarOperands(Operation *op) {
   if (auto lookup = dyn_cast<tensor::ExtractOp>(op))
     return lookup.getIndices();
   return op->getOperands();
+}
+
+LogicalResult checkScalars(Operation *user, ValueRange scalars) {
+  auto withMaps = dyn_cast<linalg::LinalgOp>(user);
+  SetVector<Value> needed(scalars.begin(), scalars.end());
+  for (size_t next = 0; next < needed.size(); ++next) {
+    Value scalar = needed[next];
+    if (auto argument = dyn_cast<BlockArgument>(scalar)) {
+      if (argument.getOwner()->getParentOp() != user)
+        return user->emitOpError(
+            "needs a scalar that is an argument; pass a tensor of no dims");
+      if (withMaps &&
+          withMaps.isScalar(withMaps.getMatchingOpOperand(argument)))
+        needed.insert(withMaps.getMatchingOpOperand(argument)->get());
+      continue;
+    }
+    Operation *op = scalar.getDefiningOp();
+    if (!isa<tensor::ExtractOp, linalg::IndexOp>(op) && !isKernelScalarOp(op))
+      return user->emitOpError("needs a scalar from '")
+             << op->getName() << "', which is not supported on its types";
+    needed.insert_range(scalarOperands(op));
+  }
+  return success();
 }
 
 Nest::Slice Nest::sliceOf(ValueRange scalars) const {
@@ -54,9 +91,6 @@ Nest::Slice Nest::sliceOf(ValueRange scalars) const {
     if (!op || isRead(scalar) || counters.contains(scalar)) {
       slice.leaves.insert(pending.pop_back_val());
     } else if (entered.insert(op).second) {
-      if (!isa<tensor::ExtractOp>(op) && !isKernelScalarOp(op))
-        throw Error("needs a scalar from '", op->getName().getStringRef().str(),
-                    "', which is not supported on its types");
       llvm::append_range(pending,
                          llvm::reverse(llvm::to_vector(scalarOperands(op))));
     } else {
@@ -94,12 +128,12 @@ Loops Nest::loopsOf(ValueRange scalars) {
 }
 
 /// A dim that a loop runs along from end to end needs no indices, and so can
-/// stay cut.
+/// stay sharded.
 Nest::Access Nest::lookUp(Value table, ValueRange indices) {
   auto type = cast<RankedTensorType>(table.getType());
   Loops loops;
   SmallVector<Value> computed;
-  std::string tableLetters, indexLetters, resultLetters;
+  std::string tableLetters;
   for (auto [index, size] : llvm::zip(indices, type.getShape())) {
     int64_t loop = counters.lookup_or(index, -1);
     if (loop >= 0 && loopSizes[loop] == size &&
@@ -119,17 +153,16 @@ Nest::Access Nest::lookUp(Value table, ValueRange indices) {
   llvm::append_range(loops, indexLoops);
   llvm::sort(loops);
   loops.erase(llvm::unique(loops), loops.end());
-  indexLetters += nn::lettersOf(indexLoops);
-  resultLetters += nn::lettersOf(loops);
-  return {nn::GatherOp::create(
-              builder, type.clone(sizesOf(loops, loopSizes)),
-              concat(tableLetters, ",", indexLetters, "->", resultLetters),
-              table, computed),
+  return {nn::GatherOp::create(builder, type.clone(sizesOf(loops, loopSizes)),
+                               nn::EinsumSpec::join(tableLetters,
+                                                    nn::lettersOf(indexLoops),
+                                                    nn::lettersOf(loops)),
+                               table, computed),
           mapOnto(loops, loopSizes.size(), type.getContext())};
 }
 
-/// A sum of partial values stays partial only if every operand is one. So where
-/// it can, such an op has one of its terms in place of blank `outs`.
+/// A sum of partial values stays partial only if every operand is partial. So
+/// where it can, such an op has one of its terms in place of blank `outs`.
 static void moveTermIntoOuts(linalg::GenericOp op) {
   Block *body = op.getBody();
   if (op.getNumDpsInputs() < 2 ||
@@ -192,20 +225,15 @@ Nest::Access Nest::locate(Value scalar) {
 }
 
 linalg::GenericOp Nest::build(const Loops &loops, ValueRange scalars,
-                              ArrayRef<Access> outputs, ValueRange sofar,
+                              ArrayRef<Access> outputs, ValueRange running,
                               Finish finish) {
   Slice slice = sliceWithoutLookups(scalars);
   SmallVector<Value> elements, inputs;
   SmallVector<AffineMap> maps, outputMaps;
   for (Value leaf : slice.leaves) {
-    if (counters.contains(leaf) || llvm::is_contained(sofar, leaf))
+    if (counters.contains(leaf) || llvm::is_contained(running, leaf))
       continue;
-    if (!isRead(leaf))
-      throw Error(
-          isa<linalg::LinalgOp>(leaf.getParentBlock()->getParentOp())
-              ? "looks an element up by its running value, which is not "
-                "supported"
-              : "needs a scalar that is an argument; pass a tensor of no dims");
+    assert(isRead(leaf) && "the scalars have been checked");
     elements.push_back(leaf);
     inputs.push_back(reads[leaf].tensor);
     maps.push_back(renumbered(reads[leaf].map, loops));
@@ -234,7 +262,7 @@ linalg::GenericOp Nest::build(const Loops &loops, ValueRange scalars,
   auto body = ImplicitLocOpBuilder::atBlockEnd(op.getLoc(), op.getBody());
   IRMapping copies;
   copies.map(elements, op.getRegionInputArgs());
-  copies.map(sofar, op.getRegionOutputArgs());
+  copies.map(running, op.getRegionOutputArgs());
   for (Value leaf : slice.leaves)
     if (counters.contains(leaf))
       copies.map(leaf,

@@ -5,14 +5,13 @@
 
 namespace distopt::structured {
 
-/// Loops around scalar ops, from which parts are built as ops of their own.
-///
-/// A part has copies of just the scalar ops that it needs, wherever those are,
-/// so it uses nothing but its operands. Each `tensor.extract` among them
-/// becomes a gather and one more operand. What cannot be built throws an
-/// `Error` that goes on from the name of the op that is being imported.
+/// A loop nest around scalar ops, from which parts are built as ops of their
+/// own. `checkScalars` must have accepted every scalar that a part needs.
 class Nest {
 public:
+  /// An einsum has a letter for each loop.
+  static constexpr size_t kMaxLoops = 24;
+
   /// A tensor, and which of its elements an iteration means.
   struct Access {
     mlir::Value tensor;
@@ -27,8 +26,11 @@ public:
 
   const Shape &sizes() const { return loopSizes; }
   Loops allLoops() const;
-  /// The access without its dims of size 1 that no loop moves along.
+  /// Returns the access without its dims of size 1 that no loop moves along.
   Access squeezed(Access access) const;
+  /// Returns the map of such an access to a tensor of `shape`.
+  static mlir::AffineMap squeezed(mlir::AffineMap map,
+                                  llvm::ArrayRef<int64_t> shape);
 
   /// Says that a scalar is the element of a tensor.
   void read(mlir::Value scalar, Access access);
@@ -37,31 +39,32 @@ public:
 
   bool isRead(mlir::Value scalar) const { return reads.contains(scalar); }
   bool dependsOn(mlir::Value scalar, mlir::ValueRange others) const;
-  /// The loops along which some of the scalars change, ascending.
+  /// Returns the loops along which some of the scalars change, ascending.
   Loops loopsOf(mlir::ValueRange scalars);
 
-  /// A tensor of the scalar's values, with a dim for each of `loops`. For an
-  /// `index`, it is of i64.
+  /// Builds a tensor of the scalar's values, with a dim for each of `loops`. An
+  /// `index` becomes an i64.
   mlir::Value evaluate(mlir::Value scalar, const Loops &loops);
-  /// Where the scalar's values are, once they are computed if need be.
+  /// Returns where the scalar's values are, and computes them first if need be.
   Access locate(mlir::Value scalar);
 
-  /// An op over `loops`. If its body reads the elements of `outputs`, they are
-  /// `sofar`.
+  /// Builds an op over `loops` that computes `scalars`. `running` are the
+  /// scalars that stand for the present elements of `outputs`, if the body
+  /// reads those.
   mlir::linalg::GenericOp build(const Loops &loops, mlir::ValueRange scalars,
                                 llvm::ArrayRef<Access> outputs,
-                                mlir::ValueRange sofar, Finish finish);
+                                mlir::ValueRange running, Finish finish);
 
 private:
-  /// All that some scalars are made of.
+  /// The backward slice of some scalars.
   struct Slice {
-    /// Each after those that it uses.
+    /// Each op comes after the ops that it uses.
     llvm::SmallVector<mlir::Operation *> ops;
     llvm::SetVector<mlir::Value> leaves;
   };
 
   Slice sliceOf(mlir::ValueRange scalars) const;
-  /// The same, after turning each `tensor.extract` in it into a read.
+  /// Returns the slice after turning each `tensor.extract` in it into a read.
   Slice sliceWithoutLookups(mlir::ValueRange scalars);
   Access lookUp(mlir::Value table, mlir::ValueRange indices);
 
@@ -71,7 +74,12 @@ private:
   llvm::DenseMap<mlir::Value, int64_t> counters;
 };
 
-/// A scalar of a function, as a tensor of no dims.
+/// Checks that a nest can compute the scalars that `user` needs. They must come
+/// from supported ops, and in the end from the arguments of `user`'s own body.
+mlir::LogicalResult checkScalars(mlir::Operation *user,
+                                 mlir::ValueRange scalars);
+
+/// Builds a scalar of a function as a tensor of no dims.
 nn::Expr asTensor(mlir::ImplicitLocOpBuilder &builder, mlir::Value scalar);
 
 } // namespace distopt::structured

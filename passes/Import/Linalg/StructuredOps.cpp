@@ -1,10 +1,18 @@
 // Takes a structured op apart, into one op for each result that can stand
-// alone. Each is then cut as far as that result allows.
+// alone. Each new op can then be sharded as far as its own result allows.
+//
+// For example, one `linalg.generic` that yields the rows' sums and the columns'
+// maxima becomes two ops. Each starts from its reduction's identity, and its
+// initial value is combined with the total afterwards, so that the value counts
+// once however many ranks share the reduction. Results that need each other's
+// running values, as those of an argmax do, stay in one op.
 
 #include "Nest.h"
 #include "Replacements.h"
 #include "distopt/Exec/Scalars.h"
-#include "distopt/Support/Error.h"
+
+#include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Tensor/IR/Tensor.h"
 
 using namespace mlir;
 using distopt::nn::Expr;
@@ -12,44 +20,82 @@ using distopt::nn::Expr;
 namespace distopt::structured {
 namespace {
 
-/// Bounds on an index, as floats so that none overflows. Dividends must not be
-/// negative, because a kernel's division rounds toward zero.
-std::pair<double, double> rangeOf(AffineExpr index, const Shape &sizes) {
+/// Bounds on an index, as floats so that none overflows.
+using IndexRange = std::pair<double, double>;
+
+/// Fails for a dividend that may be negative, because a kernel's division
+/// rounds toward zero, and for a divisor that is not positive.
+FailureOr<IndexRange> rangeOf(AffineExpr index, const Shape &sizes) {
   if (auto loop = dyn_cast<AffineDimExpr>(index))
-    return {0, sizes[loop.getPosition()] - 1};
+    return IndexRange(0, sizes[loop.getPosition()] - 1);
   if (auto constant = dyn_cast<AffineConstantExpr>(index))
-    return {constant.getValue(), constant.getValue()};
+    return IndexRange(constant.getValue(), constant.getValue());
   auto binary = cast<AffineBinaryOpExpr>(index);
-  auto [low, high] = rangeOf(binary.getLHS(), sizes);
-  auto [by, byAtMost] = rangeOf(binary.getRHS(), sizes);
+  FailureOr<IndexRange> lhs = rangeOf(binary.getLHS(), sizes),
+                        rhs = rangeOf(binary.getRHS(), sizes);
+  if (failed(lhs) || failed(rhs))
+    return failure();
+  auto [low, high] = *lhs;
+  auto [by, byAtMost] = *rhs;
   if (index.getKind() == AffineExprKind::Add)
-    return {low + by, high + byAtMost};
+    return IndexRange(low + by, high + byAtMost);
   if (index.getKind() == AffineExprKind::Mul)
     return std::minmax({low * by, high * by});
   if (low < 0 || by <= 0)
-    throw Error("divides a negative index, or by a number that is not "
-                "positive, in an indexing map");
+    return failure();
   if (index.getKind() == AffineExprKind::Mod)
-    return {0, std::min(high, by - 1)};
+    return IndexRange(0, std::min(high, by - 1));
   if (index.getKind() == AffineExprKind::CeilDiv)
-    return {std::ceil(low / by), std::ceil(high / by)};
-  return {std::floor(low / by), std::floor(high / by)};
+    return IndexRange(std::ceil(low / by), std::ceil(high / by));
+  return IndexRange(std::floor(low / by), std::floor(high / by));
 }
 
 /// MLIR's verifier tries only the first and the last iteration.
-void checkBounds(linalg::LinalgOp op, const Shape &sizes) {
+LogicalResult checkBounds(linalg::LinalgOp op, const Shape &sizes) {
   bool isEmpty = llvm::is_contained(sizes, 0);
   for (OpOperand &operand : op->getOpOperands()) {
     for (auto [index, size] :
          llvm::zip(op.getMatchingIndexingMap(&operand).getResults(),
                    op.getShape(&operand))) {
-      auto [low, high] = rangeOf(index, sizes);
+      FailureOr<IndexRange> range = rangeOf(index, sizes);
+      if (failed(range))
+        return op.emitOpError("divides a negative index, or by a number that "
+                              "is not positive, in an indexing map");
+      auto [low, high] = *range;
       bool isPlain = isa<AffineDimExpr>(index);
       if (isPlain ? high + 1 != size : !isEmpty && (low < 0 || high >= size))
-        throw Error("has loops that do not fit operand ",
-                    operand.getOperandNumber());
+        return op.emitOpError("has loops that do not fit operand ")
+               << operand.getOperandNumber();
     }
   }
+  return success();
+}
+
+/// Whether a result is a reduction, so that its element is shared by several
+/// iterations. A dim of size 1 that no loop moves along does not count.
+bool isRunning(linalg::LinalgOp op, OpOperand &output) {
+  return !Nest::squeezed(op.getMatchingIndexingMap(&output),
+                         op.getShape(&output))
+              .isPermutation();
+}
+
+/// Gathers and assertions are computed ahead of the loops, where no running
+/// value exists.
+bool looksUpByRunningValue(linalg::LinalgOp op) {
+  DenseSet<Value> dependent;
+  for (OpOperand &output : op.getDpsInitsMutable())
+    if (isRunning(op, output) && op.payloadUsesValueFromOperand(&output))
+      dependent.insert(op.getMatchingBlockArgument(&output));
+  for (Operation &scalar : *op.getBlock()) {
+    if (llvm::none_of(scalar.getOperands(), [&](Value operand) {
+          return dependent.contains(operand);
+        }))
+      continue;
+    if (isa<tensor::ExtractOp, cf::AssertOp>(scalar))
+      return true;
+    dependent.insert_range(scalar.getResults());
+  }
+  return false;
 }
 
 Shape loopSizesOf(linalg::LinalgOp op) {
@@ -61,7 +107,6 @@ public:
   Splitter(ImplicitLocOpBuilder &builder, linalg::LinalgOp op)
       : builder(builder), op(op), nest(builder, loopSizesOf(op)),
         yielded(op.getBlock()->getTerminator()->getOperands()) {
-    checkBounds(op, nest.sizes());
     for (OpOperand *operand : op.getOpOperandsMatchingBBargs()) {
       Value element = op.getMatchingBlockArgument(operand);
       Nest::Access access{operand->get(), op.getMatchingIndexingMap(operand)};
@@ -99,7 +144,7 @@ private:
   /// An output that each iteration has to itself is read like an input.
   void addOutput(Value element, Nest::Access access) {
     outputs.push_back(access);
-    sofar.push_back(element);
+    running.push_back(element);
     if (access.map.isPermutation())
       nest.read(element, access);
   }
@@ -108,8 +153,8 @@ private:
   bool areCoupled() const {
     return llvm::any_of(llvm::seq(outputs.size()), [&](size_t number) {
       return nest.dependsOn(
-          yielded[number], llvm::filter_to_vector(sofar, [&](Value other) {
-            return other != sofar[number] && !nest.isRead(other);
+          yielded[number], llvm::filter_to_vector(running, [&](Value other) {
+            return other != running[number] && !nest.isRead(other);
           }));
     });
   }
@@ -125,15 +170,15 @@ private:
   }
 
   SmallVector<Value> keepTogether(ArrayRef<size_t> numbers) {
-    SmallVector<Value> scalars, running;
+    SmallVector<Value> scalars, own;
     SmallVector<Nest::Access> accesses;
     for (size_t number : numbers) {
       scalars.push_back(yielded[number]);
-      running.push_back(sofar[number]);
+      own.push_back(running[number]);
       accesses.push_back(outputs[number]);
     }
     return nest
-        .build(nest.allLoops(), scalars, accesses, running,
+        .build(nest.allLoops(), scalars, accesses, own,
                [](ImplicitLocOpBuilder &, ValueRange copies) {
                  return SmallVector<Value>(copies);
                })
@@ -141,7 +186,8 @@ private:
   }
 
   /// Every rank that has a part of the fold would count its initial value, so
-  /// that is combined with the total. Sums of 16-bit floats are kept in f32.
+  /// that value is combined with the total. Sums of 16-bit floats are kept in
+  /// f32.
   Value foldOnce(Fold fold, Nest::Access output) {
     Expr start(builder, output.tensor);
     Type narrow = start.elementType();
@@ -160,8 +206,9 @@ private:
                : total.apply<nn::MinOp>(Value(start));
   }
 
-  /// The two sides of a contraction, or nothing. What they compute, such as a
-  /// cast or the removal of a zero point, is done ahead of it.
+  /// Returns the two factors if the fold is a contraction, and otherwise
+  /// nothing. What the factors compute, such as a cast or the removal of a zero
+  /// point, is done ahead of the contraction.
   ValueRange factorsOf(Fold fold, AffineMap output) {
     Operation *product = fold.term.getDefiningOp();
     if (fold.reduction != Reduction::Sum ||
@@ -169,7 +216,7 @@ private:
       return {};
     Value lhs = product->getOperand(0), rhs = product->getOperand(1);
     Loops left = nest.loopsOf(lhs), right = nest.loopsOf(rhs);
-    // Over the same loops, computed sides are better fused with the sum.
+    // Over the same loops, computed factors are better fused with the sum.
     bool isWorthIt =
         left != right || (lhs != rhs && nest.isRead(lhs) && nest.isRead(rhs));
     return isWorthIt && nest.loopsOf(fold.term) == nest.allLoops() &&
@@ -209,10 +256,26 @@ private:
   ValueRange yielded;
   SmallVector<Nest::Access> outputs;
   /// For each output, its element before the iteration.
-  SmallVector<Value> sofar;
+  SmallVector<Value> running;
 };
 
 } // namespace
+
+LogicalResult checkStructuredOp(linalg::LinalgOp op) {
+  if (op.getNumLoops() > Nest::kMaxLoops)
+    return op.emitOpError("is past the limit of ")
+           << Nest::kMaxLoops << " loops";
+  SmallVector<Value> scalars(op.getBlock()->getTerminator()->getOperands());
+  for (cf::AssertOp check : op.getBlock()->getOps<cf::AssertOp>())
+    scalars.push_back(check.getArg());
+  if (failed(checkBounds(op, loopSizesOf(op))) ||
+      failed(checkScalars(op, scalars)))
+    return failure();
+  if (looksUpByRunningValue(op))
+    return op.emitOpError(
+        "looks an element up by its running value, which is not supported");
+  return success();
+}
 
 SmallVector<Value> replaceStructuredOp(ImplicitLocOpBuilder &builder,
                                        linalg::LinalgOp op) {

@@ -1,9 +1,8 @@
-// The ops that come with `linalg` but have no indexing maps.
+// Replaces the ops that come with `linalg` but have no indexing maps.
 
 #include "Nest.h"
 #include "Replacements.h"
 #include "distopt/Exec/Exec.h"
-#include "distopt/Support/Error.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
@@ -14,11 +13,60 @@ using distopt::nn::Expr;
 namespace distopt::structured {
 namespace {
 
-Shape requireConstants(ArrayRef<OpFoldResult> values, const char *what) {
-  std::optional<SmallVector<int64_t>> numbers = getConstantIntValues(values);
-  if (!numbers)
-    throw Error("needs ", what, " that are constants");
-  return {numbers->begin(), numbers->end()};
+/// Returns numbers that `checkConstants` has seen to be constants.
+Shape constantsOf(ArrayRef<OpFoldResult> values) {
+  Shape numbers;
+  for (OpFoldResult value : values)
+    numbers.push_back(getConstantIntValue(value).value_or(0));
+  return numbers;
+}
+
+/// Whether a slice's offsets go into attributes, and not into operands.
+bool needsConstantOffsets(OffsetSizeAndStrideOpInterface slice) {
+  return getConstantIntValues(slice.getMixedOffsets()) ||
+         !slice.hasUnitStride();
+}
+
+/// Checks the operands that `nn` takes as attributes.
+LogicalResult checkConstants(Operation *op) {
+  auto require = [&](ArrayRef<OpFoldResult> values,
+                     const char *what) -> ParseResult {
+    if (getConstantIntValues(values))
+      return success();
+    return op->emitOpError("needs ") << what << " that are constants";
+  };
+  if (isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op)) {
+    auto slice = cast<OffsetSizeAndStrideOpInterface>(op);
+    return failure(require(slice.getMixedSizes(), "sizes") ||
+                   require(slice.getMixedStrides(), "strides") ||
+                   (needsConstantOffsets(slice) &&
+                    require(slice.getMixedOffsets(), "offsets")));
+  }
+  auto pad = dyn_cast<tensor::PadOp>(op);
+  if (!pad)
+    return success();
+  SmallVector<OpFoldResult> amounts = pad.getMixedLowPad();
+  amounts.append(pad.getMixedHighPad());
+  if (require(amounts, "amounts"))
+    return failure();
+  if (llvm::any_of(constantsOf(amounts), [](int64_t by) { return by < 0; }))
+    return op->emitOpError(
+        "cannot pad by a negative amount; use tensor.extract_slice");
+  return success();
+}
+
+/// Returns the scalars that the op's replacement computes. The sizes of a
+/// reshape or of an empty tensor are in its type already.
+SmallVector<Value> scalarsOf(Operation *op) {
+  SmallVector<Value> scalars;
+  if (isa<tensor::EmptyOp, tensor::ExpandShapeOp>(op))
+    return scalars;
+  for (Value operand : op->getOperands())
+    if (!isa<ShapedType>(operand.getType()))
+      scalars.push_back(operand);
+  if (isa<tensor::GenerateOp, tensor::PadOp>(op))
+    scalars.push_back(op->getRegion(0).front().getTerminator()->getOperand(0));
+  return scalars;
 }
 
 class TensorOpReplacer {
@@ -28,6 +76,7 @@ public:
         type(cast<RankedTensorType>(op->getResult(0).getType())),
         shape(type.getShape().vec()) {}
 
+  /// Returns null after it has reported an error.
   Value run() {
     using namespace tensor;
     return TypeSwitch<Operation *, Value>(op)
@@ -48,10 +97,15 @@ public:
         })
         .Case<arith::ConstantOp, FromElementsOp, ExtractSliceOp, InsertSliceOp,
               InsertOp, PadOp>([&](auto typed) { return replace(typed); })
-        .Default([](Operation *) -> Value { throw Error("is not supported"); });
+        .Default([&](Operation *) { return refuse("is not supported"); });
   }
 
 private:
+  Value refuse(const Twine &message) {
+    op->emitOpError(message);
+    return {};
+  }
+
   Expr operand(unsigned number) { return {builder, op->getOperand(number)}; }
 
   SmallVector<Value> asTensors(ArrayRef<OpFoldResult> offsets) {
@@ -64,7 +118,7 @@ private:
     });
   }
 
-  /// What a region yields for each position in the result.
+  /// Computes what a region yields for each position in the result.
   Value valuesOf(Region &region) {
     Nest nest(builder, shape);
     for (BlockArgument index : region.getArguments())
@@ -83,11 +137,11 @@ private:
       return nn::ConstantOp::create(builder, dense);
     auto resource = dyn_cast<DenseResourceElementsAttr>(constant.getValue());
     if (!resource)
-      throw Error("needs a dense<...> or a dense_resource<...> value");
+      return refuse("needs a dense<...> or a dense_resource<...> value");
     ArrayRef<char> bytes = resource.getData();
     if (std::ssize(bytes) != exec::bytesOf(type))
-      throw Error("has a resource of ", bytes.size(), " bytes, but needs ",
-                  exec::bytesOf(type));
+      return refuse("has a resource of " + Twine(bytes.size()) +
+                    " bytes, but needs " + Twine(exec::bytesOf(type)));
     // A resource has a byte for each i1, where an attribute has a bit.
     if (type.getElementType().isInteger(1))
       return nn::ConstantOp::create(
@@ -109,12 +163,12 @@ private:
   }
 
   Value replace(tensor::ExtractSliceOp slice) {
-    Shape sizes = requireConstants(slice.getMixedSizes(), "sizes");
-    Shape steps = requireConstants(slice.getMixedStrides(), "strides");
+    Shape sizes = constantsOf(slice.getMixedSizes());
+    Shape steps = constantsOf(slice.getMixedStrides());
     SmallVector<OpFoldResult> starts = slice.getMixedOffsets();
     Expr window = operand(0);
-    if (getConstantIntValues(starts) || !slice.hasUnitStride())
-      window = window.slice(sizes, requireConstants(starts, "offsets"), steps);
+    if (needsConstantOffsets(slice))
+      window = window.slice(sizes, constantsOf(starts), steps);
     else
       window = window.with(nn::DynamicSliceOp::create(
           builder, type.clone(sizes), window, asTensors(starts)));
@@ -122,13 +176,11 @@ private:
   }
 
   Value replace(tensor::InsertSliceOp insert) {
-    Expr part =
-        operand(0).reshape(requireConstants(insert.getMixedSizes(), "sizes"));
+    Expr part = operand(0).reshape(constantsOf(insert.getMixedSizes()));
     SmallVector<OpFoldResult> starts = insert.getMixedOffsets();
-    if (getConstantIntValues(starts) || !insert.hasUnitStride())
-      return overlay(part, requireConstants(starts, "offsets"),
-                     requireConstants(insert.getMixedStrides(), "strides"),
-                     insert.getDest());
+    if (needsConstantOffsets(insert))
+      return overlay(part, constantsOf(starts),
+                     constantsOf(insert.getMixedStrides()), insert.getDest());
     return nn::UpdateSliceOp::create(builder, insert.getDest(), part,
                                      asTensors(starts));
   }
@@ -142,11 +194,7 @@ private:
   }
 
   Value replace(tensor::PadOp pad) {
-    Shape before = requireConstants(pad.getMixedLowPad(), "amounts");
-    Shape after = requireConstants(pad.getMixedHighPad(), "amounts");
-    if (llvm::any_of(llvm::concat<int64_t>(before, after),
-                     [](int64_t amount) { return amount < 0; }))
-      throw Error("cannot pad by a negative amount; use tensor.extract_slice");
+    Shape before = constantsOf(pad.getMixedLowPad());
     return overlay(operand(0), before, Shape(shape.size(), 1),
                    valuesOf(pad.getRegion()));
   }
@@ -159,8 +207,6 @@ private:
 
 SmallVector<Value> replaceElementwise(ImplicitLocOpBuilder &builder,
                                       Operation *op) {
-  if (!isKernelScalarOp(op))
-    throw Error("is not supported on its types");
   Nest nest(builder, dist::shapeOf(op->getResult(0)));
   for (Value operand : op->getOperands())
     if (isa<TensorType>(operand.getType()))
@@ -173,11 +219,18 @@ SmallVector<Value> replaceElementwise(ImplicitLocOpBuilder &builder,
 
 } // namespace
 
-SmallVector<Value> replaceTensorOp(ImplicitLocOpBuilder &builder,
-                                   Operation *op) {
-  if (op->hasTrait<OpTrait::Elementwise>())
+FailureOr<SmallVector<Value>> replaceTensorOp(ImplicitLocOpBuilder &builder,
+                                              Operation *op) {
+  bool isElementwise = op->hasTrait<OpTrait::Elementwise>();
+  if (isElementwise && !isKernelScalarOp(op))
+    return op->emitOpError("is not supported on its types");
+  if (failed(checkConstants(op)) || failed(checkScalars(op, scalarsOf(op))))
+    return failure();
+  if (isElementwise)
     return replaceElementwise(builder, op);
-  return {TensorOpReplacer(builder, op).run()};
+  if (Value result = TensorOpReplacer(builder, op).run())
+    return SmallVector<Value>{result};
+  return failure();
 }
 
 } // namespace distopt::structured
