@@ -1,3 +1,8 @@
+// Evaluates the integer ops with which a program computes shapes.
+//
+// For example, where `%x` has the shape [6, 4], the value
+// `concat(reshape(size(%x, 0) / 2), [8])` is [3, 8].
+
 #include "SizeArithmetic.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -10,7 +15,7 @@ namespace {
 
 using Number = std::optional<int64_t>;
 
-/// What an elementwise op gives for small numbers, with 0 and 1 for booleans.
+/// Evaluates an elementwise op on small numbers, with 0 and 1 for booleans.
 Number combine(Operation *op, ArrayRef<int64_t> x) {
   if (!llvm::all_of(x, llvm::isInt<32>))
     return std::nullopt;

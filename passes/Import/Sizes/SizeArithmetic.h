@@ -5,8 +5,8 @@
 
 namespace distopt {
 
-/// The elements of a small tensor of integers that is computed from constants
-/// and from the sizes that `shapeOf` gives. Nothing, if one of those is
+/// Evaluates a small tensor of integers that is computed from constants and
+/// from the sizes that `shapeOf` gives. Returns nothing if such a size is
 /// dynamic.
 std::optional<Shape>
 evaluateSizes(mlir::Value value,

@@ -1,3 +1,11 @@
+// Propagates the sizes of dynamic dims until nothing changes.
+//
+// Most ops only say that some dims are equal. A reshape, a concatenation and an
+// `nn.with_shape` relate sizes by arithmetic. For example, if an argument
+// `tensor<?x4xf32>` is given the shape [6, 4], then its reshape to
+// `tensor<?x8xf32>` has 3 rows, and so has a broadcast that is added to the
+// reshape.
+
 #include "SizeSolver.h"
 
 #include "SizeArithmetic.h"
@@ -82,13 +90,14 @@ LogicalResult SizeSolver::solve(const Equality &equality) {
 LogicalResult SizeSolver::solve(nn::ReshapeOp op) {
   std::array<Value, 2> sides{op.getInput(), op.getResult()};
   for (int turn = 0; turn < 2; ++turn, std::swap(sides[0], sides[1])) {
-    Shape whole = shapeOf(sides[0]), rest = shapeOf(sides[1]);
-    if (llvm::is_contained(whole, kDynamic) || llvm::count(rest, kDynamic) != 1)
+    Shape solved = shapeOf(sides[0]), rest = shapeOf(sides[1]);
+    if (llvm::is_contained(solved, kDynamic) ||
+        llvm::count(rest, kDynamic) != 1)
       continue;
     size_t dim = llvm::find(rest, kDynamic) - rest.begin();
     rest[dim] = 1;
     if (product(rest) > 0)
-      return learn({sides[1], dim}, product(whole) / product(rest), op);
+      return learn({sides[1], dim}, product(solved) / product(rest), op);
   }
   return success();
 }
@@ -126,7 +135,7 @@ LogicalResult SizeSolver::solve() {
                      .Case<nn::ReshapeOp, nn::ConcatOp, nn::WithShapeOp>(
                          [&](auto typed) { return solve(typed); })))
         return failure();
-    // What users decide spreads as fast as what producers do.
+    // Alternating the order spreads sizes to producers as fast as to users.
     std::ranges::reverse(equalities);
   }
   for (Operation *op : others)

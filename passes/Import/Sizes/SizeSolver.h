@@ -5,16 +5,16 @@
 
 namespace distopt {
 
-/// Works out the sizes of a function's dynamic dims, which have stand-ins, from
-/// those that are given. It adds ops to the function.
+/// Works out the sizes of a function's dynamic dims, which have placeholder
+/// sizes, from the sizes that are given. It adds ops to the function.
 class SizeSolver {
 public:
   explicit SizeSolver(mlir::func::FuncOp function);
 
   mlir::LogicalResult give(mlir::Value value, const Shape &shape);
-  /// Fails if some op cannot have the sizes that others give it.
+  /// Fails if some op cannot have the sizes that other ops give it.
   mlir::LogicalResult solve();
-  /// With `kDynamic` for what is not known.
+  /// Returns `kDynamic` for each size that is not known.
   Shape shapeOf(mlir::Value value) const;
 
 private:

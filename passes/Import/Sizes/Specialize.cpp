@@ -53,8 +53,9 @@ LogicalResult giveArguments(func::FuncOp main, const Shapes &shapes,
 LogicalResult specialize(ModuleOp module, const Shapes &shapes) {
   if (!hasDynamicDims(module))
     return success();
-  if (failed(runWithPlaceholders(module, [](ModuleOp standing) {
-        FailureOr<func::FuncOp> main = requireEntry(standing, State::Valid);
+  if (failed(runWithPlaceholders(module, [](ModuleOp withPlaceholders) {
+        FailureOr<func::FuncOp> main =
+            requireEntry(withPlaceholders, State::Valid);
         if (succeeded(main))
           applyPromises(*main);
         return LogicalResult(main);
@@ -62,9 +63,10 @@ LogicalResult specialize(ModuleOp module, const Shapes &shapes) {
     return failure();
   OwningOpRef<ModuleOp> copy = module.clone();
   SmallVector<Shape> solved;
-  if (failed(
-          runWithPlaceholders(*copy, [&](ModuleOp standing) -> LogicalResult {
-            FailureOr<func::FuncOp> main = requireEntry(standing, State::Valid);
+  if (failed(runWithPlaceholders(
+          *copy, [&](ModuleOp withPlaceholders) -> LogicalResult {
+            FailureOr<func::FuncOp> main =
+                requireEntry(withPlaceholders, State::Valid);
             if (failed(main))
               return failure();
             SmallVector<Value> values = valuesIn(*main);
