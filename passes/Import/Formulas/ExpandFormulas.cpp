@@ -1,4 +1,7 @@
-#include "distopt/Passes/Passes.h"
+#include "ExpandFormulas.h"
+
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/TensorLimits.h"
 
 using namespace mlir;
 
@@ -9,15 +12,52 @@ namespace distopt {
 
 namespace {
 
+SmallVector<Operation *> formulasIn(ModuleOp module) {
+  SmallVector<Operation *> formulas;
+  module.walk([&](Operation *op) {
+    if (op->hasTrait<nn::Formula>())
+      formulas.push_back(op);
+  });
+  return formulas;
+}
+
+/// The plan is yet to be applied, so the new ops keep the formula's module for
+/// its patterns to match. Constants are shared, and belong to no module.
+void expand(Operation *formula) {
+  Operation *previous = formula->getPrevNode();
+  dist::InheritingBuilder builder(formula);
+  builder.inherit(nn::kFullPrecision, formula);
+  builder.inherit(nn::kModule, formula);
+  Value value = cast<CompositeOpInterface>(formula).decompose(builder);
+  if (dist::ShardingAttr sharding = dist::getSharding(formula->getResult(0)))
+    value = dist::ConstraintOp::create(builder, value, sharding);
+  for (Operation *made = formula->getPrevNode(); made != previous;
+       made = made->getPrevNode())
+    if (isa<nn::ConstantOp>(made))
+      made->removeDiscardableAttr(nn::kModule);
+  formula->getResult(0).replaceAllUsesWith(value);
+  formula->erase();
+}
+
 struct ExpandFormulasPass : impl::ExpandFormulasBase<ExpandFormulasPass> {
   void runOnOperation() override {
-    getOperation().walk([](Block *body) {
-      if (!body->empty())
-        nn::decomposeIn(
-            *body, [](Operation *op) { return !op->hasTrait<nn::Formula>(); });
-    });
+    if (!formulasIn(getOperation()).empty() &&
+        failed(runWithPlaceholders(getOperation(), expandFormulas)))
+      signalPassFailure();
   }
 };
 
 } // namespace
+
+LogicalResult expandFormulas(ModuleOp module) {
+  for (Operation *formula : formulasIn(module)) {
+    for (Value value :
+         llvm::concat<Value>(formula->getOperands(), formula->getResults()))
+      if (failed(checkTensor(value)))
+        return failure();
+    expand(formula);
+  }
+  return success();
+}
+
 } // namespace distopt

@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace distopt {
+namespace distopt::stablehlo {
 namespace {
 
 class Inliner {
@@ -60,43 +60,49 @@ private:
                                  << " nested calls or " << kMaxOps << " ops";
 
     SmallVector<Operation *> copies;
-    if (failed(blame(call, [&] { copies = replaceByCopy(call, owner); })))
+    if (replaceByCopy(call, owner, copies))
       return failure();
     call->erase();
     return success(llvm::all_of(
         copies, [&](Operation *copy) { return succeeded(visit(copy)); }));
   }
 
-  SmallVector<Operation *> replaceByCopy(Operation *call, Operation *owner) {
+  /// Copies the body before the call, and gives the call's uses its results.
+  ParseResult replaceByCopy(Operation *call, Operation *owner,
+                            SmallVector<Operation *> &copies) {
     ImplicitLocOpBuilder builder(call->getLoc(), call);
-    auto constrain = [&](ValueRange values, StringRef list,
-                         StringRef signature) {
-      SmallVector<Value, 1> results =
-          sdy.constrain(builder, values, owner->getAttr(list));
+    // A named computation has a list of shardings, and a function has them in
+    // its signature.
+    auto constrain = [&](Values &values, StringRef list,
+                         StringRef signature) -> ParseResult {
+      if (sdy.constrain(call, owner->getAttr(list), builder, values))
+        return failure();
       if (auto attrs = owner->getAttrOfType<ArrayAttr>(signature);
           attrs && owner != call)
         for (auto [value, own] :
-             llvm::zip(results, attrs.getAsRange<DictionaryAttr>()))
-          value =
-              sdy.constrain(builder, value, own.get(SdyReader::kSharding))[0];
-      return results;
+             llvm::zip(values, attrs.getAsRange<DictionaryAttr>()))
+          if (sdy.constrain(call, own.get(SdyReader::kSharding), builder,
+                            value))
+            return failure();
+      return success();
     };
 
+    Values arguments(call->getOperands()), results;
+    if (constrain(arguments, "in_shardings", "arg_attrs"))
+      return failure();
     Block &body = owner->getRegion(0).front();
     IRMapping mapping;
-    mapping.map(body.getArguments(),
-                constrain(call->getOperands(), "in_shardings", "arg_attrs"));
-    SmallVector<Operation *> copies;
+    mapping.map(body.getArguments(), arguments);
     for (Operation &op : llvm::drop_end(body))
       copies.push_back(builder.clone(op, mapping));
-    auto results =
-        llvm::map_to_vector(body.back().getOperands(), [&](Value value) {
-          return mapping.lookupOrDefault(value);
-        });
-    call->replaceAllUsesWith(
-        sdy.constrain(builder, constrain(results, "out_shardings", "res_attrs"),
-                      call->getDiscardableAttr(SdyReader::kSharding)));
-    return copies;
+    for (Value value : body.back().getOperands())
+      results.push_back(mapping.lookupOrDefault(value));
+    if (constrain(results, "out_shardings", "res_attrs") ||
+        sdy.constrain(call, call->getDiscardableAttr(SdyReader::kSharding),
+                      builder, results))
+      return failure();
+    call->replaceAllUsesWith(results);
+    return success();
   }
 
   SymbolTable symbols;
@@ -116,4 +122,4 @@ LogicalResult inlineCalls(func::FuncOp main, const SdyReader &sdy) {
   return success();
 }
 
-} // namespace distopt
+} // namespace distopt::stablehlo

@@ -1,14 +1,32 @@
+// Replaces StableHLO, CHLO and Shardy by `nn` and `dist`.
+//
+// Their ops are parsed in MLIR's generic form, and are known only by name. The
+// pass inlines all calls, removes unsigned types, and then hands each op to the
+// converter for its name. For example,
+//
+//   "stablehlo.dot_general"(%x, %w) <{dot_dimension_numbers = #stablehlo.dot<
+//       lhs_contracting_dimensions = [1], rhs_contracting_dimensions = [0]>}>
+//
+// becomes `nn.matmul "ab,bB->aB" %x, %w`. The new ops are verified at once, so
+// a converter need not repeat the checks of `nn`.
+//
+// `Foreign/` reads such ops, `Ops/` converts those of StableHLO and CHLO, and
+// `Shardy/` converts shardings, manual computations and collectives.
+
 #include "Calls.h"
-#include "Manual.h"
 #include "ShapeAssertions.h"
 #include "Unsigned.h"
 #include "distopt/NN/Signature.h"
 #include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Import/Formulas/ExpandFormulas.h"
+#include "passes/Import/Stablehlo/Ops/Families.h"
+#include "passes/Import/Stablehlo/Shardy/Manual.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/IR/Verifier.h"
 
 using namespace mlir;
+using namespace distopt::stablehlo;
 
 namespace distopt {
 
@@ -49,6 +67,9 @@ public:
     addUnsignedConverters(converters);
     addShapeConverters(converters);
     addContractionConverters(converters);
+    addReductionConverters(converters);
+    addPoolingConverters(converters);
+    addSortingConverters(converters);
     addIndexingConverters(converters);
     addControlConverters(converters);
     addDynamicConverters(converters);
@@ -59,8 +80,7 @@ public:
 
   LogicalResult run(func::FuncOp main) {
     if (module.walk(checkStructure).wasInterrupted() ||
-        failed(importMeshes()) ||
-        failed(blame(main, [&] { importSignature(main); })))
+        failed(importMeshes()) || failed(importSignature(main)))
       return failure();
     ShapeAssertions assertions(main);
     if (failed(inlineCalls(main, sdy)))
@@ -74,6 +94,11 @@ public:
     if (main.walk<WalkOrder::PreOrder>(check).wasInterrupted() ||
         failed(importRegions(main)) || failed(verify(module)))
       return failure();
+    // The assertions simplify by the ties between dims. A convolution has those
+    // only once it is expanded.
+    if (module->hasAttr(dist::kPlaceholderSize) &&
+        failed(expandFormulas(module)))
+      return failure();
     assertions.apply();
     return success();
   }
@@ -83,25 +108,31 @@ private:
     for (Operation &op : llvm::make_early_inc_range(*module.getBody())) {
       if (op.getName().getStringRef() != "sdy.mesh" || !op.use_empty())
         continue;
-      if (failed(blame(&op, [&] { sdy.addMesh(&op); })))
+      if (failed(sdy.addMesh(&op)))
         return failure();
       op.erase();
     }
     return success();
   }
 
-  void importSignature(func::FuncOp main) const {
+  LogicalResult importSignature(func::FuncOp main) const {
     nn::SignatureEditor editor(main);
-    auto import = [&](Type type, NamedAttrList &attrs) {
-      if (dist::ShardingAttr sharding =
-              sdy.read(attrs.erase(SdyReader::kSharding), type)[0])
-        attrs.set(dist::kSharding, sharding);
+    auto import = [&](Type type, NamedAttrList &attrs) -> LogicalResult {
+      Shardings shardings;
+      if (sdy.read(main, attrs.erase(SdyReader::kSharding), type, shardings))
+        return failure();
+      if (shardings[0])
+        attrs.set(dist::kSharding, shardings[0]);
+      return success();
     };
     for (auto [type, attrs] :
          llvm::zip(main.getArgumentTypes(), editor.arguments))
-      import(type, attrs);
+      if (failed(import(type, attrs)))
+        return failure();
     for (auto &[value, attrs] : editor.results)
-      import(value.getType(), attrs);
+      if (failed(import(value.getType(), attrs)))
+        return failure();
+    return success();
   }
 
   LogicalResult checkSupported(Operation *op) const {
@@ -109,7 +140,7 @@ private:
       return success();
     if (auto target = op->getAttrOfType<StringAttr>("call_target_name"))
       return op->emitOpError("calls ") << target << ", which is not supported";
-    if (!endsRegion(op) && !converters.contains(op->getName().getStringRef()))
+    if (!endsRegion(op) && !converters.supports(op))
       return op->emitOpError("is not supported");
     SmallVector<Value> values(op->getOperands());
     llvm::append_range(values, op->getResults());
@@ -133,24 +164,19 @@ private:
   LogicalResult import(Operation *op) {
     Operation *previous = op->getPrevNode();
     ImplicitLocOpBuilder builder(op->getLoc(), op);
-    SmallVector<Value, 1> results;
-    if (failed(blame(op, [&] {
-          results = converters.at(op->getName().getStringRef())({op, builder});
-          if (ValueRange(results).getTypes() != op->getResultTypes())
-            throw Error(
-                "has results whose types do not follow from its operands");
-          results = sdy.constrain(builder, results,
-                                  op->getDiscardableAttr(SdyReader::kSharding));
-        })))
+    FailureOr<Values> results = converters.convert({op, builder, converters});
+    if (failed(results) ||
+        sdy.constrain(op, op->getDiscardableAttr(SdyReader::kSharding), builder,
+                      *results))
       return failure();
     for (Operation *made = op->getPrevNode(); made != previous;
          made = made->getPrevNode())
       if (failed(verify(made)))
         return failure();
 
-    for (Value &result : results)
+    for (Value &result : *results)
       result = foldBroadcastConstant(builder, result);
-    op->replaceAllUsesWith(results);
+    op->replaceAllUsesWith(*results);
     op->erase();
     return success();
   }

@@ -1,11 +1,11 @@
 #include "ShapeAssertions.h"
 
-#include "ForeignOp.h"
 #include "passes/Analysis/Promises.h"
+#include "passes/Import/Stablehlo/Foreign/ForeignOp.h"
 
 using namespace mlir;
 
-namespace distopt {
+namespace distopt::stablehlo {
 
 static bool isShapeAssertion(Operation *op) {
   auto target = op->getAttrOfType<StringAttr>("call_target_name");
@@ -29,7 +29,7 @@ ShapeAssertions::ShapeAssertions(func::FuncOp main) : main(main) {
     Operation *test = op.getOperand(0).getDefiningOp();
     if (!takesTwoSizes(test) ||
         test->getName().getStringRef() != "stablehlo.compare" ||
-        !opaqueText(test->getAttr("comparison_direction")).ends_with(" EQ"))
+        keywordOf(test, "comparison_direction") != "EQ")
       continue;
     ImplicitLocOpBuilder builder(op.getLoc(), &op);
     Value a = test->getOperand(0), b = test->getOperand(1);
@@ -38,7 +38,7 @@ ShapeAssertions::ShapeAssertions(func::FuncOp main) : main(main) {
         takesTwoSizes(call) && call.getCallee().starts_with("divmod") &&
         call.getResultTypes() == call.getOperandTypes() &&
         a == call.getResult(1)) {
-      nn::Expr quotient(builder, call.getResult(0));
+      Expr quotient(builder, call.getResult(0));
       a = quotient * quotient.with(call.getOperand(1)) + quotient.with(b);
       b = call.getOperand(0);
     }
@@ -62,4 +62,4 @@ void ShapeAssertions::apply() {
     holder->erase();
 }
 
-} // namespace distopt
+} // namespace distopt::stablehlo

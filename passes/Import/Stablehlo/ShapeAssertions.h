@@ -3,27 +3,29 @@
 
 #include "distopt/NN/NN.h"
 
-namespace distopt {
+namespace distopt::stablehlo {
 
 /// What JAX asserts of symbolic shapes: that two dims are one symbol, or that a
 /// dim is a multiple of one. The ops compute their sizes from the symbols, so
-/// only this shows that a slice or a reshape keeps a dim as it is.
+/// only the assertions show that a slice or a reshape keeps a dim as it is.
 class ShapeAssertions {
 public:
   /// Notes the equalities that `main` asserts, before its calls are inlined.
   explicit ShapeAssertions(mlir::func::FuncOp main);
 
-  /// `nn-specialize` checks what the ops need of the shapes by itself.
+  /// Erases the assertions, because `nn-specialize` checks by itself what the
+  /// ops need of the shapes.
   void dropAssertions();
-  /// Simplifies the imported ops by the equalities, and forgets those.
+  /// Simplifies the imported ops by the equalities, and then forgets them.
   void apply();
 
 private:
   mlir::func::FuncOp main;
-  /// Each has two equal operands, which it follows through the import.
+  /// Temporary ops whose two operands are equal. As uses, the operands follow
+  /// their values through the import.
   llvm::SmallVector<mlir::Operation *> holders;
 };
 
-} // namespace distopt
+} // namespace distopt::stablehlo
 
 #endif // DISTOPT_PASSES_IMPORT_STABLEHLO_SHAPEASSERTIONS_H

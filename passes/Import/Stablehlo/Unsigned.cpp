@@ -1,12 +1,21 @@
+// Removes unsigned types, which `nn` lacks.
+//
+// Most ops, such as an addition, treat the bits alike with and without a sign,
+// so only their types change. An op that orders its operands gets them with
+// their top bits flipped, which turns the unsigned order into the signed one.
+// For example, the ui8 values 1 < 200 become the i8 values -127 < 72. The few
+// other ops, such as a division, are renamed for a converter of their own.
+
 #include "Unsigned.h"
 
 #include "distopt/NN/Signature.h"
+#include "passes/Import/Stablehlo/Foreign/ForeignOp.h"
 
 using namespace mlir;
 
-namespace distopt {
+namespace distopt::stablehlo {
 
-/// Other widths keep their types, and are refused by them.
+/// Integers of other widths keep their types, and are refused later by name.
 static bool isUnsigned(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   return type && llvm::any_of(std::array{8, 16, 32, 64}, [&](unsigned width) {
@@ -101,7 +110,7 @@ static bool onlyOrdersInBodies(Operation *op) {
   return doesOrder && hasScalarBodies(op);
 }
 
-/// Has the op work on its unsigned tensors with their top bits flipped.
+/// Makes the op work on its unsigned tensors with their top bits flipped.
 static void flipAround(Operation *op) {
   for (OpOperand &operand : op->getOpOperands())
     if (isUnsigned(operand.get()))
@@ -114,7 +123,8 @@ static void flipAround(Operation *op) {
   }
 }
 
-/// What follows `unsigned_` in the name of the op's replacement, if it has one.
+/// Returns what follows `unsigned_` in the name of the op's replacement, if the
+/// op needs one.
 static std::optional<StringRef> replacementOf(Operation *op) {
   if (op->getNumOperands() == 0 || op->getNumResults() != 1)
     return std::nullopt;
@@ -169,4 +179,4 @@ void makeSignless(func::FuncOp function) {
   });
 }
 
-} // namespace distopt
+} // namespace distopt::stablehlo

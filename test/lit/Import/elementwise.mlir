@@ -1,11 +1,8 @@
 // RUN: dist-opt %s --import-stablehlo --canonicalize --split-input-file --verify-diagnostics | FileCheck %s
 
-// A formula on 16-bit floats rounds once.
+// A trigonometric function is one op, which `nn-expand-formulas` decomposes.
 // CHECK-LABEL: func.func @main({{.*}}: tensor<4xbf16>
-// CHECK-NEXT:  nn.convert {{.*}} -> tensor<4xf32>
-// CHECK-COUNT-2: nn.{{sin|cos}}
-// CHECK-NEXT:  nn.div {{.*}} : tensor<4xf32>
-// CHECK-NEXT:  nn.convert {{.*}} -> tensor<4xbf16>
+// CHECK-NEXT:  nn.tan {{.*}} : tensor<4xbf16>
 func.func @main(%a: tensor<4xbf16>) -> tensor<4xbf16> {
   %0 = "stablehlo.tan"(%a) : (tensor<4xbf16>) -> tensor<4xbf16>
   return %0 : tensor<4xbf16>

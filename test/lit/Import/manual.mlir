@@ -1,6 +1,6 @@
 // RUN: dist-opt %s --import-stablehlo --split-input-file --verify-diagnostics | FileCheck %s
 
-// Manual axes cut the blocks, and free ones constrain them. Groups name ranks,
+// Manual axes make the shards, and free axes constrain them. Groups name ranks,
 // not positions, and these are the major half of `x`.
 // CHECK-LABEL: func.func @main(
 // CHECK-NEXT:  dist.to_local {{.*}} [{x}]> : tensor<8xf32> -> tensor<2xf32>
@@ -76,7 +76,7 @@ func.func @main(%a: tensor<8xf32>) -> tensor<8xf32> {
 
 "sdy.mesh"() <{mesh = #sdy.mesh<["x"=4, "y"=2]>, sym_name = "mesh"}> : () -> ()
 func.func @main(%a: tensor<7xf32>) -> tensor<7xf32> {
-  // expected-error @below {{cannot cut a dim of 7 into 4 equal blocks}}
+  // expected-error @below {{cannot split a dim of 7 into 4 equal shards}}
   %0 = "sdy.manual_computation"(%a) <{manual_axes = #sdy<manual_axes{"x"}>,
       in_shardings = #sdy.sharding_per_value<[<@mesh, [{"x"}]>]>,
       out_shardings = #sdy.sharding_per_value<[<@mesh, [{"x"}]>]>}> ({

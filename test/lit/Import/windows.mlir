@@ -1,9 +1,8 @@
 // RUN: dist-opt %s --import-stablehlo --canonicalize --split-input-file --verify-diagnostics | FileCheck %s
 
-// A convolution is windows and a matmul, and a reversal turns the kernel round.
-// CHECK: nn.slice {{.*}} from [0, 0, 1, 0] by [1, 1, -1, 1]
-// CHECK: nn.windows {{.*}} along [2] from [0] by [1] spaced [1]
-// CHECK: nn.matmul
+// A convolution keeps its layouts, and a reversal turns the kernel round.
+// CHECK: nn.slice {{.*}} from [1, 0, 0] by [-1, 1, 1]
+// CHECK: nn.convolution "adb,dbc->adc" {{.*}} from [0] by [1] spaced [1] dilated [1]
 func.func @main(%a: tensor<1x4x2xf32>, %w: tensor<2x2x2xf32>) -> tensor<1x3x2xf32> {
   %0 = "stablehlo.convolution"(%a, %w) <{dimension_numbers = #stablehlo.conv<[b, 0, f]x[0, i, o]->[b, 0, f]>, batch_group_count = 1 : i64, feature_group_count = 1 : i64, window_reversal = array<i1: true>}> : (tensor<1x4x2xf32>, tensor<2x2x2xf32>) -> tensor<1x3x2xf32>
   return %0 : tensor<1x3x2xf32>

@@ -1,12 +1,10 @@
-"""Convolutions, as a matmul of the input's windows and the kernel."""
+"""Convolutions, and `unfold`, which gives the windows that a convolution multiplies."""
 
 from collections.abc import Sequence
 
-from distopt.torch.aten.indexing import add_at
-from distopt.torch.aten.products import contract
 from distopt.torch.aten.registry import aten, converts, with_dim
 from distopt.torch.ir import nn
-from distopt.torch.ir.values import Known, Shape, Type, Value
+from distopt.torch.ir.values import Op, Type, Value
 
 
 def slides(
@@ -16,7 +14,7 @@ def slides(
     padding: Sequence[int],
     dilations: Sequence[int],
 ) -> list[nn.Slide]:
-    """As in PyTorch, a list of one number stands for all dims."""
+    """Returns a slide for each dim. As in PyTorch, a list of one number stands for all dims."""
 
     def on(dim: int, numbers: Sequence[int]) -> int:
         return numbers[dim % len(numbers)]
@@ -40,35 +38,24 @@ def convolution(
     output_padding: list[int],
     groups: int,
 ) -> Value:
-    """The letters are batch, group, input and output channels; then positions and taps."""
-    sizes = (x if transposed else out).shape[2:]
-    along = slides(sizes, kernel.shape[2:], strides, padding, dilations)
-    at, taps, g = "PQR"[: len(sizes)], "xyz"[: len(sizes)], "g" * (groups > 1)
-    x, kernel = _grouped(x, 1, groups), _grouped(kernel, 0, groups)
-    if transposed:
-        parts = contract((x, f"b{g}i{at}"), (kernel, f"{g}io{taps}"), f"b{g}o{at}{taps}")
-        result = _overlapped(parts, along, out.shape[2:])
-    else:
-        windows = nn.windows(x, along)
-        result = contract((windows, f"b{g}i{at}{taps}"), (kernel, f"{g}oi{taps}"), f"b{g}o{at}")
-    result = nn.reshape(result, out.shape)
+    """The result's type accounts for `output_padding`, and for the padding at the far ends."""
+    positions = (x if transposed else out).shape[2:]
+    along = slides(positions, kernel.shape[2:], strides, padding, dilations)
+    spatial = "dhw"[-len(along) :]
+    result = Op(
+        "convolution",
+        [x, kernel],
+        out.shape,
+        x.dtype,
+        spec=f"nc{spatial},{'co' if transposed else 'oc'}{spatial}->no{spatial}",
+        starts=[slide.start for slide in along],
+        steps=[slide.step for slide in along],
+        spacings=[slide.spacing for slide in along],
+        dilations=[1] * len(along),
+        feature_groups=groups,
+        transposed=transposed,
+    )
     return result if bias is None else nn.add(result, nn.spread(bias, out.shape, [1]))
-
-
-def _grouped(x: Value, dim: int, groups: int) -> Value:
-    if groups == 1:
-        return x
-    return nn.reshape(x, [*x.shape[:dim], groups, x.shape[dim] // groups, *x.shape[dim + 1 :]])
-
-
-def _overlapped(windows: Value, along: list[nn.Slide], sizes: Shape) -> Value:
-    """The transpose of `nn.windows`: adds each tap to its place."""
-    first = windows.rank - 2 * len(along)
-    places = [
-        nn.spread(Known(slide.places()), windows.shape[first:], [dim, len(along) + dim])
-        for dim, slide in enumerate(along)
-    ]
-    return add_at((*windows.shape[:first], *sizes), [*[None] * first, *places], windows)
 
 
 @converts(aten.unfold.default)
