@@ -32,7 +32,7 @@ static bool canBeSharded(linalg::GenericOp op, int64_t loop) {
 }
 
 static Linearity linearityOf(linalg::GenericOp op,
-                             std::optional<Fold> reducer) {
+                             std::optional<Reducer> reducer) {
   if (op.getNumResults() != 1 || op.getNumDpsInputs() == 0 ||
       (!reducer && !op.getIndexingMapsArray().back().isPermutation()))
     return Linearity::None;
@@ -59,7 +59,7 @@ static Linearity linearityOf(linalg::GenericOp op,
 
 Rule ShardableGeneric::getRule(Operation *operation) const {
   auto op = cast<linalg::GenericOp>(operation);
-  std::optional<Fold> reducer = matchBlankFold(op);
+  std::optional<Reducer> reducer = matchBlankReducer(op);
   Loops sequential = sequentialLoops(op);
   Rule rule;
   DenseMap<AffineExpr, int> factorOf;

@@ -68,7 +68,7 @@ static std::optional<Reduction> reductionOf(Operation *combiner) {
   return std::nullopt;
 }
 
-std::optional<Fold> matchFold(linalg::LinalgOp op, unsigned result) {
+std::optional<Reducer> matchReducer(linalg::LinalgOp op, unsigned result) {
   OpOperand *output = op.getDpsInitOperand(result);
   Value sofar = op.getMatchingBlockArgument(output);
   Operation *combiner = op.getMatchingYieldValue(output)->get().getDefiningOp();
@@ -78,15 +78,15 @@ std::optional<Fold> matchFold(linalg::LinalgOp op, unsigned result) {
   std::optional<Reduction> reduction = reductionOf(combiner);
   if (!reduction)
     return std::nullopt;
-  return Fold{*reduction,
-              combiner->getOperand(combiner->getOperand(0) == sofar ? 1 : 0)};
+  return Reducer{*reduction, combiner->getOperand(
+                                 combiner->getOperand(0) == sofar ? 1 : 0)};
 }
 
-std::optional<Fold> matchBlankFold(linalg::GenericOp op) {
+std::optional<Reducer> matchBlankReducer(linalg::GenericOp op) {
   if (!op->hasAttr(kBlankOuts) || op.getNumResults() != 1 ||
       !op.getIndexingMapsArray().back().isProjectedPermutation())
     return std::nullopt;
-  return matchFold(op, 0);
+  return matchReducer(op, 0);
 }
 
 bool formMatmul(const Loops &lhs, const Loops &rhs, const Loops &result) {
@@ -102,7 +102,7 @@ static Value beforeWidening(Value scalar) {
 }
 
 bool isContraction(linalg::GenericOp op) {
-  std::optional<Fold> reducer = matchBlankFold(op);
+  std::optional<Reducer> reducer = matchBlankReducer(op);
   if (!reducer || reducer->reduction != Reduction::Sum ||
       op.getNumDpsInputs() != 2)
     return false;

@@ -157,7 +157,7 @@ void saveOutputs(Session &session, const Path &path, TensorViews kept) {
   if (views.contains(std::string(kStepName)))
     metadata[kRowsKey] = concat(session.rowsDone);
   SafetensorsHeader header(views, metadata);
-  std::optional<StagedFile> file;
+  std::optional<AtomicFile> file;
   if (session.leads())
     file.emplace(path).append(header.bytes);
   for (const std::string &name : header.order) {

@@ -115,7 +115,7 @@ MappedFile::MappedFile(const Path &path) {
   view = {static_cast<const char *>(data), size};
 }
 
-StagedFile::StagedFile(const Path &path) : shown(path) {
+AtomicFile::AtomicFile(const Path &path) : shown(path) {
   // Renaming over /dev/stdout and its like would replace the device.
   if (isDeviceOrPipe(path)) {
     descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
@@ -131,14 +131,14 @@ StagedFile::StagedFile(const Path &path) : shown(path) {
     throw systemError(shown, "write");
 }
 
-StagedFile::~StagedFile() {
+AtomicFile::~AtomicFile() {
   if (descriptor >= 0)
     close(descriptor);
   if (!temporary.empty())
     unlink(temporary.c_str());
 }
 
-void StagedFile::append(std::string_view bytes) {
+void AtomicFile::append(std::string_view bytes) {
   while (!bytes.empty()) {
     ssize_t written = write(descriptor, bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR)
@@ -147,7 +147,7 @@ void StagedFile::append(std::string_view bytes) {
   }
 }
 
-void StagedFile::commit() {
+void AtomicFile::commit() {
   if (close(std::exchange(descriptor, -1)) != 0 ||
       (!temporary.empty() &&
        std::rename(temporary.c_str(), target.c_str()) != 0))
@@ -155,7 +155,7 @@ void StagedFile::commit() {
   temporary.clear();
 }
 
-void StagedFile::commitDurably() {
+void AtomicFile::commitDurably() {
   if (temporary.empty())
     return commit();
   if (fsync(descriptor) != 0)
@@ -169,7 +169,7 @@ void StagedFile::commitDurably() {
 }
 
 void writeFile(const Path &path, std::string_view contents) {
-  StagedFile file(path);
+  AtomicFile file(path);
   file.append(contents);
   file.commit();
 }

@@ -55,8 +55,8 @@ void deriveType(func::FuncOp function) {
                         body.getTerminator()->getOperandTypes()));
 }
 
-SmallVector<Tie> tiesOf(ControlOpInterface op) {
-  SmallVector<Tie> groups;
+SmallVector<TiedValues> tiedValuesOf(ControlOpInterface op) {
+  SmallVector<TiedValues> groups;
   for (OpOperand &operand : op->getOpOperands())
     groups.push_back({{&operand}, {}});
   size_t firstArgument = groups.size() - op->getRegion(0).getNumArguments();
@@ -88,7 +88,7 @@ static void setEntry(Operation *op, StringRef name, ValueRange values,
   op->setDiscardableAttr(name, ArrayAttr::get(op->getContext(), list));
 }
 
-void setLayout(const Tie &tied, const Layout &layout) {
+void setLayout(const TiedValues &tied, const Layout &layout) {
   for (OpOperand *source : tied.sources)
     setEntry(source->getOwner(), kNeeds, source->getOwner()->getOperands(),
              source->getOperandNumber(), layout);

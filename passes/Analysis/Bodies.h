@@ -27,7 +27,7 @@ void deriveType(mlir::func::FuncOp function);
 ///       nn.yield %next
 ///
 /// the sources are the uses of %x and %next, and the targets are %sofar and %y.
-struct Tie {
+struct TiedValues {
   llvm::SmallVector<mlir::OpOperand *, 2> sources;
   /// Arguments of bodies, and last the op's result if the tensor leaves the op.
   llvm::SmallVector<mlir::Value, 2> targets;
@@ -37,10 +37,10 @@ struct Tie {
   }
 };
 
-llvm::SmallVector<Tie> tiesOf(ControlOpInterface op);
+llvm::SmallVector<TiedValues> tiedValuesOf(ControlOpInterface op);
 
 /// Annotates all of the tied operands and values with `layout`.
-void setLayout(const Tie &tied, const Layout &layout);
+void setLayout(const TiedValues &tied, const Layout &layout);
 
 } // namespace distopt
 

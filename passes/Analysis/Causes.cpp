@@ -26,18 +26,18 @@ using namespace distopt::dist;
 
 namespace distopt {
 
-void PlanEntry::markOn(Value value) const {
+void PlanEntry::attachTo(Value value) const {
   for (const Axis &axis : axes)
-    value.setLoc(
-        withMark(value.getLoc(), EntryAttr::get(value.getContext(), axis.index,
-                                                text, implies)));
+    value.setLoc(withMetadata(
+        value.getLoc(),
+        EntryAttr::get(value.getContext(), axis.index, text, implies)));
 }
 
-Location withMark(Location location, Attribute attr) {
+Location withMetadata(Location location, Attribute attr) {
   return FusedLoc::get(location.getContext(), location, attr);
 }
 
-Location withoutMarks(Location location) {
+Location withoutMetadata(Location location) {
   for (FusedLoc fused; (fused = dyn_cast<FusedLoc>(location)) &&
                        fused.getMetadata() && fused.getLocations().size() == 1;)
     location = fused.getLocations()[0];
@@ -45,7 +45,7 @@ Location withoutMarks(Location location) {
 }
 
 StringRef moduleAt(Location location) {
-  auto named = dyn_cast<NameLoc>(withoutMarks(location));
+  auto named = dyn_cast<NameLoc>(withoutMetadata(location));
   return named ? named.getName().getValue() : "";
 }
 
@@ -101,7 +101,7 @@ static Cause causeOfMember(Operation *op, Location location,
 }
 
 static Cause causeOfMember(Operation *op, Location location) {
-  return causeOfMember(op, location, marksOn<CauseAttr>(location));
+  return causeOfMember(op, location, metadataOn<CauseAttr>(location));
 }
 
 static bool sendsData(Operation *op) {
@@ -109,7 +109,7 @@ static bool sendsData(Operation *op) {
 }
 
 void recordConflicts(Operation *op) {
-  SmallVector<CauseAttr> causes = marksOn<CauseAttr>(op->getLoc());
+  SmallVector<CauseAttr> causes = metadataOn<CauseAttr>(op->getLoc());
   Builder builder(op);
   if (llvm::any_of(causes, std::mem_fn(&CauseAttr::getConflict)))
     op->setDiscardableAttr(kConflicts,

@@ -19,12 +19,12 @@ struct PlanEntry {
   Implies implies = Nothing;
 
   /// Records the entry in the location of an argument or a constraint.
-  void markOn(mlir::Value value) const;
+  void attachTo(mlir::Value value) const;
 };
 
 /// Returns a location's metadata of one kind, the latest first.
 template <typename Attr>
-llvm::SmallVector<Attr> marksOn(mlir::Location location) {
+llvm::SmallVector<Attr> metadataOn(mlir::Location location) {
   llvm::SmallVector<Attr> found;
   for (mlir::FusedLoc fused;
        (fused = llvm::dyn_cast<mlir::FusedLoc>(location)) &&
@@ -35,8 +35,8 @@ llvm::SmallVector<Attr> marksOn(mlir::Location location) {
   return found;
 }
 
-mlir::Location withMark(mlir::Location location, mlir::Attribute attr);
-mlir::Location withoutMarks(mlir::Location location);
+mlir::Location withMetadata(mlir::Location location, mlir::Attribute attr);
+mlir::Location withoutMetadata(mlir::Location location);
 
 /// The path of the module that a location lies in, or "".
 llvm::StringRef moduleAt(mlir::Location location);

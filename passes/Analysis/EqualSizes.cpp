@@ -40,7 +40,7 @@ SmallVector<DimGroup> equalDimsOf(Operation *op) {
     addAlike(llvm::to_vector(
         llvm::concat<Value>(op->getOperands(), op->getResults())));
   } else if (auto control = dyn_cast<ControlOpInterface>(op)) {
-    for (Tie tied : tiesOf(control)) {
+    for (TiedValues tied : tiedValuesOf(control)) {
       for (OpOperand *source : tied.sources)
         tied.targets.push_back(source->get());
       addAlike(tied.targets);

@@ -68,7 +68,7 @@ void Locality::visit(Block &block, const Axes &deciding) {
 void Locality::visit(ControlOpInterface op, const Axes &deciding) {
   Axes condition = op.getRuns() ? Axes() : of(op->getOperand(0));
   Axes all = deciding;
-  for (const Tie &tied : tiesOf(op)) {
+  for (const TiedValues &tied : tiedValuesOf(op)) {
     Axes axes = tied.hasResult() ? condition : Axes();
     for (OpOperand *source : tied.sources)
       axes = unite(axes, of(source->get()));

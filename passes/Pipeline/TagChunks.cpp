@@ -11,8 +11,8 @@
 #include "distopt/NN/Signature.h"
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/Promises.h"
 #include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/ShapeAssertions.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -251,7 +251,7 @@ struct TagChunksPass
     if (llvm::any_of(llvm::make_pointer_range(function->front()), isTagged)) {
       tagByNeighbours(*function);
     } else {
-      applyPromises(*function);
+      applyShapeAssertions(*function);
       if (failed(tagByPosition(*function, getPipelining(module))))
         return failure();
       postponeSumsAcrossChunks(*function);

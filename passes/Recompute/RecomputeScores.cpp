@@ -11,10 +11,10 @@
 // another framework has written.
 
 #include "BackwardPass.h"
+#include "passes/Analysis/AttentionScores.h"
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/Provenance.h"
-#include "passes/Analysis/Scores.h"
+#include "passes/Analysis/OpRules.h"
 
 using namespace mlir;
 using namespace distopt::dist;

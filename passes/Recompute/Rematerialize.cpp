@@ -10,7 +10,7 @@
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;

@@ -47,8 +47,8 @@ void reshardAcrossReshape(ReshardOp after) {
     return;
   InheritingBuilder builder(after);
   builder.setPlace(place);
-  for (CauseAttr cause : marksOn<CauseAttr>(before.getLoc()))
-    builder.setLoc(withMark(builder.getLoc(), cause));
+  for (CauseAttr cause : metadataOn<CauseAttr>(before.getLoc()))
+    builder.setLoc(withMetadata(builder.getLoc(), cause));
   auto reshape = [&](Value value, const Layout &layout) -> Value {
     auto op = nn::ReshapeOp::create(
         builder, cast<ShapedType>(value.getType()).clone(layout.shape()),

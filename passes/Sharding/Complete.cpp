@@ -14,7 +14,7 @@
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/Locality.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -224,7 +224,7 @@ private:
     });
   }
 
-  void addTie(Operation *control, const Tie &tie) {
+  void addTie(Operation *control, const TiedValues &tie) {
     auto sources = llvm::map_to_vector(
         tie.sources, [](OpOperand *source) { return source->get(); });
     Shape shape = shapeOf(sources[0]);
@@ -255,7 +255,7 @@ private:
         return failure();
     for (Operation *op : ops) {
       if (auto control = dyn_cast<ControlOpInterface>(op))
-        for (const Tie &tie : tiesOf(control))
+        for (const TiedValues &tie : tiedValuesOf(control))
           addTie(op, tie);
       else if (failed(addOp(op)))
         return failure();
@@ -298,7 +298,7 @@ private:
     llvm::for_each(editor.arguments, annotateBoundary);
     for (Operation *op : ops) {
       if (auto control = dyn_cast<ControlOpInterface>(op)) {
-        for (const Tie &tie : tiesOf(control)) {
+        for (const TiedValues &tie : tiedValuesOf(control)) {
           setLayout(tie, graph.signatureOf(next).rule.operandLayout(
                              0, assignmentOf(next)));
           ++next;

@@ -179,7 +179,7 @@ struct InsertReshardPass
       if (module->hasAttr(kStrict))
         recordConflicts(op);
       if (isa<ReshardOp>(op))
-        for (CauseAttr cause : marksOn<CauseAttr>(op->getLoc()))
+        for (CauseAttr cause : metadataOn<CauseAttr>(op->getLoc()))
           (cause.getConflict() ? remarkMissed : remarkDone)(op, getArgument())
               << remark::reason("{0}", cause.getReason());
     }

@@ -3,7 +3,7 @@
 #include "LocalOp.h"
 #include "MergeBucket.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
 
 using namespace mlir;
 using namespace distopt::dist;

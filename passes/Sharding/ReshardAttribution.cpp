@@ -21,7 +21,7 @@
 #include "distopt/Support/Spelling.h"
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/Causes.h"
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -131,7 +131,7 @@ private:
   /// Returns the entry that shards an argument or a constraint. If the plan has
   /// left no mark, the program's own annotation is the entry.
   EntryAttr entryOf(Value value) const {
-    SmallVector<EntryAttr> marks = marksOn<EntryAttr>(value.getLoc());
+    SmallVector<EntryAttr> marks = metadataOn<EntryAttr>(value.getLoc());
     for (EntryAttr mark : marks)
       if (mark.getAxis() == axis.index)
         return mark;
@@ -184,7 +184,7 @@ private:
 
   void trace(ControlOpInterface op) {
     auto passOn = [&] {
-      for (const Tie &tie : tiesOf(op))
+      for (const TiedValues &tie : tiedValuesOf(op))
         for (OpOperand *source : tie.sources)
           if (Origin origin = origins.lookup(source->get()))
             for (Value target : tie.targets)
@@ -243,7 +243,7 @@ private:
   CauseAttr causeAt(Operation *op, const std::string &reason,
                     bool isConflict = false) const {
     return CauseAttr::get(context, axis.index, op->getName().getStringRef(),
-                          withoutMarks(op->getLoc()), reason, isConflict);
+                          withoutMetadata(op->getLoc()), reason, isConflict);
   }
 
   /// Returns the op that first made a value partial, or null if the value is
@@ -323,7 +323,7 @@ CauseAttr attributeTransfer(OpOperand &operand, const Mesh &mesh) {
   Operation *op = producer ? producer : operand.getOwner();
   return CauseAttr::get(op->getContext(), stages->index,
                         op->getName().getStringRef(),
-                        withoutMarks(op->getLoc()),
+                        withoutMetadata(op->getLoc()),
                         concat("mesh.", mesh.nameOf(*stages),
                                " puts a user of this on another stage"),
                         false);
@@ -358,9 +358,9 @@ DenseMap<OpOperand *, Location> attributeReshards(func::FuncOp function) {
         if (!cause)
           return;
         Location &location =
-            locations.try_emplace(&operand, withoutMarks(op->getLoc()))
+            locations.try_emplace(&operand, withoutMetadata(op->getLoc()))
                 .first->second;
-        location = withMark(location, cause);
+        location = withMetadata(location, cause);
       };
       note(attributeTransfer(operand, mesh));
       if (need != getSharding(operand.get()))
@@ -370,7 +370,7 @@ DenseMap<OpOperand *, Location> attributeReshards(func::FuncOp function) {
     if (!tracers.empty() && fetches(op))
       for (OriginTracer &tracer : tracers)
         if (CauseAttr cause = tracer.attributeFetch(op))
-          op->setLoc(withMark(op->getLoc(), cause));
+          op->setLoc(withMetadata(op->getLoc(), cause));
   }
   return locations;
 }

@@ -227,7 +227,7 @@ private:
     auto loop = dyn_cast<ControlOpInterface>(op->getParentOp());
     if (!loop || !loop.isLoop() || !op->hasOneUse() || !isSum(rule))
       return;
-    for (const Tie &tie : tiesOf(loop)) {
+    for (const TiedValues &tie : tiedValuesOf(loop)) {
       Value sofar = tie.targets[0];
       if (tie.sources.back() != &*op->use_begin() || !sofar.hasOneUse() ||
           *sofar.user_begin() != op)

@@ -15,7 +15,7 @@
 
 #include "Strategies.h"
 #include "distopt/Support/Limits.h"
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
 
 using namespace mlir;
 using namespace distopt::dist;
@@ -125,8 +125,8 @@ LogicalResult shardBatch(Model &model) {
       PlanEntry{concat("mesh.", model.mesh.getValue().nameOf(axis),
                        " splits the batch"),
                 {axis}}
-          .markOn(input);
-    contextEntry(model.plan).markOn(input);
+          .attachTo(input);
+    contextEntry(model.plan).attachTo(input);
     Layout microBatch = inMicroBatches(model, input, stored);
     if (microBatch == stored)
       continue;

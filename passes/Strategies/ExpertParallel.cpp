@@ -40,7 +40,7 @@ LogicalResult shardExperts(Model &model) {
       return model.error("ep_config.experts takes dim 0 of ",
                          inQuotes(TensorAttrs(weight).name()),
                          " to count experts, but it has no dims");
-    entry.markOn(weight);
+    entry.attachTo(weight);
     model.annotate(weight, kSharding,
                    byExperts(model.storedLayout(weight), axes));
     for (OpOperand *use : usesOf(weight)) {

@@ -130,7 +130,7 @@ ConstraintOp Model::constrain(ArrayRef<OpOperand *> uses,
   InheritingBuilder builder(served);
   auto constraint = ConstraintOp::create(builder, uses[0]->get(),
                                          ShardingAttr::get(mesh, sharding));
-  entry.markOn(constraint);
+  entry.attachTo(constraint);
   if (Attribute module = served->getDiscardableAttr(nn::kModule))
     constraint->setDiscardableAttr(nn::kModule, module);
   for (OpOperand *use : uses)

@@ -51,7 +51,7 @@ public:
           model.plan.find({"mp"})};
       if (!model.givenLayout(weight)) {
         model.annotate(weight, kSharding, styled.layout);
-        entry.markOn(weight);
+        entry.attachTo(weight);
       }
       model.constrainUses(use, Sharding::of(styled.layout), entry)
           .setPinned(true);

@@ -48,7 +48,7 @@ LogicalResult applyZero(Model &model) {
     if ((role != Role::Parameter && role != Role::Frozen) ||
         sharded == stored || excluded->contains(weight))
       continue;
-    entry.markOn(weight);
+    entry.attachTo(weight);
     if (role == Role::Parameter)
       model.annotate(weight, kStateSharding, sharded);
     if (role == Role::Parameter && zero.level >= 2)

@@ -21,8 +21,8 @@
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/Locality.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/Promises.h"
 #include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/ShapeAssertions.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -228,7 +228,7 @@ struct AutodiffPass
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
-    applyPromises(*function);
+    applyShapeAssertions(*function);
     return failure(failed(checkTrainable(*function)) ||
                    failed(refuseRandomBodies(*function)) ||
                    failed(unrollTrainedLoops(*function)) ||

@@ -8,8 +8,8 @@
 #include "WideSums.h"
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/Promises.h"
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
+#include "passes/Analysis/ShapeAssertions.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -41,7 +41,7 @@ struct DecomposePass
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
-    applyPromises(*function);
+    applyShapeAssertions(*function);
     if (module->hasAttr(nn::kPrecision))
       markWrittenWeights(*function);
     bool isDynamic = module->hasAttr(dist::kPlaceholderSize);
@@ -49,7 +49,7 @@ struct DecomposePass
       return isDynamic && isa<nn::WithShapeOp>(op);
     };
     if (failed(decomposeComposites(*function, isPromise)) ||
-        (isDynamic && failed(dropNeedlessPromises(*function))))
+        (isDynamic && failed(dropNeedlessShapeAssertions(*function))))
       return failure();
     for (Block *body : bodiesOf(*function))
       widenSums(*body);

@@ -18,7 +18,7 @@
 #include "States.h"
 #include "distopt/Sharding/Verification.h"
 #include "passes/Analysis/Bodies.h"
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -76,7 +76,7 @@ Why whyMoveUnsound(Operation *op, const Mesh &mesh) {
 Why whyControlUnsound(ControlOpInterface op) {
   if (!op.getRuns() && !getLayout(op->getOperand(0)).usedAxes().empty())
     return "its condition is not replicated";
-  for (const Tie &tied : tiesOf(op)) {
+  for (const TiedValues &tied : tiedValuesOf(op)) {
     std::vector<Layout> layouts = layoutsOf(tied.targets);
     for (OpOperand *source : tied.sources)
       layouts.push_back(getLayout(source->get()));

@@ -36,14 +36,14 @@ Loops sequentialLoops(mlir::linalg::GenericOp op);
 
 /// Describes a body that reduces: the result is its initial value combined with
 /// one term of each iteration, in an order that does not matter.
-struct Fold {
+struct Reducer {
   Reduction reduction;
   mlir::Value term;
 };
-std::optional<Fold> matchFold(mlir::linalg::LinalgOp op, unsigned result);
+std::optional<Reducer> matchReducer(mlir::linalg::LinalgOp op, unsigned result);
 /// Matches only an op with blank `outs`. No initial value is then counted
 /// twice, so each rank's share of the iterations gives a partial value.
-std::optional<Fold> matchBlankFold(mlir::linalg::GenericOp op);
+std::optional<Reducer> matchBlankReducer(mlir::linalg::GenericOp op);
 
 /// Whether three tensors with these loops make a matmul.
 bool formMatmul(const Loops &lhs, const Loops &rhs, const Loops &result);

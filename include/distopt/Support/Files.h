@@ -35,12 +35,12 @@ private:
 
 /// A file that is written under a temporary name, and gets its real name only
 /// when it is complete. So a failure leaves an earlier file intact.
-class StagedFile {
+class AtomicFile {
 public:
-  explicit StagedFile(const Path &path);
-  StagedFile(const StagedFile &) = delete;
-  StagedFile &operator=(const StagedFile &) = delete;
-  ~StagedFile();
+  explicit AtomicFile(const Path &path);
+  AtomicFile(const AtomicFile &) = delete;
+  AtomicFile &operator=(const AtomicFile &) = delete;
+  ~AtomicFile();
 
   void append(std::string_view bytes);
   void commit();

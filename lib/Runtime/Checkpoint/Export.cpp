@@ -88,7 +88,7 @@ void writeWeights(const Path &file, const Path &folder,
     shards.open(tensor, {TensorShard::all(tensor.shape)});
   }
   SafetensorsHeader header(weights);
-  StagedFile output(file);
+  AtomicFile output(file);
   output.append(header.bytes);
   std::vector<std::byte> staging;
   for (const std::string &name : header.order) {

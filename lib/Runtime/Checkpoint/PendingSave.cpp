@@ -148,7 +148,7 @@ std::string attachmentFileName(const std::string &tag) {
 }
 
 void writeDurably(const Path &path, std::string_view contents) {
-  StagedFile file(path);
+  AtomicFile file(path);
   file.append(contents);
   file.commitDurably();
 }

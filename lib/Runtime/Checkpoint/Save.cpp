@@ -149,7 +149,7 @@ private:
     if (views.empty())
       return "";
     SafetensorsHeader header(views);
-    StagedFile file(folder / shardName(rank, index.tag));
+    AtomicFile file(folder / shardName(rank, index.tag));
     file.append(header.bytes);
     std::map<std::string, std::string> lines;
     for (const std::string &name : header.order) {

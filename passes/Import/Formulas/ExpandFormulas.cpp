@@ -1,6 +1,6 @@
 #include "ExpandFormulas.h"
 
-#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/TensorLimits.h"
 
 using namespace mlir;
@@ -39,12 +39,11 @@ void expand(Operation *formula) {
   formula->erase();
 }
 
-struct ExpandFormulasPass : impl::ExpandFormulasBase<ExpandFormulasPass> {
-  void runOnOperation() override {
-    if (!formulasIn(getOperation()).empty() &&
-        failed(runWithPlaceholders(getOperation(), expandFormulas)))
-      signalPassFailure();
-  }
+struct ExpandFormulasPass
+    : ModulePass<impl::ExpandFormulasBase<ExpandFormulasPass>,
+                 Sizes::Placeholders> {
+  bool hasWork(ModuleOp module) override { return !formulasIn(module).empty(); }
+  LogicalResult run(ModuleOp module) override { return expandFormulas(module); }
 };
 
 } // namespace

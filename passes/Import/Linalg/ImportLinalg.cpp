@@ -7,6 +7,7 @@
 
 #include "Replacements.h"
 #include "distopt/NN/Signature.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/Dialect/Affine/IR/AffineOps.h"
@@ -152,16 +153,16 @@ LogicalResult eraseScalars(func::FuncOp main) {
   return success();
 }
 
-struct ImportLinalgPass : impl::ImportLinalgBase<ImportLinalgPass> {
+struct ImportLinalgPass : ModulePass<impl::ImportLinalgBase<ImportLinalgPass>> {
   void getDependentDialects(DialectRegistry &registry) const override {
     ImportLinalgBase::getDependentDialects(registry);
     registry.insert<linalg::LinalgDialect>();
   }
 
-  void runOnOperation() override {
-    FailureOr<func::FuncOp> main = findMain(getOperation());
+  LogicalResult run(ModuleOp module) override {
+    FailureOr<func::FuncOp> main = findMain(module);
     if (failed(main))
-      return signalPassFailure();
+      return failure();
     main->walk(simplifyScalar);
 
     SmallVector<Operation *> ops;
@@ -174,10 +175,9 @@ struct ImportLinalgPass : impl::ImportLinalgBase<ImportLinalgPass> {
     });
     for (Operation *op : ops)
       if (failed(import(op)))
-        return signalPassFailure();
+        return failure();
 
-    if (failed(eraseScalars(*main)))
-      signalPassFailure();
+    return eraseScalars(*main);
   }
 };
 

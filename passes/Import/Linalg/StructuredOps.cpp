@@ -163,7 +163,7 @@ private:
     AffineMap map = outputs[number].map;
     if (map.isPermutation())
       return nest.evaluate(yielded[number], loopsByDim(map));
-    if (std::optional<Fold> fold = matchFold(op, number);
+    if (std::optional<Reducer> fold = matchReducer(op, number);
         fold && map.isProjectedPermutation())
       return foldOnce(*fold, outputs[number]);
     return keepTogether({number}).front();
@@ -188,7 +188,7 @@ private:
   /// Every rank that has a part of the fold would count its initial value, so
   /// that value is combined with the total. Sums of 16-bit floats are kept in
   /// f32.
-  Value foldOnce(Fold fold, Nest::Access output) {
+  Value foldOnce(Reducer fold, Nest::Access output) {
     Expr start(builder, output.tensor);
     Type narrow = start.elementType();
     Type wide =
@@ -209,7 +209,7 @@ private:
   /// Returns the two factors if the fold is a contraction, and otherwise
   /// nothing. What the factors compute, such as a cast or the removal of a zero
   /// point, is done ahead of the contraction.
-  ValueRange factorsOf(Fold fold, AffineMap output) {
+  ValueRange factorsOf(Reducer fold, AffineMap output) {
     Operation *product = fold.term.getDefiningOp();
     if (fold.reduction != Reduction::Sum ||
         !isa_and_present<arith::MulFOp, arith::MulIOp>(product))
@@ -225,7 +225,7 @@ private:
                : ValueRange();
   }
 
-  Value foldFromNothing(Fold fold, Nest::Access blank) {
+  Value foldFromNothing(Reducer fold, Nest::Access blank) {
     Type element = getElementTypeOrSelf(blank.tensor);
     ValueRange factors = factorsOf(fold, blank.map);
     Nest contraction(builder, nest.sizes());

@@ -3,8 +3,9 @@
 #include "distopt/Support/NamedShape.h"
 #include "distopt/Support/Spelling.h"
 #include "passes/Analysis/Bodies.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/PlaceholderSizes.h"
-#include "passes/Analysis/Promises.h"
+#include "passes/Analysis/ShapeAssertions.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/IR/Verifier.h"
@@ -57,7 +58,7 @@ LogicalResult specialize(ModuleOp module, const Shapes &shapes) {
         FailureOr<func::FuncOp> main =
             requireEntry(withPlaceholders, State::Valid);
         if (succeeded(main))
-          applyPromises(*main);
+          applyShapeAssertions(*main);
         return LogicalResult(main);
       })))
     return failure();
@@ -97,21 +98,14 @@ LogicalResult specialize(ModuleOp module, const Shapes &shapes) {
   return verify(module);
 }
 
-struct SpecializePass : impl::SpecializeBase<SpecializePass> {
-  using SpecializeBase::SpecializeBase;
+struct SpecializePass : ModulePass<impl::SpecializeBase<SpecializePass>> {
+  using ModulePass::ModulePass;
   explicit SpecializePass(Shapes given) : given(std::move(given)) {}
 
-  LogicalResult readOption() {
-    return diagnoseErrors(getOperation(), [&] {
-      for (const std::string &entry : shapes)
-        given.insert(parseNamedShape(entry));
-      return success();
-    });
-  }
-
-  void runOnOperation() override {
-    if (failed(readOption()) || failed(specialize(getOperation(), given)))
-      signalPassFailure();
+  LogicalResult run(ModuleOp module) override {
+    for (const std::string &entry : shapes)
+      given.insert(parseNamedShape(entry));
+    return specialize(module, given);
   }
 
   Shapes given;

@@ -17,6 +17,7 @@
 #include "ShapeAssertions.h"
 #include "Unsigned.h"
 #include "distopt/NN/Signature.h"
+#include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Import/Formulas/ExpandFormulas.h"
 #include "passes/Import/Stablehlo/Ops/Families.h"
@@ -196,15 +197,12 @@ private:
   SdyReader sdy;
 };
 
-struct ImportStablehloPass : impl::ImportStablehloBase<ImportStablehloPass> {
-  static LogicalResult run(ModuleOp module) {
+struct ImportStablehloPass
+    : ModulePass<impl::ImportStablehloBase<ImportStablehloPass>,
+                 Sizes::TwoPlaceholders> {
+  LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> main = findMain(module);
     return failed(main) ? failure() : Importer(module).run(*main);
-  }
-
-  void runOnOperation() override {
-    if (failed(runForAnySize(getOperation(), run)))
-      signalPassFailure();
   }
 };
 

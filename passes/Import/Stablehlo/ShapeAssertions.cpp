@@ -1,6 +1,6 @@
 #include "ShapeAssertions.h"
 
-#include "passes/Analysis/Promises.h"
+#include "passes/Analysis/ShapeAssertions.h"
 #include "passes/Import/Stablehlo/Foreign/ForeignOp.h"
 
 using namespace mlir;
@@ -54,10 +54,10 @@ void ShapeAssertions::dropAssertions() {
 }
 
 void ShapeAssertions::apply() {
-  applyPromises(main, llvm::map_to_vector(holders, [](Operation *holder) {
-                  return std::pair(holder->getOperand(0),
-                                   holder->getOperand(1));
-                }));
+  applyShapeAssertions(
+      main, llvm::map_to_vector(holders, [](Operation *holder) {
+        return std::pair(holder->getOperand(0), holder->getOperand(1));
+      }));
   for (Operation *holder : std::exchange(holders, {}))
     holder->erase();
 }

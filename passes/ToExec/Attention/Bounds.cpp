@@ -13,7 +13,7 @@
 
 #include "Bounds.h"
 
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
 
 #include "llvm/Support/SaveAndRestore.h"
 

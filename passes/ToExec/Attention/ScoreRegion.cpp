@@ -15,7 +15,7 @@
 
 #include "ScoreRegion.h"
 
-#include "passes/Analysis/Provenance.h"
+#include "passes/Analysis/OpRules.h"
 
 using namespace mlir;
 

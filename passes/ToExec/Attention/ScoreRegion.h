@@ -1,7 +1,7 @@
 #ifndef DISTOPT_PASSES_TOEXEC_ATTENTION_SCOREREGION_H
 #define DISTOPT_PASSES_TOEXEC_ATTENTION_SCOREREGION_H
 
-#include "passes/Analysis/Scores.h"
+#include "passes/Analysis/AttentionScores.h"
 
 namespace distopt {
 

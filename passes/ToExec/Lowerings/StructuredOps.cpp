@@ -90,7 +90,7 @@ Iteration addLoops(KernelBuilder &kernel, linalg::GenericOp op) {
           kernel.addLoops(op.getStaticLoopRanges(), sequentialLoops(op))};
 }
 
-void lowerFold(linalg::GenericOp op, Fold fold, exec::Lowering &lowering) {
+void lowerFold(linalg::GenericOp op, Reducer fold, exec::Lowering &lowering) {
   lowering.defineWide(op.getResult(0), [&](Buffer result) {
     KernelBuilder kernel(lowering);
     Iteration iteration = addLoops(kernel, op);
@@ -146,7 +146,7 @@ struct MapAsElements
 void GenericAsKernel::lower(Operation *operation,
                             exec::Lowering &lowering) const {
   auto op = cast<linalg::GenericOp>(operation);
-  if (std::optional<Fold> fold = matchBlankFold(op))
+  if (std::optional<Reducer> fold = matchBlankReducer(op))
     lowerFold(op, *fold, lowering);
   else if (op.getNumResults() == 1 &&
            op.getIndexingMapsArray().back().isPermutation())

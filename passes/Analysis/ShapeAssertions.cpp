@@ -14,7 +14,7 @@
 // is dropped if its sizes follow from the arguments, or from the result's
 // users.
 
-#include "Promises.h"
+#include "ShapeAssertions.h"
 
 #include "Bodies.h"
 #include "EqualSizes.h"
@@ -256,13 +256,13 @@ private:
 
 } // namespace
 
-void applyPromises(func::FuncOp function,
-                   ArrayRef<std::pair<Value, Value>> equalities) {
+void applyShapeAssertions(func::FuncOp function,
+                          ArrayRef<std::pair<Value, Value>> equalities) {
   if (getModuleAttr(function, kPlaceholderSize))
     AssertionApplier().run(function, equalities);
 }
 
-LogicalResult dropNeedlessPromises(func::FuncOp function) {
+LogicalResult dropNeedlessShapeAssertions(func::FuncOp function) {
   return AssertionDropper(function).run();
 }
 

@@ -6,9 +6,9 @@
 //   [8, 1024, 64] x [8, 1024, 64] -> [8, 1024, 1024]    matches, on dims 1, 2
 //   [8192, 1024] x [4096, 1024] -> [8192, 4096]         contracts too much
 
-#include "Scores.h"
+#include "AttentionScores.h"
 
-#include "Provenance.h"
+#include "OpRules.h"
 
 using namespace mlir;
 

@@ -1,5 +1,5 @@
-#ifndef DISTOPT_PASSES_ANALYSIS_PROMISES_H
-#define DISTOPT_PASSES_ANALYSIS_PROMISES_H
+#ifndef DISTOPT_PASSES_ANALYSIS_SHAPEASSERTIONS_H
+#define DISTOPT_PASSES_ANALYSIS_SHAPEASSERTIONS_H
 
 #include "distopt/NN/NN.h"
 
@@ -12,15 +12,15 @@ namespace distopt {
 /// one op, and any other goes by way of one dim. A slice that spans its input
 /// is dropped, and so is an assertion that is proved. `equalities` are pairs of
 /// scalar integers that are known to be equal.
-void applyPromises(
+void applyShapeAssertions(
     mlir::func::FuncOp function,
     llvm::ArrayRef<std::pair<mlir::Value, mlir::Value>> equalities = {});
 
 /// Drops the assertions without which each size is still known, and refuses
 /// assertions that contradict what the ops do. All other assertions stay in the
 /// program.
-mlir::LogicalResult dropNeedlessPromises(mlir::func::FuncOp function);
+mlir::LogicalResult dropNeedlessShapeAssertions(mlir::func::FuncOp function);
 
 } // namespace distopt
 
-#endif // DISTOPT_PASSES_ANALYSIS_PROMISES_H
+#endif // DISTOPT_PASSES_ANALYSIS_SHAPEASSERTIONS_H
