@@ -1,7 +1,11 @@
+// Measures a machine by running small programs, and fits the cost model's
+// figures to their times. If the probe of launches takes 8 ms, the time of one
+// launch is moved until the model forecasts 8 ms for that same program.
+
 #include "distopt/Api/Calibration.h"
 
 #include "distopt/Api/Compiler.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/HostMemory.h"
 #include "distopt/Support/Units.h"
@@ -19,8 +23,9 @@ namespace {
 /// A program whose time depends mostly on one figure.
 struct Probe {
   std::string name;
-  /// Of each rank's block of `%x`, after the dims of the nodes and their ranks.
-  std::string block;
+  /// The shape and type of each rank's shard of `%x`, after the dims of the
+  /// nodes and their ranks.
+  std::string shard;
   /// Makes `%z` of `%x`. `{0}` stands for their type.
   std::string body;
   int64_t repeats = 1;
@@ -37,8 +42,8 @@ Probe elementwise(std::string name, int64_t elements, int64_t repeats,
           [figure](Cluster &cluster) -> double & { return cluster.*figure; }};
 }
 
-/// The three of a linear layer's two passes, which read their operands in
-/// different ways.
+/// Returns a probe of the three matmuls of a linear layer's two passes, which
+/// read their operands in different ways.
 Probe matmuls(DType type, const char *element, int64_t size, int64_t repeats) {
   return {concat("matmuls of ", element), concat(size, "x", size, "x", element),
           R"(%a = nn.matmul "abmk,abnk->abmn" %x, %x : ({0}, {0}) -> {0}
@@ -121,7 +126,8 @@ private:
     return probes;
   }
 
-  /// Sums over the ranks along a dim, of one element and of a bucket's worth.
+  /// Adds probes that sum over the ranks along a dim, of one element and of a
+  /// bucket's worth.
   void addLink(std::vector<Probe> &probes, const char *name,
                Cluster::Link Cluster::*link, int dim) const {
     for (auto figure : {&Cluster::Link::latency, &Cluster::Link::bandwidth}) {
@@ -154,10 +160,10 @@ private:
         }
         return %last : {0}
       })";
-    std::string type = concat("tensor<", nodes, "x", perNode, "x", probe.block,
+    std::string type = concat("tensor<", nodes, "x", perNode, "x", probe.shard,
                               ">"),
                 sharding = "<#mesh, [0, 1";
-    for (int64_t dim = std::ranges::count(probe.block, 'x'); dim > 0; --dim)
+    for (int64_t dim = std::ranges::count(probe.shard, 'x'); dim > 0; --dim)
       sharding += ", -1";
     std::string body = llvm::formatv(probe.body.c_str(), type);
     return Compiler{.target = target}.compile(
@@ -194,11 +200,11 @@ private:
     options.progress(concat(probe.name, ": ", inSeconds(probe.seconds)));
   }
 
-  /// By bisection, since a forecast only rises, or only falls, with each
-  /// figure.
+  /// Fits the probe's figure by bisection, since a forecast only rises, or only
+  /// falls, with each figure.
   void fit(const Probe &probe) {
     constexpr double kReach = 30;
-    constexpr int kSteps = 24;
+    constexpr int kHalvings = 24;
     double &figure = probe.figure(cluster);
     auto forecastAt = [&](double value) {
       figure = value;
@@ -206,7 +212,7 @@ private:
     };
     double low = figure / kReach, high = figure * kReach;
     bool rises = forecastAt(high) > forecastAt(low);
-    for (int step = 0; step < kSteps; ++step) {
+    for (int i = 0; i < kHalvings; ++i) {
       double middle = std::sqrt(low * high);
       ((forecastAt(middle) < probe.seconds) == rises ? low : high) = middle;
     }

@@ -1,5 +1,5 @@
 # Everything that needs neither MLIR nor LLVM.
-file(GLOB sources CONFIGURE_DEPENDS */*.cpp Runtime/Checkpoint/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS */*.cpp Runtime/*/*.cpp)
 add_library(distopt-base STATIC ${sources})
 target_include_directories(distopt-base PUBLIC "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(distopt-base
@@ -7,7 +7,7 @@ target_link_libraries(distopt-base
   PRIVATE ${CMAKE_DL_LIBS})
 
 if(OneDNN_FOUND)
-  file(GLOB cpu_sources CONFIGURE_DEPENDS Runtime/Cpu/*.cpp)
+  file(GLOB cpu_sources CONFIGURE_DEPENDS Runtime/Backends/Cpu/*.cpp)
   target_sources(distopt-base PRIVATE ${cpu_sources})
   target_link_libraries(distopt-base PRIVATE OneDNN::OneDNN)
   target_compile_definitions(distopt-base PRIVATE DISTOPT_HAS_CPU)
@@ -20,8 +20,8 @@ if(DISTOPT_RUNTIME_ONLY)
 endif()
 
 if(DISTOPT_HAS_CUDA)
-  add_subdirectory(Runtime/Cuda)
+  add_subdirectory(Runtime/Backends/Cuda)
 endif()
 if(MPI_FOUND)
-  add_subdirectory(Runtime/Mpi)
+  add_subdirectory(Runtime/Backends/Mpi)
 endif()

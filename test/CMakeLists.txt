@@ -11,10 +11,11 @@ target_link_libraries(distopt-unit-tests PRIVATE distopt-base GTest::gmock_main)
 add_test(NAME unit COMMAND distopt-unit-tests)
 
 # The code that threads share, under ThreadSanitizer. These objects take the place of the library's.
-file(GLOB threaded CONFIGURE_DEPENDS ../lib/Runtime/*.cpp ../lib/Runtime/Cpu/*.cpp)
+file(GLOB threaded CONFIGURE_DEPENDS ../lib/Runtime/*/*.cpp ../lib/Runtime/Backends/Cpu/*.cpp)
+list(FILTER threaded EXCLUDE REGEX "/Runtime/Checkpoint/")
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
   add_executable(distopt-thread-tests ${threaded} unit/FailureTest.cpp unit/SessionTest.cpp
-    unit/SpiedSession.cpp unit/ThreadCommunicatorTest.cpp)
+    unit/ClientTest.cpp unit/SpiedSession.cpp unit/ThreadCommunicatorTest.cpp)
   distopt_join_folders(distopt-thread-tests)
   target_compile_options(distopt-thread-tests PRIVATE -gline-tables-only -fsanitize=thread)
   target_link_options(distopt-thread-tests PRIVATE -fsanitize=thread)
@@ -25,8 +26,9 @@ if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
 endif()
 
 add_executable(distopt-compiler-tests
-  compiler/CApiTest.cpp compiler/DamageTest.cpp compiler/ExecTest.cpp)
+  compiler/CApiTest.cpp compiler/CClientTest.cpp compiler/DamageTest.cpp compiler/ExecTest.cpp)
 distopt_join_folders(distopt-compiler-tests)
+target_include_directories(distopt-compiler-tests SYSTEM PRIVATE "${DLPACK_INCLUDE_DIR}")
 target_link_libraries(distopt-compiler-tests PRIVATE distopt GTest::gmock_main)
 add_test(NAME compiler COMMAND distopt-compiler-tests)
 

@@ -1,6 +1,6 @@
 #include "CommandLine.h"
 #include "distopt/Api/Calibration.h"
-#include "distopt/Runtime/Backend.h"
+#include "distopt/Runtime/Client/BackendNames.h"
 #include "distopt/Support/CpuFeatures.h"
 
 using namespace distopt;

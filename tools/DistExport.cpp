@@ -1,5 +1,5 @@
 #include "CommandLine.h"
-#include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Runtime/Checkpoint/Checkpoint.h"
 
 using namespace distopt;
 

@@ -15,12 +15,12 @@ static void addProgramOptions(CLI::App &app, RunOptions &options) {
   addShapeOption(app, options.shapes);
   app.add_option("--steps", options.steps,
                  "How many steps, with those before --resume; 1 by default");
-  app.add_flag("--cuda-graph", options.session.capturesStep,
+  app.add_flag("--cuda-graph", options.client.capturesStep,
                "Capture a step as a CUDA graph, and launch that");
   app.add_option_function<double>(
          "--timeout",
          [&](double seconds) {
-           options.session.timeout = std::chrono::duration<double>(seconds);
+           options.client.timeout = std::chrono::duration<double>(seconds);
          },
          "The seconds that a rank may stall; 600 by default, and 0 for no "
          "limit")

@@ -1,6 +1,6 @@
 #include "Handles.h"
 
-#include "distopt/Runtime/SignalWatch.h"
+#include "distopt/Runtime/Job/SignalWatch.h"
 #include "distopt/Support/Json.h"
 #include "distopt/Support/NamedShape.h"
 
@@ -25,9 +25,9 @@ Compiler distopt::compilerFor(const char *plan, const char *planName,
   auto watch = options.watchesSignals && compiler.plan && compiler.plan->open
                    ? std::make_shared<SignalWatch>()
                    : nullptr;
-  compiler.progress = [speaks = options.showsProgress,
+  compiler.progress = [showsProgress = options.showsProgress,
                        watch](const std::string &line) {
-    if (speaks)
+    if (showsProgress)
       printProgress(line);
     if (std::optional<std::string> signal =
             watch ? SignalWatch::take() : std::nullopt)
@@ -50,8 +50,8 @@ DistOptError *distoptCompile(const char *program, const char *programName,
                              DistOptBundle **bundle) {
   return guarded([&] {
     given(bundle, "bundle");
-    Compiler compiler = compilerFor(
-        plan, planName, options ? *options : DistOptCompileOptions{});
+    Compiler compiler =
+        compilerFor(plan, planName, readSized(options, "options"));
     *bundle =
         new DistOptBundle{compiler.compile(sourceOf(program, programName)),
                           compiler.toBeSaved || compiler.target == "cuda"};
@@ -73,6 +73,10 @@ DistOptError *distoptBundleLoad(const char *folder, DistOptBundle **bundle) {
     given(bundle, "bundle");
     *bundle = new DistOptBundle{Bundle::load(given(folder, "folder"))};
   });
+}
+
+int64_t distoptBundleNumRanks(const DistOptBundle *bundle) {
+  return bundle ? bundle->bundle.manifest.mesh.numRanks() : 0;
 }
 
 void distoptBundleDestroy(DistOptBundle *bundle) { delete bundle; }

@@ -1,6 +1,6 @@
 #include "Handles.h"
 
-#include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Runtime/Checkpoint/Checkpoint.h"
 #include "distopt/Support/Json.h"
 
 using namespace distopt;
@@ -52,7 +52,7 @@ DistOptError *distoptSessionSaveWith(DistOptSession *session,
                                      const char *folder,
                                      const DistOptSaveOptions *options) {
   return guarded([&] {
-    DistOptSaveOptions own = options ? *options : DistOptSaveOptions{};
+    DistOptSaveOptions own = readSized(options, "options");
     saveCheckpoint(sessionOf(session).home(), given(folder, "folder"),
                    {.overwrite = own.overwrite != 0,
                     .attachment = textAt(own.attachment, own.attachmentBytes),
@@ -70,7 +70,7 @@ DistOptError *distoptSessionLoadWith(DistOptSession *session,
                                      const char *folder,
                                      const DistOptLoadOptions *options) {
   return guarded([&] {
-    DistOptLoadOptions own = options ? *options : DistOptLoadOptions{};
+    DistOptLoadOptions own = readSized(options, "options");
     loadCheckpoint(sessionOf(session).home(), given(folder, "folder"),
                    {.weightsOnly = own.weightsOnly != 0,
                     .dropsFrozenMoments = own.dropsFrozenMoments != 0});

@@ -1,9 +1,9 @@
 #ifndef DISTOPT_API_C_HANDLES_H
 #define DISTOPT_API_C_HANDLES_H
 
-#include "distopt-c/distopt.h"
+#include "SizedStructs.h"
 #include "distopt/Api/Compiler.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 #include "distopt/Support/Error.h"
 
 struct DistOptError {
@@ -35,11 +35,29 @@ struct DistOptJob {
 };
 
 struct DistOptSession {
-  /// It keeps its job and its lender alive.
   std::shared_ptr<distopt::Session> session;
   /// The text that the last call gave out.
   std::string text;
   distopt::Meeting meeting;
+  distopt::OwningProcess owner;
+};
+
+struct DistOptClient {
+  std::shared_ptr<distopt::Client> client;
+  distopt::OwningProcess owner;
+};
+
+struct DistOptExecutable {
+  distopt::Executable executable;
+  /// The text that the last call gave out.
+  std::string text;
+  distopt::OwningProcess owner;
+};
+
+struct DistOptBuffer {
+  distopt::Buffer buffer;
+  /// The text that the last call gave out.
+  std::string text;
   distopt::OwningProcess owner;
 };
 
@@ -58,7 +76,7 @@ DistOptError *guarded(Work work) {
   }
 }
 
-/// The argument `name`, which must not be null.
+/// Returns the argument `name`, which must not be null.
 template <typename Pointer>
 Pointer given(Pointer argument, std::string_view name) {
   if (!argument)
@@ -76,16 +94,51 @@ inline Job &jobOf(const DistOptJob *handle) {
   return *handle->job;
 }
 
+inline const std::shared_ptr<Client> &clientOf(const DistOptClient *handle) {
+  given(handle, "client")->owner.require("client");
+  return handle->client;
+}
+
+inline Executable &executableOf(DistOptExecutable *handle) {
+  given(handle, "executable")->owner.require("executable");
+  return handle->executable;
+}
+
+/// `Handle` is `DistOptBuffer`, which may be `const`.
+template <typename Handle>
+auto &bufferOf(Handle *handle) {
+  given(handle, "buffer")->owner.require("buffer");
+  if (!handle->buffer)
+    throw Error("the buffer has been donated; use the step's output instead");
+  return handle->buffer;
+}
+
+/// Deletes a handle, unless this is a forked child of the process that made it.
+template <typename Handle>
+void destroyIfOwned(Handle *handle) {
+  if (handle && handle->owner.isThisOne())
+    delete handle;
+}
+
 inline std::string_view textAt(const void *data, size_t bytes) {
   return {static_cast<const char *>(bytes ? given(data, "data") : ""), bytes};
 }
 
-/// Keeps `text` in the session, and points `to` at it.
-inline void giveOut(DistOptSession *session, std::string text,
-                    const char **to) {
-  session->text = std::move(text);
-  *given(to, "text") = session->text.c_str();
+/// Keeps `text` in the handle, and points `to` at it.
+template <typename Handle>
+void giveOut(Handle *handle, std::string text, const char **to) {
+  handle->text = std::move(text);
+  *given(to, "text") = handle->text.c_str();
 }
+
+ClientOptions clientOptionsOf(const DistOptSessionOptions *options);
+/// Returns a client that keeps `job` alive. A null job is the back end's own.
+std::shared_ptr<Client> createClient(const char *backend, const DistOptJob *job,
+                                     int64_t numRanks,
+                                     const DistOptSessionOptions *options);
+/// Returns the JSON that lists a program's tensors. It leaves the checks out,
+/// and the constants too unless `withConstants`.
+std::string describeTensors(const Manifest &manifest, bool withConstants);
 
 /// These two take the C API's arguments, in which a name may be null.
 Source sourceOf(const char *program, const char *name);

@@ -44,7 +44,7 @@ public:
     check(callbacks.transfer(callbacks.host, all.data(), all.size()));
   }
 
-  /// The job's `stop` does it.
+  /// The job's `terminate` has the host stop its calls.
   void abort() override {}
 
 private:
@@ -95,8 +95,12 @@ public:
     return text ? std::optional(Notice{sender, text}) : std::nullopt;
   }
 
-  void announce(const std::string &message) override { verdict = message; }
-  void terminate() override { callbacks.stop(callbacks.host, verdict.c_str()); }
+  void announce(const std::string &message) override {
+    failureReport = message;
+  }
+  void terminate() override {
+    callbacks.stop(callbacks.host, failureReport.c_str());
+  }
 
   std::unique_ptr<Communicator> connect() override {
     return std::make_unique<HostCommunicator>(callbacks);
@@ -150,7 +154,7 @@ private:
   HostCommunicator meetings;
   int world = 0;
   std::vector<int64_t> onThisMachine;
-  std::string verdict;
+  std::string failureReport;
 };
 
 } // namespace

@@ -2,11 +2,12 @@
 #define DISTOPT_API_C_HOSTJOB_H
 
 #include "distopt-c/distopt.h"
-#include "distopt/Runtime/Job.h"
+#include "distopt/Runtime/Job/Job.h"
 
 namespace distopt {
 
-/// The processes that a host's communicator connects. All of them call it.
+/// Returns the job of the processes that a host's communicator connects. All of
+/// them call it.
 std::unique_ptr<Job> createHostJob(const DistOptCommunicator &callbacks);
 
 } // namespace distopt

@@ -8,7 +8,7 @@ DistOptError *distoptJobOfBackend(const char *backend, DistOptJob **job) {
   return guarded([&] {
     given(job, "job");
     targetOf(given(backend, "backend"));
-    // These last as long as the process.
+    // A back end's own job lasts as long as the process.
     *job = new DistOptJob{{&jobOf(backend), [](Job *) {}}};
   });
 }
@@ -25,17 +25,19 @@ distoptJobOverCommunicator(const DistOptCommunicator *communicator,
                            DistOptJob **job) {
   return guarded([&] {
     given(job, "job");
-    given(given(communicator, "communicator")->addGroup, "addGroup");
-    given(communicator->collective, "collective");
-    given(communicator->transfer, "transfer");
-    given(communicator->stop, "stop");
-    if (!communicator->tell != !communicator->listen)
+    DistOptCommunicator callbacks =
+        readSized(given(communicator, "communicator"), "communicator");
+    given(callbacks.addGroup, "addGroup");
+    given(callbacks.collective, "collective");
+    given(callbacks.transfer, "transfer");
+    given(callbacks.stop, "stop");
+    if (!callbacks.tell != !callbacks.listen)
       throw Error("a communicator has both `tell` and `listen`, or neither");
-    if (communicator->rank < 0 || communicator->rank >= communicator->size ||
-        communicator->size > Mesh::kMaxRanks)
-      throw Error("a communicator cannot be rank ", communicator->rank, " of ",
-                  communicator->size);
-    *job = new DistOptJob{createHostJob(*communicator)};
+    if (callbacks.rank < 0 || callbacks.rank >= callbacks.size ||
+        callbacks.size > Mesh::kMaxRanks)
+      throw Error("a communicator cannot be rank ", callbacks.rank, " of ",
+                  callbacks.size);
+    *job = new DistOptJob{createHostJob(callbacks)};
   });
 }
 
@@ -86,7 +88,4 @@ DistOptError *distoptJobIsSummoned(DistOptJob *job, int *isSummoned) {
   });
 }
 
-void distoptJobDestroy(DistOptJob *job) {
-  if (job && job->owner.isThisOne())
-    delete job;
-}
+void distoptJobDestroy(DistOptJob *job) { destroyIfOwned(job); }

@@ -36,7 +36,15 @@ DistOptError *distoptSessionCreateReport(DistOptSession *session,
                                          DistOptReport **report) {
   return guarded([&] {
     given(report, "report");
-    *report = new DistOptReport{sessionOf(session).report()};
+    *report = new DistOptReport{sessionOf(session).executable().report()};
+  });
+}
+
+DistOptError *distoptExecutableCreateReport(DistOptExecutable *executable,
+                                            DistOptReport **report) {
+  return guarded([&] {
+    given(report, "report");
+    *report = new DistOptReport{executableOf(executable).report()};
   });
 }
 

@@ -1,29 +1,16 @@
 #include "Handles.h"
 
-#include "distopt/Program/TensorNames.h"
+#include "DLPack.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/Support/Checksum.h"
-#include "distopt/Support/Json.h"
+#include "lib/Runtime/Client/GlobalTensors.h"
 
 using namespace distopt;
 
-static SessionOptions optionsOf(const DistOptSessionOptions *options) {
-  if (!options)
-    return {};
-  if (!(options->timeoutSeconds >= 0))
-    throw Error("the timeout must be at least 0 seconds, not ",
-                options->timeoutSeconds);
-  return {std::chrono::duration<double>(options->timeoutSeconds),
-          options->watchesSignals != 0, options->capturesStep != 0};
-}
-
-/// A session of `arguments` that keeps `needed` alive.
 template <typename... Arguments>
-static DistOptSession *start(std::shared_ptr<void> needed,
-                             Arguments &&...arguments) {
+static DistOptSession *start(Arguments &&...arguments) {
   return new DistOptSession{
-      {new Session(std::forward<Arguments>(arguments)...),
-       [needed = std::move(needed)](Session *ended) { delete ended; }}};
+      std::make_shared<Session>(std::forward<Arguments>(arguments)...)};
 }
 
 template <typename Byte, typename Void>
@@ -47,7 +34,7 @@ DistOptError *distoptSessionCreateWith(const char *program,
                                        DistOptSession **session) {
   return guarded([&] {
     given(session, "session");
-    SessionOptions settings = optionsOf(options);
+    ClientOptions settings = clientOptionsOf(options);
     // From here on, the other processes learn of it if this one gives up.
     bool leads = jobOf(given(backend, "backend")).process() == 0;
     Bundle bundle = compilerFor(plan, planName,
@@ -55,7 +42,7 @@ DistOptError *distoptSessionCreateWith(const char *program,
                                  .showsProgress = leads,
                                  .watchesSignals = settings.watchesSignals})
                         .compile(sourceOf(program, programName));
-    *session = start(nullptr, std::move(bundle), backend, settings);
+    *session = start(std::move(bundle), backend, settings);
   });
 }
 
@@ -65,35 +52,48 @@ DistOptError *distoptSessionStart(const DistOptBundle *bundle,
                                   DistOptSession **session) {
   return guarded([&] {
     given(session, "session");
-    std::string name = given(backend, "backend");
-    *session = start(job ? job->job : nullptr, given(bundle, "bundle")->bundle,
-                     name, job ? jobOf(job) : jobOf(name), optionsOf(options));
+    const Bundle &program = given(bundle, "bundle")->bundle;
+    *session =
+        start(program, createClient(backend, job,
+                                    program.manifest.mesh.numRanks(), options));
+  });
+}
+
+DistOptError *distoptSessionStartOn(const DistOptBundle *bundle,
+                                    DistOptClient *client,
+                                    DistOptSession **session) {
+  return guarded([&] {
+    given(session, "session");
+    *session = start(given(bundle, "bundle")->bundle, clientOf(client));
   });
 }
 
 DistOptError *distoptSessionStartBeside(const DistOptBundle *bundle,
-                                        DistOptSession *lender, int evaluates,
+                                        DistOptSession *home, int evaluates,
                                         DistOptSession **session) {
   return guarded([&] {
     given(session, "session");
-    given(lender, "lender");
-    *session = start(
-        lender->session, given(bundle, "bundle")->bundle, sessionOf(lender),
-        evaluates ? Session::Purpose::Evaluation : Session::Purpose::Training);
+    given(home, "home")->owner.require("session");
+    *session = start(given(bundle, "bundle")->bundle, home->session,
+                     evaluates ? Session::Purpose::Evaluation
+                               : Session::Purpose::Training);
   });
 }
 
-void distoptSessionDestroy(DistOptSession *session) {
-  if (session && session->owner.isThisOne())
-    delete session;
+void distoptSessionDestroy(DistOptSession *session) { destroyIfOwned(session); }
+
+DistOptError *distoptSessionGetClient(DistOptSession *session,
+                                      DistOptClient **client) {
+  return guarded([&] {
+    given(client, "client");
+    *client = new DistOptClient{sessionOf(session).executable().client()};
+  });
 }
 
 int64_t distoptSessionRank(const DistOptSession *session) {
-  if (!session)
+  if (!session || session->session->client().numProcesses() == 1)
     return -1;
-  Interval own = session->session->ownRanks();
-  return own.size == session->session->manifest().mesh.numRanks() ? -1
-                                                                  : own.offset;
+  return session->session->client().ownRanks().offset;
 }
 
 int64_t distoptSessionSteps(const DistOptSession *session) {
@@ -103,26 +103,17 @@ int64_t distoptSessionSteps(const DistOptSession *session) {
 DistOptError *distoptSessionTensors(DistOptSession *session,
                                     const char **json) {
   return guarded([&] {
-    Json list = Json::array();
-    for (const TensorInfo &tensor : sessionOf(session).manifest().tensors)
-      // The session itself sees to the checks.
-      if (!tensor.check && tensor.name != kWaiverName)
-        list.push_back(
-            {{"name", tensor.name},
-             {"aliases", tensor.aliases},
-             {"role", toString(tensor.role)},
-             {"dtype", toString(tensor.type)},
-             {"shape", tensor.layout.shape()},
-             {"written", tensor.written},
-             {"has_rows", tensor.hasRows},
-             {"copy_of", tensor.copyOf ? Json(*tensor.copyOf) : Json()}});
-    giveOut(session, toText(list), json);
+    giveOut(
+        session,
+        describeTensors(sessionOf(session).manifest(), /*withConstants=*/true),
+        json);
   });
 }
 
 DistOptError *distoptSessionReport(DistOptSession *session, const char **json) {
-  return guarded(
-      [&] { giveOut(session, sessionOf(session).report().toJson(), json); });
+  return guarded([&] {
+    giveOut(session, sessionOf(session).executable().report().toJson(), json);
+  });
 }
 
 DistOptError *distoptSessionTimeline(DistOptSession *session,
@@ -133,15 +124,15 @@ DistOptError *distoptSessionTimeline(DistOptSession *session,
 }
 
 DistOptError *distoptSessionStartTrace(DistOptSession *session) {
-  return guarded([&] { sessionOf(session).startTrace(); });
+  return guarded([&] { sessionOf(session).executable().startTrace(); });
 }
 
 DistOptError *distoptSessionSaveTrace(DistOptSession *session,
                                       const char *path) {
   return guarded([&] {
     Path file = given(path, "path");
-    std::string trace = sessionOf(session).takeTrace();
-    if (sessionOf(session).leads())
+    std::string trace = sessionOf(session).executable().takeTrace();
+    if (sessionOf(session).client().leads())
       writeFile(file, trace);
   });
 }
@@ -159,7 +150,10 @@ DistOptError *distoptSessionRead(DistOptSession *session, const char *name,
                                  void *data, size_t bytes) {
   return guarded([&] {
     Session &own = sessionOf(session);
-    own.read(own.tensor(given(name, "name")), bytesAt<std::byte>(data, bytes));
+    std::span<std::byte> target = bytesAt<std::byte>(data, bytes);
+    const TensorInfo &tensor = own.tensor(given(name, "name"));
+    requireSize(tensor, bytes);
+    own.buffer(tensor).read(target);
   });
 }
 
@@ -185,12 +179,42 @@ DistOptError *distoptSessionWriteRows(DistOptSession *session, const char *name,
   });
 }
 
+DistOptError *distoptSessionImport(DistOptSession *session, const char *name,
+                                   const DLTensor *values, int64_t firstRow) {
+  return guarded([&] {
+    Session &own = sessionOf(session);
+    const TensorInfo &tensor = own.tensor(given(name, "name"));
+    ImportedTensor imported(*given(values, "values"), own.client());
+    if (firstRow < 0)
+      own.write(tensor, imported.asGlobal(tensor));
+    else
+      own.write(tensor, imported.asRows(tensor, firstRow));
+  });
+}
+
+DistOptError *distoptSessionGetBuffer(DistOptSession *session, const char *name,
+                                      DistOptBuffer **buffer) {
+  return guarded([&] {
+    given(buffer, "buffer");
+    Session &own = sessionOf(session);
+    *buffer = new DistOptBuffer{own.buffer(own.tensor(given(name, "name")))};
+  });
+}
+
+DistOptError *distoptSessionSetBuffer(DistOptSession *session, const char *name,
+                                      const DistOptBuffer *buffer) {
+  return guarded([&] {
+    Session &own = sessionOf(session);
+    own.write(own.tensor(given(name, "name")), bufferOf(buffer));
+  });
+}
+
 DistOptError *distoptSessionCompare(DistOptSession *session, const void *data,
                                     size_t bytes, int *areEqual) {
   return guarded([&] {
     given(areEqual, "areEqual");
     std::string checksum = concat(checksumOf(textAt(data, bytes)));
-    std::vector<std::string> all = sessionOf(session).gather(
+    std::vector<std::string> all = sessionOf(session).client().gather(
         "comparing inputs", [&](int64_t) { return checksum; });
     *areEqual = std::ranges::count(all, checksum) == std::ssize(all) ? 1 : 0;
   });
@@ -200,7 +224,7 @@ DistOptError *distoptSessionMeet(DistOptSession *session, const char *call,
                                  const void *data, size_t bytes,
                                  const void **all, const size_t **sizes) {
   return guarded([&] {
-    std::vector<std::string> texts = sessionOf(session).meet(
+    std::vector<std::string> texts = sessionOf(session).client().meet(
         given(call, "call"), std::string(textAt(data, bytes)));
     session->meeting.giveOut(texts, all, sizes);
   });

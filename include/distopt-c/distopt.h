@@ -1,16 +1,24 @@
-/* The C interface to distopt, on which the Python package sits.
+/* The C interface to distopt, on which the Python package sits. client.h adds
+ * the clients, buffers and executables that a session is made of, and DLPack.
  *
  * A function that can fail returns null on success, or an error that the caller
  * destroys. No exception crosses this interface, and a null where a value is
  * needed is an error. Strings are UTF-8. One thread at a time may use a session
- * and those that were started beside it. Any other calls may run at once.
+ * and those that share its client, as the sessions beside it do. Any other
+ * calls may run at once.
  *
  * Where each rank is a process, all make the same calls on their sessions in
  * the same order, from one thread at a time. Only the calls that give a text,
  * the rank or the steps may be made by one alone, and distoptSessionReadAlone.
  *
  * In a forked child, calls on the parent's sessions and jobs fail at once, and
- * destroying them does nothing. */
+ * destroying them does nothing.
+ *
+ * A struct that the caller fills starts with `structSize`, so that it can gain
+ * fields. Set that to the struct's `sizeof`, and name the fields that you
+ * initialise. The library gives the fields that a shorter struct lacks their
+ * defaults, and refuses a longer one unless the fields that it does not know
+ * are zero. A size of 0 stands for the fields that the struct first had. */
 
 #ifndef DISTOPT_C_DISTOPT_H
 #define DISTOPT_C_DISTOPT_H
@@ -29,9 +37,11 @@ typedef struct DistOptSession DistOptSession;
 
 const char *distoptVersion(void);
 
-/* The checksum that checkpoints use. It shows accidents, not forgery. */
+/* Returns the checksum that checkpoints use. It shows accidents, not forgery.
+ */
 uint64_t distoptChecksum(const void *data, size_t bytes);
-/* How much more memory this process can use, within its control group's limit.
+/* Returns how much more memory this process can use, within its control group's
+ * limit.
  */
 int64_t distoptAvailableHostBytes(void);
 
@@ -49,6 +59,7 @@ DistOptError *distoptSessionCreate(const char *program, const char *programName,
 void distoptSessionDestroy(DistOptSession *session);
 
 typedef struct DistOptSessionOptions {
+  size_t structSize;
   /* How long a rank may stall before all are stopped; 0 for no limit. */
   double timeoutSeconds;
   /* Whether SIGINT and SIGTERM stop a call that is under way. If the host has a
@@ -58,7 +69,8 @@ typedef struct DistOptSessionOptions {
   int capturesStep;
 } DistOptSessionOptions;
 
-/* As above, where the options are 600, 0 and 0. */
+/* Does the same with options. Null, here and above, means a timeout of 600
+ * seconds, and neither of the switches. */
 DistOptError *distoptSessionCreateWith(const char *program,
                                        const char *programName,
                                        const char *plan, const char *planName,
@@ -75,6 +87,7 @@ typedef struct DistOptBundle DistOptBundle;
 
 /* Zeros give the defaults. */
 typedef struct DistOptCompileOptions {
+  size_t structSize;
   /* "cpu" (the default) or "cuda". */
   const char *target;
   /* For CUDA; "sm_90" by default. */
@@ -86,11 +99,12 @@ typedef struct DistOptCompileOptions {
   int toBeSaved;
   /* Whether a search writes its progress to standard error. */
   int showsProgress;
-  /* As for a session. */
+  /* Whether SIGINT and SIGTERM stop a search, as they stop a session. */
   int watchesSignals;
 } DistOptCompileOptions;
 
-/* The first half of distoptSessionCreate. `options` may be null. */
+/* Compiles, as the first half of distoptSessionCreate does. `options` may be
+ * null. */
 DistOptError *distoptCompile(const char *program, const char *programName,
                              const char *plan, const char *planName,
                              const DistOptCompileOptions *options,
@@ -100,6 +114,7 @@ DistOptError *distoptCompile(const char *program, const char *programName,
 DistOptError *distoptBundleSave(const DistOptBundle *bundle,
                                 const char *folder);
 DistOptError *distoptBundleLoad(const char *folder, DistOptBundle **bundle);
+int64_t distoptBundleNumRanks(const DistOptBundle *bundle);
 void distoptBundleDestroy(DistOptBundle *bundle);
 
 /* The processes that run a bundle together, each the rank of its own number.
@@ -142,6 +157,7 @@ typedef struct DistOptMessage {
  * threads, and return when their work is done: with null, or with the reason
  * for a failure, which must last until the next call. */
 typedef struct DistOptCommunicator {
+  size_t structSize;
   void *host;
   int64_t rank, size;
   /* Sets up a group, and numbers it. All ranks make the same number of calls,
@@ -156,10 +172,10 @@ typedef struct DistOptCommunicator {
   /* The job has failed for good. This must make the calls above fail, also one
    * that is under way, or end the process. */
   void (*stop)(void *host, const char *reason);
-  /* Optional, and both or neither. With them, an error says where every rank
-   * is. One sends a text to all other ranks. The other gives a text that has
-   * arrived, which must last until its next call, or null. Neither may block,
-   * and both must work while a call above is under way. */
+  /* These two are optional, and go together. With them, an error says where
+   * every rank is. `tell` sends a text to all other ranks. `listen` gives a
+   * text that has arrived, which must last until its next call, or null.
+   * Neither may block, and both must work while a call above is under way. */
   void (*tell)(void *host, const char *text);
   const char *(*listen)(void *host, int64_t *sender);
 } DistOptCommunicator;
@@ -180,25 +196,27 @@ int64_t distoptJobLocalSize(const DistOptJob *job);
 DistOptError *distoptJobMeet(DistOptJob *job, const char *call,
                              const void *data, size_t bytes, const void **all,
                              const size_t **sizes);
-/* The first asks the other processes to come to the meeting that this one goes
- * to next. With the second, an idle process learns of that. Neither blocks. */
+/* distoptJobSummon asks the other processes to come to the meeting that this
+ * one goes to next, and distoptJobIsSummoned tells an idle process of that.
+ * Neither blocks. */
 DistOptError *distoptJobSummon(DistOptJob *job);
 DistOptError *distoptJobIsSummoned(DistOptJob *job, int *isSummoned);
 void distoptJobDestroy(DistOptJob *job);
 
-/* The second half of distoptSessionCreate. `job` and `options` may be null. */
+/* Starts a bundle on a client of its own, as the second half of
+ * distoptSessionCreate does. `job` and `options` may be null. */
 DistOptError *distoptSessionStart(const DistOptBundle *bundle,
                                   const char *backend, const DistOptJob *job,
                                   const DistOptSessionOptions *options,
                                   DistOptSession **session);
 
-/* Starts another program on the weights, state and settings of `lender`, which
- * it keeps alive: the same model for another shape of batch, or without its
- * optimizer. Tensors go by name, and those that both lay out alike are shared
- * in place. With `evaluates`, its steps neither count nor change the
- * optimizer's state. */
+/* Starts another program on the weights, state and settings of `home`, which it
+ * keeps alive and whose client it shares: the same model for another shape of
+ * batch, or without its optimizer. Tensors go by name, and those that both lay
+ * out alike are shared in place. With `evaluates`, its steps neither count nor
+ * change the optimizer's state. */
 DistOptError *distoptSessionStartBeside(const DistOptBundle *bundle,
-                                        DistOptSession *lender, int evaluates,
+                                        DistOptSession *home, int evaluates,
                                         DistOptSession **session);
 
 /* The one rank that this process runs, or -1 if it runs them all. */
@@ -213,19 +231,20 @@ int64_t distoptSessionSteps(const DistOptSession *session);
  * null). The text lives until the next call on the session. */
 DistOptError *distoptSessionTensors(DistOptSession *session, const char **json);
 
-/* The same for the run's progress: an object with "steps", "rows" (the position
- * in the data, to which each step adds the batch's rows), and keys that
- * identify the run. Setting it changes the keys that `json` has, which corrects
- * the position, or moves a run to a new session. */
+/* Sets `json` in the same way to the run's progress: an object with "steps",
+ * "rows" (the position in the data, to which each step adds the batch's rows),
+ * and keys that identify the run. Setting it changes the keys that `json` has,
+ * which corrects the position, or moves a run to a new session. */
 DistOptError *distoptSessionProgress(DistOptSession *session,
                                      const char **json);
 DistOptError *distoptSessionSetProgress(DistOptSession *session,
                                         const char *json);
 
-/* The same for the report. */
+/* Sets `json` in the same way to the report. */
 DistOptError *distoptSessionReport(DistOptSession *session, const char **json);
 
-/* The same for the pipeline's schedule, drawn as plain text. */
+/* Sets `text` in the same way to the pipeline's schedule, drawn as plain text.
+ */
 DistOptError *distoptSessionTimeline(DistOptSession *session,
                                      const char **text);
 
@@ -235,15 +254,15 @@ DistOptError *distoptSessionStartTrace(DistOptSession *session);
 DistOptError *distoptSessionSaveTrace(DistOptSession *session,
                                       const char *path);
 
-/* Copy a whole tensor, dense and row-major, to or from the ranks. `bytes` must
- * be its size. */
+/* These two copy a global tensor, dense and row-major, to or from the ranks.
+ * `bytes` must be its size. */
 DistOptError *distoptSessionWrite(DistOptSession *session, const char *name,
                                   const void *data, size_t bytes);
 DistOptError *distoptSessionRead(DistOptSession *session, const char *name,
                                  void *data, size_t bytes);
 
 /* Reads weights or state with no other process taking part. It sets `isRead` to
- * 0 unless this process's ranks hold the whole tensor, and it has a value. */
+ * 0 unless this process's ranks hold the global tensor, and it has a value. */
 DistOptError *distoptSessionReadAlone(DistOptSession *session, const char *name,
                                       void *data, size_t bytes, int *isRead);
 
@@ -253,19 +272,21 @@ DistOptError *distoptSessionWriteRows(DistOptSession *session, const char *name,
                                       int64_t first, int64_t count,
                                       const void *data, size_t bytes);
 
-/* Whether all processes have given the same bytes, going by their checksums. */
+/* Tells whether all processes have given the same bytes, going by their
+ * checksums. */
 DistOptError *distoptSessionCompare(DistOptSession *session, const void *data,
                                     size_t bytes, int *areEqual);
 
-/* As distoptJobMeet, under the session's timeout. There is an entry for each
- * process, and the results live until the next call on the session. */
+/* Meets as distoptJobMeet does, but under the session's timeout. There is an
+ * entry for each process, and the results live until the next call on the
+ * session. */
 DistOptError *distoptSessionMeet(DistOptSession *session, const char *call,
                                  const void *data, size_t bytes,
                                  const void **all, const size_t **sizes);
 
-/* A checkpoint is a folder, and loads under any plan. After a failure of these,
- * the session and any earlier checkpoint are as they were. A save fails if
- * another job is saving there, if the folder holds a checkpoint that this
+/* A checkpoint is a folder, and loads under any plan. After a failed save or
+ * load, the session and any earlier checkpoint are as they were. A save fails
+ * if another job is saving there, if the folder holds a checkpoint that this
  * session does not descend from, if it would replace finite values by others,
  * or if it would lose an earlier job's attachment or a frozen layer's moments.
  */
@@ -273,8 +294,9 @@ DistOptError *distoptSessionSave(DistOptSession *session, const char *folder);
 DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
                                  int weightsOnly);
 
-/* Zeros give the defaults. Those of process 0 count. */
+/* Zeros give the defaults. The options of process 0 count. */
 typedef struct DistOptSaveOptions {
+  size_t structSize;
   /* Whether to replace another run's checkpoint, or finite values, anyway. */
   int overwrite;
   /* Bytes of the host's own, which are committed with the checkpoint. */
@@ -294,6 +316,7 @@ DistOptError *distoptSessionSaveWith(DistOptSession *session,
 
 /* Zeros give the defaults. All processes give the same. */
 typedef struct DistOptLoadOptions {
+  size_t structSize;
   /* Whether to start a new run from the weights and buffers. */
   int weightsOnly;
   /* The session keeps the moments of weights that it does not train in host
@@ -393,8 +416,8 @@ DistOptError *distoptTopologyPlacement(const DistOptTopology *topology,
                                        int64_t rank, int64_t ranksPerNode,
                                        int64_t *node, int64_t *localRank);
 
-/* Into how many parts the batch is cut, which of them a rank reads, and that
- * part's rows, from `begin` up to but not including `end`. */
+/* Into how many parts the batch is sharded, which of them a rank reads, and
+ * that part's rows, from `begin` up to but not including `end`. */
 int64_t distoptTopologyDataWorldSize(const DistOptTopology *topology);
 DistOptError *distoptTopologyDataRank(const DistOptTopology *topology,
                                       int64_t rank, int64_t *dataRank);

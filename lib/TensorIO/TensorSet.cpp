@@ -20,12 +20,12 @@ TensorSet::TensorSet(const std::vector<std::string> &paths) {
   }
 }
 
-constexpr const char *kWholeSet = "model.safetensors",
+constexpr const char *kSingleFile = "model.safetensors",
                      *kSetIndex = "model.safetensors.index.json";
 
 bool TensorSet::isIn(const Path &folder) {
   std::error_code ignored;
-  return std::filesystem::exists(folder / kWholeSet, ignored) ||
+  return std::filesystem::exists(folder / kSingleFile, ignored) ||
          std::filesystem::exists(folder / kSetIndex, ignored);
 }
 
@@ -36,7 +36,7 @@ void TensorSet::addFolder(const Path &folder) {
     throw errorIn(
         folder,
         "it is a checkpoint; take its weights by --resume and --weights-only");
-  Path file = folder / kWholeSet, index = folder / kSetIndex;
+  Path file = folder / kSingleFile, index = folder / kSetIndex;
   bool hasFile = std::filesystem::exists(file);
   if (hasFile == std::filesystem::exists(index))
     throw errorIn(folder, "it has ", hasFile ? "both " : "neither ",

@@ -1,3 +1,4 @@
+#include "CApiSessions.h"
 #include "ThreadHost.h"
 #include "distopt/Support/Files.h"
 #include "distopt/Support/Json.h"
@@ -12,87 +13,6 @@ using testing::HasSubstr;
 
 namespace distopt {
 namespace c_api_test {
-
-/// The loss is the sum of `w * x`, so the gradient is the sum of the rows.
-constexpr const char *kProgram = R"(
-func.func @main(%w: tensor<2xf32> {dist.name = "w", dist.role = "parameter"},
-                %x: tensor<?x2xf32> {dist.name = "x", dist.role = "input"})
-    -> (tensor<f32> {dist.name = "loss"}) {
-  %0 = nn.matmul "mk,k->m" %x, %w : (tensor<?x2xf32>, tensor<2xf32>) -> tensor<?xf32>
-  %1 = nn.reduce sum %0 over [0] : tensor<?xf32> -> tensor<f32>
-  return %1 : tensor<f32>
-})";
-constexpr const char *kTraining =
-    R"({"mesh": {"dp": 2}, "optimizer": {"type": "sgd", "lr": 1}})";
-constexpr const char *kSharded = R"({"mesh": {"dp": 2},
-  "dp_config": {"sharding_level": 3}, "optimizer": {"type": "sgd", "lr": 1}})";
-
-using Floats = std::vector<float>;
-using BundleHandle = std::shared_ptr<DistOptBundle>;
-using SessionHandle = std::shared_ptr<DistOptSession>;
-
-std::string messageOf(DistOptError *error) {
-  std::string message = distoptErrorMessage(error);
-  distoptErrorDestroy(error);
-  return message;
-}
-
-void succeed(DistOptError *error) {
-  if (error)
-    throw std::runtime_error(messageOf(error));
-}
-
-BundleHandle compile(const char *plan, const char *shape = "x:2x2",
-                     int toBeSaved = 0) {
-  DistOptCompileOptions options{
-      .shapes = &shape, .numShapes = 1, .toBeSaved = toBeSaved};
-  DistOptBundle *bundle = nullptr;
-  succeed(distoptCompile(kProgram, nullptr, plan, nullptr, &options, &bundle));
-  return {bundle, distoptBundleDestroy};
-}
-
-void write(const SessionHandle &session, const char *name,
-           const Floats &values) {
-  succeed(distoptSessionWrite(session.get(), name, values.data(),
-                              values.size() * sizeof(float)));
-}
-
-Floats read(const SessionHandle &session, const char *name, size_t count) {
-  Floats values(count);
-  succeed(distoptSessionRead(session.get(), name, values.data(),
-                             count * sizeof(float)));
-  return values;
-}
-
-SessionHandle start(const BundleHandle &bundle, DistOptJob *job = nullptr) {
-  DistOptSession *started = nullptr;
-  DistOptError *error =
-      distoptSessionStart(bundle.get(), "cpu", job, nullptr, &started);
-  distoptJobDestroy(job);
-  succeed(error);
-  SessionHandle session(started, distoptSessionDestroy);
-  write(session, "w", {10, 20});
-  return session;
-}
-
-SessionHandle startBeside(const BundleHandle &bundle,
-                          const SessionHandle &lender, int evaluates) {
-  DistOptSession *session = nullptr;
-  succeed(distoptSessionStartBeside(bundle.get(), lender.get(), evaluates,
-                                    &session));
-  return {session, distoptSessionDestroy};
-}
-
-float step(const SessionHandle &session, const Floats &x) {
-  write(session, "x", x);
-  succeed(distoptSessionStep(session.get()));
-  return read(session, "loss", 1)[0];
-}
-
-Floats train(const SessionHandle &session) {
-  step(session, {1, 2, 3, 4});
-  return read(session, "w", 2);
-}
 
 TEST(CApi, CompilesInSeveralThreadsAtOnce) {
   std::vector<std::future<Floats>> results;
@@ -133,7 +53,7 @@ TEST(CApi, SessionsShareWeightsUnderAnyPlans) {
   }
 }
 
-TEST(CApi, RefusesABorrowerThatDoesNotFit) {
+TEST(CApi, RefusesAProgramThatDoesNotFitItsHome) {
   SessionHandle home = start(compile(kTraining));
   auto refusal = [&](const char *plan, int evaluates) {
     DistOptSession *session = nullptr;
@@ -164,7 +84,7 @@ TEST(CApi, ErrorsAreMessages) {
               HasSubstr("`data` is null"));
 }
 
-TEST(CApi, ABorrowerHasSettingsAndResultsOfItsOwn) {
+TEST(CApi, ASessionBesideAnotherHasSettingsAndResultsOfItsOwn) {
   constexpr const char *kScaled = R"(
 func.func @main(%w: tensor<2xf32> {dist.name = "w", dist.role = "frozen"},
                 %s: tensor<2xf32> {dist.name = "s", dist.role = "setting"},
@@ -178,12 +98,12 @@ func.func @main(%w: tensor<2xf32> {dist.name = "w", dist.role = "frozen"},
   succeed(distoptCompile(kScaled, nullptr, R"({"mesh": {"dp": 2}})", nullptr,
                          nullptr, &bundle));
   SessionHandle home = start(compile(kTraining));
-  SessionHandle borrower = startBeside({bundle, distoptBundleDestroy}, home, 1);
-  write(borrower, "s", {2, 3});
-  write(borrower, "x", {1, 1});
-  succeed(distoptSessionStep(borrower.get()));
-  EXPECT_THAT(read(borrower, "scaled", 2), ElementsAre(21, 61));
-  borrower.reset();
+  SessionHandle beside = startBeside({bundle, distoptBundleDestroy}, home, 1);
+  write(beside, "s", {2, 3});
+  write(beside, "x", {1, 1});
+  succeed(distoptSessionStep(beside.get()));
+  EXPECT_THAT(read(beside, "scaled", 2), ElementsAre(21, 61));
+  beside.reset();
   EXPECT_THAT(train(home), ElementsAre(6, 14));
 }
 
@@ -405,15 +325,16 @@ TEST(CApi, ProcessesMeetAndReadAlone) {
     succeed(
         distoptJobMeet(job, "greeting", own.data(), own.size(), &all, &sizes));
     expectBoth();
-    SessionHandle whole = start(replicated, job);
-    succeed(distoptSessionMeet(whole.get(), "greeting", own.data(), own.size(),
-                               &all, &sizes));
+    SessionHandle session = start(replicated, job);
+    succeed(distoptSessionMeet(session.get(), "greeting", own.data(),
+                               own.size(), &all, &sizes));
     expectBoth();
 
     Floats w(2);
     int isRead = 0;
     if (rank == 1) {
-      succeed(distoptSessionReadAlone(whole.get(), "w", w.data(), 8, &isRead));
+      succeed(
+          distoptSessionReadAlone(session.get(), "w", w.data(), 8, &isRead));
       EXPECT_EQ(isRead, 1);
       EXPECT_THAT(w, ElementsAre(10, 20));
     }
@@ -427,7 +348,7 @@ TEST(CApi, ProcessesMeetAndReadAlone) {
   second.get();
 }
 
-/// What each of two ranks gives, or else the message of its failure.
+/// Returns what each of two ranks gives, or else the message of its failure.
 std::vector<std::string> trainOver(ThreadHost &host) {
   BundleHandle bundle = compile(kSharded);
   auto runRank = [&](int64_t rank) -> std::string {

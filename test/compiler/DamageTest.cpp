@@ -3,7 +3,7 @@
 // bit.
 
 #include "distopt/Api/Compiler.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Verifier/Verifier.h"
 
@@ -54,7 +54,7 @@ std::vector<std::byte> outcomeOfAStep(Bundle bundle) {
   return all;
 }
 
-/// Empty if the verifier accepts the programs.
+/// Returns the verifier's objection, which is empty if it accepts the programs.
 std::string objectionTo(const Manifest &manifest) {
   try {
     verifyPrograms(manifest);
@@ -209,8 +209,8 @@ INSTANTIATE_TEST_SUITE_P(
         R"("mesh": {"dp": 2, "pp": 2}, "pp_config": {"split_spec": "layers", "schedule": "interleaved"})",
         R"("mesh": {"dp": 2, "pp": 3}, "pp_config": {"split_spec": "layers", "schedule": "zbv"})"));
 
-/// Whether the bundle gives `expected` over the CUDA mocks, with its calls as
-/// late as they may be and as early.
+/// Returns whether the bundle gives `expected` over the CUDA mocks, with its
+/// calls as late as they may be and as early.
 bool survivesTheMocks(const Bundle &bundle,
                       const std::vector<std::byte> &expected) {
   return std::ranges::all_of(std::array{"0", "1"}, [&](const char *early) {
@@ -230,7 +230,7 @@ TEST_P(EachWait, IsMissedByTheMocksIfByTheVerifier) {
                "mocks/libdistopt-mocks.so";
   if (!std::filesystem::exists(mocks))
     GTEST_SKIP() << "built without the CUDA toolkit";
-  // They are loaded before the back end, so their symbols win.
+  // The mocks are loaded before the back end, so their symbols win.
   ASSERT_NE(dlopen(mocks.c_str(), RTLD_NOW | RTLD_GLOBAL), nullptr);
 
   Plan plan = Plan::parse(

@@ -3,7 +3,7 @@
 #include "distopt/Api/Pipelines.h"
 #include "distopt/Passes/Passes.h"
 #include "distopt/Passes/Targets/Codegen.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 
 #include "mlir/Parser/Parser.h"
 

@@ -2,7 +2,7 @@
 #define DISTOPT_TEST_COMPILER_THREADHOST_H
 
 #include "distopt-c/distopt.h"
-#include "lib/Runtime/Cpu/ThreadCommunicator.h"
+#include "lib/Runtime/Backends/Cpu/ThreadCommunicator.h"
 
 #include <deque>
 
@@ -17,12 +17,20 @@ public:
   }
 
   DistOptCommunicator communicatorOf(int64_t rank) {
-    return {&ranks[rank], rank, std::ssize(ranks), addGroup, collective,
-            transfer,     stop};
+    return {.structSize = sizeof(DistOptCommunicator),
+            .host = &ranks[rank],
+            .rank = rank,
+            .size = std::ssize(ranks),
+            .addGroup = addGroup,
+            .collective = collective,
+            .transfer = transfer,
+            .stop = stop};
   }
 
   /// Collectives of this kind fail.
   std::string brokenKind;
+  /// The calls of `addGroup` by all ranks.
+  std::atomic<int> groupsAdded = 0;
 
 private:
   struct Rank {
@@ -45,6 +53,7 @@ private:
 
   static const char *addGroup(void *rank, const int64_t *members, size_t count,
                               int *group) {
+    ++static_cast<Rank *>(rank)->host.groupsAdded;
     return on(rank, [&](Communicator &connection) {
       *group = connection.addGroup({members, members + count});
     });

@@ -41,7 +41,7 @@ struct ncclComm {
 
 namespace {
 
-/// By the number that an `ncclUniqueId` holds.
+/// The jobs' mailboxes, by the number that an `ncclUniqueId` holds.
 std::vector<std::shared_ptr<Mailboxes>> jobs;
 std::mutex jobsMutex;
 thread_local std::string lastError;

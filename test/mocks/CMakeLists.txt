@@ -1,11 +1,12 @@
-# The mocks stand in for the CUDA runtime, cuBLASLt and NCCL:
+# The mocks take the place of the CUDA runtime, cuBLASLt and NCCL:
 #
 #   LD_PRELOAD=build/test/mocks/libdistopt-mocks.so dist-run BUNDLE ...
 #
 # DISTOPT_MOCK_DEVICES is the number of GPUs (8; negative for no driver),
 # DISTOPT_MOCK_ARCH their compute capability (90), DISTOPT_MOCK_MEMORY the
-# MiB that each has (81920), and DISTOPT_MOCK_TIMEOUT the seconds after which
-# a wait for a silent peer is a deadlock (30).
+# MiB that each has (81920), DISTOPT_MOCK_WORKSPACE the bytes that a GEMM asks
+# for (4096), and DISTOPT_MOCK_TIMEOUT the seconds after which a wait for a
+# silent peer is a deadlock (30).
 
 if(NOT TARGET distopt-cuda)
   return()

@@ -49,7 +49,7 @@ public:
   void add(Gpu::Stream &stream, Replay replay);
   /// Returns the mark by which to wait for the record.
   size_t record(Gpu::Stream &stream);
-  /// A stream that is outside joins the capture by this.
+  /// A stream outside the capture joins it through such a wait.
   void wait(Gpu::Stream &stream, size_t mark);
   /// Ends the capture's use, and throws.
   [[noreturn]] void breach(int status, const std::string &reason);
@@ -72,10 +72,10 @@ private:
   Bars bars = Bars::AllThreads;
   std::thread::id thread = std::this_thread::get_id();
   std::string firstBreach;
-  /// These two are for each lane.
+  /// These two lists have an entry for each lane.
   std::vector<Gpu::Stream *> streams;
   std::vector<Clock> clocks;
-  /// For each mark.
+  /// This list has an entry for each mark.
   std::vector<Clock> records;
 };
 

@@ -21,8 +21,12 @@ struct cublasLtContext {
 
 namespace {
 
-/// Enough to show that a workspace is given, and cheap to poison.
-constexpr uint64_t kWorkspaceBytes = 4096;
+/// The default is enough to show that a workspace is given, and cheap to
+/// poison.
+uint64_t wantedWorkspaceBytes() {
+  return setting("DISTOPT_MOCK_WORKSPACE", 4096);
+}
+
 constexpr uintptr_t kWorkspaceAlignment = 256;
 
 /// What a `cublasLtMatmulAlgo_t` holds.
@@ -31,7 +35,8 @@ struct Algorithm {
   uint64_t workspaceBytes;
   std::array<uint32_t, 4> alignments;
   uint32_t biasAlignment;
-  /// It suits only the types and the epilogue for which it was chosen.
+  /// An algorithm suits only the types and the epilogue for which it was
+  /// chosen.
   DType inputType, resultType;
   uint32_t epilogue;
 };
@@ -59,17 +64,18 @@ void describeEpilogue(uint32_t epilogue, HostGemm &gemm) {
   gemm.gelu = activation == CUBLASLT_EPILOGUE_GELU;
   require(gemm.relu || gemm.gelu || epilogue == CUBLASLT_EPILOGUE_DEFAULT ||
               epilogue == CUBLASLT_EPILOGUE_BIAS,
-          "the double lacks the epilogue ", epilogue);
+          "the mock lacks the epilogue ", epilogue);
   if (epilogue != activation)
     gemm.bias = {.type = gemm.d.type, .rows = gemm.d.rows, .columns = 1};
 }
 
-/// What the heuristic assumes of a bias at `address`, which may be null.
+/// Returns the alignment that the heuristic assumes of a bias at `address`,
+/// which may be null.
 uint32_t alignmentOf(const void *address) {
   return std::gcd(reinterpret_cast<uintptr_t>(address), uintptr_t{256});
 }
 
-/// The product that the descriptors describe, with no data yet.
+/// Returns the product that the descriptors describe, with no data yet.
 HostGemm describe(cublasLtMatmulDesc_t operation, cublasLtMatrixLayout_t aDesc,
                   cublasLtMatrixLayout_t bDesc, cublasLtMatrixLayout_t cDesc,
                   cublasLtMatrixLayout_t dDesc) {
@@ -155,13 +161,14 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
             "the preferences let split-K round partial sums to 16 bits");
 
     const MatmulDescriptor &matmul = MatmulDescriptor::of(operationDesc);
-    Algorithm algorithm{algorithms++,
-                        std::min(allowed.maxWorkspaceBytes, kWorkspaceBytes),
-                        allowed.alignments,
-                        alignmentOf(matmul.bias),
-                        gemm.a.type,
-                        gemm.d.type,
-                        matmul.epilogue};
+    Algorithm algorithm{
+        algorithms++,
+        std::min(allowed.maxWorkspaceBytes, wantedWorkspaceBytes()),
+        allowed.alignments,
+        alignmentOf(matmul.bias),
+        gemm.a.type,
+        gemm.d.type,
+        matmul.epilogue};
     *heuristicResultsArray = {};
     std::memcpy(&heuristicResultsArray->algo, &algorithm, sizeof algorithm);
     heuristicResultsArray->workspaceSize = algorithm.workspaceBytes;
@@ -180,7 +187,7 @@ cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
   return Machine::call(CUBLAS_STATUS_INVALID_VALUE, [&](Machine &machine) {
     Gpu &gpu = machine.current();
     require(lightHandle->gpu == gpu.index, "the handle is of another GPU");
-    require(algo != nullptr, "the double needs an algorithm");
+    require(algo != nullptr, "the mock needs an algorithm");
     Algorithm algorithm{};
     std::memcpy(&algorithm, algo, sizeof algorithm);
     gpu.load(concat("GEMM algorithm ", algorithm.number));

@@ -21,7 +21,7 @@ DType typeOf(cudaDataType_t type) {
   case CUDA_R_64F:
     return DType::F64;
   default:
-    throw Error("the double lacks the data type ", type);
+    throw Error("the mock lacks the data type ", type);
   }
 }
 
@@ -59,7 +59,7 @@ cublasLtMatrixLayoutSetAttribute(cublasLtMatrixLayout_t matLayout,
     else if (attr == CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)
       assign(layout.batchStride, buf, sizeInBytes);
     else
-      throw Error("the double lacks the layout attribute ", attr);
+      throw Error("the mock lacks the layout attribute ", attr);
     require(layout.batches > 0 && layout.batchStride >= 0,
             "the batch is empty or runs backwards");
   });
@@ -76,7 +76,7 @@ cublasStatus_t cublasLtMatmulDescCreate(cublasLtMatmulDesc_t *matmulDesc,
   return Machine::call(CUBLAS_STATUS_INVALID_VALUE, [&](Machine &) {
     require((computeType == CUBLAS_COMPUTE_32F && scaleType == CUDA_R_32F) ||
                 (computeType == CUBLAS_COMPUTE_64F && scaleType == CUDA_R_64F),
-            "the double computes and scales only in full f32 or f64");
+            "the mock computes and scales only in full f32 or f64");
     *matmulDesc = reinterpret_cast<cublasLtMatmulDesc_t>(
         new MatmulDescriptor{typeOf(scaleType)});
   });
@@ -97,7 +97,7 @@ cublasLtMatmulDescSetAttribute(cublasLtMatmulDesc_t matmulDesc,
     else if (attr == CUBLASLT_MATMUL_DESC_BIAS_POINTER)
       assign(matmul.bias, buf, sizeInBytes);
     else
-      throw Error("the double lacks the matmul attribute ", attr);
+      throw Error("the mock lacks the matmul attribute ", attr);
   });
 }
 
@@ -126,7 +126,7 @@ cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t pref,
     } else {
       size_t matrix = attr - CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES;
       require(matrix < preference.alignments.size(),
-              "the double lacks the preference ", attr);
+              "the mock lacks the preference ", attr);
       assign(preference.alignments[matrix], buf, sizeInBytes);
       require(std::has_single_bit(preference.alignments[matrix]),
               "an alignment must be a power of two");

@@ -37,7 +37,7 @@ struct MatmulDescriptor {
 struct PreferenceDescriptor {
   uint64_t maxWorkspaceBytes = 0;
   uint32_t reductionSchemes = CUBLASLT_REDUCTION_SCHEME_MASK;
-  /// Of A, B, C and D.
+  /// The least alignments of A, B, C and D.
   std::array<uint32_t, 4> alignments{256, 256, 256, 256};
 
   static PreferenceDescriptor &of(cublasLtMatmulPreference_t handle) {

@@ -15,6 +15,12 @@ struct CUgraphExec_st {
   Graph graph;
 };
 
+static int graphsInstantiated = 0;
+
+extern "C" int cudaMockGraphsInstantiated() {
+  return Machine::call(0, [](Machine &) { return graphsInstantiated; });
+}
+
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream,
                                    cudaStreamCaptureMode mode) {
   return Machine::call(cudaErrorInvalidValue, [&](Machine &machine) {
@@ -49,7 +55,8 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *pGraphExec, cudaGraph_t graph,
                                  unsigned long long flags) {
   return Machine::call(cudaErrorInvalidValue, [&](Machine &) {
     require(graph != nullptr, "there is no graph");
-    require(flags == 0, "the double's graphs take no flags");
+    require(flags == 0, "the mock's graphs take no flags");
+    ++graphsInstantiated;
     *pGraphExec = new CUgraphExec_st{graph->graph};
   });
 }

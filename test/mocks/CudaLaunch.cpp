@@ -43,7 +43,7 @@ bool isCubin(const std::string &contents) {
 
 void checkLimits(const HostKernel &kernel, dim3 grid, dim3 block) {
   require(grid.y == 1 && grid.z == 1 && block.y == 1 && block.z == 1,
-          "the double launches only one-dimensional grids");
+          "the mock launches only one-dimensional grids");
   require(grid.x >= 1 && grid.x <= kMaxBlocks, "a grid cannot have ", grid.x,
           " blocks");
   require(block.x >= 1 &&
@@ -119,7 +119,7 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim,
   return Machine::call(cudaErrorInvalidConfiguration, [&](Machine &machine) {
     const auto &kernel = *static_cast<const CUkern_st *>(func);
     const HostKernel *code = kernel.code;
-    require(sharedMem == 0, "the double has no dynamic shared memory");
+    require(sharedMem == 0, "the mock has no dynamic shared memory");
     checkLimits(*code, gridDim, blockDim);
     machine.current().load(kernel.label);
     std::vector<long long> values =

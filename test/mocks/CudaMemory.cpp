@@ -46,7 +46,7 @@ void copyRows(Rows to, Rows from, size_t width, size_t rows) {
 /// Pinned memory is read and written in the stream's turn, as device memory is.
 void copy(Machine &machine, Rows to, Rows from, size_t width, size_t rows,
           cudaMemcpyKind kind, cudaStream_t stream) {
-  require(kind != cudaMemcpyDefault, "the double needs a copy's direction");
+  require(kind != cudaMemcpyDefault, "the mock needs a copy's direction");
   if (width == 0 || rows == 0)
     return;
   Gpu &gpu = machine.current();
@@ -117,7 +117,7 @@ cudaError_t cudaHostAlloc(void **pHost, size_t size, unsigned flags) {
   cudaError_t status = Machine::call(cudaErrorInvalidValue, [&](Machine &) {
     // Write-combined memory has another address on the device.
     require(flags == cudaHostAllocMapped,
-            "the double pins only memory that is mapped and nothing else");
+            "the mock pins only memory that is mapped and nothing else");
   });
   return status == cudaSuccess ? allocate(pHost, size, Memory::Pinned) : status;
 }

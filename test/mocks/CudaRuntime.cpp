@@ -9,11 +9,11 @@ using namespace distopt::mocks;
 struct CUevent_st {
   int gpu = 0;
   bool hasTiming = false;
-  /// Of the latest record, once that is reached.
+  /// The time of the latest record, once the stream has reached it.
   std::shared_ptr<std::chrono::steady_clock::time_point> time;
   /// A wait for an event that was never recorded waits for nothing.
   Milestone latestRecord = std::make_shared<bool>(true);
-  /// If the latest record is in a capture: that, and the record's mark.
+  /// The capture that holds the latest record, if any, and the record's mark.
   std::shared_ptr<Capture> capture = nullptr;
   size_t mark = 0;
 };
@@ -49,14 +49,14 @@ cudaError_t cudaDeviceGetAttribute(int *value, cudaDeviceAttr attr,
     else if (attr == cudaDevAttrMaxPitch)
       *value = kMaxPitch;
     else
-      throw distopt::Error("the double lacks the device attribute ", attr);
+      throw distopt::Error("the mock lacks the device attribute ", attr);
   });
 }
 
 cudaError_t cudaStreamCreateWithFlags(cudaStream_t *pStream, unsigned flags) {
   return Machine::call(cudaErrorInvalidValue, [&](Machine &machine) {
     require(flags == cudaStreamNonBlocking,
-            "the double has only non-blocking streams");
+            "the mock has only non-blocking streams");
     *pStream =
         reinterpret_cast<cudaStream_t>(&machine.current().createStream());
   });

@@ -48,13 +48,13 @@ using Milestone = std::shared_ptr<bool>;
 struct Work {
   /// When the work runs, if several streams could go on.
   enum class Turn : uint8_t {
-    /// Only when nothing else can: the end of a NCCL call. With
+    /// The end of a NCCL call runs only when nothing else can. With
     /// `DISTOPT_MOCK_EARLY_CALLS`, other work waits for that end instead.
     Last,
     /// What the host issued later goes first, which reverses the host's order
     /// wherever no event holds it.
     Reversed,
-    /// At once: events, and the start of a NCCL call.
+    /// Events and the start of a NCCL call run at once.
     First,
   };
 
@@ -84,10 +84,10 @@ public:
   struct Stream {
     /// Each work, with its place in the host's order.
     std::deque<std::pair<int64_t, Work>> queue;
-    /// While there is one, it gets the stream's new work.
+    /// While there is a capture, it gets the stream's new work.
     std::shared_ptr<Capture> capture;
-    /// Whether it is a lane of a running graph, to which the host has no
-    /// handle.
+    /// Whether the stream is a lane of a running graph, to which the host has
+    /// no handle.
     bool endsWhenIdle = false;
   };
 
@@ -98,7 +98,8 @@ public:
   static size_t capacity();
   size_t freeBytes() const;
   void free(const void *data, Memory kind);
-  /// The kind of this GPU's allocation that has the byte at `data`, if any has.
+  /// Returns the kind of this GPU's allocation that has the byte at `data`, if
+  /// any has.
   std::optional<Memory> kindOf(const void *data) const;
   /// Requires that the bytes lie within one allocation that this GPU reaches.
   Memory requireMemory(const void *data, size_t bytes,
@@ -108,7 +109,8 @@ public:
 
   Stream &createStream() { return streams.emplace_back(); }
   void destroyStream(const Stream &stream);
-  /// The stream behind a `cudaStream_t`, which must be one of this GPU's.
+  /// Returns the stream behind a `cudaStream_t`, which must be one of this
+  /// GPU's.
   Stream &stream(const void *handle);
   bool hasStreams() const;
 
@@ -134,7 +136,7 @@ private:
     Memory kind;
   };
 
-  /// The allocation within which the bytes lie, or null.
+  /// Returns the allocation within which the bytes lie, or null.
   const Allocation *find(const void *data, size_t bytes) const;
 
   std::map<uintptr_t, Allocation> allocations;

@@ -27,7 +27,7 @@ struct MatrixView {
 struct HostGemm {
   MatrixView a, b, c, d;
   double alpha = 1, beta = 0;
-  /// One column, as long as those of D and of its type.
+  /// The bias is one column, with the length and the type of D's columns.
   std::optional<MatrixView> bias;
   bool relu = false, gelu = false;
 

@@ -22,7 +22,7 @@ HostKernel parseDeclaration(const std::string &line) {
   std::smatch match;
   require(std::regex_search(line, match, kStart) &&
               match.suffix().str().find(')') != std::string::npos,
-          "the double cannot read this declaration: ", line);
+          "the mock cannot read this declaration: ", line);
   HostKernel kernel{match[2], std::stoi(match[1]), {}};
 
   std::string rest = match.suffix();
@@ -62,7 +62,7 @@ HostKernels findKernels(const std::string &source) {
   return kernels;
 }
 
-/// The prelude, the source, and a `KernelEntry` for each kernel.
+/// Returns the prelude, the source, and a `KernelEntry` for each kernel.
 std::string translationUnit(const HostKernels &kernels) {
   std::string text = "#include \"Prelude.h\"\n#include \"kernels.cu\"\n";
   for (const auto &[name, kernel] : kernels) {

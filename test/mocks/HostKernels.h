@@ -12,7 +12,7 @@ namespace distopt::mocks {
 /// A CUDA kernel that was compiled for the host.
 struct HostKernel {
   std::string name;
-  /// From `__launch_bounds__`.
+  /// The limit that `__launch_bounds__` gives.
   int maxThreads = 0;
   /// For each parameter, whether it is a pointer or else a `long long`.
   std::vector<bool> isPointer;
@@ -25,12 +25,12 @@ struct HostKernel {
 
 using HostKernels = std::map<std::string, HostKernel>;
 
-/// The kernels of the CUDA C++ text `source`, by name. Each is declared on one
-/// line that starts `extern "C" __global__ void __launch_bounds__(N) NAME(`.
-/// The line before may be `// Bytes in reach: p0 [0, 16), p1 [-12, 4)`.
+/// Returns the kernels of the CUDA C++ text `source`, by name. Each is declared
+/// on one line that starts `extern "C" __global__ void __launch_bounds__(N)
+/// NAME(`. The line before may be `// Bytes in reach: p0 [0, 16), p1 [-12, 4)`.
 ///
-/// A text is compiled once, and its kernels live as long as the process. If
-/// that has AddressSanitizer, they check their addresses and alignment.
+/// A text is compiled once, and its kernels live as long as the process. If the
+/// process has AddressSanitizer, they check their addresses and alignment.
 HostKernels &compileForHost(const std::string &source);
 
 } // namespace distopt::mocks

@@ -9,8 +9,8 @@
 
 namespace distopt::mocks {
 
-/// An integer from the environment. It is read anew each time, so that a test
-/// can change it.
+/// Returns an integer from the environment. It is read anew each time, so that
+/// a test can change it.
 int setting(const char *name, int byDefault);
 
 /// All the pretended GPUs. One lock guards every part of the mocks, and
@@ -48,14 +48,14 @@ public:
 
   static int numGpus() { return setting("DISTOPT_MOCK_DEVICES", 8); }
   Gpu &gpu(int index);
-  /// The calling thread's GPU.
+  /// Returns the calling thread's GPU.
   Gpu &current() { return gpu(currentIndex); }
   void makeCurrent(int index) { currentIndex = gpu(index).index; }
 
   /// Has `replay` put work on a `cudaStream_t` of the current GPU: now, or if
   /// that is capturing, at each launch of the graph.
   void issue(const void *stream, Replay replay);
-  /// The same for one work, which a graph may run many times.
+  /// Does the same for one work, which a graph may run many times.
   void enqueue(const void *stream, Work work);
 
   /// Runs the current GPU's work until `isDone`, and returns true. If that

@@ -60,7 +60,7 @@ private:
   void match(Part &part);
   bool canEnd() const;
   void end();
-  /// The chain of waits from this call to `target`, if there is one.
+  /// Returns the chain of waits from this call to `target`, if there is one.
   std::optional<std::string> waitsFor(const NcclCall &target,
                                       std::set<int> &visited) const;
 

@@ -10,6 +10,9 @@ using namespace distopt::mocks;
 
 namespace {
 
+/// Counts each rank's end of every communicator so far.
+int commsCreated = 0;
+
 /// Communicators that some ranks have yet to join, by their unique id.
 std::map<int64_t, std::shared_ptr<Clique>> forming;
 
@@ -27,7 +30,7 @@ std::shared_ptr<ncclComm::Split> enterNextSplit(ncclComm &parent) {
   return split;
 }
 
-/// The communicator that a finished split gives to `parent`'s rank.
+/// Returns the communicator that a finished split gives to `parent`'s rank.
 ncclComm *createChild(const ncclComm &parent, ncclComm::Split &split,
                       int color) {
   std::vector<int> gpus;
@@ -44,10 +47,15 @@ ncclComm *createChild(const ncclComm &parent, ncclComm::Split &split,
     clique = std::make_shared<Clique>(gpus.size());
     clique->gpus = gpus;
   }
+  ++commsCreated;
   return new ncclComm{clique, rank};
 }
 
 } // namespace
+
+extern "C" int ncclMockCommsCreated() {
+  return Machine::call(0, [](Machine &) { return commsCreated; });
+}
 
 const char *ncclGetErrorString(ncclResult_t result) {
   return result == ncclSuccess ? "no error" : "invalid usage";
@@ -72,7 +80,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks,
   return Machine::call(ncclInvalidUsage, [&](Machine &machine) {
     const ncclConfig_t initial = NCCL_CONFIG_INITIALIZER;
     require(config && config->magic == initial.magic && config->blocking == 0,
-            "the double has only non-blocking communicators, configured from "
+            "the mock has only non-blocking communicators, configured from "
             "NCCL_CONFIG_INITIALIZER");
     int64_t id = 0;
     std::memcpy(&id, commId.internal, sizeof id);
@@ -95,6 +103,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t *comm, int nranks,
     };
     if (isComplete())
       forming.erase(id);
+    ++commsCreated;
     *comm = new ncclComm{clique, rank};
     return (*comm)->begin(
         [isComplete](Machine &polled) { return polled.poll(isComplete); });
@@ -105,7 +114,7 @@ ncclResult_t ncclCommSplit(ncclComm_t comm, int color, int key,
                            ncclComm_t *newcomm, ncclConfig_t *config) {
   return Machine::call(ncclInvalidUsage, [&](Machine &machine) {
     comm->requireUsable(machine);
-    require(!config, "the double's splits inherit their configuration");
+    require(!config, "the mock's splits inherit their configuration");
     std::shared_ptr<ncclComm::Split> split = enterNextSplit(*comm);
     split->entries.insert({color, key, comm->rank});
     machine.noteProgress();

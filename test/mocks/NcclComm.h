@@ -14,7 +14,7 @@ struct ncclComm {
       auto operator<=>(const Entry &) const = default;
     };
     std::set<Entry> entries;
-    /// By color.
+    /// The new communicators, by their colors.
     std::map<int, std::shared_ptr<distopt::mocks::Clique>> cliques;
   };
 

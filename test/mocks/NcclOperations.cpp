@@ -47,7 +47,7 @@ ncclResult_t collective(std::string_view function, Pieces from, Pieces to,
                         std::optional<ncclRedOp_t> reduction, ncclComm_t comm,
                         cudaStream_t stream) {
   return Machine::call(ncclInvalidArgument, [&](Machine &machine) {
-    require(group.depth == 0, "the double has no collectives in groups");
+    require(group.depth == 0, "the mock has no collectives in groups");
     // NCCL drops an empty collective on this rank alone.
     if (count == 0)
       return ncclSuccess;
@@ -71,7 +71,7 @@ ncclResult_t transfer(bool isSend, const void *data, size_t count,
   ncclResult_t status = Machine::call(ncclInvalidArgument, [&](Machine &) {
     require(peer >= 0 && peer < comm->size(), "there is no rank ", peer);
     require(!group.comm || (group.comm == comm && group.stream == stream),
-            "the double's groups have one communicator and one stream");
+            "the mock's groups have one communicator and one stream");
     group.comm = comm;
     group.stream = stream;
     group.messages.push_back(
@@ -141,7 +141,7 @@ ncclResult_t ncclBroadcast(const void *sendbuff, void *recvbuff, size_t count,
                            ncclDataType_t datatype, int root, ncclComm_t comm,
                            cudaStream_t stream) {
   return Machine::call(ncclInvalidArgument, [&](Machine &machine) {
-    require(group.depth == 0, "the double has no collectives in groups");
+    require(group.depth == 0, "the mock has no collectives in groups");
     require(root >= 0 && root < comm->size(), "there is no rank ", root);
     if (count == 0)
       return ncclSuccess;

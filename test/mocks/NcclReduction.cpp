@@ -14,7 +14,7 @@ namespace {
 template <typename T>
 T combine(T left, T right, ncclRedOp_t reduction) {
   if (reduction != ncclSum && reduction != ncclMax && reduction != ncclMin)
-    throw Error("the double lacks the reduction ", reduction);
+    throw Error("the mock lacks the reduction ", reduction);
   if constexpr (std::is_floating_point_v<T>) {
     if (reduction == ncclSum)
       return left + right;
@@ -67,7 +67,7 @@ ElementType lookUp(ncclDataType_t type) {
   case ncclFloat64:
     return {8, reduceAs<double>};
   default:
-    throw Error("the double lacks the data type ", type);
+    throw Error("the mock lacks the data type ", type);
   }
 }
 

@@ -7,7 +7,7 @@
 
 namespace distopt::mocks {
 
-/// The size of one element. It throws for a type that the mock lacks.
+/// Returns the size of one element. It throws for a type that the mock lacks.
 size_t elementBytes(ncclDataType_t type);
 
 /// Combines `from` into `into` as NCCL does: each step rounds to the elements'

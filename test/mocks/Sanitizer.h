@@ -5,11 +5,12 @@
 
 namespace distopt::mocks {
 
-/// Whether the process has AddressSanitizer's runtime, linked or preloaded.
+/// Returns whether the process has AddressSanitizer's runtime, linked or
+/// preloaded.
 bool hasSanitizer();
 
 /// To AddressSanitizer an arena is one allocation, in which a kernel could run
-/// from one buffer into the next. While this lives, the allocations of a
+/// from one buffer into the next. While this object lives, the allocations of a
 /// launch's buffers are poisoned, but for the bytes in the kernel's reach.
 class Confinement {
 public:
@@ -19,7 +20,7 @@ public:
   ~Confinement();
 
 private:
-  /// The bytes of each, by its start.
+  /// The size of each poisoned allocation, by its start.
   std::map<void *, size_t> allocations;
 };
 

@@ -1,7 +1,7 @@
 // Each process runs all tests, as one rank.
 
-#include "distopt/Runtime/Job.h"
-#include "lib/Runtime/Mpi/MpiCommunicator.h"
+#include "distopt/Runtime/Job/Job.h"
+#include "lib/Runtime/Backends/Mpi/MpiCommunicator.h"
 
 #include <cmath>
 #include <cstring>
@@ -40,7 +40,7 @@ protected:
     group = communicator.addGroup(members);
   }
 
-  /// Small enough for every type to add exactly.
+  /// Returns a value that is small enough for every type to add exactly.
   static double valueOf(int64_t place, int64_t index) {
     return static_cast<double>((place * 7 + index * 3) % 41 - 20);
   }
@@ -152,7 +152,7 @@ TEST(MpiJob, SaysWhoStrays) {
       testing::ThrowsMessage<Error>(testing::HasSubstr("rank 1: saving")));
 }
 
-/// For two ranks, with 4 GiB each.
+/// This test needs two ranks, with 4 GiB each.
 TEST(Large, CountsPastTwoToThe31) {
   constexpr int64_t kCount = (int64_t{1} << 31) + 1000;
   ASSERT_EQ(job().numProcesses(), 2);

@@ -2,11 +2,30 @@
 
 #include "distopt-c/distopt.h"
 
+#include <filesystem>
 #include <gmock/gmock.h>
 #include <mpi.h>
 #include <sys/wait.h>
 
+static int numCommunicators = 0;
+
+// MPI's profiling interface lets a program count the library's calls.
+int MPI_Comm_dup(MPI_Comm comm, MPI_Comm *newcomm) {
+  ++numCommunicators;
+  return PMPI_Comm_dup(comm, newcomm);
+}
+
+int MPI_Comm_split(MPI_Comm comm, int color, int key, MPI_Comm *newcomm) {
+  ++numCommunicators;
+  return PMPI_Comm_split(comm, color, key, newcomm);
+}
+
 namespace {
+
+int64_t numThreads() {
+  return std::distance(std::filesystem::directory_iterator("/proc/self/task"),
+                       {});
+}
 
 constexpr const char *kSum = R"(
 func.func @main(%x: tensor<2xf32>) -> tensor<f32> {
@@ -55,6 +74,22 @@ TEST(Host, TwoHalvesRunJobsOfTheirOwn) {
   succeed(distoptSessionStep(session));
   succeed(distoptSessionRead(session, "result0", &sum, sizeof sum));
   EXPECT_EQ(sum, rank % 2 ? 2 + 8 : 1 + 4);
+
+  // More programs make neither threads nor communicators.
+  int communicatorsBefore = numCommunicators;
+  int64_t threadsBefore = numThreads();
+  std::vector<DistOptSession *> others(30);
+  for (DistOptSession *&other : others) {
+    succeed(distoptSessionStartBeside(bundle, session, 0, &other));
+    succeed(distoptSessionStep(other));
+  }
+  // Past the test's own split and the job's two, the count has the client's.
+  EXPECT_GT(communicatorsBefore, 3);
+  EXPECT_EQ(numCommunicators, communicatorsBefore);
+  // The watchdog's last thread may not have left the list yet.
+  EXPECT_LE(numThreads(), threadsBefore + 1);
+  for (DistOptSession *other : others)
+    distoptSessionDestroy(other);
 
   distoptBundleDestroy(bundle);
   distoptJobDestroy(job);

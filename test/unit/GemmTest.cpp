@@ -1,6 +1,6 @@
 #include "distopt/Support/Error.h"
-#include "lib/Runtime/Cpu/CpuDevice.h"
-#include "lib/Runtime/Cpu/NarrowFloats.h"
+#include "lib/Runtime/Backends/Cpu/CpuDevice.h"
+#include "lib/Runtime/Backends/Cpu/NarrowFloats.h"
 
 #include <gtest/gtest.h>
 
@@ -47,8 +47,8 @@ struct Problem {
     Bytes left = encode(shape.inputType, a), right = encode(shape.inputType, b),
           result = encode(shape.resultType, c),
           row = encode(shape.resultType, bias);
-    CpuDevice device({}, {}, cores);
-    device.gemm(device.prepareGemm(shape, byteWidth(shape.inputType)),
+    CpuDevice device(cores);
+    device.gemm(*device.prepareGemm(shape, byteWidth(shape.inputType)),
                 {left.data(), right.data(), result.data(), row.data()}, 0);
     return decode(shape.resultType, result);
   }

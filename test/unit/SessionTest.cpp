@@ -1,8 +1,8 @@
 // Hand-written bundles, with faults that the compiler does not produce.
 
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 #include "Fails.h"
-#include "distopt/Runtime/Checker.h"
+#include "distopt/Runtime/Session/Checker.h"
 
 namespace distopt {
 namespace session_test {
@@ -21,13 +21,13 @@ Instruction add(Register scalar) {
 }
 
 /// Two ranks, with one tensor of two floats.
-Bundle bundleOf(const Axes &cut, const Instructions &body) {
+Bundle bundleOf(const Axes &axes, const Instructions &body) {
   Bundle bundle;
   bundle.manifest = {.target = "cpu",
                      .mesh = {{{"x", 2}}},
                      .tensors = {{.name = "value",
                                   .role = Role::Parameter,
-                                  .layout = {{DimLayout({{2, cut}})}},
+                                  .layout = {{DimLayout({{2, axes}})}},
                                   .stages = {0},
                                   .written = true,
                                   .initializer = Initializer{}}},

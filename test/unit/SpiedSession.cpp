@@ -10,11 +10,13 @@ public:
   SpyDevice(std::unique_ptr<Device> inner, RankLog &log)
       : inner(std::move(inner)), log(log) {}
 
-  std::byte *allocate(int64_t bytes) override {
+  DeviceMemory allocate(int64_t bytes) override {
     log.deviceBytes += bytes;
-    return inner->allocate(bytes);
+    DeviceMemory memory = inner->allocate(bytes);
+    log.allocations.emplace_back(memory, bytes);
+    return memory;
   }
-  std::byte *allocateOnHost(int64_t bytes) override {
+  DeviceMemory allocateOnHost(int64_t bytes) override {
     log.hostBytes += bytes;
     return inner->allocateOnHost(bytes);
   }
@@ -26,14 +28,19 @@ public:
     inner->download(to, from, bytes);
   }
 
-  // These bundles compute nothing, and the CPU has no queues.
+  // These bundles launch nothing, and the CPU has no queues.
   void prepareQueues(int, int) override {}
-  int prepareGemm(const GemmShape &, int64_t) override { return 0; }
-  void launch(int, std::span<std::byte *const>, std::span<const int64_t>,
-              Stream) override {}
-  void gemm(int, const GemmOperands &, Stream) override {}
-  void copy(std::byte *, const std::byte *, const StridedCopy &,
-            Stream) override {}
+  std::shared_ptr<PreparedGemm> prepareGemm(const GemmShape &,
+                                            int64_t) override {
+    return nullptr;
+  }
+  void launch(const Kernels &, int, std::span<std::byte *const>,
+              std::span<const int64_t>, Stream) override {}
+  void gemm(PreparedGemm &, const GemmOperands &, Stream) override {}
+  void copy(std::byte *to, const std::byte *from, const StridedCopy &copy,
+            Stream stream) override {
+    inner->copy(to, from, copy, stream);
+  }
   void record(int, Stream) override {}
   void wait(int, Stream) override {}
   void synchronize() override {}
@@ -72,8 +79,16 @@ private:
 
 class SpyBackend final : public Backend {
 public:
-  SpyBackend(const Bundle &bundle, std::vector<RankLog> &logs)
-      : inner(createBackend("cpu", bundle)), logs(logs) {}
+  explicit SpyBackend(std::vector<RankLog> &logs)
+      : inner(createBackend("cpu", Job::solo(), std::ssize(logs))), logs(logs) {
+  }
+
+  void requireRoom(const FootprintOfRank &footprintOf) const override {
+    inner->requireRoom(footprintOf);
+  }
+  std::unique_ptr<Kernels> load(const Bundle &bundle) const override {
+    return inner->load(bundle);
+  }
 
   RankResources open(int64_t rank) override {
     auto [device, communicator] = inner->open(rank);
@@ -109,11 +124,22 @@ Bundle bundleHolding(const Mesh &mesh, std::vector<TensorInfo> tensors,
   return bundle;
 }
 
+int64_t RankLog::liveBytes() const {
+  int64_t total = 0;
+  for (const auto &[memory, bytes] : allocations)
+    total += memory.expired() ? 0 : bytes;
+  return total;
+}
+
+std::shared_ptr<Client> spiedClient(std::vector<RankLog> &logs) {
+  return std::make_shared<Client>(
+      "cpu", Job::solo(), std::ssize(logs), ClientOptions(),
+      [&logs] { return std::make_unique<SpyBackend>(logs); });
+}
+
 SpiedSession::SpiedSession(Bundle bundle)
     : logs(bundle.manifest.mesh.numRanks()),
-      session(std::move(bundle), [&](const Bundle &own) {
-        return std::make_unique<SpyBackend>(own, logs);
-      }) {}
+      session(std::move(bundle), spiedClient(logs)) {}
 
 void SpiedSession::write(std::string_view name, const Values &values) {
   const TensorInfo &tensor = session.tensor(name);

@@ -1,8 +1,8 @@
-// How the ranks' blocks get their first values.
+// How the ranks' shards get their first values.
 
 #include "Fails.h"
 #include "SpiedSession.h"
-#include "distopt/Runtime/TensorFiles.h"
+#include "distopt/Runtime/Session/TensorFiles.h"
 
 #include <cmath>
 #include <numeric>
@@ -33,8 +33,9 @@ TensorInfo weight(std::string name, const Factors &dims,
 void expectHolds(SpiedSession &spied, std::string_view name,
                  const Values &values) {
   EXPECT_EQ(spied.read(name), values);
-  EXPECT_EQ(spied.session.findUnequalReplicas(spied.session.tensor(name)),
-            std::nullopt);
+  EXPECT_EQ(
+      spied.session.buffer(spied.session.tensor(name)).findUnequalReplicas(),
+      std::nullopt);
 }
 
 /// What each rank gave to `addGroup`, which each must have called just once.
@@ -47,7 +48,7 @@ Groups onlyGroups(const SpiedSession &spied) {
   return groups;
 }
 
-TEST(StartUp, HandsEachBlockToItsFirstReplicaAlone) {
+TEST(StartUp, HandsEachShardToItsFirstReplicaAlone) {
   for (Role role : {Role::Parameter, Role::Frozen, Role::State}) {
     SpiedSession spied(
         bundleHolding(grid(), {weight("w", {{2}, {3, {kX}}}, role)}));
@@ -58,7 +59,7 @@ TEST(StartUp, HandsEachBlockToItsFirstReplicaAlone) {
   }
 }
 
-TEST(StartUp, SkipsEmptyBlocksButNotTheirGroups) {
+TEST(StartUp, SkipsEmptyShardsButNotTheirGroups) {
   SpiedSession spied(bundleHolding(grid(), {weight("w", {{5, {kY}}})}));
   spied.write("w", ramp(5));
   EXPECT_EQ(spied.uploads(),
@@ -71,7 +72,7 @@ TEST(StartUp, SkipsEmptyBlocksButNotTheirGroups) {
   expectHolds(spied, "w", ramp(5));
 }
 
-TEST(StartUp, BroadcastsOverThePartOfAnAxisThatDoesNotCut) {
+TEST(StartUp, BroadcastsOverThePartOfAnAxisThatDoesNotShard) {
   constexpr Axis kMajorHalfOfY{1, 1, 2};
   SpiedSession spied(
       bundleHolding(grid(), {weight("w", {{2, {kMajorHalfOfY}}})}));
@@ -80,7 +81,7 @@ TEST(StartUp, BroadcastsOverThePartOfAnAxisThatDoesNotCut) {
   expectHolds(spied, "w", {7, 8});
 }
 
-TEST(StartUp, BroadcastsEachPieceOfAPartialValue) {
+TEST(StartUp, BroadcastsEachPartialValue) {
   for (auto [reduction, second] :
        {std::pair{Reduction::Sum, 0.0}, std::pair{Reduction::Max, -3.0}}) {
     TensorInfo tensor = weight("w", {{1}});
@@ -133,17 +134,17 @@ TEST(StartUp, FollowsATensorsOwnMesh) {
 }
 
 TEST(StartUp, SendsNothingThatEachRankCanGetByItself) {
-  SpiedSession spied(bundleHolding(grid(), {weight("input", {{1}}, Role::Input),
-                                            weight("lr", {}, Role::Setting),
-                                            weight("generated", {{4}}),
-                                            weight("cut", {{8, {kX, kY}}})}));
+  SpiedSession spied(bundleHolding(
+      grid(),
+      {weight("input", {{1}}, Role::Input), weight("lr", {}, Role::Setting),
+       weight("generated", {{4}}), weight("sharded", {{8, {kX, kY}}})}));
   spied.write("input", {1});
   spied.write("lr", {2});
   EXPECT_THAT(spied.uploads(), Each(Values{1, 2}));
-  spied.write("cut", ramp(8));
+  spied.write("sharded", ramp(8));
   spied.session.step();
   EXPECT_THAT(spied.logs, Each(Field(&RankLog::groups, IsEmpty())));
-  expectHolds(spied, "cut", ramp(8));
+  expectHolds(spied, "sharded", ramp(8));
 }
 
 TEST(StartUp, StaysOutOfTheMeasuredTraffic) {
@@ -158,11 +159,11 @@ TEST(StartUp, StaysOutOfTheMeasuredTraffic) {
   spied.write("w", ramp(4));
   EXPECT_EQ(spied.read("sum"), (Values{0, 2, 4, 6}));
   EXPECT_EQ(spied.logs[1].broadcasts, 2);
-  EXPECT_EQ(spied.session.report().measuredCommBytes, 32);
+  EXPECT_EQ(spied.session.executable().report().measuredCommBytes, 32);
 }
 
-TEST(StartUp, NoRankAllocatesOrStagesMoreThanItsOwnBlocks) {
-  constexpr int64_t kBlockBytes = 64 * 16 * 4;
+TEST(StartUp, NoRankAllocatesOrStagesMoreThanItsOwnShards) {
+  constexpr int64_t kShardBytes = 64 * 16 * 4;
   Factors columns{{64}, {64, {kY}}};
   TensorInfo offloaded = weight("offloaded", columns, Role::State);
   offloaded.offloaded = true;
@@ -174,15 +175,15 @@ TEST(StartUp, NoRankAllocatesOrStagesMoreThanItsOwnBlocks) {
   spied.session.step();
   for (int64_t rank = 0; rank < 8; ++rank) {
     const RankLog &log = spied.logs[rank];
-    EXPECT_EQ(log.deviceBytes, 2 * kBlockBytes);
-    EXPECT_EQ(log.hostBytes, kBlockBytes);
+    EXPECT_EQ(log.deviceBytes, 2 * kShardBytes);
+    EXPECT_EQ(log.hostBytes, kShardBytes);
     EXPECT_EQ(log.uploads.size(), rank < 4 ? 3U : 1U);
-    EXPECT_THAT(log.uploads, Each(testing::SizeIs(kBlockBytes)));
+    EXPECT_THAT(log.uploads, Each(testing::SizeIs(kShardBytes)));
   }
   expectHolds(spied, "offloaded", ramp(64 * 64));
 }
 
-/// A master weight that is cut, after a 16-bit copy of it that is not.
+/// A master weight that is sharded, after a 16-bit copy of it that is not.
 Bundle masterAndCopy() {
   TensorInfo copy = weight("copy", {{3}}, Role::State);
   copy.type = DType::BF16;
@@ -261,10 +262,10 @@ TEST(Copies, NeedAnOriginalOfTheirShape) {
   }
 }
 
-TEST(Initializer, UniformHasItsMeanDeviationAndRangeUnderAnyCut) {
+TEST(Initializer, UniformHasItsMeanDeviationAndRangeUnderAnySharding) {
   constexpr int64_t kCount = 100'001;
-  auto draw = [](const Axes &cut) {
-    TensorInfo tensor = weight("w", {{kCount, cut}});
+  auto draw = [](const Axes &axes) {
+    TensorInfo tensor = weight("w", {{kCount, axes}});
     tensor.initializer = {.mean = 3, .deviation = 0.5, .uniform = true};
     return SpiedSession(bundleHolding(grid(), {tensor})).read("w");
   };

@@ -1,6 +1,6 @@
 // Many calls with no pause between them, above all for ThreadSanitizer.
 
-#include "lib/Runtime/Cpu/ThreadCommunicator.h"
+#include "lib/Runtime/Backends/Cpu/ThreadCommunicator.h"
 #include "Fails.h"
 
 #include <random>

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_TEST_UNIT_THREADJOB_H
 #define DISTOPT_TEST_UNIT_THREADJOB_H
 
-#include "distopt/Runtime/Job.h"
+#include "distopt/Runtime/Job/Job.h"
 #include "distopt/Support/Error.h"
 
 #include <condition_variable>

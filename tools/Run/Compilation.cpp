@@ -1,7 +1,7 @@
 #include "Compilation.h"
 
 #include "distopt/Api/Compiler.h"
-#include "distopt/Runtime/Checker.h"
+#include "distopt/Runtime/Session/Checker.h"
 #include "tools/CommandLine.h"
 #include "tools/ShapeOption.h"
 
@@ -15,7 +15,7 @@ public:
   OneDeviceCheck(Session &session, const std::string &model)
       : ranks(session.manifest().mesh.numRanks()),
         compiler(compilerOf(session.manifest())),
-        source{session.bundle().file(Bundle::kSourceFile),
+        source{session.executable().bundle().file(Bundle::kSourceFile),
                std::filesystem::is_directory(model)
                    ? (Path(model) / Bundle::kSourceFile).string()
                    : model},

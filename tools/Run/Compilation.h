@@ -2,10 +2,10 @@
 #define DISTOPT_TOOLS_RUN_COMPILATION_H
 
 #include "Options.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 
-/// What `dist-run` needs the compiler for. A build of the runtime alone has
-/// `NoCompilation.cpp` instead, which refuses it.
+/// These parts of `dist-run` need the compiler. A build of the runtime alone
+/// has `NoCompilation.cpp` instead, which refuses them.
 namespace distopt {
 
 /// `inputs` give the sizes of dynamic dims.
@@ -16,7 +16,7 @@ class Check {
 public:
   virtual ~Check() = default;
   virtual void step() = 0;
-  /// What has been compared so far, in lines for the user.
+  /// Returns what has been compared so far, in lines for the user.
   virtual std::string summary() const = 0;
 };
 

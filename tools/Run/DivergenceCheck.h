@@ -2,8 +2,8 @@
 #define DISTOPT_TOOLS_RUN_DIVERGENCECHECK_H
 
 #include "distopt/Program/TensorNames.h"
-#include "distopt/Runtime/Finiteness.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Checkpoint/Finiteness.h"
+#include "distopt/Runtime/Session/Session.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
@@ -21,9 +21,9 @@ public:
         finiteness = Finiteness::Infinite;
   }
 
-  void run() const { judge(findNonFinite(session)); }
+  void run() const { requireNoDivergence(findNonFinite(session)); }
 
-  void judge(const NonFiniteTensors &found) const {
+  void requireNoDivergence(const NonFiniteTensors &found) const {
     for (const auto &[name, now] : found) {
       const TensorInfo &tensor = session.tensor(name);
       // A buffer, such as a running maximum, may rightly become infinite.

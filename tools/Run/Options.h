@@ -1,7 +1,7 @@
 #ifndef DISTOPT_TOOLS_RUN_OPTIONS_H
 #define DISTOPT_TOOLS_RUN_OPTIONS_H
 
-#include "distopt/Runtime/SessionOptions.h"
+#include "distopt/Runtime/Job/ClientOptions.h"
 
 #include <string>
 #include <vector>
@@ -16,7 +16,7 @@ struct RunOptions {
   std::string outputs, expect, save, report, trace;
   int64_t steps = 1, saveEvery = 0;
   bool check = false, timeline = false, weightsOnly = false, overwrite = false;
-  SessionOptions session{.watchesSignals = true};
+  ClientOptions client{.watchesSignals = true};
 };
 
 } // namespace distopt

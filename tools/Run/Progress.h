@@ -1,7 +1,7 @@
 #ifndef DISTOPT_TOOLS_RUN_PROGRESS_H
 #define DISTOPT_TOOLS_RUN_PROGRESS_H
 
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 #include "distopt/Support/Error.h"
 
 #include <cmath>

@@ -3,11 +3,11 @@
 #include "Compilation.h"
 #include "DivergenceCheck.h"
 #include "Progress.h"
-#include "distopt/Runtime/Checker.h"
-#include "distopt/Runtime/Checkpoint.h"
-#include "distopt/Runtime/CheckpointLock.h"
-#include "distopt/Runtime/SignalWatch.h"
-#include "distopt/Runtime/TensorFiles.h"
+#include "distopt/Runtime/Checkpoint/Checkpoint.h"
+#include "distopt/Runtime/Checkpoint/CheckpointLock.h"
+#include "distopt/Runtime/Job/SignalWatch.h"
+#include "distopt/Runtime/Session/Checker.h"
+#include "distopt/Runtime/Session/TensorFiles.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/TensorIO/TensorSet.h"
 #include "tools/Destinations.h"
@@ -26,7 +26,7 @@ void requireWritable(const RunOptions &options) {
                   {"--plan", options.plan},
                   {"--data", options.data},
                   {"--expect", options.expect}};
-  // These may replace the inputs, from which the next run then goes on.
+  // The outputs may replace the inputs, from which the next run then goes on.
   requireDestinations({{"--outputs", options.outputs}}, kept);
   kept.emplace_back("--outputs", options.outputs);
   for (const std::string &path : options.inputs)
@@ -87,8 +87,8 @@ void loadTensors(Session &session, const RunOptions &options,
 /// Locks the folder of `--save`, and fails now if a save would be refused.
 void claimFolder(Session &session, const RunOptions &options,
                  std::optional<CheckpointLock> &lock) {
-  session.together("locking the checkpoint's folder", [&] {
-    if (!session.leads())
+  session.client().together("locking the checkpoint's folder", [&] {
+    if (!session.client().leads())
       return;
     lock.emplace(options.save);
     bool saves = session.stepsDone < options.steps || !savesInPlace(options);
@@ -106,12 +106,12 @@ void train(Session &session, const RunOptions &options,
   DivergenceCheck divergence(session, resumes(options));
   SaveOptions saving = saveOptionsOf(options);
   saving.inspect = [&](const NonFiniteTensors &found) {
-    divergence.judge(found);
+    divergence.requireNoDivergence(found);
   };
   std::unique_ptr<Check> check =
       options.check ? startCheck(session, options) : nullptr;
   if (!options.trace.empty())
-    session.startTrace();
+    session.executable().startTrace();
 
   SignalWatch betweenSteps;
   Progress progress(out, options.steps);
@@ -131,14 +131,14 @@ void train(Session &session, const RunOptions &options,
     divergence.run();
   if (check)
     out << check->summary();
-  std::vector<double> seconds = session.report().stepSeconds;
+  std::vector<double> seconds = session.executable().report().stepSeconds;
   std::ranges::sort(seconds);
   if (seconds.size() > 2)
     out << concat("median step: ", std::fixed, std::setprecision(2),
                   1000 * seconds[seconds.size() / 2], " ms\n");
 }
 
-/// After a checkpoint that has done all of the steps already.
+/// Ends a run whose checkpoint has done all of the steps already.
 void finishAtOnce(Session &session, const RunOptions &options,
                   std::ostream &out) {
   if (!options.outputs.empty() || !options.expect.empty())
@@ -167,11 +167,12 @@ void saveResults(Session &session, const RunOptions &options) {
     saveOutputs(session, options.outputs,
                 replaced ? replaced->tensors : TensorViews());
   }
-  std::string trace = options.trace.empty() ? "" : session.takeTrace();
-  if (!session.leads())
+  std::string trace =
+      options.trace.empty() ? "" : session.executable().takeTrace();
+  if (!session.client().leads())
     return;
   if (!options.report.empty())
-    session.report().save(options.report);
+    session.executable().report().save(options.report);
   if (!options.trace.empty())
     writeFile(options.trace, trace);
 }
@@ -199,8 +200,8 @@ void run(const RunOptions &options) {
   if (jobOf(backend).process() == 0)
     requireWritable(options);
 
-  Session session(std::move(bundle), backend, options.session);
-  std::ostream out(session.leads() ? std::cout.rdbuf() : nullptr);
+  Session session(std::move(bundle), backend, options.client);
+  std::ostream out(session.client().leads() ? std::cout.rdbuf() : nullptr);
   // A checkpoint without a position counts its steps in this file's rows.
   std::optional<BatchFile> batches;
   if (!options.data.empty())

@@ -41,9 +41,6 @@ struct TensorInfo {
   bool hasRows = false;
   /// Of a result that is a check: the error of a step in which it is not zero.
   std::optional<std::string> check;
-  /// Set when a program is loaded beside another, and never saved: the number
-  /// of the other's tensor whose memory this one uses.
-  std::optional<size_t> borrowedFrom;
 
   bool isHeldBy(int64_t stage) const;
   /// The size of the whole tensor.
@@ -117,8 +114,6 @@ struct Manifest {
   std::vector<Axes> groups;
   std::vector<KernelInfo> kernels;
   std::vector<Program> programs;
-  /// As a tensor's `borrowedFrom`, for the temporaries.
-  bool borrowsArena = false;
 
   /// Only reports read these. `work` goes by the kernels' numbers, and
   /// `runnersUp` is the JSON of the other plans that a search has tried.

@@ -11,16 +11,16 @@ constexpr const char *kCheckpointIndexFile = "index.json";
 /// The tensors of several safetensors files. No name may be in two.
 class TensorSet {
 public:
-  /// Each is a file, the index of a set that Hugging Face has sharded, or a
-  /// folder that `save_pretrained` has written.
+  /// Each path is a file, the index of a set that Hugging Face has sharded, or
+  /// a folder that `save_pretrained` has written.
   explicit TensorSet(const std::vector<std::string> &paths = {});
 
-  /// For messages.
+  /// The paths, as messages show them.
   std::string name;
   TensorViews tensors;
   TensorMetadata metadata;
 
-  /// Whether the folder has the weights of a Hugging Face model.
+  /// Returns whether the folder has the weights of a Hugging Face model.
   static bool isIn(const Path &folder);
 
 private:

@@ -1,4 +1,4 @@
-#include "distopt/Runtime/CheckpointLock.h"
+#include "distopt/Runtime/Checkpoint/CheckpointLock.h"
 
 #include <cstring>
 #include <fcntl.h>
@@ -55,8 +55,8 @@ bool CheckpointLock::acquire(const Path &shown) {
 
   // Any other failure means a file system without locks, such as Lustre without
   // its option `flock`. There `PendingSave` alone keeps two jobs apart.
-  struct flock whole{.l_type = F_WRLCK, .l_whence = SEEK_SET};
-  if (fcntl(descriptor, F_SETLK, &whole) != 0 &&
+  struct flock entireFile{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  if (fcntl(descriptor, F_SETLK, &entireFile) != 0 &&
       (errno == EAGAIN || errno == EACCES)) {
     close(descriptor);
     throw inUse(shown);

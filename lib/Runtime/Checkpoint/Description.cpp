@@ -1,5 +1,5 @@
 #include "Index.h"
-#include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Runtime/Checkpoint/Checkpoint.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 

@@ -1,6 +1,6 @@
 #include "SavedNames.h"
-#include "Shards.h"
-#include "distopt/Runtime/Checkpoint.h"
+#include "ShardFiles.h"
+#include "distopt/Runtime/Checkpoint/Checkpoint.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
@@ -80,7 +80,7 @@ void requireNoLoss(const Path &file, const Path &folder,
 void writeWeights(const Path &file, const Path &folder,
                   const CheckpointIndex &index,
                   const ExportDescription &description) {
-  Shards shards(folder);
+  ShardFiles shards(folder);
   TensorViews weights;
   for (const auto &[name, source] : description.tensors) {
     const CheckpointIndex::Tensor &tensor = index.tensors.at(source);
@@ -93,9 +93,9 @@ void writeWeights(const Path &file, const Path &folder,
   std::vector<std::byte> staging;
   for (const std::string &name : header.order) {
     const std::string &source = description.tensors.at(name);
-    output.append(
-        asText(shards.piecesOf(source, index.tensors.at(source))
-                   .cut(TensorShard::all(weights.at(name).shape), staging)));
+    output.append(asText(
+        shards.valuesOf(source, index.tensors.at(source))
+            .extract(TensorShard::all(weights.at(name).shape), staging)));
   }
   output.commitDurably();
 }

@@ -5,8 +5,8 @@
 
 namespace distopt {
 
-/// What an export writes. A host gives one with a save if that is not simply
-/// all weights, as for an adapter.
+/// What an export writes. A host gives a description with a save if the export
+/// is not simply all weights, as for an adapter.
 struct ExportDescription {
   /// The name under which the model's loader looks for the weights.
   std::string file;
@@ -22,7 +22,8 @@ struct ExportDescription {
   static ExportDescription fromJson(const Json &json);
 };
 
-/// Whether it names a file within a folder, and nothing further away.
+/// Returns whether the name is that of a file within a folder, and nothing
+/// further away.
 bool isPlainFileName(std::string_view name);
 
 } // namespace distopt

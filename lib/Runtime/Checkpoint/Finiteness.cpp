@@ -1,7 +1,7 @@
-#include "distopt/Runtime/Finiteness.h"
+#include "distopt/Runtime/Checkpoint/Finiteness.h"
 
-#include "distopt/Runtime/Session.h"
-#include "lib/Runtime/Replicas.h"
+#include "distopt/Runtime/Session/Session.h"
+#include "lib/Runtime/Client/Replicas.h"
 
 #include <algorithm>
 #include <cstring>
@@ -58,20 +58,20 @@ NonFiniteTensors findNonFinite(Session &session) {
 
   // Each rank gives a byte for each tensor.
   auto scan = [&](int64_t rank) {
-    std::string verdicts;
+    std::string levels;
     for (const TensorInfo *tensor : tensors) {
       bool isFirstReplica = manifest.bytesOf(*tensor, rank) > 0 &&
                             Replicas(manifest, *tensor).firstOf(rank) == rank;
-      verdicts += static_cast<char>(finitenessOf(
+      levels += static_cast<char>(finitenessOf(
           tensor->type, isFirstReplica ? session.download(*tensor, rank) : ""));
     }
-    return verdicts;
+    return levels;
   };
   NonFiniteTensors found;
-  for (const std::string &verdicts :
-       session.gather("checking that the weights are finite", scan))
+  for (const std::string &levels :
+       session.client().gather("checking that the weights are finite", scan))
     for (size_t i = 0; i < tensors.size(); ++i)
-      if (auto own = static_cast<Finiteness>(verdicts[i]);
+      if (auto own = static_cast<Finiteness>(levels[i]);
           own != Finiteness::Finite)
         found[tensors[i]->name] = std::max(found[tensors[i]->name], own);
   return found;

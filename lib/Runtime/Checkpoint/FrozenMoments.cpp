@@ -24,11 +24,11 @@ findFrozenMoments(const Manifest &manifest, const CheckpointIndex &index) {
 }
 
 FrozenMoments::FrozenMoments(const Session &session,
-                             const CheckpointIndex &index, Shards &shards) {
+                             const CheckpointIndex &index, ShardFiles &shards) {
   const Manifest &manifest = session.manifest();
   if (!manifest.trains())
     return;
-  Interval ownRanks = session.ownRanks();
+  Interval ownRanks = session.client().ownRanks();
   std::map<std::string, int64_t> fileNumbers;
   std::map<int64_t, std::map<std::string, TensorViews>> views;
   for (const auto &[saved, weight] : findFrozenMoments(manifest, index)) {
@@ -37,17 +37,17 @@ FrozenMoments::FrozenMoments(const Session &session,
     const CheckpointIndex::Tensor &source = index.tensors.at(saved);
     std::string name =
         stateName(weight->name, saved.substr(saved.rfind('.') + 1));
-    for (CheckpointIndex::Block &block : (moments[name] = source).blocks) {
+    for (CheckpointIndex::Shard &shard : (moments[name] = source).shards) {
       int64_t number =
-          fileNumbers.try_emplace(block.file, fileNumbers.size()).first->second;
+          fileNumbers.try_emplace(shard.file, fileNumbers.size()).first->second;
       int64_t rank = number % manifest.mesh.numRanks();
-      block.file = numberedStem("frozen", number);
+      shard.file = numberedStem("frozen", number);
       if (rank < ownRanks.offset || rank >= ownRanks.end())
         continue;
-      for (const TensorPieces::Piece &piece :
-           shards.piecesOf(saved, source, {block.indices}).pieces)
-        views[rank][block.file][name] = {source.type, piece.block.shape(),
-                                         piece.data};
+      for (const HostShards::Shard &values :
+           shards.valuesOf(saved, source, {shard.indices}).shards)
+        views[rank][shard.file][name] = {source.type, values.indices.shape(),
+                                         values.data};
     }
   }
   // These are copies, since a save may remove the files that they come from.
@@ -71,8 +71,8 @@ void FrozenMoments::addTo(CheckpointIndex &index) const {
   for (const auto &[weight, count] : updates)
     index.tensors.at(weight).updates = count;
   for (const auto &[name, moment] : moments)
-    for (CheckpointIndex::Block &block : (index.tensors[name] = moment).blocks)
-      block.file = shardFileName(block.file, index.tag);
+    for (CheckpointIndex::Shard &shard : (index.tensors[name] = moment).shards)
+      shard.file = shardFileName(shard.file, index.tag);
 }
 
 } // namespace distopt

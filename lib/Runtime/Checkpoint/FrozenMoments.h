@@ -1,8 +1,8 @@
 #ifndef DISTOPT_LIB_RUNTIME_CHECKPOINT_FROZENMOMENTS_H
 #define DISTOPT_LIB_RUNTIME_CHECKPOINT_FROZENMOMENTS_H
 
-#include "Shards.h"
-#include "distopt/Runtime/Session.h"
+#include "ShardFiles.h"
+#include "distopt/Runtime/Session/Session.h"
 
 namespace distopt {
 
@@ -14,7 +14,7 @@ class FrozenMoments {
 public:
   /// Reads the share of this process's ranks.
   FrozenMoments(const Session &session, const CheckpointIndex &index,
-                Shards &shards);
+                ShardFiles &shards);
 
   /// Writes one rank's files for the save with this tag.
   void write(int64_t rank, const Path &folder, const std::string &tag) const;
@@ -22,7 +22,8 @@ public:
   void addTo(CheckpointIndex &index) const;
 
 private:
-  /// They have the program's names, and their blocks' files lack the tag.
+  /// The moments have the program's names, and their shards' files lack the
+  /// tag.
   std::map<std::string, CheckpointIndex::Tensor> moments;
   /// How often each of their weights has been updated.
   std::map<std::string, int64_t> updates;
@@ -30,8 +31,8 @@ private:
   std::map<int64_t, FileSet> files;
 };
 
-/// The moments in `index` of weights that the program has none for: for each
-/// one's name there, the weight.
+/// Finds the moments in `index` whose weights the program does not train, and
+/// returns each weight by the saved name of its moment.
 std::map<std::string, const TensorInfo *>
 findFrozenMoments(const Manifest &manifest, const CheckpointIndex &index);
 

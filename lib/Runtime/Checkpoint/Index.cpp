@@ -33,7 +33,7 @@ std::vector<Interval> readRuns(const Json &list, int64_t size) {
   return runs;
 }
 
-/// One that cannot be read matches no data.
+/// A checksum that cannot be read matches no data.
 uint64_t readChecksum(const std::string &digits) {
   uint64_t checksum = 0;
   std::from_chars(digits.data(), digits.data() + digits.size(), checksum, 16);
@@ -46,39 +46,39 @@ std::string readFileName(const std::string &name, std::string_view extension) {
   return name;
 }
 
-CheckpointIndex::Block readBlock(const Json &entry, const Shape &shape) {
-  CheckpointIndex::Block block{readFileName(entry.at("file"), ".safetensors")};
+CheckpointIndex::Shard readShard(const Json &entry, const Shape &shape) {
+  CheckpointIndex::Shard shard{readFileName(entry.at("file"), ".safetensors")};
   const Json &ranges = entry.at("ranges");
   if (ranges.size() != shape.size())
-    throw Error("a block has the wrong number of dims");
+    throw Error("a shard has the wrong number of dims");
   for (size_t dim = 0; dim < shape.size(); ++dim)
-    block.indices.dims.push_back(readRuns(ranges.at(dim), shape[dim]));
-  block.checksum = readChecksum(entry.at("checksum"));
-  return block;
+    shard.indices.dims.push_back(readRuns(ranges.at(dim), shape[dim]));
+  shard.checksum = readChecksum(entry.at("checksum"));
+  return shard;
 }
 
-/// The blocks form a grid: on each dim, two have the same indices or none in
-/// common. So distinct ones cannot overlap, and their sizes tell if any is
+/// The shards form a grid: on each dim, two have the same indices or none in
+/// common. So distinct shards cannot overlap, and their sizes tell if any is
 /// missing.
 void requireTiling(const CheckpointIndex::Tensor &tensor) {
   std::set<TensorShard> distinct;
   int64_t elements = 0;
-  for (const CheckpointIndex::Block &block : tensor.blocks)
-    if (distinct.insert(block.indices).second)
-      addTimes(elements, block.indices.numElements());
-  bool tiles = distinct.size() == tensor.blocks.size() &&
+  for (const CheckpointIndex::Shard &shard : tensor.shards)
+    if (distinct.insert(shard.indices).second)
+      addTimes(elements, shard.indices.numElements());
+  bool tiles = distinct.size() == tensor.shards.size() &&
                elements == product(tensor.shape);
   for (size_t dim = 0; dim < tensor.shape.size(); ++dim) {
     std::set<std::vector<Interval>> slices;
     std::multiset<Interval> runs;
-    for (const TensorShard &block : distinct)
-      if (slices.insert(block.dims[dim]).second)
-        runs.insert(block.dims[dim].begin(), block.dims[dim].end());
+    for (const TensorShard &shard : distinct)
+      if (slices.insert(shard.dims[dim]).second)
+        runs.insert(shard.dims[dim].begin(), shard.dims[dim].end());
     for (int64_t end = 0; const Interval &run : runs)
       tiles &= std::exchange(end, run.end()) == run.offset;
   }
   if (!tiles)
-    throw Error("its blocks overlap, or leave a gap");
+    throw Error("its shards overlap, or leave a gap");
 }
 
 CheckpointIndex::Tensor readTensor(const Json &entry) {
@@ -91,8 +91,8 @@ CheckpointIndex::Tensor readTensor(const Json &entry) {
     tensor.shape.push_back(readCount(size));
   if (!isWithinLimits(tensor.shape))
     throw Error("it is past the limit on a tensor's dims or size");
-  for (const Json &block : entry.at("blocks"))
-    tensor.blocks.push_back(readBlock(block, tensor.shape));
+  for (const Json &shard : entry.at("blocks"))
+    tensor.shards.push_back(readShard(shard, tensor.shape));
   requireTiling(tensor);
   if (entry.contains("updates"))
     tensor.updates = readCount(entry["updates"]);
@@ -126,7 +126,7 @@ void readRun(const Json &json, CheckpointIndex &index) {
       throw Error("its export names ", inQuotes(source), ", which it lacks");
 }
 
-/// All of the index but its tensors.
+/// Returns all of the index but its tensors.
 Json headOf(const CheckpointIndex &index) {
   Json head{{"format", kFormat},
             {"format_version", CheckpointIndex::kFormatVersion},
@@ -155,28 +155,28 @@ Json headOf(const CheckpointIndex &index) {
 std::set<std::string> CheckpointIndex::files() const {
   std::set<std::string> names;
   for (const auto &[name, tensor] : tensors)
-    for (const Block &block : tensor.blocks)
-      names.insert(block.file);
+    for (const Shard &shard : tensor.shards)
+      names.insert(shard.file);
   if (attachment)
     names.insert(attachment->file);
   return names;
 }
 
 std::string CheckpointIndex::toJson() const {
-  // A line for each tensor.
+  // Each tensor gets a line.
   std::string lines;
   for (const auto &[name, tensor] : tensors) {
-    Json blocks = Json::array();
-    for (const Block &block : tensor.blocks) {
+    Json shards = Json::array();
+    for (const Shard &shard : tensor.shards) {
       Json ranges = Json::array();
-      for (const std::vector<Interval> &runs : block.indices.dims) {
+      for (const std::vector<Interval> &runs : shard.indices.dims) {
         Json &dim = ranges.emplace_back(Json::array());
         for (Interval run : runs)
           dim.push_back({run.offset, run.end()});
       }
-      blocks.push_back({{"file", block.file},
+      shards.push_back({{"file", shard.file},
                         {"ranges", ranges},
-                        {"checksum", concat(std::hex, block.checksum)}});
+                        {"checksum", concat(std::hex, shard.checksum)}});
     }
     Json entry{{"role", toString(tensor.role)},
                {"dtype", toString(tensor.type)},
@@ -185,7 +185,7 @@ std::string CheckpointIndex::toJson() const {
       entry["updates"] = *tensor.updates;
     if (tensor.group)
       entry["group"] = *tensor.group;
-    entry["blocks"] = std::move(blocks);
+    entry["blocks"] = std::move(shards);
     lines +=
         concat(lines.empty() ? "\n" : ",\n", toText(name), ":", toText(entry));
   }

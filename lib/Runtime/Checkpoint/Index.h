@@ -17,8 +17,8 @@ struct CheckpointIndex {
   static constexpr int kFormatVersion = 2;
   static constexpr const char *kFile = kCheckpointIndexFile;
 
-  /// It is in `file` under its tensor's name.
-  struct Block {
+  /// A shard is in `file` under its tensor's name. The JSON calls it a block.
+  struct Shard {
     std::string file;
     TensorShard indices;
     uint64_t checksum = 0;
@@ -28,12 +28,12 @@ struct CheckpointIndex {
     Role role = Role::Parameter;
     DType type = DType::F32;
     Shape shape;
-    /// Each element is in exactly one.
-    std::vector<Block> blocks;
-    /// For a weight that has moments: how often the optimizer has updated it.
-    /// Format 1 lacks it.
+    /// Each element is in exactly one shard.
+    std::vector<Shard> shards;
+    /// How often the optimizer has updated a weight that has moments. Format 1
+    /// lacks the count.
     std::optional<int64_t> updates;
-    /// For a weight that is trained: the number of its group in the optimizer.
+    /// The number of the optimizer's group that trains the weight.
     std::optional<int64_t> group;
   };
 
@@ -52,8 +52,9 @@ struct CheckpointIndex {
   int64_t step = 0;
   /// The position in the data. Format 1 lacks it.
   std::optional<int64_t> rows;
-  /// The tag identifies this save, and the other two are a `Lineage`'s. In
-  /// format 1, the index's checksum serves as both the tag and the attempt.
+  /// The tag identifies this save, and the attempt and the ancestors are those
+  /// of a `Lineage`. In format 1, the index's checksum serves as both the tag
+  /// and the attempt.
   std::string tag, attempt;
   std::map<std::string, int64_t> ancestors;
   std::map<std::string, Setting> settings;
@@ -63,11 +64,11 @@ struct CheckpointIndex {
   std::optional<ExportDescription> exported;
   std::map<std::string, Tensor> tensors;
 
-  /// The names of the folder's files that it refers to.
+  /// Returns the names of the folder's files that the index refers to.
   std::set<std::string> files() const;
 
   std::string toJson() const;
-  /// Refuses one that is damaged, newer, or another program's file.
+  /// Refuses an index that is damaged, newer, or another program's file.
   static CheckpointIndex read(const Path &folder);
   static CheckpointIndex fromJson(std::string_view text,
                                   const std::string &path);

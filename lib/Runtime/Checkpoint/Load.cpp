@@ -1,12 +1,17 @@
+// Loads a checkpoint under any plan. Each process first opens and verifies the
+// saved shards that overlap its ranks' shards, and only when all have succeeded
+// does any write. If 12 rows were saved in two shards and are loaded in three,
+// the rank with rows 4 to 7 reads a part of both files.
+
 #include "FrozenMoments.h"
 #include "Matching.h"
 #include "OptimizerRecord.h"
-#include "Shards.h"
-#include "distopt/Runtime/Checkpoint.h"
+#include "ShardFiles.h"
+#include "distopt/Runtime/Checkpoint/Checkpoint.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
-#include "lib/Runtime/Blaming.h"
-#include "lib/Runtime/WholeTensors.h"
+#include "lib/Runtime/Client/GlobalTensors.h"
+#include "lib/Runtime/Session/FileErrors.h"
 
 #include <algorithm>
 
@@ -21,23 +26,25 @@ public:
               const CheckpointIndex &index, LoadOptions options)
       : session(session), index(index), weightsOnly(options.weightsOnly),
         shards(folder) {
-    blaming(folder,
-            [&] { matching = Matching::of(session, index, weightsOnly); });
+    withErrorsIn(folder,
+                 [&] { matching = Matching::of(session, index, weightsOnly); });
     for (const auto &[tensor, name] : matching.loaded)
-      shards.open(index.tensors.at(name), session.blocksRead(*tensor));
+      shards.open(index.tensors.at(name), session.shardsRead(*tensor));
     if (!weightsOnly)
       optimizerValues = recallOptimizer(session, index, shards);
     if (!weightsOnly && !options.dropsFrozenMoments)
       frozen = std::make_shared<FrozenMoments>(session, index, shards);
     for (const auto &[tensor, name] : matching.loaded) {
-      values.push_back(shards.piecesOf(name, index.tensors.at(name),
-                                       session.blocksRead(*tensor)));
-      blaming(folder, [&] { requireRepresentable(*tensor, values.back()); });
+      values.push_back(shards.valuesOf(name, index.tensors.at(name),
+                                       session.shardsRead(*tensor)));
+      withErrorsIn(folder,
+                   [&] { requireRepresentable(*tensor, values.back()); });
     }
     if (index.rows)
       rows = *index.rows;
     else
-      blaming(folder, [&] { addTimes(rows, index.step, session.rowsPerStep); });
+      withErrorsIn(folder,
+                   [&] { addTimes(rows, index.step, session.rowsPerStep); });
   }
 
   void apply() {
@@ -64,10 +71,10 @@ private:
   Session &session;
   CheckpointIndex index;
   bool weightsOnly;
-  Shards shards;
+  ShardFiles shards;
   Matching matching;
-  /// For each of the loaded tensors.
-  std::vector<TensorPieces> values;
+  /// The values of each of the loaded tensors.
+  std::vector<HostShards> values;
   std::vector<std::pair<const TensorInfo *, HostTensor>> optimizerValues;
   std::shared_ptr<const FrozenMoments> frozen;
   int64_t rows = 0;
@@ -79,7 +86,7 @@ void loadCheckpoint(Session &session, const Path &folder, LoadOptions options) {
   std::optional<PendingLoad> load;
   auto prepareLoad = [&](int64_t rank) {
     std::string version;
-    if (rank == session.ownRanks().offset)
+    if (rank == session.client().ownRanks().offset)
       withCurrentIndex(folder, [&](const CheckpointIndex &index) {
         load.emplace(session, folder, index, options);
         version = concat(checksumOf(index.toJson()));
@@ -90,7 +97,7 @@ void loadCheckpoint(Session &session, const Path &folder, LoadOptions options) {
   constexpr int kMostRounds = 5;
   for (int round = 1;; ++round) {
     std::vector<std::string> versions =
-        session.gather("loading a checkpoint", prepareLoad);
+        session.client().gather("loading a checkpoint", prepareLoad);
     auto other = std::ranges::find_if(versions, [&](const std::string &each) {
       return !each.empty() && each != versions[0];
     });

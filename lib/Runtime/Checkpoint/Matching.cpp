@@ -41,8 +41,8 @@ struct OptimizerOutline {
     keys.insert(name.substr(name.rfind('.') + 1));
   }
 
-  /// Whether the other side's tensor is a moment that this side lacks only
-  /// because it does not train the parameter.
+  /// Returns whether the other side's tensor is a moment that this side lacks
+  /// only because it does not train the parameter.
   bool leavesFrozen(const std::string &name,
                     const OptimizerOutline &other) const {
     return isMoment(name) &&

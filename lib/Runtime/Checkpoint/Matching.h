@@ -2,11 +2,11 @@
 #define DISTOPT_LIB_RUNTIME_CHECKPOINT_MATCHING_H
 
 #include "Index.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 
 namespace distopt {
 
-/// Whether a checkpoint holds the tensor as it is.
+/// Returns whether a checkpoint holds the tensor as it is.
 bool isSavedAsTensor(const Session &session, const TensorInfo &tensor);
 
 /// What a load does with each of a program's tensors.

@@ -16,7 +16,7 @@ namespace {
 
 using RecalledValues = std::vector<std::pair<const TensorInfo *, HostTensor>>;
 
-/// The program's vector of missed steps, or null.
+/// Returns the program's vector of missed steps, or null.
 const TensorInfo *missedStepsOf(const Manifest &manifest) {
   const TensorInfo *missed = manifest.findTensor(kMissedStepsName);
   if (missed &&
@@ -39,8 +39,8 @@ double initialValueOf(const TensorInfo &setting) {
   return setting.initializer.value_or(Initializer()).mean;
 }
 
-/// The group that lists one of the weight's names, or a module around it.
-/// `patterns` has the groups' numbers by their `params`.
+/// Returns the group that lists one of the weight's names, or a module around
+/// it. `patterns` has the groups' numbers by their `params`.
 std::optional<int64_t>
 findGroup(const TensorInfo &weight,
           const std::map<std::string_view, int64_t> &patterns) {
@@ -59,7 +59,7 @@ findGroup(const TensorInfo &weight,
   return std::nullopt;
 }
 
-/// By the name of each parameter that the program updates, its group's number.
+/// Returns the group's number for each parameter that the program updates.
 std::map<std::string, int64_t> groupsOfWeights(const Manifest &manifest) {
   if (manifest.plan == "null")
     return {};
@@ -123,16 +123,16 @@ HostTensor zerosLike(const TensorInfo &tensor) {
 }
 
 double savedCount(std::string_view name, const CheckpointIndex &index,
-                  Shards &shards) {
+                  ShardFiles &shards) {
   auto found = index.tensors.find(std::string(name));
   if (found == index.tensors.end() || !found->second.shape.empty())
     return 0;
-  TensorPieces scalar = shards.piecesOf(found->first, found->second);
-  return loadElement(scalar.type, scalar.pieces.at(0).data.data(), 0);
+  HostShards scalar = shards.valuesOf(found->first, found->second);
+  return loadElement(scalar.type, scalar.shards.at(0).data.data(), 0);
 }
 
 void recallUpdates(const Manifest &manifest, const CheckpointIndex &index,
-                   Shards &shards, RecalledValues &values) {
+                   ShardFiles &shards, RecalledValues &values) {
   std::set<std::string_view> counted = weightsWithMoments(manifest);
   const TensorInfo *vector = missedStepsOf(manifest);
   if (counted.empty() && !vector)
@@ -168,8 +168,8 @@ void recallUpdates(const Manifest &manifest, const CheckpointIndex &index,
     values.emplace_back(vector, std::move(missed));
 }
 
-/// The value that a setting had in the saved groups `sources`, unless the user
-/// has edited it in the plan since, which shows in its initial value.
+/// Returns the value that a setting had in the saved groups `sources`, unless
+/// the user has edited it in the plan since, which shows in its initial value.
 std::optional<double> savedValueOf(const TensorInfo &setting,
                                    const std::set<int64_t> &sources,
                                    const CheckpointIndex &index) {
@@ -234,7 +234,7 @@ std::set<std::string_view> weightsWithMoments(const Manifest &manifest) {
 }
 
 int64_t savedUpdatesOf(const CheckpointIndex::Tensor &weight,
-                       const CheckpointIndex &index, Shards &shards) {
+                       const CheckpointIndex &index, ShardFiles &shards) {
   if (weight.updates)
     return *weight.updates;
   double applied = savedCount(kStepName, index, shards) -
@@ -248,7 +248,8 @@ void recordOptimizer(Session &session, CheckpointIndex &index) {
 }
 
 RecalledValues recallOptimizer(const Session &session,
-                               const CheckpointIndex &index, Shards &shards) {
+                               const CheckpointIndex &index,
+                               ShardFiles &shards) {
   RecalledValues values;
   recallUpdates(session.manifest(), index, shards, values);
   recallSettings(session.manifest(), index, values);

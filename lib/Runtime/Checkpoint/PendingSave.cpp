@@ -24,7 +24,7 @@ std::string claimFileName(std::string_view tag) {
   return concat(CheckpointIndex::kFile, ".tmp-", tag);
 }
 
-/// By their names, the tags of the files that match `pattern`.
+/// Returns the tags of the files that match `pattern`, by their names.
 std::map<std::string, std::string> listTagged(const Path &folder,
                                               const std::regex &pattern) {
   std::map<std::string, std::string> tags;
@@ -67,7 +67,8 @@ void sweep(const Path &folder) try {
 }
 
 /// Opens a file or a folder, writes `contents` to it, and flushes it. Returns
-/// the cause of a failure, or 0.
+/// the cause of a failure, or 0. A `StagedFile` would not do: it creates its
+/// file anew, and so would bring back a claim that another save has removed.
 int writeAndFlush(const Path &path, int flags, std::string_view contents = {}) {
   int descriptor = open(path.c_str(), flags | O_CLOEXEC, 0666), cause = 0;
   if (descriptor < 0)

@@ -5,7 +5,8 @@
 
 namespace distopt {
 
-/// A save's claim to a folder, which keeps the folder whole without any lock.
+/// A save's claim to a folder, which keeps the folder consistent without any
+/// lock.
 ///
 /// The claim is the file `index.json.tmp-TAG`. A save commits by filling that
 /// file and renaming it to `index.json`, so it cannot commit once the file is
@@ -23,8 +24,8 @@ public:
   /// Removes the replaced checkpoint's files, or else this save's.
   ~PendingSave();
 
-  /// It is in the names of all of this save's files, so that they overwrite
-  /// none of another.
+  /// The tag is in the names of all of this save's files, so that they
+  /// overwrite no file of another save.
   const std::string &tag() const { return ownTag; }
 
   /// Fails if another save has fenced this one off.
@@ -39,7 +40,7 @@ private:
   bool isCommitted = false;
 };
 
-/// For instance `rank-00003`.
+/// Returns a name such as `rank-00003`.
 std::string numberedStem(std::string_view kind, int64_t number);
 std::string shardFileName(const std::string &stem, const std::string &tag);
 std::string attachmentFileName(const std::string &tag);

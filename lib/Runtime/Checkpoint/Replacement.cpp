@@ -2,7 +2,7 @@
 
 #include "FrozenMoments.h"
 #include "SavedNames.h"
-#include "Shards.h"
+#include "ShardFiles.h"
 #include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
@@ -43,7 +43,8 @@ void requireAncestor(const Lineage &lineage, const CheckpointIndex &earlier,
       "\nnote: resume from it, ", kOrOverwrite);
 }
 
-/// What a save would lose of a checkpoint that the session descends from, or
+/// Returns what a save would lose of a checkpoint that the session descends
+/// from, or
 /// "".
 std::string findLoss(const Session &session, const CheckpointIndex &earlier,
                      bool withAttachment) {
@@ -122,14 +123,14 @@ void requireNoDivergence(const Session &session, const Path &folder,
     return;
   CheckpointIndex earlier = CheckpointIndex::read(folder);
   SavedNames names(earlier);
-  Shards shards(folder);
+  ShardFiles shards(folder);
   for (const auto &[name, now] : nonFinite) {
     Finiteness before = Finiteness::Finite;
     if (std::optional<std::string> saved = names.find(name)) {
-      TensorPieces values = shards.piecesOf(*saved, earlier.tensors.at(*saved));
-      for (const TensorPieces::Piece &piece : values.pieces)
+      HostShards values = shards.valuesOf(*saved, earlier.tensors.at(*saved));
+      for (const HostShards::Shard &shard : values.shards)
         before =
-            std::max(before, finitenessOf(values.type, asText(piece.data)));
+            std::max(before, finitenessOf(values.type, asText(shard.data)));
     } else if (session.tensor(name).role == Role::Frozen) {
       // A new buffer replaces nothing.
       continue;

@@ -2,10 +2,10 @@
 #define DISTOPT_LIB_RUNTIME_CHECKPOINT_REPLACEMENT_H
 
 #include "Index.h"
-#include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Runtime/Checkpoint/Checkpoint.h"
 
-/// The rules for when a save may replace a folder's checkpoint. The others are
-/// `requireCheckpointable` and `requireReplaceable`.
+/// One of the rules for when a save may replace a folder's checkpoint is here.
+/// The others are `requireCheckpointable` and `requireReplaceable`.
 namespace distopt {
 
 /// Fails if any of the session's `nonFinite` tensors is worse than in the

@@ -1,14 +1,21 @@
+// Saves a checkpoint in three rounds. Rank 0 claims the folder and draws a tag.
+// Each rank writes its shards to a file with that tag, and reports their
+// checksums. Rank 0 then writes the index, whose rename commits the save.
+//
+// With two replicas of the weights `a` and `b`, rank 1 writes `a` and rank 0
+// writes `b`. The index says which file has each, so any plan can load them.
+
 #include "FrozenMoments.h"
 #include "Matching.h"
 #include "OptimizerRecord.h"
 #include "PendingSave.h"
 #include "Replacement.h"
 #include "SavedNames.h"
-#include "distopt/Runtime/CheckpointLock.h"
+#include "distopt/Runtime/Checkpoint/CheckpointLock.h"
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
-#include "lib/Runtime/Replicas.h"
+#include "lib/Runtime/Client/Replicas.h"
 
 #include <fstream>
 
@@ -31,7 +38,8 @@ Saved savedTensors(const Session &session) {
   return saved;
 }
 
-/// The blocks that a rank writes. Replicas take turns, so that all are busy.
+/// Returns the shards that a rank writes. Replicas take turns, so that all are
+/// busy.
 std::map<std::string, TensorShard> shareOf(const Manifest &manifest,
                                            const Saved &saved, int64_t rank) {
   std::map<std::string, TensorShard> share;
@@ -84,7 +92,8 @@ public:
       index.tensors[name] = {tensor->role, tensor->type,
                              tensor->layout.shape()};
     }
-    // First of all, so that a process that strays hears what the others do.
+    // This meeting comes first, so that a process that strays hears what the
+    // others do.
     index.tag = onFirstRank([&] { return prepare(); });
     if (session.lineage.attempt.empty())
       session.lineage.attempt = index.tag;
@@ -93,9 +102,9 @@ public:
     if (session.frozenMoments)
       session.frozenMoments->addTo(index);
     try {
-      std::vector<std::string> receipts = session.gather(
+      std::vector<std::string> receipts = session.client().gather(
           kActivity, [&](int64_t rank) { return writeShard(rank); });
-      NonFiniteTensors nonFinite = listBlocks(receipts);
+      NonFiniteTensors nonFinite = listShards(receipts);
       if (options.inspect)
         options.inspect(nonFinite);
       onFirstRank([&] {
@@ -114,7 +123,7 @@ private:
   static constexpr std::string_view kActivity = "saving a checkpoint";
 
   std::string onFirstRank(const std::function<std::string()> &work) {
-    return session.gather(
+    return session.client().gather(
         kActivity, [&](int64_t rank) { return rank == 0 ? work() : ""; })[0];
   }
 
@@ -138,14 +147,14 @@ private:
       requireReplaceable(session, folder, !options.attachment.empty());
   }
 
-  /// Returns a receipt: each block's checksum and finiteness, in the order of
+  /// Returns a receipt: each shard's checksum and finiteness, in the order of
   /// their names.
   std::string writeShard(int64_t rank) {
     if (session.frozenMoments)
       session.frozenMoments->write(rank, folder, index.tag);
     TensorViews views;
-    for (const auto &[name, block] : shareOf(session.manifest(), saved, rank))
-      views[name] = {saved.at(name)->type, block.shape()};
+    for (const auto &[name, shard] : shareOf(session.manifest(), saved, rank))
+      views[name] = {saved.at(name)->type, shard.shape()};
     if (views.empty())
       return "";
     SafetensorsHeader header(views);
@@ -167,18 +176,18 @@ private:
     return receipt;
   }
 
-  /// Enters the ranks' blocks in the index, and returns what their receipts say
+  /// Enters the ranks' shards in the index, and returns what their receipts say
   /// is not finite.
-  NonFiniteTensors listBlocks(const std::vector<std::string> &receipts) {
+  NonFiniteTensors listShards(const std::vector<std::string> &receipts) {
     NonFiniteTensors nonFinite;
     for (int64_t rank = 0; rank < std::ssize(receipts); ++rank) {
       std::istringstream receipt(receipts[rank]);
       for (const auto &[name, indices] :
            shareOf(session.manifest(), saved, rank)) {
-        CheckpointIndex::Block block{shardName(rank, index.tag), indices};
+        CheckpointIndex::Shard shard{shardName(rank, index.tag), indices};
         int level = 0;
-        receipt >> block.checksum >> level;
-        index.tensors[name].blocks.push_back(std::move(block));
+        receipt >> shard.checksum >> level;
+        index.tensors[name].shards.push_back(std::move(shard));
         if (auto own = static_cast<Finiteness>(level);
             own != Finiteness::Finite)
           nonFinite[name] = std::max(nonFinite[name], own);

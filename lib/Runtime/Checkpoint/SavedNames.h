@@ -13,11 +13,11 @@ std::string withoutWrappers(std::string_view name);
 /// Finds a program's tensors in a checkpoint.
 class SavedNames {
 public:
-  /// `index` outlives this.
+  /// `index` must outlive the object.
   explicit SavedNames(const CheckpointIndex &index);
 
-  /// The same name if the checkpoint has it, or else the only one that differs
-  /// from it by wrappers alone.
+  /// Returns `name` if the checkpoint has it, or else the only saved name that
+  /// differs from it by wrappers alone.
   std::optional<std::string> find(const std::string &name) const;
 
 private:

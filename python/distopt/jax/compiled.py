@@ -1,22 +1,18 @@
 """Compiles a lowered JAX function, and calls it on the ranks."""
 
-import math
 import threading
 import weakref
 from typing import Any, Self
 
 import jax
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
 
+from distopt.runtime.client import Launch, Sources
 from distopt.runtime.errors import Error
 from distopt.runtime.plan import Plan, PlanSource
 from distopt.runtime.report import Report
-from distopt.runtime.session import Launch, Session, Sources
+from distopt.runtime.session import Session
 from distopt.torch.ranks.jobs import current_job
-
-# JAX takes over host memory without a copy if it is aligned to this.
-_ALIGNMENT = 64
 
 
 def compile(
@@ -39,7 +35,7 @@ def compile(
 
 
 class Compiled:
-    """Takes and gives what the function does, in whole arrays. `compile` makes one."""
+    """Takes and gives what the function does, in global arrays. `compile` makes one."""
 
     def __init__(self, lowered: Any, plan: Plan, launch: Launch) -> None:
         module = lowered.compiler_ir().operation
@@ -89,29 +85,25 @@ class Compiled:
         last = self._written.pop(name, None)
         if not (last and last() is value and self._session.rank is None):
             what = f"{'kwargs' if path[0].idx else 'args'}{jax.tree_util.keystr(path[1:])}"
-            array = _dense(what, value, expected)
-            self._session.write(name, array.ctypes.data, array.nbytes)
+            self._session.write(name, _exportable(what, value, expected))
         if isinstance(value, jax.Array):
             self._written[name] = weakref.ref(value)
 
     def _read(self, name: str, expected: Any) -> jax.Array:
-        is_key = _is_key(expected)
-        stored = jax.eval_shape(jax.random.key_data, _plain(expected)) if is_key else expected
-        array = _aligned(stored.shape, stored.dtype)
-        self._session.read(name, array.ctypes.data, array.nbytes)
-        result: jax.Array = jax.device_put(array)
-        return jax.random.wrap_key_data(result, impl=expected.dtype._impl) if is_key else result
+        with self._session.buffer(name) as buffer:
+            imported = jax.dlpack.from_dlpack(buffer)
+        # An imported array is committed to one CPU, which would bar it from JAX's own meshes.
+        result: jax.Array = jax.device_put(np.asarray(imported))
+        if _is_key(expected):
+            result = jax.random.wrap_key_data(result, impl=expected.dtype._impl)
+        return result
 
 
 def _is_key(described: Any) -> bool:
     return bool(jax.numpy.issubdtype(described.dtype, jax.dtypes.prng_key))
 
 
-def _plain(described: Any) -> Any:
-    return jax.ShapeDtypeStruct(described.shape, described.dtype)  # type: ignore[no-untyped-call]
-
-
-def _dense(what: str, value: Any, expected: Any) -> NDArray[Any]:
+def _exportable(what: str, value: Any, expected: Any) -> object:
     if isinstance(value, jax.core.Tracer):
         raise Error(f"{what} is being traced; apply jit, grad and vmap before compiling")
     try:
@@ -124,12 +116,9 @@ def _dense(what: str, value: Any, expected: Any) -> NDArray[Any]:
             f"{expected.dtype}{list(expected.shape)}"
         )
     if _is_key(given):
-        return np.ascontiguousarray(jax.random.key_data(value))
-    return np.ascontiguousarray(value, dtype=given.dtype)
-
-
-def _aligned(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
+        return np.asarray(jax.random.key_data(value))
+    # NumPy joins an array that JAX has sharded, but cannot export bfloat16.
+    array = np.asarray(value, dtype=given.dtype)
+    if array.dtype == jax.numpy.bfloat16:
+        return jax.device_put(array, jax.local_devices(backend="cpu")[0])
+    return array

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, Protocol
 
+from distopt.runtime.native import Sized
+
 
 class Collective(ctypes.Structure):
     """`DistOptCollective`."""
@@ -50,7 +52,9 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
-class Callbacks(ctypes.Structure):
+class Callbacks(Sized):
+    """`DistOptCommunicator`."""
+
     _fields_ = (("host", c_void_p), ("rank", c_int64), ("size", c_int64), *_FUNCTIONS.items())
 
 
@@ -58,7 +62,7 @@ def callbacks_of(communicator: Communicator) -> Callbacks:
     texts: dict[object, ctypes.Array[ctypes.c_char]] = {}
 
     def kept(owner: object, text: bytes) -> int:
-        """The address of a copy that lasts until the owner's next."""
+        """Returns the address of a copy that lasts until the owner's next copy."""
         texts[owner] = ctypes.create_string_buffer(text)
         return ctypes.addressof(texts[owner])
 

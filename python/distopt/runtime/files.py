@@ -1,4 +1,4 @@
-"""Writes files so that a failure leaves an earlier one whole."""
+"""Writes files so that a failure leaves an earlier file intact."""
 
 import contextlib
 import os

@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import os
+from collections.abc import Sequence
 from ctypes import (
     POINTER,
     byref,
@@ -18,7 +19,7 @@ from ctypes import (
     c_void_p,
 )
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from distopt.runtime.errors import Error
 
@@ -36,13 +37,22 @@ _SIZES = POINTER(POINTER(c_size_t))
 _NAMES = (POINTER(c_char_p), c_size_t)
 
 
-class Options(ctypes.Structure):
+class Sized(ctypes.Structure):
+    """A struct of the C API that starts with its size. Its other fields go by keyword."""
+
+    _fields_: ClassVar[Sequence[Any]] = (("struct_size", c_size_t),)
+
+    def __init__(self, **fields: object) -> None:
+        super().__init__(struct_size=ctypes.sizeof(self), **fields)
+
+
+class Options(Sized):
     """`DistOptSessionOptions`."""
 
     _fields_ = (("timeout", c_double), ("watches_signals", c_int), ("captures_step", c_int))
 
 
-class CompileOptions(ctypes.Structure):
+class CompileOptions(Sized):
     """`DistOptCompileOptions`."""
 
     _fields_ = (
@@ -56,7 +66,7 @@ class CompileOptions(ctypes.Structure):
     )
 
 
-class SaveOptions(ctypes.Structure):
+class SaveOptions(Sized):
     """`DistOptSaveOptions`."""
 
     _fields_ = (
@@ -67,10 +77,30 @@ class SaveOptions(ctypes.Structure):
     )
 
 
-class LoadOptions(ctypes.Structure):
+class LoadOptions(Sized):
     """`DistOptLoadOptions`."""
 
     _fields_ = (("weights_only", c_int), ("drops_frozen_moments", c_int))
+
+
+class RunArguments(Sized):
+    """`DistOptRunArguments`."""
+
+    _fields_ = (
+        ("names", POINTER(c_char_p)),
+        ("buffers", _HANDLE),
+        ("count", c_size_t),
+        ("donated", POINTER(c_int)),
+        ("output_names", POINTER(c_char_p)),
+        ("outputs", _HANDLE),
+        ("num_outputs", c_size_t),
+    )
+
+
+class LendOptions(Sized):
+    """`DistOptLendOptions`."""
+
+    _fields_ = (("is_trusted", c_int), ("copies_to_host", c_int))
 
 
 # Each function's result, then its parameters. A result of `c_void_p` is an error or null.
@@ -81,6 +111,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptErrorDestroy": (None, c_void_p),
     "distoptPlanRead": (c_void_p, c_char_p, POINTER(c_char_p)),
     "distoptCompile": (c_void_p, *[c_char_p] * 4, POINTER(CompileOptions), _HANDLE),
+    "distoptBundleNumRanks": (c_int64, c_void_p),
     "distoptBundleDestroy": (None, c_void_p),
     "distoptJobOfBackend": (c_void_p, c_char_p, _HANDLE),
     "distoptJobOverCommunicator": (c_void_p, c_void_p, _HANDLE),
@@ -91,6 +122,23 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptJobSummon": (c_void_p, c_void_p),
     "distoptJobIsSummoned": (c_void_p, c_void_p, POINTER(c_int)),
     "distoptJobDestroy": (None, c_void_p),
+    "distoptClientCreate": (c_void_p, c_char_p, c_void_p, c_int64, POINTER(Options), _HANDLE),
+    "distoptClientNumRanks": (c_int64, c_void_p),
+    "distoptClientDestroy": (None, c_void_p),
+    "distoptExecutableLoad": (c_void_p, c_void_p, c_void_p, _HANDLE),
+    "distoptExecutableTensors": (c_void_p, c_void_p, POINTER(c_char_p)),
+    "distoptExecutableRun": (c_void_p, c_void_p, POINTER(RunArguments)),
+    "distoptExecutableDestroy": (None, c_void_p),
+    "distoptBufferCreate": (c_void_p, c_void_p, c_char_p, c_void_p, _HANDLE),
+    "distoptBufferDescribe": (c_void_p, c_void_p, POINTER(c_char_p)),
+    "distoptBufferGather": (c_void_p, c_void_p, _HANDLE),
+    "distoptBufferLend": (c_void_p, c_void_p, c_int64, POINTER(LendOptions), _HANDLE),
+    "distoptBufferDestroy": (None, c_void_p),
+    "distoptSessionStartOn": (c_void_p, c_void_p, c_void_p, _HANDLE),
+    "distoptSessionGetClient": (c_void_p, c_void_p, _HANDLE),
+    "distoptSessionGetBuffer": (c_void_p, c_void_p, c_char_p, _HANDLE),
+    "distoptSessionSetBuffer": (c_void_p, c_void_p, c_char_p, c_void_p),
+    "distoptSessionImport": (c_void_p, c_void_p, c_char_p, c_void_p, c_int64),
     "distoptSessionStart": (c_void_p, c_void_p, c_char_p, c_void_p, POINTER(Options), _HANDLE),
     "distoptSessionStartBeside": (c_void_p, c_void_p, c_void_p, c_int, _HANDLE),
     "distoptSessionRank": (c_int64, c_void_p),
@@ -101,9 +149,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptSessionTimeline": (c_void_p, c_void_p, POINTER(c_char_p)),
     "distoptSessionStartTrace": (c_void_p, c_void_p),
     "distoptSessionSaveTrace": (c_void_p, c_void_p, c_char_p),
-    "distoptSessionWrite": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptSessionRead": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t),
-    "distoptSessionWriteRows": (c_void_p, c_void_p, c_char_p, c_int64, c_int64, c_void_p, c_size_t),
     "distoptSessionReadAlone": (c_void_p, c_void_p, c_char_p, c_void_p, c_size_t, POINTER(c_int)),
     "distoptSessionMeet": (c_void_p, c_void_p, c_char_p, c_char_p, c_size_t, _HANDLE, _SIZES),
     "distoptSessionProgress": (c_void_p, c_void_p, POINTER(c_char_p)),
@@ -151,7 +197,7 @@ def _find_library(chosen: str | None) -> Path:
 
 
 def find_built(*names: str) -> Path:
-    """A file that CMake has built: in the package, or in the checkout that holds the package."""
+    """Finds a file that CMake has built, in the package or in the checkout that holds it."""
     package = Path(__file__).resolve().parents[1]
     places = [*(package / name for name in names), package.parent.parent / "build" / names[0]]
     for place in places:
@@ -213,7 +259,7 @@ def meet(function: Any, handle: c_void_p, call: str, data: bytes, count: int) ->
 
 
 def describe_checkpoint(folder: str | os.PathLike[str]) -> tuple[dict[str, Any], bytes]:
-    """What the checkpoint holds, and its attachment."""
+    """Returns what the checkpoint holds, and its attachment."""
     library, text, start, size = load_library(), c_char_p(), c_void_p(), c_size_t()
     results = map(byref, (text, start, size))
     check(library, library.distoptCheckpointDescribe(encode_path(folder), *results))

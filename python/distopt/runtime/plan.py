@@ -21,7 +21,7 @@ class Plan:
     """A keyword replaces the source's key of the same name."""
 
     def __init__(self, source: PlanSource, keywords: Mapping[str, Any]) -> None:
-        # What messages call it.
+        # What messages call the plan.
         self.name = "plan"
         if isinstance(source, str | os.PathLike):
             self.name = os.fspath(source)
@@ -46,7 +46,7 @@ class Plan:
         return self._named(Plan(_renamed(self._entries, rename), {}))
 
     def resized(self, filled: Mapping[str, Any] | None, rows: int, *, evaluates: bool) -> "Plan":
-        """This plan for a batch of `rows`. It keeps all choices of `filled`, a report's plan."""
+        """Returns this plan for `rows` rows, with all choices of `filled`, a report's plan."""
         entries = self._entries if filled is None else filled
         # The compiler has checked the wish, and may have granted fewer to a small example.
         wished = self._entries.get("micro_batches") or entries.get("micro_batches")
@@ -105,7 +105,7 @@ def _renamed(value: Any, rename: Callable[[str], str]) -> Any:
 
 
 def _plain(value: object) -> object:
-    """JSON's form of a path, a mapping, a type of PyTorch, or a scalar or an array of NumPy."""
+    """Returns JSON's form of a path, a mapping, a PyTorch type, or a NumPy scalar or array."""
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):

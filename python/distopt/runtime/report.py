@@ -8,7 +8,7 @@ from ctypes import byref, c_char_p, c_void_p
 from typing import Any, Self
 
 from distopt.runtime import native
-from distopt.runtime.session import Sources
+from distopt.runtime.client import Sources
 
 
 class Report(dict[str, Any]):
@@ -31,7 +31,7 @@ class Report(dict[str, Any]):
         return dict, (dict(self),)
 
     def table(self) -> str:
-        """For a terminal: the main figures, and why each module communicates."""
+        """Returns the main figures for a terminal, and why each module communicates."""
         return self._text(self._library.distoptReportTable)
 
     def save(self, path: str | os.PathLike[str]) -> None:

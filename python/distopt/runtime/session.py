@@ -1,21 +1,17 @@
-"""A compiled program with its ranks."""
+"""A training run: a program, and a buffer for each of its tensors by name."""
 
-import contextlib
 import json
 import os
-import threading
-import weakref
-from collections.abc import Iterator
-from ctypes import byref, c_char_p, c_int, c_void_p
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from ctypes import byref, c_int, c_void_p
+from typing import Any, Literal, Self
 
-from distopt.runtime.errors import Error
+from distopt.runtime import dlpack
+from distopt.runtime.buffer import Buffer
+from distopt.runtime.client import Launch, Sources, compiled
+from distopt.runtime.handle import Handle, Turns
 from distopt.runtime.job import Job
 from distopt.runtime.native import (
-    CompileOptions,
     LoadOptions,
-    Options,
     SaveOptions,
     check,
     encode,
@@ -25,36 +21,9 @@ from distopt.runtime.native import (
 )
 
 
-class Sources(NamedTuple):
-    """IR and a plan's JSON, each with its name for messages."""
+class Session(Handle):
+    """Calls take turns with those on the other sessions of its client."""
 
-    program: str
-    program_name: str
-    plan: str | None
-    plan_name: str
-
-
-@dataclass(frozen=True)
-class Launch:
-    """Where and how programs run."""
-
-    backend: str
-    arch: str
-    timeout: float
-    cuda_graph: bool
-
-    def __post_init__(self) -> None:
-        if isinstance(self.timeout, bool) or not isinstance(self.timeout, int | float):
-            raise Error(f"timeout must be a number of seconds, not {self.timeout!r}")
-        for name in ("backend", "arch"):
-            if not isinstance(value := getattr(self, name), str):
-                raise Error(f"{name} must be a text, not {value!r}")
-
-
-class Session:
-    """Calls release the GIL, and take turns with those on the sessions beside this one."""
-
-    # What messages call it.
     owner = "trainer"
 
     def __init__(
@@ -62,58 +31,47 @@ class Session:
         sources: Sources,
         launch: Launch,
         job: Job,
-        lender: Self | None = None,
-        evaluates: bool = False,
+        other: Self | None = None,
+        role: Literal["trains", "evaluates", "replaces"] = "trains",
     ) -> None:
-        """With a `lender`, it works on that one's weights and state."""
-        self._library = library = load_library()
-        self._handle = c_void_p()
-        self._lock: threading.RLock = lender._lock if lender else threading.RLock()
-        self._job, self._process_id = job, os.getpid()
-        bundle = self._compile(sources, launch)
-        try:
-            if lender:
-                with lender._using():
-                    start = library.distoptSessionStartBeside
-                    check(library, start(bundle, lender._handle, evaluates, byref(self._handle)))
+        """Given an `other` session, it shares that one's client.
+
+        It trains or evaluates the other's weights and state. One that replaces the other has
+        tensors of its own, and a client of its own too if it needs another number of ranks.
+        """
+        library, handle = load_library(), c_void_p()
+        with compiled(sources, launch, job) as bundle:
+            if other and (role != "replaces" or other.ranks == _ranks_of(bundle)):
+                turns = other._turns
+                other._start_another(bundle, role, handle)
             else:
-                options = Options(launch.timeout, True, bool(launch.cuda_graph))
-                where = (encode(launch.backend), self._job.handle, byref(options))
-                check(library, library.distoptSessionStart(bundle, *where, byref(self._handle)))
-        finally:
-            library.distoptBundleDestroy(bundle)
-        self._destroy = weakref.finalize(self, library.distoptSessionDestroy, self._handle)
-        rank = library.distoptSessionRank(self._handle)
+                turns = Turns(job)
+                where = (encode(launch.backend), job.handle, byref(launch.options()))
+                check(library, library.distoptSessionStart(bundle, *where, byref(handle)))
+            super().__init__(turns, handle, library.distoptSessionDestroy)
+            self.ranks: int = _ranks_of(bundle)
+        self._job = job
+        rank = library.distoptSessionRank(handle)
         self.rank: int | None = None if rank < 0 else rank
 
-    def _compile(self, sources: Sources, launch: Launch) -> c_void_p:
-        options = CompileOptions(
-            target=encode(launch.backend),
-            arch=encode(launch.arch),
-            shows_progress=self._job.process == 0,
-            watches_signals=True,
-        )
-        texts = (None if text is None else encode(text) for text in sources)
-        bundle = c_void_p()
-        check(self._library, self._library.distoptCompile(*texts, byref(options), byref(bundle)))
-        return bundle
-
-    @property
-    def is_open(self) -> bool:
-        return self._destroy.alive
-
-    def close(self) -> None:
-        if os.getpid() == self._process_id:
-            with self._lock:
-                self._destroy()
+    def _start_another(self, bundle: c_void_p, role: str, started: c_void_p) -> None:
+        library = self._library
+        with self._using() as handle:
+            if role != "replaces":
+                start = library.distoptSessionStartBeside
+                check(library, start(bundle, handle, role == "evaluates", byref(started)))
+                return
+            client = self._create(library.distoptSessionGetClient)
+            try:
+                check(library, library.distoptSessionStartOn(bundle, client, byref(started)))
+            finally:
+                library.distoptClientDestroy(client)
 
     def tensors(self) -> list[dict[str, Any]]:
         return list(json.loads(self._query(self._library.distoptSessionTensors)))
 
     def create_report(self) -> c_void_p:
-        handle = c_void_p()
-        self._call(self._library.distoptSessionCreateReport, byref(handle))
-        return handle
+        return self._create(self._library.distoptSessionCreateReport)
 
     def timeline(self) -> str:
         return self._query(self._library.distoptSessionTimeline).decode()
@@ -127,8 +85,12 @@ class Session:
     def save(
         self, folder: str | os.PathLike[str], overwrite: bool, attachment: bytes, export: str | None
     ) -> None:
-        described = None if export is None else encode(export)
-        options = SaveOptions(bool(overwrite), attachment, len(attachment), described)
+        options = SaveOptions(
+            overwrite=bool(overwrite),
+            attachment=attachment,
+            attachment_bytes=len(attachment),
+            export_json=None if export is None else encode(export),
+        )
         self._call(self._library.distoptSessionSaveWith, encode_path(folder), byref(options))
 
     def load(self, folder: str | os.PathLike[str], weights_only: bool) -> None:
@@ -137,8 +99,8 @@ class Session:
         self._call(self._library.distoptSessionLoadWith, encode_path(folder), byref(options))
 
     def steps(self) -> int:
-        with self._using():
-            return int(self._library.distoptSessionSteps(self._handle))
+        with self._using() as handle:
+            return int(self._library.distoptSessionSteps(handle))
 
     def progress(self) -> dict[str, Any]:
         return dict(json.loads(self._query(self._library.distoptSessionProgress)))
@@ -146,47 +108,38 @@ class Session:
     def set_progress(self, progress: dict[str, Any]) -> None:
         self._call(self._library.distoptSessionSetProgress, encode(json.dumps(progress)))
 
-    def write_rows(self, name: str, rows: range, address: int, size: int) -> None:
-        write = self._library.distoptSessionWriteRows
-        self._call(write, encode(name), rows.start, len(rows), address, size)
+    def write(self, name: str, values: object, first_row: int = -1) -> None:
+        """Takes a buffer, or any DLPack producer's global tensor or rows from `first_row` on."""
+        if isinstance(values, Buffer) and first_row < 0:
+            with values._using() as buffer:
+                self._call(self._library.distoptSessionSetBuffer, encode(name), buffer)
+            return
+        with dlpack.borrow(values) as tensor:
+            self._call(self._library.distoptSessionImport, encode(name), tensor, first_row)
 
-    def write(self, name: str, address: int, size: int) -> None:
-        self._call(self._library.distoptSessionWrite, encode(name), address, size)
+    def buffer(self, name: str) -> Buffer:
+        """Returns the tensor's present value. While that is open, a step copies what it writes."""
+        handle = self._create(self._library.distoptSessionGetBuffer, encode(name))
+        return Buffer(self._turns, handle)
 
     def read(self, name: str, address: int, size: int) -> None:
+        """Copies the global tensor to memory of the caller's."""
         self._call(self._library.distoptSessionRead, encode(name), address, size)
 
     def read_alone(self, name: str, address: int, size: int) -> bool:
-        """Returns whether this process has the whole tensor, and so has read it."""
+        """Returns whether this process has the global tensor, and so has read it."""
         is_read, read = c_int(), self._library.distoptSessionReadAlone
         self._call(read, encode(name), address, size, byref(is_read))
         return bool(is_read.value)
 
     def meet(self, call: str, data: bytes) -> list[bytes]:
         """Gives each process's `data`, or fails after the timeout."""
-        with self._using():
-            return meet(self._library.distoptSessionMeet, self._handle, call, data, self._job.size)
+        with self._using() as handle:
+            return meet(self._library.distoptSessionMeet, handle, call, data, self._job.size)
 
     def step(self) -> None:
         self._call(self._library.distoptSessionStep)
 
-    def _query(self, function: Any) -> bytes:
-        text = c_char_p()
-        # The text lives only until the next call.
-        with self._using():
-            self._call(function, byref(text))
-            return text.value or b""
 
-    def _call(self, function: Any, *arguments: object) -> None:
-        with self._using():
-            check(self._library, function(self._handle, *arguments))
-
-    @contextlib.contextmanager
-    def _using(self) -> Iterator[None]:
-        # In a forked child, the lock may be held by a thread that is not there.
-        if os.getpid() != self._process_id:
-            raise Error(f"the {self.owner} belongs to the process from which this one was forked")
-        with self._lock:
-            if not self._destroy.alive:
-                raise Error(f"the {self.owner} is closed")
-            yield
+def _ranks_of(bundle: c_void_p) -> int:
+    return int(load_library().distoptBundleNumRanks(bundle))

@@ -54,14 +54,14 @@ class Topology:
         return dict(zip(self.axes, at, strict=True))
 
     def rank_at(self, /, **coordinates: int) -> int:
-        """The rank at these coordinates, and at 0 on the axes that are left out."""
+        """Returns the rank at these coordinates, and at 0 on the axes that are left out."""
         values = [_integer(value, f'the coordinate on "{x}"') for x, value in coordinates.items()]
         at, rank = (c_int64 * len(values))(*values), c_int64()
         self._call(self._library.distoptTopologyRankAt, *_names(coordinates), at, rank)
         return rank.value
 
     def group(self, rank: int, *axes: str) -> list[int]:
-        """The ranks that differ from `rank` on `axes` alone, with the last axis the fastest."""
+        """Returns the ranks that differ from `rank` on `axes` alone. The last axis is fastest."""
         ranks = (c_int64 * self._group_size(axes))()
         self._call(
             self._library.distoptTopologyGroup, _rank(rank), *_names(axes), ranks, len(ranks)
@@ -69,46 +69,46 @@ class Topology:
         return list(ranks)
 
     def groups(self, *axes: str) -> list[list[int]]:
-        """Every `group` over `axes`, by their first ranks."""
+        """Returns every `group` over `axes`, by their first ranks."""
         size, ranks = self._group_size(axes), (c_int64 * self.world_size)()
         self._call(self._library.distoptTopologyGroups, *_names(axes), ranks, len(ranks))
         return [ranks[start : start + size] for start in range(0, len(ranks), size)]
 
     def node(self, rank: int, ranks_per_node: int) -> int:
-        """Ranks fill the nodes in order."""
+        """Returns the rank's node. Ranks fill the nodes in order."""
         return self._placement(rank, ranks_per_node)[0]
 
     def local_rank(self, rank: int, ranks_per_node: int) -> int:
-        """The rank's number within its node."""
+        """Returns the rank's number within its node."""
         return self._placement(rank, ranks_per_node)[1]
 
     @property
     def data_world_size(self) -> int:
-        """Into how many parts `dp`, `sharding` and `ep` cut the batch."""
+        """The number of shards into which `dp`, `sharding` and `ep` split the batch."""
         return int(self._library.distoptTopologyDataWorldSize(self._handle))
 
     def data_rank(self, rank: int) -> int:
-        """Which of those parts the rank reads."""
+        """Returns which shard of the batch the rank reads."""
         part = c_int64()
         self._call(self._library.distoptTopologyDataRank, _rank(rank), part)
         return part.value
 
     def rows(self, rank: int, batch_size: int) -> range:
-        """The rows of a batch that the rank reads. There may be none."""
+        """Returns the rows of a batch that the rank reads. There may be none."""
         size, begin, end = _integer(batch_size, "batch_size"), c_int64(), c_int64()
         self._call(self._library.distoptTopologyRows, _rank(rank), size, begin, end)
         return range(begin.value, end.value)
 
     def global_seed(self, rank: int) -> int:
-        """Equal within an `mp` group, and different between them."""
+        """Returns a seed that is equal within an `mp` group, and differs between groups."""
         return self._seeds(rank)[0]
 
     def local_seed(self, rank: int) -> int:
-        """Different on every rank."""
+        """Returns a seed that differs on every rank."""
         return self._seeds(rank)[1]
 
     def data_seed(self, rank: int) -> int:
-        """Equal exactly on the ranks of one `data_rank`."""
+        """Returns a seed that is equal exactly on the ranks of one `data_rank`."""
         return self._seeds(rank)[2]
 
     def _group_size(self, axes: Collection[str]) -> int:

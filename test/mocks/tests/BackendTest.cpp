@@ -1,5 +1,5 @@
 #include "Job.h"
-#include "distopt/Runtime/Nvrtc.h"
+#include "distopt/Runtime/Backends/Cuda/Nvrtc.h"
 
 namespace distopt {
 namespace {

@@ -1,7 +1,7 @@
 // The mocks' own stream capture, through the CUDA runtime's functions.
 
 #include "Job.h"
-#include "lib/Runtime/Cuda/CudaDevice.h"
+#include "lib/Runtime/Backends/Cuda/CudaDevice.h"
 
 #include <latch>
 
@@ -72,7 +72,8 @@ extern "C" __global__ void __launch_bounds__(32) add(float *p0, const float *p1,
     int group = rank.communicator.addGroup({0, 1});
     std::byte *own = rank.fresh(2), *sum = rank.upload({1, 2});
     auto launch = capture(rank, [&] {
-      rank.device.launch(0, std::array{own, sum}, std::array{rank.index}, 0);
+      rank.device.launch(rank.kernels, 0, std::array{own, sum},
+                         std::array{rank.index}, 0);
       order(rank, 0, 1);
       rank.communicator.collective(
           {.group = group, .count = 2, .from = own, .to = sum}, 1);
@@ -196,7 +197,7 @@ TEST(CudaCapture, NeedsAllOfACallsRanksToCapture) {
               HasSubstr("is in a graph on GPU 0, but not on GPU 1"));
 }
 
-TEST(CudaDouble, QueriesAnEventWithoutRunningWork) {
+TEST(CudaMock, QueriesAnEventWithoutRunningWork) {
   onOneGpu([](Rank &rank) {
     cudaEvent_t event = nullptr;
     cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
@@ -211,7 +212,7 @@ TEST(CudaDouble, QueriesAnEventWithoutRunningWork) {
   });
 }
 
-TEST(CudaDouble, CountsFreeMemory) {
+TEST(CudaMock, CountsFreeMemory) {
   ScopedSetting memory("DISTOPT_MOCK_MEMORY", "64");
   onOneGpu([](Rank &rank) {
     size_t before = 0, after = 0, total = 0;

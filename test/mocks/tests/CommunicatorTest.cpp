@@ -121,7 +121,7 @@ TEST(NcclCommunicator, AbortFromAnotherThreadUnblocksARank) {
               HasSubstr("a rank has failed"));
 }
 
-TEST(NcclDouble, ReportsRanksThatBothSendFirst) {
+TEST(NcclMock, ReportsRanksThatBothSendFirst) {
   auto sendThenReceive = [](Rank &rank) {
     transfer(rank, {{true, 1 - rank.index, rank.fresh(1), 4}});
     transfer(rank, {{false, 1 - rank.index, rank.fresh(1), 4}});
@@ -132,7 +132,7 @@ TEST(NcclDouble, ReportsRanksThatBothSendFirst) {
                     HasSubstr("GPU 1 waits to send to GPU 0")));
 }
 
-TEST(NcclDouble, ReportsCommunicatorsUsedInDifferentOrders) {
+TEST(NcclMock, ReportsCommunicatorsUsedInDifferentOrders) {
   auto crossOver = [](Rank &rank) {
     rank.device.prepareQueues(2, 0);
     std::vector groups{rank.communicator.addGroup({0, 1}),
@@ -146,7 +146,7 @@ TEST(NcclDouble, ReportsCommunicatorsUsedInDifferentOrders) {
   EXPECT_THAT(failureOf(cudaBundle(2), crossOver), HasSubstr("deadlock"));
 }
 
-TEST(NcclDouble, ReportsASendThatNobodyReceives) {
+TEST(NcclMock, ReportsASendThatNobodyReceives) {
   ScopedSetting timeout("DISTOPT_MOCK_TIMEOUT", "1");
   auto sendAlone = [](Rank &rank) {
     if (rank.index == 0)
@@ -156,7 +156,7 @@ TEST(NcclDouble, ReportsASendThatNobodyReceives) {
               HasSubstr("a peer never makes"));
 }
 
-TEST(NcclDouble, ReportsCountsThatDiffer) {
+TEST(NcclMock, ReportsCountsThatDiffer) {
   auto disagree = [](Rank &rank) {
     transfer(rank, {{rank.index == 0, 1 - rank.index, rank.fresh(2),
                      4 + (4 * rank.index)}});
@@ -166,7 +166,7 @@ TEST(NcclDouble, ReportsCountsThatDiffer) {
                     HasSubstr("of 8 bytes")));
 }
 
-TEST(NcclDouble, ReportsAWriteToABufferThatIsBeingSent) {
+TEST(NcclMock, ReportsAWriteToABufferThatIsBeingSent) {
   auto sendTooSoon = [](Rank &rank) {
     rank.device.prepareQueues(2, 0);
     std::byte *buffer = rank.fresh(1);

@@ -49,7 +49,7 @@ void expectMatchesDefinition(const GemmShape &shape) {
       }
   });
   runJob(cudaBundle(1), [&](Rank &rank) {
-    int gemm = rank.device.prepareGemm(shape, kBufferAlignment);
+    PreparedGemm &gemm = rank.prepareGemm(shape, kBufferAlignment);
     std::byte *result = rank.upload(c, shape.resultType);
     rank.device.gemm(gemm,
                      {rank.upload(a, shape.inputType),
@@ -129,7 +129,7 @@ TEST(CudaGemm, ActivatesAfterTheBias) {
     Values results;
     runJob(cudaBundle(1), [&](Rank &rank) {
       std::byte *result = rank.fresh(3);
-      rank.device.gemm(rank.device.prepareGemm(shape, kBufferAlignment),
+      rank.device.gemm(rank.prepareGemm(shape, kBufferAlignment),
                        {rank.upload({1}), rank.upload({-2, 1, NAN}), result,
                         rank.upload({3, -3, 0})},
                        0);
@@ -147,10 +147,23 @@ TEST(CudaGemm, PreparesEqualGemmsOnce) {
   runJob(cudaBundle(1), [](Rank &rank) {
     GemmShape biased = plain();
     biased.hasBias = true;
-    int first = rank.device.prepareGemm(plain(), 256);
-    EXPECT_NE(rank.device.prepareGemm(biased, 256), first);
-    EXPECT_NE(rank.device.prepareGemm(plain(), 4), first);
-    EXPECT_EQ(rank.device.prepareGemm(plain(), 256), first);
+    PreparedGemm *first = &rank.prepareGemm(plain(), 256);
+    EXPECT_NE(&rank.prepareGemm(biased, 256), first);
+    EXPECT_NE(&rank.prepareGemm(plain(), 4), first);
+    EXPECT_EQ(&rank.prepareGemm(plain(), 256), first);
+  });
+}
+
+TEST(CudaGemm, InAGraphOutlastsTheGrowthOfTheWorkspace) {
+  runJob(cudaBundle(1), [](Rank &rank) {
+    PreparedGemm &gemm = rank.prepareGemm(plain(), kBufferAlignment);
+    std::byte *ones = rank.upload(Values(20, 1)), *result = rank.fresh(12);
+    std::shared_ptr<CapturedWork> graph = rank.device.capture(
+        [&] { rank.device.gemm(gemm, {ones, ones, result}, 0); });
+    ScopedSetting workspace("DISTOPT_MOCK_WORKSPACE", "8192");
+    rank.prepareGemm(plain(), 4);
+    rank.device.replay(*graph);
+    EXPECT_EQ(rank.download(result, 12), Values(12, 5));
   });
 }
 
@@ -158,7 +171,7 @@ TEST(CudaGemm, GivesBackTheMemoryOfItsFirstRun) {
   ScopedSetting memory("DISTOPT_MOCK_MEMORY", "1");
   GemmShape wide{.m = 400, .n = 400, .a = {1, 1}, .b = {400, 1}, .c = {400, 1}};
   auto prepareAndFill = [&](Rank &rank) {
-    rank.device.prepareGemm(wide, kBufferAlignment);
+    rank.prepareGemm(wide, kBufferAlignment);
     rank.device.allocate(1000 << 10);
   };
   EXPECT_EQ(failureOf(cudaBundle(1), prepareAndFill), "");
@@ -184,7 +197,7 @@ TEST(CudaGemm, LoopsOverBatchDimsThatDoNotMerge) {
 
 TEST(CudaGemm, NeverReadsAResultThatItOverwrites) {
   runJob(cudaBundle(1), [](Rank &rank) {
-    int gemm = rank.device.prepareGemm(plain(), kBufferAlignment);
+    PreparedGemm &gemm = rank.prepareGemm(plain(), kBufferAlignment);
     // Queues that come after a GEMM get their workspaces too.
     rank.device.prepareQueues(2, 0);
     std::byte *ones = rank.upload(Values(20, 1));
@@ -198,9 +211,8 @@ TEST(CudaGemm, NeverReadsAResultThatItOverwrites) {
 
 TEST(CudaGemm, RefusesTypesThatDoNotGoTogether) {
   auto prepare = [](DType input, DType result) {
-    return failureOf(cudaBundle(1), [&](Rank &rank) {
-      rank.device.prepareGemm({input, result}, 4);
-    });
+    return failureOf(cudaBundle(1),
+                     [&](Rank &rank) { rank.prepareGemm({input, result}, 4); });
   };
   EXPECT_EQ(prepare(DType::I32, DType::I32),
             "cuBLASLt has no GEMM from I32 to I32");
@@ -208,13 +220,13 @@ TEST(CudaGemm, RefusesTypesThatDoNotGoTogether) {
             "cuBLASLt has no GEMM from F32 to BF16");
 }
 
-TEST(CublasLtDouble, HoldsTheCallerToTheAlignmentAndTheLengthOfTheBias) {
+TEST(CublasLtMock, HoldsTheCallerToTheAlignmentAndTheLengthOfTheBias) {
   GemmShape shape = plain();
   shape.inputType = DType::BF16;
   shape.hasBias = true;
   auto addView = [&](int64_t alignment, int64_t elements) {
     return failureOf(cudaBundle(1), [&](Rank &rank) {
-      rank.device.gemm(rank.device.prepareGemm(shape, alignment),
+      rank.device.gemm(rank.prepareGemm(shape, alignment),
                        {rank.fresh(15), rank.fresh(20), rank.fresh(12),
                         rank.fresh(elements) + 4},
                        0);
@@ -248,7 +260,7 @@ std::string heuristicRefusal(std::array<cudaDataType_t, 3> types,
   return status == CUBLAS_STATUS_SUCCESS ? "" : cublasLtGetStatusString(status);
 }
 
-TEST(CublasLtDouble, RefusesWhatCublasLtLacksOrWouldRound) {
+TEST(CublasLtMock, RefusesWhatCublasLtLacksOrWouldRound) {
   constexpr auto kBF16 = CUDA_R_16BF, kF32 = CUDA_R_32F, kF64 = CUDA_R_64F;
   EXPECT_EQ(heuristicRefusal({kBF16, kBF16, kF32}), "");
   for (auto types : {std::array{kBF16, kF32, kF32},
@@ -262,11 +274,11 @@ TEST(CublasLtDouble, RefusesWhatCublasLtLacksOrWouldRound) {
               HasSubstr("lacks the epilogue"));
 }
 
-TEST(CublasLtDouble, HoldsTheCallerToTheAlignmentAndTheAllocation) {
+TEST(CublasLtMock, HoldsTheCallerToTheAlignmentAndTheAllocation) {
   auto multiplyView = [](int64_t alignment, int64_t elements) {
     return failureOf(cudaBundle(1), [&](Rank &rank) {
       rank.device.gemm(
-          rank.device.prepareGemm(plain(), alignment),
+          rank.prepareGemm(plain(), alignment),
           {rank.fresh(elements) + 4, rank.fresh(20), rank.fresh(12)}, 0);
     });
   };

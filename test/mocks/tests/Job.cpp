@@ -1,6 +1,6 @@
 #include "Job.h"
 
-#include "distopt/Runtime/Nvrtc.h"
+#include "distopt/Runtime/Backends/Cuda/Nvrtc.h"
 
 #include <mutex>
 #include <thread>
@@ -17,7 +17,14 @@ std::byte *Rank::upload(const Values &values, DType type) const {
 }
 
 std::byte *Rank::fresh(int64_t count, DType type) const {
-  return device.allocate(count * byteWidth(type));
+  return keep(device.allocate(count * byteWidth(type)));
+}
+
+PreparedGemm &Rank::prepareGemm(const GemmShape &shape,
+                                int64_t alignment) const {
+  std::shared_ptr<PreparedGemm> gemm = device.prepareGemm(shape, alignment);
+  kept.push_back(gemm);
+  return *gemm;
 }
 
 Values Rank::download(const std::byte *data, int64_t count, DType type) const {
@@ -46,15 +53,27 @@ Bundle cudaBundle(int64_t ranks, const std::string &source,
   return bundle;
 }
 
+std::shared_ptr<Client> cudaClient(int64_t ranks, Job &job,
+                                   const ClientOptions &options) {
+  return std::make_shared<Client>("cuda", job, ranks, options, [&job, ranks] {
+    return std::unique_ptr<Backend>(distoptCreateBackend(job, ranks));
+  });
+}
+
 void runJob(const Bundle &bundle, const std::function<void(Rank &)> &body) {
-  std::unique_ptr<Backend> backend(distoptCreateBackend(bundle));
+  std::unique_ptr<Backend> backend(
+      distoptCreateBackend(Job::solo(), bundle.manifest.mesh.numRanks()));
+  std::unique_ptr<Kernels> kernels = backend->load(bundle);
   std::once_flag failed;
   std::exception_ptr failure;
   auto runRank = [&](int64_t index) {
+    std::vector<std::shared_ptr<void>> kept;
     RankResources resources;
     try {
       resources = backend->open(index);
-      Rank rank{index, *resources.device, *resources.communicator};
+      Rank rank{index, *resources.device, *resources.communicator, *kernels,
+                kept};
+      rank.device.prepareKernels(*kernels);
       body(rank);
       rank.device.synchronize();
     } catch (const Error &) {

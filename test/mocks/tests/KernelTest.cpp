@@ -75,7 +75,7 @@ const Bundle &bundle() {
 
 void launch(Rank &rank, Kernel kernel, const std::vector<std::byte *> &buffers,
             const std::vector<int64_t> &scalars = {}) {
-  rank.device.launch(kernel, buffers, scalars, 0);
+  rank.device.launch(rank.kernels, kernel, buffers, scalars, 0);
 }
 
 /// 0, 1, 2 and so on.
@@ -124,7 +124,7 @@ TEST(CudaKernel, MovesFourFloatsAtOnce) {
   });
 }
 
-TEST(KernelDouble, ExposesAMissingBarrier) {
+TEST(KernelMock, ExposesAMissingBarrier) {
   runJob(bundle(), [](Rank &rank) {
     // The right sums must not linger in shared memory and hide it.
     sumRows(rank, true);
@@ -133,7 +133,7 @@ TEST(KernelDouble, ExposesAMissingBarrier) {
   });
 }
 
-TEST(KernelDouble, ReportsAMisalignedAccess) {
+TEST(KernelMock, ReportsAMisalignedAccess) {
   auto misalign = [](Rank &rank) {
     launch(rank, Reverse, {rank.fresh(4), rank.fresh(8)}, {1});
   };
@@ -141,7 +141,7 @@ TEST(KernelDouble, ReportsAMisalignedAccess) {
               HasSubstr("the kernel reverse makes a misaligned access"));
 }
 
-TEST(KernelDouble, ReportsABrokenPromiseOfAlignment) {
+TEST(KernelMock, ReportsABrokenPromiseOfAlignment) {
   auto writeAt = [](int64_t element) {
     return
         [=](Rank &rank) { launch(rank, Promise, {rank.fresh(4)}, {element}); };
@@ -151,13 +151,13 @@ TEST(KernelDouble, ReportsABrokenPromiseOfAlignment) {
               HasSubstr("the kernel promise makes a misaligned access"));
 }
 
-TEST(KernelDouble, ReportsLanesThatMissAShuffle) {
+TEST(KernelMock, ReportsLanesThatMissAShuffle) {
   auto diverge = [](Rank &rank) { launch(rank, Diverge, {rank.fresh(32)}); };
   EXPECT_THAT(failureOf(bundle(), diverge),
               HasSubstr("mask is not the lanes that take part"));
 }
 
-TEST(KernelDouble, RefusesHostMemory) {
+TEST(KernelMock, RefusesHostMemory) {
   auto passHostMemory = [](Rank &rank) {
     std::vector<std::byte> host(128);
     launch(rank, Diverge, {host.data()});

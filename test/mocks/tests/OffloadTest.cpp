@@ -13,7 +13,7 @@ using testing::IsNan;
 
 std::byte *uploadToHost(Rank &rank, const std::vector<float> &values) {
   std::span bytes = std::as_bytes(std::span(values));
-  std::byte *data = rank.device.allocateOnHost(std::ssize(bytes));
+  std::byte *data = rank.keep(rank.device.allocateOnHost(std::ssize(bytes)));
   rank.device.upload(data, bytes.data(), std::ssize(bytes));
   return data;
 }
@@ -21,7 +21,8 @@ std::byte *uploadToHost(Rank &rank, const std::vector<float> &values) {
 TEST(HostMemory, IsCopiedInEveryDirection) {
   runJob(cudaBundle(1), [](Rank &rank) {
     std::byte *first = uploadToHost(rank, {1, 2, 3, 4});
-    std::byte *second = rank.device.allocateOnHost(16), *third = rank.fresh(2);
+    std::byte *second = rank.keep(rank.device.allocateOnHost(16)),
+              *third = rank.fresh(2);
     std::byte *last = uploadToHost(rank, {0, 0, 0});
     rank.device.copy(second, first, StridedCopy::contiguous(16), 0);
     rank.device.copy(third, second + 4,
@@ -40,7 +41,7 @@ extern "C" __global__ void __launch_bounds__(32) add(float *__restrict__ p0, con
                              {{"add", 1, 2}});
   runJob(bundle, [](Rank &rank) {
     std::array buffers{uploadToHost(rank, {1, 2}), rank.upload({10, 20})};
-    rank.device.launch(0, buffers, {}, 0);
+    rank.device.launch(rank.kernels, 0, buffers, {}, 0);
     EXPECT_EQ(rank.download(buffers[0], 2), (Values{11, 22}));
   });
 }
@@ -59,9 +60,9 @@ TEST(HostMemory, TakesPartInCollectives) {
   });
 }
 
-TEST(CudaDouble, WritesPinnedMemoryOnlyInTheStreamsTurn) {
+TEST(CudaMock, WritesPinnedMemoryOnlyInTheStreamsTurn) {
   runJob(cudaBundle(1), [](Rank &rank) {
-    std::byte *pinned = rank.device.allocateOnHost(4);
+    std::byte *pinned = rank.keep(rank.device.allocateOnHost(4));
     rank.device.copy(pinned, rank.upload({1}), StridedCopy::contiguous(4), 0);
     EXPECT_THAT(loadElement(DType::F32, pinned, 0), IsNan());
     rank.device.synchronize();
@@ -69,16 +70,16 @@ TEST(CudaDouble, WritesPinnedMemoryOnlyInTheStreamsTurn) {
   });
 }
 
-TEST(CudaDouble, RefusesACopyPastTheEndOfPinnedMemory) {
+TEST(CudaMock, RefusesACopyPastTheEndOfPinnedMemory) {
   auto overrun = [](Rank &rank) {
-    rank.device.copy(rank.device.allocateOnHost(8), rank.fresh(3),
+    rank.device.copy(rank.keep(rank.device.allocateOnHost(8)), rank.fresh(3),
                      StridedCopy::contiguous(12), 0);
   };
   EXPECT_THAT(failureOf(cudaBundle(1), overrun),
               HasSubstr("target is not inside an allocation"));
 }
 
-TEST(NcclDouble, RefusesHostMemoryThatIsNotPinned) {
+TEST(NcclMock, RefusesHostMemoryThatIsNotPinned) {
   auto broadcast = [](Rank &rank) {
     std::byte pageable{};
     rank.communicator.broadcast(rank.communicator.addGroup({0}), &pageable, 1,
@@ -88,10 +89,10 @@ TEST(NcclDouble, RefusesHostMemoryThatIsNotPinned) {
               HasSubstr("a NCCL buffer is not inside an allocation"));
 }
 
-TEST(CublasLtDouble, RefusesAMatrixInHostMemory) {
+TEST(CublasLtMock, RefusesAMatrixInHostMemory) {
   auto multiply = [](Rank &rank) {
     GemmShape shape{.a = {1, 1}, .b = {1, 1}, .c = {1, 1}};
-    rank.device.gemm(rank.device.prepareGemm(shape, 4),
+    rank.device.gemm(rank.prepareGemm(shape, 4),
                      {uploadToHost(rank, {1}), rank.upload({1}), rank.fresh(1)},
                      0);
   };
@@ -104,7 +105,7 @@ std::string refusalOf(cudaError_t status) {
   return status == cudaSuccess ? "" : cudaGetErrorString(status);
 }
 
-TEST(CudaDouble, TellsTheTwoMemoriesApart) {
+TEST(CudaMock, TellsTheTwoMemoriesApart) {
   void *pinned = nullptr, *onDevice = nullptr;
   EXPECT_THAT(
       refusalOf(cudaHostAlloc(

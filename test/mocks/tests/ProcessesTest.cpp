@@ -1,7 +1,8 @@
-// Sessions on CUDA with a process for each GPU, for which threads stand in.
+// Sessions on CUDA with a process for each GPU, where threads play the
+// processes.
 
 #include "Job.h"
-#include "distopt/Runtime/Checkpoint.h"
+#include "distopt/Runtime/Checkpoint/Checkpoint.h"
 #include "test/unit/ThreadJob.h"
 
 using namespace std::chrono_literals;
@@ -42,14 +43,9 @@ Bundle summingBundle() {
 }
 
 struct Process {
-  explicit Process(Job &job, const SessionOptions &options = {},
+  explicit Process(Job &job, const ClientOptions &options = {},
                    Bundle bundle = summingBundle())
-      : session(
-            std::move(bundle),
-            [&](const Bundle &own) {
-              return std::unique_ptr<Backend>(distoptCreateBackend(own, job));
-            },
-            job, options) {
+      : session(std::move(bundle), cudaClient(kRanks, job, options)) {
     std::array values{1.F, 2.F, 4.F};
     session.write(session.tensor("value"), std::as_bytes(std::span(values)));
   }
@@ -71,9 +67,75 @@ TEST_P(Steps, RunWithAGpuForEachProcess) {
     for (int step = 0; step < 4; ++step)
       process.session.step();
     EXPECT_THAT(process.values(), Each(7 * 27));
-    EXPECT_EQ(process.session.report().measuredCommBytes, 2 * (kRanks - 1) * 4);
+    EXPECT_EQ(process.session.executable().report().measuredCommBytes,
+              2 * (kRanks - 1) * 4);
   };
   EXPECT_THAT(ThreadJob::run(kRanks, train), Each(""));
+}
+
+/// Returns a home whose weight holds 1, 2 and 4, which each step sums.
+std::shared_ptr<Session> startHome(Job &job, const ClientOptions &options) {
+  auto home = std::make_shared<Session>(summingBundle(),
+                                        cudaClient(kRanks, job, options));
+  std::array values{1.F, 2.F, 4.F};
+  home->write(home->tensor("value"), std::as_bytes(std::span(values)));
+  return home;
+}
+
+TEST_P(Steps, OfThirtyShapesShareTheirCommunicators) {
+  auto train = [](Job &job) {
+    std::shared_ptr<Session> home =
+        startHome(job, {.capturesStep = GetParam()});
+    std::deque<Session> shapes;
+    for (int shape = 1; shape <= 30; ++shape) {
+      Bundle bundle = summingBundle();
+      bundle.manifest.programs[0].arenaBytes *= shape;
+      shapes.emplace_back(std::move(bundle), home, Session::Purpose::Training);
+      shapes.back().step();
+      shapes.back().step();
+    }
+  };
+  // Each rank has its end of the world's communicator, and of one group.
+  int before = ncclMockCommsCreated();
+  train(Job::solo());
+  EXPECT_EQ(ncclMockCommsCreated() - before, 2 * kRanks);
+  EXPECT_THAT(ThreadJob::run(kRanks, train), Each(""));
+  EXPECT_EQ(ncclMockCommsCreated() - before, 4 * kRanks);
+}
+
+TEST(Graphs, AreCapturedAnewByAllWhenOneRanksMemoryMoves) {
+  auto train = [](Job &job) {
+    std::shared_ptr<Session> home = startHome(job, {.capturesStep = true});
+    auto stepThrice = [&] {
+      for (int step = 0; step < 3; ++step)
+        home->step();
+    };
+    stepThrice();
+
+    // Only rank 2 needs a larger arena.
+    Bundle bundle = summingBundle();
+    std::vector<Program> &programs = bundle.manifest.programs;
+    programs.push_back(programs[0]);
+    programs[0].ranks = {{0, 2}};
+    programs[1].ranks = {{2, 1}};
+    programs[1].arenaBytes = 4096;
+    Session larger(std::move(bundle), home, Session::Purpose::Training);
+    stepThrice();
+
+    // Only rank 1 lends its shard, and so moves it.
+    const TensorInfo &value = home->tensor("value");
+    DeviceMemory view =
+        job.process() == 1 ? home->buffer(value).lend(1) : nullptr;
+    stepThrice();
+    EXPECT_EQ(home->read(value)[1], 7 * 6561);
+    // The mocks' device memory is the host's.
+    if (view) {
+      EXPECT_EQ(loadElement(DType::F32, view.get(), 0), 7 * 243);
+    }
+  };
+  int before = cudaMockGraphsInstantiated();
+  EXPECT_THAT(ThreadJob::run(kRanks, train), Each(""));
+  EXPECT_EQ(cudaMockGraphsInstantiated() - before, 3 * kRanks);
 }
 
 TEST(Processes, SaveWhatOneProcessLoads) {

@@ -1,7 +1,7 @@
 // NCCL's broadcast, and a session that starts its ranks through it.
 
 #include "Job.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 
 #include <nccl.h>
 #include <numeric>
@@ -25,7 +25,7 @@ TEST(NcclCommunicator, BroadcastsFromEachGroupsFirstMember) {
   });
 }
 
-TEST(NcclDouble, ReportsBroadcastsOfDifferentSizes) {
+TEST(NcclMock, ReportsBroadcastsOfDifferentSizes) {
   auto disagree = [](Rank &rank) {
     rank.communicator.broadcast(rank.communicator.addGroup({0, 1}),
                                 rank.fresh(2), 4 + (4 * rank.index), 0);
@@ -36,7 +36,7 @@ TEST(NcclDouble, ReportsBroadcastsOfDifferentSizes) {
                     HasSubstr("broadcast of 8 bytes")));
 }
 
-TEST(NcclDouble, ReportsABroadcastThatAMemberSkips) {
+TEST(NcclMock, ReportsABroadcastThatAMemberSkips) {
   ScopedSetting timeout("DISTOPT_MOCK_TIMEOUT", "1");
   auto skip = [](Rank &rank) {
     int group = rank.communicator.addGroup({0, 1});
@@ -47,7 +47,7 @@ TEST(NcclDouble, ReportsABroadcastThatAMemberSkips) {
 }
 
 /// The back end's root is always the first member, so this goes around it.
-TEST(NcclDouble, ReportsBroadcastsFromDifferentRoots) {
+TEST(NcclMock, ReportsBroadcastsFromDifferentRoots) {
   ncclUniqueId id{};
   ASSERT_EQ(ncclGetUniqueId(&id), ncclSuccess);
   auto disagree = [&](Rank &rank) {
@@ -72,7 +72,7 @@ TEST(NcclDouble, ReportsBroadcastsFromDifferentRoots) {
                     HasSubstr("root 1")));
 }
 
-/// Two stages of 2 x 2 ranks, with a tied weight that is cut over the last
+/// Two stages of 2 x 2 ranks, with a tied weight that is sharded over the last
 /// axis.
 Session sessionWithWeight(int64_t elements, bool offloaded) {
   Bundle bundle = cudaBundle(8);
@@ -86,9 +86,7 @@ Session sessionWithWeight(int64_t elements, bool offloaded) {
        .offloaded = offloaded}};
   manifest.programs = {{{{0, 2}, {0, 2}, {0, 2}}, {{"main"}}}};
   bundle.files[Bundle::kConstantsFile] = serializeSafetensors({});
-  return {std::move(bundle), [](const Bundle &own) {
-            return std::unique_ptr<Backend>(distoptCreateBackend(own));
-          }};
+  return {std::move(bundle), cudaClient(8)};
 }
 
 void expectStartsEqual(int64_t elements, bool offloaded) {
@@ -98,12 +96,12 @@ void expectStartsEqual(int64_t elements, bool offloaded) {
   std::iota(written.begin(), written.end(), 1.0F);
   session.write(weight, std::as_bytes(std::span(written)));
   session.step();
-  session.read(weight, std::as_writable_bytes(std::span(read)));
+  session.buffer(weight).read(std::as_writable_bytes(std::span(read)));
   EXPECT_EQ(read, written);
-  EXPECT_EQ(session.findUnequalReplicas(weight), std::nullopt);
+  EXPECT_EQ(session.buffer(weight).findUnequalReplicas(), std::nullopt);
 }
 
-TEST(CudaSession, BroadcastsUnevenAndEmptyBlocksInEitherMemory) {
+TEST(CudaSession, BroadcastsUnevenAndEmptyShardsInEitherMemory) {
   for (int64_t elements : {1, 5})
     for (bool offloaded : {false, true})
       expectStartsEqual(elements, offloaded);

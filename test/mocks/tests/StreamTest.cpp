@@ -48,19 +48,19 @@ TEST(CudaDevice, OrdersStreamsByEvents) {
   EXPECT_EQ(relay(1, 0, true), (Values{1, 2}));
 }
 
-TEST(CudaDouble, ExposesAMissingEvent) {
+TEST(CudaMock, ExposesAMissingEvent) {
   EXPECT_THAT(relay(0, 1, false), Each(IsNan()));
   EXPECT_THAT(relay(1, 0, false), Each(IsNan()));
 }
 
-TEST(CudaDouble, PoisonsFreshMemory) {
+TEST(CudaMock, PoisonsFreshMemory) {
   runJob(cudaBundle(1), [](Rank &rank) {
     for (DType type : {DType::F16, DType::BF16, DType::F32, DType::F64})
       EXPECT_THAT(rank.download(rank.fresh(3, type), 3, type), Each(IsNan()));
   });
 }
 
-TEST(CudaDouble, RefusesACopyPastTheEnd) {
+TEST(CudaMock, RefusesACopyPastTheEnd) {
   auto overrun = [](Rank &rank) {
     rank.device.copy(rank.fresh(2), rank.fresh(3), StridedCopy::contiguous(12),
                      0);

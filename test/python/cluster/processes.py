@@ -198,7 +198,7 @@ def differs_from_the_other(folder):
 
 
 def changes_shapes_on_gpus(folder):
-    # PyTorch would take the doubles for GPUs of its own.
+    # PyTorch would take the mocks for GPUs of its own.
     torch.cuda.is_available = torch.accelerator.is_available = lambda: False
     changes_shapes(folder, "cuda")
 

@@ -90,7 +90,7 @@ def test_processes_share_out_the_moments_of_frozen_layers(tmp_path):
     def moments(folder):
         tensors = json.loads((folder / "index.json").read_text())["tensors"]
         name = "optimizer.state.up.weight.exp_avg"
-        return [load_file(folder / block["file"])[name] for block in tensors[name]["blocks"]]
+        return [load_file(folder / shard["file"])[name] for shard in tensors[name]["blocks"]]
 
     folder = tmp_path / "saved"
     run("dist-run", *program(), "--save", folder)

@@ -58,13 +58,19 @@ def test_arguments_and_results_of_every_kind():
     assert_close(actual, expected)
 
 
-def test_a_plan_cuts_a_function_without_shardings():
+def test_a_plan_shards_a_function_without_shardings():
     x, table = array(6, 3), array(3, 3)
     compiled = distopt.jax.compile(jax.jit(lambda x: (x @ table).sum(0)).lower(x), mesh={"dp": 3})
     for _ in range(2):
         assert_close(compiled(x), (x @ table).sum(0), rtol=1e-5, atol=1e-6)
         x += 1
     assert compiled.report["collectives"]["all_reduce"] == 1
+
+
+def test_arrays_cross_to_and_from_a_mesh_of_jaxs():
+    x = jax.device_put(array(4, 6), on("x", "y"))
+    result = distopt.jax.compile(jax.jit(jnp.negative).lower(array(4, 6)))(x)
+    assert_close(jax.jit(jnp.negative, in_shardings=on("y"))(result), x)
 
 
 def test_wrong_arguments_are_refused():

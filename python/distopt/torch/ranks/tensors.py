@@ -39,7 +39,7 @@ class Slot:
 
 
 class Tensors:
-    """Reads and writes whole tensors by name; the runtime shards and gathers them."""
+    """Reads and writes global tensors by name; the runtime shards and gathers them."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
@@ -67,26 +67,26 @@ class Tensors:
         return {name for name, slot in self.slots.items() if slot.is_written}
 
     def read_alone(self, name: str) -> torch.Tensor | None:
-        """The tensor, if this process can read it with no help from the others."""
+        """Returns the tensor, if this process can read it with no help from the others."""
         tensor = self._empty(name)
         return tensor if self.session.read_alone(name, tensor.data_ptr(), tensor.nbytes) else None
 
     def __setitem__(self, name: str, value: torch.Tensor | float) -> None:
-        tensor = self._dense(name, value)
+        tensor = self._exportable(name, value)
         if list(tensor.shape) != (shape := self.slots[name].shape):
             raise Error(f'"{name}" has the shape {list(tensor.shape)}, not {shape}')
-        self.session.write(name, tensor.data_ptr(), tensor.nbytes)
+        self.session.write(name, tensor)
 
     def write_rows(self, name: str, rows: range, value: torch.Tensor) -> None:
-        tensor = self._dense(name, value)
-        self.session.write_rows(name, rows, tensor.data_ptr(), tensor.nbytes)
+        self.session.write(name, self._exportable(name, value), rows.start)
 
     def _empty(self, name: str) -> torch.Tensor:
+        # A read fills PyTorch's own memory, since storage from DLPack cannot be resized.
         return torch.empty(self.slots[name].shape, dtype=self.slots[name].dtype, device="cpu")
 
-    def _dense(self, name: str, value: torch.Tensor | float) -> torch.Tensor:
+    def _exportable(self, name: str, value: torch.Tensor | float) -> torch.Tensor:
         tensor = torch.as_tensor(value, dtype=self.slots[name].dtype, device="cpu")
-        return tensor.detach().resolve_neg().contiguous()
+        return tensor.detach().resolve_neg()
 
 
 def checksum_of(tensor: torch.Tensor) -> int:

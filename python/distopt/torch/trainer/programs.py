@@ -1,6 +1,8 @@
 """A model's compiled programs, which all work on one set of weights.
 
-One program, the *home*, holds the weights and the optimizer's state, and the others borrow them.
+One program, the *home*, holds the weights and the optimizer's state, and the others run on its
+buffers. All share one client, so a new program starts no thread and connects no rank again.
+
 When a program needs a tensor that the home lacks, as after a layer is added or unfrozen, the run
 moves to a new home. That one keeps the moments of frozen layers too, as PyTorch's optimizer does,
 so a script that alternates between two halves of a model moves only once.
@@ -13,9 +15,10 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from distopt.runtime.client import Launch
 from distopt.runtime.plan import Plan
 from distopt.runtime.report import Report
-from distopt.runtime.session import Launch, Session
+from distopt.runtime.session import Session
 from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.ranks.processes import Processes
 from distopt.torch.ranks.tensors import Tensors
@@ -83,8 +86,10 @@ class Programs:
             optimizer = None if variant.evaluates else self._optimizer
             plan = self._plan_for(variant, self.filled_plan, trains=not variant.evaluates)
             sources = step.sources_of(self._model, variant.forward, optimizer, plan)
-            job, lender = self._processes.job, self.home.session
-            session = Session(sources, self._launch, job, lender, variant.evaluates)
+            job, home = self._processes.job, self.home.session
+            session = Session(
+                sources, self._launch, job, home, "evaluates" if variant.evaluates else "trains"
+            )
             self._compiled[variant.digest] = Tensors(session)
         return self._compiled[variant.digest]
 
@@ -113,7 +118,7 @@ class Programs:
         self._move(variant, needs, is_runnable=is_runnable)
 
     def holds(self, state: Mapping[str, torch.Tensor], moments: Collection[str]) -> bool:
-        """Whether the home has just these weights, and those of the moments that it can have."""
+        """Returns whether the home has just these weights, and every moment that it can have."""
         assert self._holdings
         weights = [(name, tuple(tensor.shape), tensor.dtype) for name, tensor in state.items()]
         names = {id(state[name]): name for name in moments if name in state}
@@ -173,10 +178,14 @@ class Programs:
         optimizer = self._optimizer if trains else None
         held = None if is_runnable else needs.moments
         sources = step.sources_of(self._model, variant.forward, optimizer, plan, held)
-        home = Tensors(Session(sources, self._launch, self._processes.job))
+        job, old = self._processes.job, self._processes.home
+        if old:
+            home = Tensors(Session(sources, self._launch, job, old.session, "replaces"))
+        else:
+            home = Tensors(Session(sources, self._launch, job))
         if self._moments:
             self._moments.move_to(home)
-        counts = self._hand_over(home, variant) if self._processes.home else {}
+        counts = self._hand_over(home, variant) if old else {}
         self._processes.adopt(home)
         self.filled_plan = Report(home.session.create_report())["plan"]
         needs.has_seed = seeds.is_random(function)

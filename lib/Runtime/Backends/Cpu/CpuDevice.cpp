@@ -1,0 +1,105 @@
+#include "CpuDevice.h"
+
+#include "distopt/Support/Error.h"
+
+#include <cstring>
+#include <sys/mman.h>
+
+namespace distopt {
+
+/// Below this many elements, a kernel ends before another core would begin.
+static constexpr int64_t kLeastSharedElements = 1 << 15;
+static constexpr int64_t kHugePageBytes = 2 << 20;
+
+CpuDevice::CpuDevice(int64_t cores)
+    : workers(static_cast<int>(cores) - 1, /*spin=*/true), gemmScratch(cores) {
+  auto confine = [](int) { CpuGemm::confineToThisThread(); };
+  confine(0);
+  workers.start(confine);
+  workers.finish();
+}
+
+DeviceMemory CpuDevice::allocate(int64_t bytes) {
+  int64_t alignment =
+      bytes < kHugePageBytes ? kBufferAlignment : kHugePageBytes;
+  void *memory = nullptr;
+  if (posix_memalign(&memory, alignment, std::max<int64_t>(bytes, 1)) != 0)
+    throw Error("out of memory: cannot allocate ", bytes, " bytes");
+  // A GEMM strides through its matrices, and would miss the TLB on small pages.
+  if (alignment == kHugePageBytes)
+    madvise(memory, bytes, MADV_HUGEPAGE);
+  return {static_cast<std::byte *>(memory), std::free};
+}
+
+std::shared_ptr<PreparedGemm> CpuDevice::prepareGemm(const GemmShape &shape,
+                                                     int64_t) {
+  if (std::shared_ptr<CpuGemm> known = gemms[shape].lock())
+    return known;
+  auto gemm = std::make_shared<CpuGemm>(shape, workers.size() + 1);
+  for (std::vector<std::byte> &scratch : gemmScratch)
+    scratch.resize(std::max(scratch.size(), gemm->scratchBytes()));
+  gemms[shape] = gemm;
+  return gemm;
+}
+
+void CpuDevice::finishPreparing() {
+  std::erase_if(gemms,
+                [](const auto &entry) { return entry.second.expired(); });
+}
+
+void CpuDevice::upload(std::byte *to, const std::byte *from, int64_t bytes) {
+  std::memcpy(to, from, bytes);
+}
+
+void CpuDevice::download(std::byte *to, const std::byte *from, int64_t bytes) {
+  std::memcpy(to, from, bytes);
+}
+
+template <typename Work>
+void CpuDevice::share(int64_t items, const Work &work) {
+  int cores = workers.size() + 1;
+  if (cores == 1 || items == 1)
+    return work(0, 0, items);
+  auto onCore = [&](int core) {
+    work(core, items * core / cores, items * (core + 1) / cores);
+  };
+  workers.start(onCore);
+  onCore(cores - 1);
+  workers.finish();
+}
+
+void CpuDevice::launch(const Kernels &kernels, int kernel,
+                       std::span<std::byte *const> buffers,
+                       std::span<const int64_t> scalars, Stream) {
+  const auto &code = static_cast<const CpuKernels &>(kernels);
+  if (std::cmp_greater_equal(kernel, code.functions.size()) || kernel < 0)
+    throw Error("the bundle has no kernel number ", kernel);
+  auto work = [&](int, int64_t begin, int64_t end) {
+    code.functions[kernel](buffers.data(), scalars.data(), begin, end);
+  };
+  const KernelInfo &info = code.infos[kernel];
+  if (info.items * info.itemSize < kLeastSharedElements)
+    work(0, 0, info.items);
+  else
+    share(info.items, work);
+}
+
+void CpuDevice::gemm(PreparedGemm &prepared, const GemmOperands &operands,
+                     Stream) {
+  auto &gemm = static_cast<CpuGemm &>(prepared);
+  std::atomic<bool> failed = false;
+  share(gemm.items(), [&](int core, int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item)
+      if (!gemm.run(core, item, operands, gemmScratch[core].data()))
+        failed = true;
+  });
+  if (failed)
+    throw Error("oneDNN failed to multiply two matrices");
+}
+
+void CpuDevice::copy(std::byte *to, const std::byte *from,
+                     const StridedCopy &copy, Stream) {
+  copy.run(to, from);
+}
+
+} // namespace distopt

@@ -1,0 +1,41 @@
+#ifndef DISTOPT_LIB_RUNTIME_BACKENDS_CPU_GEMMTILE_H
+#define DISTOPT_LIB_RUNTIME_BACKENDS_CPU_GEMMTILE_H
+
+#include "distopt/Runtime/Device/Device.h"
+
+#include <memory>
+
+namespace distopt {
+
+/// A GEMM with no batch dims, which runs on one core. Different cores may run
+/// the same tile at the same time.
+class GemmTile {
+public:
+  virtual ~GemmTile() = default;
+
+  virtual size_t scratchBytes() const = 0;
+  /// Returns whether the multiplication succeeded.
+  virtual bool run(int core, const GemmOperands &operands,
+                   std::byte *scratch) = 0;
+};
+
+/// Keeps oneDNN from starting threads for the calls of this one.
+void confineOneDnnToThisThread();
+
+/// Returns a tile with an f32 result, or null if the operands are of a 16-bit
+/// type that oneDNN does not multiply with this CPU's own instructions.
+std::unique_ptr<GemmTile> makeOneDnnTile(const GemmShape &shape, int cores);
+/// Returns a tile that calls oneDNN's `sgemm`, or null where that is no faster
+/// than its matmul. With AVX-512, the matmul reads a row-major `b` where it
+/// lies, which for large f32 matrices costs about a tenth. With AVX2, both are
+/// the same code.
+std::unique_ptr<GemmTile> makePackingTile(const GemmShape &shape);
+/// Returns a tile for 16-bit operands, which oneDNN 2.6 refuses on CPUs without
+/// AVX-512.
+std::unique_ptr<GemmTile> makeNarrowTile(const GemmShape &shape, int cores);
+/// Returns a tile for f64, which oneDNN lacks.
+std::unique_ptr<GemmTile> makeDoubleTile(const GemmShape &shape);
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_RUNTIME_BACKENDS_CPU_GEMMTILE_H

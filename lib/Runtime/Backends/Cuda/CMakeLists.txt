@@ -1,0 +1,25 @@
+add_library(distopt-cuda SHARED
+  Check.cpp
+  CudaBackend.cpp
+  CudaDevice.cpp
+  CudaGemm.cpp
+  CudaKernels.cpp
+  CurrentGpu.cpp
+  NcclCommSet.cpp
+  NcclCommunicator.cpp)
+distopt_join_folders(distopt-cuda)
+target_link_libraries(distopt-cuda PRIVATE
+  distopt-base CUDA::cudart CUDA::cublasLt NCCL::NCCL)
+
+if(DISTOPT_RUNTIME_ONLY)
+  return()
+endif()
+
+add_library(distopt-nvrtc SHARED Nvrtc.cpp)
+target_link_libraries(distopt-nvrtc PRIVATE distopt-base CUDA::nvrtc)
+list(GET CUDAToolkit_INCLUDE_DIRS 0 cuda_include_dir)
+target_compile_definitions(distopt-nvrtc PRIVATE
+  DISTOPT_CUDA_INCLUDE_DIR="${cuda_include_dir}")
+# CMake's CUDA::nvrtc brings in the driver's library, which NVRTC does not need
+# and which a machine without a GPU does not have.
+target_link_options(distopt-nvrtc PRIVATE LINKER:--as-needed)

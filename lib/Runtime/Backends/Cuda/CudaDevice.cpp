@@ -1,0 +1,331 @@
+#include "CudaDevice.h"
+
+#include "Check.h"
+#include "CurrentGpu.h"
+#include "distopt/Support/Error.h"
+#include "distopt/Support/OwningProcess.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+namespace distopt {
+
+/// A kernel's parameters may total 32,764 bytes, and each of ours takes 8.
+constexpr size_t kMaxArguments = 4095;
+
+static cudaMemcpyKind directionOf(bool isToHost, bool isFromHost) {
+  if (isFromHost)
+    return isToHost ? cudaMemcpyHostToHost : cudaMemcpyHostToDevice;
+  return isToHost ? cudaMemcpyDeviceToHost : cudaMemcpyDeviceToDevice;
+}
+
+/// Returns an owner of `data` that any thread may drop. A forked child cannot
+/// use CUDA, so it frees nothing.
+static DeviceMemory ownOnGpu(int gpu, void *data,
+                             cudaError_t (*release)(void *)) {
+  return {static_cast<std::byte *>(data),
+          [gpu, release, owner = OwningProcess()](std::byte *memory) {
+            try {
+              if (owner.isThisOne())
+                withGpu(gpu, [&] { release(memory); });
+            } catch (const std::exception &) {
+              // After a fault every call fails, and the fault has been
+              // reported.
+              return;
+            }
+          }};
+}
+
+CudaDevice::CudaDevice(int number) : number(number) {
+  makeCurrent();
+  check(cudaDeviceGetAttribute(&maxPitch, cudaDevAttrMaxPitch, number),
+        "query a GPU");
+  cublasLtHandle_t created = nullptr;
+  check(cublasLtCreate(&created), "start");
+  blas.reset(created);
+  arguments.reserve(kMaxArguments);
+  prepareQueues(1, 0);
+}
+
+// The members' handles belong to this GPU, whichever thread destroys them.
+CudaDevice::~CudaDevice() {
+  try {
+    makeCurrent();
+  } catch (const std::exception &) {
+    return;
+  }
+}
+
+void CudaDevice::makeCurrent() const { makeGpuCurrent(number); }
+
+DeviceMemory CudaDevice::reserve(int64_t bytes) const {
+  void *data = nullptr;
+  if (bytes > 0)
+    check(cudaMalloc(&data, bytes),
+          concat("allocate ", bytes, " bytes on GPU ", number));
+  return data ? ownOnGpu(number, data, cudaFree) : nullptr;
+}
+
+DeviceMemory CudaDevice::allocate(int64_t bytes) {
+  releaseSpare();
+  // No view can be offset from a null pointer, so an empty tensor takes a byte.
+  return reserve(std::max<int64_t>(bytes, 1));
+}
+
+/// Addressing is unified in every 64-bit process, so kernels and NCCL reach
+/// this memory through the host's own pointer.
+DeviceMemory CudaDevice::allocateOnHost(int64_t bytes) {
+  bytes = std::max<int64_t>(bytes, 1);
+  void *data = nullptr;
+  check(cudaHostAlloc(&data, bytes, cudaHostAllocMapped),
+        concat("pin ", bytes, " bytes of host memory for GPU ", number));
+  DeviceMemory memory = ownOnGpu(number, data, cudaFreeHost);
+  // Any entries within the new allocation are of memory that has been freed.
+  pinned.erase(pinned.lower_bound(memory.get()),
+               pinned.lower_bound(memory.get() + bytes));
+  pinned[memory.get()] = {memory, bytes};
+  return memory;
+}
+
+bool CudaDevice::isOnHost(const std::byte *data) const {
+  auto next = pinned.upper_bound(data);
+  if (next == pinned.begin())
+    return false;
+  const auto &[start, entry] = *std::prev(next);
+  return std::less()(data, start + entry.bytes) && !entry.memory.expired();
+}
+
+void CudaDevice::prepareQueues(int streamCount, int eventCount) {
+  while (std::cmp_less(queues.size(), streamCount)) {
+    Queue queue{nullptr, reserve(workspaceBytes)};
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking),
+          "create a stream");
+    queue.stream.reset(stream);
+    queues.push_back(std::move(queue));
+  }
+  while (std::cmp_less(events.size(), eventCount)) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming),
+          "create an event");
+    events.emplace_back(event);
+  }
+}
+
+void CudaDevice::prepareKernels(const Kernels &kernels) {
+  static_cast<const CudaKernels &>(kernels).loadOntoCurrentGpu();
+}
+
+std::shared_ptr<PreparedGemm> CudaDevice::prepareGemm(const GemmShape &shape,
+                                                      int64_t alignment) {
+  std::weak_ptr<CudaGemm> &entry = gemms[{shape, alignment}];
+  if (std::shared_ptr<CudaGemm> known = entry.lock())
+    return known;
+  auto prepared = std::make_shared<CudaGemm>(blas.get(), shape, alignment);
+  if (prepared->workspaceBytes() > workspaceBytes) {
+    for (Queue &queue : queues)
+      queue.workspace = reserve(prepared->workspaceBytes());
+    workspaceBytes = prepared->workspaceBytes();
+  }
+  warmUp(*prepared);
+  entry = prepared;
+  return prepared;
+}
+
+void CudaDevice::finishPreparing() {
+  releaseSpare();
+  std::erase_if(gemms,
+                [](const auto &entry) { return entry.second.expired(); });
+}
+
+/// cuBLASLt loads a kernel at its first use, which in a step could wait for a
+/// running collective. A run on spare memory loads it now.
+void CudaDevice::warmUp(const CudaGemm &gemm) {
+  int64_t inputBytes = roundUp(gemm.widestInputBytes(), kBufferAlignment);
+  if (int64_t bytes = inputBytes + gemm.resultBytes(); bytes > spareBytes) {
+    releaseSpare();
+    spare = reserve(bytes);
+    spareBytes = bytes;
+  }
+  std::byte *input = spare.get();
+  gemm.run({input, input, input + inputBytes, input},
+           queues.front().workspace.get(), handleOf(0));
+  waitUntilIdle(handleOf(0));
+}
+
+void CudaDevice::releaseSpare() {
+  spare.reset();
+  spareBytes = 0;
+}
+
+void CudaDevice::copyWithHost(std::byte *to, const std::byte *from,
+                              int64_t bytes, cudaMemcpyKind direction) const {
+  // A copy with pageable memory blocks behind earlier work, where no abort
+  // could reach it.
+  waitUntilIdle(handleOf(0));
+  if (bytes == 0)
+    return;
+  check(cudaMemcpyAsync(to, from, bytes, direction, handleOf(0)),
+        "copy between the host and a GPU");
+  waitUntilIdle(handleOf(0));
+}
+
+void CudaDevice::upload(std::byte *to, const std::byte *from, int64_t bytes) {
+  copyWithHost(to, from, bytes, directionOf(isOnHost(to), /*isFromHost=*/true));
+}
+
+void CudaDevice::download(std::byte *to, const std::byte *from, int64_t bytes) {
+  copyWithHost(to, from, bytes, directionOf(/*isToHost=*/true, isOnHost(from)));
+}
+
+void CudaDevice::launch(const Kernels &kernels, int kernel,
+                        std::span<std::byte *const> buffers,
+                        std::span<const int64_t> scalars, Stream stream) {
+  // CUDA only reads the values, although it takes them as `void *`.
+  arguments.clear();
+  for (std::byte *const &buffer : buffers)
+    arguments.push_back(static_cast<void *>(const_cast<std::byte **>(&buffer)));
+  for (const int64_t &scalar : scalars)
+    arguments.push_back(const_cast<int64_t *>(&scalar));
+  static_cast<const CudaKernels &>(kernels).launch(kernel, arguments.data(),
+                                                   handleOf(stream));
+}
+
+void CudaDevice::gemm(PreparedGemm &prepared, const GemmOperands &operands,
+                      Stream stream) {
+  const Queue &queue = queues.at(stream);
+  static_cast<CudaGemm &>(prepared).run(operands, queue.workspace.get(),
+                                        queue.stream.get());
+}
+
+void CudaDevice::copy(std::byte *to, const std::byte *from,
+                      const StridedCopy &copy, Stream stream) {
+  if (copy.bytes == 0)
+    return;
+  cudaMemcpyKind direction = directionOf(isOnHost(to), isOnHost(from));
+  to += copy.toOffset;
+  from += copy.fromOffset;
+  if (copy.rows > 1 && std::max(copy.toStride, copy.fromStride) <= maxPitch) {
+    check(cudaMemcpy2DAsync(to, copy.toStride, from, copy.fromStride,
+                            copy.bytes, copy.rows, direction, handleOf(stream)),
+          "copy rows");
+    return;
+  }
+  for (int64_t row = 0; row < copy.rows; ++row)
+    check(cudaMemcpyAsync(to + (row * copy.toStride),
+                          from + (row * copy.fromStride), copy.bytes, direction,
+                          handleOf(stream)),
+          "copy memory");
+}
+
+void CudaDevice::record(int event, Stream stream) {
+  check(cudaEventRecord(events.at(event).get(), handleOf(stream)),
+        "record an event");
+}
+
+void CudaDevice::wait(int event, Stream stream) {
+  check(cudaStreamWaitEvent(handleOf(stream), events.at(event).get(), 0),
+        "wait for an event");
+}
+
+bool CudaDevice::hasReached(int event) const {
+  return cudaSetDevice(number) == cudaSuccess &&
+         cudaEventQuery(events[event].get()) == cudaSuccess;
+}
+
+std::shared_ptr<CapturedWork>
+CudaDevice::capture(const std::function<void()> &issue) {
+  constexpr std::string_view kAction = "capture a step";
+  // The other modes would bar the calls of other ranks' threads meanwhile.
+  check(cudaStreamBeginCapture(handleOf(0), cudaStreamCaptureModeThreadLocal),
+        kAction);
+  std::exception_ptr failure;
+  try {
+    issue();
+  } catch (const std::exception &) {
+    failure = std::current_exception();
+  }
+  cudaGraph_t captured = nullptr;
+  cudaError_t status = cudaStreamEndCapture(handleOf(0), &captured);
+  Owned<cudaGraph_t, cudaGraphDestroy> description(captured);
+  if (failure)
+    std::rethrow_exception(failure);
+  check(status, kAction);
+  cudaGraphExec_t runnable = nullptr;
+  check(cudaGraphInstantiate(&runnable, captured, 0), kAction);
+  auto graph = std::make_shared<Graph>();
+  graph->runnable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>(runnable);
+  for (const Queue &queue : queues)
+    graph->workspaces.push_back(queue.workspace);
+  std::scoped_lock lock(graphMutex);
+  std::erase_if(graphs, [](const auto &each) { return each.expired(); });
+  graphs.push_back(graph);
+  return graph;
+}
+
+void CudaDevice::discardGraphs() {
+  std::scoped_lock lock(graphMutex);
+  for (const std::weak_ptr<Graph> &each : graphs)
+    if (std::shared_ptr<Graph> graph = each.lock())
+      graph->runnable.reset();
+}
+
+void CudaDevice::replay(CapturedWork &work) {
+  // A launch may block, and the lock must stay free for an abort.
+  std::unique_lock lock(graphMutex);
+  auto runnable = static_cast<Graph &>(work).runnable;
+  lock.unlock();
+  if (!runnable)
+    throw Error("stopped, because a rank has failed");
+  check(cudaGraphLaunch(runnable.get(), handleOf(0)), "launch a step's graph");
+}
+
+void CudaDevice::waitUntilIdle(cudaStream_t stream) const {
+  cudaError_t status = cudaStreamQuery(stream);
+  for (; status == cudaErrorNotReady; status = cudaStreamQuery(stream)) {
+    checkPeers();
+    std::this_thread::yield();
+  }
+  check(status, "finish a stream's work");
+  // An aborted collective ends, and leaves its results unwritten.
+  checkPeers();
+}
+
+void CudaDevice::synchronize() {
+  for (const Queue &queue : queues)
+    waitUntilIdle(queue.stream.get());
+}
+
+void CudaDevice::stamp(Stream stream) {
+  if (stampsUsed == stampEvents.size()) {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, cudaEventDefault),
+          "create an event");
+    stampEvents.emplace_back(event);
+  }
+  check(cudaEventRecord(stampEvents[stampsUsed++].get(), handleOf(stream)),
+        "record an event");
+}
+
+/// A GPU tells only the time between two events, so one more is tied to the
+/// host's clock.
+std::vector<Instant> CudaDevice::takeStamps() {
+  stamp(0);
+  waitUntilIdle(handleOf(0));
+  Instant now = Instant::clock::now();
+  size_t last = std::exchange(stampsUsed, 0) - 1;
+  std::vector<Instant> times;
+  for (size_t i = 0; i < last; ++i) {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, stampEvents[i].get(),
+                               stampEvents[last].get()),
+          "time an event");
+    times.push_back(
+        now - std::chrono::round<Instant::duration>(
+                  std::chrono::duration<double, std::milli>(milliseconds)));
+  }
+  return times;
+}
+
+} // namespace distopt

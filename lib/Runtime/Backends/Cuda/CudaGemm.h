@@ -1,0 +1,59 @@
+#ifndef DISTOPT_LIB_RUNTIME_BACKENDS_CUDA_CUDAGEMM_H
+#define DISTOPT_LIB_RUNTIME_BACKENDS_CUDA_CUDAGEMM_H
+
+#include "Owned.h"
+#include "distopt/Runtime/Device/Device.h"
+
+#include <cublasLt.h>
+
+namespace distopt {
+
+/// One GEMM shape, with the cuBLASLt algorithm chosen for it.
+///
+/// cuBLASLt is column-major, and a row-major matrix read that way is its own
+/// transpose. So it is asked for `C' = B' * A'`, with the operands swapped. Its
+/// bias has an element for each row of its result, which is a column of ours.
+class CudaGemm final : public PreparedGemm {
+public:
+  /// `alignment` is that of the operands' addresses, in bytes.
+  CudaGemm(cublasLtHandle_t handle, const GemmShape &shape, int64_t alignment);
+
+  int64_t workspaceBytes() const {
+    return static_cast<int64_t>(choice.workspaceSize);
+  }
+  /// These return the bytes from the first element to the last: of the widest
+  /// of A, B and the bias, and of C.
+  int64_t widestInputBytes() const { return widestInput; }
+  int64_t resultBytes() const { return resultSpan; }
+
+  /// No other stream may be using `workspace`.
+  void run(const GemmOperands &operands, std::byte *workspace,
+           cudaStream_t stream) const;
+
+private:
+  /// Where the matrices of one call start, in bytes.
+  struct Offsets {
+    int64_t a, b, c;
+  };
+  using MatrixLayout =
+      Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+  void describe(const GemmShape &shape);
+  void setBias(const std::byte *bias) const;
+  void chooseAlgorithm(int64_t alignment);
+
+  cublasLtHandle_t handle;
+  /// The type in which the products are summed.
+  DType computeType;
+  bool accumulate, hasBias;
+  int64_t widestInput, resultSpan;
+  Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
+  MatrixLayout aLayout, bLayout, cLayout;
+  /// One call covers one batch dim; there is a call for each index of the rest.
+  std::vector<Offsets> calls;
+  cublasLtMatmulHeuristicResult_t choice{};
+};
+
+} // namespace distopt
+
+#endif // DISTOPT_LIB_RUNTIME_BACKENDS_CUDA_CUDAGEMM_H

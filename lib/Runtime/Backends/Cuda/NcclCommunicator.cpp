@@ -1,0 +1,156 @@
+#include "NcclCommunicator.h"
+
+#include <algorithm>
+
+namespace distopt {
+namespace {
+
+/// Returns the type in which NCCL reduces elements of `type`.
+ncclDataType_t reducedAs(DType type) {
+  switch (type) {
+  case DType::Bool:
+    return ncclUint8;
+  case DType::I8:
+    return ncclInt8;
+  case DType::I32:
+    return ncclInt32;
+  case DType::I64:
+    return ncclInt64;
+  case DType::F16:
+    return ncclFloat16;
+  case DType::BF16:
+    return ncclBfloat16;
+  case DType::F32:
+    return ncclFloat32;
+  case DType::F64:
+    return ncclFloat64;
+  default:
+    break;
+  }
+  throw Error("NCCL cannot reduce ", toString(type),
+              " across ranks; run dist-legalize-for-nccl before lowering");
+}
+
+ncclRedOp_t operatorOf(Reduction reduction) {
+  if (reduction == Reduction::Sum)
+    return ncclSum;
+  return reduction == Reduction::Max ? ncclMax : ncclMin;
+}
+
+ncclResult_t sendOrReceive(const Message &message, ncclComm_t comm,
+                           cudaStream_t stream) {
+  int peer = static_cast<int>(message.peer);
+  if (message.isSend)
+    return ncclSend(message.data, message.bytes, ncclUint8, peer, comm, stream);
+  return ncclRecv(message.data, message.bytes, ncclUint8, peer, comm, stream);
+}
+
+} // namespace
+
+NcclCommunicator::NcclCommunicator(CudaDevice &device, const ncclUniqueId &id,
+                                   int rank, int numRanks, StopSignal &stop)
+    : device(device), rank(rank), comms(std::make_shared<NcclCommSet>(stop)) {
+  device.checkWhileWaiting([comms = comms] { comms->checkHealth(); });
+  comms->join(id, rank, numRanks);
+}
+
+/// NCCL connects two ranks at their first transfer, which allocates and waits
+/// for the peer.
+void NcclCommunicator::warmUp(std::span<const Message> links) {
+  if (links.empty())
+    return;
+  if (std::ssize(links) > warmUpBytes) {
+    warmUpMemory = device.allocate(std::ssize(links));
+    warmUpBytes = std::ssize(links);
+  }
+  std::byte *next = warmUpMemory.get();
+  pieces.clear();
+  for (const Message &link : links)
+    pieces.push_back({link.isSend, link.peer, next++, 1});
+  transfer(pieces, 0);
+  device.synchronize();
+}
+
+void NcclCommunicator::abort() {
+  device.discardGraphs();
+  comms->abort();
+}
+
+int NcclCommunicator::addGroup(const std::vector<int64_t> &members) {
+  auto self = std::ranges::find(members, rank);
+  if (self == members.end())
+    throw Error("rank ", rank, " is not in its own group ", toString(members));
+  // The groups of one call are disjoint, so a first member names its group.
+  int comm = comms->split(static_cast<int>(members.front()),
+                          static_cast<int>(self - members.begin()));
+  groups.push_back({comm, members});
+  return static_cast<int>(groups.size()) - 1;
+}
+
+void NcclCommunicator::collective(const CollectiveCall &call, Stream stream) {
+  const Group &group = groups.at(call.group);
+  cudaStream_t queue = device.handleOf(stream);
+  // What is only moved goes as bytes, which serves the types that NCCL lacks.
+  int64_t pieceBytes = call.count * byteWidth(call.type);
+  switch (call.kind) {
+  case CollectiveKind::AllReduce:
+    comms->enqueue(group.comm, "all-reduce", [&](ncclComm_t comm) {
+      return ncclAllReduce(call.from, call.to, call.count, reducedAs(call.type),
+                           operatorOf(call.reduction), comm, queue);
+    });
+    break;
+  case CollectiveKind::ReduceScatter:
+    comms->enqueue(group.comm, "reduce-scatter", [&](ncclComm_t comm) {
+      return ncclReduceScatter(call.from, call.to, call.count,
+                               reducedAs(call.type), operatorOf(call.reduction),
+                               comm, queue);
+    });
+    break;
+  case CollectiveKind::AllGather:
+    comms->enqueue(group.comm, "all-gather", [&](ncclComm_t comm) {
+      return ncclAllGather(call.from, call.to, pieceBytes, ncclUint8, comm,
+                           queue);
+    });
+    break;
+  case CollectiveKind::AllToAll:
+    allToAll(group.members, call.from, call.to, pieceBytes, stream);
+    break;
+  }
+}
+
+void NcclCommunicator::broadcast(int group, std::byte *data, int64_t bytes,
+                                 Stream stream) {
+  cudaStream_t queue = device.handleOf(stream);
+  comms->enqueue(groups.at(group).comm, "broadcast", [&](ncclComm_t comm) {
+    return ncclBroadcast(data, data, bytes, ncclUint8, /*root=*/0, comm, queue);
+  });
+}
+
+/// NCCL's own all-to-all is these same transfers. Making them in the world
+/// communicator spares each group a set of connections and their buffers.
+void NcclCommunicator::allToAll(std::span<const int64_t> members,
+                                const std::byte *from, std::byte *to,
+                                int64_t pieceBytes, Stream stream) {
+  pieces.clear();
+  for (int64_t peer : members) {
+    pieces.push_back({true, peer, const_cast<std::byte *>(from), pieceBytes});
+    pieces.push_back({false, peer, to, pieceBytes});
+    from += pieceBytes;
+    to += pieceBytes;
+  }
+  transfer(pieces, stream);
+}
+
+void NcclCommunicator::transfer(std::span<const Message> messages,
+                                Stream stream) {
+  cudaStream_t queue = device.handleOf(stream);
+  comms->enqueue(NcclCommSet::kWorld, "transfer", [&](ncclComm_t world) {
+    // The end of a group reports the first failure within it.
+    ncclGroupStart();
+    for (const Message &message : messages)
+      sendOrReceive(message, world, queue);
+    return ncclGroupEnd();
+  });
+}
+
+} // namespace distopt

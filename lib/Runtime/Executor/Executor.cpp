@@ -1,0 +1,336 @@
+#include "Executor.h"
+
+#include "distopt/Program/Describe.h"
+#include "distopt/Support/Error.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace distopt {
+
+static bool anyDependsOnData(const Instructions &body) {
+  return std::ranges::any_of(body, [](const Instruction &instruction) {
+    return dependsOnData(instruction) ||
+           std::ranges::any_of(bodiesOf(instruction),
+                               [](const Instructions *inner) {
+                                 return anyDependsOnData(*inner);
+                               });
+  });
+}
+
+void requireCapturable(const Manifest &manifest) {
+  if (manifest.target != "cuda")
+    throw Error("a CUDA graph needs the cuda back end");
+  for (const Program &program : manifest.programs)
+    for (const Function &function : program.functions)
+      if (anyDependsOnData(function.body))
+        throw Error("the program has a loop or a branch that the data decides, "
+                    "so its step cannot be a CUDA graph");
+}
+
+Executor::Executor(const Manifest &manifest, int64_t rank,
+                   const Kernels &kernels, Device &device,
+                   Communicator &communicator, FlightRecorder &recorder)
+    : manifest(manifest), at(manifest.mesh.coordinatesOf(rank)),
+      program(manifest.programAt(at)), kernels(kernels), device(device),
+      communicator(communicator), recorder(recorder),
+      tensors(manifest.tensors.size()) {
+  const Mesh &mesh = manifest.mesh;
+  for (int64_t stage = 0; stage < mesh.numStages(); ++stage)
+    peers.push_back(mesh.rankAt(mesh.moved(at, AxisKind::Stages, stage)));
+
+  device.prepareQueues(program.streams,
+                       FlightRecorder::kEvents + program.events);
+  device.prepareKernels(kernels);
+  for (const Function &function : program.functions) {
+    registers.emplace_back(function.registers);
+    prepare(function.body);
+  }
+  device.finishPreparing();
+}
+
+bool Executor::Binding::bind(const DeviceMemory &memory) {
+  if (!identity.owner_before(memory) && !memory.owner_before(identity))
+    return false;
+  address = memory.get();
+  identity = memory;
+  return true;
+}
+
+void Executor::findLinks(const Instructions &body, Links &links) const {
+  for (const Instruction &instruction : body) {
+    const auto *any = &instruction.op;
+    if (const auto *transfer = std::get_if<instr::Transfer>(any)) {
+      links.emplace(transfer->isSend, peers.at(transfer->stage));
+    } else if (const auto *exchange = std::get_if<instr::Exchange>(any)) {
+      for (const Exchanger &each : exchanges.at(exchange))
+        for (const Message &message : each.transfers())
+          links.emplace(message.isSend, message.peer);
+    } else if (const auto *collective = std::get_if<instr::Collective>(any);
+               collective && collective->kind == CollectiveKind::AllToAll) {
+      for (const Coordinates &member :
+           manifest.mesh.group(at, manifest.groups.at(collective->group))) {
+        int64_t peer = manifest.mesh.rankAt(member);
+        links.insert({{false, peer}, {true, peer}});
+      }
+    }
+    for (const Instructions *inner : bodiesOf(instruction))
+      findLinks(*inner, links);
+  }
+}
+
+void Executor::connect(std::vector<int> groupNumbers) {
+  groups = std::move(groupNumbers);
+  Links links;
+  for (const Function &function : program.functions)
+    findLinks(function.body, links);
+  std::vector<Message> all;
+  for (auto [isSend, peer] : links)
+    all.push_back({isSend, peer});
+  communicator.warmUp(all);
+}
+
+Coordinates Executor::atMicroBatch(int64_t microBatch) const {
+  return manifest.mesh.moved(at, AxisKind::Time, microBatch);
+}
+
+void Executor::prepare(const Instructions &body) {
+  const Mesh &mesh = manifest.mesh;
+  auto runsOf = [&](const auto *op) {
+    return op->microBatch ? mesh.numMicroBatches() : 1;
+  };
+  for (const Instruction &instruction : body) {
+    const auto *any = &instruction.op;
+    if (const auto *gemm = std::get_if<instr::Gemm>(any)) {
+      int64_t alignment = kBufferAlignment;
+      for (const Address &operand : gemm->operands())
+        alignment = std::gcd(alignment, operand.offset);
+      gemms[gemm] = device.prepareGemm(gemm->shape, alignment);
+    } else if (const auto *offset = std::get_if<instr::BlockOffset>(any)) {
+      for (int64_t i = 0; i < runsOf(offset); ++i)
+        offsets[offset].push_back(
+            offset->factor.shardAt(mesh, atMicroBatch(i)).offset);
+    } else if (const auto *exchange = std::get_if<instr::Exchange>(any)) {
+      for (int64_t i = 0; i < runsOf(exchange); ++i)
+        exchanges[exchange].emplace_back(mesh, *exchange, atMicroBatch(i));
+    } else if (const auto *branch = std::get_if<instr::If>(any)) {
+      lastStep.bodyRuns[&branch->thenBody] =
+          lastStep.bodyRuns[&branch->elseBody] = 0;
+    } else if (const auto *loop = std::get_if<instr::While>(any)) {
+      lastStep.bodyRuns[&loop->body] = 0;
+    }
+    for (const Instructions *inner : bodiesOf(instruction))
+      prepare(*inner);
+  }
+}
+
+void Executor::issueStep() {
+  lastStep.clear();
+  run(program.functions.back().body, {registers.back(), arena.address});
+}
+
+void Executor::step(bool asGraph) {
+  if (!asGraph)
+    graph.reset();
+  isMoved = false;
+  bool replays = asGraph && !tracer;
+  if (replays && !graph) {
+    isCapturing = true;
+    graph = device.capture([&] { issueStep(); });
+    isCapturing = false;
+  }
+  if (replays) {
+    recorder.enterGraph();
+    device.replay(*graph);
+  } else {
+    issueStep();
+    recorder.enter({});
+  }
+  device.synchronize();
+  if (tracer)
+    tracer->endStep();
+}
+
+std::byte *Executor::resolve(const Address &address, const Frame &frame) const {
+  if (address.base == Address::Base::Arena)
+    return frame.arena + address.offset;
+  if (address.base == Address::Base::Tensor)
+    return tensors.at(address.index).address + address.offset;
+  return frame.registers.at(address.index).address + address.offset;
+}
+
+bool Executor::holds(const Address &condition, const Frame &frame) {
+  std::byte value{};
+  device.download(&value, resolve(condition, frame), 1);
+  return value != std::byte{0};
+}
+
+void Executor::countReceived(std::span<const Message> transfers) {
+  for (const Message &message : transfers)
+    lastStep.traffic.addReceived(message.isSend ? 0 : message.bytes);
+}
+
+void Executor::flushMessages(Stream stream) {
+  countReceived(messages);
+  if (!messages.empty())
+    communicator.transfer(messages, stream);
+  messages.clear();
+}
+
+/// A group's transfers run only at its end, so the group is one slice.
+std::optional<Tracer::Slice> Executor::sliceOf(const Instruction &instruction,
+                                               const Frame &frame) const {
+  Tracer::Slice slice{&instruction};
+  if (const auto *call = std::get_if<instr::Call>(&instruction.op)) {
+    slice.function = &program.functions.at(call->function);
+    if (slice.function->microBatch)
+      slice.microBatch = frame.registers.at(call->scalars.back()).scalar;
+  }
+  bool isWork = std::visit(
+      [](const auto &op) {
+        return requires { op.stream; } && !requires { op.event; };
+      },
+      instruction.op);
+  return !inGroup && (isWork || slice.function) ? std::optional(slice)
+                                                : std::nullopt;
+}
+
+void Executor::run(const Instructions &body, const Frame &frame) {
+  for (const Instruction &instruction : body) {
+    // A group's transfers run only at its end, under the group's name.
+    bool isOwnWork = !inGroup;
+    if (isOwnWork)
+      recorder.enter({&manifest, &instruction, frame.task, frame.microBatch});
+    std::optional<Tracer::Slice> slice =
+        tracer ? sliceOf(instruction, frame) : std::nullopt;
+    if (tracer && slice)
+      tracer->begin(*slice);
+    std::visit([&](const auto &op) { this->run(op, frame); }, instruction.op);
+    if (tracer && slice)
+      tracer->end();
+    if (isOwnWork && !isCapturing && communicates(instruction))
+      recorder.noteIssued();
+  }
+}
+
+void Executor::run(const instr::Constant &constant, const Frame &frame) {
+  frame.registers.at(constant.result).scalar = constant.value;
+}
+
+void Executor::run(const instr::Add &add, const Frame &frame) {
+  frame.registers.at(add.result).scalar =
+      frame.registers.at(add.lhs).scalar + frame.registers.at(add.rhs).scalar;
+}
+
+void Executor::run(const instr::BlockOffset &offset, const Frame &frame) {
+  frame.registers.at(offset.result).scalar = offsets.at(&offset).at(
+      offset.microBatch ? frame.registers.at(*offset.microBatch).scalar : 0);
+}
+
+void Executor::run(const instr::Slot &slot, const Frame &frame) {
+  frame.registers.at(slot.result).address =
+      resolve(slot.ring, frame) +
+      frame.registers.at(slot.index).scalar % slot.slots * slot.slotBytes;
+}
+
+void Executor::run(const instr::Launch &launch, const Frame &frame) {
+  buffers.clear();
+  scalars.clear();
+  for (const Address &buffer : launch.buffers)
+    buffers.push_back(resolve(buffer, frame));
+  for (Register scalar : launch.scalars)
+    scalars.push_back(frame.registers.at(scalar).scalar);
+  device.launch(kernels, launch.kernel, buffers, scalars, launch.stream);
+}
+
+void Executor::run(const instr::Gemm &gemm, const Frame &frame) {
+  device.gemm(*gemms.at(&gemm),
+              {resolve(gemm.a, frame), resolve(gemm.b, frame),
+               resolve(gemm.c, frame),
+               gemm.shape.hasBias ? resolve(gemm.bias, frame) : nullptr},
+              gemm.stream);
+}
+
+void Executor::run(const instr::Copy &copy, const Frame &frame) {
+  device.copy(resolve(copy.to, frame), resolve(copy.from, frame),
+              StridedCopy::contiguous(copy.bytes), copy.stream);
+}
+
+void Executor::run(const instr::Collective &collective, const Frame &frame) {
+  lastStep.traffic.addCollective(collective.kind,
+                                 sizeOf(manifest.groups.at(collective.group)),
+                                 collective.count * byteWidth(collective.type));
+  communicator.collective({collective.kind, groups.at(collective.group),
+                           collective.type, collective.reduction,
+                           collective.count, resolve(collective.from, frame),
+                           resolve(collective.to, frame)},
+                          collective.stream);
+}
+
+void Executor::run(const instr::Exchange &exchange, const Frame &frame) {
+  Exchanger &exchanger = exchanges.at(&exchange).at(
+      exchange.microBatch ? frame.registers.at(*exchange.microBatch).scalar
+                          : 0);
+  countReceived(exchanger.transfers());
+  exchanger.run(device, communicator,
+                {resolve(exchange.from, frame), resolve(exchange.to, frame),
+                 resolve(exchange.scratch, frame)},
+                exchange.stream);
+}
+
+void Executor::run(const instr::Transfer &transfer, const Frame &frame) {
+  messages.push_back({transfer.isSend, peers.at(transfer.stage),
+                      resolve(transfer.buffer, frame), transfer.bytes});
+  if (!inGroup)
+    flushMessages(transfer.stream);
+}
+
+void Executor::run(const instr::Group &group, const Frame &frame) {
+  inGroup = true;
+  run(group.body, frame);
+  inGroup = false;
+  flushMessages(group.stream);
+}
+
+void Executor::run(const instr::Event &event, const Frame &) {
+  int number = FlightRecorder::kEvents + event.event;
+  if (event.isRecord)
+    device.record(number, event.stream);
+  else
+    device.wait(number, event.stream);
+}
+
+void Executor::run(const instr::Call &call, const Frame &frame) {
+  const Function &function = program.functions.at(call.function);
+  Frame callee{registers.at(call.function), frame.arena + call.arenaOffset,
+               &function, frame.microBatch};
+  size_t next = 0;
+  for (const Address &buffer : call.buffers)
+    callee.registers.at(next++).address = resolve(buffer, frame);
+  for (Register scalar : call.scalars)
+    callee.registers.at(next++).scalar = frame.registers.at(scalar).scalar;
+  if (function.microBatch)
+    callee.microBatch = callee.registers.at(*function.microBatch).scalar;
+  run(function.body, callee);
+}
+
+void Executor::run(const instr::For &loop, const Frame &frame) {
+  for (int64_t index = 0; index < loop.count; ++index) {
+    frame.registers.at(loop.index).scalar = index * loop.stride;
+    run(loop.body, frame);
+  }
+}
+
+void Executor::run(const instr::While &loop, const Frame &frame) {
+  for (; holds(loop.condition, frame); ++lastStep.bodyRuns.at(&loop.body))
+    run(loop.body, frame);
+}
+
+void Executor::run(const instr::If &branch, const Frame &frame) {
+  const Instructions &body =
+      holds(branch.condition, frame) ? branch.thenBody : branch.elseBody;
+  ++lastStep.bodyRuns.at(&body);
+  run(body, frame);
+}
+
+} // namespace distopt
