@@ -3,6 +3,7 @@ add_library(distopt-api OBJECT ${sources})
 distopt_join_folders(distopt-api)
 add_dependencies(distopt-api distopt-generated)
 target_compile_definitions(distopt-api PRIVATE DISTOPT_VERSION="${PROJECT_VERSION}")
+target_include_directories(distopt-api SYSTEM PRIVATE "${DLPACK_INCLUDE_DIR}")
 target_link_libraries(distopt-api PUBLIC distopt-base distopt-mlir)
 target_precompile_headers(distopt-api REUSE_FROM distopt-dialects)
 

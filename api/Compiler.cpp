@@ -6,7 +6,7 @@
 #include "distopt/Passes/Strategies/Profile.h"
 #include "distopt/Passes/Targets/Codegen.h"
 #include "distopt/Program/TensorNames.h"
-#include "distopt/Runtime/Checker.h"
+#include "distopt/Runtime/Session/Checker.h"
 #include "distopt/Search/Search.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"

@@ -24,6 +24,8 @@ if(DISTOPT_RUNTIME_ONLY)
   find_package(OneDNN)
 else()
   find_package(OneDNN REQUIRED)
+  # Only DLPack's header is used, and any version from 0.6 on will do.
+  find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
   find_program(LLVM_CONFIG NAMES llvm-config-22 llvm-config NAMES_PER_DIR)
   if(LLVM_CONFIG)
     execute_process(COMMAND "${LLVM_CONFIG}" --libdir

@@ -5,14 +5,14 @@
 build_packages=(
   cmake ninja-build ccache gcc clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev
   mlir-22-tools nlohmann-json3-dev libdnnl-dev libcli11-dev libgtest-dev libgmock-dev
-  libboost-context-dev libclang-rt-22-dev libopenmpi-dev openmpi-bin libmimalloc-dev
+  libboost-context-dev libclang-rt-22-dev libopenmpi-dev openmpi-bin libmimalloc-dev libdlpack-dev
 )
 
 explain_packages() {
   cat >&2 <<END
 distopt needs CMake 3.25, Ninja, clang and lld 22, LLVM and MLIR 22 with their tools,
-nlohmann_json 3.11, oneDNN 2.6, CLI11, GoogleTest, Boost.Context and Open MPI; and Python 3.11
-for the Python package and the tests. On Debian 12, install these packages:
+nlohmann_json 3.11, oneDNN 2.6, CLI11, DLPack, GoogleTest, Boost.Context and Open MPI; and
+Python 3.11 for the Python package and the tests. On Debian 12, install these packages:
 
   $*
 END

@@ -10,12 +10,12 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from distopt.runtime.client import Launch
 from distopt.runtime.errors import Error
 from distopt.runtime.files import write_whole
 from distopt.runtime.native import export_checkpoint
 from distopt.runtime.plan import Plan, PlanSource
 from distopt.runtime.report import Report
-from distopt.runtime.session import Launch
 from distopt.runtime.topology import Topology
 from distopt.torch import tape
 

@@ -2,7 +2,7 @@
 #include "Prelude.h"
 #include "Schedules.h"
 #include "distopt/Passes/Targets/Codegen.h"
-#include "distopt/Runtime/Nvrtc.h"
+#include "distopt/Runtime/Backends/Cuda/Nvrtc.h"
 #include "distopt/Support/SharedLibrary.h"
 #include "passes/Targets/Kernels/KernelCache.h"
 

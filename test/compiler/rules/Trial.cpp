@@ -6,7 +6,7 @@
 #include "distopt/NN/Expr.h"
 #include "distopt/Passes/Passes.h"
 #include "distopt/Passes/Targets/Codegen.h"
-#include "distopt/Runtime/Session.h"
+#include "distopt/Runtime/Session/Session.h"
 #include "distopt/Support/Error.h"
 
 #include "mlir/IR/IRMapping.h"
@@ -232,7 +232,7 @@ std::map<size_t, std::string> runCases(func::FuncOp instance,
       if (auto difference = findDifference(session.read(result),
                                            reference.results[number % perCase]))
         failures.emplace(number / perCase, *difference);
-      else if (session.findUnequalReplicas(result))
+      else if (session.buffer(result).findUnequalReplicas())
         failures.emplace(number / perCase, "replicas differ");
     }
   }

@@ -148,7 +148,7 @@ class TestSaved:
     @pytest.mark.parametrize(
         ("damage", "message"),
         [
-            (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "it is damaged: its block of"),
+            (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "it is damaged: its shard of"),
             (lambda data: data[:-1], "it is cut short"),
             (lambda data: b"", "too short"),
             (None, "cannot read"),

@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 
+from distopt.runtime.client import Launch
 from distopt.runtime.errors import Error
 from distopt.runtime.native import load_library
 from distopt.runtime.plan import Plan
-from distopt.runtime.session import Launch
 from distopt.torch.frontend import arguments
 from distopt.torch.host.nodes import Bindings
 from distopt.torch.optim.optimizer import Optimizer

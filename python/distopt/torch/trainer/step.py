@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterator
 
 import torch
 
+from distopt.runtime.client import Sources
 from distopt.runtime.plan import Plan
-from distopt.runtime.session import Sources
 from distopt.torch import frontend
 from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.source.names import without_wrappers

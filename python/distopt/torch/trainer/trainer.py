@@ -8,10 +8,11 @@ from typing import Any, Self
 
 import torch
 
+from distopt.runtime.client import Launch
 from distopt.runtime.errors import Error
 from distopt.runtime.plan import Plan
 from distopt.runtime.report import Report
-from distopt.runtime.session import Launch, Session
+from distopt.runtime.session import Session
 from distopt.runtime.topology import Topology
 from distopt.torch import frontend
 from distopt.torch.capture import switches
