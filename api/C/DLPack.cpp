@@ -3,8 +3,8 @@
 // An import takes any strides. It first finds the lowest and the highest
 // element, and fetches that span if it is on a GPU. It then copies runs: the
 // transpose of a 2 x 3 matrix has the shape [3, 2] and the strides [1, 3], so
-// each of its six elements is a run, while its first two columns are two runs
-// of two.
+// each of its six elements is a run, while the matrix's first two columns are
+// two runs of two.
 
 #include "DLPack.h"
 

@@ -9,7 +9,7 @@
 
 namespace distopt {
 
-/// A whole tensor in host memory, dense and row-major.
+/// A global tensor in host memory, dense and row-major.
 struct HostTensor {
   DType type = DType::F32;
   Shape shape;

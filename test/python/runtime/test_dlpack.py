@@ -58,11 +58,14 @@ def train(executable: Executable, weight: Buffer) -> Buffer:
 class OldProducer:
     """Speaks the protocol as it was before it had versions."""
 
-    def __dlpack__(self, stream: object = None) -> object:
-        return ROWS.__dlpack__()
+    def __init__(self, source: Any) -> None:
+        self.source = source
 
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return (1, 0)
+    def __dlpack__(self, stream: object = None) -> object:
+        return self.source.__dlpack__()
+
+    def __dlpack_device__(self) -> object:
+        return self.source.__dlpack_device__()
 
 
 def test_any_producer_and_any_strides(training: Executable) -> None:
@@ -76,7 +79,7 @@ def test_any_producer_and_any_strides(training: Executable) -> None:
         jax.numpy.asarray(ROWS),
     ):
         assert np.array_equal(np.from_dlpack(training.buffer("x", values)), np.asarray(values))
-    assert np.array_equal(np.from_dlpack(training.buffer("x", OldProducer())), ROWS)
+    assert np.array_equal(np.from_dlpack(training.buffer("x", OldProducer(ROWS))), ROWS)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +145,8 @@ def lends_from_gpus() -> None:
     capsule = shard.__dlpack__()
     assert np.from_dlpack(shard, device="cpu").tolist() == [20, 20]
     assert np.from_dlpack(train(training, training.buffer("w", shard))).tolist() == [8, 4]
+    # This producer cannot copy to the host, so the runtime fetches from the GPU.
+    assert np.from_dlpack(training.buffer("w", OldProducer(shard))).tolist() == [20, 20]
     assert np.from_dlpack(train(training, weight)).tolist() == [8, 4]
     del capsule
 

@@ -102,7 +102,7 @@ private:
   DeviceMemory allocateShard(int64_t rank) const;
   DeviceMemory duplicate(int64_t rank) const;
   uint64_t checksum(int64_t rank) const;
-  /// Ends the loan of a shard, and throws if the borrower has written to it.
+  /// Takes a lent shard back, and throws if the borrower has written to it.
   void reclaim(int64_t rank) const;
   /// Gives the buffer memory of its own, with the same contents.
   void unshare(int64_t rank);
