@@ -7,7 +7,7 @@
 #include "distopt/NN/ElementTypes.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
-#include "distopt/Plan/Pattern.h"
+#include "distopt/Plan/OptimizerGroups.h"
 #include "distopt/Program/TensorNames.h"
 #include "distopt/Support/Spelling.h"
 #include "passes/Analysis/PlaceholderSizes.h"
@@ -239,42 +239,20 @@ private:
 /// The number of each parameter's group. One that is in none is not updated.
 DenseMap<Value, size_t> assignGroups(const OptimizerConfig &config,
                                      func::FuncOp function) {
-  // A parameter goes by its own names, and by those of the modules around it.
-  std::multimap<std::string, BlockArgument> named;
+  std::vector<BlockArgument> parameters;
+  std::vector<std::vector<std::string>> names;
   for (BlockArgument argument : function.getArguments())
-    if (TensorAttrs attrs(argument); attrs.role() == Role::Parameter)
-      for (const std::string &name : attrs.names())
-        for (std::string_view path = name; !path.empty(); path = parentOf(path))
-          named.emplace(path, argument);
-
-  DenseMap<Value, size_t> groups;
-  for (auto [number, group] : llvm::enumerate(config.groups)) {
-    for (const std::string &pattern :
-         group.params.value_or(std::vector<std::string>())) {
-      auto [each, end] = named.equal_range(pattern);
-      if (each == end)
-        std::tie(each, end) = std::pair(named.begin(), named.end());
-      bool matched = false;
-      for (; each != end; ++each) {
-        if (!matches(pattern, each->first))
-          continue;
-        matched = true;
-        if (groups.try_emplace(each->second, number).first->second != number)
-          throw Error("the parameter ",
-                      inQuotes(TensorAttrs(each->second).name()),
-                      " is in two of the optimizer's groups");
-      }
-      auto names = std::views::keys(named);
-      if (!matched)
-        throw Error("the optimizer's ", inQuotes(pattern),
-                    " matches no parameter",
-                    suggestPattern(pattern, {names.begin(), names.end()}));
+    if (TensorAttrs attrs(argument); attrs.role() == Role::Parameter) {
+      parameters.push_back(argument);
+      names.push_back(attrs.names());
     }
-  }
-  for (auto [number, group] : llvm::enumerate(config.groups))
-    if (!group.params)
-      for (BlockArgument parameter : llvm::make_second_range(named))
-        groups.try_emplace(parameter, number);
+  OptimizerGroups assigned(config, names);
+  if (!assigned.mistake.empty())
+    throw Error(assigned.mistake);
+  DenseMap<Value, size_t> groups;
+  for (auto [parameter, number] : llvm::zip(parameters, assigned.numbers))
+    if (number)
+      groups[parameter] = *number;
   return groups;
 }
 

@@ -1,6 +1,7 @@
 #include "OptimizerRecord.h"
 
 #include "SavedNames.h"
+#include "distopt/Plan/OptimizerGroups.h"
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Plan/Plan.h"
 #include "distopt/Program/TensorNames.h"
@@ -39,26 +40,6 @@ double initialValueOf(const TensorInfo &setting) {
   return setting.initializer.value_or(Initializer()).mean;
 }
 
-/// Returns the group that lists one of the weight's names, or a module around
-/// it. `patterns` has the groups' numbers by their `params`.
-std::optional<int64_t>
-findGroup(const TensorInfo &weight,
-          const std::map<std::string_view, int64_t> &patterns) {
-  std::vector<std::string_view> paths{weight.name};
-  paths.insert(paths.end(), weight.aliases.begin(), weight.aliases.end());
-  for (size_t i = 0; i < paths.size(); ++i) {
-    if (auto exact = patterns.find(paths[i]); exact != patterns.end())
-      return exact->second;
-    if (std::string_view parent = parentOf(paths[i]); !parent.empty())
-      paths.push_back(parent);
-  }
-  for (auto [pattern, group] : patterns)
-    for (std::string_view path : paths)
-      if (matches(pattern, path))
-        return group;
-  return std::nullopt;
-}
-
 /// Returns the group's number for each parameter that the program updates.
 std::map<std::string, int64_t> groupsOfWeights(const Manifest &manifest) {
   if (manifest.plan == "null")
@@ -66,22 +47,21 @@ std::map<std::string, int64_t> groupsOfWeights(const Manifest &manifest) {
   Plan plan = Plan::parse(manifest.plan, Bundle::kManifestFile);
   if (!plan.training.optimizer)
     return {};
-  std::map<std::string_view, int64_t> patterns;
-  std::optional<int64_t> rest;
-  for (int64_t number = 0;
-       const OptimizerConfig::Group &group : plan.training.optimizer->groups) {
-    if (group.params)
-      for (const std::string &pattern : *group.params)
-        patterns[pattern] = number;
-    else
-      rest = number;
-    ++number;
+  std::vector<const TensorInfo *> parameters;
+  std::vector<std::vector<std::string>> names;
+  for (const TensorInfo &tensor : manifest.tensors) {
+    if (tensor.role != Role::Parameter)
+      continue;
+    parameters.push_back(&tensor);
+    names.emplace_back(1, tensor.name);
+    std::ranges::copy(tensor.aliases, std::back_inserter(names.back()));
   }
+  // The compiler has refused any mistake in the patterns.
+  OptimizerGroups assigned(*plan.training.optimizer, names);
   std::map<std::string, int64_t> groups;
-  for (const TensorInfo &tensor : manifest.tensors)
-    if (tensor.role == Role::Parameter && tensor.written)
-      if (std::optional<int64_t> own = findGroup(tensor, patterns); own || rest)
-        groups[tensor.name] = own ? *own : *rest;
+  for (size_t i = 0; i < parameters.size(); ++i)
+    if (parameters[i]->written && assigned.numbers[i])
+      groups[parameters[i]->name] = static_cast<int64_t>(*assigned.numbers[i]);
   return groups;
 }
 
