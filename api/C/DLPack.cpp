@@ -13,6 +13,7 @@
 #include "distopt/Support/Spelling.h"
 #include "lib/Runtime/Client/GlobalTensors.h"
 
+#include <algorithm>
 #include <cstring>
 #include <dlfcn.h>
 
@@ -166,16 +167,21 @@ DeviceMemory allocateForExport(int64_t bytes) {
 
 DLManagedTensor *exportTensor(DeviceMemory memory, DLDevice device, DType type,
                               Shape shape) {
-  Shape strides = rowMajorStrides(shape);
   auto *exported = new ExportedTensor{
-      {}, std::move(memory), std::move(shape), std::move(strides)};
-  exported->managed = {
-      {exported->memory.get(), device, static_cast<int>(exported->shape.size()),
-       dlpackTypeOf(type), exported->shape.data(), exported->strides.data(), 0},
-      exported,
-      [](DLManagedTensor *self) {
-        delete static_cast<ExportedTensor *>(self->manager_ctx);
-      }};
+      {.dl_tensor = {.data = memory.get(),
+                     .device = device,
+                     .ndim = static_cast<int>(shape.size()),
+                     .dtype = dlpackTypeOf(type)},
+       .deleter =
+           [](DLManagedTensor *self) {
+             delete static_cast<ExportedTensor *>(self->manager_ctx);
+           }},
+      std::move(memory),
+      std::move(shape)};
+  exported->strides = rowMajorStrides(exported->shape);
+  exported->managed.dl_tensor.shape = exported->shape.data();
+  exported->managed.dl_tensor.strides = exported->strides.data();
+  exported->managed.manager_ctx = exported;
   return &exported->managed;
 }
 

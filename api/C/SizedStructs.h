@@ -15,20 +15,33 @@ namespace distopt {
 template <typename Struct>
 constexpr size_t kFirstSize = 0;
 
-#define DISTOPT_FIRST_ENDED_WITH(Struct, field)                                \
-  template <>                                                                  \
-  inline constexpr size_t kFirstSize<Struct> =                                 \
-      offsetof(Struct, field) + sizeof(Struct::field)
-
-DISTOPT_FIRST_ENDED_WITH(DistOptSessionOptions, capturesStep);
-DISTOPT_FIRST_ENDED_WITH(DistOptCompileOptions, watchesSignals);
-DISTOPT_FIRST_ENDED_WITH(DistOptCommunicator, listen);
-DISTOPT_FIRST_ENDED_WITH(DistOptSaveOptions, exportJson);
-DISTOPT_FIRST_ENDED_WITH(DistOptLoadOptions, dropsFrozenMoments);
-DISTOPT_FIRST_ENDED_WITH(DistOptRunArguments, numOutputs);
-DISTOPT_FIRST_ENDED_WITH(DistOptLendOptions, copiesToHost);
-
-#undef DISTOPT_FIRST_ENDED_WITH
+template <>
+inline constexpr size_t kFirstSize<DistOptSessionOptions> =
+    offsetof(DistOptSessionOptions, capturesStep) +
+    sizeof(DistOptSessionOptions::capturesStep);
+template <>
+inline constexpr size_t kFirstSize<DistOptCompileOptions> =
+    offsetof(DistOptCompileOptions, watchesSignals) +
+    sizeof(DistOptCompileOptions::watchesSignals);
+template <>
+inline constexpr size_t kFirstSize<DistOptCommunicator> =
+    offsetof(DistOptCommunicator, listen) + sizeof(DistOptCommunicator::listen);
+template <>
+inline constexpr size_t kFirstSize<DistOptSaveOptions> =
+    offsetof(DistOptSaveOptions, exportJson) +
+    sizeof(DistOptSaveOptions::exportJson);
+template <>
+inline constexpr size_t kFirstSize<DistOptLoadOptions> =
+    offsetof(DistOptLoadOptions, dropsFrozenMoments) +
+    sizeof(DistOptLoadOptions::dropsFrozenMoments);
+template <>
+inline constexpr size_t kFirstSize<DistOptRunArguments> =
+    offsetof(DistOptRunArguments, numOutputs) +
+    sizeof(DistOptRunArguments::numOutputs);
+template <>
+inline constexpr size_t kFirstSize<DistOptLendOptions> =
+    offsetof(DistOptLendOptions, copiesToHost) +
+    sizeof(DistOptLendOptions::copiesToHost);
 
 /// Returns the caller's struct as this version of the library knows it.
 /// `fields` has the defaults, which stay wherever the caller's struct is null
