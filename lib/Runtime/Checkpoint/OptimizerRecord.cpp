@@ -1,6 +1,7 @@
 #include "OptimizerRecord.h"
 
 #include "SavedNames.h"
+#include "distopt/Plan/OptimizerGroups.h"
 #include "distopt/Plan/Pattern.h"
 #include "distopt/Plan/Plan.h"
 #include "distopt/Program/TensorNames.h"
@@ -16,7 +17,7 @@ namespace {
 
 using RecalledValues = std::vector<std::pair<const TensorInfo *, HostTensor>>;
 
-/// The program's vector of missed steps, or null.
+/// Returns the program's vector of missed steps, or null.
 const TensorInfo *missedStepsOf(const Manifest &manifest) {
   const TensorInfo *missed = manifest.findTensor(kMissedStepsName);
   if (missed &&
@@ -39,49 +40,28 @@ double initialValueOf(const TensorInfo &setting) {
   return setting.initializer.value_or(Initializer()).mean;
 }
 
-/// The group that lists one of the weight's names, or a module around it.
-/// `patterns` has the groups' numbers by their `params`.
-std::optional<int64_t>
-findGroup(const TensorInfo &weight,
-          const std::map<std::string_view, int64_t> &patterns) {
-  std::vector<std::string_view> paths{weight.name};
-  paths.insert(paths.end(), weight.aliases.begin(), weight.aliases.end());
-  for (size_t i = 0; i < paths.size(); ++i) {
-    if (auto exact = patterns.find(paths[i]); exact != patterns.end())
-      return exact->second;
-    if (std::string_view parent = parentOf(paths[i]); !parent.empty())
-      paths.push_back(parent);
-  }
-  for (auto [pattern, group] : patterns)
-    for (std::string_view path : paths)
-      if (matches(pattern, path))
-        return group;
-  return std::nullopt;
-}
-
-/// By the name of each parameter that the program updates, its group's number.
+/// Returns the group's number for each parameter that the program updates.
 std::map<std::string, int64_t> groupsOfWeights(const Manifest &manifest) {
   if (manifest.plan == "null")
     return {};
   Plan plan = Plan::parse(manifest.plan, Bundle::kManifestFile);
   if (!plan.training.optimizer)
     return {};
-  std::map<std::string_view, int64_t> patterns;
-  std::optional<int64_t> rest;
-  for (int64_t number = 0;
-       const OptimizerConfig::Group &group : plan.training.optimizer->groups) {
-    if (group.params)
-      for (const std::string &pattern : *group.params)
-        patterns[pattern] = number;
-    else
-      rest = number;
-    ++number;
+  std::vector<const TensorInfo *> parameters;
+  std::vector<std::vector<std::string>> names;
+  for (const TensorInfo &tensor : manifest.tensors) {
+    if (tensor.role != Role::Parameter)
+      continue;
+    parameters.push_back(&tensor);
+    names.emplace_back(1, tensor.name);
+    std::ranges::copy(tensor.aliases, std::back_inserter(names.back()));
   }
+  // The compiler has refused any mistake in the patterns.
+  OptimizerGroups assigned(*plan.training.optimizer, names);
   std::map<std::string, int64_t> groups;
-  for (const TensorInfo &tensor : manifest.tensors)
-    if (tensor.role == Role::Parameter && tensor.written)
-      if (std::optional<int64_t> own = findGroup(tensor, patterns); own || rest)
-        groups[tensor.name] = own ? *own : *rest;
+  for (size_t i = 0; i < parameters.size(); ++i)
+    if (parameters[i]->written && assigned.numbers[i])
+      groups[parameters[i]->name] = static_cast<int64_t>(*assigned.numbers[i]);
   return groups;
 }
 
@@ -123,16 +103,16 @@ HostTensor zerosLike(const TensorInfo &tensor) {
 }
 
 double savedCount(std::string_view name, const CheckpointIndex &index,
-                  Shards &shards) {
+                  ShardFiles &shards) {
   auto found = index.tensors.find(std::string(name));
   if (found == index.tensors.end() || !found->second.shape.empty())
     return 0;
-  TensorPieces scalar = shards.piecesOf(found->first, found->second);
-  return loadElement(scalar.type, scalar.pieces.at(0).data.data(), 0);
+  HostShards scalar = shards.valuesOf(found->first, found->second);
+  return loadElement(scalar.type, scalar.shards.at(0).data.data(), 0);
 }
 
 void recallUpdates(const Manifest &manifest, const CheckpointIndex &index,
-                   Shards &shards, RecalledValues &values) {
+                   ShardFiles &shards, RecalledValues &values) {
   std::set<std::string_view> counted = weightsWithMoments(manifest);
   const TensorInfo *vector = missedStepsOf(manifest);
   if (counted.empty() && !vector)
@@ -168,8 +148,8 @@ void recallUpdates(const Manifest &manifest, const CheckpointIndex &index,
     values.emplace_back(vector, std::move(missed));
 }
 
-/// The value that a setting had in the saved groups `sources`, unless the user
-/// has edited it in the plan since, which shows in its initial value.
+/// Returns the value that a setting had in the saved groups `sources`, unless
+/// the user has edited it in the plan since, which shows in its initial value.
 std::optional<double> savedValueOf(const TensorInfo &setting,
                                    const std::set<int64_t> &sources,
                                    const CheckpointIndex &index) {
@@ -234,7 +214,7 @@ std::set<std::string_view> weightsWithMoments(const Manifest &manifest) {
 }
 
 int64_t savedUpdatesOf(const CheckpointIndex::Tensor &weight,
-                       const CheckpointIndex &index, Shards &shards) {
+                       const CheckpointIndex &index, ShardFiles &shards) {
   if (weight.updates)
     return *weight.updates;
   double applied = savedCount(kStepName, index, shards) -
@@ -248,7 +228,8 @@ void recordOptimizer(Session &session, CheckpointIndex &index) {
 }
 
 RecalledValues recallOptimizer(const Session &session,
-                               const CheckpointIndex &index, Shards &shards) {
+                               const CheckpointIndex &index,
+                               ShardFiles &shards) {
   RecalledValues values;
   recallUpdates(session.manifest(), index, shards, values);
   recallSettings(session.manifest(), index, values);
