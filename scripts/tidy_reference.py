@@ -107,7 +107,9 @@ def tidy(page):
     page = page.strip() + "\n"
     if not page.startswith("# "):
         entries = r"^### `([\w-]+)`\n(?:(?!### ).*\n)*"
-        page = "# Passes\n\n" + re.sub(entries, with_example, page, flags=re.MULTILINE).rstrip() + "\n"
+        page = (
+            "# Passes\n\n" + re.sub(entries, with_example, page, flags=re.MULTILINE).rstrip() + "\n"
+        )
     page = re.sub(r"^(# Passes|## \w+)\n((?:(?!## ).*\n)*)", contents, page, flags=re.MULTILINE)
     return f"{NOTICE}\n\n{page}"
 

@@ -3,7 +3,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}")
 # Most tests would take longer to optimise than that saves them.
 add_compile_options(-O0)
 
-file(GLOB unit_sources CONFIGURE_DEPENDS unit/*.cpp)
+file(GLOB_RECURSE unit_sources CONFIGURE_DEPENDS unit/*.cpp)
 add_executable(distopt-unit-tests ${unit_sources})
 distopt_join_folders(distopt-unit-tests)
 target_compile_options(distopt-unit-tests PRIVATE -O1)
@@ -14,8 +14,8 @@ add_test(NAME unit COMMAND distopt-unit-tests)
 file(GLOB threaded CONFIGURE_DEPENDS ../lib/Runtime/*/*.cpp ../lib/Runtime/Backends/Cpu/*.cpp)
 list(FILTER threaded EXCLUDE REGEX "/Runtime/Checkpoint/")
 if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  add_executable(distopt-thread-tests ${threaded} unit/FailureTest.cpp unit/SessionTest.cpp
-    unit/ClientTest.cpp unit/SpiedSession.cpp unit/ThreadCommunicatorTest.cpp)
+  add_executable(distopt-thread-tests ${threaded} unit/Runtime/FailureTest.cpp unit/Runtime/SessionTest.cpp
+    unit/Runtime/ClientTest.cpp unit/SpiedSession.cpp unit/Runtime/ThreadCommunicatorTest.cpp)
   distopt_join_folders(distopt-thread-tests)
   target_compile_options(distopt-thread-tests PRIVATE -gline-tables-only -fsanitize=thread)
   target_link_options(distopt-thread-tests PRIVATE -fsanitize=thread)

@@ -36,7 +36,7 @@ jobs:
           environment-name: cuda
           create-args: >-
             --channel conda-forge cuda-version=13.0 cuda-nvcc-tools cuda-nvcc-impl cuda-cudart-dev
-            cuda-driver-dev cuda-nvrtc-dev libcublas-dev libnvjitlink-dev nccl
+            cuda-driver-dev cuda-nvrtc-dev libcublas-dev nccl
       - run: |
           git config --global --add safe.directory "$PWD"
           export CUDAToolkit_ROOT=/opt/mamba/envs/cuda NCCL_ROOT=/opt/mamba/envs/cuda

@@ -2,6 +2,7 @@
 #define DISTOPT_API_C_HANDLES_H
 
 #include "SizedStructs.h"
+#include "distopt-c/client.h"
 #include "distopt/Api/Compiler.h"
 #include "distopt/Runtime/Session/Session.h"
 #include "distopt/Support/Error.h"

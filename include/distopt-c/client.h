@@ -48,7 +48,6 @@ DistOptError *distoptExecutableCreateReport(DistOptExecutable *executable,
                                             DistOptReport **report);
 
 typedef struct DistOptRunArguments {
-  size_t structSize;
   /* A name and a buffer for each of the executable's tensors but its results. A
    * buffer that is laid out otherwise, or is another client's, is resharded
    * through the host. A result may be given too, to donate memory for it. */
@@ -64,6 +63,7 @@ typedef struct DistOptRunArguments {
   const char *const *outputNames;
   DistOptBuffer **outputs;
   size_t numOutputs;
+  size_t structSize;
 } DistOptRunArguments;
 
 /* Runs one step. If a check of the program fails, no buffer changes. */
@@ -92,12 +92,12 @@ DistOptError *distoptBufferGather(DistOptBuffer *buffer,
 
 /* Zeros give the defaults. */
 typedef struct DistOptLendOptions {
-  size_t structSize;
   /* Whether the borrower promises not to write. That spares two passes over the
    * shard for its checksum, which on a GPU go through the host. */
   int isTrusted;
   /* Whether to give a copy in host memory instead, which may be written. */
   int copiesToHost;
+  size_t structSize;
 } DistOptLendOptions;
 
 /* Lends a rank's shard where it lies, with no copy. `options` may be null.

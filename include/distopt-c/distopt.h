@@ -14,11 +14,11 @@
  * In a forked child, calls on the parent's sessions and jobs fail at once, and
  * destroying them does nothing.
  *
- * A struct that the caller fills starts with `structSize`, so that it can gain
- * fields. Set that to the struct's `sizeof`, and name the fields that you
- * initialise. The library gives the fields that a shorter struct lacks their
- * defaults, and refuses a longer one unless the fields that it does not know
- * are zero. A size of 0 stands for the fields that the struct first had. */
+ * A struct that the caller fills can gain fields, behind its `structSize`. Zero
+ * the struct, as any initialiser does, and set that field to its `sizeof`; a
+ * size of 0 says that the struct ends there. The library gives the fields that
+ * a shorter struct lacks their defaults, and refuses a longer one unless the
+ * fields that it does not know are zero. */
 
 #ifndef DISTOPT_C_DISTOPT_H
 #define DISTOPT_C_DISTOPT_H
@@ -59,7 +59,6 @@ DistOptError *distoptSessionCreate(const char *program, const char *programName,
 void distoptSessionDestroy(DistOptSession *session);
 
 typedef struct DistOptSessionOptions {
-  size_t structSize;
   /* How long a rank may stall before all are stopped; 0 for no limit. */
   double timeoutSeconds;
   /* Whether SIGINT and SIGTERM stop a call that is under way. If the host has a
@@ -67,6 +66,7 @@ typedef struct DistOptSessionOptions {
   int watchesSignals;
   /* Whether a step is captured as a CUDA graph. */
   int capturesStep;
+  size_t structSize;
 } DistOptSessionOptions;
 
 /* Does the same with options. Null, here and above, means a timeout of 600
@@ -87,7 +87,6 @@ typedef struct DistOptBundle DistOptBundle;
 
 /* Zeros give the defaults. */
 typedef struct DistOptCompileOptions {
-  size_t structSize;
   /* "cpu" (the default) or "cuda". */
   const char *target;
   /* For CUDA; "sm_90" by default. */
@@ -101,6 +100,7 @@ typedef struct DistOptCompileOptions {
   int showsProgress;
   /* Whether SIGINT and SIGTERM stop a search, as they stop a session. */
   int watchesSignals;
+  size_t structSize;
 } DistOptCompileOptions;
 
 /* Compiles, as the first half of distoptSessionCreate does. `options` may be
@@ -157,7 +157,6 @@ typedef struct DistOptMessage {
  * threads, and return when their work is done: with null, or with the reason
  * for a failure, which must last until the next call. */
 typedef struct DistOptCommunicator {
-  size_t structSize;
   void *host;
   int64_t rank, size;
   /* Sets up a group, and numbers it. All ranks make the same number of calls,
@@ -178,6 +177,7 @@ typedef struct DistOptCommunicator {
    * Neither may block, and both must work while a call above is under way. */
   void (*tell)(void *host, const char *text);
   const char *(*listen)(void *host, int64_t *sender);
+  size_t structSize;
 } DistOptCommunicator;
 
 /* CPU ranks do all their communication through it. GPUs use it to start NCCL,
@@ -296,7 +296,6 @@ DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
 
 /* Zeros give the defaults. The options of process 0 count. */
 typedef struct DistOptSaveOptions {
-  size_t structSize;
   /* Whether to replace another run's checkpoint, or finite values, anyway. */
   int overwrite;
   /* Bytes of the host's own, which are committed with the checkpoint. */
@@ -308,6 +307,7 @@ typedef struct DistOptSaveOptions {
    * file cannot be made, with the reason. Null keeps the description of the
    * checkpoint that the session loaded. */
   const char *exportJson;
+  size_t structSize;
 } DistOptSaveOptions;
 
 DistOptError *distoptSessionSaveWith(DistOptSession *session,
@@ -316,12 +316,12 @@ DistOptError *distoptSessionSaveWith(DistOptSession *session,
 
 /* Zeros give the defaults. All processes give the same. */
 typedef struct DistOptLoadOptions {
-  size_t structSize;
   /* Whether to start a new run from the weights and buffers. */
   int weightsOnly;
   /* The session keeps the moments of weights that it does not train in host
    * memory, and saves them again, unless this is set. */
   int dropsFrozenMoments;
+  size_t structSize;
 } DistOptLoadOptions;
 
 DistOptError *distoptSessionLoadWith(DistOptSession *session,

@@ -170,9 +170,7 @@ private:
 
 Kind kindOf(const TensorInfo &tensor) {
   if (tensor.role == Role::State)
-    return tensor.name == stateName(parameterOfState(tensor.name), kRoundedKey)
-               ? Weights
-               : Optimizer;
+    return tensor.isRoundedWeight() ? Weights : Optimizer;
   return isKept(tensor.role) ? Weights : Batch;
 }
 

@@ -3,6 +3,7 @@
 #include "distopt/Support/Checksum.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Json.h"
+#include "distopt/Support/Spelling.h"
 
 namespace distopt {
 
@@ -11,6 +12,17 @@ const std::string &Bundle::file(const std::string &name) const {
   if (found == files.end())
     throw Error("the bundle has no ", name);
   return found->second;
+}
+
+static std::string sharedCubinFile(const Manifest &manifest) {
+  return concat("kernels.", manifest.arch, ".cubin");
+}
+
+std::string Bundle::cubinFile(const KernelInfo &kernel) const {
+  std::string shared = sharedCubinFile(manifest);
+  return files.contains(shared)
+             ? shared
+             : concat("kernels.", kernel.name, ".", manifest.arch, ".cubin");
 }
 
 uint64_t Bundle::fingerprint() const {
@@ -59,15 +71,23 @@ Bundle Bundle::load(const Path &folder) {
   Bundle bundle;
   std::string text = readFile(manifestPath, limits::kTextBytes);
   bundle.manifest = Manifest::fromJson(text, manifestPath);
-  std::vector<std::string> names{kSourceFile, kConstantsFile};
-  if (bundle.manifest.target == "cuda")
-    names.insert(names.end(), {kCudaSourceFile, bundle.cubinFile()});
-  else
-    names.emplace_back(kCpuKernelsFile);
-  for (const std::string &name : names) {
+  auto read = [&](const std::string &name) {
     if (Path(name).has_parent_path())
-      throw errorIn(manifestPath, "the manifest is damaged: invalid arch");
-    bundle.files[name] = readFile(folder / name);
+      throw errorIn(manifestPath, "the manifest is damaged: ", inQuotes(name),
+                    " is not a file's name");
+    if (!bundle.files.contains(name))
+      bundle.files[name] = readFile(folder / name);
+  };
+  read(kSourceFile);
+  read(kConstantsFile);
+  if (bundle.manifest.target == "cuda") {
+    read(kCudaSourceFile);
+    if (std::filesystem::exists(folder / sharedCubinFile(bundle.manifest)))
+      read(sharedCubinFile(bundle.manifest));
+    for (const KernelInfo &kernel : bundle.manifest.kernels)
+      read(bundle.cubinFile(kernel));
+  } else {
+    read(kCpuKernelsFile);
   }
   requireUndamaged(folder, text, bundle.files);
   return bundle;

@@ -145,10 +145,8 @@ struct LikeParameters {
 std::vector<LikeParameters> groupLikeParameters(const Report &report) {
   std::map<std::string_view, const TensorInfo *> copies, states;
   for (const TensorInfo &tensor : report.tensors)
-    if (std::string_view owner = parameterOfState(tensor.name);
-        tensor.role == Role::State)
-      (tensor.name == stateName(owner, kRoundedKey) ? copies : states)[owner] =
-          &tensor;
+    if (tensor.stateOf)
+      (tensor.isRoundedWeight() ? copies : states)[*tensor.stateOf] = &tensor;
   std::vector<LikeParameters> groups;
   std::map<std::tuple<std::string, Layout, Layout>, size_t> numbers;
   for (const TensorInfo &tensor : report.tensors) {

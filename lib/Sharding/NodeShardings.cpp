@@ -58,7 +58,7 @@ NodeSharding NodeShardings::describe(int signature,
   const Rule &rule = graph.signatures[signature].rule;
   NodeSharding sharding{signature, assignment};
   // The time axis is dropped, because the traffic of all micro-batches together
-  // is that of the whole batch.
+  // is that of the global batch.
   Assignment spatial = assignment;
   for (DimLayout &factor : spatial)
     factor = factor.without(graph.mesh.timeAxes());

@@ -7,7 +7,7 @@
 //   c = add(a, b)     needs both partial, and is partial
 //   d = tanh(c)       needs c reduced
 //
-// The pass also finds the ops that need the whole batch while there are
+// The pass also finds the ops that need the global batch while there are
 // micro-batches. A cheap operand, such as the count of labels, moves before the
 // micro-batches. An op that only needs a total, such as the square root of a
 // summed loss, moves after them. Any other such op, as in batch normalisation,
@@ -273,7 +273,7 @@ private:
     if (getPlace(op).getPhase() != Phase::Forward)
       return emitError(
           source->getLoc(),
-          "the gradient here needs the whole batch, as that of a nonlinear "
+          "the gradient here needs the global batch, as that of a nonlinear "
           "function of a total does. That mixes the rows of the batch, so it "
           "cannot run in micro-batches; set micro_batches to 1");
     InFlightDiagnostic error = emitError(op->getLoc());
@@ -281,7 +281,7 @@ private:
           << " mixes the rows of the batch, so it cannot run in "
           << "micro-batches; set micro_batches to 1";
     error.attachNote(source->getLoc())
-        << "it needs this " << describe(source) << " over the whole batch";
+        << "it needs this " << describe(source) << " over the global batch";
     return error;
   }
 

@@ -2,6 +2,7 @@
 
 #include "CApiSessions.h"
 #include "ThreadHost.h"
+#include "api/C/SizedStructs.h"
 #include "distopt-c/client.h"
 #include "distopt/Support/Json.h"
 
@@ -60,14 +61,14 @@ public:
     std::vector<int> donated(buffers.size());
     donated[0] = isDonated;
     DistOptBuffer *updated = nullptr;
-    DistOptRunArguments arguments{.structSize = sizeof arguments,
-                                  .names = names.data(),
+    DistOptRunArguments arguments{.names = names.data(),
                                   .buffers = buffers.data(),
                                   .count = buffers.size(),
                                   .donated = donated.data(),
                                   .outputNames = names.data(),
                                   .outputs = &updated,
-                                  .numOutputs = 1};
+                                  .numOutputs = 1,
+                                  .structSize = sizeof arguments};
     succeed(distoptExecutableRun(executable, &arguments));
     return {updated, distoptBufferDestroy};
   }
@@ -202,16 +203,29 @@ std::string refusalOf(const void *options) {
   return message;
 }
 
-TEST(CStructs, AShorterStructHasDefaultsForTheRest) {
-  // A graph is refused on the CPU, which shows whether the field is read.
-  DistOptSessionOptions options{.timeoutSeconds = 5, .capturesStep = 1};
+TEST(CStructs, AnInitialiserNeedNotGiveTheSize) {
+  // A graph is refused on the CPU, which shows that the last field is read.
+  DistOptSessionOptions options{5, 0, 1};
   EXPECT_THAT(refusalOf(&options), HasSubstr("needs the cuda back end"));
-  options.structSize = offsetof(DistOptSessionOptions, capturesStep);
-  EXPECT_EQ(refusalOf(&options), "");
-  options.timeoutSeconds = -1;
+  options = {-1};
   EXPECT_THAT(refusalOf(&options), HasSubstr("at least 0 seconds"));
-  options.structSize = sizeof options.structSize;
+  options = {600, 0, 0};
   EXPECT_EQ(refusalOf(&options), "");
+}
+
+TEST(CStructs, AnOlderCallersStructHasDefaultsForTheRest) {
+  struct Grown {
+    int first;
+    size_t structSize;
+    int64_t added;
+  };
+  Grown callers{1, 0, 2}, defaults{0, 0, 7};
+  EXPECT_EQ(readSized(&callers, "options", defaults).added, 7);
+  callers.structSize = offsetof(Grown, added);
+  EXPECT_EQ(readSized(&callers, "options", defaults).first, 1);
+  EXPECT_EQ(readSized(&callers, "options", defaults).added, 7);
+  callers.structSize = sizeof callers;
+  EXPECT_EQ(readSized(&callers, "options", defaults).added, 2);
 }
 
 TEST(CStructs, ALongerStructMaySetNoUnknownField) {

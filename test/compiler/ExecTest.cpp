@@ -65,11 +65,13 @@ std::vector<double> valuesAfter(const std::string &rest) {
     return {};
 
   exec::KernelTable kernels;
-  Bundle bundle = exportPrograms(*module, kernels);
-  compileForCpu(kernels.kernels(), bundle, /*toBeSaved=*/true);
+  std::optional<Bundle> bundle = exportPrograms(*module, kernels);
+  if (!bundle || failed(compileForCpu(*module, kernels.kernels(), *bundle,
+                                      /*toBeSaved=*/true)))
+    return {};
   TemporaryFolder folder;
-  bundle.files[Bundle::kSourceFile] = "";
-  bundle.save(folder.path());
+  bundle->files[Bundle::kSourceFile] = "";
+  bundle->save(folder.path());
   Session session(Bundle::load(folder.path()), "cpu");
   session.step();
   HostTensor value = session.read(session.tensor("value"));

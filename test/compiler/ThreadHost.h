@@ -17,14 +17,14 @@ public:
   }
 
   DistOptCommunicator communicatorOf(int64_t rank) {
-    return {.structSize = sizeof(DistOptCommunicator),
-            .host = &ranks[rank],
+    return {.host = &ranks[rank],
             .rank = rank,
             .size = std::ssize(ranks),
             .addGroup = addGroup,
             .collective = collective,
             .transfer = transfer,
-            .stop = stop};
+            .stop = stop,
+            .structSize = sizeof(DistOptCommunicator)};
   }
 
   /// Collectives of this kind fail.

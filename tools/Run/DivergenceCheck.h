@@ -27,8 +27,7 @@ public:
     for (const auto &[name, now] : found) {
       const TensorInfo &tensor = session.tensor(name);
       // A buffer, such as a running maximum, may rightly become infinite.
-      bool isTrained =
-          tensor.role == Role::Parameter || name.starts_with(kStatePrefix);
+      bool isTrained = tensor.role == Role::Parameter || tensor.stateOf;
       Finiteness allowed =
           isTrained ? Finiteness::Finite : Finiteness::Infinite;
       if (auto before = atStart.find(name); before != atStart.end())

@@ -26,7 +26,7 @@ def ImportLinalg : DistOptPass<"import-linalg"> {
     The structured ops stay, and their rules are read from their indexing maps.
     Scalars move into the bodies that use them. A reduction starts from nothing,
     and its initial value is added afterwards, so that it counts once however the
-    op is cut. `tensor` ops and constants become `nn` ops.
+    op is sharded. `tensor` ops and constants become `nn` ops.
   }];
 }
 
@@ -55,8 +55,8 @@ def Specialize : DistOptPass<"nn-specialize"> {
 def ApplyPlan : DistOptPass<"dist-apply-plan"> {
   let summary = "Turns a plan into a mesh, annotations and split points";
   let description = [{
-    The batch is cut over the data axes and the micro-batches, and the sequence
-    over `sep`. A style or `ep` cuts a weight, and pins it so where it is used;
+    The batch is sharded over the data axes and the micro-batches, and the sequence
+    over `sep`. A style or `ep` shards a weight, and pins it so where it is used;
     which dim that is, the rule of the op that uses it tells. Other parameters are
     replicated. ZeRO adds its axis to the shardings of a parameter's state, its
     gradient and itself. Sequence and context parallelism are constraints on
@@ -97,7 +97,7 @@ def Optimizer : DistOptPass<"nn-optimizer"> {
     that of `torch.optim`. State and numeric settings become arguments, so a
     learning rate can change with no new compilation.
 
-    Gradients are cut as their parameters' attributes say, unscaled, and clipped.
+    Gradients are sharded as their parameters' attributes say, unscaled, and clipped.
     If a scaled one overflows, nothing is updated but the scale.
   }];
   let options = [
@@ -110,9 +110,9 @@ def Decompose : DistOptPass<"nn-decompose"> {
   let summary = "Replaces composite ops by primitives";
   let description = [{
     It runs after `nn-autodiff`, so composites keep their own gradients, and
-    before completion, so a softmax or a cross entropy over a cut dim reduces
+    before completion, so a softmax or a cross entropy over a sharded dim reduces
     partial maxima and sums, and gathers nothing. Sums of 16-bit floats become sums
-    in f32 that are rounded once, however they are cut.
+    in f32 that are rounded once, however they are sharded.
   }];
 }
 
@@ -193,7 +193,7 @@ def SelectImpl : DistOptPass<"dist-select-impl"> {
     be, and `dist.sharding` which results are partial.
 
     It also settles which ops cannot run micro-batch by micro-batch. What needs
-    the whole batch runs before the micro-batches if it depends on no parameter,
+    the global batch runs before the micro-batches if it depends on no parameter,
     like the count of labels, and after them if no per-row op needs it. Anything
     else is refused.
   }];
@@ -205,7 +205,7 @@ def InsertReshard : DistOptPass<"dist-insert-reshard"> {
     Needs `dist-select-impl`. Users that need the same thing share one reshard.
     Each reshard does one thing: it resolves the time axis, or changes the layout,
     or changes the stages. Constraints disappear. With `dist.send_over`, a value that
-    is replicated over that axis is cut to be sent, and gathered on arrival.
+    is replicated over that axis is sharded to be sent, and gathered on arrival.
 
     The location of each reshard, and of each op that fetches, gets a `#dist.cause`
     for each axis along which data moves.
@@ -285,7 +285,7 @@ def OptimizeComm : DistOptPass<"dist-optimize-comm"> {
     makes them. Gathers of weights start one layer ahead of their use.
 
     Afterwards a `dist.start` marks each start, and each collective stands where its
-    result is taken. The pass goes by the largest blocks of whole tensors, so all
+    result is taken. The pass goes by the largest shards of the global tensors, so all
     ranks agree. With `dist.no_overlap`, or with dynamic dims, it does nothing.
   }];
 }
@@ -293,14 +293,14 @@ def OptimizeComm : DistOptPass<"dist-optimize-comm"> {
 def Partition : DistOptPass<"dist-partition"> {
   let summary = "Makes shapes local";
   let description = [{
-    Needs `dist-schedule`. Afterwards there is one nested module for each class of
-    ranks whose blocks have the same shapes: just one, if all cuts are even.
+    Needs `dist-schedule`. Afterwards there is one nested module for each set of
+    ranks whose shards have the same shapes: just one, if all shardings are even.
     Offsets come from `dist.block_offset`, so the work does not grow with the mesh.
   }];
 }
 
 def Prune : DistOptPass<"dist-prune"> {
-  let summary = "Leaves each class of ranks only its own ops and tensors";
+  let summary = "Leaves each rank only its own ops and tensors";
   let description = [{
     Needs `dist-partition`. Each module becomes one for each stage, and transfers
     become sends and receives. No op that communicates is dropped as dead.

@@ -32,10 +32,9 @@ struct Bundle {
   /// Keeps the code of `cpuKernels` alive.
   std::shared_ptr<void> cpuCode;
 
-  /// The name of the CUDA machine code, such as `kernels.sm_90.cubin`.
-  std::string cubinFile() const {
-    return "kernels." + manifest.arch + ".cubin";
-  }
+  /// The name of a CUDA kernel's machine code: `kernels.SYMBOL.ARCH.cubin`. In
+  /// a bundle of format 1, all kernels share `kernels.ARCH.cubin`.
+  std::string cubinFile(const KernelInfo &kernel) const;
   /// Returns the contents of a file that the bundle must have.
   const std::string &file(const std::string &name) const;
   /// Returns a hash that is equal for bundles that do the same.

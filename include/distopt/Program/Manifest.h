@@ -7,7 +7,8 @@
 
 namespace distopt {
 
-/// Whether it is weights or state, which pass from each step to the next.
+/// Whether the role is that of weights or state, which pass from each step to
+/// the next.
 constexpr bool isKept(Role role) {
   return role == Role::Parameter || role == Role::Frozen || role == Role::State;
 }
@@ -46,11 +47,15 @@ struct TensorInfo {
   std::optional<std::string> check;
 
   bool isHeldBy(int64_t stage) const;
-  /// The size of the whole tensor.
+  /// Whether it is the 16-bit copy of a parameter, which the model reads.
+  bool isRoundedWeight() const {
+    return stateOf && copyOf && byteWidth(type) == 2;
+  }
+  /// The size of the global tensor.
   int64_t bytes() const { return product(layout.shape()) * byteWidth(type); }
 };
 
-/// The code of all ranks of one stage whose blocks have the same shapes.
+/// The code of all ranks of one stage whose shards have the same shapes.
 struct Program {
   /// For each mesh axis, the coordinates of those ranks.
   std::vector<Interval> ranks;
@@ -83,7 +88,7 @@ struct KernelWork {
 
 /// Why ranks communicate.
 struct Cause {
-  /// The model's op that makes the pieces, or that needs the data.
+  /// The model's op that makes the partial values, or that needs the data.
   std::string op, module;
   /// That op's place in the source; no file if it has none.
   std::string file;
@@ -132,7 +137,7 @@ struct Manifest {
   /// Where a rank is on the tensor's mesh, if it holds the tensor.
   std::optional<Coordinates> positionOf(const TensorInfo &tensor,
                                         int64_t rank) const;
-  /// The size of a rank's block.
+  /// The size of a rank's shard.
   int64_t bytesOf(const TensorInfo &tensor, int64_t rank) const;
   /// The tensor with that name or alias, or null.
   const TensorInfo *findTensor(std::string_view name) const;

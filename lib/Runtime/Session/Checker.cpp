@@ -100,8 +100,7 @@ Shape indexOf(int64_t position, const Shape &shape) {
 }
 
 bool isGradient(const TensorInfo &tensor) {
-  return tensor.role == Role::Result &&
-         tensor.name.starts_with(kGradientPrefix);
+  return tensor.gradientOf.has_value();
 }
 
 bool isProbe(const TensorInfo &tensor) {
@@ -177,13 +176,12 @@ void Checker::compare(const TensorInfo &tensor) {
 
   // Adam turns even noise into a full step, so what the optimizer writes is
   // compared closely only where the gradient is more than that.
-  std::string_view owner =
-      tensor.role == Role::State ? parameterOfState(tensor.name) : tensor.name;
+  std::string owner = tensor.stateOf.value_or(tensor.name);
   std::vector<HostTensor> gradients;
   for (Session *side : {&reference, &subject})
-    if (const TensorInfo *found =
-            side->manifest().findTensor(gradientName(owner)))
-      gradients.push_back(side->read(*found));
+    for (const TensorInfo &other : side->manifest().tensors)
+      if (other.gradientOf == owner)
+        gradients.push_back(side->read(other));
 
   for (int64_t i = 0; i < actual.numElements(); ++i) {
     double error = distanceAt(i, actual, expected);

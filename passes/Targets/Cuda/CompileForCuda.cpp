@@ -28,31 +28,34 @@ static Grid writeBody(KernelWriter &out, ArrayRef<int64_t> alignments) {
   return nest.loops.back().sequential ? writeRows(out) : writeColumns(out);
 }
 
-static llvm::Expected<std::string> compileToCubin(const std::string &source,
-                                                  const std::string &arch) {
+/// Each kernel is compiled alone, so that the cache can give it to any program.
+/// The cubins are not linked, since relocatable code takes more registers.
+static llvm::Expected<std::vector<std::string>>
+compileToCubins(ArrayRef<std::string> kernels, const std::string &arch) {
   SharedLibrary nvrtc = SharedLibrary::plugin("nvrtc");
+  auto *compile = nvrtc.get<decltype(distoptCompileCuda)>("distoptCompileCuda");
   std::string compiler;
-  nvrtc.get<decltype(distoptDescribeNvrtc)>("distoptDescribeNvrtc")(compiler);
-  auto cubins = compileEachOnce(
-      source, compiler + arch, [&](size_t) -> llvm::Expected<std::string> {
-        std::string cubin;
-        try {
-          nvrtc.get<decltype(distoptCompileCuda)>("distoptCompileCuda")(
-              source, arch, cubin);
-        } catch (const std::exception &error) {
-          return llvm::createStringError(error.what());
-        }
-        return cubin;
-      });
-  if (!cubins)
-    return cubins.takeError();
-  return cubins->front();
+  nvrtc.get<decltype(distoptDescribeNvrtc)>("distoptDescribeNvrtc")(arch,
+                                                                    compiler);
+  auto sources = llvm::map_to_vector(kernels, withCudaPrelude);
+  return compileEachOnce(sources, compiler,
+                         [&](size_t number) -> llvm::Expected<std::string> {
+                           std::string cubin;
+                           try {
+                             compile(sources[number], arch, cubin);
+                           } catch (const std::exception &error) {
+                             return llvm::createStringError(error.what());
+                           }
+                           return cubin;
+                         });
 }
 
 LogicalResult compileForCuda(ModuleOp module, ArrayRef<func::FuncOp> kernels,
                              Bundle &bundle, const std::string &arch) {
+  bundle.manifest.target = "cuda";
+  bundle.manifest.arch = arch;
   std::map<int, Shape> alignments = alignmentsOfViews(bundle.manifest);
-  std::vector<std::string> texts;
+  std::vector<std::string> texts, files;
   llvm::StringSet<> symbols;
   for (auto [number, kernel] : llvm::enumerate(kernels)) {
     FailureOr<LoopNest> nest = LoopNest::read(kernel);
@@ -63,18 +66,21 @@ LogicalResult compileForCuda(ModuleOp module, ArrayRef<func::FuncOp> kernels,
     std::string symbol =
         symbolFor(nest->name, out.finish(nest->name, grid.threads));
     bundle.manifest.kernels.push_back({symbol, grid.blocks, grid.threads});
-    if (symbols.insert(symbol).second)
-      texts.push_back(out.finish(symbol, grid.threads));
+    if (!symbols.insert(symbol).second)
+      continue;
+    texts.push_back(out.finish(symbol, grid.threads));
+    files.push_back(bundle.cubinFile(bundle.manifest.kernels.back()));
   }
 
-  std::string source = withCudaPrelude(llvm::join(texts, ""));
-  bundle.manifest.target = "cuda";
-  bundle.manifest.arch = arch;
-  if (llvm::Error error = compileToCubin(source, arch)
-                              .moveInto(bundle.files[bundle.cubinFile()]))
+  llvm::Expected<std::vector<std::string>> cubins =
+      compileToCubins(texts, arch);
+  if (!cubins)
     return emitError(UnknownLoc::get(module.getContext()),
-                     llvm::toString(std::move(error)));
-  bundle.files[Bundle::kCudaSourceFile] = std::move(source);
+                     llvm::toString(cubins.takeError()));
+  for (auto [file, cubin] : llvm::zip_equal(files, *cubins))
+    bundle.files[file] = std::move(cubin);
+  bundle.files[Bundle::kCudaSourceFile] =
+      withCudaPrelude(llvm::join(texts, ""));
   return success();
 }
 

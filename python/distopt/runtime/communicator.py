@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from ctypes import CFUNCTYPE, POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
 from typing import Any, Protocol
 
-from distopt.runtime.native import Sized
+from distopt.runtime.native import STRUCT_SIZE
 
 
 class Collective(ctypes.Structure):
@@ -52,10 +52,16 @@ _FUNCTIONS: dict[str, Any] = {
 }
 
 
-class Callbacks(Sized):
+class Callbacks(ctypes.Structure):
     """`DistOptCommunicator`."""
 
-    _fields_ = (("host", c_void_p), ("rank", c_int64), ("size", c_int64), *_FUNCTIONS.items())
+    _fields_ = (
+        ("host", c_void_p),
+        ("rank", c_int64),
+        ("size", c_int64),
+        *_FUNCTIONS.items(),
+        STRUCT_SIZE,
+    )
 
 
 def callbacks_of(communicator: Communicator) -> Callbacks:

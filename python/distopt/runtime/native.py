@@ -5,7 +5,6 @@ import functools
 import itertools
 import json
 import os
-from collections.abc import Sequence
 from ctypes import (
     POINTER,
     byref,
@@ -19,7 +18,7 @@ from ctypes import (
     c_void_p,
 )
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from distopt.runtime.errors import Error
 
@@ -37,22 +36,22 @@ _SIZES = POINTER(POINTER(c_size_t))
 _NAMES = (POINTER(c_char_p), c_size_t)
 
 
-class Sized(ctypes.Structure):
-    """A struct of the C API that starts with its size. Its other fields go by keyword."""
-
-    _fields_: ClassVar[Sequence[Any]] = (("struct_size", c_size_t),)
-
-    def __init__(self, **fields: object) -> None:
-        super().__init__(struct_size=ctypes.sizeof(self), **fields)
+# Each struct that the caller fills ends with this field, where 0 means that no other follows.
+STRUCT_SIZE = ("struct_size", c_size_t)
 
 
-class Options(Sized):
+class Options(ctypes.Structure):
     """`DistOptSessionOptions`."""
 
-    _fields_ = (("timeout", c_double), ("watches_signals", c_int), ("captures_step", c_int))
+    _fields_ = (
+        ("timeout", c_double),
+        ("watches_signals", c_int),
+        ("captures_step", c_int),
+        STRUCT_SIZE,
+    )
 
 
-class CompileOptions(Sized):
+class CompileOptions(ctypes.Structure):
     """`DistOptCompileOptions`."""
 
     _fields_ = (
@@ -63,10 +62,11 @@ class CompileOptions(Sized):
         ("to_be_saved", c_int),
         ("shows_progress", c_int),
         ("watches_signals", c_int),
+        STRUCT_SIZE,
     )
 
 
-class SaveOptions(Sized):
+class SaveOptions(ctypes.Structure):
     """`DistOptSaveOptions`."""
 
     _fields_ = (
@@ -74,16 +74,17 @@ class SaveOptions(Sized):
         ("attachment", c_char_p),
         ("attachment_bytes", c_size_t),
         ("export_json", c_char_p),
+        STRUCT_SIZE,
     )
 
 
-class LoadOptions(Sized):
+class LoadOptions(ctypes.Structure):
     """`DistOptLoadOptions`."""
 
-    _fields_ = (("weights_only", c_int), ("drops_frozen_moments", c_int))
+    _fields_ = (("weights_only", c_int), ("drops_frozen_moments", c_int), STRUCT_SIZE)
 
 
-class RunArguments(Sized):
+class RunArguments(ctypes.Structure):
     """`DistOptRunArguments`."""
 
     _fields_ = (
@@ -94,13 +95,14 @@ class RunArguments(Sized):
         ("output_names", POINTER(c_char_p)),
         ("outputs", _HANDLE),
         ("num_outputs", c_size_t),
+        STRUCT_SIZE,
     )
 
 
-class LendOptions(Sized):
+class LendOptions(ctypes.Structure):
     """`DistOptLendOptions`."""
 
-    _fields_ = (("is_trusted", c_int), ("copies_to_host", c_int))
+    _fields_ = (("is_trusted", c_int), ("copies_to_host", c_int), STRUCT_SIZE)
 
 
 # Each function's result, then its parameters. A result of `c_void_p` is an error or null.

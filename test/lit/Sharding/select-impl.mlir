@@ -92,7 +92,7 @@ func.func @main(%w: !t {dist.role = "parameter"}) -> tensor<f32> {
 func.func @main(%x: !t, %w: !t {dist.role = "parameter"}) -> !t {
   %0 = dist.constraint %x to <#mesh, [{mb}]> : !t
   %1 = nn.mul %0, %w : !t
-  // expected-note @below {{it needs this nn.reduce over the whole batch}}
+  // expected-note @below {{it needs this nn.reduce over the global batch}}
   %2 = nn.reduce sum %1 over [0] : !t -> tensor<f32>
   // expected-error @below {{nn.broadcast of module "norm" mixes the rows of the batch, so it cannot run in micro-batches; set micro_batches to 1}}
   %3 = nn.broadcast %2 to [] {nn.module = "norm"} : tensor<f32> -> !t

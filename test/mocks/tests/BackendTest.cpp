@@ -54,14 +54,15 @@ TEST(CudaBackend, RefusesABundleForTheCpu) {
 
 TEST(CudaBackend, RefusesADamagedCubin) {
   Bundle bundle = cudaBundle(1, kEmptyKernel, {{"empty", 1, 64}});
-  bundle.files[bundle.cubinFile()] = "text";
-  EXPECT_THAT(refusalOf(bundle), HasSubstr("cannot load kernels.sm_90.cubin"));
+  bundle.files["kernels.empty.sm_90.cubin"] = "text";
+  EXPECT_THAT(refusalOf(bundle),
+              HasSubstr("cannot load kernels.empty.sm_90.cubin"));
 }
 
 TEST(CudaBackend, RefusesKernelsThatDoNotFitTheCubin) {
   Bundle bundle = cudaBundle(1, kEmptyKernel, {{"other", 1, 64}});
   EXPECT_THAT(refusalOf(bundle), HasSubstr("cannot find the kernel other"));
-  bundle.manifest.kernels = {{"empty", 1, 128}};
+  bundle = cudaBundle(1, kEmptyKernel, {{"empty", 1, 128}});
   EXPECT_THAT(refusalOf(bundle), HasSubstr("its code allows 64"));
   bundle.manifest.kernels = {{"empty", int64_t{1} << 31, 64}};
   EXPECT_THAT(refusalOf(bundle), HasSubstr("needs 2147483648 blocks"));

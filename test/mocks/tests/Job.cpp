@@ -47,8 +47,10 @@ Bundle cudaBundle(int64_t ranks, const std::string &source,
   bundle.manifest.kernels = std::move(kernels);
   if (!source.empty()) {
     bundle.files[Bundle::kCudaSourceFile] = source;
-    distoptCompileCuda(source, bundle.manifest.arch,
-                       bundle.files[bundle.cubinFile()]);
+    std::string cubin;
+    distoptCompileCuda(source, bundle.manifest.arch, cubin);
+    for (const KernelInfo &kernel : bundle.manifest.kernels)
+      bundle.files[bundle.cubinFile(kernel)] = cubin;
   }
   return bundle;
 }

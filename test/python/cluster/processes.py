@@ -103,7 +103,7 @@ def starts_with_a_batch_as_small_as_its_rows(_folder):
     model, batches, trainer = start(rows=8, mesh={"dp": 2}, reduction="sum")
     small = {name: tensor[:4] for name, tensor in batches[0].items()}
     loss = model(**small).item()
-    with pytest.raises(distopt.Error, match="a whole batch or of this rank's rows"):
+    with pytest.raises(distopt.Error, match="a global batch or of this rank's rows"):
         trainer.evaluate(**small)
     trainer.prepare(batches[0], evaluation=True)
     assert trainer.evaluate(**small) == pytest.approx(2 * loss, rel=1e-5)
@@ -123,7 +123,7 @@ def gives_side_inputs(_folder):
         given = whole | own_rows(trainer, {name: whole[name] for name in as_rows})
         assert trainer.step(**given) == pytest.approx(step_in_pytorch(twin, optimizer, whole), 1e-5)
 
-    # The second of these whole batches has the shapes of one process's rows.
+    # The second of these global batches has the shapes of one process's rows.
     step(example)
     step(anchored_batch(4, 8))
     for whole in example, anchored_batch(8, 5):
@@ -131,7 +131,7 @@ def gives_side_inputs(_folder):
         step(whole, as_rows=whole)
     trainer.prepare(example)
     step(example, as_rows=["x"])
-    with pytest.raises(distopt.Error, match="a whole batch or of this rank's rows"):
+    with pytest.raises(distopt.Error, match="a global batch or of this rank's rows"):
         step(anchored_batch(8, 4), as_rows=["x"])
     assert trainer.rows_done == 36
     assert_same_training(trainer.state_dict(), twin.state_dict(), first)

@@ -37,6 +37,23 @@ def test_equal_kernels_are_compiled_once(cache, tmp_path):
     assert len(entries(cache)) == 2
 
 
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=needs_cuda)])
+def test_a_changed_model_compiles_only_its_new_kernels(cache, target, tmp_path):
+    def compile_with(op):
+        (tmp_path / "model.mlir").write_text(f"""
+          func.func @main(%x: tensor<6xf32>, %y: tensor<9xf32>) -> (tensor<6xf32>, tensor<9xf32>) {{
+            %0 = nn.{op} %x, %x : tensor<6xf32>
+            %1 = nn.exp %y : tensor<9xf32>
+            return %0, %1 : tensor<6xf32>, tensor<9xf32>
+          }}""")
+        run("dist-compile", tmp_path / "model.mlir", "--target", target, "-o", tmp_path / "bundle")
+        return entries(cache).items()
+
+    first, second = compile_with("mul"), compile_with("add")
+    assert (len(first), len(second)) == (2, 3)
+    assert first <= second
+
+
 @pytest.mark.parametrize("kept", [0, 10, -1])
 def test_a_damaged_entry_is_replaced(cache, kept, tmp_path):
     evaluate(tmp_path, program("mul"), X)
@@ -67,6 +84,7 @@ def test_each_architecture_has_its_own_cubin(cache, tmp_path):
     for arch in ("sm_80", "sm_90", "sm_80"):
         options = ["--target", "cuda", "--arch", arch, "-o", tmp_path / "bundle"]
         run("dist-compile", tmp_path / "model.mlir", *options)
-        cubins.append((tmp_path / "bundle" / f"kernels.{arch}.cubin").read_bytes())
+        (cubin,) = (tmp_path / "bundle").glob(f"kernels.*.{arch}.cubin")
+        cubins.append(cubin.read_bytes())
     assert cubins[0] == cubins[2] != cubins[1]
     assert len(entries(cache)) == 2

@@ -13,20 +13,24 @@ CudaKernels::CudaKernels(const Bundle &bundle)
     : infos(bundle.manifest.kernels) {
   if (infos.empty())
     return;
-  Path cubin = folder.path() / bundle.cubinFile();
-  writeFile(cubin, bundle.file(bundle.cubinFile()));
   writeFile(folder.path() / Bundle::kCudaSourceFile,
             bundle.file(Bundle::kCudaSourceFile));
-
-  cudaLibrary_t loaded = nullptr;
-  check(cudaLibraryLoadFromFile(&loaded, cubin.c_str(), nullptr, nullptr, 0,
-                                nullptr, nullptr, 0),
-        "load " + bundle.cubinFile());
-  library.reset(loaded);
-  for (const KernelInfo &info : infos)
-    check(cudaLibraryGetKernel(&handles.emplace_back(), loaded,
+  for (const KernelInfo &info : infos) {
+    std::string name = bundle.cubinFile(info);
+    auto &library = libraries[name];
+    if (!library) {
+      Path cubin = folder.path() / name;
+      writeFile(cubin, bundle.file(name));
+      cudaLibrary_t loaded = nullptr;
+      check(cudaLibraryLoadFromFile(&loaded, cubin.c_str(), nullptr, nullptr, 0,
+                                    nullptr, nullptr, 0),
+            "load " + name);
+      library.reset(loaded);
+    }
+    check(cudaLibraryGetKernel(&handles.emplace_back(), library.get(),
                                info.name.c_str()),
           "find the kernel " + info.name);
+  }
 }
 
 void CudaKernels::loadOntoCurrentGpu() const {

@@ -24,9 +24,10 @@ public:
 
 private:
   const std::vector<KernelInfo> &infos;
-  /// Holds the cubin and, for debuggers, its source, while they are in use.
+  /// Holds the cubins and, for debuggers, their source, while they are in use.
   TemporaryFolder folder;
-  Owned<cudaLibrary_t, cudaLibraryUnload> library;
+  /// A library for each cubin, by the name of its file.
+  std::map<std::string, Owned<cudaLibrary_t, cudaLibraryUnload>> libraries;
   std::vector<cudaKernel_t> handles;
 };
 

@@ -85,10 +85,11 @@ std::string compile(const std::string &source, const std::string &arch) {
 } // namespace
 } // namespace distopt
 
-void distoptDescribeNvrtc(std::string &description) {
+void distoptDescribeNvrtc(const std::string &arch, std::string &description) {
+  distopt::requireKnown(arch);
   int major = 0, minor = 0;
   distopt::check(nvrtcVersion(&major, &minor));
-  description = distopt::concat(major, ".", minor);
+  description = distopt::concat(major, ".", minor, arch);
   for (const char *option : distopt::kOptions)
     description += option;
 }

@@ -104,7 +104,7 @@ class Batches:
 
     def _ambiguity(self, shapes: Shapes) -> Error:
         return Error(
-            f"the batch has the shapes {self._named(shapes)}, which may be those of a whole "
+            f"the batch has the shapes {self._named(shapes)}, which may be those of a global "
             "batch or of this rank's rows; call trainer.prepare with the global batch's shapes"
         )
 

@@ -9,8 +9,9 @@
 extern "C" void distoptCompileCuda(const std::string &source,
                                    const std::string &arch, std::string &cubin);
 
-/// Describes NVRTC's version and the options, on which the machine code
-/// depends.
-extern "C" void distoptDescribeNvrtc(std::string &description);
+/// Describes all but the source that the machine code depends on: NVRTC's
+/// version, the options and `arch`. It throws if NVRTC does not know `arch`.
+extern "C" void distoptDescribeNvrtc(const std::string &arch,
+                                     std::string &description);
 
 #endif // DISTOPT_RUNTIME_BACKENDS_CUDA_NVRTC_H

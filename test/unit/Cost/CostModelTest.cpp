@@ -1,5 +1,5 @@
 #include "distopt/Cost/CostModel.h"
-#include "Fails.h"
+#include "test/unit/Fails.h"
 
 namespace distopt {
 namespace cost_model_test {

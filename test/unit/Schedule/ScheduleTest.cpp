@@ -1,7 +1,7 @@
-#include "Fails.h"
 #include "distopt/Schedule/Pipelining.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/Support/Shape.h"
+#include "test/unit/Fails.h"
 
 #include <sstream>
 

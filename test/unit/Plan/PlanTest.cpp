@@ -1,6 +1,6 @@
 #include "distopt/Plan/Plan.h"
-#include "Fails.h"
 #include "distopt/Plan/Pattern.h"
+#include "test/unit/Fails.h"
 
 namespace distopt {
 namespace plan_test {

@@ -1,7 +1,7 @@
 // Many calls with no pause between them, above all for ThreadSanitizer.
 
 #include "lib/Runtime/Backends/Cpu/ThreadCommunicator.h"
-#include "Fails.h"
+#include "test/unit/Fails.h"
 
 #include <random>
 

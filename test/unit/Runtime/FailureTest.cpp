@@ -1,8 +1,8 @@
 // Ranks of one process that stall, are interrupted, or would not fit.
 
-#include "Fails.h"
-#include "SpiedSession.h"
 #include "distopt/Support/HostMemory.h"
+#include "test/unit/Fails.h"
+#include "test/unit/SpiedSession.h"
 
 #include <csignal>
 #include <thread>

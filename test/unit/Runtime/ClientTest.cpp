@@ -1,7 +1,7 @@
 // What the executables of one client share, and who owns a buffer's memory.
 
-#include "Fails.h"
-#include "SpiedSession.h"
+#include "test/unit/Fails.h"
+#include "test/unit/SpiedSession.h"
 
 namespace distopt {
 namespace client_test {

@@ -1,8 +1,8 @@
 // Hand-written bundles, with faults that the compiler does not produce.
 
 #include "distopt/Runtime/Session/Session.h"
-#include "Fails.h"
 #include "distopt/Runtime/Session/Checker.h"
+#include "test/unit/Fails.h"
 
 namespace distopt {
 namespace session_test {

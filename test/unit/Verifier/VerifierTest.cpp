@@ -1,7 +1,7 @@
 // Hand-written programs, each with one way to hang or to race.
 
 #include "distopt/Verifier/Verifier.h"
-#include "Fails.h"
+#include "test/unit/Fails.h"
 
 namespace distopt {
 namespace verifier_test {

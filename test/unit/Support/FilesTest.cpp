@@ -1,7 +1,7 @@
 #include "distopt/Support/Files.h"
-#include "Fails.h"
 #include "distopt/Program/Bundle.h"
 #include "distopt/TensorIO/Safetensors.h"
+#include "test/unit/Fails.h"
 
 namespace distopt {
 namespace files_test {

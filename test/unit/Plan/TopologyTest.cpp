@@ -1,6 +1,6 @@
 #include "distopt/Plan/Topology.h"
-#include "Fails.h"
-#include "SpiedSession.h"
+#include "test/unit/Fails.h"
+#include "test/unit/SpiedSession.h"
 
 #include <set>
 

@@ -1,8 +1,8 @@
 // How the ranks' shards get their first values.
 
-#include "Fails.h"
-#include "SpiedSession.h"
 #include "distopt/Runtime/Session/TensorFiles.h"
+#include "test/unit/Fails.h"
+#include "test/unit/SpiedSession.h"
 
 #include <cmath>
 #include <numeric>
