@@ -94,6 +94,6 @@ endfunction()
 add_rule_test(cuda-rules LD_PRELOAD=$<TARGET_FILE:distopt-mocks>)
 if(EXISTS "${asan}")
   add_rule_test(cuda-rules-asan LD_PRELOAD=${asan}:$<TARGET_FILE:distopt-mocks>
-    ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0
+    ASAN_OPTIONS=detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0:use_sigaltstack=0
     DISTOPT_RULE_STRIDE=5)
 endif()

@@ -6,7 +6,10 @@ from commands import MOCKS
 
 ASAN = MOCKS.with_name("libclang_rt.asan.so")
 # The mocks' fibers outlive their threads, and LLVM and NVRTC keep memory until the end.
-ASAN_OPTIONS = "detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0"
+# NVRTC gives a thread its own signal stack, which the sanitizer must not free when the thread ends.
+ASAN_OPTIONS = (
+    "detect_leaks=0:detect_stack_use_after_return=0:malloc_context_size=0:use_sigaltstack=0"
+)
 
 needs_asan = pytest.mark.skipif(
     not (MOCKS.exists() and ASAN.exists()), reason="built without CUDA or AddressSanitizer"
