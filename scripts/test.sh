@@ -1,6 +1,8 @@
 #!/usr/bin/env bash
 # Installs what is missing, builds, and runs every test.
+# Usage: scripts/test.sh [--quick]    With --quick, it runs a sample that takes a few minutes.
 set -euo pipefail
+[[ $# == 0 || $* == --quick ]] || { sed -n '2,3s/^# //p' "$0" >&2; exit 1; }
 cd "$(dirname "$0")/.."
 source scripts/packages.sh
 
@@ -16,5 +18,11 @@ export DISTOPT_CACHE=$PWD/build/kernel-cache
 export OMP_WAIT_POLICY=passive
 # Many tests start a Python, and each would compile PyTorch's source anew.
 unset PYTHONDONTWRITEBYTECODE
-ctest --test-dir build --output-on-failure --parallel "$(nproc)"
-.venv/bin/pytest --quiet --numprocesses "$(nproc)" --dist loadfile
+ctest=(ctest --test-dir build --output-on-failure --parallel "$(nproc)")
+pytest=(.venv/bin/pytest --quiet --numprocesses "$(nproc)" --dist loadfile)
+if [[ $* == --quick ]]; then
+  ctest+=(--label-regex quick)
+  pytest+=(-m quick)
+fi
+"${ctest[@]}"
+"${pytest[@]}"

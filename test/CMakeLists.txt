@@ -43,7 +43,8 @@ target_compile_definitions(distopt-rule-tests
   PRIVATE DISTOPT_TEST_FOLDER="${CMAKE_CURRENT_SOURCE_DIR}")
 distopt_join_folders(distopt-rule-tests)
 target_link_libraries(distopt-rule-tests PRIVATE distopt GTest::gmock_main)
-add_test(NAME rules COMMAND distopt-rule-tests)
+add_test(NAME rules COMMAND distopt-rule-tests --gtest_filter=-*.HoldOnTwoAxes)
+add_test(NAME rules-on-two-axes COMMAND distopt-rule-tests --gtest_filter=*.HoldOnTwoAxes)
 
 find_program(LIT NAMES lit llvm-lit HINTS "${LLVM_TOOLS_BINARY_DIR}" REQUIRED)
 add_test(NAME lit COMMAND "${LIT}" --succinct --verbose
@@ -55,6 +56,9 @@ add_custom_target(reference-for-tests ALL)
 add_dependencies(reference-for-tests reference)
 add_test(NAME reference-is-current COMMAND diff --unified --recursive
   "${PROJECT_SOURCE_DIR}/docs/reference" "${PROJECT_BINARY_DIR}/reference")
+
+# These are the tests of scripts/test.sh --quick.
+set_tests_properties(unit compiler rules lit reference-is-current PROPERTIES LABELS quick)
 
 add_subdirectory(mocks)
 add_subdirectory(gpu)

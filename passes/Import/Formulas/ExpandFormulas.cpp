@@ -31,11 +31,15 @@ void expand(Operation *formula) {
   Value value = cast<CompositeOpInterface>(formula).decompose(builder);
   if (dist::ShardingAttr sharding = dist::getSharding(formula->getResult(0)))
     value = dist::ConstraintOp::create(builder, value, sharding);
-  for (Operation *made = formula->getPrevNode(); made != previous;
-       made = made->getPrevNode())
-    if (isa<nn::ConstantOp>(made))
-      made->removeDiscardableAttr(nn::kModule);
   formula->getResult(0).replaceAllUsesWith(value);
+  for (Operation *made = formula->getPrevNode(); made != previous;) {
+    auto constant = dyn_cast<nn::ConstantOp>(made);
+    made = made->getPrevNode();
+    if (constant && constant->use_empty())
+      constant.erase();
+    else if (constant)
+      constant->removeDiscardableAttr(nn::kModule);
+  }
   formula->erase();
 }
 
