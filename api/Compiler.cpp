@@ -179,7 +179,8 @@ Bundle Compiler::compile(const Source &source) const {
   Bundle bundle = lower(program, *this, kernels);
   llvm::errs() << program.warnings();
   verifyPrograms(bundle.manifest);
-  bundle.files[Bundle::kSourceFile] = source.text;
+  bundle.files[Bundle::kSourceFile] =
+      from == CompilePhase::Source ? source.text : "";
   program.require([&] {
     return target == "cuda" ? compileForCuda(program.module(),
                                              kernels.kernels(), bundle, arch)

@@ -1,6 +1,7 @@
 #include "ParsedProgram.h"
 
 #include "distopt/Api/Pipelines.h"
+#include "distopt/Dist/Annotations.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 
@@ -28,6 +29,9 @@ ParsedProgram::ParsedProgram(const Source &source)
       llvm::MemoryBuffer::getMemBuffer(source.text, source.name), {});
   parsed = parseSourceFile<ModuleOp>(sources, &context);
   require([&] { return success(bool(parsed)); });
+  // The locations of a stopped compilation are those of its source.
+  if (module()->hasAttr(dist::kCompiledTo))
+    module()->setLoc(FileLineColLoc::get(&context, source.name, 0, 0));
 }
 
 std::string ParsedProgram::name() const {

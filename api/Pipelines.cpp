@@ -98,6 +98,12 @@ void PhasedPipeline::resume(OpPassManager &passes, CompilePhase from) const {
   passes.addPass(createResumePhase(
       {.phase = from == CompilePhase::Source ? "" : std::string(toString(from)),
        .target = target}));
+  // The file may have been edited. At the other phases, the next pass sees to
+  // that.
+  if (from == CompilePhase::Step)
+    passes.addPass(createDecompose());
+  if (from == CompilePhase::Scheduled)
+    passes.addPass(createVerify({.state = "outlined"}));
 }
 
 void PhasedPipeline::build(OpPassManager &passes, CompilePhase from,
@@ -124,9 +130,11 @@ void PhasedPipeline::build(OpPassManager &passes, CompilePhase from,
 }
 
 void PhasedPipeline::noteEnd(OpPassManager &passes, CompilePhase last) const {
-  passes.addPass(
-      createEndPhase({.phase = std::string(toString(last)),
-                      .target = last == CompilePhase::Exec ? target : ""}));
+  // A target other than the default was asked for, and so must not be lost.
+  bool isBound =
+      last == CompilePhase::Exec || target != PhasedPipeline().target;
+  passes.addPass(createEndPhase(
+      {.phase = std::string(toString(last)), .target = isBound ? target : ""}));
 }
 
 } // namespace distopt

@@ -31,6 +31,16 @@ struct PipelineOptions : PassPipelineOptions<PipelineOptions> {
       *this, "compile-to", llvm::cl::desc("The phase after which to stop")};
 };
 
+enum class Target : uint8_t { Cpu, Cuda };
+
+struct LoweringOptions : PassPipelineOptions<LoweringOptions> {
+  Option<Target> target{
+      *this, "target", llvm::cl::desc("The back end"),
+      llvm::cl::init(Target::Cpu),
+      llvm::cl::values(clEnumValN(Target::Cpu, "cpu", "CPU ranks, the default"),
+                       clEnumValN(Target::Cuda, "cuda", "GPUs"))};
+};
+
 /// A plan with `auto` is searched for on the imported program.
 Plan findPlan(const std::string &path, ModuleOp imported) {
   Compiler compiler{.plan = Plan::read(path), .progress = printProgress};
@@ -82,10 +92,12 @@ void registerPassesAndPipelines() {
   registerDistOptPasses();
   registerCanonicalizerPass();
   registerCSEPass();
-  PassPipelineRegistration<>(
-      "exec-pipeline",
-      "Everything from ranks' programs to planned buffers, for the CPU",
-      [](OpPassManager &passes) { buildLoweringPipeline(passes, "cpu"); });
+  PassPipelineRegistration<LoweringOptions>(
+      "exec-pipeline", "Everything from ranks' programs to planned buffers",
+      [](OpPassManager &passes, const LoweringOptions &options) {
+        buildLoweringPipeline(passes,
+                              options.target == Target::Cuda ? "cuda" : "cpu");
+      });
   registerPassPipeline(
       "dist-pipeline",
       "Everything from a model to its ranks' programs, before kernels",

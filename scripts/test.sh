@@ -24,5 +24,7 @@ if [[ $* == --quick ]]; then
   ctest+=(--label-regex quick)
   pytest+=(-m quick)
 fi
-"${ctest[@]}"
-"${pytest[@]}"
+status=0
+"${ctest[@]}" || status=1
+"${pytest[@]}" || status=1
+exit "$status"

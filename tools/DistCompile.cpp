@@ -31,7 +31,9 @@ int main(int argc, char **argv) {
   app.add_flag("--statistics{.*}", compiler.statistics,
                "Say what each pass adds and removes; =REGEX likewise");
   app.get_option("--compile-to")->excludes("--report", "--timeline");
-  app.add_option("-o", output, "The bundle's folder, or the file for the IR")
+  app.add_option("-o", output,
+                 "The bundle's folder; or the file for the IR, with - for "
+                 "standard output")
       ->required();
 
   app.footer(R"(Examples:
@@ -51,8 +53,15 @@ int main(int argc, char **argv) {
     if (app.count("--compile-to") > 0) {
       requireDestinations({{"-o", output}},
                           {{"MODEL", model}, {"--plan", plan}});
-      writeFile(output,
-                compiler.compileTo(parseCompilePhase(to), Source::read(model)));
+      if (app.count("--arch") > 0 && !(compiler.plan && compiler.plan->open))
+        throw Error("no phase has a use for --arch; give that when you make "
+                    "the bundle");
+      std::string text =
+          compiler.compileTo(parseCompilePhase(to), Source::read(model));
+      if (output == "-")
+        std::cout << text;
+      else
+        writeFile(output, text);
       return;
     }
     Bundle bundle = compiler.compile(Source::read(model));

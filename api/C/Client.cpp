@@ -97,10 +97,13 @@ DistOptError *distoptExecutableRun(DistOptExecutable *executable,
       return &own.tensors().named(given(given(names, field)[i], field));
     };
     std::vector<Executable::Argument> inputs;
-    for (size_t i = 0; i < run.count; ++i)
-      inputs.push_back({named(run.names, i, "names"),
-                        &bufferOf(given(run.buffers, "buffers")[i]),
+    for (size_t i = 0; i < run.count; ++i) {
+      const TensorInfo *tensor = named(run.names, i, "names");
+      inputs.push_back({tensor,
+                        &bufferOf(given(run.buffers, "buffers")[i],
+                                  "the buffer for " + inQuotes(tensor->name)),
                         run.donated && run.donated[i] != 0});
+    }
     // A wrong name must not come to light after the buffers have been donated.
     std::vector<size_t> wanted;
     for (size_t i = 0; i < run.numOutputs; ++i) {
@@ -111,6 +114,13 @@ DistOptError *distoptExecutableRun(DistOptExecutable *executable,
                     ", so it is no output");
       wanted.push_back(own.numberOf(tensor));
     }
+    for (const Executable::Argument &input : inputs)
+      if (const TensorInfo &tensor = *input.tensor;
+          input.isDonated && isKept(tensor.role) && tensor.written &&
+          std::ranges::count(wanted, own.numberOf(tensor)) == 0)
+        throw Error(inQuotes(tensor.name),
+                    " is donated but is not among the "
+                    "outputs, so its updated value would be lost");
     std::vector<Buffer> outputs = own.call(inputs);
     for (size_t i = 0; i < wanted.size(); ++i)
       run.outputs[i] = new DistOptBuffer{outputs[wanted[i]]};

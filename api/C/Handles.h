@@ -107,10 +107,10 @@ inline Executable &executableOf(DistOptExecutable *handle) {
 
 /// `Handle` is `DistOptBuffer`, which may be `const`.
 template <typename Handle>
-auto &bufferOf(Handle *handle) {
+auto &bufferOf(Handle *handle, const std::string &what = "the buffer") {
   given(handle, "buffer")->owner.require("buffer");
   if (!handle->buffer)
-    throw Error("the buffer has been donated; use the step's output instead");
+    throw Error(what, " has been donated; use the step's output instead");
   return handle->buffer;
 }
 

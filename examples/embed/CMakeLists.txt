@@ -22,3 +22,6 @@ target_link_libraries(embed-example PRIVATE DistOpt::DistOpt)
 
 add_executable(embed-c-example train.c)
 target_link_libraries(embed-c-example PRIVATE DistOpt::C)
+
+add_executable(embed-buffers-example buffers.c)
+target_link_libraries(embed-buffers-example PRIVATE DistOpt::C)

@@ -55,7 +55,8 @@ typedef struct DistOptRunArguments {
   DistOptBuffer *const *buffers;
   size_t count;
   /* Null, or a flag for each buffer. The step updates a donated buffer's memory
-   * in place, and after success the handle can only be destroyed. Any other
+   * in place, and after success the handle can only be destroyed, so a
+   * donated weight or state that the step writes must be an output. Any other
    * buffer keeps its value, so the step copies one that it writes. */
   const int *donated;
   /* Names of tensors that the step writes: results, or updated weights and

@@ -42,8 +42,10 @@ std::optional<FreeDims> matchScores(Operation *op, const Shape &shape) {
 }
 
 bool worksOnSlices(Operation *op) {
-  if (isa<nn::MatmulOp, nn::ReduceOp, nn::ReshapeOp, nn::TransposeOp,
-          nn::BroadcastOp>(op))
+  if (auto contraction = dyn_cast<ContractionOpInterface>(op))
+    return op->getNumOperands() == 2 && op->getNumRegions() == 0 &&
+           contraction.isContraction();
+  if (isa<nn::ReduceOp, nn::ReshapeOp, nn::TransposeOp, nn::BroadcastOp>(op))
     return true;
   return isa_and_present<nn::NNDialect>(op->getDialect()) &&
          isa<ElementOpInterface>(op) &&

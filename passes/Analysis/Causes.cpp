@@ -52,9 +52,13 @@ StringRef moduleAt(Location location) {
 Location locationOfBucket(ArrayRef<Operation *> members,
                           ArrayRef<int64_t> sizes) {
   MLIRContext *context = members.front()->getContext();
+  // MLIR's parser drops a repeated location, so equal ones share an entry.
+  llvm::MapVector<Location, int64_t> totals;
+  for (auto [member, size] : llvm::zip_equal(members, sizes))
+    totals[member->getLoc()] += size;
   return FusedLoc::get(
-      context, llvm::map_to_vector(members, std::mem_fn(&Operation::getLoc)),
-      DenseI64ArrayAttr::get(context, sizes));
+      context, llvm::to_vector(totals.keys()),
+      DenseI64ArrayAttr::get(context, llvm::to_vector(totals.values())));
 }
 
 static Cause causeAt(Location place, StringRef op, StringRef reason) {

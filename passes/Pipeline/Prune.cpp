@@ -29,7 +29,7 @@ public:
       : symbols(program), stage(stage),
         outside(OpBuilder::atBlockEnd(into.getBody())) {}
 
-  void copyFunction(func::FuncOp function) {
+  LogicalResult copyFunction(func::FuncOp function) {
     IRMapping mapping;
     auto body = std::make_unique<Block>();
     SmallVector<DictionaryAttr> argumentAttrs, resultAttrs;
@@ -45,10 +45,10 @@ public:
     builder.setInsertionPointToEnd(body.get());
     int64_t messages = 0;
     for (Operation &op : function.front().without_terminator()) {
-      if (auto transfer = dyn_cast<TransferOp>(op))
-        copyTransfer(transfer, messages++, builder, mapping);
-      else
-        copyOp(&op, builder, mapping);
+      auto transfer = dyn_cast<TransferOp>(op);
+      if (failed(transfer ? copyTransfer(transfer, messages++, builder, mapping)
+                          : copyOp(&op, builder, mapping)))
+        return failure();
     }
 
     Operation *end = function.front().getTerminator();
@@ -57,9 +57,13 @@ public:
       TensorAttrs attrs(function, number);
       if (!isHere(attrs.stages()))
         continue;
+      if (failed(requireHere(end, value, mapping)))
+        return failure();
       results.push_back(mapping.lookup(value));
       NamedAttrList kept(function.getResultAttrs(number));
       if (std::optional<int64_t> old = attrs.updates()) {
+        if (failed(requireHere(end, function.getArgument(*old), mapping)))
+          return failure();
         auto argument =
             cast<BlockArgument>(mapping.lookup(function.getArgument(*old)));
         kept.set(kUpdates, builder.getI64IntegerAttr(argument.getArgNumber()));
@@ -79,6 +83,7 @@ public:
     copy.getBody().push_back(body.release());
     copy.setAllArgAttrs(argumentAttrs);
     copy.setAllResultAttrs(resultAttrs);
+    return success();
   }
 
 private:
@@ -86,38 +91,58 @@ private:
     return llvm::is_contained(stages, stage);
   }
 
-  void copyOp(Operation *op, OpBuilder &builder, IRMapping &mapping) {
-    // A function that is pruned already has no places.
-    PlaceAttr place = getPlace(op);
-
-    if (place && !isHere(place.getStages()))
-      return;
-    if (auto task = dyn_cast<TaskOp>(op))
-      return copyTask(task, builder, mapping);
-    builder.clone(*op, mapping)->removeDiscardableAttr(kPlace);
+  LogicalResult requireHere(Operation *user, ValueRange values,
+                            const IRMapping &mapping) const {
+    for (Value value : values)
+      if (!mapping.lookupOrNull(value))
+        return user->emitError("this runs on stage ")
+               << stage << ", but uses a value that is not on that stage";
+    return success();
   }
 
-  void copyTransfer(TransferOp op, int64_t message, OpBuilder &builder,
-                    IRMapping &mapping) const {
+  LogicalResult copyOp(Operation *op, OpBuilder &builder, IRMapping &mapping) {
+    // A function that is pruned already has no places.
+    PlaceAttr place = getPlace(op);
+    if (place && !isHere(place.getStages()))
+      return success();
+    if (auto task = dyn_cast<TaskOp>(op))
+      return copyTask(task, builder, mapping);
+    if (failed(requireHere(op, op->getOperands(), mapping)))
+      return failure();
+    builder.clone(*op, mapping)->removeDiscardableAttr(kPlace);
+    return success();
+  }
+
+  LogicalResult copyTransfer(TransferOp op, int64_t message, OpBuilder &builder,
+                             IRMapping &mapping) const {
     Value own = mapping.lookupOrNull(op.getInput());
-    if (std::cmp_equal(op.getSource(), stage))
+    if (std::cmp_equal(op.getSource(), stage)) {
+      if (failed(requireHere(op, op.getInput(), mapping)))
+        return failure();
       for (int64_t target : op.getTargets())
         SendOp::create(builder, op.getLoc(), own, target, message);
+    }
     if (isHere(op.getTargets()))
       own = RecvOp::create(builder, op.getLoc(), op.getType(), op.getSource(),
                            message);
     mapping.map(op.getResult(), own);
+    return success();
   }
 
-  void copyTask(TaskOp task, OpBuilder &builder, IRMapping &mapping) {
+  LogicalResult copyTask(TaskOp task, OpBuilder &builder, IRMapping &mapping) {
     for (FlatSymbolRefAttr name : task.getFunctions())
-      copyFunction(symbols.lookup<func::FuncOp>(name.getAttr()));
+      if (failed(copyFunction(symbols.lookup<func::FuncOp>(name.getAttr()))))
+        return failure();
     auto callee = symbols.lookup<func::FuncOp>(task.getCallee());
     SmallVector<Value> inputs, outputs;
     for (auto [input, argument] :
          llvm::zip(task.getInputs(), callee.getArguments()))
       if (isHere(TensorAttrs(argument).stages()))
-        inputs.push_back(mapping.lookup(input));
+        inputs.push_back(input);
+    if (failed(requireHere(task, inputs, mapping)))
+      return failure();
+    for (Value &input : inputs)
+      input = mapping.lookup(input);
     for (OpResult output : task.getResults())
       if (isHere(TensorAttrs(callee, output.getResultNumber()).stages()))
         outputs.push_back(output);
@@ -125,6 +150,7 @@ private:
         TaskOp::create(builder, task.getLoc(), ValueRange(outputs).getTypes(),
                        inputs, task->getAttrs());
     mapping.map(outputs, copy.getResults());
+    return success();
   }
 
   SymbolTable symbols;
@@ -158,7 +184,8 @@ struct PrunePass : ModulePass<impl::PruneBase<PrunePass>> {
         OpBuilder builder(program);
         auto pruned = ModuleOp::create(builder, program.getLoc());
         setRanks(pruned, ranks);
-        StagePruner(program, stage, pruned).copyFunction(*main);
+        if (failed(StagePruner(program, stage, pruned).copyFunction(*main)))
+          return failure();
         pruned.push_back(schedule.clone());
       }
       program.erase();

@@ -78,14 +78,29 @@ void sinkBackwardViews(Block &body) {
         }));
 }
 
+/// Says what becomes of a marked op, unless repeating it costs nothing.
+void remarkOn(Operation *op, bool isRecomputed) {
+  constexpr StringLiteral kPass = "dist-recompute-marked";
+  if (isRecomputed && !isFreeView(op))
+    remarkDone(op, kPass) << remark::add("{0} is not saved",
+                                         op->getName().getStringRef());
+  if (isRecomputed)
+    return;
+  const char *why = "the forward pass uses it outside of its group";
+  if (isa<TransferOp>(op))
+    why = "it comes from another stage";
+  else if (op->hasTrait<Relayout>() &&
+           !getLayout(op->getOperand(0)).partial.empty())
+    why = "it reduces a partial value that would have to be saved instead";
+  remarkMissed(op, kPass) << remark::reason("the result is saved, since {0}",
+                                            why);
+}
+
 void recomputeMarkedOps(func::FuncOp function) {
   OpSet marked = findMarked(function.front());
   for (Operation &op : function.front())
-    if (Attribute mark = op.getDiscardableAttr(kRecompute);
-        mark && isIn(Phase::Forward, &op) && !marked.contains(&op))
-      remarkMissed(&op, "dist-recompute-marked")
-          << remark::reason("the result is saved, since it leaves its group, "
-                            "is sent, or is a reduction");
+    if (op.getDiscardableAttr(kRecompute) && isIn(Phase::Forward, &op))
+      remarkOn(&op, marked.contains(&op));
   for (Operation *op : opsIn(function))
     op->removeDiscardableAttr(kRecompute);
   if (marked.empty())

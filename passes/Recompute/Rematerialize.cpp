@@ -125,10 +125,13 @@ struct RematerializePass
         requirePrograms(module, /*pruned=*/true);
     if (failed(programs))
       return failure();
-    for (ModuleOp program : *programs)
+    for (ModuleOp program : *programs) {
+      if (failed(requireOutlinedEntry(program)))
+        return failure();
       for (auto function : program.getOps<func::FuncOp>())
         for (Block *body : bodiesOf(function))
           Rematerializer().run(*body);
+    }
     return success();
   }
 };

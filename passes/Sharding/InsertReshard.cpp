@@ -181,6 +181,9 @@ struct InsertReshardPass
       if (isa<ReshardOp>(op))
         for (CauseAttr cause : metadataOn<CauseAttr>(op->getLoc()))
           (cause.getConflict() ? remarkMissed : remarkDone)(op, getArgument())
+              << remark::add("from {0} to {1}",
+                             Attribute(getSharding(op->getOperand(0))),
+                             Attribute(getSharding(op->getResult(0))))
               << remark::reason("{0}", cause.getReason());
     }
     return success();

@@ -15,7 +15,7 @@
 
 #include "BucketMemory.h"
 #include "Frames.h"
-#include "distopt/Passes/ToExec/Lowering.h"
+#include "distopt/Passes/ToExec/Kernels/Lowering.h"
 #include "distopt/Support/Error.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/PlaceholderSizes.h"

@@ -230,7 +230,7 @@ private:
   }
 
   Expr adam(Expr gradient) {
-    Expr first = advance("exp_avg", [&](Expr old) {
+    Expr first = advance(kFirstMomentKey, [&](Expr old) {
       return old + broadcastToParameter(firstGain) * (gradient - old);
     });
     Expr second = advance("exp_avg_sq", [&](Expr old) {
@@ -263,7 +263,7 @@ private:
 /// Returns the number of each parameter's group. A parameter that is in no
 /// group is not updated.
 FailureOr<DenseMap<Value, size_t>> assignGroups(const OptimizerConfig &config,
-                                     func::FuncOp function) {
+                                                func::FuncOp function) {
   std::vector<BlockArgument> parameters;
   std::vector<std::vector<std::string>> names;
   for (BlockArgument argument : function.getArguments())

@@ -175,8 +175,8 @@ static InFlightDiagnostic missing(Location location, const Twine &what,
   return emitError(location) << what << "; run " << pass << " first";
 }
 
-static LogicalResult checkPlace(Location location, PlaceAttr place,
-                                const Mesh &mesh) {
+LogicalResult verifyPlace(Location location, PlaceAttr place,
+                          const Mesh &mesh) {
   if (!place || !place.isComplete())
     return missing(location, "this has no stages", "dist-tag-chunks");
   if (llvm::any_of(place.getStages(), [&](int64_t stage) {
@@ -190,7 +190,7 @@ static LogicalResult checkOperand(OpOperand &operand, State state,
                                   const Mesh &mesh) {
   Operation *op = operand.getOwner();
   PlaceAttr from = getPlace(operand.get()), to = getPlace(operand);
-  if (failed(checkPlace(op->getLoc(), to, mesh)))
+  if (failed(verifyPlace(op->getLoc(), to, mesh)))
     return failure();
   if (from.getPhase() > to.getPhase())
     return op->emitOpError() << "runs in phase " << nameOf(to.getPhase())
@@ -216,7 +216,7 @@ static LogicalResult checkOperand(OpOperand &operand, State state,
 }
 
 static LogicalResult checkValue(Value value, State state, const Mesh &mesh) {
-  if (failed(checkPlace(value.getLoc(), getPlace(value), mesh)))
+  if (failed(verifyPlace(value.getLoc(), getPlace(value), mesh)))
     return failure();
   if (state >= State::Complete && !getSharding(value))
     return missing(value.getLoc(), "this has no sharding", "dist-complete");
@@ -232,7 +232,7 @@ static LogicalResult checkState(const Contents &contents, State state) {
   SoundnessCheck soundness(mesh);
   for (Operation *op : contents.ops) {
     if (!isa<func::ReturnOp>(op) &&
-        failed(checkPlace(op->getLoc(), getPlace(op), mesh)))
+        failed(verifyPlace(op->getLoc(), getPlace(op), mesh)))
       return failure();
     for (OpOperand &operand : op->getOpOperands())
       if (failed(checkOperand(operand, state, mesh)))
@@ -248,6 +248,10 @@ static LogicalResult checkState(const Contents &contents, State state) {
 
 FailureOr<func::FuncOp> findMain(ModuleOp module) {
   auto function = module.lookupSymbol<func::FuncOp>("main");
+  if (!function &&
+      llvm::any_of(module.getOps<ModuleOp>(),
+                   [](ModuleOp program) { return program->hasAttr(kRanks); }))
+    return module.emitError("this pass must run before dist-partition");
   if (!function || !function.getBody().hasOneBlock())
     return module.emitError(
         "the program needs a function @main with one block");
@@ -273,6 +277,8 @@ FailureOr<func::FuncOp> requireOutlinedEntry(ModuleOp module) {
   FailureOr<func::FuncOp> function = findMain(module);
   if (failed(function))
     return failure();
+  if (!module.getOps<exec::TensorOp>().empty())
+    return module.emitError("this pass must run before nn-to-linalg");
   if (!getMesh(module) ||
       !llvm::all_of(function->front(), llvm::IsaPred<TaskOp, func::ReturnOp>) ||
       !llvm::all_of(function->getArguments(),

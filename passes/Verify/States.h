@@ -22,6 +22,10 @@ enum class State : uint8_t {
   Sharded,
 };
 
+/// Checks that a place is complete, and on stages that the mesh has.
+mlir::LogicalResult verifyPlace(mlir::Location location, dist::PlaceAttr place,
+                                const Mesh &mesh);
+
 /// `@main`, whatever its state.
 mlir::FailureOr<mlir::func::FuncOp> findMain(mlir::ModuleOp module);
 

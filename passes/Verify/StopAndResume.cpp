@@ -39,14 +39,15 @@ struct ResumePhasePass : ModulePass<impl::ResumePhaseBase<ResumePhasePass>> {
       return emitError(module.getLoc(),
                        "this program is compiled to the phase ")
              << inQuotes(reached.getValue())
-             << "; resume it with compile-from=" << reached.getValue();
+             << "; resume it with --compile-from=" << reached.getValue();
     if (!reached && !phase.empty())
       return emitError(module.getLoc(),
-                       "this program is not the output of compile-to=")
+                       "this program is not the output of --compile-to=")
              << phase.getValue();
     if (loweredFor && loweredFor != target.getValue())
-      return emitError(module.getLoc(), "this program is lowered for ")
-             << loweredFor.getValue() << ", not for " << target.getValue();
+      return emitError(module.getLoc(), "this program is compiled for ")
+             << loweredFor.getValue() << ", not for " << target.getValue()
+             << "; give the same --target";
     return success();
   }
 };

@@ -1,5 +1,6 @@
 #include "Chunks.h"
 #include "States.h"
+#include "Tasks.h"
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/ModulePass.h"
 
@@ -42,9 +43,12 @@ struct VerifyPass
           module, state == "placed" ? State::Placed : State::Sharded);
       return failed(function) ? failure() : verifyServingOps(*function);
     }
+    if (state == "outlined")
+      return verifyTasks(module);
     if (state == "local")
       return verifyLocal(module);
-    return module.emitError("dist-verify needs state=placed, sharded or local");
+    return module.emitError(
+        "dist-verify needs state=placed, sharded, outlined or local");
   }
 };
 

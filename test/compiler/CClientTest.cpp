@@ -47,7 +47,8 @@ public:
   }
 
   /// Returns the weight after a step on the rows {1, 2} and {3, 4}.
-  BufferHandle train(const BufferHandle &weight, int isDonated) const {
+  BufferHandle train(const BufferHandle &weight, int isDonated,
+                     size_t numOutputs = 1) const {
     std::vector<const char *> names{"w", "x"};
     std::vector<BufferHandle> kept{weight, buffer("x", {1, 2, 3, 4}, {2, 2})};
     std::vector<std::string> others = otherArguments();
@@ -67,7 +68,7 @@ public:
                                   .donated = donated.data(),
                                   .outputNames = names.data(),
                                   .outputs = &updated,
-                                  .numOutputs = 1,
+                                  .numOutputs = numOutputs,
                                   .structSize = sizeof arguments};
     succeed(distoptExecutableRun(executable, &arguments));
     return {updated, distoptBufferDestroy};
@@ -124,6 +125,16 @@ TEST(CClient, AStepUpdatesADonatedBufferInPlaceAndKeepsAnyOther) {
   EXPECT_THAT(gather(third), ElementsAre(2, 8));
   EXPECT_EQ(lend(third, 1)->dl_tensor.data, memory);
   EXPECT_THAT([&] { gather(second); }, throwsWith("has been donated"));
+  EXPECT_THAT([&] { loaded.train(second, 0); },
+              throwsWith("\"w\" has been donated"));
+}
+
+TEST(CClient, ADonatedWeightIsNotLost) {
+  Loaded loaded(kTraining);
+  BufferHandle weight = loaded.buffer("w", {10, 20}, {2});
+  EXPECT_THAT([&] { loaded.train(weight, 1, /*numOutputs=*/0); },
+              throwsWith("is not among the outputs"));
+  EXPECT_THAT(gather(weight), ElementsAre(10, 20));
 }
 
 TEST(CClient, ReshardsABufferThatIsLaidOutOtherwise) {

@@ -95,6 +95,10 @@ Bundle compileModel(const RunOptions &options, const TensorViews &inputs) {
 }
 
 std::unique_ptr<Check> startCheck(Session &session, const RunOptions &options) {
+  if (session.executable().bundle().file(Bundle::kSourceFile).empty())
+    throw errorIn(options.model,
+                  "this bundle was resumed from a phase, so it has no "
+                  "single-device program to check against; use --expect");
   return std::make_unique<OneDeviceCheck>(session, options.model);
 }
 

@@ -25,7 +25,7 @@ void buildStepPipeline(mlir::OpPassManager &passes,
                        std::unique_ptr<mlir::Pass> applyPlan,
                        bool keepGradients = false);
 
-/// From there to each class of ranks' own program, with its collectives. With
+/// From there to each rank class's own program, with its collectives. With
 /// `probe`, the values of numbered ops become results.
 void buildDistributionPipeline(mlir::OpPassManager &passes, bool probe = false);
 
@@ -44,7 +44,7 @@ struct PhasedPipeline {
   bool probe = false;
   std::string target = "cpu";
 
-  /// Checks that the module has come to just that phase.
+  /// Checks that the module has come to just that phase, and is still sound.
   void resume(mlir::OpPassManager &passes, CompilePhase from) const;
   /// Adds the passes of the phases after `from`, up to and with `to`.
   void build(mlir::OpPassManager &passes, CompilePhase from,

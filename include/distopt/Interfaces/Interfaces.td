@@ -33,9 +33,10 @@ def ShardableOpInterface : DistOpt_OpInterface<"ShardableOpInterface"> {
 def ContractionOpInterface : DistOpt_OpInterface<"ContractionOpInterface"> {
   let description = [{
     An op that may sum the products of its first two operands, as a matmul does. Its
-    rule says over which dims. An op without this interface is a contraction too if
-    its rule is heavy and linear in each of two operands, but mixed precision can then
-    only round its operands and must leave them in f32.
+    rule says over which dims, and its attributes hold no sizes, so that a copy of it
+    also works on slices of its operands. An op without this interface is a contraction
+    too if its rule is heavy and linear in each of two operands, but mixed precision
+    can then only round its operands and must leave them in f32.
   }];
   let methods = [
     InterfaceMethod<"Whether this op sums the products of its first two operands.",

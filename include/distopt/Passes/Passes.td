@@ -318,11 +318,12 @@ def Verify : DistOptPass<"dist-verify"> {
     `sharded`: also, every value has a sharding, every operand is as its op needs
     it and on its stages, and no reshard is left; each op's shardings follow its
     rule, and each collective turns its operand's sharding into its result's.
-    `dist-outline` checks the same, so every compilation does. `local`: only pruned programs
+    `dist-outline` checks the same, so every compilation does. `outlined`: the same holds
+    in each task, and across the tasks' operands and results. `local`: only pruned programs
     are left, with no op that should have been expanded.
   }];
   let options = [
-    Option<"state", "state", "std::string", "", "placed, sharded or local">,
+    Option<"state", "state", "std::string", "", "placed, sharded, outlined or local">,
   ];
 }
 
@@ -331,7 +332,7 @@ def EndPhase : DistOptPass<"dist-end-phase"> {
   let description = "`--compile-to` ends with it, so that `--compile-from` can check what it is given.";
   let options = [
     Option<"phase", "phase", "std::string", "", "The phase that has just run">,
-    Option<"target", "target", "std::string", "", "The back end, if the phase depends on it">,
+    Option<"target", "target", "std::string", "", "The back end, if compilation must go on for just that one">,
   ];
 }
 

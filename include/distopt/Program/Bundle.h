@@ -17,7 +17,8 @@ struct Bundle {
   static constexpr const char *kManifestFile = "manifest.json";
   /// This optional file reveals damage to the others.
   static constexpr const char *kChecksumsFile = "checksums.json";
-  /// The single-device program, against which `dist-run --check` compares.
+  /// The single-device program, against which `dist-run --check` compares. It
+  /// is empty if compilation was resumed from a phase.
   static constexpr const char *kSourceFile = "source.mlir";
   static constexpr const char *kConstantsFile = "constants.safetensors";
   static constexpr const char *kCpuKernelsFile = "kernels.so";

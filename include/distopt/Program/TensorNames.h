@@ -30,6 +30,9 @@ constexpr std::string_view kStatePrefix = "optimizer.state.";
 constexpr std::string_view kMasterKey = "master_weight",
                            kRoundedKey = "rounded";
 
+/// The key of Adam's running mean of the gradient.
+constexpr std::string_view kFirstMomentKey = "exp_avg";
+
 inline std::string gradientName(std::string_view parameter) {
   return concat(kGradientPrefix, parameter);
 }

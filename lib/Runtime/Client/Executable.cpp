@@ -258,7 +258,9 @@ std::vector<Buffer> Executable::call(const std::vector<Argument> &arguments) {
     if (isInternal(tensor) || buffers[numberOf(tensor)])
       continue;
     if (tensor.role != Role::Result)
-      throw Error("the call has no argument for ", inQuotes(tensor.name));
+      throw Error("the call has no argument for ", inQuotes(tensor.name),
+                  "\nnote: a buffer that is made without values has the "
+                  "tensor's initial ones");
     results.push_back(&tensor);
   }
   for (size_t i = 0; Buffer &result : allocate(results)) {

@@ -112,6 +112,46 @@ bool isOptional(const TensorInfo &tensor) {
   return isGradient(tensor) || isProbe(tensor);
 }
 
+/// Tells where a parameter's gradient is rounding noise: tiny on one device,
+/// and not exactly zero on both sides.
+class NoisyGradient {
+public:
+  NoisyGradient(const std::string &parameter, Session &subject,
+                Session &reference, double noise)
+      : noise(noise), expected(gradientOf(parameter, reference)),
+        actual(gradientOf(parameter, subject)) {
+    std::string name = stateName(parameter, kFirstMomentKey);
+    if (expected && !actual && subject.manifest().findTensor(name))
+      for (Session *side : {&subject, &reference})
+        moments.push_back(side->read(side->tensor(name)));
+  }
+
+  bool at(int64_t i) const {
+    if (!expected || !(std::abs((*expected)[i]) < noise))
+      return false;
+    if ((*expected)[i] != 0)
+      return true;
+    if (actual)
+      return (*actual)[i] != 0;
+    // A bundle gives no gradients, but Adam's first moment shows their noise.
+    double drift = moments.empty() ? 0 : distance(moments[0][i], moments[1][i]);
+    return drift > 0 && drift < noise;
+  }
+
+private:
+  static std::optional<HostTensor> gradientOf(const std::string &parameter,
+                                              Session &side) {
+    for (const TensorInfo &tensor : side.manifest().tensors)
+      if (tensor.gradientOf == parameter)
+        return side.read(tensor);
+    return std::nullopt;
+  }
+
+  double noise;
+  std::optional<HostTensor> expected, actual;
+  std::vector<HostTensor> moments;
+};
+
 } // namespace
 
 Checker::Checker(Session &subject, Session &reference)
@@ -176,20 +216,13 @@ void Checker::compare(const TensorInfo &tensor) {
 
   // Adam turns even noise into a full step, so what the optimizer writes is
   // compared closely only where the gradient is more than that.
-  std::string owner = tensor.stateOf.value_or(tensor.name);
-  std::vector<HostTensor> gradients;
-  for (Session *side : {&reference, &subject})
-    for (const TensorInfo &other : side->manifest().tensors)
-      if (other.gradientOf == owner)
-        gradients.push_back(side->read(other));
+  NoisyGradient noisy(tensor.stateOf.value_or(tensor.name), subject, reference,
+                      noise);
 
   for (int64_t i = 0; i < actual.numElements(); ++i) {
     double error = distanceAt(i, actual, expected);
     numNotFinite += std::isfinite(expected[i]) ? 0 : 1;
-    bool isNoise = !gradients.empty() &&
-                   std::abs(gradients.front()[i]) < noise &&
-                   (gradients.front()[i] != 0 || gradients.back()[i] != 0);
-    if (error == 0 || (isNoise && std::isfinite(error)))
+    if (error == 0 || (noisy.at(i) && std::isfinite(error)))
       continue;
     if (error > tolerance * scale ||
         error > kChangeSlack * tolerance * change +

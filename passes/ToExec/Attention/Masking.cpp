@@ -96,7 +96,7 @@ private:
   void assume(Bounds statistics) {
     DenseMap<Value, Bounds> given;
     for (const Member &member : region.members)
-      if (isa<nn::MatmulOp>(member.op))
+      if (isa<ContractionOpInterface>(member.op))
         given[member.op->getResult(0)] = kModerate;
     for (Value statistic : statisticsOf(region))
       given[statistic] = statistics;

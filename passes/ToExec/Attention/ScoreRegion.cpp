@@ -115,7 +115,7 @@ private:
     // NOLINTNEXTLINE(modernize-loop-convert): the list grows in the loop.
     for (size_t next = 0; next < region.members.size(); ++next) {
       Member member = region.members[next];
-      if (isa<nn::MatmulOp>(member.op) && member.result.hasBoth())
+      if (isa<ContractionOpInterface>(member.op) && member.result.hasBoth())
         scores.insert(member.op);
       for (; followed < scores.size(); ++followed)
         if (!addUsersOf(scores[followed]))

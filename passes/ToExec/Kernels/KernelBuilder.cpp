@@ -14,7 +14,7 @@
 // read. Any other, such as a gather's, becomes a `memref.load` from an indexed
 // buffer.
 
-#include "distopt/Passes/ToExec/KernelBuilder.h"
+#include "distopt/Passes/ToExec/Kernels/KernelBuilder.h"
 
 #include "distopt/Exec/Scalars.h"
 

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_PASSES_TOEXEC_KERNELS_KERNELSECTION_H
 #define DISTOPT_PASSES_TOEXEC_KERNELS_KERNELSECTION_H
 
-#include "distopt/Passes/ToExec/KernelBuilder.h"
+#include "distopt/Passes/ToExec/Kernels/KernelBuilder.h"
 
 namespace distopt::exec {
 

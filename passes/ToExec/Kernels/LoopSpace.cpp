@@ -7,7 +7,7 @@
 // any earlier use of i into 4 * i0 + i1. No split makes i / 5 linear, so for
 // that the kernel divides at run time.
 
-#include "distopt/Passes/ToExec/LoopSpace.h"
+#include "distopt/Passes/ToExec/Kernels/LoopSpace.h"
 
 #include "llvm/ADT/STLExtras.h"
 

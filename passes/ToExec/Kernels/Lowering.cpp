@@ -15,7 +15,7 @@
 // Temporaries are plain `exec.alloc`s. Exec/PlanBuffers.cpp decides later which
 // of them share memory.
 
-#include "distopt/Passes/ToExec/Lowering.h"
+#include "distopt/Passes/ToExec/Kernels/Lowering.h"
 
 #include "LaunchQueue.h"
 #include "distopt/Exec/Scalars.h"

@@ -1,7 +1,7 @@
 #ifndef DISTOPT_PASSES_TOEXEC_LOWERINGS_EXTERNALMODELS_H
 #define DISTOPT_PASSES_TOEXEC_LOWERINGS_EXTERNALMODELS_H
 
-#include "distopt/Passes/ToExec/KernelBuilder.h"
+#include "distopt/Passes/ToExec/Kernels/KernelBuilder.h"
 
 namespace distopt::exec {
 

@@ -2,7 +2,7 @@
 #define DISTOPT_PASSES_TOEXEC_LOWERINGS_MATMULEPILOGUE_H
 
 #include "distopt/NN/NN.h"
-#include "distopt/Passes/ToExec/Lowering.h"
+#include "distopt/Passes/ToExec/Kernels/Lowering.h"
 #include "distopt/Program/Instructions.h"
 
 namespace distopt::nn {

@@ -5,7 +5,7 @@
 #include "distopt/Api/Pipelines.h"
 #include "distopt/Dist/Annotations.h"
 #include "distopt/Exec/Scalars.h"
-#include "distopt/Passes/ToExec/KernelBuilder.h"
+#include "distopt/Passes/ToExec/Kernels/KernelBuilder.h"
 #include "distopt/Support/Error.h"
 #include "distopt/Support/Spelling.h"
 

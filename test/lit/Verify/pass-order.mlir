@@ -54,7 +54,7 @@
 // CHECK: error: this pass must run before dist-outline
 
 // RUN: %{refuse} --dist-verify=state=done
-// CHECK: error: dist-verify needs state=placed, sharded or local
+// CHECK: error: dist-verify needs state=placed, sharded, outlined or local
 
 // RUN: FileCheck %s < %t
 

@@ -13,6 +13,8 @@ from safetensors.torch import load_file, save_file
 
 from commands import BUILD, ROOT, ToolError, run
 
+pytestmark = pytest.mark.quick
+
 MODEL = """func.func @main(
     %a: tensor<2xf32> {dist.name = "net.a", dist.role = "parameter"},
     %b: tensor<2xf32> {dist.name = "net.b", dist.role = "parameter"},

@@ -15,6 +15,8 @@ import distopt
 from models import Regression, regression_batches
 from reference import sgd, snapshot
 
+pytestmark = pytest.mark.quick
+
 
 class Scaled(Regression):
     def __init__(self, is_doubled):

@@ -2,10 +2,13 @@
 
 import math
 
+import pytest
 import torch
 from torch.nn import functional as fn
 
 from expressions import assert_matches_pytorch, cases, integers, normal
+
+pytestmark = pytest.mark.quick
 
 X, ROW, POSITIVE = normal(3, 5), normal(5), normal(3, 5).abs() + 0.5
 # Every point at which one of the functions has a kink or a step.

@@ -9,6 +9,8 @@ import distopt
 from expressions import assert_matches_pytorch, cases, exported, ir_of, normal
 from models import Regression, regression_batches
 
+pytestmark = pytest.mark.quick
+
 X = normal(3, 4)
 
 

@@ -2,10 +2,13 @@
 
 import math
 
+import pytest
 import torch
 from torch.nn import functional as fn
 
 from expressions import assert_matches_pytorch, cases, integers, normal
+
+pytestmark = pytest.mark.quick
 
 X = normal(3, 4, 5)
 TIES = torch.tensor([[-2.0, -1, -1, -3], [-3, -3, -1, -2], [0, 0, 0, 0]])

@@ -11,6 +11,8 @@ import distopt
 from expressions import exported, integers, ir_of, normal
 from models import Regression, llama, regression_batches, token_batches
 
+pytestmark = pytest.mark.quick
+
 
 class Drifting(nn.Linear):
     def __init__(self):

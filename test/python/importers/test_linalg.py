@@ -7,6 +7,8 @@ from torch.nn import functional
 from evaluation import evaluate
 from linalg_programs import BACKENDS, SHARDINGS, checker, kernel_checker
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(params=SHARDINGS)
 def check(request, tmp_path):

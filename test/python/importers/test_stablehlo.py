@@ -10,6 +10,8 @@ from safetensors.numpy import load_file, save_file
 
 from commands import ToolError, run
 
+pytestmark = pytest.mark.quick
+
 MESH = AbstractMesh((2, 3), ("x", "y"))
 X = np.random.default_rng(0).standard_normal((6, 12), np.float32)
 X[1, 3] = X[1, 8] = 9

@@ -11,7 +11,7 @@ import torch
 from commands import LLAMA, needs_cuda
 from kernel_programs import Compiled, program, results_on
 
-pytestmark = needs_cuda
+pytestmark = [needs_cuda, pytest.mark.quick]
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not on the PATH")
 BACKENDS = ["cpu", "cuda"]
 

@@ -13,6 +13,8 @@ import distopt
 from commands import needs_cuda, run
 from evaluation import evaluate
 
+pytestmark = pytest.mark.quick
+
 TYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32, "f64": torch.float64}
 
 

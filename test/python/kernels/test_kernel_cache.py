@@ -6,6 +6,8 @@ import torch
 from commands import needs_cuda, run
 from evaluation import evaluate
 
+pytestmark = pytest.mark.quick
+
 X = torch.arange(6.0)
 
 

@@ -28,6 +28,8 @@ from distopt.torch.meta import UnknownInitialValues, find_initial_values, meta
 from meta_checks import assert_initialised_like
 from meta_models import small_llama, with_lora
 
+pytestmark = pytest.mark.quick
+
 SCRIPTS = {}
 
 

@@ -22,6 +22,8 @@ from models import (
 )
 from reference import adamw, assert_trains_like_pytorch
 
+pytestmark = pytest.mark.quick
+
 STAGES = {"micro_batches": 2, "pp_config": {"split_spec": "model.layers"}}
 BY_SEQUENCE = styled(LLAMA_STYLES, BY_VOCABULARY, sequence_parallel=True)
 SEQUENCE_STYLES = {

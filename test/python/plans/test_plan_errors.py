@@ -8,6 +8,8 @@ from estimates import Estimator, styled, zero
 from expressions import cases
 from models import Mixture, Regression, regression_batches, token_batches
 
+pytestmark = pytest.mark.quick
+
 
 @pytest.fixture(scope="module")
 def estimate(tmp_path_factory):

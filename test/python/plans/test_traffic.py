@@ -12,6 +12,8 @@ from models import (
     token_batches,
 )
 
+pytestmark = pytest.mark.quick
+
 ROWS, SEQUENCE, LAYERS = 16, 32, 2
 TOKENS = ROWS * SEQUENCE
 # The bytes that labels, losses and norms may add.

@@ -6,6 +6,8 @@ from safetensors.torch import load_file
 
 from commands import ROOT, ToolError, needs_cuda, run
 
+pytestmark = pytest.mark.quick
+
 FOLDER = ROOT / "test/compatibility"
 SOURCE = [FOLDER / "model.mlir", "--plan", FOLDER / "plan.json"]
 

@@ -77,6 +77,10 @@ def test_a_c_program_trains(example):
     assert output_of(example / "embed-c-example") == "w = 3.000\n"
 
 
+def test_a_c_program_runs_on_buffers(example):
+    assert output_of(example / "embed-buffers-example") == "1 16 81 256\n"
+
+
 def test_the_tutorials_code_is_the_examples():
     sources = "".join(file.read_text() for file in (ROOT / "examples/embed").glob("*.*"))
     page = (ROOT / "docs/embedding.md").read_text()

@@ -8,6 +8,8 @@ import pytest
 
 from commands import ROOT
 
+pytestmark = pytest.mark.quick
+
 TOPS = ["lib", "dialects", "passes", "api", "tools"]
 
 

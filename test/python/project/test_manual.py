@@ -36,7 +36,7 @@ def test_a_tutorial(name, tmp_path):
 
 
 def test_the_guide_to_adding_an_op_quotes_the_source():
-    files = [*ROOT.glob("dialects/NN/*"), *ROOT.glob("include/distopt/NN/*")]
+    files = [*ROOT.glob("dialects/NN/*.*"), *ROOT.glob("include/distopt/NN/*")]
     files += ROOT.glob("passes/ToExec/Lowerings/*")
     files += [*ROOT.glob("python/distopt/torch/aten/*.py"), *ROOT.glob("test/python/*/*.py")]
     source = "".join(file.read_text() for file in files)

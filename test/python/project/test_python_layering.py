@@ -15,6 +15,8 @@ import pytest
 
 from commands import ROOT
 
+pytestmark = pytest.mark.quick
+
 PACKAGE = ROOT / "python" / "distopt"
 
 

@@ -19,6 +19,8 @@ from distopt.runtime.buffer import Buffer
 from distopt.runtime.client import Client, Executable, Launch, Sources
 from distopt.runtime.job import Job
 
+pytestmark = pytest.mark.quick
+
 MOCKS = BUILD / "test" / "mocks" / "libdistopt-mocks.so"
 
 # The loss is the sum of `x @ w`, so a step takes the sum of the rows of `x` from `w`.

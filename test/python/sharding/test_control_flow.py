@@ -6,6 +6,8 @@ import pytest
 from commands import ToolError, needs_cuda
 from evaluation import execute
 
+pytestmark = pytest.mark.quick
+
 PRELUDE = """#mesh = #dist.mesh<x = 2, y = 3>
 #rows = #dist.sharding<#mesh, [{x}, {}]>
 #columns = #dist.sharding<#mesh, [{}, {y}]>

@@ -11,6 +11,8 @@ from commands import ToolError, run
 from evaluation import execute
 from jax_programs import assert_close, on_mesh
 
+pytestmark = pytest.mark.quick
+
 MODEL = """#mesh = #dist.mesh<x = 2, y = 2>
 !x = tensor<?x?x4xf32>
 !flat = tensor<?x4xf32>

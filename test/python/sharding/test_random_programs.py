@@ -17,6 +17,7 @@ from random_program import Program, binary
 SEEDS = range(*map(int, os.environ.get("DISTOPT_SEEDS", "0:60").split(":")))
 CUDA_SEEDS = SEEDS if "DISTOPT_SEEDS" in os.environ else SEEDS[:12]
 SGD = r', nn.optimizer = "{\"type\": \"sgd\", \"lr\": 1}"'
+VERIFY_TASKS = ["--dist-pipeline=compile-to=scheduled", "--dist-verify=state=outlined"]
 
 
 def execute(program, text, folder, backend):
@@ -31,6 +32,8 @@ def execute(program, text, folder, backend):
     files = ["--inputs", folder / "in.safetensors", "--outputs", folder / "out.safetensors"]
     files += ["--report", folder / "report.json", "--backend", backend]
     run("dist-run", folder / "model.mlir", *files)
+    # A compilation that resumes checks the tasks again, and must find no fault in right ones.
+    run("dist-opt", folder / "model.mlir", *VERIFY_TASKS)
     report = json.loads((folder / "report.json").read_text())
     assert report["measured_comm_bytes"] == report["comm_bytes"]
     return load_file(folder / "out.safetensors")

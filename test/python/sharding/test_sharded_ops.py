@@ -8,6 +8,8 @@ import torch
 from commands import run
 from evaluation import evaluate
 
+pytestmark = pytest.mark.quick
+
 
 def program(mesh, signature, body):
     """In a signature, `as [...]` is short for a sharding, and `trained` for a parameter's marks."""

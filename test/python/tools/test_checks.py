@@ -1,5 +1,6 @@
 """`dist-run` on a program with a check, and with an input that all rows share."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -63,6 +64,22 @@ def test_made_up_batches_train_although_checks_fail():
     outputs = load_file("out")
     assert outputs["result1"] != 0
     assert outputs["optimizer.step"] == 2
+
+
+def test_a_bundle_may_have_noise_where_one_devices_gradient_is_zero():
+    """A column sums to 0 or to 3e-8, by the order of its terms, and Adam magnifies that."""
+    Path("model").write_text("""func.func @main(
+        %w: tensor<25xf32> {dist.name = "w", dist.role = "parameter"},
+        %x: tensor<4x25xf32> {dist.name = "x"}) -> tensor<f32> {
+      %0 = nn.matmul "mk,k->m" %x, %w : (tensor<4x25xf32>, tensor<25xf32>) -> tensor<4xf32>
+      %1 = nn.reduce sum %0 over [0] : tensor<4xf32> -> tensor<f32>
+      return %1 : tensor<f32>
+    }""")
+    Path("plan").write_text(json.dumps({"mesh": {"dp": 2}, "optimizer": {"type": "adam"}}))
+    columns = torch.tensor([*itertools.permutations([1, 3e-8, -1, 0]), [1] * 4])
+    save_file({"x": columns.T.contiguous(), "w": torch.ones(25)}, "data")
+    run("dist-compile", "model", "--plan", "plan", "-o", "bundle")
+    assert "equal one device" in run("dist-run", "bundle", "--inputs", "data", "--check")
 
 
 def test_only_a_shared_input_may_be_given_once():

@@ -8,6 +8,8 @@ from safetensors.torch import load_file, save_file
 
 from commands import ToolError, run
 
+pytestmark = pytest.mark.quick
+
 MODEL = """func.func @main(
     %a: tensor<2xf32> {dist.name = "a", dist.role = "parameter"},
     %b: tensor<2xf32> {dist.name = "b", dist.role = "parameter"},

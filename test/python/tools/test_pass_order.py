@@ -3,7 +3,11 @@
 import re
 import subprocess
 
+import pytest
+
 from commands import BUILD, ROOT, run
+
+pytestmark = pytest.mark.quick
 
 FOLDER = ROOT / "test/compatibility"
 PASSES = re.findall(

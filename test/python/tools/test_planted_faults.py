@@ -17,7 +17,7 @@ SHARDED = [
 
 @pytest.fixture(scope="module")
 def sharded_llama():
-    return run("dist-opt", LLAMA[0], f"--dist-apply-plan=plan={LLAMA[2]}", *SHARDED)
+    return run("dist-opt", "--no-aliases", LLAMA[0], f"--dist-apply-plan=plan={LLAMA[2]}", *SHARDED)
 
 
 @pytest.mark.parametrize(

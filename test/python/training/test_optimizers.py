@@ -13,6 +13,8 @@ from expressions import cases
 from models import Regression, regression_batches
 from reference import assert_same_training, assert_trains_like_pytorch, snapshot, step_in_pytorch
 
+pytestmark = pytest.mark.quick
+
 MESH = {"dp": 2}
 
 

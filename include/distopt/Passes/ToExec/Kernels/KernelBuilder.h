@@ -1,7 +1,7 @@
-#ifndef DISTOPT_PASSES_TOEXEC_KERNELBUILDER_H
-#define DISTOPT_PASSES_TOEXEC_KERNELBUILDER_H
+#ifndef DISTOPT_PASSES_TOEXEC_KERNELS_KERNELBUILDER_H
+#define DISTOPT_PASSES_TOEXEC_KERNELS_KERNELBUILDER_H
 
-#include "distopt/Passes/ToExec/Lowering.h"
+#include "distopt/Passes/ToExec/Kernels/Lowering.h"
 
 namespace distopt::exec {
 
@@ -108,4 +108,4 @@ private:
 
 } // namespace distopt::exec
 
-#endif // DISTOPT_PASSES_TOEXEC_KERNELBUILDER_H
+#endif // DISTOPT_PASSES_TOEXEC_KERNELS_KERNELBUILDER_H

@@ -1,8 +1,8 @@
-#ifndef DISTOPT_PASSES_TOEXEC_LOWERING_H
-#define DISTOPT_PASSES_TOEXEC_LOWERING_H
+#ifndef DISTOPT_PASSES_TOEXEC_KERNELS_LOWERING_H
+#define DISTOPT_PASSES_TOEXEC_KERNELS_LOWERING_H
 
 #include "distopt/Exec/KernelTable.h"
-#include "distopt/Passes/ToExec/LoopSpace.h"
+#include "distopt/Passes/ToExec/Kernels/LoopSpace.h"
 
 namespace distopt::exec {
 
@@ -129,4 +129,4 @@ private:
 
 } // namespace distopt::exec
 
-#endif // DISTOPT_PASSES_TOEXEC_LOWERING_H
+#endif // DISTOPT_PASSES_TOEXEC_KERNELS_LOWERING_H
