@@ -1,7 +1,7 @@
 add_compile_definitions(DISTOPT_VERSION="${PROJECT_VERSION}")
 
 add_executable(dist-export DistExport.cpp)
-add_executable(dist-run DistRun.cpp Run/Run.cpp)
+add_executable(dist-run Run/DistRun.cpp Run/Run.cpp)
 set(tools dist-export dist-run)
 if(DISTOPT_RUNTIME_ONLY)
   target_sources(dist-run PRIVATE Run/NoCompilation.cpp)

@@ -1,6 +1,6 @@
-#include "CommandLine.h"
-#include "ShapeOption.h"
-#include "tools/Run/Run.h"
+#include "Run.h"
+#include "tools/CommandLine.h"
+#include "tools/ShapeOption.h"
 
 using namespace distopt;
 
