@@ -197,9 +197,9 @@ void PlanSearch::make(const Attempt &attempt) {
   search.progress(concat(summary, ": ", inSeconds(seconds), ", ",
                          inBytes(totals.peakBytes),
                          fits ? "" : ", which does not fit"));
-  keep({attempt.candidate, summary, manifest.plan, seconds, totals.peakBytes,
-        fits},
-       std::move(manifest));
+  Trial result{attempt.candidate, summary,          manifest.plan,
+               seconds,           totals.peakBytes, fits};
+  keep(std::move(result), std::move(manifest));
 }
 
 void PlanSearch::explore(size_t budget, size_t leastTrials) {

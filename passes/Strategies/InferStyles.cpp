@@ -140,9 +140,10 @@ private:
                               out = findFeatureDim(use, /*ofInput=*/false,
                                                    provenance);
     Operation *op = in && out ? in->operand->getOwner() : nullptr;
-    if (!op || in->operand->getOperandNumber() > 1 ||
-        !(isContraction(op) ||
-          (op->hasTrait<LooksUp>() && op->getNumOperands() == 2)))
+    if (!op || in->operand->getOperandNumber() > 1)
+      return;
+    bool isLookup = op->hasTrait<LooksUp>() && op->getNumOperands() == 2;
+    if (!isLookup && !isContraction(op))
       return;
     Layer layer{op,
                 name,
