@@ -74,6 +74,7 @@ LogicalResult SdyReader::addMesh(Operation *op) {
     return op->emitOpError("needs a sym_name");
   FailureOr<dist::MeshAttr> mesh =
       parseMesh(op, opaqueText(op->getAttr("mesh")));
+  known.clear();
   if (succeeded(mesh))
     meshes[name.getValue()] = *mesh;
   return mesh;
@@ -91,12 +92,26 @@ FailureOr<dist::MeshAttr> SdyReader::findMesh(Operation *user,
 
 ParseResult SdyReader::read(Operation *user, Attribute attr, TypeRange types,
                             Shardings &shardings) const {
-  static const llvm::Regex kForm(
-      R"(^[, ]*<(@[^,]+|mesh<[^>]*>), *(\[[^]]*\]))"
-      R"((, *replicated *= *\{[^}]*\})?(, *unreduced *= *(\{[^}]*\}))?>)");
   shardings.assign(types.size(), {});
   if (!attr || types.empty())
     return success();
+  std::pair<Attribute, Type> key{attr,
+                                 TupleType::get(user->getContext(), types)};
+  if (auto found = known.find(key); found != known.end()) {
+    shardings = found->second;
+    return success();
+  }
+  if (parseAll(user, attr, types, shardings))
+    return failure();
+  known[key] = shardings;
+  return success();
+}
+
+ParseResult SdyReader::parseAll(Operation *user, Attribute attr,
+                                TypeRange types, Shardings &shardings) const {
+  static const llvm::Regex kForm(
+      R"(^[, ]*<(@[^,]+|mesh<[^>]*>), *(\[[^]]*\]))"
+      R"((, *replicated *= *\{[^}]*\})?(, *unreduced *= *(\{[^}]*\}))?>)");
   StringRef text = opaqueText(attr);
   bool isList =
       text.consume_front("sharding_per_value<[") && text.consume_back("]>");

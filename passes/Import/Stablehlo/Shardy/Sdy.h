@@ -27,10 +27,16 @@ public:
                               llvm::MutableArrayRef<mlir::Value> values) const;
 
 private:
+  mlir::ParseResult parseAll(mlir::Operation *user, mlir::Attribute attr,
+                             mlir::TypeRange types, Shardings &shardings) const;
   mlir::FailureOr<dist::MeshAttr> findMesh(mlir::Operation *user,
                                            llvm::StringRef text) const;
 
   llvm::StringMap<dist::MeshAttr> meshes;
+  /// Like layers repeat their annotations, so each is parsed once for its
+  /// types.
+  mutable llvm::DenseMap<std::pair<mlir::Attribute, mlir::Type>, Shardings>
+      known;
 };
 
 /// With explicit axes, JAX annotates even the scalars within a reduction. Such
