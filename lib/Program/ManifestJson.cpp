@@ -70,13 +70,13 @@ DISTOPT_JSON_STRUCT(Factor, size, axes)
 static void to_json(json &out, const DimLayout &dim) { out = dim.factors(); }
 static void from_json(const json &in, DimLayout &dim) {
   auto factors = in.get<Factors>();
-  Shape sizes, cuts;
+  Shape sizes, parts;
   for (const Factor &factor : factors) {
     sizes.push_back(factor.size);
     for (const Axis &axis : factor.axes)
-      cuts.insert(cuts.end(), {axis.major, axis.size});
+      parts.insert(parts.end(), {axis.major, axis.size});
   }
-  if (!isWithinLimits(sizes) || std::ranges::any_of(cuts, [](int64_t size) {
+  if (!isWithinLimits(sizes) || std::ranges::any_of(parts, [](int64_t size) {
         return size < 1 || size > Mesh::kMaxRanks;
       }))
     throw Error("invalid factor in ", in.dump());
