@@ -42,28 +42,30 @@ struct Vectorised {
   }
 
   /// Splits `exp(x)` into `power * (1 + rest)`, where `power` is a power of 2.
-  /// `rest` is the Taylor series of what is left, which is below ln(2) / 2.
+  /// `rest` is a minimax polynomial of what is left, which is below ln(2) / 2,
+  /// with a relative error of 2e-8. The rounding of ln(2) matters less than
+  /// that of `x` itself.
   [[gnu::always_inline]] static void split(const Floats &x, Floats &power,
                                            Floats &rest) {
-    // Adding this number rounds to a whole one, and leaves it in the low bits.
-    constexpr float kRounder = 0x1.8p23F;
-    constexpr float kLn2High = 0x1.62e4p-1F;
-    constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+    // Adding this number rounds to a whole one, and leaves it in the low bits
+    // as a biased exponent.
+    constexpr float kRounder = 0x1.8p23F + 127;
     Floats rounded = x * std::numbers::log2e_v<float> + kRounder;
-    Floats n = rounded - kRounder, r = (x - n * kLn2High) - n * kLn2Low;
-    power = __builtin_bit_cast(
-        Floats, (__builtin_bit_cast(Integers, rounded) + 127) << 23);
-    Floats series = splat(1.F / 5040);
-    for (float factorial : {720.F, 120.F, 24.F, 6.F, 2.F})
-      series = series * r + 1 / factorial;
-    rest = series * (r * r) + r;
+    Floats r = x - (rounded - kRounder) * std::numbers::ln2_v<float>;
+    power =
+        __builtin_bit_cast(Floats, __builtin_bit_cast(Integers, rounded) << 23);
+    Floats series = splat(0.0013946554F);
+    for (float coefficient :
+         {0.008366644F, 0.04166628F, 0.16666542F, 0.5F, 1.F})
+      series = series * r + coefficient;
+    rest = series * r;
   }
 
-  /// `x` is at most about 0. Results that would be subnormal are 0.
+  /// `x` is at most about 0. At -88 and below, `power` is 0.
   [[gnu::always_inline]] static Floats exp(const Floats &x) {
     Floats power, rest;
-    split(x, power, rest);
-    return x < -87.F ? Floats{} : power * rest + power;
+    split(x < -88.F ? splat(-88) : x, power, rest);
+    return power * rest + power;
   }
 
   [[gnu::always_inline]] static Floats tanh(const Floats &x) {

@@ -3,8 +3,8 @@
 // A block of B, of at most 768 x 96, is packed into panels of 16 columns and
 // stays in L2. Six rows of A at a time stay in L1, and meet each panel in a
 // microkernel whose 6 x 16 sums fill the registers. A row-major A is read
-// where it lies, as six streams that the hardware prefetches. Only a
-// column-major one is packed.
+// where it lies, and only a column-major one is packed. Either way, the next
+// six rows are prefetched while the microkernel runs.
 //
 // Nothing is padded. If the rows or columns do not fill the last panel, that
 // panel starts earlier and writes only what is new: 20 rows are the panels at
@@ -26,6 +26,9 @@ namespace {
 constexpr int64_t kRows = 6, kColumns = 16;
 constexpr int64_t kMostDepth = 768, kBlockColumns = 96, kMostRows = 2048;
 
+/// Rows that lie a multiple of this many floats apart share a few sets of L2.
+constexpr int64_t kCollidingStride = 4096;
+
 /// oneDNN is faster on smaller GEMMs.
 constexpr int64_t kLeastSide = 64, kLeastFlops = 1 << 22;
 
@@ -41,6 +44,8 @@ struct Panels {
   /// The first row and column that no earlier call has written.
   int64_t firstRow, firstColumn;
   bool accumulate;
+  /// A line of `depth` floats that the call prefetches for later calls.
+  const float *ahead;
 };
 
 /// A row of the microkernel's sums.
@@ -84,9 +89,16 @@ multiply(const Panels &p) {
     __builtin_prefetch(p.c + i * p.cStride + kColumns - 1);
   }
   std::array<Sums, kRows> sums{};
+  int64_t at = 0;
   // Unrolled eight times, Clang 22 compiles this loop to half the speed.
+#pragma GCC unroll 1
+  for (; at + 4 <= p.depth; at += 4) {
+    __builtin_prefetch(p.ahead + at, /*rw=*/0, /*locality=*/2);
 #pragma GCC unroll 4
-  for (int64_t at = 0; at < p.depth; ++at)
+    for (int64_t more = 0; more < 4; ++more)
+      addProducts<IsPacked>(sums, p, at + more);
+  }
+  for (; at < p.depth; ++at)
     addProducts<IsPacked>(sums, p, at);
 #pragma GCC unroll 6
   for (int64_t i = 0; i < kRows; ++i)
@@ -102,15 +114,20 @@ template <int64_t Width>
 [[gnu::target("avx2,fma")]] void pack(float *to, const float *from,
                                       int64_t stride, int64_t depth,
                                       Interval some, int64_t size) {
-  // Taking eight rows at a time keeps both the reads and the writes in short
-  // runs.
-  for (int64_t first = 0; first < depth; first += 8)
+  // Taking four rows at a time keeps both the reads and the writes in short
+  // runs. Narrow panels come from long rows, so the next four are far enough
+  // ahead to prefetch.
+  constexpr int64_t kTogether = 4, kAhead = Width == kRows ? 4 : 8;
+  for (int64_t first = 0; first < depth; first += kTogether)
     for (int64_t panel = 0; panel < some.size; panel += Width)
-      for (int64_t row = first; row < std::min(first + 8, depth); ++row)
-        std::memcpy(to + panel * depth + row * Width,
-                    from + row * stride +
-                        std::min(some.offset + panel, size - Width),
+      for (int64_t row = first; row < std::min(first + kTogether, depth);
+           ++row) {
+        const float *run =
+            from + row * stride + std::min(some.offset + panel, size - Width);
+        __builtin_prefetch(run + kAhead * stride);
+        std::memcpy(to + panel * depth + row * Width, run,
                     Width * sizeof(float));
+      }
 }
 
 /// Copies eight lines of four floats into four rows of a panel of B.
@@ -211,6 +228,8 @@ private:
   [[gnu::target("avx2,fma")]] void
   multiplyBlocks(const float *a, const float *b, float *c, Interval rows,
                  Interval columns, int64_t depth, bool accumulate) const {
+    int64_t line = IsPacked ? depth : shape.a.rowStride;
+    bool collides = line % kCollidingStride == 0;
     for (int64_t row = rows.offset; row < rows.end(); row += kRows) {
       int64_t top = std::min(row, shape.m - kRows);
       const float *panelOfA = a + (IsPacked ? (row - rows.offset) * depth
@@ -218,18 +237,16 @@ private:
       for (int64_t panel = 0; panel < columns.size; panel += kColumns) {
         int64_t column = columns.offset + panel,
                 left = std::min(column, shape.n - kColumns);
-        // The hardware is slow to start a stream, so each of the six calls
-        // fetches the start of one of the next rows.
-        if (int64_t next = row + kRows + panel / kColumns;
-            !IsPacked && next < shape.m)
-          for (int64_t at = 0; at < std::min(depth, 4 * kColumns);
-               at += kColumns)
-            __builtin_prefetch(a + next * shape.a.rowStride + at, /*rw=*/0,
-                               /*locality=*/2);
-        multiply<IsPacked>({panelOfA, shape.a.rowStride, b + panel * depth,
-                            depth, c + top * shape.c.rowStride + left,
+        // Each of the six calls prefetches a sixth of A's next panel. If that
+        // would evict the present panel, the call only starts the hardware's
+        // stream.
+        const float *ahead = panelOfA + (kRows + panel / kColumns) * line;
+        for (int64_t at = 0; collides && at < 4 * kColumns; at += kColumns)
+          __builtin_prefetch(ahead + at, /*rw=*/0, /*locality=*/2);
+        multiply<IsPacked>({panelOfA, line, b + panel * depth, depth,
+                            c + top * shape.c.rowStride + left,
                             shape.c.rowStride, row - top, column - left,
-                            accumulate});
+                            accumulate, collides ? panelOfA : ahead});
       }
     }
   }
