@@ -1,4 +1,5 @@
 #include "distopt/Api/Compiler.h"
+#include "distopt/Program/Binding.h"
 
 #include "ParsedProgram.h"
 #include "distopt/Api/Pipelines.h"
@@ -14,6 +15,9 @@
 #include "distopt/Support/Spelling.h"
 #include "distopt/Verifier/Verifier.h"
 #include "passes/Analysis/Locality.h"
+#include "passes/Analysis/NamedSizes.h"
+#include "passes/Analysis/PlaceholderSizes.h"
+#include "passes/Import/Stablehlo/ImportStablehlo.h"
 #include "passes/Verify/States.h"
 
 #include "mlir/IR/Verifier.h"
@@ -62,10 +66,13 @@ static void runPhases(ParsedProgram &program, const Compiler &compiler,
         program.name(),
         "this program is partly compiled already; give the model itself");
   program.enableRemarks(compiler.remarks, compiler.statistics);
+  program.require([&] { return fixSymbols(module, compiler.fixedSymbols); });
 
   CompilePhase imported = std::max(compiler.from, CompilePhase::Imported);
   program.run([&](OpPassManager &passes) {
     PhasedPipeline{.target = compiler.target}.resume(passes, compiler.from);
+    if (compiler.from == CompilePhase::Source && hasDynamicDims(module))
+      passes.addPass(createImportStablehloFor(compiler.shapes));
     PhasedPipeline().build(passes, compiler.from, imported);
   });
   // To be compared op by op, both sides must start from the same step.
@@ -92,11 +99,21 @@ static Bundle lower(ParsedProgram &program, const Compiler &compiler,
   return std::move(*bundle);
 }
 
+/// Returns the compiler with each symbol at its value in the source's example,
+/// unless shapes are given.
+static Compiler atExample(Compiler compiler, const ParsedProgram &program) {
+  if (compiler.shapes.empty() && compiler.from == CompilePhase::Source)
+    compiler.fixedSymbols.merge(dist::getExample(program.module()));
+  return compiler;
+}
+
 static Manifest programsOf(const Source &source, const Compiler &compiler,
                            bool warns) {
   ParsedProgram program(source);
   exec::KernelTable kernels;
-  Manifest manifest = lower(program, compiler, kernels).manifest;
+  Manifest manifest =
+      lower(program, atExample(compiler, program), kernels).manifest;
+  requireBound(manifest);
   if (warns)
     llvm::errs() << program.warnings();
   return manifest;
@@ -104,7 +121,11 @@ static Manifest programsOf(const Source &source, const Compiler &compiler,
 
 static ModelProfile profileOf(const Source &source, const Compiler &compiler) {
   ParsedProgram program(source);
-  runPhases(program, {.from = compiler.from}, CompilePhase::Imported);
+  runPhases(program,
+            {.shapes = compiler.shapes,
+             .fixedSymbols = atExample(compiler, program).fixedSymbols,
+             .from = compiler.from},
+            CompilePhase::Imported);
   program.run([&](OpPassManager &passes) {
     passes.addPass(createSpecializeTo(compiler.shapes));
     passes.addPass(createRaiseExperts());
@@ -141,6 +162,7 @@ Manifest Compiler::estimate(const Source &source) const {
                     .target = target,
                     .arch = arch,
                     .shapes = shapes,
+                    .fixedSymbols = fixedSymbols,
                     .from = from};
     return programsOf(source, closed, /*warns=*/false);
   };
@@ -175,6 +197,31 @@ static Compiler forThisMachine(Compiler compiler) {
   return compiler;
 }
 
+/// Binds a bundle to its example, and verifies it there. `bindToShapes`
+/// verifies each later binding.
+static void verifyExample(const Manifest &manifest) {
+  verifyPrograms(bindSizes(manifest, manifest.named.example));
+}
+
+static Bundle compileProgram(ParsedProgram &program, const Compiler &compiler) {
+  bool hasExample = hasNamedSizes(program.module());
+  exec::KernelTable kernels;
+  Bundle bundle = lower(program, compiler, kernels);
+  if (bundle.manifest.named.empty())
+    verifyPrograms(bundle.manifest);
+  program.require([&] {
+    return compiler.target == "cuda"
+               ? compileForCuda(program.module(), kernels.kernels(), bundle,
+                                compiler.arch)
+               : compileForCpu(program.module(), kernels.kernels(), bundle,
+                               compiler.toBeSaved);
+  });
+  if (hasExample && !bundle.manifest.named.empty())
+    verifyExample(bundle.manifest);
+  llvm::errs() << program.warnings();
+  return bundle;
+}
+
 Bundle Compiler::compile(const Source &source) const {
   requireKnown(target);
   if (target == "cuda" && arch.empty())
@@ -187,19 +234,39 @@ Bundle Compiler::compile(const Source &source) const {
     bundle.manifest.runnersUp = found.runnersUp;
     return bundle;
   }
-  ParsedProgram program(source);
-  exec::KernelTable kernels;
-  Bundle bundle = lower(program, *this, kernels);
-  llvm::errs() << program.warnings();
-  verifyPrograms(bundle.manifest);
-  bundle.files[Bundle::kSourceFile] =
-      from == CompilePhase::Source ? source.text : "";
-  program.require([&] {
-    return target == "cuda" ? compileForCuda(program.module(),
-                                             kernels.kernels(), bundle, arch)
-                            : compileForCpu(program.module(), kernels.kernels(),
-                                            bundle, toBeSaved);
-  });
+  Compiler fixed = *this;
+  std::string whyStatic;
+  {
+    ParsedProgram program(source);
+    SymbolValues example = dist::getExample(program.module());
+    // What cannot be done for all values of a symbol is done for the example's.
+    auto fixesAny = [&](const std::set<std::string> &symbols) {
+      for (const std::string &name : symbols)
+        // A symbol such as `rows.over2` is made from one of the source's.
+        for (const auto &[own, value] : example)
+          if (from == CompilePhase::Source &&
+              (name == own || name.starts_with(own + ".over")))
+            fixed.fixedSymbols.emplace(own, value);
+      return fixed.fixedSymbols.size() > fixedSymbols.size();
+    };
+    try {
+      Bundle bundle = compileProgram(program, *this);
+      bundle.files[Bundle::kSourceFile] =
+          from == CompilePhase::Source ? source.text : "";
+      return bundle;
+    } catch (const Error &error) {
+      const auto *aboutSizes = dynamic_cast<const SizeError *>(&error);
+      // Any other failure is tried on numbers too, of which more is proved.
+      auto all = std::views::keys(example);
+      if (!fixesAny(aboutSizes ? aboutSizes->symbols
+                               : symbolsThatMustBeStatic(program.module())) &&
+          (!shapes.empty() || !fixesAny({all.begin(), all.end()})))
+        throw;
+      whyStatic = StringRef(error.what()).split('\n').first;
+    }
+  }
+  Bundle bundle = fixed.compile(source);
+  bundle.manifest.whyStatic = whyStatic;
   return bundle;
 }
 

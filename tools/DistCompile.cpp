@@ -2,6 +2,7 @@
 #include "Destinations.h"
 #include "ShapeOption.h"
 #include "distopt/Api/Compiler.h"
+#include "distopt/Program/Binding.h"
 #include "distopt/Report/Report.h"
 #include "distopt/Schedule/Playback.h"
 
@@ -67,6 +68,8 @@ int main(int argc, char **argv) {
     }
     Bundle bundle = compiler.compile(Source::read(model));
     requireShapesTaken(shapes, bundle.manifest);
+    if (!report.empty())
+      requireBound(bundle.manifest);
     bundle.save(output);
     if (!report.empty())
       Report::of(bundle.manifest).save(report);

@@ -49,7 +49,7 @@ DistOptError *distoptBufferDescribe(DistOptBuffer *buffer, const char **json) {
     }
     giveOut(buffer,
             toText({{"dtype", toString(own.tensor().type)},
-                    {"shape", own.tensor().layout.shape()},
+                    {"shape", own.tensor().layout.shape().values()},
                     {"shards", shards}}),
             json);
   });

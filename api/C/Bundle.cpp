@@ -3,11 +3,20 @@
 #include "distopt/Runtime/Job/SignalWatch.h"
 #include "distopt/Support/Json.h"
 #include "distopt/Support/NamedShape.h"
+#include "distopt/Verifier/Verifier.h"
 
 using namespace distopt;
 
 Source distopt::sourceOf(const char *program, const char *name) {
   return Source::of(given(program, "program"), name ? name : "program");
+}
+
+static std::map<std::string, Shape> readShapes(const char *const *texts,
+                                               size_t count) {
+  std::map<std::string, Shape> shapes;
+  for (size_t i = 0; i < count; ++i)
+    shapes.insert(parseNamedShape(given(given(texts, "shapes")[i], "shapes")));
+  return shapes;
 }
 
 Compiler distopt::compilerFor(const char *plan, const char *planName,
@@ -17,9 +26,7 @@ Compiler distopt::compilerFor(const char *plan, const char *planName,
     compiler.target = targetOf(options.target);
   if (options.arch)
     compiler.arch = options.arch;
-  for (size_t i = 0; i < options.numShapes; ++i)
-    compiler.shapes.insert(
-        parseNamedShape(given(given(options.shapes, "shapes")[i], "shapes")));
+  compiler.shapes = readShapes(options.shapes, options.numShapes);
   if (plan)
     compiler.plan = Plan::parse(plan, planName ? planName : "plan");
   auto watch = options.watchesSignals && compiler.plan && compiler.plan->open
@@ -55,6 +62,19 @@ DistOptError *distoptCompile(const char *program, const char *programName,
     *bundle =
         new DistOptBundle{compiler.compile(sourceOf(program, programName)),
                           compiler.toBeSaved || compiler.target == "cuda"};
+  });
+}
+
+DistOptError *distoptBundleBind(const DistOptBundle *bundle,
+                                const char *const *shapes, size_t numShapes,
+                                DistOptBundle **bound) {
+  return guarded([&] {
+    const Bundle &source = given(bundle, "bundle")->bundle;
+    given(bound, "bound");
+
+    *bound =
+        new DistOptBundle{bindToShapes(source, readShapes(shapes, numShapes)),
+                          bundle->canBeSaved};
   });
 }
 

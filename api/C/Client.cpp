@@ -36,7 +36,7 @@ std::string distopt::describeTensors(const Manifest &manifest,
            {"aliases", tensor.aliases},
            {"role", toString(tensor.role)},
            {"dtype", toString(tensor.type)},
-           {"shape", tensor.layout.shape()},
+           {"shape", tensor.layout.shape().values()},
            {"written", tensor.written},
            {"has_rows", tensor.hasRows},
            {"copy_of", tensor.copyOf ? Json(*tensor.copyOf) : Json()}});

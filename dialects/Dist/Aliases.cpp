@@ -47,6 +47,8 @@ Aliases::AliasResult Aliases::getAlias(Attribute attr,
     name << "mesh";
   else if (isa<PlanAttr>(attr))
     name << "plan";
+  else if (isCompact && isa<SizesAttr>(attr))
+    name << "sizes";
   else if (isCompact && isa<RuleAttr>(attr))
     name << "rule";
   else if (isCompact && isa<ShardingAttr>(attr))

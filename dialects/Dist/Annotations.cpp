@@ -4,10 +4,6 @@ using namespace mlir;
 
 namespace distopt::dist {
 
-Shape shapeOf(Value value) {
-  return cast<ShapedType>(value.getType()).getShape().vec();
-}
-
 std::optional<DType> dtypeOf(Type element) {
   for (auto [width, type] : {std::pair{1, DType::Bool},
                              {8, DType::I8},
@@ -48,7 +44,19 @@ uint64_t getSeed(Operation *op) {
   return seed ? seed.getValue().getZExtValue() : 0;
 }
 
-bool isDynamic(Operation *op, int64_t size) {
+SymbolValues getExample(Operation *op) {
+  SymbolValues values;
+  if (auto example =
+          dyn_cast_if_present<DictionaryAttr>(getModuleAttr(op, kExample)))
+    for (NamedAttribute each : example)
+      if (auto value = dyn_cast<IntegerAttr>(each.getValue()))
+        values[each.getName().str()] = value.getValue().getSExtValue();
+  return values;
+}
+
+bool isDynamic(Operation *op, Size size) {
+  if (!size.isStatic())
+    return false;
   auto placeholder =
       dyn_cast_if_present<IntegerAttr>(getModuleAttr(op, kPlaceholderSize));
   return size == kDynamic ||
@@ -121,7 +129,7 @@ ShardingAttr getSharding(Value value) {
 const Layout &layoutOf(ShardingAttr sharding, Type tensor) {
   auto &dialect = static_cast<DistDialect &>(sharding.getDialect());
   return dialect.layouts.get({sharding, tensor}, [&] {
-    return sharding.getValue().layout(cast<ShapedType>(tensor).getShape());
+    return sharding.getValue().layout(shapeOf(tensor));
   });
 }
 

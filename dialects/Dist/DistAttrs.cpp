@@ -43,6 +43,10 @@ static llvm::hash_code hash_value(const Rule &rule) {
   return hash;
 }
 
+static llvm::hash_code hash_value(const Sizes &sizes) {
+  return llvm::hash_combine_range(sizes.begin(), sizes.end());
+}
+
 static llvm::hash_code hash_value(const IndexMap &map) {
   llvm::hash_code hash(0);
   for (const DimMap &dim : map)
@@ -214,7 +218,7 @@ static ParseResult parseDim(AsmParser &parser, const Mesh &mesh,
   SMLoc start = parser.getCurrentLocation();
   bool hasAxes = false;
   while (true) {
-    if (parser.parseInteger(factor->size))
+    if (parseSize(parser, factor->size))
       return failure();
     hasAxes = succeeded(parser.parseOptionalLBrace());
     if (hasAxes && parseAxisList(parser, mesh, factor->axes, &dim.open))
@@ -227,6 +231,8 @@ static ParseResult parseDim(AsmParser &parser, const Mesh &mesh,
     return success();
 
   // A number alone is the shorthand of a dims mapping.
+  if (!factor->size.isStatic())
+    return parser.emitError(start, "a formula needs axes, or another factor");
   int64_t number = std::exchange(factor->size, DimSharding::kUnsized);
   if (number < -1 || number >= std::ssize(mesh.axes))
     return parser.emitError(start, "the mesh has no axis number ") << number;
@@ -240,7 +246,7 @@ static void printDim(AsmPrinter &printer, const Mesh &mesh,
   auto printFactor = [&](const Factor &factor) {
     bool open = dim.open && &factor == &dim.factors.back();
     if (factor.size != DimSharding::kUnsized)
-      printer << factor.size;
+      printSize(printer, factor.size);
     if (open || !factor.axes.empty() || dim.factors.size() == 1)
       printAxisList(printer, mesh, factor.axes, open);
   };
@@ -314,7 +320,9 @@ Attribute IndexMapAttr::parse(AsmParser &parser, Type) {
                  : parser.parseInteger(value);
     };
     int64_t window = -1;
-    if (parser.parseInteger(dim.size) || field("from", dim.start) ||
+    if (parseSize(parser, dim.size) ||
+        (succeeded(parser.parseOptionalKeyword("from")) &&
+         parseSize(parser, dim.start)) ||
         field("by", dim.step) || field("scale", dim.scale) ||
         field("window", window) || field("spaced", dim.spacing))
       return failure();
@@ -335,8 +343,11 @@ void IndexMapAttr::print(AsmPrinter &printer) const {
   };
   printer << "<";
   llvm::interleaveComma(getValue(), printer, [&](const DimMap &dim) {
-    printer << dim.size;
-    field("from", dim.start, 0);
+    printSize(printer, dim.size);
+    if (dim.start != 0) {
+      printer << " from ";
+      printSize(printer, dim.start);
+    }
     field("by", dim.step, 1);
     field("scale", dim.scale, 1);
     field("window", dim.window.value_or(-1), -1);

@@ -71,7 +71,7 @@ LogicalResult verifyFit(Operation *op, ShardingAttr sharding, Type type) {
       tensor.getElementType().isInteger(1))
     return op->emitError(
         "a tensor of i1 cannot be a partial sum; use max or min");
-  if (auto why = value.whyUnfitFor(tensor.getShape()); why && !getRanks(op))
+  if (auto why = value.whyUnfitFor(shapeOf(tensor)); why && !getRanks(op))
     return op->emitError() << *why << ": " << type;
   return success();
 }
@@ -96,7 +96,7 @@ LogicalResult verifyTensorAttr(Operation *op, NamedAttribute attr, Type type,
                 {kHome, "a #dist.sharding", is<ShardingAttr>},
                 {kUnsigned, "a unit attribute", is<UnitAttr>},
                 {kStages, "an array<i64>", is<DenseI64ArrayAttr>},
-                {kShape, "an array<i64>", is<DenseI64ArrayAttr>}});
+                {kShape, "an array<i64> or a #dist.sizes", isSizesAttr}});
   if (failed(verifyKnown(op, attr, known)))
     return failure();
   if (attr.getName() == kStages)
@@ -166,7 +166,20 @@ LogicalResult DistDialect::verifyOperationAttribute(Operation *op,
                    cast<FloatAttr>(value).getValueAsDouble() >= 1;
           }},
          {kPrepass, "a string", is<StringAttr>},
-         {kModelFlops, "a float", is<FloatAttr>},
+         {kModelFlops, "a float or a formula",
+          [](Attribute value) {
+            return is<FloatAttr>(value) || isSizeAttr(value);
+          }},
+         {kExample, "a dictionary of i64 values of at least 1",
+          [](Attribute example) {
+            return isa<DictionaryAttr>(example) &&
+                   llvm::all_of(cast<DictionaryAttr>(example),
+                                [](NamedAttribute each) {
+                                  return isCount(each.getValue()) &&
+                                         sizeIn(each.getValue()) > 0;
+                                });
+          }},
+         {kConditions, "a #dist.sizes", is<SizesAttr>},
          {kNoOverlap, "a unit attribute", is<UnitAttr>},
          {kStrict, "a unit attribute", is<UnitAttr>},
          {kRanks, "two numbers for each mesh axis, which give a range of it",

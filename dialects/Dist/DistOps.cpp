@@ -54,25 +54,6 @@ static void printEqual(OpAsmPrinter &printer, Operation *op, AxesAttr axes,
   printAxes(printer, op, axes, sharding);
 }
 
-/// Parses a shape such as `[?, 64]`.
-static ParseResult parseSizes(OpAsmParser &parser, DenseI64ArrayAttr &attr) {
-  SmallVector<int64_t> sizes;
-  if (parser.parseCommaSeparatedList(AsmParser::Delimiter::Square, [&] {
-        int64_t &size = sizes.emplace_back(ShapedType::kDynamic);
-        return succeeded(parser.parseOptionalQuestion())
-                   ? ParseResult(success())
-                   : parser.parseInteger(size);
-      }))
-    return failure();
-  attr = parser.getBuilder().getDenseI64ArrayAttr(sizes);
-  return success();
-}
-
-static void printSizes(OpAsmPrinter &printer, Operation *,
-                       DenseI64ArrayAttr sizes) {
-  printer << toString(sizes.asArrayRef());
-}
-
 static ParseResult parseEntries(OpAsmParser &parser, ArrayAttr &tasks,
                                 DenseI64ArrayAttr &microBatches) {
   SmallVector<Attribute> names;
@@ -143,7 +124,7 @@ LogicalResult RemeshOp::verify() {
 }
 
 Rule RemeshOp::getRule() {
-  Shape shape = shapeOf(getInput());
+  Sizes shape = shapeOf(getInput());
   Rule rule = Rule::replicated({shape}, {shape});
   for (size_t dim = 0; dim < shape.size(); ++dim) {
     if (!getSource())
@@ -168,7 +149,7 @@ static LogicalResult verifyCollective(Op op, bool manyIn, bool manyOut) {
     return op.emitOpError("has axes and a sharding of different meshes");
   if (overlaps(axes, op.getAxes().getMeshAttr().getValue().timeAxes()))
     return op.emitOpError("cannot communicate over time");
-  Shape input = shapeOf(op.getInput()), result = shapeOf(op.getResult());
+  Sizes input = shapeOf(op.getInput()), result = shapeOf(op.getResult());
   if (!getRanks(op)) {
     if (input != result)
       return op.emitOpError("cannot change the shape of the global tensor");
@@ -225,9 +206,9 @@ LogicalResult verifyCoalesced(Operation *op, TypeRange from, TypeRange to,
     auto piece = cast<ShapedType>(scatters ? other : one),
          all = cast<ShapedType>(scatters ? one : other);
     return piece.getElementType() == all.getElementType() &&
-           piece.getNumElements() > 0 &&
-           product(Shape{piece.getNumElements(), sizeOf(axes.getValue())}) ==
-               all.getNumElements() &&
+           numElementsOf(piece) != 0 &&
+           numElementsOf(piece) * sizeOf(axes.getValue()) ==
+               numElementsOf(all) &&
            (!scatters ||
             piece.getElementType() == getElementTypeOrSelf(from.front()));
   };
@@ -242,12 +223,13 @@ LogicalResult CoalescedOp::verify() {
                          getScatter(), getAxes());
 }
 
-LogicalResult verifyCounts(Operation *op, ArrayRef<int64_t> counts,
+LogicalResult verifyCounts(Operation *op, ArrayRef<Size> counts,
                            AxesAttr axes) {
   int64_t members = sizeOf(axes.getValue());
   if (overlaps(axes.getValue(), axes.getMeshAttr().getValue().timeAxes()))
     return op->emitOpError("cannot communicate over time");
-  if (counts[0] != members || counts[1] < 1 || (counts[1] - 1) % members != 0)
+  if (counts[0] != members || !counts[1].isStatic() || counts[1] < 1 ||
+      (counts[1] - 1) % members != 0)
     return op->emitOpError("needs counts with a row for each of its ")
            << members
            << " ranks, and with equally many columns for each and one more";
@@ -255,7 +237,7 @@ LogicalResult verifyCounts(Operation *op, ArrayRef<int64_t> counts,
 }
 
 static LogicalResult verifyRagged(auto op) {
-  Shape input = shapeOf(op.getInput()), result = shapeOf(op.getResult());
+  Sizes input = shapeOf(op.getInput()), result = shapeOf(op.getResult());
   if (input.empty() || result.empty() ||
       ArrayRef(input).drop_front() != ArrayRef(result).drop_front())
     return op.emitOpError("needs an input and a result with like rows");
@@ -288,36 +270,36 @@ LogicalResult StartOp::verify() {
 }
 
 LogicalResult PackOp::verify() {
-  int64_t elements = 0;
+  Size elements = 0;
   for (Value input : getInputs())
-    elements = addSizes(elements, product(shapeOf(input)));
-  if (shapeOf(getResult()) != Shape{elements})
+    elements = elements + numElementsOf(input);
+  if (shapeOf(getResult()) != Sizes{elements})
     return emitOpError("needs a 1-D result of ") << elements << " elements";
   return success();
 }
 
 LogicalResult UnpackOp::verify() {
-  if (addSizes(getFirst(), product(shapeOf(getResult()))) >
-      product(shapeOf(getInput())))
+  if (isKnownLess(numElementsOf(getInput()),
+                  getFirst() + numElementsOf(getResult())))
     return emitOpError("reaches past the end of its bucket");
   return success();
 }
 
-static Shape sourceShape(ArrayRef<int64_t> shape, IndexMapAttr map) {
+static Sizes sourceShape(ArrayRef<Size> shape, IndexMapAttr map) {
   if (!map)
-    return shape.vec();
-  Shape sizes;
+    return shape;
+  Sizes sizes;
   for (const DimMap &dim : map.getValue())
     sizes.push_back(dim.size);
   return sizes;
 }
 
 LogicalResult verifyExchange(Operation *op, ShardingAttr source,
-                             ShardingAttr target, ArrayRef<int64_t> shape,
+                             ShardingAttr target, ArrayRef<Size> shape,
                              IndexMapAttr map) {
   auto isValid = [&](const DimMap &dim) {
-    return (dim.size >= 0 || dim.size == kDynamic) && dim.step != 0 &&
-           dim.scale > 0 && dim.spacing > 0 &&
+    return !isKnownLess(dim.size, 0) && dim.step != 0 && dim.scale > 0 &&
+           dim.spacing > 0 &&
            (!dim.window || (dim.step > 0 && *dim.window >= 0 &&
                             *dim.window < std::ssize(shape)));
   };
@@ -335,7 +317,7 @@ LogicalResult verifyExchange(Operation *op, ShardingAttr source,
 }
 
 Exchange exchangeOf(Operation *op, ShardingAttr source, ShardingAttr target,
-                    ArrayRef<int64_t> shape, IndexMapAttr map) {
+                    ArrayRef<Size> shape, IndexMapAttr map) {
   auto otherMesh = [&](ShardingAttr sharding) -> std::optional<Mesh> {
     if (sharding.getMeshAttr() == getMesh(op))
       return std::nullopt;

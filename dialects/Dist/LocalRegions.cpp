@@ -47,10 +47,16 @@ static LogicalResult verifyShards(Op op, Value global, Value local) {
         Sharding{{}, op.getLocalAxes()}.whyInvalid(mesh)})
     if (why)
       return op.emitOpError() << *why;
-  if (llvm::is_contained(shapeOf(global), kDynamic))
-    return op.emitOpError("needs a static shape");
+
   if (!sharding.isClosed() || overlaps(op.getLocalAxes(), mesh.timeAxes()))
     return op.emitOpError("needs a closed sharding, without the time axis");
+  // Dynamic dims are related when they are named.
+  if (llvm::any_of(shapeOf(global),
+                   [&](Size size) { return isDynamic(op, size); })) {
+    if (shapeOf(local).size() != shapeOf(global).size())
+      return op.emitOpError("needs shards of its tensor's rank");
+    return success();
+  }
   const Layout &layout = layoutOf(op.getBlocks(), global.getType());
   if (!layout.partial.empty() && layout.reduction == Reduction::Sum &&
       getElementTypeOrSelf(global).isInteger(1))
@@ -60,7 +66,7 @@ static LogicalResult verifyShards(Op op, Value global, Value local) {
       if (!digit.axes.empty() && !digit.isExact())
         return op.emitOpError("needs shards of one shape, but a dim of ")
                << dim.size() << " does not divide by " << sizeOf(dim.axes());
-  Shape expected = layout.localShape(mesh, Coordinates(mesh.axes.size(), 0));
+  Sizes expected = layout.localShape(mesh, Coordinates(mesh.axes.size(), 0));
   if (shapeOf(local) != expected)
     return op.emitOpError("has shards of shape ")
            << toString(expected) << ", not " << toString(shapeOf(local));

@@ -55,11 +55,14 @@ void RuleAttr::print(AsmPrinter &printer) const {
   llvm::interleaveComma(
       llvm::enumerate(rule.factors), printer, [&](auto numbered) {
         const Rule::SizedFactor &factor = numbered.value();
-        printer << nameOfFactor(numbered.index()) << " = " << factor.size;
+        printer << nameOfFactor(numbered.index()) << " = ";
+        printSize(printer, factor.size);
         if (factor.kind != Rule::Kind::Parallel)
           printer << " " << kFactorKinds[static_cast<size_t>(factor.kind)];
-        if (factor.granule != 1)
-          printer << " granule " << factor.granule;
+        if (factor.granule != 1) {
+          printer << " granule ";
+          printSize(printer, factor.granule);
+        }
         printAxes("over", factor.axes);
       });
   printer << "}";
@@ -194,13 +197,14 @@ private:
     StringRef name;
     Rule::SizedFactor &factor = rule.factors.emplace_back();
     if (parser.parseKeyword(&name) || parser.parseEqual() ||
-        parser.parseInteger(factor.size))
+        parseSize(parser, factor.size))
       return failure();
-    if (factor.size < 0 || !sized.try_emplace(name, sized.size()).second)
+    if (isKnownLess(factor.size, 0) ||
+        !sized.try_emplace(name, sized.size()).second)
       return parser.emitError(start, "the factor ")
              << name << " needs one size of at least 0";
     takesOneOf(kFactorKinds, factor.kind);
-    return failure((takes("granule") && parser.parseInteger(factor.granule)) ||
+    return failure((takes("granule") && parseSize(parser, factor.granule)) ||
                    parseAxes("over", factor.axes));
   }
 
@@ -246,9 +250,9 @@ static bool fitsTypes(const Rule &rule, ArrayRef<Rule::TensorMap> tensors,
         auto shaped = dyn_cast<RankedTensorType>(type);
         std::set<int> seen;
         return shaped &&
-               llvm::all_of_zip(tensor, shaped.getShape(),
-                                [&](const std::vector<int> &dim, int64_t size) {
-                                  Shape sizes;
+               llvm::all_of_zip(tensor, shapeOf(shaped),
+                                [&](const std::vector<int> &dim, Size size) {
+                                  Sizes sizes;
                                   for (int factor : dim)
                                     sizes.push_back(rule.factors[factor].size);
                                   return product(sizes) == size &&

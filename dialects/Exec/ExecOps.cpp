@@ -11,6 +11,11 @@ using namespace mlir;
 
 #include "distopt/Exec/Dialect.cpp.inc"
 
+using distopt::dist::parseSize;
+using distopt::dist::parseSizes;
+using distopt::dist::printSize;
+using distopt::dist::printSizes;
+
 #define GET_OP_CLASSES
 #include "distopt/Exec/Ops.cpp.inc"
 
@@ -23,52 +28,54 @@ void ExecDialect::initialize() {
       >();
 }
 
-MemRefType bufferType(MLIRContext *context, int64_t bytes) {
-  return MemRefType::get({bytes}, IntegerType::get(context, 8));
+MemRefType bufferType(MLIRContext *context, Size bytes) {
+  return dist::viewType({bytes}, IntegerType::get(context, 8));
 }
 
-int64_t bytesOf(Type shaped) {
+Size bytesOf(Type shaped) {
   auto type = cast<ShapedType>(shaped);
-  return type.getNumElements() * ceilDiv(type.getElementTypeBitWidth(), 8);
+  return dist::numElementsOf(type) * ceilDiv(type.getElementTypeBitWidth(), 8);
+}
+
+/// A formula is held to the limit when it is bound.
+static bool isTooLarge(Size bytes) {
+  return bytes.isStatic() && bytes >= limits::kProgramBytes;
 }
 
 std::optional<Span> spanOf(MemRefType type) {
-  SmallVector<int64_t> strides;
-  int64_t start = 0;
   std::optional<DType> element = dist::dtypeOf(type.getElementType());
-  if (!element || !type.hasStaticShape())
+  Sizes sizes = dist::shapeOf(type);
+  if (!element || llvm::is_contained(sizes, kDynamic))
     return std::nullopt;
-  // Both of these products saturate. An empty view has strides too.
-  Shape sizes = type.getShape().vec();
+  // Products saturate. An empty view has strides too.
+  Size elements = product(sizes);
   std::ranges::replace(sizes, 0, 1);
   int64_t width = byteWidth(*element);
-  if (product(Shape{product(sizes), width}) >= limits::kProgramBytes ||
-      failed(type.getStridesAndOffset(strides, start)) || start != 0)
+  std::optional<Sizes> strides = dist::stridesIn(type);
+  if (!strides || isTooLarge(product(sizes) * width))
     return std::nullopt;
-  if (type.getNumElements() == 0)
-    return Span();
+  if (elements == 0 || type.getLayout().isIdentity())
+    return Span{0, elements * width};
   Span span{0, width};
-  for (auto [size, stride] : llvm::zip(sizes, strides)) {
-    if (ShapedType::isDynamic(stride))
+  for (auto [size, stride] : llvm::zip(sizes, *strides)) {
+    Size reach = (size - 1) * absOf(stride) * width;
+    if (isTooLarge(reach + (span.end - span.begin)))
       return std::nullopt;
-    int64_t reach = product(Shape{size - 1, std::abs(stride), width});
-    if (reach >= limits::kProgramBytes - (span.end - span.begin))
-      return std::nullopt;
-    if (stride < 0)
+    if (stride.magnitude() < 0)
       span.begin -= reach;
     else
       span.end += reach;
   }
-  return span;
+  Size hasElements = minOf(elements, 1);
+  return Span{span.begin * hasElements, span.end * hasElements};
 }
 
-Shape stridesOf(Value view) {
-  auto strides = cast<MemRefType>(view.getType()).getStridesAndOffset().first;
-  return {strides.begin(), strides.end()};
+Sizes stridesOf(Value view) {
+  return *dist::stridesIn(cast<MemRefType>(view.getType()));
 }
 
-static int64_t sizeOf(Value view) {
-  return cast<MemRefType>(view.getType()).getNumElements();
+static Size sizeOf(Value view) {
+  return dist::numElementsOf(cast<MemRefType>(view.getType()));
 }
 
 //===----------------------------------------------------------------------===//
@@ -77,18 +84,22 @@ static int64_t sizeOf(Value view) {
 
 LogicalResult TensorOp::verify() {
   auto type = cast<RankedTensorType>(getType());
-  if (!dist::dtypeOf(type.getElementType()) ||
-      !isWithinLimits(type.getShape().vec()))
+  if (!dist::dtypeOf(type.getElementType()) || dist::hasUnnamedDim(type) ||
+      !isWithinLimits(dist::shapeOf(type)
+                          .resized([](Size size) {
+                            return size.isStatic() ? size : Size(1);
+                          })
+                          .values()))
     return emitOpError("needs a supported element type, and a shape within the "
                        "limit of ")
            << limits::kTensorDims << " dims and 2^48 elements";
-  if (auto why = getSharding().getValue().whyUnfitFor(type.getShape()))
+  if (auto why = getSharding().getValue().whyUnfitFor(dist::shapeOf(type)))
     return emitOpError(*why);
   if (ElementsAttr value = getValueAttr();
       value && (!isa<DenseElementsAttr>(value) || value.getType() != type))
     return emitOpError("needs a dense value of its own type");
   if (isa_and_present<SplatElementsAttr>(getValueAttr()) &&
-      type.getNumElements() > limits::kRepeatedElements)
+      isKnownLess(limits::kRepeatedElements, dist::numElementsOf(type)))
     return emitOpError("repeats one value past the limit of 2^24 elements");
   if (!getValue() && !getInfo().contains(dist::kName))
     return emitOpError("needs a value or a ") << dist::kName;
@@ -115,9 +126,9 @@ LogicalResult AddressOp::verifySymbolUses(SymbolTableCollection &symbols) {
 }
 
 LogicalResult SlotOp::verify() {
-  int64_t slot = sizeOf(getBuffer()), ring = sizeOf(getRing());
-  if (slot == 0 || slot % kBufferAlignment != 0 || ring < slot ||
-      ring % slot != 0)
+  Size slot = sizeOf(getBuffer()), ring = sizeOf(getRing());
+  if (slot == 0 || slot % kBufferAlignment != 0 || ring == 0 ||
+      ring % slot != 0 || !(ring / slot).isStatic())
     return emitOpError("needs a ring of whole slots, each a multiple of ")
            << kBufferAlignment << " bytes";
   if (getTable() &&
@@ -130,9 +141,9 @@ LogicalResult SlotOp::verify() {
 
 LogicalResult ViewOp::verify() {
   auto [begin, end] = *spanOf(getType());
-  int64_t offset = getOffset();
-  if (begin != end &&
-      (offset + begin < 0 || offset + end > sizeOf(getBuffer())))
+  Size offset = getOffset();
+  if (begin != end && (offset + begin).isStatic() &&
+      (offset + begin < 0 || isKnownLess(sizeOf(getBuffer()), offset + end)))
     return emitOpError("reaches outside its buffer");
   if (offset % byteWidth(*dist::dtypeOf(getType().getElementType())) != 0)
     return emitOpError("is not aligned for its elements");
@@ -191,20 +202,25 @@ LogicalResult CallOp::verifySymbolUses(SymbolTableCollection &symbols) {
   return verifyCall(*this, getCalleeAttr(), symbols, /*ofKernel=*/false);
 }
 
-GemmShape GemmOp::getGemmShape() {
-  auto matrixOf = [](Value view) {
-    Shape strides = stridesOf(view);
+static Shape numbersOf(const Sizes &sizes,
+                       function_ref<int64_t(Size)> numberOf) {
+  return sizes.resized(numberOf).values();
+}
+
+GemmShape GemmOp::getGemmShape(function_ref<int64_t(Size)> numberOf) {
+  auto matrixOf = [&](Value view) {
+    Shape strides = numbersOf(stridesOf(view), numberOf);
     auto rows = strides.end() - 2;
     return GemmShape::Matrix{rows[0], rows[1], {strides.begin(), rows}};
   };
-  ArrayRef<int64_t> sizes = getC().getType().getShape();
+  Shape sizes = numbersOf(dist::shapeOf(getC()), numberOf);
   Activation other = getGelu() ? Activation::Gelu : Activation::None;
   return {*dist::dtypeOf(getA().getType().getElementType()),
           *dist::dtypeOf(getC().getType().getElementType()),
-          sizes.drop_back(2).vec(),
+          {sizes.begin(), sizes.end() - 2},
           sizes.end()[-2],
           sizes.back(),
-          getA().getType().getShape().back(),
+          numberOf(dist::shapeOf(getA()).back()),
           matrixOf(getA()),
           matrixOf(getB()),
           matrixOf(getC()),
@@ -213,52 +229,63 @@ GemmShape GemmOp::getGemmShape() {
           getRelu() ? Activation::Relu : other};
 }
 
+/// What is verified of an op's sizes holds whatever the program's example is.
+static int64_t inUsualExample(Size size) {
+  SizeScope usual({});
+  return size.typical();
+}
+
 LogicalResult GemmOp::verify() {
   for (MemRefType type : {getA().getType(), getB().getType(), getC().getType()})
-    if (type.getRank() < 2 || type.getNumElements() == 0)
+    if (type.getRank() < 2 || dist::numElementsOf(type) == 0)
       return emitOpError("needs strided matrices that are not empty");
-  GemmShape shape = getGemmShape();
+  GemmShape shape = getGemmShape(inUsualExample);
+  Sizes sizes = dist::shapeOf(getC());
+  Size m = sizes.end()[-2], n = sizes.back(), k = dist::shapeOf(getA()).back();
   Type result = getC().getType().getElementType();
   if (!shape.hasValidTypes())
     return emitOpError("cannot multiply ")
            << getA().getType().getElementType() << " into " << result;
   if (getBias() && (getBias().getType().getElementType() != result ||
-                    sizeOf(getBias()) != shape.n))
-    return emitOpError("needs a bias of ") << shape.n << " x " << result;
+                    sizeOf(getBias()) != n))
+    return emitOpError("needs a bias of ") << n << " x " << result;
   if (getRelu() && getGelu())
     return emitOpError("has two activations");
-  auto fits = [&](Value view, const GemmShape::Matrix &matrix, int64_t rows,
-                  int64_t columns, bool mayBeColumnMajor) {
-    Shape expected = shape.batch;
+  auto fits = [&](Value view, Size rows, Size columns, bool mayBeColumnMajor) {
+    Sizes expected(sizes.begin(), sizes.end() - 2), strides = stridesOf(view);
     expected.insert(expected.end(), {rows, columns});
+    Size rowStride = strides.end()[-2], columnStride = strides.back();
     return dist::shapeOf(view) == expected &&
-           ((matrix.columnStride == 1 && matrix.rowStride >= columns) ||
-            (mayBeColumnMajor && matrix.rowStride == 1 &&
-             matrix.columnStride >= rows));
+           ((columnStride == 1 && !isKnownLess(rowStride, columns)) ||
+            (mayBeColumnMajor && rowStride == 1 &&
+             !isKnownLess(columnStride, rows)));
   };
-  if (!fits(getA(), shape.a, shape.m, shape.k, true) ||
-      !fits(getB(), shape.b, shape.k, shape.n, true) ||
-      !fits(getC(), shape.c, shape.m, shape.n, false))
+  if (!fits(getA(), m, k, true) || !fits(getB(), k, n, true) ||
+      !fits(getC(), m, n, false))
     return emitOpError("has matrices whose sizes or strides do not fit");
   return success();
 }
 
-Routine LibraryCallOp::getRoutine() {
+Routine LibraryCallOp::getRoutine(function_ref<int64_t(Size)> numberOf) {
   Routine routine{getCallee().str()};
   for (NamedAttribute setting : getSettings()) {
     if (auto number = dyn_cast<FloatAttr>(setting.getValue()))
       routine.attributes[setting.getName().str()] = number.getValueAsDouble();
     else if (auto whole = dyn_cast<IntegerAttr>(setting.getValue()))
       routine.attributes[setting.getName().str()] = whole.getInt();
+    else if (dist::isSizeAttr(setting.getValue()))
+      routine.attributes[setting.getName().str()] =
+          numberOf(dist::sizeIn(setting.getValue()));
   }
   for (auto [name, view] :
        llvm::zip(getNames().getAsValueRange<StringAttr>(), getOperands()))
     routine.views.push_back({name.str(),
                              *dist::dtypeOf(getElementTypeOrSelf(view)),
-                             dist::shapeOf(view), stridesOf(view),
+                             numbersOf(dist::shapeOf(view), numberOf),
+                             numbersOf(stridesOf(view), numberOf),
                              routine.views.size() >= getReads().size()});
   if (getWorkspace())
-    routine.workspaceBytes = bytesOf(getWorkspace().getType());
+    routine.workspaceBytes = numberOf(bytesOf(getWorkspace().getType()));
   return routine;
 }
 
@@ -266,17 +293,19 @@ LogicalResult LibraryCallOp::verify() {
   if (getNames().size() != getReads().size() + getWrites().size())
     return emitOpError("needs a name for each view");
   for (NamedAttribute setting : getSettings()) {
-    auto byRank = dyn_cast<DenseI64ArrayAttr>(setting.getValue());
+    if (dist::isSizeAttr(setting.getValue()))
+      continue;
+    bool byRank = dist::isSizesAttr(setting.getValue());
     auto number = dyn_cast<TypedAttr>(setting.getValue());
-    if (byRank ? !getAxes() ||
-                     byRank.size() != distopt::sizeOf(getAxes()->getValue())
+    if (byRank ? !getAxes() || std::ssize(dist::sizesIn(setting.getValue())) !=
+                                   distopt::sizeOf(getAxes()->getValue())
                : !isa<IntegerAttr, FloatAttr>(setting.getValue()) ||
                      !(number.getType().isF64() ||
                        number.getType().isSignlessInteger(64)))
       return emitOpError("needs an i64, an f64 or an i64 for each rank as ")
              << setting.getName();
   }
-  if (std::optional<std::string> why = getRoutine().whyInvalid())
+  if (std::optional<std::string> why = getRoutine(inUsualExample).whyInvalid())
     return emitOpError() << *why;
   return success();
 }
@@ -289,9 +318,9 @@ template <typename Op>
 static LogicalResult verifyPieces(Op op, bool manyIn, bool manyOut) {
   int64_t ranks = distopt::sizeOf(op.getAxes().getValue());
   int64_t in = manyIn ? ranks : 1, out = manyOut ? ranks : 1;
-  int64_t count = sizeOf(op.getFrom()) / in;
+  Size count = sizeOf(op.getFrom()) / in;
   if (count == 0 || sizeOf(op.getFrom()) != count * in ||
-      sizeOf(op.getTo()) != product(Shape{count, out}))
+      sizeOf(op.getTo()) != count * out)
     return op.emitOpError("needs ")
            << in << " and " << out << " equal pieces that are not empty";
   return success();
@@ -319,7 +348,7 @@ LogicalResult RaggedAllToAllOp::verify() {
        {getFrom().getType(), getTo().getType(), getCounts().getType()})
     if (type.getRank() != 2 || !type.getLayout().isIdentity())
       return emitOpError("needs dense matrices");
-  if (getFrom().getType().getDimSize(1) != getTo().getType().getDimSize(1) ||
+  if (dist::shapeOf(getFrom())[1] != dist::shapeOf(getTo())[1] ||
       bytesOf((getCombine() ? getFrom() : getTo()).getType()) == 0)
     return emitOpError(
         "needs like rows on both sides, and room for one at the experts");
@@ -348,7 +377,7 @@ LogicalResult ExchangeOp::verify() {
   if (failed(dist::verifyExchange(*this, getSource(), getTarget(), getShape(),
                                   getMapAttr())))
     return failure();
-  if (sizeOf(getScratch()) < sizeOf(getFrom()) + sizeOf(getTo()))
+  if (isKnownLess(sizeOf(getScratch()), sizeOf(getFrom()) + sizeOf(getTo())))
     return emitOpError("needs scratch as large as both shards");
   return success();
 }
@@ -367,18 +396,18 @@ LogicalResult GroupOp::verify() {
 ParseResult ForOp::parse(OpAsmParser &parser, OperationState &state) {
   OpAsmParser::Argument index;
   index.type = parser.getBuilder().getI64Type();
-  int64_t count = 0;
+  Attribute count;
   if (parser.parseArgument(index) || parser.parseKeyword("in") ||
-      parser.parseInteger(count) ||
-      parser.parseRegion(*state.addRegion(), index))
+      parseSize(parser, count) || parser.parseRegion(*state.addRegion(), index))
     return failure();
-  state.addAttribute(getCountAttrName(state.name),
-                     parser.getBuilder().getI64IntegerAttr(count));
+  state.addAttribute(getCountAttrName(state.name), count);
   return parser.parseOptionalAttrDict(state.attributes);
 }
 
 void ForOp::print(OpAsmPrinter &printer) {
-  printer << " " << getBody()->getArgument(0) << " in " << getCount() << " ";
+  printer << " " << getBody()->getArgument(0) << " in ";
+  printSize(printer, getCount());
+  printer << " ";
   printer.printRegion(getRegion(), /*printEntryBlockArgs=*/false);
   SmallVector<StringRef> elided{getCountAttrName()};
   if (getStride() == 1)
@@ -390,15 +419,16 @@ LogicalResult ForOp::verify() {
   if (getBody()->getNumArguments() != 1 ||
       !getBody()->getArgument(0).getType().isInteger(64))
     return emitOpError("needs a body with one i64 argument");
-  if (llvm::SaturatingMultiply(getCount(), getStride()) > INT64_MAX)
+  if (getCount().isStatic() && llvm::SaturatingMultiply<uint64_t>(
+                                   getCount().value(), getStride()) > INT64_MAX)
     return emitOpError("has an index past the limit of 2^63");
   // Passes simulate each iteration of a schedule's loops, so the iterations are
   // bounded as micro-batches are.
-  uint64_t rounds = 1;
+  Size rounds = 1;
   for (ForOp loop = *this; loop; loop = loop->getParentOfType<ForOp>())
     if (llvm::any_of(*loop.getBody(), llvm::IsaPred<CallOp, GroupOp>))
-      rounds = llvm::SaturatingMultiply(rounds, loop.getCount());
-  if (rounds > limits::kMicroBatches)
+      rounds *= loop.getCount();
+  if (!rounds.isStatic() || rounds > limits::kMicroBatches)
     return emitOpError("repeats calls or groups past the limit of ")
            << limits::kMicroBatches << " micro-batches";
   return success();

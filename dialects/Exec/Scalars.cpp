@@ -1,4 +1,5 @@
 #include "distopt/Exec/Scalars.h"
+#include "distopt/Exec/Exec.h"
 
 using namespace mlir;
 
@@ -14,7 +15,9 @@ Value buildConstant(ImplicitLocOpBuilder &builder, Type type, double value) {
   return buildConstant(builder, nn::scalarAttr(type, value));
 }
 
-Value buildInteger(ImplicitLocOpBuilder &builder, int64_t value) {
+Value buildInteger(ImplicitLocOpBuilder &builder, Size value) {
+  if (!value.isStatic())
+    return SizeOp::create(builder, builder.getI64Type(), value);
   return arith::ConstantOp::create(builder, builder.getI64IntegerAttr(value));
 }
 
@@ -54,7 +57,7 @@ Value buildFloatCast(ImplicitLocOpBuilder &builder, Value value, Type type) {
   return arith::TruncFOp::create(builder, type, value);
 }
 
-Value buildClamp(ImplicitLocOpBuilder &builder, Value value, int64_t last) {
+Value buildClamp(ImplicitLocOpBuilder &builder, Value value, Size last) {
   value = arith::MinSIOp::create(builder, value, buildInteger(builder, last));
   return arith::MaxSIOp::create(builder, value, buildInteger(builder, 0));
 }

@@ -4,9 +4,9 @@
 
 namespace distopt::exec {
 
-int64_t Index::scaleOf(int loop) const {
+Size Index::scaleOf(int loop) const {
   auto found = loops.find(loop);
-  return found == loops.end() ? 0 : found->second;
+  return found == loops.end() ? Size() : found->second;
 }
 
 Index Index::operator+(const Index &other) const {
@@ -19,7 +19,7 @@ Index Index::operator+(const Index &other) const {
   return sum;
 }
 
-Index Index::operator*(int64_t scale) const {
+Index Index::operator*(Size scale) const {
   if (scale == 0)
     return {};
   Index scaled = *this;
@@ -31,7 +31,7 @@ Index Index::operator*(int64_t scale) const {
   return scaled;
 }
 
-Index flatten(llvm::ArrayRef<Index> at, llvm::ArrayRef<int64_t> shape) {
+Index flatten(llvm::ArrayRef<Index> at, llvm::ArrayRef<Size> shape) {
   Index flat;
   for (auto [index, size] : llvm::zip_equal(at, shape))
     flat = flat * size + index;

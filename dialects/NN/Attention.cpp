@@ -46,7 +46,7 @@ static Attention readAttention(Op op) {
     parts.band.most = std::min<int64_t>(parts.band.most, 0);
   parts.method = op.getMethod();
   parts.axes = op.getAxesAttr();
-  parts.offsets = op.getOffsets().value_or(ArrayRef<int64_t>()).vec();
+  parts.offsets = op.getOffsets().value_or(Sizes());
   return parts;
 }
 
@@ -74,14 +74,28 @@ bool needsZigzag(const Band &band, int64_t length) {
   return 2 * std::abs(seenBy(length - 1) - seenBy(0)) > length;
 }
 
+static Expr buildTable(ImplicitLocOpBuilder &builder, const Sizes &table) {
+  if (table.isStatic())
+    return {builder, ConstantOp::create(
+                         builder, builder.getI64TensorAttr(table.values()))};
+  Size unit = std::accumulate(table.begin(), table.end(), Size(), gcdOf);
+  if (Sizes counts = table.resized([&](Size entry) { return entry / unit; });
+      counts.isStatic())
+    return buildTable(builder, counts) * unit;
+  auto type = RankedTensorType::get(1, builder.getI64Type());
+  auto entries = llvm::map_to_vector(table, [&](Size entry) -> Value {
+    return Expr::splat(builder, type, entry);
+  });
+  return {builder,
+          ConcatOp::create(builder, type.clone(std::ssize(table)), entries, 0)};
+}
+
 Expr entryOfRank(ImplicitLocOpBuilder &builder, dist::AxesAttr axes,
-                 const Shape &table) {
+                 const Sizes &table) {
   auto scalar = RankedTensorType::get({}, builder.getI64Type());
   if (llvm::all_equal(table))
-    return Expr::splat(builder, scalar,
-                       builder.getI64IntegerAttr(table.front()));
-  Expr entries(builder,
-               ConstantOp::create(builder, builder.getI64TensorAttr(table)));
+    return Expr::splat(builder, scalar, table.front());
+  Expr entries = buildTable(builder, table);
   Expr rank(builder,
             dist::BlockOffsetOp::create(builder, scalar, table.size(), axes));
   return entries.take(0, rank.reshape({1})).reshape({});
@@ -128,14 +142,14 @@ std::optional<int64_t> Attention::dimOf(Role role, char letter) const {
   return batchRank() + static_cast<int64_t>(position) - 1;
 }
 
-int64_t Attention::sizeOf(char letter) const {
+Size Attention::sizeOf(char letter) const {
   letter = letter == 't' ? 'u' : letter;
   Role role = dimOf(Query, letter) ? Query : Value;
   return dist::shapeOf(tensors[role])[*dimOf(role, letter)];
 }
 
-Shape Attention::shapeOf(Role role) const {
-  Shape shape = dist::shapeOf(tensors[Query]);
+Sizes Attention::shapeOf(Role role) const {
+  Sizes shape = dist::shapeOf(tensors[Query]);
   shape.resize(batchRank());
   for (char letter : kForms[role].dims.drop_front())
     shape.push_back(sizeOf(letter));
@@ -157,9 +171,9 @@ Operation *Attention::build(ImplicitLocOpBuilder &builder) const {
   for (Role role : roles())
     state.addOperands(tensors[role]);
   for (Role role : resultRoles())
-    state.addTypes(RankedTensorType::get(
-        tensors[role] ? dist::shapeOf(tensors[role]) : shapeOf(role),
-        computeType()));
+    state.addTypes(dist::tensorType(tensors[role] ? dist::shapeOf(tensors[role])
+                                                  : shapeOf(role),
+                                    computeType()));
   if (auto extras =
           llvm::filter_to_vector(roles(), [](Role role) { return role > Lse; });
       !extras.empty())
@@ -180,7 +194,8 @@ Operation *Attention::build(ImplicitLocOpBuilder &builder) const {
   if (axes)
     state.addAttribute("axes", axes);
   if (!offsets.empty())
-    state.addAttribute("offsets", builder.getDenseI64ArrayAttr(offsets));
+    state.addAttribute("offsets",
+                       dist::sizesAttr(builder.getContext(), offsets));
   return builder.insert(Operation::create(state));
 }
 
@@ -194,7 +209,7 @@ void rebuild(Operation *op, const Attention &parts,
 
 Value Attention::buildVisibility(ImplicitLocOpBuilder &builder,
                                  mlir::Value positions) const {
-  Shape scores = shapeOf(Mask);
+  Sizes scores = shapeOf(Mask);
   int64_t heads = batchRank(), rows = heads + 1, columns = heads + 2;
   mlir::Value visible = tensors[Mask];
   auto require = [&](Expr condition) {
@@ -247,7 +262,7 @@ Expr Attention::buildDeltas(ImplicitLocOpBuilder &builder) const {
 
 Attention expandShortForm(AttentionOp op, ImplicitLocOpBuilder &builder) {
   auto withHeads = [&](Value tensor) {
-    Shape shape = dist::shapeOf(tensor);
+    Sizes shape = dist::shapeOf(tensor);
     if (shape.size() < 4)
       shape.insert(shape.end() - 2, 1);
     return Expr(builder, tensor).reshape(shape);
@@ -266,8 +281,8 @@ Attention expandShortForm(AttentionOp op, ImplicitLocOpBuilder &builder) {
   if (FloatAttr rate = op.getDropoutAttr())
     parts[Attention::DropoutMask] =
         Expr::splat(builder,
-                    RankedTensorType::get(parts.shapeOf(Attention::Mask),
-                                          parts.computeType()),
+                    dist::tensorType(parts.shapeOf(Attention::Mask),
+                                     parts.computeType()),
                     1)
             .apply<DropoutOp>(rate.getValue(), op.getStream());
   return parts;

@@ -20,7 +20,7 @@ namespace distopt::nn {
 static Rule ruleOfShortForm(AttentionOp op) {
   std::vector<Rule::Labelled> operands;
   auto add = [&](Value tensor, int rows, int columns) {
-    Shape shape = dist::shapeOf(tensor);
+    Sizes shape = dist::shapeOf(tensor);
     auto leading = llvm::seq<int>(2, static_cast<int>(shape.size()));
     operands.push_back({{leading.begin(), leading.end()}, shape});
     llvm::append_values(operands.back().labels, rows, columns);
@@ -43,12 +43,12 @@ static Rule ruleOfFullForm(Operation *op) {
   Rule rule;
   rule.heavy = true;
   Rule::TensorMap batch;
-  for (int64_t size :
-       ArrayRef(dist::shapeOf(parts[Attention::Query])).drop_back(3).vec())
+  for (Size size :
+       Sizes(ArrayRef(dist::shapeOf(parts[Attention::Query])).drop_back(3)))
     batch.push_back({rule.addFactor(size, Kind::Parallel)});
 
   std::map<char, std::vector<int>> factors;
-  int64_t heads = parts.sizeOf('h'), keyHeads = parts.sizeOf('g');
+  Size heads = parts.sizeOf('h'), keyHeads = parts.sizeOf('g');
   factors['h'] = factors['g'] = {rule.addFactor(keyHeads, Kind::Parallel)};
   if (heads != keyHeads)
     factors['h'].push_back(rule.addFactor(heads / keyHeads, Kind::Parallel));

@@ -63,12 +63,12 @@ static LogicalResult verifyAttributes(Op op) {
     return failure();
   if (op.getCap() && !(op.getCap()->convertToDouble() > 0))
     return op.emitOpError("needs a cap above 0");
-  Shape distances = op.getOffsets().value_or(ArrayRef<int64_t>()).vec();
+  Sizes distances = op.getOffsets().value_or(Sizes());
   for (IntegerAttr edge : {op.getLeastAttr(), op.getMostAttr()})
     distances.push_back(edge ? edge.getInt() : 0);
-  if (llvm::any_of(distances, [](int64_t distance) {
-        return distance < -limits::kTensorElements ||
-               distance > limits::kTensorElements;
+  if (llvm::any_of(distances, [](Size distance) {
+        return isKnownLess(distance, -limits::kTensorElements) ||
+               isKnownLess(limits::kTensorElements, distance);
       }))
     return op.emitOpError(
         "has a distance that is past the limit on a tensor's size");
@@ -82,7 +82,7 @@ static LogicalResult verifyAttributes(Op op) {
 }
 
 static LogicalResult requireTensor(Operation *op, StringRef name, Value tensor,
-                                   const Shape &shape, ArrayRef<Type> types) {
+                                   const Sizes &shape, ArrayRef<Type> types) {
   if (shapeOf(tensor) != shape)
     return op->emitOpError()
            << "needs a " << name << " of shape " << toString(shape) << ", not "
@@ -95,19 +95,19 @@ static LogicalResult requireTensor(Operation *op, StringRef name, Value tensor,
 }
 
 static LogicalResult verifyShortForm(AttentionOp op) {
-  Shape query = shapeOf(op.getQuery()), value = shapeOf(op.getValue());
+  Sizes query = shapeOf(op.getQuery()), value = shapeOf(op.getValue());
   if (query.size() < 2 || value.size() != query.size())
     return op.emitOpError("needs operands of one rank, which is at least 2");
   if (op.getAxes() || op.getOffsets() ||
       failed(requireNames(op, op.getRolesAttr(), {"mask"})))
     return op.emitOpError(
         "takes only a mask, unless it also gives its log-sum-exp");
-  auto shape = [&](int64_t rows, int64_t columns) {
-    Shape full(query.begin(), query.end() - 2);
+  auto shape = [&](Size rows, Size columns) {
+    Sizes full(query.begin(), query.end() - 2);
     full.insert(full.end(), {rows, columns});
     return full;
   };
-  int64_t queries = query.end()[-2], keys = value.end()[-2];
+  Size queries = query.end()[-2], keys = value.end()[-2];
   Type own = getElementTypeOrSelf(op.getQuery());
   for (Value mask : op.getExtras()) {
     Type element = getElementTypeOrSelf(mask);
@@ -147,9 +147,9 @@ static LogicalResult verifyFullForm(Operation *op) {
   if (parts.batchRank() < 0 || shapeOf(parts[Attention::Value]).size() !=
                                    shapeOf(parts[Attention::Query]).size())
     return op->emitOpError("needs operands of one rank, which is at least 3");
-  int64_t heads = parts.sizeOf('h'), keyHeads = parts.sizeOf('g');
-  if (heads != keyHeads &&
-      (keyHeads <= 0 || heads < 0 || heads % keyHeads != 0))
+  Size heads = parts.sizeOf('h'), keyHeads = parts.sizeOf('g');
+  if (heads != keyHeads && (isKnownAtMost(keyHeads, 0) ||
+                            isKnownLess(heads, 0) || heads % keyHeads != 0))
     return op->emitOpError(
         "needs a whole number of query heads for each key head");
   if (bool(parts[Attention::QueryDocuments]) !=
@@ -163,10 +163,10 @@ static LogicalResult verifyFullForm(Operation *op) {
     return op->emitOpError("needs a sequence that its ranks divide");
 
   auto check = [&](Attention::Role role, Value tensor, bool isResult) {
-    Shape shape = parts.shapeOf(role);
+    Sizes shape = parts.shapeOf(role);
     if (auto columns = parts.dimOf(role, 't');
         columns && isLocal && parts.method == ContextMethod::ring)
-      shape[*columns] = product(Shape{shape[*columns], ranks});
+      shape[*columns] = shape[*columns] * ranks;
     return succeeded(requireTensor(op, Attention::kForms[role].name, tensor,
                                    shape, typesOf(parts, role, isResult)));
   };

@@ -16,7 +16,7 @@ namespace distopt::nn {
 
 /// Labels each dim by its number.
 static Rule::Labelled numberedDims(Value value) {
-  Shape shape = shapeOf(value);
+  Sizes shape = shapeOf(value);
   auto numbers = llvm::seq<int>(static_cast<int>(shape.size()));
   return {{numbers.begin(), numbers.end()}, shape};
 }

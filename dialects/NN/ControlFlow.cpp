@@ -11,10 +11,10 @@ bool WhileOp::isLoop() { return true; }
 bool IfOp::isLoop() { return false; }
 bool AtExpertsOp::isLoop() { return false; }
 
-std::optional<int64_t> ForOp::getRuns() { return getCount(); }
-std::optional<int64_t> WhileOp::getRuns() { return std::nullopt; }
-std::optional<int64_t> IfOp::getRuns() { return std::nullopt; }
-std::optional<int64_t> AtExpertsOp::getRuns() { return 1; }
+std::optional<Size> ForOp::getRuns() { return getCount(); }
+std::optional<Size> WhileOp::getRuns() { return std::nullopt; }
+std::optional<Size> IfOp::getRuns() { return std::nullopt; }
+std::optional<Size> AtExpertsOp::getRuns() { return 1; }
 
 //===----------------------------------------------------------------------===//
 // Verifiers
@@ -59,7 +59,7 @@ LogicalResult AtExpertsOp::verifyRegions() {
       getRows().find_first_not_of("tp-") != StringRef::npos)
     return emitOpError("needs 't', 'p' or '-' for each input");
   if (std::optional<std::string> why = getExperts().getValue().whyUnfitFor(
-          Shape{static_cast<int64_t>(getCount())}))
+          Sizes{static_cast<int64_t>(getCount())}))
     return emitOpError("needs a sharding of its experts: ") << *why;
   if (getAxes() && getCapacity() == 0)
     return emitOpError("needs room for a row");

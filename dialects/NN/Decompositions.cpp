@@ -70,7 +70,10 @@ Value LogSumExpOp::decompose(ImplicitLocOpBuilder &builder) {
 }
 
 static Expr meanOfRows(Expr x) {
-  return x.sum(x.rank() - 1) * (1.0 / static_cast<double>(x.shape().back()));
+  Size width = x.shape().back();
+  Expr total = x.sum(x.rank() - 1);
+  return width.isStatic() ? total * (1.0 / static_cast<double>(width.value()))
+                          : total / width;
 }
 
 static Expr normalizeRows(Expr x, const APFloat &epsilon) {
@@ -113,7 +116,7 @@ Value CrossEntropyOp::decompose(ImplicitLocOpBuilder &builder) {
 }
 
 Value RandomOp::decompose(ImplicitLocOpBuilder &builder) {
-  Shape shape = dist::shapeOf(getResult());
+  Sizes shape = dist::shapeOf(getResult());
   auto function = (*this)->getParentOfType<func::FuncOp>();
   Expr step(builder, getStepCounter(function));
   Expr key = Expr(builder, getRandomSeed(function))
@@ -123,8 +126,7 @@ Value RandomOp::decompose(ImplicitLocOpBuilder &builder) {
                  .broadcast(shape);
   Expr position = key.like(0);
   for (auto [dim, size] : llvm::enumerate(shape))
-    position =
-        position * static_cast<double>(size) + Expr::iota(builder, shape, dim);
+    position = position * size + Expr::iota(builder, shape, dim);
 
   // With as many bits as the type has, no number rounds up to 1.
   auto element = cast<FloatType>(getType().getElementType());
@@ -151,8 +153,7 @@ Value ArgmaxOp::decompose(ImplicitLocOpBuilder &builder) {
   Expr wins = x.compare(Comparison::eq, maximum)
                   .apply<OrOp>(Value(x.compare(Comparison::ne, x)));
   Expr positions = Expr::iota(builder, x.shape(), dim);
-  return wins
-      .select(positions, positions.like(static_cast<double>(x.shape()[dim])))
+  return wins.select(positions, positions.like(x.shape()[dim]))
       .reduce(Reduction::Min, dim);
 }
 

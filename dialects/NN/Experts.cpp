@@ -24,7 +24,7 @@ namespace distopt::nn {
 /// letter.
 static LogicalResult
 verifyProduct(Operation *op, StringRef text,
-              function_ref<std::optional<int64_t>(char)> rowsOf) {
+              function_ref<std::optional<Size>(char)> rowsOf) {
   EinsumSpec spec(text);
   std::array<std::pair<StringRef, Value>, 3> tensors{
       {{spec.lhs, op->getOperand(0)},
@@ -33,9 +33,9 @@ verifyProduct(Operation *op, StringRef text,
   if (text.count('*') != 1 || spec.lhs.starts_with('*'))
     return op->emitOpError(
         "needs a '*' first in its second operand or in its result");
-  std::map<char, std::vector<int64_t>> features;
+  std::map<char, Sizes> features;
   for (auto [letters, tensor] : tensors) {
-    Shape shape = shapeOf(tensor);
+    Sizes shape = shapeOf(tensor);
     if (letters.size() != (letters.starts_with('*') ? 3 : 2) ||
         shape.size() != letters.size())
       return op->emitOpError(
@@ -66,16 +66,15 @@ verifyProduct(Operation *op, StringRef text,
 //===----------------------------------------------------------------------===//
 
 LogicalResult RoutedMatmulOp::verify() {
-  Shape ids = shapeOf(getIds());
-  if (ids.size() != 2 || ShapedType::isDynamic(ids[1]))
+  Sizes ids = shapeOf(getIds());
+  if (ids.size() != 2 || !ids[1].isStatic() || ids[1] == kDynamic)
     return emitOpError(
         "needs ids with a dim of tokens and a static dim of choices");
   return verifyProduct(
-      *this, getSpec(), [&](char letter) -> std::optional<int64_t> {
+      *this, getSpec(), [&](char letter) -> std::optional<Size> {
         if (letter != 't' && letter != 'p')
           return std::nullopt;
-        return letter == 't' || ShapedType::isDynamic(ids[0]) ? ids[0]
-                                                              : product(ids);
+        return letter == 't' || ids[0] == kDynamic ? ids[0] : product(ids);
       });
 }
 
@@ -90,7 +89,7 @@ Rule RoutedMatmulOp::getRule() {
     dims.labels[0] = letters[0] == '*' ? -2 : -3;
     return dims;
   };
-  Shape ids = shapeOf(getIds());
+  Sizes ids = shapeOf(getIds());
   std::array letters{spec.lhs, spec.rhs, spec.result};
   std::array<Value, 3> values{getLhs(), getRhs(), getResult()};
   std::vector<Rule::Labelled> tensors;
@@ -143,7 +142,7 @@ LogicalResult GroupedMatmulOp::verify() {
     return failure();
   bool givesMatrices = getType().getRank() == 3;
   if (shapeOf(getEnds()) !=
-      Shape{shapeOf(givesMatrices ? getResult() : getRhs())[0]})
+      Sizes{shapeOf(givesMatrices ? getResult() : getRhs())[0]})
     return emitOpError("needs an end for each group");
   if (getSofar() && (!givesMatrices || getSofar().getType() != getType()))
     return emitOpError(

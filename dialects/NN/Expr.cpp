@@ -19,9 +19,8 @@ SmallVector<int64_t> otherDims(int64_t rank, ArrayRef<int64_t> dims) {
 
 Expr Expr::splat(ImplicitLocOpBuilder &builder, Type tensor,
                  TypedAttr element) {
-  auto value =
-      DenseElementsAttr::get(cast<ShapedType>(tensor), Attribute(element));
-  return {builder, ConstantOp::create(builder, value)};
+  return {builder, ConstantOp::create(builder, tensor,
+                                      ConstantOp::splatFor(tensor, element))};
 }
 
 Expr Expr::splat(ImplicitLocOpBuilder &builder, Type tensor, double element) {
@@ -29,9 +28,18 @@ Expr Expr::splat(ImplicitLocOpBuilder &builder, Type tensor, double element) {
                scalarAttr(getElementTypeOrSelf(tensor), element));
 }
 
-Expr Expr::iota(ImplicitLocOpBuilder &builder, const Shape &shape,
+Expr Expr::splat(ImplicitLocOpBuilder &builder, Type tensor, Size element) {
+  if (element.isStatic())
+    return splat(builder, tensor, static_cast<double>(element.value()));
+  auto scalar = RankedTensorType::get({}, builder.getI64Type());
+  return Expr(builder, NamedSizeOp::create(builder, scalar, element))
+      .convert(getElementTypeOrSelf(tensor))
+      .broadcast(dist::shapeOf(tensor));
+}
+
+Expr Expr::iota(ImplicitLocOpBuilder &builder, const Sizes &shape,
                 int64_t dim) {
-  auto type = RankedTensorType::get(shape, builder.getI64Type());
+  auto type = dist::tensorType(shape, builder.getI64Type());
   return {builder, IotaOp::create(builder, type, dim)};
 }
 
@@ -65,7 +73,7 @@ Expr Expr::compare(Comparison comparison, Value other) const {
   return with(CompareOp::create(*builder, comparison, value, other));
 }
 
-Expr Expr::isIndexBelow(int64_t bound) const {
+Expr Expr::isIndexBelow(Size bound) const {
   return compare(Comparison::ge, 0)
       .apply<AndOp>(Value(compare(Comparison::lt, bound)));
 }
@@ -79,34 +87,30 @@ Expr Expr::sizes() const {
   return with(ConcatOp::create(*builder, scalar.clone(rank()), each, 0));
 }
 
-Expr Expr::sizedAs(Expr other) const {
-  return hasDynamicDim(value) ? apply<WithShapeOp>(Value(other.sizes()))
-                              : *this;
-}
-
-Expr Expr::reshape(const Shape &shape) const {
+Expr Expr::reshape(const Sizes &shape) const {
   if (shape == this->shape())
     return *this;
-  return with(ReshapeOp::create(*builder, type().clone(shape), value));
+  return with(
+      ReshapeOp::create(*builder, dist::withShape(type(), shape), value));
 }
 
 Expr Expr::transpose(ArrayRef<int64_t> permutation) const {
-  Shape permuted;
+  Sizes permuted;
   for (int64_t dim : permutation)
-    permuted.push_back(type().getDimSize(dim));
-  return with(TransposeOp::create(*builder, type().clone(permuted), value,
-                                  permutation));
+    permuted.push_back(dist::shapeOf(type())[dim]);
+  return with(TransposeOp::create(*builder, dist::withShape(type(), permuted),
+                                  value, permutation));
 }
 
-Expr Expr::slice(const Shape &shape, ArrayRef<int64_t> starts,
+Expr Expr::slice(const Sizes &shape, const Sizes &starts,
                  ArrayRef<int64_t> steps) const {
-  return with(
-      SliceOp::create(*builder, type().clone(shape), value, starts, steps));
+  return with(SliceOp::create(*builder, dist::withShape(type(), shape), value,
+                              starts, steps));
 }
 
-Expr Expr::narrow(int64_t dim, int64_t first, int64_t count,
-                  int64_t step) const {
-  Shape sizes = shape(), starts(rank(), 0), steps(rank(), 1);
+Expr Expr::narrow(int64_t dim, Size first, Size count, int64_t step) const {
+  Sizes sizes = shape(), starts(rank(), 0);
+  Shape steps(rank(), 1);
   sizes[dim] = count;
   starts[dim] = first;
   steps[dim] = step;
@@ -119,22 +123,22 @@ static SmallVector<Value> startsAlong(int64_t rank, int64_t dim, Expr start) {
   return starts;
 }
 
-Expr Expr::narrowAt(int64_t dim, Expr start, int64_t count) const {
-  Shape sizes = shape();
+Expr Expr::narrowAt(int64_t dim, Expr start, Size count) const {
+  Sizes sizes = shape();
   sizes[dim] = count;
-  return with(DynamicSliceOp::create(*builder, type().clone(sizes), value,
-                                     startsAlong(rank(), dim, start)));
+  return with(DynamicSliceOp::create(*builder, dist::withShape(type(), sizes),
+                                     value, startsAlong(rank(), dim, start)));
 }
 
 Expr Expr::updateAt(int64_t dim, Expr start, Value part) const {
   return apply<UpdateSliceOp>(part, startsAlong(rank(), dim, start));
 }
 
-Expr Expr::placeOver(Expr rest, const Shape &shape, const Shape &starts,
-                     const Shape &steps) const {
+Expr Expr::placeOver(Expr rest, const Sizes &shape, const Sizes &starts,
+                     ArrayRef<int64_t> steps) const {
   auto padded = [&](Expr part, TypedAttr fill) {
-    return with(PadOp::create(*builder, part.type().clone(shape), part, starts,
-                              steps, fill));
+    return with(PadOp::create(*builder, dist::withShape(part.type(), shape),
+                              part, starts, steps, fill));
   };
   if (TypedAttr fill = rest.splatValue())
     return padded(*this, fill);
@@ -147,48 +151,48 @@ Expr Expr::placeOver(Expr rest, const Shape &shape, const Shape &starts,
 }
 
 Expr Expr::reverse(int64_t dim) const {
-  int64_t size = type().getDimSize(dim);
+  Size size = dist::shapeOf(type())[dim];
   return narrow(dim, size - 1, size, -1);
 }
 
 Expr Expr::take(int64_t dim, Value indices) const {
   std::string all = EinsumSpec::leadingLetters(rank()), table = all;
   table[dim] = '*';
-  Shape taken = shape();
+  Sizes taken = shape();
   taken[dim] = dist::shapeOf(indices)[0];
-  return with(GatherOp::create(*builder, type().clone(taken),
+  return with(GatherOp::create(*builder, dist::withShape(type(), taken),
                                EinsumSpec::join(table, Twine(all[dim]), all),
                                value, indices));
 }
 
 Expr Expr::reduce(Reduction reduction, ArrayRef<int64_t> dims) const {
-  Shape kept;
+  Sizes kept;
   for (int64_t dim : otherDims(rank(), dims))
-    kept.push_back(type().getDimSize(dim));
-  return with(
-      ReduceOp::create(*builder, type().clone(kept), reduction, value, dims));
+    kept.push_back(dist::shapeOf(type())[dim]);
+  return with(ReduceOp::create(*builder, dist::withShape(type(), kept),
+                               reduction, value, dims));
 }
 
-Expr Expr::repeat(const Shape &shape, ArrayRef<int64_t> dims) const {
+Expr Expr::repeat(const Sizes &shape, ArrayRef<int64_t> dims) const {
   if (dims.empty())
     return *this;
-  return with(BroadcastOp::create(*builder, type().clone(shape), value,
-                                  otherDims(std::ssize(shape), dims)));
+  return with(BroadcastOp::create(*builder, dist::withShape(type(), shape),
+                                  value, otherDims(std::ssize(shape), dims)));
 }
 
-Expr Expr::broadcast(const Shape &shape) const {
+Expr Expr::broadcast(const Sizes &shape) const {
   return repeat(shape, otherDims(std::ssize(shape), {}));
 }
 
 Expr Expr::matmul(const std::string &spec, Value other) const {
   EinsumSpec letters(spec);
-  Shape lhs = shape(), rhs = dist::shapeOf(other), result;
+  Sizes lhs = shape(), rhs = dist::shapeOf(other), result;
   for (char letter : letters.result)
     result.push_back(letters.lhs.contains(letter)
                          ? lhs[letters.lhs.find(letter)]
                          : rhs[letters.rhs.find(letter)]);
-  return with(
-      MatmulOp::create(*builder, type().clone(result), spec, value, other));
+  return with(MatmulOp::create(*builder, dist::withShape(type(), result), spec,
+                               value, other));
 }
 
 /// Fills the body of a new loop, whose inputs so far are the carried values.
@@ -219,7 +223,7 @@ static SmallVector<Value> fillLoop(ImplicitLocOpBuilder &builder, Loop loop,
   return loop.getResults();
 }
 
-SmallVector<Value> buildLoop(ImplicitLocOpBuilder &builder, int64_t count,
+SmallVector<Value> buildLoop(ImplicitLocOpBuilder &builder, Size count,
                              ValueRange carried, LoopBody body) {
   return fillLoop(builder,
                   ForOp::create(builder, carried.getTypes(), count, carried),

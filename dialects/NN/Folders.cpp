@@ -10,16 +10,28 @@ using namespace mlir;
 
 namespace distopt::nn {
 
+/// Whether a reshape to the type has at most one dim whose size is left open.
+static bool hasOneWayToMatch(Type type) {
+  return llvm::count(dist::shapeOf(type), kDynamic) < 2;
+}
+
+DenseElementsAttr ConstantOp::splatFor(Type type, Attribute element) {
+  return DenseElementsAttr::get(dist::shapeOf(type).isStatic()
+                                    ? cast<ShapedType>(type)
+                                    : dist::withShape(type, {}),
+                                element);
+}
+
 /// A view of a splat is a splat, and a view that `changesNothing` is its input.
 static OpFoldResult foldView(Operation *op, Attribute input,
                              bool changesNothing) {
-  auto type = cast<ShapedType>(op->getResult(0).getType());
+  Type type = op->getResult(0).getType();
   if (changesNothing && type == op->getOperand(0).getType() &&
-      (!isa<ReshapeOp>(op) || type.getNumDynamicDims() < 2))
+      (!isa<ReshapeOp>(op) || hasOneWayToMatch(type)))
     return op->getOperand(0);
   auto dense = dyn_cast_if_present<DenseElementsAttr>(input);
-  if (dense && dense.isSplat() && !dense.empty() && type.hasStaticShape())
-    return dense.resizeSplat(type);
+  if (dense && dense.isSplat() && !dense.empty() && !dist::hasUnnamedDim(type))
+    return ConstantOp::splatFor(type, dense.getSplatValue<Attribute>());
   return {};
 }
 
@@ -29,7 +41,7 @@ OpFoldResult ReshapeOp::fold(FoldAdaptor adaptor) {
   // A single reshape matches several dynamic dims in order, which the two
   // reshapes need not do.
   if (auto inner = getInput().getDefiningOp<ReshapeOp>();
-      inner && getType().getNumDynamicDims() < 2) {
+      inner && hasOneWayToMatch(getType())) {
     if (inner.getInput().getType() == getType())
       return inner.getInput();
     setOperand(inner.getInput());
@@ -70,7 +82,7 @@ OpFoldResult SliceOp::fold(FoldAdaptor adaptor) {
 }
 
 OpFoldResult DynamicSliceOp::fold(FoldAdaptor adaptor) {
-  return foldView(*this, adaptor.getInput(), getType().hasStaticShape());
+  return foldView(*this, adaptor.getInput(), !dist::hasUnnamedDim(getType()));
 }
 
 OpFoldResult ConvertOp::fold(FoldAdaptor) {

@@ -137,20 +137,12 @@ GRADIENT(DynamicSliceOp) {
 
 GRADIENT(UpdateSliceOp) {
   if (operand == 0)
-    return UpdateSliceOp::create(builder, g, y.like(0).sizedAs(y),
-                                 op.getStarts());
+    return UpdateSliceOp::create(builder, g, y.like(0), op.getStarts());
   return DynamicSliceOp::create(builder, y.type(), g, op.getStarts());
 }
 
-LogicalResult ConcatOp::verifyDifferentiable(unsigned operand) {
-  if (!dist::isDynamic(*this, shapeOf(getOperand(operand))[getDim()]))
-    return success();
-  return emitOpError("has no gradient along a dynamic dim; give the program "
-                     "static shapes first");
-}
-
 GRADIENT(ConcatOp) {
-  Shape starts(g.rank(), 0);
+  Sizes starts(g.rank(), 0);
   for (Value earlier : op.getInputs().take_front(operand))
     starts[op.getDim()] += shapeOf(earlier)[op.getDim()];
   return g.slice(shapeOf(op.getOperand(operand)), starts, Shape(g.rank(), 1));

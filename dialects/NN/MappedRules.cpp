@@ -54,12 +54,12 @@ Linearity linearityWhenFilledWith(TypedAttr value) {
 
 /// An op that does not fetch is sharded only within granules, so its starts
 /// shrink as the dims of `outer` do.
-static Shape localStarts(LocalContext &context, ArrayRef<int64_t> starts,
+static Sizes localStarts(LocalContext &context, ArrayRef<Size> starts,
                          Value outer) {
-  Shape local;
+  Sizes local;
   for (auto [start, own, global] :
        llvm::zip(starts, shapeOf(outer), context.globalShape(outer))) {
-    int64_t common = std::gcd(start, global);
+    Size common = gcdOf(start, global);
     local.push_back(own == global ? start
                                   : start / common * (own / (global / common)));
   }
@@ -98,7 +98,7 @@ void PadOp::localize(LocalContext &context) {
 }
 
 Rule ConcatOp::getRule() {
-  if (dist::isDynamic(*this, getType().getDimSize(getDim()))) {
+  if (dist::isDynamic(*this, shapeOf(getType())[getDim()])) {
     std::vector<Rule::Labelled> inputs;
     for (Value input : getInputs())
       inputs.push_back(labelled(input, getDim(), /*isUnsharded=*/true));
@@ -107,10 +107,10 @@ Rule ConcatOp::getRule() {
                         Linearity::Together);
   }
   std::vector<IndexMap> maps;
-  int64_t start = 0;
+  Size start = 0;
   for (Value input : getInputs()) {
     IndexMap &map = maps.emplace_back();
-    for (int64_t size : shapeOf(input))
+    for (Size size : shapeOf(input))
       map.push_back({size});
     map[getDim()].start = start;
     start -= map[getDim()].size;
@@ -131,8 +131,8 @@ void ConcatOp::localize(LocalContext &context) {
 // sharded, they look their elements up as a gather does.
 
 /// The dims on which a window may be smaller than the tensor that it is in.
-static SmallVector<int64_t> movingDims(Operation *op, const Shape &window,
-                                       const Shape &outer) {
+static SmallVector<int64_t> movingDims(Operation *op, const Sizes &window,
+                                       const Sizes &outer) {
   return llvm::filter_to_vector(llvm::seq(std::ssize(outer)), [&](int64_t dim) {
     return window[dim] != outer[dim] || dist::isDynamic(op, outer[dim]);
   });
@@ -196,7 +196,7 @@ private:
 
   Expr startOn(int64_t dim) const {
     Expr start(context.builder(), starts[dim]);
-    int64_t last =
+    Size last =
         context.globalShape(outer)[dim] - context.globalShape(window)[dim];
     return start.apply<MinOp>(Value(start.like(last)))
         .apply<MaxOp>(Value(start.like(0)));
@@ -247,7 +247,7 @@ void UpdateSliceOp::localize(LocalContext &context) {
   if (!window.isSharded())
     return;
   Expr update(context.builder(), getUpdate());
-  Shape shape = shapeOf(getInput());
+  Sizes shape = shapeOf(getInput());
   Expr isInside = Expr::splat(
       context.builder(), getType().clone(context.builder().getI1Type()), 1);
   for (int64_t dim : window.moving()) {

@@ -21,6 +21,24 @@ static llvm::hash_code hash_value(const OptimizerConfig &optimizer) {
 #define GET_ATTRDEF_CLASSES
 #include "distopt/NN/Attrs.cpp.inc"
 
+using distopt::dist::parseSize;
+using distopt::dist::parseSizes;
+using distopt::dist::printSize;
+using distopt::dist::printSizes;
+
+static ParseResult parseRepeated(OpAsmParser &parser, ElementsAttr value,
+                                 Type &type) {
+  type = value.getType();
+  return succeeded(parser.parseOptionalKeyword("as")) ? parser.parseType(type)
+                                                      : success();
+}
+
+static void printRepeated(OpAsmPrinter &printer, Operation *,
+                          ElementsAttr value, Type type) {
+  if (type != value.getType())
+    printer << " as " << type;
+}
+
 #define GET_OP_CLASSES
 #include "distopt/NN/Ops.cpp.inc"
 

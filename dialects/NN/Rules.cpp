@@ -66,7 +66,7 @@ Rule elementwiseRule(Operation *op, Linearity linearity) {
 //===----------------------------------------------------------------------===//
 
 Rule ConstantOp::getRule() {
-  Shape shape = shapeOf(getResult());
+  Sizes shape = shapeOf(getResult());
   return getValue().isSplat() ? Rule::elementwise(shape, 0, Linearity::None)
                               : Rule::replicated({}, {shape});
 }
@@ -74,7 +74,7 @@ Rule ConstantOp::getRule() {
 void ConstantOp::localize(LocalContext &) {
   auto value = cast<DenseElementsAttr>(getValue());
   if (value.getType() != getType())
-    setValueAttr(value.resizeSplat(getType()));
+    setValueAttr(splatFor(getType(), value.getSplatValue<Attribute>()));
 }
 
 Rule IotaOp::getRule() { return elementwiseRule(*this, Linearity::None); }
@@ -93,8 +93,8 @@ Rule WithShapeOp::getRule() {
 }
 
 Rule ReshapeOp::getRule() {
-  Shape from = shapeOf(getInput()), to = shapeOf(getResult());
-  auto isDynamic = [&](int64_t size) { return dist::isDynamic(*this, size); };
+  Sizes from = shapeOf(getInput()), to = shapeOf(getResult());
+  auto isDynamic = [&](Size size) { return dist::isDynamic(*this, size); };
   if (!hasDynamicDim(getInput()) ||
       (product(from) == product(to) &&
        llvm::count_if(from, isDynamic) == llvm::count_if(to, isDynamic)))
@@ -138,7 +138,8 @@ Rule MatmulOp::getRule() {
       byLetters(getResult(), spec.result), Linearity::Separately);
   // An outer product is no more work than writing its result.
   rule.heavy = llvm::any_of(rule.factors, [](const Rule::SizedFactor &factor) {
-    return factor.kind == Rule::Kind::Reduced && factor.size > 1;
+    return factor.kind == Rule::Kind::Reduced && factor.size != 1 &&
+           factor.size != 0;
   });
   return rule;
 }

@@ -46,9 +46,9 @@ private:
   }
 
   Expr gather(Expr from) {
-    return from.with(GatherOp::create(builder,
-                                      from.type().clone(updates.shape()),
-                                      op.getSpec(), from, op.getIndices()));
+    return from.with(
+        GatherOp::create(builder, dist::withShape(from.type(), updates.shape()),
+                         op.getSpec(), from, op.getIndices()));
   }
 
   /// For each element of the table, how many of its updates are `selected`.
@@ -63,9 +63,9 @@ private:
     Expr numbers =
         Expr::splat(builder, updates.type().clone(builder.getI64Type()), 0);
     for (auto [dim, size] : llvm::enumerate(updates.shape()))
-      numbers = numbers * static_cast<double>(size) +
-                Expr::iota(builder, updates.shape(), dim);
-    Expr none = Expr::splat(builder, numbers.type().clone(table.shape()), 0);
+      numbers = numbers * size + Expr::iota(builder, updates.shape(), dim);
+    Expr none =
+        Expr::splat(builder, dist::withShape(numbers.type(), table.shape()), 0);
     return gather(scatter(none, numbers)).compare(Comparison::eq, numbers);
   }
 

@@ -14,15 +14,14 @@ using distopt::dist::shapeOf;
 namespace distopt::nn {
 
 bool hasDynamicDim(Value tensor) {
-  return llvm::any_of(shapeOf(tensor), [&](int64_t size) {
+  return llvm::any_of(shapeOf(tensor), [&](Size size) {
     return dist::isDynamic(tensor.getParentBlock()->getParentOp(), size);
   });
 }
 
-static bool leavesOpen(Operation *op, function_ref<bool(int64_t)> isDynamic) {
-  auto countIn = [&](Value tensor) {
-    return llvm::count_if(cast<ShapedType>(tensor.getType()).getShape(),
-                          isDynamic);
+static bool leavesSizeOpen(Operation *op) {
+  auto countIn = [](Value tensor) {
+    return llvm::count(shapeOf(tensor), kDynamic);
   };
   int64_t count = countIn(op->getResult(0));
   // One dim follows from the number of elements.
@@ -31,19 +30,11 @@ static bool leavesOpen(Operation *op, function_ref<bool(int64_t)> isDynamic) {
   return count > (isa<BroadcastOp, PadOp>(op) ? countIn(op->getOperand(0)) : 0);
 }
 
-bool leavesSizesOpen(Operation *op) {
-  return isa<IotaOp, ReshapeOp, BroadcastOp, DynamicSliceOp, PadOp,
-             ScatterAddOp, RandomOp>(op) &&
-         leavesOpen(op,
-                    [&](int64_t size) { return dist::isDynamic(op, size); });
-}
-
-// Our own passes see placeholder sizes in place of dynamic dims, and so see no
-// effect.
+// A dim that has a placeholder size or a formula causes no effect.
 #define MAY_LEAVE_SIZES_OPEN(Op)                                               \
   void Op::getEffects(                                                         \
       SmallVectorImpl<MemoryEffects::EffectInstance> &effects) {               \
-    if (leavesOpen(*this, ShapedType::isDynamic))                              \
+    if (leavesSizeOpen(*this))                                                 \
       effects.emplace_back(MemoryEffects::Allocate::get(),                     \
                            (*this)->getOpResult(0));                           \
   }
@@ -64,10 +55,10 @@ LogicalResult SizeOp::verify() {
 }
 
 OpFoldResult SizeOp::fold(FoldAdaptor) {
-  int64_t size = shapeOf(getInput())[getDim()];
-  if (dist::isDynamic(*this, size))
+  Size size = shapeOf(getInput())[getDim()];
+  if (!size.isStatic() || dist::isDynamic(*this, size))
     return {};
-  return DenseElementsAttr::get(getType(), size);
+  return DenseElementsAttr::get(getType(), size.value());
 }
 
 /// The shards' sizes add up to the dim's size, so the dim is a reduced factor.
@@ -78,6 +69,10 @@ Rule SizeOp::getRule() {
     factor.kind = Rule::Kind::Taken;
   rule.factors[getDim()].kind = Rule::Kind::Reduced;
   return rule;
+}
+
+Rule NamedSizeOp::getRule() {
+  return Rule::elementwise({}, 0, Rule::Linearity::None);
 }
 
 LogicalResult WithShapeOp::verify() {

@@ -11,7 +11,7 @@ using distopt::dist::shapeOf;
 namespace distopt::nn {
 
 static LogicalResult requireShape(Operation *op, StringRef what, Value value,
-                                  const Shape &expected) {
+                                  const Sizes &expected) {
   if (shapeOf(value) == expected)
     return success();
   return op->emitOpError() << "needs " << what << " of shape "
@@ -19,7 +19,7 @@ static LogicalResult requireShape(Operation *op, StringRef what, Value value,
                            << toString(shapeOf(value));
 }
 
-static LogicalResult requireResult(Operation *op, const Shape &expected) {
+static LogicalResult requireResult(Operation *op, const Sizes &expected) {
   return requireShape(op, "a result", op->getResult(0), expected);
 }
 
@@ -35,15 +35,15 @@ static LogicalResult requireDims(Operation *op, ArrayRef<int64_t> dims,
   return success();
 }
 
-static Shape pick(const Shape &shape, ArrayRef<int64_t> dims) {
-  Shape picked;
+static Sizes pick(const Sizes &shape, ArrayRef<int64_t> dims) {
+  Sizes picked;
   for (int64_t dim : dims)
     picked.push_back(shape[dim]);
   return picked;
 }
 
 static LogicalResult requireReduced(Operation *op, ArrayRef<int64_t> dims) {
-  Shape input = shapeOf(op->getOperand(0));
+  Sizes input = shapeOf(op->getOperand(0));
   if (failed(requireDims(op, dims, op->getOperand(0))))
     return failure();
   return requireResult(op, pick(input, otherDims(std::ssize(input), dims)));
@@ -56,6 +56,11 @@ static LogicalResult requireReduced(Operation *op, ArrayRef<int64_t> dims) {
 LogicalResult ConstantOp::verify() {
   if (!isa<DenseIntOrFPElementsAttr>(getValue()))
     return emitOpError("needs a dense<...> value");
+  if (getValue().getType() != getType() &&
+      (dist::shapeOf(getType()).isStatic() ||
+       getValue().getType() != dist::withShape(getType(), {})))
+    return emitOpError("needs a value of its own type, or a scalar to repeat "
+                       "to a shape with formulas");
   return success();
 }
 
@@ -73,7 +78,7 @@ LogicalResult ReshapeOp::verify() {
 }
 
 LogicalResult TransposeOp::verify() {
-  Shape input = shapeOf(getInput());
+  Sizes input = shapeOf(getInput());
   if (!std::ranges::is_permutation(getPermutation(),
                                    otherDims(std::ssize(input), {})))
     return emitOpError("needs a permutation of the input's dims");
@@ -88,15 +93,15 @@ LogicalResult BroadcastOp::verify() {
 }
 
 static LogicalResult requireInside(Operation *op, Value part, Value container,
-                                   ArrayRef<int64_t> starts,
+                                   ArrayRef<Size> starts,
                                    ArrayRef<int64_t> steps) {
-  Shape inner = shapeOf(part), outer = shapeOf(container);
+  Sizes inner = shapeOf(part), outer = shapeOf(container);
   if (!llvm::all_equal(
           {inner.size(), outer.size(), starts.size(), steps.size()}))
     return op->emitOpError(
         "needs one rank, and a start and a step for each dim");
   for (size_t dim = 0; dim < outer.size(); ++dim) {
-    int64_t first = starts[dim], last = 0;
+    Size first = starts[dim], last = first + (inner[dim] - 1) * steps[dim];
     if (dist::isDynamic(op, inner[dim])) {
       if (inner[dim] != outer[dim] || first != 0 || steps[dim] != 1)
         return op->emitOpError("cannot change the dynamic dim ") << dim;
@@ -104,11 +109,12 @@ static LogicalResult requireInside(Operation *op, Value part, Value container,
     }
     if (dist::isDynamic(op, outer[dim]))
       outer[dim] = INT64_MAX;
-    bool overflows = llvm::MulOverflow(inner[dim] - 1, steps[dim], last) ||
-                     llvm::AddOverflow(first, last, last);
+    // What may or may not hold of formulas is checked when they are bound.
+    auto isOutside = [&](Size index) {
+      return isKnownLess(index, 0) || isKnownAtMost(outer[dim], index);
+    };
     if (steps[dim] == 0 ||
-        (inner[dim] > 0 && (overflows || std::min(first, last) < 0 ||
-                            std::max(first, last) >= outer[dim])))
+        (isKnownLess(0, inner[dim]) && (isOutside(first) || isOutside(last))))
       return op->emitOpError("has a step of 0, or reaches outside, on dim ")
              << dim;
   }
@@ -128,34 +134,34 @@ LogicalResult PadOp::verify() {
 
 LogicalResult DynamicSliceOp::verify() {
   size_t rank = getStarts().size();
-  return requireInside(*this, getResult(), getInput(), Shape(rank, 0),
+  return requireInside(*this, getResult(), getInput(), Sizes(rank, 0),
                        Shape(rank, 1));
 }
 
 LogicalResult UpdateSliceOp::verify() {
   size_t rank = getStarts().size();
-  return requireInside(*this, getUpdate(), getInput(), Shape(rank, 0),
+  return requireInside(*this, getUpdate(), getInput(), Sizes(rank, 0),
                        Shape(rank, 1));
 }
 
 LogicalResult ConcatOp::verify() {
   if (failed(requireDims(*this, getDim(), getResult())))
     return failure();
-  Shape expected = shapeOf(getResult());
-  int64_t total = 0;
+  Sizes expected = shapeOf(getResult());
+  Size total = 0;
   bool isDynamic = false;
   for (Value input : getInputs()) {
-    Shape shape = shapeOf(input);
+    Sizes shape = shapeOf(input);
     if (shape.size() == expected.size()) {
-      int64_t size = expected[getDim()] = shape[getDim()];
+      Size size = expected[getDim()] = shape[getDim()];
       isDynamic |= dist::isDynamic(*this, size);
-      total = addSizes(total, isDynamic ? 0 : size);
+      total += isDynamic ? Size() : size;
     }
     if (failed(requireShape(*this, "an input", input, expected)))
       return failure();
   }
-  if (int64_t size = getType().getDimSize(getDim()); isDynamic)
-    total = dist::isDynamic(*this, size) ? size : kDynamic;
+  if (Size size = shapeOf(getType())[getDim()]; isDynamic)
+    total = dist::isDynamic(*this, size) ? size : Size(kDynamic);
   expected[getDim()] = total;
   return requireResult(*this, expected);
 }
@@ -168,9 +174,9 @@ LogicalResult requireLetters(Operation *op, StringRef spec,
                              ArrayRef<std::pair<StringRef, Value>> tensors) {
   if (spec.count(',') != 1 || spec.count("->") != 1)
     return op->emitOpError(R"(needs a spec like "mk,kn->mn")");
-  DenseMap<char, int64_t> sizes;
+  DenseMap<char, Size> sizes;
   for (auto [letters, tensor] : tensors) {
-    Shape shape = shapeOf(tensor);
+    Sizes shape = shapeOf(tensor);
     if (letters.size() != shape.size())
       return op->emitOpError() << "has the letters \"" << letters
                                << "\" for a tensor of rank " << shape.size();
@@ -183,7 +189,7 @@ LogicalResult requireLetters(Operation *op, StringRef spec,
                << "needs '" << letter
                << "' to be a letter that stands once in each of two or three "
                   "tensors";
-      if (int64_t known = sizes.try_emplace(letter, size).first->second;
+      if (Size known = sizes.try_emplace(letter, size).first->second;
           known != size)
         return op->emitOpError() << "has the sizes " << known << " and " << size
                                  << " for '" << letter << "'";
@@ -243,7 +249,7 @@ LogicalResult LayerNormOp::verify() {
 LogicalResult RmsNormOp::verify() { return requireDims(*this, 0, getInput()); }
 
 LogicalResult EmbeddingOp::verify() {
-  Shape table = shapeOf(getTable()), expected = shapeOf(getIds());
+  Sizes table = shapeOf(getTable()), expected = shapeOf(getIds());
   if (table.size() != 2)
     return emitOpError("needs a table of rank 2");
   expected.push_back(table[1]);

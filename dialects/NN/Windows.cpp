@@ -20,7 +20,7 @@ namespace distopt::nn {
 
 IndexMap WindowsOp::getIndexMap() {
   IndexMap map;
-  for (int64_t size : shapeOf(getInput()))
+  for (Size size : shapeOf(getInput()))
     map.push_back({size});
   int64_t window = std::ssize(map);
   for (auto [dim, start, step, spacing] :
@@ -30,7 +30,7 @@ IndexMap WindowsOp::getIndexMap() {
 }
 
 LogicalResult WindowsOp::verify() {
-  Shape input = shapeOf(getInput()), result = shapeOf(getResult());
+  Sizes input = shapeOf(getInput()), result = shapeOf(getResult());
   if (!llvm::all_equal({getDims().size(), getStarts().size(), getSteps().size(),
                         getSpacings().size(), result.size() - input.size()}) ||
       otherDims(std::ssize(input), getDims()).size() + getDims().size() !=
@@ -44,11 +44,9 @@ LogicalResult WindowsOp::verify() {
   for (auto [map, size] : llvm::zip(getIndexMap(), result)) {
     if (!map.window && map.size != size)
       return emitOpError("cannot change the size of a dim without windows");
-    if (map.window &&
-        (dist::isDynamic(*this, map.size) || dist::isDynamic(*this, size)))
-      return emitOpError("cannot slide along a dynamic dim");
+
     if (std::min(map.step, map.spacing) < 1 || map.start < -kLargest ||
-        std::max({map.start, map.step, map.spacing}) > kLargest)
+        std::max({map.start.value(), map.step, map.spacing}) > kLargest)
       return emitOpError("needs steps and spacings of at least 1, and has a "
                          "limit of 2^30 on those and on its starts");
   }
@@ -72,7 +70,7 @@ Value WindowsOp::buildGradient(ImplicitLocOpBuilder &builder, unsigned,
   IndexMap map = getIndexMap();
   std::string all = EinsumSpec::leadingLetters(getType().getRank());
   std::string table = all.substr(0, map.size()), letters;
-  Shape shape;
+  Sizes shape;
   for (auto [dim, size] : llvm::enumerate(shapeOf(getResult()))) {
     if (dim < map.size() && !map[dim].window)
       continue;

@@ -91,7 +91,8 @@ typedef struct DistOptCompileOptions {
   const char *target;
   /* For CUDA. By default, the first GPU's, or "sm_90" if there is none. */
   const char *arch;
-  /* For each argument with dynamic dims, a text like "x:8x16". */
+  /* For an argument with dynamic dims, a text like "x:8x16". An argument that
+   * has none keeps its dynamic dims until `distoptBundleBind`. */
   const char *const *shapes;
   size_t numShapes;
   /* Whether it is to be saved, and not only run in this process. */
@@ -114,6 +115,13 @@ DistOptError *distoptCompile(const char *program, const char *programName,
 DistOptError *distoptBundleSave(const DistOptBundle *bundle,
                                 const char *folder);
 DistOptError *distoptBundleLoad(const char *folder, DistOptBundle **bundle);
+/* Gives a bundle's dynamic dims their sizes, with no compilation. `shapes` has
+ * a text like "x:8x16" for each argument with such dims. The new bundle shares
+ * the machine code, and is verified. It is an error if the bundle was not
+ * compiled for the shapes. */
+DistOptError *distoptBundleBind(const DistOptBundle *bundle,
+                                const char *const *shapes, size_t numShapes,
+                                DistOptBundle **bound);
 int64_t distoptBundleNumRanks(const DistOptBundle *bundle);
 void distoptBundleDestroy(DistOptBundle *bundle);
 

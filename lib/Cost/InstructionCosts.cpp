@@ -132,7 +132,7 @@ double InstructionCosts::secondsOf(const instr::Launch &launch,
   }
   KernelWork work = launch.kernel < std::ssize(manifest.work)
                         ? manifest.work.at(launch.kernel)
-                        : KernelWork{spanned};
+                        : KernelWork{std::llround(spanned)};
   return model.kernel(work.bytes, work.operations, work.serialSteps) +
          model.overHostLink(offloaded);
 }

@@ -12,9 +12,9 @@ Band Band::shifted(int64_t offset) const {
           most == kOpen ? most : most + offset};
 }
 
-Band Band::within(int64_t queries, int64_t keys) const {
-  return {least <= 1 - queries ? -kOpen : least,
-          most >= keys - 1 ? kOpen : most};
+Band Band::within(Size queries, Size keys) const {
+  return {isKnownAtMost(least, 1 - queries) ? -kOpen : least,
+          isKnownAtMost(keys - 1, most) ? kOpen : most};
 }
 
 Interval Band::keysOf(Interval queries, int64_t keys) const {
@@ -23,18 +23,20 @@ Interval Band::keysOf(Interval queries, int64_t keys) const {
   return {begin, queries.size == 0 || least > most ? 0 : end - begin};
 }
 
-int64_t Band::count(int64_t queries, int64_t keys) const {
-  auto triangle = [](int64_t side) {
-    return side > 0 ? side * (side + 1) / 2 : 0;
+Size Band::count(Size queries, Size keys) const {
+  auto triangle = [](Size side) {
+    return maxOf(side, 0) * (maxOf(side, 0) + 1) / 2;
   };
   // The scores up to a diagonal are a triangle, less its two corners that lie
   // outside the matrix.
-  auto upTo = [&](int64_t diagonal) {
-    diagonal = std::clamp(diagonal, -queries, keys);
+  auto upTo = [&](int64_t edge) {
+    if (std::abs(edge) >= kOpen)
+      return edge > 0 ? queries * keys : Size();
+    Size diagonal = clamped(edge, -queries, keys);
     return triangle(queries + diagonal) - triangle(diagonal) -
            triangle(queries + diagonal - keys);
   };
-  return std::max<int64_t>(upTo(most) - upTo(least - 1), 0);
+  return least > most ? Size() : upTo(most) - upTo(least - 1);
 }
 
 AttentionRoutine::AttentionRoutine(Routine given)
@@ -111,7 +113,7 @@ void AttentionRoutine::requireViews() const {
 }
 
 int64_t AttentionRoutine::flops(int64_t tile) const {
-  int64_t scores = tile == 1 ? band.count(queries, keys) : 0;
+  int64_t scores = tile == 1 ? band.count(queries, keys).value() : 0;
   for (int64_t first = 0; tile > 1 && first < queries; first += tile)
     if (Interval seen = band.keysOf({first, tile}, keys); seen.size > 0)
       scores += tile * (roundUp(seen.end(), tile) - seen.offset / tile * tile);

@@ -29,6 +29,7 @@ uint64_t Bundle::fingerprint() const {
   // Causes have the model's path, which may differ from host to host.
   Manifest running = manifest;
   running.causes.clear();
+  running.whyStatic.clear();
   std::string parts = running.toJson();
   for (const auto &[name, contents] : files)
     parts += concat(name, checksumOf(contents));

@@ -34,7 +34,7 @@ PlacedTensor PlacedTensor::slice(size_t dim, Interval part) const {
 namespace {
 
 using Piece = CudnnSplit::Piece;
-using Sizes = CudnnSplit::Sizes;
+using Extents = CudnnSplit::Extents;
 
 /// The bounds on what a piece may store for its scores. They are 4 and 8 heads
 /// of 8,192 tokens, which are two to four blocks for each multiprocessor of an
@@ -74,12 +74,12 @@ Piece wholeOf(const AttentionRoutine &attention) {
           attention.band};
 }
 
-Sizes sizesOf(const Piece &piece) {
+Extents sizesOf(const Piece &piece) {
   return {piece.rows.size, piece.keyHeads.size, piece.queries.size,
           piece.keys.size};
 }
 
-HeadTensor::Dims scoresOf(const AttentionRoutine &attention, Sizes sizes) {
+HeadTensor::Dims scoresOf(const AttentionRoutine &attention, Extents sizes) {
   return {sizes.rows, sizes.keyHeads * (attention.heads / attention.keyHeads),
           sizes.queries, sizes.keys};
 }
@@ -90,7 +90,7 @@ bool hasBiases(const AttentionRoutine &attention) {
 }
 
 /// The tensor has a size of 1 where neither the bias nor the mask varies.
-HeadTensor biasesOf(const AttentionRoutine &attention, Sizes sizes) {
+HeadTensor biasesOf(const AttentionRoutine &attention, Extents sizes) {
   HeadTensor::Dims dims = scoresOf(attention, sizes);
   for (size_t dim = 0; dim < 3; ++dim)
     if (std::ranges::none_of(
@@ -103,14 +103,14 @@ HeadTensor biasesOf(const AttentionRoutine &attention, Sizes sizes) {
   return HeadTensor::dense(DType::F32, dims, /*multiple=*/8);
 }
 
-int64_t scoreGradientBytes(const AttentionRoutine &attention, Sizes sizes) {
+int64_t scoreGradientBytes(const AttentionRoutine &attention, Extents sizes) {
   auto [rows, heads, queries, keys] = scoresOf(attention, sizes);
   return product(Shape{attention.isBackward ? 2 : 0, rows, heads,
                        roundUp(queries, CudnnSplit::kTile),
                        roundUp(keys, CudnnSplit::kTile)});
 }
 
-int64_t scoreBytes(const AttentionRoutine &attention, Sizes sizes) {
+int64_t scoreBytes(const AttentionRoutine &attention, Extents sizes) {
   return addSizes(scoreGradientBytes(attention, sizes),
                   hasBiases(attention) ? biasesOf(attention, sizes).spanBytes()
                                        : 0);
@@ -118,7 +118,7 @@ int64_t scoreBytes(const AttentionRoutine &attention, Sizes sizes) {
 
 /// Besides the scores' gradients, cuDNN keeps the keys' and values' for each
 /// head of a group, which it then sums.
-int64_t libraryBytes(const AttentionRoutine &attention, Sizes sizes) {
+int64_t libraryBytes(const AttentionRoutine &attention, Extents sizes) {
   auto [rows, heads, queries, keys] = scoresOf(attention, sizes);
   bool sumsHeads = attention.isBackward && heads > sizes.keyHeads;
   return kCounterBytes + scoreGradientBytes(attention, sizes) +
@@ -128,7 +128,8 @@ int64_t libraryBytes(const AttentionRoutine &attention, Sizes sizes) {
 
 /// Halves the first dim for which that saves memory. The forward pass keeps a
 /// query's keys together, so it has no softmaxes to merge.
-std::optional<Sizes> halved(const AttentionRoutine &attention, Sizes sizes) {
+std::optional<Extents> halved(const AttentionRoutine &attention,
+                              Extents sizes) {
   auto half = [](int64_t size, int64_t multiple) {
     return std::min(size, roundUp(ceilDiv(size, 2), multiple));
   };
@@ -139,7 +140,7 @@ std::optional<Sizes> halved(const AttentionRoutine &attention, Sizes sizes) {
                       ? all[2].keys
                       : all[2].queries;
   side = half(side, CudnnSplit::kTile);
-  for (const Sizes &smaller : all)
+  for (const Extents &smaller : all)
     if (scoreBytes(attention, smaller) < scoreBytes(attention, sizes))
       return smaller;
   return std::nullopt;
@@ -147,7 +148,7 @@ std::optional<Sizes> halved(const AttentionRoutine &attention, Sizes sizes) {
 
 } // namespace
 
-CudnnSplit::CudnnSplit(AttentionRoutine given, Sizes most)
+CudnnSplit::CudnnSplit(AttentionRoutine given, Extents most)
     : attention(std::move(given)), most(most), visible(trimmed(whole())) {
   for (Interval rows : chunksOf(visible.rows, most.rows))
     for (Interval keyHeads : chunksOf(visible.keyHeads, most.keyHeads))
@@ -170,7 +171,7 @@ CudnnSplit::CudnnSplit(AttentionRoutine given, Sizes most)
 
 CudnnSplit CudnnSplit::within(const AttentionRoutine &attention,
                               int64_t workspaceBytes) {
-  Sizes most = sizesOf(trimmed(wholeOf(attention)));
+  Extents most = sizesOf(trimmed(wholeOf(attention)));
   most.rows = std::min(most.rows, kMostRows);
   // The workspace shrinks with a rank's shard of the queries, as its other
   // temporaries do.
@@ -178,7 +179,7 @@ CudnnSplit CudnnSplit::within(const AttentionRoutine &attention,
       std::clamp(16 * attention.view(AttentionRoutine::Query).bytes(),
                  kLeastScoreBytes, kMostScoreBytes);
   for (;;) {
-    std::optional<Sizes> smaller = halved(attention, most);
+    std::optional<Extents> smaller = halved(attention, most);
     if (!smaller || scoreBytes(attention, most) <= budget)
       if (CudnnSplit split(attention, most);
           !smaller || split.workspaceBytes() <= workspaceBytes)
@@ -269,7 +270,7 @@ PlacedTensor CudnnSplit::of(AttentionRoutine::Operand operand,
 }
 
 PlacedTensor CudnnSplit::of(Scratch scratch, const Piece &piece) const {
-  Sizes own = sizesOf(piece);
+  Extents own = sizesOf(piece);
   auto [rows, heads, queries, keys] = scoresOf(attention, own);
   auto dense = [&](DType type, HeadTensor::Dims sizes, int64_t multiple = 1) {
     return PlacedTensor{HeadTensor::dense(type, sizes, multiple),

@@ -51,7 +51,7 @@ public:
   /// cuDNN works in tiles of up to this many queries or keys.
   static constexpr int64_t kTile = 128;
 
-  struct Sizes {
+  struct Extents {
     int64_t rows, keyHeads, queries, keys;
   };
 
@@ -85,7 +85,7 @@ public:
     Library,
   };
 
-  CudnnSplit(AttentionRoutine attention, Sizes most);
+  CudnnSplit(AttentionRoutine attention, Extents most);
   /// Returns the split that the compiler reckons with, or else a finer one that
   /// takes no more than `workspaceBytes`, or else the finest.
   static CudnnSplit within(const AttentionRoutine &attention,
@@ -104,7 +104,7 @@ public:
 
   AttentionRoutine attention;
   /// The most that one piece takes of each dim.
-  Sizes most;
+  Extents most;
   /// The queries and keys that the band leaves, over all pieces.
   Piece visible;
   /// Pieces with the same rows and heads follow one another.

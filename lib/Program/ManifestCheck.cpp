@@ -34,7 +34,7 @@ void requireAxes(const Axes &axes, const Mesh &mesh) {
 
 void requireLayout(const Layout &layout, const Mesh &mesh) {
   requireMesh(mesh);
-  if (!isWithinLimits(layout.shape()))
+  if (!isWithinLimits(layout.shape().typical()))
     throw Error("a tensor is past the limit on its dims or size");
   Axes axes = layout.partial;
   for (const DimLayout &dim : layout.dims)
@@ -165,8 +165,10 @@ void requireWellFormed(const Manifest &manifest) {
   }
   for (const Axes &group : manifest.groups)
     requireAxes(group, manifest.mesh);
-  for (const Program &program : manifest.programs)
-    requireProgram(program, manifest);
+  // Named sizes are checked each time that they are bound.
+  if (manifest.named.empty())
+    for (const Program &program : manifest.programs)
+      requireProgram(program, manifest);
 }
 
 } // namespace distopt

@@ -74,6 +74,16 @@ DISTOPT_JSON_NAMED(Action::Kind, parseActionKind)
 
 #define DISTOPT_JSON_STRUCT NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE
 
+static void to_json(json &out, Size size) {
+  out = size.isStatic() ? json(size.value()) : json(size.toString());
+}
+static void from_json(const json &in, Size &size) {
+  size = in.is_string() ? Size::parse(in.get<std::string>())
+                        : Size(in.get<int64_t>());
+}
+
+DISTOPT_JSON_STRUCT(SizeTable, example, conditions, formulas, modelFlops)
+DISTOPT_JSON_STRUCT(Lifetime, bytes, first, last, alignment)
 DISTOPT_JSON_STRUCT(MeshAxis, name, size, kind)
 DISTOPT_JSON_STRUCT(Mesh, axes, rankIds)
 DISTOPT_JSON_STRUCT(Axis, index, major, size)
@@ -85,7 +95,7 @@ static void from_json(const json &in, DimLayout &dim) {
   auto factors = in.get<Factors>();
   Shape sizes, parts;
   for (const Factor &factor : factors) {
-    sizes.push_back(factor.size);
+    sizes.push_back(factor.size.isStatic() ? factor.size.value() : 1);
     for (const Axis &axis : factor.axes)
       parts.insert(parts.end(), {axis.major, axis.size});
   }
@@ -108,7 +118,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelWork, bytes, operations,
                                                 serialSteps)
 DISTOPT_JSON_STRUCT(Cause, op, module, file, line, column, reason, isConflict)
 DISTOPT_JSON_STRUCT(CauseShare, cause, share)
-DISTOPT_JSON_STRUCT(KernelInfo, name, items, itemSize)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelInfo, name, items,
+                                                itemSize, sizes)
 DISTOPT_JSON_STRUCT(GemmShape::Matrix, rowStride, columnStride, batchStrides)
 DISTOPT_JSON_STRUCT(GemmShape, inputType, resultType, batch, m, n, k, a, b, c,
                     accumulate, hasBias, activation)
@@ -211,7 +222,9 @@ static void from_json(const json &in, Instruction &instruction) {
   instruction.causes = in.value("causes", std::vector<CauseShare>());
 }
 
-DISTOPT_JSON_STRUCT(Function, name, registers, body, microBatch, accumulators)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Function, name, registers, body,
+                                                microBatch, accumulators,
+                                                temporaries)
 DISTOPT_JSON_STRUCT(Program, ranks, functions, arenaBytes, streams, events)
 DISTOPT_JSON_STRUCT(Manifest, target, arch, cpuFeatures, plan, seed, mesh,
                     schedule, tensors, groups, kernels, programs)
@@ -224,6 +237,9 @@ std::string Manifest::toJson() const {
   out["modelFlops"] = modelFlops;
   out["runnersUp"] = runnersUp;
   out["prepass"] = prepass;
+  out["whyStatic"] = whyStatic;
+  if (!named.empty())
+    out["named"] = named;
   return out.dump(-1, ' ', false, json::error_handler_t::replace) + "\n";
 }
 
@@ -276,6 +292,8 @@ Manifest Manifest::fromJson(std::string_view text, const std::string &place) {
     manifest.causes = in.value("causes", manifest.causes);
     manifest.runnersUp = in.value("runnersUp", manifest.runnersUp);
     manifest.prepass = in.value("prepass", manifest.prepass);
+    manifest.whyStatic = in.value("whyStatic", manifest.whyStatic);
+    manifest.named = in.value("named", manifest.named);
     requireWellFormed(manifest);
     if (isVersion1)
       findRowsBySize(manifest.tensors);

@@ -25,7 +25,7 @@ double Routine::bytes() const {
   if (name == AttentionRoutine::kBackward && workspaceBytes > 0) {
     AttentionRoutine attention(*this);
     total = 2.0 * attention.batch * attention.heads *
-            attention.band.count(attention.queries, attention.keys);
+            attention.band.count(attention.queries, attention.keys).value();
   }
   total *= 2;
   for (const View &view : views)

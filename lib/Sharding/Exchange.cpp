@@ -118,12 +118,12 @@ Axes meshAxesOf(const Mesh &mesh, const Axes &parts) {
 
 } // namespace
 
-bool isTooScattered(const IndexMap &map, std::span<const int64_t> target) {
+bool isTooScattered(const IndexMap &map, const Sizes &target) {
   for (size_t dim = 0; dim < map.size(); ++dim) {
     const DimMap &along = map[dim];
     bool skips = !along.window && along.step != 1 && along.step != -1;
-    if ((skips && target[dim] > limits::kStridedIndices) ||
-        (along.scale != 1 && along.size > limits::kStridedIndices))
+    if ((skips && target[dim].typical() > limits::kStridedIndices) ||
+        (along.scale != 1 && along.size.typical() > limits::kStridedIndices))
       return true;
   }
   return false;
@@ -156,6 +156,30 @@ std::optional<TensorShard> Exchange::wanted(const Mesh &mesh,
   return mapped;
 }
 
+Sizes Exchange::wantedShape(const Mesh &mesh, const Coordinates &at) const {
+  Sizes shape = target.localShape(mesh, at);
+  for (size_t dim = 0; dim < map.size(); ++dim) {
+    if (!map[dim].window)
+      continue;
+    Size positions = shape[dim], offsets = shape[*map[dim].window];
+    shape[dim] =
+        minOf(positions * offsets, 1) * ((positions - 1) * map[dim].step +
+                                         (offsets - 1) * map[dim].spacing + 1);
+  }
+  shape.resize(map.empty() ? shape.size() : map.size());
+  return shape;
+}
+
+Exchange Exchange::resized(const Resize &resize) const {
+  Exchange other{source.resized(resize), target.resized(resize), map,
+                 sourceMesh, targetMesh};
+  for (DimMap &dim : other.map) {
+    dim.size = resize(dim.size);
+    dim.start = resize(dim.start);
+  }
+  return other;
+}
+
 int64_t Exchange::missing(const Mesh &mesh, const Coordinates &at) const {
   auto wantedOf = [&, shard = wanted(mesh, at)](const auto &other) {
     std::optional<TensorShard> both = common(shard, other);
@@ -168,6 +192,9 @@ int64_t Exchange::missing(const Mesh &mesh, const Coordinates &at) const {
 }
 
 int64_t Exchange::traffic(const Mesh &mesh) const {
+  if (!source.shape().isStatic() || !target.shape().isStatic() ||
+      !std::ranges::all_of(map, &Size::isStatic, &DimMap::start))
+    return resized(&Size::typical).traffic(mesh);
   if (isTooScattered(map, target.shape()))
     return toTraffic(HUGE_VAL);
   constexpr size_t kMostSamples = 64;
@@ -193,6 +220,8 @@ int64_t Exchange::largestOverlap(const Mesh &mesh) const {
     if (!window)
       continue;
     Layout both{{target.dims[dim], target.dims[*window]}};
+    if (both.shardingAxes().empty())
+      continue;
     std::set<Interval> spans;
     for (const Coordinates &at :
          mesh.group(Coordinates(mesh.axes.size(), 0), both.shardingAxes())) {

@@ -41,6 +41,20 @@ Interval Factor::shardAt(const Mesh &mesh, const Coordinates &at) const {
   return held;
 }
 
+Size Factor::localSize(const Mesh &mesh, const Coordinates &at) const {
+  if (size.isStatic())
+    return shardAt(mesh, at).size;
+  Size held = size;
+  for (const Axis &axis : axes) {
+    int64_t minor = mesh.axes[axis.index].size / (axis.major * axis.size);
+    Size position = Size::coordinate(axis.index) / minor;
+    if (axis.major > 1)
+      position = position % axis.size;
+    held = (mesh.isTime(axis) ? shareOf : shardOf)(held, axis.size, position);
+  }
+  return held;
+}
+
 /// Whether `minor` is the part of the same axis that comes right after `major`.
 static bool continues(const Axis &major, const Axis &minor) {
   return major.index == minor.index && major.major * major.size == minor.major;
@@ -56,7 +70,7 @@ DimLayout::DimLayout(const Factors &factors) : dimSize(1) {
     shardedDigits.clear();
 }
 
-void DimLayout::append(int64_t major, Factor factor) {
+void DimLayout::append(Size major, Factor factor) {
   std::erase_if(factor.axes, [](const Axis &axis) { return axis.size == 1; });
   auto axis = factor.axes.begin();
   for (; axis != factor.axes.end() && factor.size % axis->size == 0; ++axis) {
@@ -83,7 +97,7 @@ DimLayout DimLayout::join(const std::vector<DimLayout> &parts) {
 }
 
 /// Takes the major `size` off a free or exact digit.
-static Factor peel(Factor &digit, int64_t size) {
+static Factor peel(Factor &digit, Size size) {
   Factor head{size, digit.axes};
   digit.size /= size;
   if (!digit.axes.empty()) {
@@ -94,19 +108,19 @@ static Factor peel(Factor &digit, int64_t size) {
   return head;
 }
 
-std::vector<DimLayout> DimLayout::split(const Shape &sizes) const {
+std::vector<DimLayout> DimLayout::split(const Sizes &sizes) const {
   if (sizes.size() == 1)
     return {*this};
   Factors rest = isUnsharded() ? Factors{} : digits();
   auto digit = rest.begin();
   std::vector<DimLayout> parts;
-  for (int64_t left : sizes) {
+  for (Size left : sizes) {
     Factors taken;
-    while (left > 1 && digit != rest.end()) {
-      int64_t common = std::gcd(left, digit->size);
+    while (left != 1 && left != 0 && digit != rest.end()) {
+      Size common = gcdOf(left, digit->size);
       if (common == digit->size) {
         taken.push_back(*digit++);
-      } else if (common > 1 && (digit->axes.empty() || digit->isExact())) {
+      } else if (common != 1 && (digit->axes.empty() || digit->isExact())) {
         taken.push_back(peel(*digit, common));
       } else {
         digit = rest.end();
@@ -130,7 +144,7 @@ Axes DimLayout::axes() const {
 
 Factors DimLayout::digits() const {
   Factors digits;
-  int64_t done = 1;
+  Size done = 1;
   for (const ShardedDigit &sharded : shardedDigits) {
     if (sharded.major != done)
       digits.push_back({sharded.major / done, {}});
@@ -188,12 +202,14 @@ DimLayout DimLayout::only(const Axes &axes) const {
   return result;
 }
 
-std::optional<Factors> DimLayout::digitsBrokenAt(const Shape &positions) const {
+std::optional<Factors> DimLayout::digitsBrokenAt(const Sizes &positions) const {
   Factors broken;
-  int64_t done = 1;
+  Size done = 1;
   for (Factor digit : digits()) {
-    for (int64_t position : positions) {
-      if (position <= done || position >= done * digit.size)
+    for (Size position : positions) {
+      if (divides(position, done) || divides(done * digit.size, position) ||
+          position.magnitude() < done.magnitude() ||
+          position.magnitude() > (done * digit.size).magnitude())
         continue;
       if (position % done != 0 || done * digit.size % position != 0 ||
           !(digit.axes.empty() || digit.isExact()))
@@ -209,11 +225,11 @@ std::optional<Factors> DimLayout::digitsBrokenAt(const Shape &positions) const {
 
 std::optional<std::pair<Factors, Factors>>
 DimLayout::align(const DimLayout &other) const {
-  Shape positions;
+  Sizes positions;
   for (const DimLayout *layout : {this, &other})
     for (const ShardedDigit &sharded : layout->shardedDigits)
       positions.insert(positions.end(), {sharded.major, sharded.end()});
-  std::ranges::sort(positions);
+  std::ranges::sort(positions, {}, &Size::magnitude);
   std::optional<Factors> own = digitsBrokenAt(positions),
                          theirs = other.digitsBrokenAt(positions);
   if (!own || !theirs)
@@ -230,6 +246,10 @@ DimLayout::align(const DimLayout &other) const {
       lacking.insert(lacking.begin() + static_cast<ptrdiff_t>(i), Factor{});
     }
   }
+  // Formulas such as `batch` and `length` are alike in magnitude, and yet
+  // differ.
+  if (!std::ranges::equal(*own, *theirs, {}, &Factor::size, &Factor::size))
+    return std::nullopt;
   return std::pair(*own, *theirs);
 }
 
@@ -255,10 +275,10 @@ std::optional<DimLayout> DimLayout::merge(const DimLayout &other) const {
   return DimLayout(digits);
 }
 
-int64_t DimLayout::localSize(const Mesh &mesh, const Coordinates &at) const {
-  int64_t size = dimSize;
+Size DimLayout::localSize(const Mesh &mesh, const Coordinates &at) const {
+  Size size = dimSize;
   for (const ShardedDigit &sharded : shardedDigits)
-    size = size / sharded.digit.size * sharded.digit.shardAt(mesh, at).size;
+    size = size / sharded.digit.size * sharded.digit.localSize(mesh, at);
   return size;
 }
 
@@ -282,30 +302,36 @@ std::vector<Interval> DimLayout::shardAt(const Mesh &mesh,
   return runs;
 }
 
-Layout Layout::replicated(std::span<const int64_t> shape) {
+Layout Layout::replicated(const Sizes &shape) {
   Layout layout;
-  for (int64_t size : shape)
+  for (Size size : shape)
     layout.dims.emplace_back(size);
   return layout;
 }
 
-Shape Layout::shape() const {
-  Shape shape;
+Sizes Layout::shape() const {
+  Sizes shape;
   for (const DimLayout &dim : dims)
     shape.push_back(dim.size());
   return shape;
 }
 
-Shape Layout::localShape(const Mesh &mesh, const Coordinates &at) const {
-  Shape shape;
+Sizes Layout::localShape(const Mesh &mesh, const Coordinates &at) const {
+  Sizes shape;
   for (const DimLayout &dim : dims)
     shape.push_back(dim.localSize(mesh, at));
   return shape;
 }
 
-Shape Layout::localShapeOf(const Mesh &mesh, int64_t rank) const {
-  return mesh.holds(rank) ? localShape(mesh, mesh.coordinatesOf(rank))
-                          : Shape(dims.size(), 0);
+Sizes Layout::localShapeOf(const Mesh &mesh, int64_t rank) const {
+  if (!mesh.holds(rank))
+    return Sizes(dims.size(), 0);
+  Coordinates at = mesh.coordinatesOf(rank);
+  return localShape(mesh, at).resized([&](Size size) {
+    for (int axis = 0; !size.isStatic() && axis < std::ssize(at); ++axis)
+      size = size.replaced(Size::coordinate(axis), at[axis]);
+    return size;
+  });
 }
 
 Axes Layout::shardingAxes() const {
@@ -341,9 +367,9 @@ Layout Layout::shardedFurtherBy(const Mesh &mesh, Axes axes) const {
                 [&](const Axis &axis) { return overlaps(usedAxes(), axis); });
   auto costOf = [&](const Layout &each) {
     int64_t elements =
-        product(each.localShape(mesh, Coordinates(mesh.axes.size())));
+        product(each.localShape(mesh, Coordinates(mesh.axes.size()))).typical();
     return std::pair(elements, elements * sizeOf(each.shardingAxes()) !=
-                                   product(shape()));
+                                   product(shape()).typical());
   };
   Layout best = *this;
   for (size_t dim = 0; dim < dims.size() && !axes.empty(); ++dim) {
@@ -354,6 +380,17 @@ Layout Layout::shardedFurtherBy(const Mesh &mesh, Axes axes) const {
       best = trial;
   }
   return best;
+}
+
+Layout Layout::resized(const Resize &resize) const {
+  Layout layout = *this;
+  for (DimLayout &dim : layout.dims) {
+    Factors factors = dim.factors();
+    for (Factor &factor : factors)
+      factor.size = resize(factor.size);
+    dim = DimLayout(factors);
+  }
+  return layout;
 }
 
 Layout Layout::without(const Axes &axes) const {

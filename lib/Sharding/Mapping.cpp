@@ -20,7 +20,7 @@ namespace distopt {
 
 /// Returns the layout of one granule, if `layout` shards only within granules.
 static std::optional<DimLayout> withinGranule(const DimLayout &layout,
-                                              int64_t granule) {
+                                              Size granule) {
   if (layout.isUnsharded())
     return DimLayout(granule);
   DimLayout major(layout.size() / granule);
@@ -30,17 +30,17 @@ static std::optional<DimLayout> withinGranule(const DimLayout &layout,
   return minor;
 }
 
-DimLayout resized(const DimLayout &layout, int64_t size, int64_t granule) {
+DimLayout resized(const DimLayout &layout, Size size, Size granule) {
   if (size == layout.size())
     return layout;
   if (std::optional<DimLayout> minor = withinGranule(layout, granule))
     return DimLayout::join({DimLayout(size / granule), *minor});
-  if (size < sizeOf(layout.axes()))
+  if (isKnownLess(size, sizeOf(layout.axes())))
     return DimLayout(size);
   return DimLayout({{size, layout.axes()}});
 }
 
-Rule Rule::mapped(std::vector<IndexMap> maps, const Shape &result,
+Rule Rule::mapped(std::vector<IndexMap> maps, const Sizes &result,
                   Linearity linearity) {
   Rule rule = elementwise(result, maps.size(), linearity);
   for (size_t i = 0; i < maps.size(); ++i) {
@@ -51,12 +51,13 @@ Rule Rule::mapped(std::vector<IndexMap> maps, const Shape &result,
       if (map.window) {
         factor.kind = rule.factors[*map.window].kind = Kind::Window;
       } else if (map != DimMap{factor.size}) {
-        int64_t granule = factor.isMapped() ? factor.granule
-                                            : std::max<int64_t>(factor.size, 1);
+        Size granule = factor.isMapped()  ? factor.granule
+                       : factor.size == 0 ? Size(1)
+                                          : factor.size;
         factor.kind = Kind::Mapped;
         factor.granule = map.step == 1 && map.scale == 1
-                             ? std::gcd(granule, std::gcd(map.size, map.start))
-                             : 1;
+                             ? gcdOf(granule, gcdOf(map.size, map.start))
+                             : Size(1);
       }
     }
   }

@@ -231,7 +231,8 @@ private:
             rule.factors[factor].size % sizeOf(axes) == 0 &&
             std::ranges::count(candidates[port.node], factor,
                                &CandidateSharding::factor) == 0 &&
-            (!best || rule.factors[factor].size > rule.factors[*best].size))
+            (!best || rule.factors[factor].size.typical() >
+                          rule.factors[*best].size.typical()))
           best = factor;
     return best;
   }

@@ -15,7 +15,8 @@ namespace distopt {
 void RankClasses::add(const Layout &layout) {
   for (const DimLayout &dim : layout.dims)
     for (const Factor &digit : dim.digits())
-      if (!digit.axes.empty() && !digit.isExact() && seen.insert(digit).second)
+      if (!digit.axes.empty() && !digit.isExact() && digit.size.isStatic() &&
+          seen.insert(digit).second)
         add(digit);
 }
 
@@ -27,9 +28,8 @@ void RankClasses::add(const Layout &layout, const Mesh &other) {
     breakWhereChanged(mesh.coordinatesOf(rank), shapeAt);
 }
 
-void RankClasses::breakWhereChanged(
-    const Coordinates &at,
-    const std::function<Shape(const Coordinates &)> &shapeAt) {
+void RankClasses::breakWhereChanged(const Coordinates &at,
+                                    const ShapeAt &shapeAt) {
   for (size_t axis = 0; axis < at.size(); ++axis) {
     Coordinates before = at;
     if (before[axis]-- > 0 && shapeAt(before) != shapeAt(at))
@@ -38,12 +38,14 @@ void RankClasses::breakWhereChanged(
 }
 
 void RankClasses::add(const Factor &uneven) {
+  add(uneven.axes,
+      [&](const Coordinates &at) { return Sizes{uneven.localSize(mesh, at)}; });
+}
+
+void RankClasses::add(const Axes &axes, const ShapeAt &shapeAt) {
   Shape sizes(mesh.axes.size(), 1);
-  for (const Axis &axis : uneven.axes)
+  for (const Axis &axis : axes)
     sizes[axis.index] = mesh.axes[axis.index].size;
-  auto shapeAt = [&](const Coordinates &at) {
-    return Shape{uneven.shardAt(mesh, at).size};
-  };
   forEachIndex(sizes,
                [&](const Coordinates &at) { breakWhereChanged(at, shapeAt); });
 }

@@ -256,8 +256,8 @@ int64_t reshardTraffic(const Mesh &mesh, const Layout &from, const Layout &to) {
     // together.
     int64_t copies = mesh.numRanks() * mesh.numMicroBatches() /
                      sizeOf(transform.result.shardingAxes());
-    double held =
-        static_cast<double>(product(to.shape())) * static_cast<double>(copies);
+    double held = static_cast<double>(product(to.shape()).typical()) *
+                  static_cast<double>(copies);
     auto ranks = static_cast<double>(sizeOf(transform.axes));
     if (transform.kind == Kind::AllReduce)
       traffic += 2 * held * (ranks - 1) / ranks;

@@ -19,7 +19,7 @@
 
 namespace distopt {
 
-int Rule::addFactor(int64_t size, Kind kind, Axes given) {
+int Rule::addFactor(Size size, Kind kind, Axes given) {
   factors.push_back({size, kind, 1, std::move(given)});
   return static_cast<int>(factors.size()) - 1;
 }
@@ -29,11 +29,11 @@ void Rule::reserve(const Axes &axes) {
     addFactor(sizeOf(rest), Kind::Given, rest);
 }
 
-Rule Rule::elementwise(const Shape &shape, size_t numOperands,
+Rule Rule::elementwise(const Sizes &shape, size_t numOperands,
                        Linearity linearity) {
   Rule rule;
   TensorMap identity;
-  for (int64_t size : shape)
+  for (Size size : shape)
     identity.push_back({rule.addFactor(size, Kind::Parallel)});
   rule.operands.assign(numOperands, identity);
   rule.results = {identity};
@@ -41,12 +41,12 @@ Rule Rule::elementwise(const Shape &shape, size_t numOperands,
   return rule;
 }
 
-Rule Rule::replicated(const std::vector<Shape> &operands,
-                      const std::vector<Shape> &results) {
+Rule Rule::replicated(const std::vector<Sizes> &operands,
+                      const std::vector<Sizes> &results) {
   Rule rule;
-  auto unshardedMap = [&](const Shape &shape) {
+  auto unshardedMap = [&](const Sizes &shape) {
     TensorMap tensor;
-    for (int64_t size : shape)
+    for (Size size : shape)
       tensor.push_back({rule.addFactor(size, Kind::Unsharded)});
     return tensor;
   };
@@ -61,13 +61,13 @@ namespace {
 
 /// Deals out the dims of one side of a reshape, factor by factor.
 struct ShapeCursor {
-  explicit ShapeCursor(const Shape &shape) : left(shape), map(shape.size()) {
+  explicit ShapeCursor(const Sizes &shape) : left(shape), map(shape.size()) {
     skipFinished();
   }
 
   bool atEnd() const { return dim == left.size(); }
-  int64_t current() const { return left[dim]; }
-  void take(int factor, int64_t size) {
+  Size current() const { return left[dim]; }
+  void take(int factor, Size size) {
     map[dim].push_back(factor);
     left[dim] /= size;
     taken *= size;
@@ -78,24 +78,24 @@ struct ShapeCursor {
       ++dim;
   }
 
-  Shape left;
+  Sizes left;
   Rule::TensorMap map;
   size_t dim = 0;
-  int64_t taken = 1;
+  Size taken = 1;
 };
 
 } // namespace
 
-Rule Rule::reshape(const Shape &from, const Shape &to) {
+Rule Rule::reshape(const Sizes &from, const Sizes &to) {
   if (product(from) == 0)
     return replicated({from}, {to});
   Rule rule;
   ShapeCursor source(from), target(to);
   while (!source.atEnd() || !target.atEnd()) {
-    int64_t common = source.taken == target.taken
-                         ? std::gcd(source.current(), target.current())
-                         : 1;
-    if (common > 1) {
+    Size common = source.taken == target.taken
+                      ? gcdOf(source.current(), target.current())
+                      : Size(1);
+    if (common != 1) {
       int factor = rule.addFactor(common, Kind::Parallel);
       source.take(factor, common);
       target.take(factor, common);
@@ -103,8 +103,12 @@ Rule Rule::reshape(const Shape &from, const Shape &to) {
     }
     // Until the two sides meet again, no sharding of one is a sharding of the
     // other.
-    ShapeCursor &behind = source.taken <= target.taken ? source : target;
-    int64_t size = behind.current();
+    ShapeCursor &behind =
+        target.atEnd() || (!source.atEnd() &&
+                           source.taken.magnitude() <= target.taken.magnitude())
+            ? source
+            : target;
+    Size size = behind.current();
     behind.take(rule.addFactor(size, Kind::Unsharded), size);
   }
   rule.operands = {source.map};
@@ -173,11 +177,18 @@ Axes Rule::routedAxes(const Assignment &assignment) const {
                   subtract(experts, assignment[routing->tokens].axes()));
 }
 
-double Rule::work() const {
-  double total = 1;
+Sizes Rule::workFactors() const {
+  Sizes sizes;
   for (int factor = 0; factor < std::ssize(factors); ++factor)
     if (!routing || factor != routing->experts)
-      total *= static_cast<double>(factors[factor].size);
+      sizes.push_back(factors[factor].size);
+  return sizes;
+}
+
+double Rule::work() const {
+  double total = 1;
+  for (int64_t size : workFactors().typical())
+    total *= static_cast<double>(size);
   return total;
 }
 
@@ -226,7 +237,7 @@ std::vector<DimLayout> Rule::splitDim(const std::vector<int> &dimFactors,
   if (dimFactors.size() == 1 && factors[dimFactors[0]].isMapped())
     return {resized(layout, factors[dimFactors[0]].size,
                     factors[dimFactors[0]].granule)};
-  Shape sizes;
+  Sizes sizes;
   for (int factor : dimFactors)
     sizes.push_back(factors[factor].size);
   return layout.split(sizes);

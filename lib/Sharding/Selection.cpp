@@ -66,7 +66,8 @@ private:
     std::vector<size_t> order(operands.size());
     std::iota(order.begin(), order.end(), 0);
     std::ranges::stable_sort(order, std::greater<>(), [&](size_t i) {
-      return std::pair(operands[i].pinned, product(operands[i].layout.shape()));
+      return std::pair(operands[i].pinned,
+                       product(operands[i].layout.shape()).typical());
     });
     return order;
   }
@@ -140,7 +141,7 @@ private:
   }
 
   int64_t shardSize(const Layout &layout) const {
-    return product(layout.localShape(mesh, first));
+    return product(layout.localShape(mesh, first)).typical();
   }
 
   /// Returns the axes over which an operand could stay partial.

@@ -27,7 +27,7 @@ std::optional<std::string> Sharding::whyInvalid(const Mesh &mesh) const {
   Axes all = partial;
   for (const DimSharding &dim : dims) {
     for (const Factor &factor : dim.factors) {
-      if (factor.size < 1 &&
+      if (isKnownLess(factor.size, 1) &&
           (factor.size != DimSharding::kUnsized || dim.factors.size() > 1))
         return "each factor of a dim needs a size of at least 1";
       all.insert(all.end(), factor.axes.begin(), factor.axes.end());
@@ -54,8 +54,7 @@ std::optional<std::string> Sharding::whyInvalid(const Mesh &mesh) const {
   return std::nullopt;
 }
 
-std::optional<std::string>
-Sharding::whyUnfitFor(std::span<const int64_t> shape) const {
+std::optional<std::string> Sharding::whyUnfitFor(const Sizes &shape) const {
   if (shape.size() != dims.size())
     return concat("the sharding has ", dims.size(), " dims, and the tensor ",
                   shape.size());
@@ -64,9 +63,9 @@ Sharding::whyUnfitFor(std::span<const int64_t> shape) const {
       continue;
     if (shape[dim] == kDynamic)
       return concat("dim ", dim, " is dynamic, so it has no sized factors");
-    int64_t left = shape[dim];
+    Size left = shape[dim];
     for (const Factor &factor : dims[dim].factors)
-      left = left % factor.size == 0 ? left / factor.size : 0;
+      left = left % factor.size == 0 ? left / factor.size : Size();
     if (left != 1)
       return concat("the factors of dim ", dim,
                     " do not multiply to the dim's size");
@@ -74,7 +73,7 @@ Sharding::whyUnfitFor(std::span<const int64_t> shape) const {
   return std::nullopt;
 }
 
-Layout Sharding::layout(std::span<const int64_t> shape) const {
+Layout Sharding::layout(const Sizes &shape) const {
   Layout layout;
   for (size_t dim = 0; dim < dims.size(); ++dim) {
     Factors factors = dims[dim].factors;

@@ -1,4 +1,5 @@
 #include "distopt/Verifier/Verifier.h"
+#include "distopt/Program/Binding.h"
 
 #include "MicroBatches.h"
 #include "Races.h"
@@ -21,6 +22,14 @@ void verifyPrograms(const Manifest &manifest) {
     walk(program, races);
     walk(program, microBatches);
   }
+}
+
+Bundle bindToShapes(const Bundle &bundle,
+                    const std::map<std::string, Shape> &shapes) {
+  Bundle bound = bindSizes(bundle, symbolsFor(bundle.manifest, shapes));
+  if (!bundle.manifest.named.empty())
+    verifyPrograms(bound.manifest);
+  return bound;
 }
 
 } // namespace distopt

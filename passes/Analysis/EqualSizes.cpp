@@ -76,24 +76,21 @@ void EqualSizes::assume(nn::WithShapeOp assertion) {
       classes.join(sizeOf(assertion, dim), assertedBy(assertion, dim));
 }
 
-void EqualSizes::assume(Value a, Value b) {
-  classes.join(elementsOf(a)[0], elementsOf(b)[0]);
-}
-
-EqualSizes::Size EqualSizes::add(Term term) {
+EqualSizes::Id EqualSizes::add(Term term) {
   terms.push_back(std::move(term));
   classes.grow(terms.size());
   return terms.size() - 1;
 }
 
-EqualSizes::Size EqualSizes::constant(int64_t number) {
+EqualSizes::Id EqualSizes::constant(int64_t number) {
   if (!constants.contains(number))
     constants[number] = add({.constant = number});
   return constants.at(number);
 }
 
-EqualSizes::Size EqualSizes::sizeOf(Value tensor, size_t dim) {
-  if (int64_t size = shapeOf(tensor)[dim];
+EqualSizes::Id EqualSizes::sizeOf(Value tensor, size_t dim) {
+  if (Size size = shapeOf(tensor)[dim];
+      size.isStatic() &&
       !isDynamic(tensor.getParentBlock()->getParentOp(), size))
     return constant(size);
   auto [entry, isNew] = dims.try_emplace({tensor, dim});
@@ -102,42 +99,26 @@ EqualSizes::Size EqualSizes::sizeOf(Value tensor, size_t dim) {
   return entry->second;
 }
 
-bool EqualSizes::dependsOn(Size size, Size part) const {
-  SetVector<Size> parts;
-  parts.insert(size);
-  for (size_t next = 0; next < parts.size(); ++next) {
-    if (areEqual(parts[next], part))
-      return true;
-    parts.insert_range(terms[parts[next]].operands);
-  }
-  return false;
-}
-
-bool EqualSizes::isOffsetFrom(Size size, Size base) const {
-  const Term &term = terms[size];
-  return !term.op && !term.operands.empty() && areEqual(term.operands[0], base);
-}
-
-EqualSizes::Size EqualSizes::intern(Operation *op, ArrayRef<Size> operands) {
+EqualSizes::Id EqualSizes::intern(Operation *op, ArrayRef<Id> operands) {
   auto isAlike = [&](Operation *other) {
     return op && other ? op->getName() == other->getName() &&
                              op->getPropertiesAsAttribute() ==
                                  other->getPropertiesAsAttribute()
                        : op == other;
   };
-  for (Size known : applications)
+  for (Id known : applications)
     if (llvm::all_of_zip(terms[known].operands, operands,
-                         [&](Size a, Size b) { return areEqual(a, b); }) &&
+                         [&](Id a, Id b) { return areEqual(a, b); }) &&
         isAlike(terms[known].op))
       return known;
   return applications.emplace_back(
       add({.op = op, .operands = llvm::to_vector<2>(operands)}));
 }
 
-EqualSizes::Size EqualSizes::offset(Size base, int64_t amount) {
+EqualSizes::Id EqualSizes::offset(Id base, int64_t amount) {
   if (std::optional<int64_t> number = terms[base].constant)
     return constant(*number + amount);
-  for (Size known : applications) {
+  for (Id known : applications) {
     if (terms[known].op || !areEqual(known, base))
       continue;
     base = terms[known].operands[0];
@@ -147,7 +128,7 @@ EqualSizes::Size EqualSizes::offset(Size base, int64_t amount) {
   return amount == 0 ? base : intern(nullptr, {base, constant(amount)});
 }
 
-EqualSizes::Size EqualSizes::apply(Operation *op, ArrayRef<Size> operands) {
+EqualSizes::Id EqualSizes::apply(Operation *op, ArrayRef<Id> operands) {
   std::optional<int64_t> first = terms[operands.front()].constant,
                          last = terms[operands.back()].constant;
   if (!llvm::isInt<32>(first.value_or(0)) || !llvm::isInt<32>(last.value_or(0)))
@@ -164,20 +145,20 @@ EqualSizes::Size EqualSizes::apply(Operation *op, ArrayRef<Size> operands) {
                                          : intern(op, operands);
 }
 
-SmallVector<EqualSizes::Size> EqualSizes::elementsOf(Value tensor) {
+SmallVector<EqualSizes::Id> EqualSizes::elementsOf(Value tensor) {
   constexpr int kMostDepth = 256;
   if (auto known = elements.find(tensor); known != elements.end())
     return known->second;
   llvm::SaveAndRestore deeper(depth, depth + 1);
-  SmallVector<Size> all;
+  SmallVector<Id> all;
   if (tensor.getDefiningOp() && depth < kMostDepth)
     all = evaluate(tensor.getDefiningOp());
-  while (std::ssize(all) < numElementsOf(tensor))
+  while (std::ssize(all) < typicalElementsOf(tensor))
     all.push_back(add({}));
   return elements[tensor] = all;
 }
 
-SmallVector<EqualSizes::Size> EqualSizes::evaluate(Operation *op) {
+SmallVector<EqualSizes::Id> EqualSizes::evaluate(Operation *op) {
   constexpr int64_t kMostElements = 64;
   if (auto size = dyn_cast<nn::SizeOp>(op))
     return {sizeOf(size.getInput(), size.getDim())};
@@ -188,17 +169,17 @@ SmallVector<EqualSizes::Size> EqualSizes::evaluate(Operation *op) {
                                                      : element.getSExtValue());
         });
 
-  SmallVector<Size> all;
+  SmallVector<Id> all;
   for (Value operand : op->getOperands()) {
     if (!getElementTypeOrSelf(operand).isInteger() ||
-        numElementsOf(operand) > kMostElements)
+        !isKnownAtMost(numElementsOf(operand), kMostElements))
       return {};
     all.append(elementsOf(operand));
   }
   Value result = op->getResult(0);
   int64_t count = numElementsOf(result);
   if (isa<nn::BroadcastOp>(op) && all.size() == 1)
-    return SmallVector<Size>(count, all[0]);
+    return SmallVector<Id>(count, all[0]);
   // Sizes fit in 32 bits.
   if (isa<nn::ReshapeOp>(op) ||
       (isa<nn::ConcatOp>(op) && shapeOf(result).size() == 1) ||
@@ -208,9 +189,9 @@ SmallVector<EqualSizes::Size> EqualSizes::evaluate(Operation *op) {
   if (!isa<ElementOpInterface>(op) || isa<nn::ConvertOp>(op) ||
       !op->hasTrait<OpTrait::SameOperandsAndResultShape>())
     return {};
-  SmallVector<Size> results;
+  SmallVector<Id> results;
   for (int64_t i = 0; i < count; ++i) {
-    SmallVector<Size> operands;
+    SmallVector<Id> operands;
     for (size_t at = i; at < all.size(); at += count)
       operands.push_back(all[at]);
     results.push_back(apply(op, operands));

@@ -23,58 +23,52 @@ llvm::SmallVector<DimGroup> equalDimsOf(mlir::Operation *op);
 /// are the same arithmetic on equal sizes. All other sizes may differ.
 class EqualSizes {
 public:
-  using Size = unsigned;
+  using Id = unsigned;
 
   /// Learns what the op needs of its dims.
   void addConstraintsOf(mlir::Operation *op);
   /// Learns that the shape assertion holds.
   void assume(nn::WithShapeOp assertion);
-  /// Learns that two scalar integers are equal.
-  void assume(mlir::Value a, mlir::Value b);
 
-  Size sizeOf(mlir::Value tensor, size_t dim);
-  Size assertedBy(nn::WithShapeOp assertion, size_t dim) {
+  Id sizeOf(mlir::Value tensor, size_t dim);
+  Id assertedBy(nn::WithShapeOp assertion, size_t dim) {
     return elementsOf(assertion.getShape())[dim];
   }
 
-  bool areEqual(Size a, Size b) const {
+  bool areEqual(Id a, Id b) const {
     return classes.findLeader(a) == classes.findLeader(b);
   }
   bool proves(nn::WithShapeOp assertion, size_t dim) {
     return areEqual(assertedBy(assertion, dim), sizeOf(assertion, dim));
   }
-  /// Whether `size` is `part`, or is computed from it.
-  bool dependsOn(Size size, Size part) const;
-  /// Whether `size` is `base` plus or minus a constant that is not zero.
-  bool isOffsetFrom(Size size, Size base) const;
 
 private:
   struct Term {
     std::optional<int64_t> constant;
     /// Null for a size plus a constant, which is the second operand.
     mlir::Operation *op = nullptr;
-    llvm::SmallVector<Size, 2> operands;
+    llvm::SmallVector<Id, 2> operands;
   };
 
-  Size add(Term term);
-  Size constant(int64_t number);
-  Size intern(mlir::Operation *op, llvm::ArrayRef<Size> operands);
-  Size offset(Size base, int64_t amount);
-  Size apply(mlir::Operation *op, llvm::ArrayRef<Size> operands);
+  Id add(Term term);
+  Id constant(int64_t number);
+  Id intern(mlir::Operation *op, llvm::ArrayRef<Id> operands);
+  Id offset(Id base, int64_t amount);
+  Id apply(mlir::Operation *op, llvm::ArrayRef<Id> operands);
   /// Returns the elements of a small tensor of integers as sizes, in row-major
   /// order.
-  llvm::SmallVector<Size> elementsOf(mlir::Value tensor);
+  llvm::SmallVector<Id> elementsOf(mlir::Value tensor);
   /// Returns the elements of the op's result, or none if the op is not
   /// understood.
-  llvm::SmallVector<Size> evaluate(mlir::Operation *op);
+  llvm::SmallVector<Id> evaluate(mlir::Operation *op);
 
   std::vector<Term> terms;
   llvm::IntEqClasses classes;
-  llvm::DenseMap<TensorDim, Size> dims;
-  std::map<int64_t, Size> constants;
+  llvm::DenseMap<TensorDim, Id> dims;
+  std::map<int64_t, Id> constants;
   /// The terms that have operands. Equal ones are made once, so there are few.
-  llvm::SmallVector<Size> applications;
-  llvm::DenseMap<mlir::Value, llvm::SmallVector<Size>> elements;
+  llvm::SmallVector<Id> applications;
+  llvm::DenseMap<mlir::Value, llvm::SmallVector<Id>> elements;
   int depth = 0;
 };
 

@@ -141,11 +141,11 @@ LogicalResult stackLocalResults(func::FuncOp function) {
     builder.setPlace(getPlace(result.value));
     Layout stack = Layout::replicated(shapeOf(result.value));
     stack.dims.insert(stack.dims.begin(), DimLayout({{sizeOf(axes), axes}}));
-    Shape shard = stack.shape();
+    Sizes shard = stack.shape();
     shard[0] = 1;
     nn::Expr own = nn::Expr(builder, result.value).reshape(shard);
     result.value = FromLocalOp::create(
-        builder, own.type().clone(stack.shape()), own,
+        builder, withShape(own.type(), stack.shape()), own,
         ShardingAttr::get(getMesh(function), stack), AxesAttr());
   }
   return success();

@@ -20,12 +20,13 @@ static bool reachesExponential(Value tensor, int depth = 12) {
          });
 }
 
-std::optional<Head> Head::of(Operation *op, const Shape &shape) {
+std::optional<Head> Head::of(Operation *op, const Sizes &shape) {
   // A block of half as many rows as the matrix is wide takes no more memory
   // than the matrix, and is long enough that adding to the matrix's gradient
   // costs little.
   constexpr int64_t kLeastRows = 1024, kMostRows = 2048;
-  if (shape.size() < 2 || distopt::product(shape) == 0 || !isContraction(op) ||
+  if (shape.size() < 2 || !shape.back().isStatic() ||
+      distopt::product(shape) == 0 || !isContraction(op) ||
       !isa<FloatType>(getElementTypeOrSelf(op->getResult(0))))
     return std::nullopt;
   const Rule &rule = ruleOf(op);
@@ -38,19 +39,20 @@ std::optional<Head> Head::of(Operation *op, const Shape &shape) {
       llvm::is_contained(result, rows.back()) ||
       !reachesExponential(op->getResult(0)))
     return std::nullopt;
-  int64_t width = shapeOf(op->getOperand(1 - weight)).back();
+  int64_t width = shapeOf(op->getOperand(1 - weight)).back().typical();
   return Head{op, weight, distopt::product(shape) / shape.back(), shape.back(),
               std::clamp(width / 2, kLeastRows, kMostRows)};
 }
 
 bool Head::isLarge() const {
   constexpr int64_t kLeastLogits = 1 << 22;
-  return rows * classes >= kLeastLogits &&
-         2 * classes >= 3 * shapeOf(product->getOperand(1 - weight)).back();
+  return (rows * classes).typical() >= kLeastLogits &&
+         2 * classes >=
+             3 * shapeOf(product->getOperand(1 - weight)).back().typical();
 }
 
 bool Head::isWide(Value tensor) const {
-  Shape shape = shapeOf(tensor), logits = shapeOf(product->getResult(0));
+  Sizes shape = shapeOf(tensor), logits = shapeOf(product->getResult(0));
   return !shape.empty() && shape.back() == logits.back() &&
          distopt::product(shape) == distopt::product(logits);
 }

@@ -15,7 +15,7 @@ constexpr llvm::StringLiteral kHead = "exec.head";
 struct Head {
   /// Returns the head whose matmul is `op`, if there is one. `shape` is that of
   /// the op's result on one rank.
-  static std::optional<Head> of(mlir::Operation *op, const Shape &shape);
+  static std::optional<Head> of(mlir::Operation *op, const Sizes &shape);
 
   /// Whether the logits are worth a loop, and are far larger than the head's
   /// input.
@@ -28,7 +28,8 @@ struct Head {
   unsigned weight = 1;
   /// The logits' rows and columns on a rank, and the most rows that a block of
   /// them should have.
-  int64_t rows = 1, classes = 1, blockRows = 1;
+  Size rows = 1;
+  int64_t classes = 1, blockRows = 1;
 };
 
 } // namespace distopt

@@ -2,19 +2,20 @@
 #define DISTOPT_PASSES_ANALYSIS_MODULEPASS_H
 
 #include "Diagnostics.h"
+#include "NamedSizes.h"
 #include "PlaceholderSizes.h"
 
 namespace distopt {
 
-/// How a pass sees dynamic dims; see `PlaceholderSizes.h`.
-enum class Sizes : uint8_t {
+/// How a pass sees a `?` that has no formula.
+enum class DynamicDims : uint8_t {
+  /// It is given a formula first; see `NamedSizes.h`.
+  Named,
   /// The pass sees `?`.
   AsGiven,
-  /// The pass sees a placeholder size, and its choices are right for any size.
+  /// The pass sees a placeholder size; see `PlaceholderSizes.h`.
   Placeholders,
-  /// The pass runs with two placeholder sizes in turn, since it may write a
-  /// size into the program.
-  TwoPlaceholders,
+
 };
 
 /// The figures of one run of a pass. They are an analysis remark in the pass's
@@ -36,7 +37,7 @@ private:
 
 /// The base of every pass. `run` fails by a diagnostic. An `Error` of `lib/`
 /// becomes one here, so no exception unwinds through MLIR's pass manager.
-template <typename Generated, Sizes Seen = Sizes::AsGiven>
+template <typename Generated, DynamicDims Seen = DynamicDims::Named>
 class ModulePass : public Generated {
 public:
   using Generated::Generated;
@@ -61,13 +62,15 @@ private:
     PassStatistics figures(module, this->getArgument());
     statistics = &figures;
     auto body = [&](mlir::ModuleOp sized) { return run(sized); };
-    mlir::LogicalResult result = diagnoseErrors(module, [&] {
+    mlir::LogicalResult result = runInSizeScope(module, [&] {
       if (mlir::failed(prepare(module)))
         return mlir::failure();
-      if (Seen == Sizes::AsGiven)
-        return run(module);
-      return Seen == Sizes::Placeholders ? runWithPlaceholders(module, body)
-                                         : runForAnySize(module, body);
+      if (Seen == DynamicDims::Placeholders)
+        return runWithPlaceholders(module, body);
+
+      if (Seen == DynamicDims::Named && mlir::failed(nameSizes(module, {})))
+        return mlir::failure();
+      return run(module);
     });
     statistics = nullptr;
     if (mlir::failed(result))

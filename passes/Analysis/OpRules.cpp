@@ -10,7 +10,7 @@ static Rule ownRuleOf(Operation *op) {
   if (auto carried = op->getAttrOfType<dist::RuleAttr>(dist::kRule))
     return carried.getValue();
   auto shapes = [](ValueRange values) {
-    std::vector<Shape> all;
+    std::vector<Sizes> all;
     for (Value value : values)
       all.push_back(dist::shapeOf(value));
     return all;

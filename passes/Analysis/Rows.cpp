@@ -41,7 +41,7 @@ std::optional<RowOperands> mapsRows(Operation *op) {
   if (!rule || rule->results[0].empty())
     return std::nullopt;
   if (isa<nn::ReshapeOp>(op)) {
-    Shape from = shapeOf(op->getOperand(0));
+    Sizes from = shapeOf(op->getOperand(0));
     return !from.empty() && from[0] == shapeOf(op->getResult(0))[0]
                ? std::optional(RowOperands{true})
                : std::nullopt;

@@ -1,5 +1,5 @@
 // Uses shape assertions (`nn.with_shape`) to simplify reshapes and dynamic
-// slices, and drops the assertions that say nothing new.
+// slices, before sizes are named.
 //
 // All dynamic dims have one placeholder size, so types cannot tell a reshape of
 // [m, n] to [m, n] from one to [n, m]. The assertion on the result can, by
@@ -10,9 +10,7 @@
 //   %y = nn.reshape %flat : tensor<?xf32> -> tensor<?x?xf32>
 //   %z = nn.with_shape %y, %n_and_m
 //
-// This assertion stays, since nothing else gives the sizes of %z. An assertion
-// is dropped if its sizes follow from the arguments, or from the result's
-// users.
+// This assertion stays, since nothing else gives the sizes of %z.
 
 #include "ShapeAssertions.h"
 
@@ -27,7 +25,7 @@ namespace distopt {
 namespace {
 
 SmallVector<size_t> dynamicDimsOf(Value tensor) {
-  Shape shape = shapeOf(tensor);
+  Sizes shape = shapeOf(tensor);
   return llvm::filter_to_vector(llvm::seq(shape.size()), [&](size_t dim) {
     return isDynamic(tensor.getParentBlock()->getParentOp(), shape[dim]);
   });
@@ -43,10 +41,7 @@ nn::WithShapeOp assertionOn(Value tensor) {
 
 class AssertionApplier {
 public:
-  void run(func::FuncOp function,
-           ArrayRef<std::pair<Value, Value>> equalities) {
-    for (auto [a, b] : equalities)
-      sizes.assume(a, b);
+  void run(func::FuncOp function) {
     // An op's constraints are learnt only after it is rewritten, so that they
     // cannot justify that rewrite.
     for (Operation *op : opsIn(function)) {
@@ -120,150 +115,11 @@ private:
   SetVector<Operation *> bypassed;
 };
 
-/// The dynamic dims whose sizes follow forward from the arguments' shapes.
-class SizedDims {
-public:
-  explicit SizedDims(func::FuncOp function) {
-    for (Value argument : function.getArguments())
-      add(argument);
-  }
-
-  bool contains(TensorDim dim) const { return sized.contains(dim); }
-
-  void add(Value tensor) {
-    for (size_t dim : dynamicDimsOf(tensor))
-      sized.insert({tensor, dim});
-  }
-
-  void follow(Operation *op) {
-    auto isSized = [&](Value tensor) {
-      return llvm::all_of(dynamicDimsOf(tensor),
-                          [&](size_t dim) { return contains({tensor, dim}); });
-    };
-    if (!nn::leavesSizesOpen(op) && llvm::all_of(op->getOperands(), isSized))
-      for (Value result : op->getResults())
-        add(result);
-    for (const DimGroup &group : equalDimsOf(op))
-      if (containsAny(group))
-        for (TensorDim dim : group)
-          if (dim.first.getDefiningOp() == op ||
-              dim.first.getParentBlock()->getParentOp() == op)
-            sized.insert(dim);
-  }
-
-  /// Whether each use of the tensor needs the dim to equal a sized dim. That
-  /// must hold for each use alone, since passes copy cheap ops for their users.
-  bool isSizedByUsers(TensorDim dim) {
-    auto [entry, isNew] = byUsers.try_emplace(dim, false);
-    if (!isNew)
-      return entry->second;
-    bool holds = llvm::all_of(dim.first.getUsers(), [&](Operation *user) {
-      return llvm::any_of(equalDimsOf(user), [&](const DimGroup &group) {
-        return llvm::is_contained(group, dim) &&
-               (containsAny(group) || llvm::any_of(group, [&](TensorDim next) {
-                  return next.first.getDefiningOp() == user &&
-                         isSizedByUsers(next);
-                }));
-      });
-    });
-    return byUsers[dim] = holds;
-  }
-
-private:
-  bool containsAny(const DimGroup &group) const {
-    return llvm::any_of(group, [&](TensorDim dim) { return contains(dim); });
-  }
-
-  DenseSet<TensorDim> sized;
-  DenseMap<TensorDim, bool> byUsers;
-};
-
-class AssertionDropper {
-public:
-  explicit AssertionDropper(func::FuncOp function)
-      : ops(opsIn(function)), sized(function) {
-    for (Operation *op : ops) {
-      sizes.addConstraintsOf(op);
-      sized.follow(op);
-    }
-  }
-
-  LogicalResult run() {
-    SmallVector<nn::WithShapeOp> needless;
-    for (Operation *op : ops) {
-      // The sizes that the remaining assertions give spread as the walk goes
-      // on.
-      sized.follow(op);
-      auto assertion = dyn_cast<nn::WithShapeOp>(op);
-      if (!assertion)
-        continue;
-      SmallVector<size_t> dims = dynamicDimsOf(assertion);
-      for (size_t dim : dims)
-        if (isContradicted(assertion, dim))
-          return emitError(assertion.getLoc())
-                 << "this needs dim " << dim
-                 << " to change its size, but the ops around it keep a dynamic "
-                    "dim as it is; give the program static shapes first";
-      if (llvm::any_of(dims,
-                       [&](size_t dim) { return isNeeded(assertion, dim); }))
-        sized.add(assertion);
-      else
-        needless.push_back(assertion);
-      sizes.assume(assertion);
-    }
-    for (nn::WithShapeOp assertion : needless) {
-      assertion.replaceAllUsesWith(Value(assertion.getInput()));
-      assertion.erase();
-    }
-    return success();
-  }
-
-private:
-  bool isContradicted(nn::WithShapeOp assertion, size_t dim) {
-    EqualSizes::Size asserted = sizes.assertedBy(assertion, dim);
-    if (sizes.isOffsetFrom(asserted, sizes.sizeOf(assertion, dim)))
-      return true;
-    // A front end restates the dims that a broadcast or a reshape passes on,
-    // perhaps as `2 * (n / 2)`.
-    Operation *source = assertion.getInput().getDefiningOp();
-    if (sizes.proves(assertion, dim) ||
-        !sized.contains({assertion.getInput(), dim}) ||
-        isa_and_present<nn::BroadcastOp, nn::ReshapeOp>(source))
-      return false;
-    return isa_and_present<nn::SliceOp, nn::PadOp>(source) ||
-           llvm::any_of(dynamicDimsOf(assertion), [&](size_t own) {
-             return sizes.dependsOn(asserted, sizes.sizeOf(assertion, own));
-           });
-  }
-
-  bool isNeeded(nn::WithShapeOp assertion, size_t dim) {
-    Operation *source = assertion.getInput().getDefiningOp();
-    if (!sized.contains({assertion.getInput(), dim}))
-      return isa_and_present<nn::DynamicSliceOp>(source) ||
-             !sized.isSizedByUsers({assertion, dim});
-    // If the assertion equates the dim with another dim, nothing else records
-    // that.
-    return !isa_and_present<nn::ReshapeOp>(source) &&
-           !sizes.proves(assertion, dim) &&
-           !sizes.dependsOn(sizes.assertedBy(assertion, dim),
-                            sizes.sizeOf(assertion, dim));
-  }
-
-  SmallVector<Operation *> ops;
-  EqualSizes sizes;
-  SizedDims sized;
-};
-
 } // namespace
 
-void applyShapeAssertions(func::FuncOp function,
-                          ArrayRef<std::pair<Value, Value>> equalities) {
+void applyShapeAssertions(func::FuncOp function) {
   if (getModuleAttr(function, kPlaceholderSize))
-    AssertionApplier().run(function, equalities);
-}
-
-LogicalResult dropNeedlessShapeAssertions(func::FuncOp function) {
-  return AssertionDropper(function).run();
+    AssertionApplier().run(function);
 }
 
 } // namespace distopt

@@ -10,16 +10,8 @@ namespace distopt {
 /// Rewrites each reshape and dynamic slice that has an assertion, by what is
 /// proved of its sizes. A reshape that keeps its dynamic dims in order becomes
 /// one op, and any other goes by way of one dim. A slice that spans its input
-/// is dropped, and so is an assertion that is proved. `equalities` are pairs of
-/// scalar integers that are known to be equal.
-void applyShapeAssertions(
-    mlir::func::FuncOp function,
-    llvm::ArrayRef<std::pair<mlir::Value, mlir::Value>> equalities = {});
-
-/// Drops the assertions without which each size is still known, and refuses
-/// assertions that contradict what the ops do. All other assertions stay in the
-/// program.
-mlir::LogicalResult dropNeedlessShapeAssertions(mlir::func::FuncOp function);
+/// is dropped, and so is an assertion that is proved.
+void applyShapeAssertions(mlir::func::FuncOp function);
 
 } // namespace distopt
 

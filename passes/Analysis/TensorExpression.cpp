@@ -16,7 +16,7 @@ bool isPointwise(Operation *op) {
 }
 
 int64_t matrixSizeOf(Value tensor) {
-  return product(ArrayRef(shapeOf(tensor)).take_back(2));
+  return product(ArrayRef(shapeOf(tensor)).take_back(2)).typical();
 }
 
 std::optional<SmallVector<DimList>> operandDimsOf(Operation *op,
@@ -77,7 +77,7 @@ namespace {
 /// Builds an expression again, with `size` elements in some dims.
 class ExpressionBuilder {
 public:
-  ExpressionBuilder(int64_t size, int64_t leastElements, DimChange change,
+  ExpressionBuilder(Size size, int64_t leastElements, DimChange change,
                     function_ref<bool(Value)> isInTheWay = nullptr)
       : size(size), leastElements(leastElements), change(change),
         isInTheWay(isInTheWay) {}
@@ -101,7 +101,7 @@ private:
   bool passes(Operation *op, const DimList &dims,
               ArrayRef<DimList> inner) const {
     auto elementsIn = [](Value tensor, const DimList &some) {
-      int64_t count = 1;
+      Size count = 1;
       for (int64_t dim : some)
         count *= shapeOf(tensor)[dim];
       return count;
@@ -112,7 +112,7 @@ private:
         return false;
     if (llvm::all_of(inner, std::mem_fn(&DimList::empty)))
       return !isa<nn::ReshapeOp>(op);
-    return dist::numElementsOf(result) >= leastElements &&
+    return dist::typicalElementsOf(result) >= leastElements &&
            llvm::all_of_zip(op->getOperands(), inner,
                             [&](Value operand, const DimList &own) {
                               return !isa<nn::ReshapeOp>(op) ||
@@ -124,13 +124,13 @@ private:
 
   Expr rebuildOnce(Expr tensor, const DimList &dims) {
     ImplicitLocOpBuilder &builder = tensor.getBuilder();
-    Shape shape = tensor.shape();
+    Sizes shape = tensor.shape();
     for (int64_t dim : dims)
       shape[dim] = size;
     if (shape == tensor.shape() && keepsFirst)
       return tensor;
     if (TypedAttr splat = tensor.splatValue())
-      return Expr::splat(builder, tensor.type().clone(shape), splat);
+      return Expr::splat(builder, dist::withShape(tensor.type(), shape), splat);
     Operation *op = Value(tensor).getDefiningOp();
     if (isa_and_present<nn::IotaOp>(op) && tensor.rank() > 1 &&
         dims.size() == 1 && tensor.isIotaAlong(dims[0]))
@@ -147,11 +147,12 @@ private:
       operands.push_back(rebuild(tensor.with(operand), own));
     Operation *copy = builder.clone(*op);
     copy->setOperands(operands);
-    copy->getResult(0).setType(tensor.type().clone(shape));
+    copy->getResult(0).setType(dist::withShape(tensor.type(), shape));
     return tensor.with(copy->getResult(0));
   }
 
-  int64_t size, leastElements;
+  Size size;
+  int64_t leastElements;
   DimChange change;
   function_ref<bool(Value)> isInTheWay;
   std::map<std::pair<void *, DimList>, Value> built;
@@ -160,7 +161,7 @@ private:
 } // namespace
 
 Expr withoutDims(Expr tensor, ArrayRef<int64_t> dims) {
-  Shape kept;
+  Sizes kept;
   for (int64_t dim : nn::otherDims(tensor.rank(), dims))
     kept.push_back(tensor.shape()[dim]);
   auto first = [](Expr source, int64_t dim) {
@@ -171,7 +172,7 @@ Expr withoutDims(Expr tensor, ArrayRef<int64_t> dims) {
   return firsts.rebuild(tensor, DimList(dims)).reshape(kept);
 }
 
-Expr changeAlong(Expr tensor, int64_t dim, int64_t size, int64_t leastElements,
+Expr changeAlong(Expr tensor, int64_t dim, Size size, int64_t leastElements,
                  DimChange change, function_ref<bool(Value)> isInTheWay) {
   return ExpressionBuilder(size, leastElements, change, isInTheWay)
       .rebuild(tensor, {dim});

@@ -25,7 +25,7 @@ using DimChange = llvm::function_ref<nn::Expr(nn::Expr tensor, int64_t dim)>;
 /// is sliced. It does not pass an op that has an operand without the dim which
 /// `isInTheWay`.
 nn::Expr
-changeAlong(nn::Expr tensor, int64_t dim, int64_t size, int64_t leastElements,
+changeAlong(nn::Expr tensor, int64_t dim, Size size, int64_t leastElements,
             DimChange change,
             llvm::function_ref<bool(mlir::Value)> isInTheWay = nullptr);
 

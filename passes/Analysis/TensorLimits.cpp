@@ -20,16 +20,22 @@ static LogicalResult checkSize(Value value) {
          << " dims or 2^48 elements";
 }
 
-LogicalResult checkTensor(Value value) {
+LogicalResult checkElements(Value value) {
   auto type = dyn_cast<RankedTensorType>(value.getType());
   if (!type || !dtypeOf(type.getElementType()))
     return emitError(value.getLoc())
            << value.getType()
            << " is not supported: values are ranked tensors, with "
               "elements of f16, bf16, f32, f64, i1, i8, i16, i32 or i64";
-  if (!type.hasStaticShape())
+  return success();
+}
+
+LogicalResult checkTensor(Value value) {
+  if (failed(checkElements(value)))
+    return failure();
+  if (hasUnnamedDim(value.getType()))
     return emitError(value.getLoc())
-           << type << " has a dynamic dim, but no argument has one";
+           << value.getType() << " has a dynamic dim, but no argument has one";
   return checkSize(value);
 }
 

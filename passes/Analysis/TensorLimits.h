@@ -11,6 +11,9 @@ mlir::LogicalResult checkTensor(mlir::Value value);
 /// computes with their sizes. The program may be in any dialect.
 mlir::LogicalResult checkSizes(mlir::ModuleOp module);
 
+/// Checks only that the value is a ranked tensor of a supported element type.
+mlir::LogicalResult checkElements(mlir::Value value);
+
 } // namespace distopt
 
 #endif // DISTOPT_PASSES_ANALYSIS_TENSORLIMITS_H

@@ -155,7 +155,7 @@ private:
     // nothing.
     bool isTemporary = source && !isa<exec::RecvOp, exec::PermuteOp>(call) &&
                        source.getBuffer().getDefiningOp<exec::AllocOp>();
-    return isTemporary ? exec::bytesOf(source.getType()) : 0;
+    return isTemporary ? exec::bytesOf(source.getType()).typical() : 0;
   }
 
   int64_t takeEvent() {
@@ -210,7 +210,7 @@ private:
         continue;
       }
       Value index = loop.getBody()->getArgument(0);
-      for (uint64_t iteration = 0; iteration < loop.getCount(); ++iteration) {
+      for (int64_t iteration = 0; iteration < loop.getCount(); ++iteration) {
         indices[index] = iteration * loop.getStride();
         simulate(*loop.getBody());
       }
@@ -259,7 +259,7 @@ private:
           effect.slot ? evaluate(effect.slot.getIndex()) : std::nullopt;
       if (!index || effect.slot.getTable())
         continue;
-      int64_t bytes = exec::bytesOf(effect.slot.getType());
+      Size bytes = exec::bytesOf(effect.slot.getType());
       int64_t slots = exec::bytesOf(effect.slot.getRing().getType()) / bytes;
       effect.begin = *index % slots * bytes;
       effect.end = effect.begin + bytes;

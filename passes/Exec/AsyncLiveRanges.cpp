@@ -7,7 +7,8 @@ namespace distopt {
 /// The outermost block that cannot run without the op running too.
 static Block *scopeOf(Operation *op) {
   auto loop = dyn_cast<exec::ForOp>(op->getParentOp());
-  return loop && loop.getCount() > 0 ? scopeOf(loop) : op->getBlock();
+  return loop && isKnownLess(0, loop.getCount()) ? scopeOf(loop)
+                                                 : op->getBlock();
 }
 
 DenseMap<Operation *, AsyncLiveRange>

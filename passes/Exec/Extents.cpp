@@ -7,13 +7,13 @@ using namespace mlir;
 
 namespace distopt {
 
-Extent extentOf(Value view) {
+ViewExtent extentOf(Value view) {
   auto [begin, end] = *exec::spanOf(cast<MemRefType>(view.getType()));
   return {begin, end - begin};
 }
 
-std::vector<Extent> extentsOf(Operation *op, const SymbolTable &symbols) {
-  std::vector<Extent> extents;
+std::vector<ViewExtent> extentsOf(Operation *op, const SymbolTable &symbols) {
+  std::vector<ViewExtent> extents;
   if (isa<exec::CallOp, exec::ViewOp, exec::SlotOp>(op))
     return extents;
 

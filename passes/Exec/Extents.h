@@ -6,12 +6,18 @@
 
 namespace distopt {
 
+/// An instruction's `Extent`, whose sizes may be formulas.
+struct ViewExtent {
+  Size offset, bytes;
+  bool isWritten = false;
+};
+
 /// The bytes that a view spans.
-Extent extentOf(mlir::Value view);
+ViewExtent extentOf(mlir::Value view);
 
 /// The memory that an `exec` op reads and writes through each of its views.
-std::vector<Extent> extentsOf(mlir::Operation *op,
-                              const mlir::SymbolTable &symbols);
+std::vector<ViewExtent> extentsOf(mlir::Operation *op,
+                                  const mlir::SymbolTable &symbols);
 
 } // namespace distopt
 

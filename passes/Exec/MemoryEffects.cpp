@@ -25,7 +25,7 @@ static MemoryEffect effectOnBuffer(Value buffer, bool writes) {
   return {.memory = {buffer, Attribute()}, .writes = writes};
 }
 
-static MemoryEffect effectOnView(Value value, const Extent &extent) {
+static MemoryEffect effectOnView(Value value, const ViewExtent &extent) {
   auto view = value.getDefiningOp<exec::ViewOp>();
   MemoryEffect effect =
       effectOnBuffer(view ? view.getBuffer() : value, extent.isWritten);
@@ -54,7 +54,7 @@ MemoryEffectList MemoryEffectAnalysis::of(Operation *op) {
           llvm::make_filter_range(each->getOperands(), [](Value value) {
             return isa<MemRefType>(value.getType());
           });
-      std::vector<Extent> extents = extentsOf(each, symbols);
+      std::vector<ViewExtent> extents = extentsOf(each, symbols);
       for (auto [view, extent] : llvm::zip(views, extents))
         effects.push_back(effectOnView(view, extent));
     }

@@ -13,15 +13,19 @@ struct MemoryEffect {
   using Memory = std::pair<mlir::Value, mlir::Attribute>;
 
   Memory memory;
-  int64_t begin = 0, end = INT64_MAX;
+  Size begin = 0, end = INT64_MAX;
   bool writes = false;
   /// If set, the effect is on one slot of a ring, which this op picks at run
   /// time.
   exec::SlotOp slot = nullptr;
 
+  bool endsBefore(const MemoryEffect &other) const {
+    return end != INT64_MAX && end.typical() <= other.begin.typical() &&
+           isKnownAtMost(end, other.begin);
+  }
   bool conflictsWith(const MemoryEffect &other) const {
     return (writes || other.writes) && memory == other.memory &&
-           begin < other.end && other.begin < end;
+           !endsBefore(other) && !other.endsBefore(*this);
   }
 };
 

@@ -12,6 +12,9 @@
 // %a is dead before %c is live, so the two get one offset and the arena has
 // 2048 bytes. If the first copy ran on another stream, %a and %b would be live
 // from that copy's fork to its join (see AsyncLiveRanges.h).
+//
+// Where sizes are named, the buffers keep their lifetimes, and are packed anew
+// each time that the sizes are bound. `exec.arena` is then that of the example.
 
 #include "AsyncLiveRanges.h"
 #include "distopt/Passes/Passes.h"
@@ -79,8 +82,16 @@ public:
 
     Builder builder(function);
     int64_t bytes = packArena(lifetimes, kBufferAlignment);
-    for (auto [op, lifetime] : llvm::zip(owners, lifetimes))
-      op->setAttr("offset", builder.getI64IntegerAttr(lifetime.offset));
+    bool isNamed = hasNamedSizes(function);
+    for (auto [op, lifetime] : llvm::zip(owners, lifetimes)) {
+      if (isNamed)
+        op->setAttr("lifetime",
+                    builder.getDenseI64ArrayAttr(
+                        {lifetime.first, lifetime.last,
+                         lifetime.alignment.value_or(kBufferAlignment)}));
+      else
+        op->setAttr("offset", builder.getI64IntegerAttr(lifetime.offset));
+    }
     function->setAttr(exec::kArena, builder.getI64IntegerAttr(bytes));
     plans[function] = {bytes, hasUnjoinedWork};
     return success();
@@ -137,7 +148,8 @@ private:
   }
 
   Lifetime lifetimeOf(exec::AllocOp alloc, Lifetime functionSpan) {
-    Lifetime lifetime{exec::bytesOf(alloc.getType()), functionSpan.last, 0};
+    Lifetime lifetime{exec::bytesOf(alloc.getType()).typical(),
+                      functionSpan.last, 0};
     // Full alignment would waste much of a small buffer, and only a callee
     // relies on it.
     constexpr int64_t kSmallBytes = 4096, kCacheLineBytes = 64;

@@ -50,10 +50,9 @@ public:
   Round(ImplicitLocOpBuilder &builder, nn::AtExpertsOp visit,
         const Routing &routing, Value number)
       : builder(builder), visit(visit), routing(routing), number(number),
-        rows(routing.counts ? static_cast<int64_t>(visit.getCapacity())
-                            : routing.pairs),
-        load(number           ? 0
-             : routing.counts ? static_cast<int64_t>(visit.getLoad())
+        rows(routing.counts ? visit.getCapacity() : routing.pairs),
+        load(number           ? Size()
+             : routing.counts ? visit.getLoad()
                               : rows) {}
 
   /// Returns the values that the body yields, each added to or combined into
@@ -102,10 +101,10 @@ private:
     return needed;
   }
 
-  RankedTensorType typeOfRows(Value like, int64_t count) const {
-    Shape shape = shapeOf(like);
+  RankedTensorType typeOfRows(Value like, Size count) const {
+    Sizes shape = shapeOf(like);
     shape[0] = count;
-    return cast<RankedTensorType>(like.getType()).clone(shape);
+    return withShape(like.getType(), shape);
   }
 
   /// Returns a count of rows from the start of all rounds as one in this round.
@@ -173,7 +172,7 @@ private:
         nn::EinsumSpec::join(ofPairs(parts.lhs), ofPairs(parts.rhs),
                              ofPairs(parts.result)),
         values.at(op.getLhs()), values.at(op.getRhs()), ends, sofar,
-        load == rows ? IntegerAttr() : builder.getI64IntegerAttr(load));
+        load == rows ? Attribute() : sizeAttr(builder.getContext(), load));
     // Rows of tokens travel as they are, and are widened on their return.
     return parts.result[0] == 'p'
                ? Expr(builder, product).convert(getElementTypeOrSelf(op))
@@ -212,7 +211,7 @@ private:
   nn::AtExpertsOp visit;
   const Routing &routing;
   Value number, ends;
-  int64_t rows, load;
+  Size rows, load;
   DenseMap<Value, Value> values;
 };
 

@@ -10,7 +10,7 @@ using namespace distopt::dist;
 namespace distopt {
 
 static int64_t bitsOf(Value tensor) {
-  return numElementsOf(tensor) *
+  return typicalElementsOf(tensor) *
          getElementTypeOrSelf(tensor).getIntOrFloatBitWidth();
 }
 

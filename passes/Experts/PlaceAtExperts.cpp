@@ -48,7 +48,7 @@ struct Mixture {
   DimLayout experts;
   /// The axes along which tokens move, and the rows of a rank if there are any.
   Axes axes;
-  int64_t capacity = 0, load = 0;
+  Size capacity = 0, load = 0;
   /// The visit that each op has gone into.
   DenseMap<Operation *, nn::AtExpertsOp> visits;
   /// The results that hold rows of tokens or of pairs, as the experts have
@@ -68,15 +68,19 @@ Mixture::Mixture(ArrayRef<nn::RoutedMatmulOp> matmuls) : side(matmuls) {
   Coordinates origin(mesh.getValue().axes.size());
   auto factor =
       dyn_cast_if_present<FloatAttr>(getModuleAttr(first, kCapacityFactor));
-  double rows = side.pairs.localSize(mesh.getValue(), origin),
-         share =
-             static_cast<double>(experts.localSize(mesh.getValue(), origin) *
-                                 sizeOf(experts.axes())) /
-             std::max<double>(experts.size(), 1);
+  Size rows = Layout{{side.pairs}}.localShapeOf(
+      mesh.getValue(), mesh.getValue().rankAt(origin))[0];
+  double share =
+      static_cast<double>(experts.localSize(mesh.getValue(), origin).value() *
+                          sizeOf(experts.axes())) /
+      std::max<double>(experts.size().value(), 1);
   double room = std::min<double>(
       share * (factor ? factor.getValueAsDouble() : Plan::kCapacityFactor),
       sizeOf(axes));
-  capacity = std::max<int64_t>(std::ceil(rows * room), 1);
+  // A formula has only whole factors, so the room is counted in small steps.
+  constexpr int64_t kSteps = 1 << 10;
+  capacity =
+      maxOf(ceilDiv(rows * std::llround(std::ceil(room * kSteps)), kSteps), 1);
   load = ceilDiv(side.pairs.size() * sizeOf(axes),
                  sizeOf(side.pairs.axes()) * sizeOf(experts.axes()));
 }
@@ -163,9 +167,8 @@ private:
 
   void keep(Value original, char rows, Value own) {
     Layout layout = mixture.keptLayoutOf(original);
-    auto op = nn::KeepOp::create(
-        builder, cast<RankedTensorType>(own.getType()).clone(layout.shape()),
-        own);
+    auto op = nn::KeepOp::create(builder,
+                                 withShape(own.getType(), layout.shape()), own);
     annotate(op, layout);
     keeps.insert({{original, rows}, op});
   }
@@ -240,7 +243,7 @@ private:
     auto rows = llvm::to_vector(llvm::make_second_range(inputs));
     auto visit = nn::AtExpertsOp::create(
         outside, results.getTypes(), values,
-        StringRef(rows.data(), rows.size()), mixture.experts.size(),
+        StringRef(rows.data(), rows.size()), mixture.experts.size().value(),
         ShardingAttr::get(mixture.mesh, Layout{{mixture.experts}}),
         mixture.axes.empty() ? AxesAttr()
                              : AxesAttr::get(mixture.mesh, mixture.axes),
@@ -349,9 +352,7 @@ struct PlaceAtExpertsPass
   }
 
   LogicalResult run(ModuleOp module) override {
-    if (hasDynamicDims(module))
-      return module.emitError(
-          "a mixture of experts needs static shapes; run nn-specialize first");
+
     FailureOr<func::FuncOp> function =
         requireBackwardPhases(module, State::Sharded);
     if (failed(function))

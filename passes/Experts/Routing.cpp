@@ -23,7 +23,7 @@ public:
       : meshAttr(getMesh(visit)), mesh(meshAttr.getValue()),
         experts(visit.getExperts()
                     .getValue()
-                    .layout(Shape{static_cast<int64_t>(visit.getCount())})
+                    .layout(Sizes{static_cast<int64_t>(visit.getCount())})
                     .dims[0]),
         group(visit.getAxes() ? visit.getAxes()->getValue() : Axes()),
         others(subtract(experts.axes(), group)), at(at),
@@ -44,7 +44,7 @@ public:
   Expr of(Expr ids) const {
     Shape table = slotsOfExperts();
     Expr slots = ids;
-    if (!llvm::equal(table, llvm::seq(experts.size()))) {
+    if (!llvm::equal(table, llvm::seq(experts.size().value()))) {
       ImplicitLocOpBuilder &builder = ids.getBuilder();
       Expr all(builder, nn::ConstantOp::create(
                             builder, builder.getI64TensorAttr(table)));
@@ -67,7 +67,7 @@ private:
   Shape slotsOfExperts() const {
     Shape table;
     for (const Coordinates &first : mesh.group(at, others)) {
-      Shape slots(experts.size(), none());
+      Shape slots(experts.size().value(), none());
       for (auto [number, member] : llvm::enumerate(mesh.group(first, group))) {
         int64_t slot = static_cast<int64_t>(number) * perMember;
         for (Interval run : experts.shardAt(mesh, member))
@@ -95,7 +95,7 @@ Routing::Routing(ImplicitLocOpBuilder &builder, nn::AtExpertsOp visit,
       Expr::iota(builder, {pairs}, 0), order, /*unique=*/true);
 
   auto countWhere = [&](nn::Comparison comparison, int64_t columns) {
-    Shape shape{columns, pairs};
+    Sizes shape{columns, pairs};
     return own.repeat(shape, 0)
         .compare(comparison, Expr::iota(builder, shape, 0))
         .convert(own.elementType())
@@ -106,9 +106,9 @@ Routing::Routing(ImplicitLocOpBuilder &builder, nn::AtExpertsOp visit,
     return;
   }
   int64_t members = sizeOf(slots.group), none = slots.none();
-  Shape shape{members, none + 1};
+  Sizes shape{members, none + 1};
   counts = AllGatherOp::create(
-      builder, own.type().clone(shape),
+      builder, withShape(own.type(), shape),
       countWhere(nn::Comparison::eq, none + 1),
       ShardingAttr::get(slots.meshAttr, Layout::replicated(shape)),
       *visit.getAxes());

@@ -20,7 +20,7 @@ public:
   nn::Expr unsorted(nn::Expr rows, char kind, mlir::Type element) const;
 
   /// The rank's own pairs.
-  int64_t pairs = 0;
+  Size pairs = 0;
   /// The row at which each of the rank's experts ends, over all rounds.
   mlir::Value ends;
   /// The rest is set only if tokens move. These are the `counts` of

@@ -10,9 +10,9 @@ namespace distopt {
 
 static int64_t largestShardBytes(Value value) {
   const Mesh &mesh = getSharding(value).getMeshAttr().getValue();
-  Shape shard =
+  Sizes shard =
       getLayout(value).localShape(mesh, Coordinates(mesh.axes.size(), 0));
-  return exec::bytesOf(cast<RankedTensorType>(value.getType()).clone(shard));
+  return exec::bytesOf(withShape(value.getType(), shard)).typical();
 }
 
 bool ChainedCollective::reduces() const {

@@ -30,7 +30,6 @@
 #include "distopt/Plan/Pattern.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/OpRules.h"
-#include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -392,10 +391,11 @@ int64_t largestLayerElements(func::FuncOp main) {
                    overlaps(getLayout(argument).dims[0].axes(), *ep);
     if (attrs.role() == Role::Parameter && !layer.empty() && !isStack)
       largest = std::max(
-          largest, layers[layer] += product(
-                       layoutOf(state ? state : getSharding(argument),
-                                argument.getType())
-                           .localShape(mesh, Coordinates(mesh.axes.size()))));
+          largest, layers[layer] +=
+                   product(layoutOf(state ? state : getSharding(argument),
+                                    argument.getType())
+                               .localShape(mesh, Coordinates(mesh.axes.size())))
+                       .typical());
   }
   return largest;
 }
@@ -407,11 +407,7 @@ struct OptimizeCommPass : ModulePass<impl::OptimizeCommBase<OptimizeCommPass>> {
       return failure();
     if (module->hasAttr(kNoOverlap))
       return success();
-    if (hasDynamicDims(module)) {
-      remarkMissed(*main, getArgument()) << remark::reason(
-          "collectives are not bucketed, since their sizes are dynamic");
-      return success();
-    }
+
     SymbolTable symbols(module);
     int64_t bucketBytes = chooseBucketBytes(*main, symbols);
     setStatistic("bucket bytes", bucketBytes);

@@ -258,8 +258,7 @@ private:
   IRMapping inMain;
 };
 
-struct OutlinePass
-    : ModulePass<impl::OutlineBase<OutlinePass>, Sizes::Placeholders> {
+struct OutlinePass : ModulePass<impl::OutlineBase<OutlinePass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function =
         requireBackwardPhases(module, State::Sharded);

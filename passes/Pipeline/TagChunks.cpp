@@ -274,8 +274,7 @@ private:
   DenseMap<Value, std::set<int64_t>> stages;
 };
 
-struct TagChunksPass
-    : ModulePass<impl::TagChunksBase<TagChunksPass>, Sizes::Placeholders> {
+struct TagChunksPass : ModulePass<impl::TagChunksBase<TagChunksPass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))

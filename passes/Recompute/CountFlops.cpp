@@ -18,41 +18,66 @@ namespace distopt {
 
 namespace {
 
-double modelFlopsOf(Block &body);
-
-/// Attention counts two products for each visible score, and its gradient four.
-double modelFlopsOf(Operation *op) {
-  if (auto control = dyn_cast<ControlOpInterface>(op))
-    return static_cast<double>(control.getRuns().value_or(1)) *
-           modelFlopsOf(op->getRegion(0).front());
-  double flops = 2;
-  if (isa<nn::AttentionOp, nn::AttentionGradientOp>(op)) {
-    nn::Attention parts = nn::Attention::of(op);
-    flops *= product(ArrayRef(parts.shapeOf(nn::Attention::Lse)).drop_back());
-    return flops * parts.band.count(parts.sizeOf('s'), parts.sizeOf('t')) *
-           (parts.sizeOf('d') + parts.sizeOf('e')) *
-           (parts.isBackward() ? 2 : 1);
+/// A sum of products. Numbers are added as floats, since a step's work can be
+/// past the range of an integer.
+struct Flops {
+  void add(const Sizes &factors) {
+    if (!factors.isStatic()) {
+      named += product(factors);
+      return;
+    }
+    double all = 1;
+    for (int64_t factor : factors.values())
+      all *= static_cast<double>(factor);
+    fixed += all;
   }
-  return isContraction(op) ? flops * ruleOf(op).work() : 0;
-}
 
-double modelFlopsOf(Block &body) {
-  double total = 0;
-  for (Operation &op : body)
-    if (!isIn(dist::Phase::Prepass, &op))
-      total += modelFlopsOf(&op);
-  return total;
+  double fixed = 0;
+  Size named;
+};
+
+/// Adds the work of a block that runs `runs` times. Attention counts two
+/// products for each visible score, and its gradient four.
+void addModelFlops(Block &body, const Sizes &runs, Flops &total) {
+  for (Operation &op : body) {
+    Sizes factors = runs;
+    if (isIn(dist::Phase::Prepass, &op))
+      continue;
+    if (auto control = dyn_cast<ControlOpInterface>(op)) {
+      factors.push_back(control.getRuns().value_or(1));
+      addModelFlops(op.getRegion(0).front(), factors, total);
+    } else if (isa<nn::AttentionOp, nn::AttentionGradientOp>(op)) {
+      nn::Attention parts = nn::Attention::of(&op);
+      factors.insert(
+          factors.end(),
+          {parts.isBackward() ? 4 : 2,
+           product(ArrayRef(parts.shapeOf(nn::Attention::Lse)).drop_back()),
+           parts.band.count(parts.sizeOf('s'), parts.sizeOf('t')),
+           parts.sizeOf('d') + parts.sizeOf('e')});
+      total.add(factors);
+    } else if (isContraction(&op)) {
+      factors.emplace_back(2);
+      llvm::append_range(factors, ruleOf(&op).workFactors());
+      total.add(factors);
+    }
+  }
 }
 
 struct CountFlopsPass : ModulePass<impl::CountFlopsBase<CountFlopsPass>> {
-  bool hasWork(ModuleOp module) override { return !hasDynamicDims(module); }
+
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
-    if (double flops = modelFlopsOf(function->front()); flops > 0)
+    Flops flops;
+    addModelFlops(function->front(), {}, flops);
+    if (flops.named != 0)
       module->setAttr(dist::kModelFlops,
-                      Builder(module).getF64FloatAttr(flops));
+                      dist::sizeAttr(module.getContext(),
+                                     flops.named + std::llround(flops.fixed)));
+    else if (flops.fixed > 0)
+      module->setAttr(dist::kModelFlops,
+                      Builder(module).getF64FloatAttr(flops.fixed));
     return success();
   }
 };

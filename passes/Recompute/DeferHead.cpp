@@ -57,8 +57,8 @@ public:
       return;
     if (isLast && !gradientMixesRows())
       defer();
-    else if (head.rows > head.blockRows &&
-             head.rows * head.classes >= kLeastRecomputed)
+    else if (head.rows.typical() > head.blockRows &&
+             head.rows.typical() * head.classes >= kLeastRecomputed)
       recompute();
     else
       return;
@@ -126,17 +126,16 @@ private:
   Head head;
   Phase backward;
   /// The logits' rows in the whole batch.
-  int64_t rows;
+  Size rows;
   /// The head's product, and the forward ops that depend on it.
   OpList forward;
 };
 
-struct DeferHeadPass
-    : ModulePass<impl::DeferHeadBase<DeferHeadPass>, Sizes::Placeholders> {
+struct DeferHeadPass : ModulePass<impl::DeferHeadBase<DeferHeadPass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function =
         requireBackwardPhases(module, State::Complete);
-    if (failed(function) || module->hasAttr(kPlaceholderSize))
+    if (failed(function))
       return function;
     const Mesh &mesh = getMesh(module).getValue();
     Phase backward = getPipelining(module).splitsBackward()
@@ -146,7 +145,7 @@ struct DeferHeadPass
       if (!(isIn(Phase::Forward, &op) || isIn(Phase::Prepass, &op)) ||
           !isContraction(&op))
         continue;
-      Shape shard = getLayout(op.getResult(0))
+      Sizes shard = getLayout(op.getResult(0))
                         .localShape(mesh, Coordinates(mesh.axes.size()));
       if (std::optional<Head> head = Head::of(&op, shard);
           head && head->isLarge()) {

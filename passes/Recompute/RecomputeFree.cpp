@@ -101,7 +101,7 @@ void addMaskOps(Block &body, OpSet &repeated) {
     auto [op, least] = ops[next];
     if (!isa_and_present<ElementOpInterface, ViewOpInterface, ConstraintOp>(
             op) ||
-        numElementsOf(op->getResult(0)) < least)
+        typicalElementsOf(op->getResult(0)) < least)
       continue;
     repeated.insert(op);
     for (Value operand : op->getOperands())
@@ -122,8 +122,7 @@ void recomputeFreeValues(func::FuncOp function) {
 }
 
 struct RecomputeFreePass
-    : ModulePass<impl::RecomputeFreeBase<RecomputeFreePass>,
-                 Sizes::Placeholders> {
+    : ModulePass<impl::RecomputeFreeBase<RecomputeFreePass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function =
         requireBackwardPhases(module, State::Complete);

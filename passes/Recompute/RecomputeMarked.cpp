@@ -110,8 +110,7 @@ void recomputeMarkedOps(func::FuncOp function) {
 }
 
 struct RecomputeMarkedPass
-    : ModulePass<impl::RecomputeMarkedBase<RecomputeMarkedPass>,
-                 Sizes::Placeholders> {
+    : ModulePass<impl::RecomputeMarkedBase<RecomputeMarkedPass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function =
         requireBackwardPhases(module, State::Complete);

@@ -108,8 +108,8 @@ private:
       if (repeated.contains(source))
         return canCompute(source, time, budget);
       return !source || source->getNumOperands() == 0 ||
-             kNegligible * dist::numElementsOf(source->getResult(0)) <=
-                 dist::numElementsOf(operand) ||
+             kNegligible * dist::typicalElementsOf(source->getResult(0)) <=
+                 dist::typicalElementsOf(operand) ||
              lastUseOf(source) + kNearMatmuls >= time;
     };
     return --budget >= 0 && llvm::all_of(op->getOperands(), isAvailable);

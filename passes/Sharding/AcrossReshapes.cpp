@@ -36,8 +36,7 @@ void reshardAcrossReshape(ReshardOp after) {
   const Layout &source = getLayout(before.getInput());
   const Layout &target = getLayout(after.getResult());
   Layout from = flattened(source), to = flattened(target);
-  if (isDynamic(after, from.dims[0].size()) ||
-      from.only(mesh.timeAxes()) != to.only(mesh.timeAxes()))
+  if (from.only(mesh.timeAxes()) != to.only(mesh.timeAxes()))
     return;
 
   int64_t present = reshardTraffic(mesh, getLayout(after.getInput()), target);
@@ -51,8 +50,7 @@ void reshardAcrossReshape(ReshardOp after) {
     builder.setLoc(withMetadata(builder.getLoc(), cause));
   auto reshape = [&](Value value, const Layout &layout) -> Value {
     auto op = nn::ReshapeOp::create(
-        builder, cast<ShapedType>(value.getType()).clone(layout.shape()),
-        value);
+        builder, withShape(value.getType(), layout.shape()), value);
     setNeeds(op, meshAttr, getLayout(value));
     setLayouts(op, meshAttr, layout);
     return op;

@@ -78,7 +78,7 @@ OpSignature openSignature(const Rule &rule, bool repeated) {
 }
 
 void applyAnnotation(OpSignature &signature, const Rule::TensorMap &tensor,
-                     ShardingAttr annotation, const Shape &shape) {
+                     ShardingAttr annotation, const Sizes &shape) {
   if (!annotation)
     return;
   const Sharding &sharding = annotation.getValue();
@@ -117,7 +117,7 @@ int64_t runsOf(Block *body) {
   if (!control)
     return 1;
   int64_t runs =
-      control.getRuns().value_or(control.isLoop() ? kUnknownRuns : 1);
+      control.getRuns().value_or(control.isLoop() ? kUnknownRuns : 1).typical();
   return std::min(std::clamp<int64_t>(runs, 1, kMostRuns) *
                       runsOf(control->getBlock()),
                   kMostRuns);
@@ -170,7 +170,7 @@ private:
   /// For a result, `out` is null.
   LogicalResult addBoundary(Value in, Value out, ShardingAttr annotation) {
     Value value = out ? out : in;
-    Shape shape = shapeOf(value);
+    Sizes shape = shapeOf(value);
     if (annotation && overlaps(annotation.getValue().layout(shape).usedAxes(),
                                graph.mesh.timeAxes()))
       return emitError(value.getLoc(),
@@ -227,7 +227,7 @@ private:
   void addTie(Operation *control, const TiedValues &tie) {
     auto sources = llvm::map_to_vector(
         tie.sources, [](OpOperand *source) { return source->get(); });
-    Shape shape = shapeOf(sources[0]);
+    Sizes shape = shapeOf(sources[0]);
     Rule rule = Rule::elementwise(shape, sources.size(), Rule::Linearity::None);
     rule.results.assign(tie.targets.size(), rule.operands[0]);
     rule.reserve(getLocalAxes(control));
@@ -337,8 +337,7 @@ private:
   Memo<ArrayAttr> shardings;
 };
 
-struct CompletePass
-    : ModulePass<impl::CompleteBase<CompletePass>, Sizes::Placeholders> {
+struct CompletePass : ModulePass<impl::CompleteBase<CompletePass>> {
   /// A file that has only annotations gets the passes that would come first.
   LogicalResult prepare(ModuleOp module) override {
     auto main = module.lookupSymbol<func::FuncOp>("main");

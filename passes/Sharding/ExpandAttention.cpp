@@ -27,7 +27,6 @@
 #include "passes/Analysis/Causes.h"
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Analysis/TensorExpression.h"
 #include "passes/Verify/States.h"
 
@@ -86,8 +85,8 @@ public:
         isRing(whole.method == nn::ContextMethod::ring),
         length(whole.sizeOf('s')), keyLength(whole.sizeOf('u')),
         sequence(whole.batchRank()),
-        halves(nn::needsZigzag(whole.band, ranks * length) && length % 2 == 0 &&
-                       (!isRing || keyLength == length)
+        halves(nn::needsZigzag(whole.band, (ranks * length).typical()) &&
+                       length % 2 == 0 && (!isRing || keyLength == length)
                    ? 2
                    : 1),
         keyHalves(isRing ? halves : 1) {}
@@ -127,34 +126,41 @@ private:
   };
 
   /// The position of a half of a rank's shard, after the swap.
-  int64_t startOf(int64_t rank, int64_t half, int64_t size) const {
+  Size startOf(int64_t rank, int64_t half, Size size) const {
     return half == 0 ? rank * size : (ranks - 1 - rank) * size + size / 2;
   }
 
-  Shape tableOf(const std::function<int64_t(int64_t rank)> &entry) const {
-    Shape table;
+  Sizes tableOf(const std::function<Size(int64_t rank)> &entry) const {
+    Sizes table;
     llvm::transform(llvm::seq(ranks), std::back_inserter(table), entry);
     return table;
   }
 
-  Shape keyStarts(int64_t step, int64_t half) const {
+  Sizes keyStarts(int64_t step, int64_t half) const {
     return tableOf([&](int64_t rank) {
       return isRing ? startOf((rank + ranks - step) % ranks, half, keyLength)
-                    : 0;
+                    : Size();
     });
   }
 
-  Shape offsetsOf(int64_t half, int64_t step, int64_t keyHalf) const {
-    Shape keys = keyStarts(step, keyHalf);
+  Sizes offsetsOf(int64_t half, int64_t step, int64_t keyHalf) const {
+    Sizes keys = keyStarts(step, keyHalf);
     return tableOf(
         [&](int64_t rank) { return startOf(rank, half, length) - keys[rank]; });
   }
 
-  bool seesAny(const Shape &offsets) const {
-    return llvm::any_of(offsets, [&](int64_t offset) {
-      return whole.band.shifted(offset).count(length / halves,
-                                              keyLength / keyHalves) > 0;
-    });
+  /// A step that is left out must see nothing at any length that is run.
+  bool seesAny(const Sizes &offsets) const {
+    auto staysBelow = [](Size size, Size bound) {
+      return size.typical() < bound.typical() && size < bound;
+    };
+    const Band &band = whole.band;
+    Size rows = length / halves, columns = keyLength / keyHalves;
+    return rows * columns != 0 && band.least <= band.most &&
+           llvm::any_of(offsets, [&](Size offset) {
+             return !staysBelow(offset + band.most, 1 - rows) &&
+                    !staysBelow(columns - 1, offset + band.least);
+           });
   }
 
   /// In step `i`, a rank has the keys of the rank `i` before it.
@@ -168,8 +174,8 @@ private:
 
   Expr permute(Expr tensor, StringRef reason,
                const std::function<int64_t(int64_t)> &sourceOf) const {
-    Value moved =
-        tensor.apply<dist::PermuteOp>(ArrayRef(tableOf(sourceOf)), whole.axes);
+    Value moved = tensor.apply<dist::PermuteOp>(
+        ArrayRef(tableOf(sourceOf).values()), whole.axes);
     Location place = withoutMetadata(builder.getLoc());
     moved.setLoc(withMetadata(
         place, dist::CauseAttr::get(builder.getContext(),
@@ -193,19 +199,20 @@ private:
   }
 
   Expr halfOf(Expr tensor, int64_t dim, int64_t half) const {
-    int64_t size = tensor.shape()[dim] / 2;
+    Size size = tensor.shape()[dim] / 2;
     return half == 0 ? tensor.narrow(dim, 0, size)
                      : swap(tensor.narrow(dim, size, size));
   }
 
   Expr join(ArrayRef<Value> parts, int64_t dim) const {
     Expr first(builder, parts[0]);
-    Shape shape = first.shape();
+    Sizes shape = first.shape();
     shape[dim] *= std::ssize(parts);
     return parts.size() == 1
                ? first
                : first.with(nn::ConcatOp::create(
-                     builder, first.type().clone(shape), parts, dim));
+                     builder, dist::withShape(first.type(), shape), parts,
+                     dim));
   }
 
   /// Zigzags a shard of keys, or undoes that.
@@ -255,8 +262,8 @@ private:
   }
 
   /// Gives a call the columns of its masks that belong to the keys in hand.
-  void takeColumns(Attention &call, const Shape &starts) const {
-    int64_t size = keyLength / keyHalves;
+  void takeColumns(Attention &call, const Sizes &starts) const {
+    Size size = keyLength / keyHalves;
     for (Attention::Role role : call.roles()) {
       std::optional<int64_t> columns = whole.dimOf(role, 't');
       if (!columns || !isRing)
@@ -275,7 +282,7 @@ private:
   /// of the keys and of the values in hand.
   SmallVector<Value> attendTo(Expr keys, Expr values, int64_t step) {
     std::array<SmallVector<Value>, 2> gradients;
-    int64_t size = keyLength / keyHalves;
+    Size size = keyLength / keyHalves;
     for (int64_t keyHalf = 0; keyHalf < keyHalves; ++keyHalf) {
       std::array<Value, 2> sums;
       for (auto [half, own] : llvm::enumerate(queries)) {
@@ -318,11 +325,12 @@ private:
   }
 
   void placeColumns(Queries &own, Attention::Role role, Expr part,
-                    const Shape &starts) const {
+                    const Sizes &starts) const {
     Value &all = own.results[role];
     if (!all)
       all = Expr::splat(
-          builder, part.type().clone(dist::shapeOf(own.operands[role])), 0);
+          builder,
+          dist::withShape(part.type(), dist::shapeOf(own.operands[role])), 0);
     all = part.with(all).updateAt(
         part.rank() - 1, nn::entryOfRank(builder, whole.axes, starts), part);
   }
@@ -341,7 +349,7 @@ private:
   int64_t ranks;
   bool isRing;
   /// The queries and the keys that a rank has, and the dim that counts them.
-  int64_t length, keyLength, sequence;
+  Size length, keyLength, sequence;
   int64_t halves, keyHalves;
   std::vector<Queries> queries;
 };
@@ -377,8 +385,7 @@ struct ExpandAttentionPass
     if (failed(programs))
       return failure();
     for (ModuleOp program : *programs) {
-      if (hasDynamicDims(program))
-        continue;
+
       for (auto function : program.getOps<func::FuncOp>())
         for (Block *body : bodiesOf(function)) {
           auto ops = nn::attentionsIn(*body);

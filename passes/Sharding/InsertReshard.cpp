@@ -169,8 +169,7 @@ void insertReshards(Block &body, const Attributions &attributions) {
 }
 
 struct InsertReshardPass
-    : ModulePass<impl::InsertReshardBase<InsertReshardPass>,
-                 Sizes::Placeholders> {
+    : ModulePass<impl::InsertReshardBase<InsertReshardPass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Selected);
     if (failed(function))

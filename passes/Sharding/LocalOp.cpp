@@ -22,11 +22,8 @@ Value LocalOp::fetch(TypedAttr fill) {
   Value shard;
   for (auto [operand, map] : llvm::zip(op->getOperands(), found->second)) {
     Exchange exchange{layoutOf(operand), target, map};
-    Shape shape = exchange.wanted(mesh, at)->shape();
-    for (auto [size, dim] : llvm::zip(shape, target.dims))
-      if (isDynamic(op, dim.size()))
-        size = dim.size();
-    Type type = cast<RankedTensorType>(operand.getType()).clone(shape);
+    Sizes shape = exchange.wantedShape(mesh, at);
+    Type type = withShape(operand.getType(), shape);
     if (fill && !shard)
       shard = Expr::splat(ops, type, fill);
     shard = ExchangeOp::create(
@@ -45,7 +42,7 @@ Value LocalOp::globalIndices(Value value, unsigned dim) {
   if (layout.isUnsharded())
     return {};
   Factors factors = layout.factors();
-  Shape sizes;
+  Sizes sizes;
   for (const Factor &factor : factors)
     sizes.push_back(sizeOf(factor));
   std::optional<Expr> indices;
@@ -57,18 +54,20 @@ Value LocalOp::globalIndices(Value value, unsigned dim) {
   return indices->reshape({product(sizes)});
 }
 
-std::optional<std::pair<Axes, Shape>> LocalOp::shardStarts(Value value,
+std::optional<std::pair<Axes, Sizes>> LocalOp::shardStarts(Value value,
                                                            unsigned dim) {
   const DimLayout &layout = layoutOf(value).dims[dim];
   Factors factors = layout.factors();
   if (layout.isUnsharded())
     return {{{}, {0}}};
-  if (factors.size() != 1 || isDynamic(op, layout.size()) ||
-      overlaps(layout.axes(), mesh.timeAxes()))
+  if (factors.size() != 1 || overlaps(layout.axes(), mesh.timeAxes()))
     return std::nullopt;
-  Shape starts;
-  for (const Coordinates &member : mesh.group(at, factors[0].axes))
-    starts.push_back(factors[0].shardAt(mesh, member).offset);
+  Sizes starts;
+  Size next;
+  for (const Coordinates &member : mesh.group(at, factors[0].axes)) {
+    starts.push_back(next);
+    next += Layout{{layout}}.localShapeOf(mesh, mesh.rankAt(member))[0];
+  }
   return {{factors[0].axes, starts}};
 }
 
@@ -82,7 +81,7 @@ Value LocalOp::toLocalIndices(Value indices, Value value, unsigned dim) {
     return global - offsetOf(factors[0]).broadcast(global.shape());
 
   Expr local = global.like(0), isHeld = global.isIndexBelow(layout.size());
-  int64_t stride = layout.size();
+  Size stride = layout.size();
   for (const Factor &factor : factors) {
     stride /= factor.size;
     Expr digit = global / stride % factor.size -

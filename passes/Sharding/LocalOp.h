@@ -24,13 +24,13 @@ public:
   }
 
   mlir::ImplicitLocOpBuilder &builder() override { return ops; }
-  Shape globalShape(mlir::Value value) override {
+  Sizes globalShape(mlir::Value value) override {
     return layoutOf(value).shape();
   }
   void replace(mlir::Value value) override { replacement = value; }
   mlir::Value fetch(mlir::TypedAttr fill) override;
   mlir::Value globalIndices(mlir::Value value, unsigned dim) override;
-  std::optional<std::pair<Axes, Shape>> shardStarts(mlir::Value value,
+  std::optional<std::pair<Axes, Sizes>> shardStarts(mlir::Value value,
                                                     unsigned dim) override;
   mlir::Value toLocalIndices(mlir::Value indices, mlir::Value value,
                              unsigned dim) override;
@@ -39,10 +39,7 @@ public:
     return *globals.layouts.at(value);
   }
   /// Returns the size of the rank's shard of the factor.
-  int64_t sizeOf(const Factor &factor) const {
-    return dist::isDynamic(op, factor.size) ? factor.size
-                                            : factor.shardAt(mesh, at).size;
-  }
+  Size sizeOf(const Factor &factor) const { return factor.localSize(mesh, at); }
   nn::Expr offsetOf(const Factor &factor);
 
   mlir::Operation *const op;

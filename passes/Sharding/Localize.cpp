@@ -28,13 +28,11 @@ static Type localTypeOf(Value value, func::FuncOp function,
   ShardingAttr sharding = getRealSharding(value);
   const Layout &layout = layoutOf(sharding, value.getType());
   MeshAttr own = sharding.getMeshAttr();
-  Shape shape = own == mesh ? layout.localShape(mesh.getValue(), at)
+  Sizes shape = own == mesh ? layout.localShape(mesh.getValue(), at)
                             : layout.localShapeOf(own.getValue(),
                                                   mesh.getValue().rankAt(at));
-  for (auto [size, dim] : llvm::zip(shape, layout.dims))
-    if (size != dim.size() && isDynamic(function, dim.size()))
-      size = dim.size();
-  return cast<RankedTensorType>(value.getType()).clone(shape);
+
+  return withShape(value.getType(), shape);
 }
 
 void localize(func::FuncOp function, const Coordinates &at) {

@@ -38,13 +38,13 @@ public:
 
 private:
   Expr input() { return {ops, op->getOperand(0)}; }
-  Shape resultShape() const { return shapeOf(op->getResult(0)); }
+  Sizes resultShape() const { return shapeOf(op->getResult(0)); }
   const Layout &source() const { return local.layoutOf(op->getOperand(0)); }
   const Layout &target() const { return local.layoutOf(op->getResult(0)); }
 
   /// A shard of `narrow` as a window into the shard of `wide`, digit by digit.
   struct Window {
-    Shape outer, inner;
+    Sizes outer, inner;
     SmallVector<Value> starts;
   };
 
@@ -63,14 +63,10 @@ private:
   }
 
   Value expand(LocalSliceOp) {
-    // The offset of a dynamic dim's shard is known only at run time, from the
-    // sharding, so the slice becomes an exchange.
-    for (auto [from, to] : llvm::zip(source().dims, target().dims))
-      if (from != to && isDynamic(op, from.size()))
-        return exchange(local.meshAttr, {}, local.meshAttr, target());
+
     Window window = windowOf(source(), target());
     Expr part(ops, nn::DynamicSliceOp::create(
-                       ops, input().type().clone(window.inner),
+                       ops, withShape(input().type(), window.inner),
                        input().reshape(window.outer), window.starts));
     return part.reshape(resultShape());
   }
@@ -106,8 +102,8 @@ private:
 
   /// Returns the shape of a shard of `wide` as `[outer, pieces, inner]`, where
   /// the middle dim holds the digits that `narrow` shards and `wide` does not.
-  Shape piecesOf(const Layout &wide, const Layout &narrow) const {
-    Shape shape{1, 1, 1};
+  Sizes piecesOf(const Layout &wide, const Layout &narrow) const {
+    Sizes shape{1, 1, 1};
     size_t part = 0;
     for (const DigitChange &digit : compareDigits(wide, narrow)) {
       part = digit.narrows() ? 1 : part == 0 ? 0 : 2;
@@ -119,7 +115,7 @@ private:
   /// Collectives want their pieces one after another. These transposes are
   /// views, so they fuse with the ops around them.
   static Expr swapFirstDims(Expr tensor) {
-    Shape shape = tensor.shape();
+    Sizes shape = tensor.shape();
     if (shape[0] == 1 || shape[1] == 1)
       return tensor.reshape({shape[1], shape[0], shape[2]});
     return tensor.transpose({1, 0, 2});
@@ -130,20 +126,20 @@ private:
   }
 
   Value unpackPieces(Expr pieces) {
-    Shape shape = piecesOf(target(), source());
+    Sizes shape = piecesOf(target(), source());
     return swapFirstDims(pieces.reshape({shape[1], shape[0], shape[2]}))
         .reshape(resultShape());
   }
 
   /// Clones the op with another operand and result shape.
-  Expr cloneWith(Expr operand, const Shape &shape) {
+  Expr cloneWith(Expr operand, const Sizes &shape) {
     Operation *copy = ops.clone(*op);
     copy->setOperand(0, operand);
-    copy->getResult(0).setType(operand.type().clone(shape));
+    copy->getResult(0).setType(withShape(operand.type(), shape));
     return {ops, copy->getResult(0)};
   }
 
-  static Shape stacked(int64_t count, Shape shape) {
+  static Sizes stacked(int64_t count, Sizes shape) {
     shape.insert(shape.begin(), count);
     return shape;
   }
@@ -184,7 +180,8 @@ private:
     Layout from = stacked(partials, reduced, source().without(reduced));
     Expr all(ops,
              ExchangeOp::create(
-                 ops, input().type().clone(stacked(partials, resultShape())),
+                 ops,
+                 withShape(input().type(), stacked(partials, resultShape())),
                  input().reshape(stacked(1, input().shape())),
                  ShardingAttr::get(fromMesh, from),
                  ShardingAttr::get(toMesh, stacked(partials, {}, to)),

@@ -83,8 +83,7 @@ FailureOr<Value> lower(ReshardOp op,
   return value;
 }
 
-struct LowerReshardPass : ModulePass<impl::LowerReshardBase<LowerReshardPass>,
-                                     Sizes::Placeholders> {
+struct LowerReshardPass : ModulePass<impl::LowerReshardBase<LowerReshardPass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Resharded);
     if (failed(function))

@@ -23,9 +23,14 @@ namespace distopt {
 namespace {
 
 /// Returns the number of elements in one rank's piece of the call.
-int64_t pieceOf(Operation *call) {
-  return std::min(product(shapeOf(call->getOperand(0))),
-                  product(shapeOf(call->getResult(0))));
+Size pieceOf(Operation *call) {
+  return std::ranges::min(numElementsOf(call->getOperand(0)),
+                          numElementsOf(call->getResult(0)), {},
+                          &Size::magnitude);
+}
+
+Shape typicalPiecesOf(ArrayRef<Operation *> calls) {
+  return Sizes(llvm::map_to_vector(calls, pieceOf)).typical();
 }
 
 /// Moves the views that put a call's pieces in order to before `start`, and
@@ -41,19 +46,20 @@ Operation *prepareCall(StartOp start, OpResult output) {
 /// A rank's piece of the bucket is its pieces of the tensors, one after
 /// another.
 Value buildOperand(ImplicitLocOpBuilder &builder, ArrayRef<Operation *> calls,
-                   int64_t ranks, int64_t elements) {
+                   int64_t ranks, Size elements) {
   auto inputs = llvm::map_to_vector(
       calls, [](Operation *call) { return call->getOperand(0); });
   auto type = cast<RankedTensorType>(inputs.front().getType());
   if (!isa<ReduceScatterOp>(calls.front()))
-    return PackOp::create(builder, type.clone({elements}), inputs);
+    return PackOp::create(builder, withShape(type, {elements}), inputs);
   for (auto [input, call] : llvm::zip(inputs, calls))
     input = Expr(builder, input).reshape({ranks, pieceOf(call)});
-  return nn::ConcatOp::create(builder, type.clone({ranks, elements}), inputs,
+  return nn::ConcatOp::create(builder, withShape(type, {ranks, elements}),
+                              inputs,
                               /*dim=*/1);
 }
 
-Value buildResult(Operation *call, Value bucket, int64_t ranks, int64_t first) {
+Value buildResult(Operation *call, Value bucket, int64_t ranks, Size first) {
   InheritingBuilder builder(call);
   Value own = call->getResult(0);
   if (!isa<AllGatherOp>(call))
@@ -75,11 +81,11 @@ bool isBetterCoalesced(ArrayRef<Operation *> calls) {
                     isa<FloatType>(elementOf(scatter));
   if (!isa<AllGatherOp>(calls.front()) && !sumsFloats)
     return false;
-  int64_t elements = 0;
+  Size elements = 0;
   for (Operation *call : calls)
     elements +=
         numElementsOf(scatter ? call->getOperand(0) : call->getResult(0));
-  return elements >= kLeastMeanElements * std::ssize(calls) ||
+  return elements.typical() >= kLeastMeanElements * std::ssize(calls) ||
          !llvm::all_equal(llvm::map_range(calls, elementOf));
 }
 
@@ -91,7 +97,7 @@ void coalesce(StartOp start, ArrayRef<Operation *> calls) {
     types.push_back(call->getResult(0).getType());
   }
   InheritingBuilder builder(start);
-  builder.setLoc(locationOfBucket(calls, llvm::map_to_vector(calls, pieceOf)));
+  builder.setLoc(locationOfBucket(calls, typicalPiecesOf(calls)));
   auto merged = CoalescedOp::create(
       builder, types, inputs, isa<ReduceScatterOp>(calls.front()),
       calls.front()->getAttrOfType<AxesAttr>("axes"));
@@ -106,9 +112,9 @@ void merge(StartOp start, MutableArrayRef<Operation *> calls) {
   // A bucket has no padding, so odd sizes go last, where they misalign least.
   constexpr int64_t kEnough = 256;
   std::ranges::stable_sort(calls, std::greater<>(), [](Operation *call) {
-    return std::gcd(pieceOf(call), kEnough);
+    return std::gcd(pieceOf(call).knownDivisor(), kEnough);
   });
-  int64_t elements = 0;
+  Size elements = 0;
   for (Operation *call : calls)
     elements += pieceOf(call);
   int64_t ranks =
@@ -117,14 +123,14 @@ void merge(StartOp start, MutableArrayRef<Operation *> calls) {
   InheritingBuilder builder(start);
   Value operand = buildOperand(builder, calls, ranks, elements);
   Operation *merged = builder.clone(*calls.front());
-  merged->setLoc(locationOfBucket(calls, llvm::map_to_vector(calls, pieceOf)));
+  merged->setLoc(locationOfBucket(calls, typicalPiecesOf(calls)));
   mergeConflicts(merged, calls);
   merged->setOperand(0, operand);
   Value bucket = merged->getResult(0);
-  bucket.setType(cast<RankedTensorType>(bucket.getType())
-                     .clone(isa<AllGatherOp>(merged) ? Shape{ranks, elements}
-                                                     : Shape{elements}));
-  int64_t first = 0;
+  bucket.setType(withShape(bucket.getType(), isa<AllGatherOp>(merged)
+                                                 ? Sizes{ranks, elements}
+                                                 : Sizes{elements}));
+  Size first = 0;
   for (Operation *call : calls) {
     call->getResult(0).replaceAllUsesWith(
         buildResult(call, bucket, ranks, first));
@@ -140,7 +146,7 @@ void mergeBucket(StartOp start) {
   for (OpResult output : start->getResults()) {
     Operation *call = prepareCall(start, output);
     // A collective's tensor is empty on all ranks of its group or on none.
-    if (isa<ExchangeOp>(call) || pieceOf(call) > 0)
+    if (isa<ExchangeOp>(call) || pieceOf(call) != 0)
       calls.push_back(call);
   }
   if (calls.size() == 1)

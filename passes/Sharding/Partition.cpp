@@ -6,6 +6,10 @@
 // For example, [5{x}] with x = 4 has shards of 2, 2, 1 and 0 elements, which
 // makes three programs. Even shardings make one program, however large the mesh
 // is. Uneven micro-batches make variants of a task within one program.
+//
+// A size that is a formula makes no classes yet. Its shard is a formula of the
+// rank's coordinates, such as `shard(batch, 4, @0)`, and the classes follow
+// when the sizes are bound.
 
 #include "Localize.h"
 #include "distopt/NN/Signature.h"
@@ -28,14 +32,14 @@ namespace {
 /// Records the global shapes, which the host needs to shard and to assemble
 /// tensors.
 void recordGlobalShapes(func::FuncOp main) {
-  Builder builder(main);
+
   nn::SignatureEditor editor(main);
   for (auto [argument, attrs] :
        llvm::zip(main.getArguments(), editor.arguments))
-    attrs.set(kShape, builder.getDenseI64ArrayAttr(shapeOf(argument)));
+    attrs.set(kShape, sizesAttr(main.getContext(), shapeOf(argument)));
   for (nn::SignatureEditor::Result &result : editor.results)
     result.attrs.set(kShape,
-                     builder.getDenseI64ArrayAttr(shapeOf(result.value)));
+                     sizesAttr(main.getContext(), shapeOf(result.value)));
 }
 
 /// Records the order of all arguments, since pruning leaves each stage only
@@ -96,11 +100,8 @@ private:
           return emitError(value.getLoc(), "this has no sharding");
         if (!seen.insert({sharding, value.getType()}).second)
           continue;
-        Layout layout = layoutOf(sharding, value.getType());
-        // A dynamic dim's shards are dynamic on every rank.
-        for (DimLayout &dim : layout.dims)
-          if (isDynamic(module, dim.size()))
-            dim = DimLayout(dim.size());
+        const Layout &layout = layoutOf(sharding, value.getType());
+
         if (sharding.getMeshAttr() == getMesh(module))
           classes.add(layout);
         else
@@ -156,8 +157,7 @@ private:
   std::vector<Interval> microBatchRuns;
 };
 
-struct PartitionPass
-    : ModulePass<impl::PartitionBase<PartitionPass>, Sizes::TwoPlaceholders> {
+struct PartitionPass : ModulePass<impl::PartitionBase<PartitionPass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> main = requireOutlinedEntry(module);
     if (failed(main))

@@ -301,8 +301,7 @@ private:
   DenseMap<Operation *, Operation *> postponedBy;
 };
 
-struct SelectImplPass
-    : ModulePass<impl::SelectImplBase<SelectImplPass>, Sizes::Placeholders> {
+struct SelectImplPass : ModulePass<impl::SelectImplBase<SelectImplPass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Complete);
     if (failed(function) || failed(Selector(*function).run()))

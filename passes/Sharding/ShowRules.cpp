@@ -17,9 +17,7 @@ namespace {
 
 struct ShowRulesPass : ModulePass<impl::ShowRulesBase<ShowRulesPass>> {
   LogicalResult run(ModuleOp module) override {
-    if (hasDynamicDims(module))
-      return module.emitError(
-          "a rule has static sizes; run nn-specialize first");
+
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();

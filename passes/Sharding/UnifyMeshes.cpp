@@ -202,8 +202,7 @@ LogicalResult unify(ModuleOp module) {
   return Remesher(*function).run();
 }
 
-struct UnifyMeshesPass
-    : ModulePass<impl::UnifyMeshesBase<UnifyMeshesPass>, Sizes::Placeholders> {
+struct UnifyMeshesPass : ModulePass<impl::UnifyMeshesBase<UnifyMeshesPass>> {
   LogicalResult run(ModuleOp module) override { return unify(module); }
 };
 

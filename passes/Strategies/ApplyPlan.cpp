@@ -145,8 +145,7 @@ LogicalResult apply(Plan plan, ModuleOp module, func::FuncOp function,
   return success();
 }
 
-struct ApplyPlanPass
-    : ModulePass<impl::ApplyPlanBase<ApplyPlanPass>, Sizes::TwoPlaceholders> {
+struct ApplyPlanPass : ModulePass<impl::ApplyPlanBase<ApplyPlanPass>> {
   using ModulePass::ModulePass;
   explicit ApplyPlanPass(Plan given) : plan(std::move(given)) {}
   explicit ApplyPlanPass(PlanFinder finder) : findPlan(std::move(finder)) {}
@@ -175,7 +174,11 @@ struct ApplyPlanPass
             StringAttr::get(&getContext(), parentOf(name)), argument.getLoc()));
     nameTensors(*function);
     std::vector<SideInput> sideInputs = markSharedInputs(*function);
-    if (plan && failed(apply(*plan, module, *function, std::move(sideInputs))))
+    if (plan)
+      preferEvenShards(*plan, *function);
+    if (plan && failed(runInSizeScope(module, [&] {
+          return apply(*plan, module, *function, std::move(sideInputs));
+        })))
       return failure();
     for (Operation *op : opsIn(*function))
       op->removeDiscardableAttr(nn::kModule);

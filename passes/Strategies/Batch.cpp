@@ -15,6 +15,7 @@
 
 #include "Strategies.h"
 #include "distopt/Support/Limits.h"
+#include "passes/Analysis/NamedSizes.h"
 #include "passes/Analysis/OpRules.h"
 
 using namespace mlir;
@@ -33,10 +34,25 @@ SmallVector<BlockArgument> batchInputs(func::FuncOp function) {
 
 /// Uneven micro-batches split each rank's own rows, and such rows cannot be
 /// dispatched to other ranks' experts of a fixed capacity.
-static bool suitsExperts(const Plan &plan, func::FuncOp function,
-                         int64_t rows) {
+static bool suitsExperts(const Plan &plan, func::FuncOp function, Size rows) {
   return plan.experts.empty() || rows % sizeOf(plan.dataAxes()) == 0 ||
          !function.getOps<nn::RoutedMatmulOp>().empty();
+}
+
+void preferEvenShards(const Plan &plan, func::FuncOp function) {
+  auto module = function->getParentOfType<ModuleOp>();
+  bool isOverMp = plan.sequenceParallel || !plan.sequenceStyles.empty();
+  int64_t ofSequence = (isOverMp ? plan.degree("mp") : 1) * plan.degree("sep");
+  bool hasFixedCapacity =
+      !plan.experts.empty() && function.getOps<nn::RoutedMatmulOp>().empty();
+  for (BlockArgument input : batchInputs(function)) {
+    if (hasFixedCapacity)
+      makeMultiple(module, shapeOf(input)[0], sizeOf(plan.dataAxes()));
+    for (size_t dim = 1; dim < shapeOf(input).size(); ++dim)
+      // A zigzag halves each shard.
+      for (int64_t parts : {1, plan.degree("sep") > 1 ? 2 : 1})
+        makeMultiple(module, shapeOf(input)[dim], parts * ofSequence);
+  }
 }
 
 LogicalResult countMicroBatches(Plan &plan, func::FuncOp function) {
@@ -49,10 +65,13 @@ LogicalResult countMicroBatches(Plan &plan, func::FuncOp function) {
                            "no input with a dim to split");
     return success();
   }
-  int64_t rows = shapeOf(batch.front())[0];
-  if (std::optional<int64_t> size = std::exchange(plan.microBatchSize, {}))
+  Size allRows = shapeOf(batch.front())[0];
+  int64_t rows = allRows.typical();
+  if (std::optional<int64_t> size = std::exchange(plan.microBatchSize, {})) {
     plan.microBatches =
         std::max<int64_t>(ceilDiv(ceilDiv(rows, replicas), *size), 1);
+    assumeAtMost(allRows, Size(plan.microBatches) * *size * replicas);
+  }
   if (plan.microBatches > limits::kMicroBatches)
     return emitPlanError(
         plan, function, "micro_batch_size makes ", plan.microBatches,
@@ -61,9 +80,12 @@ LogicalResult countMicroBatches(Plan &plan, func::FuncOp function) {
     return emitPlanError(plan, function, "micro_batches is ", plan.microBatches,
                          ", but the batch has only ", rows, " rows");
   // With a row for each rank, all further micro-batches would be empty.
-  if (rows <= replicas && plan.schedule.lists.empty())
+  if (rows <= replicas && plan.schedule.lists.empty() &&
+      plan.microBatches > 1) {
+    assumeAtMost(allRows, replicas);
     plan.microBatches = 1;
-  if (plan.microBatches > 1 && !suitsExperts(plan, function, rows))
+  }
+  if (plan.microBatches > 1 && !suitsExperts(plan, function, allRows))
     return emitPlanError(
         plan, function, "with experts and micro-batches, the ", replicas,
         " ranks of dp, sharding and ep need equal shares of the "
@@ -80,7 +102,7 @@ static Layout storedInput(const Model &model, BlockArgument input,
   Layout layout = model.storedLayout(input);
   if (!model.givenLayout(input))
     layout.dims[0] = layout.dims[0].with(model.plan.dataAxes());
-  if (layout.dims.size() > 1 && layout.dims[1].size() > 1)
+  if (layout.dims.size() > 1 && layout.dims[1].size().magnitude() > 1)
     layout.dims[1] =
         layout.dims[1].with(subtract(sequenceAxes, layout.usedAxes()));
   return layout;
@@ -96,20 +118,21 @@ static SmallVector<BlockArgument> inputsWithRows(const Model &model) {
 /// Unsplit, a tower takes three passes in each micro-batch. Split, it takes
 /// four in all, and the batch takes one more.
 static bool gainsByPrepass(const Model &model, const SideInput &side) {
-  int64_t batch = shapeOf(batchInputs(model.function).front())[0];
+  int64_t batch = shapeOf(batchInputs(model.function).front())[0].typical();
   return side.isOnlyCompared &&
-         shapeOf(side.input)[0] * (3 * model.plan.microBatches - 4) > batch;
+         shapeOf(side.input)[0].typical() * (3 * model.plan.microBatches - 4) >
+             batch;
 }
 
 /// Adds the time axis to an input's rows. If a side input cannot be split into
 /// micro-batches, every micro-batch gets all of its rows.
 static Layout inMicroBatches(const Model &model, BlockArgument input,
                              Layout layout) {
-  int64_t rows = shapeOf(input)[0];
+  Size rows = shapeOf(input)[0];
   auto side = std::ranges::find(model.sideInputs, input, &SideInput::input);
   if (side != model.sideInputs.end() &&
       (!(side->isOnlySummed || gainsByPrepass(model, *side)) ||
-       rows <= sizeOf(model.plan.dataAxes()) ||
+       rows.typical() <= sizeOf(model.plan.dataAxes()) ||
        !suitsExperts(model.plan, model.function, rows)))
     return layout;
   layout.dims[0] = layout.dims[0].with(
@@ -168,10 +191,10 @@ BatchTracker::BatchTracker(const Model &model, const Axes &sequenceAxes)
 /// Makes up a rule for a composite or a loop, which has none. A dim of an
 /// operand is taken to be the same dim of the result if their sizes are equal.
 static Rule likeOperands(Operation *op, Value result) {
-  Shape shape = shapeOf(result);
+  Sizes shape = shapeOf(result);
   Rule rule = Rule::elementwise(shape, 0, Rule::Linearity::None);
   for (Value operand : op->getOperands()) {
-    Shape own = shapeOf(operand);
+    Sizes own = shapeOf(operand);
     Rule::TensorMap &tensor = rule.operands.emplace_back();
     for (auto [dim, size] : llvm::enumerate(own))
       tensor.push_back(

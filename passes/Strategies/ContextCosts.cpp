@@ -31,30 +31,34 @@ double secondsAddedBy(ContextWay way, const nn::Attention &attention,
                    ? plan.training.precision
                    : *dist::dtypeOf(
                          getElementTypeOrSelf(attention[nn::Attention::Query]));
+  auto sizeOf = [&](char letter) { return attention.sizeOf(letter).typical(); };
   int64_t ranks = group.members, styled = plan.degree("mp"),
-          length = attention.sizeOf('s'), keyLength = attention.sizeOf('t'),
+          length = sizeOf('s'), keyLength = sizeOf('t'),
           own = ceilDiv(length, ranks);
-  double n = ranks, heads = ceilDiv(attention.sizeOf('h'), styled);
-  double rows = product(llvm::ArrayRef(attention.shapeOf(nn::Attention::Query))
-                            .drop_back(3)) /
-                static_cast<double>(sizeOf(plan.dataAxes()));
-  double width = (attention.sizeOf('d') + attention.sizeOf('e')) / 2.0;
+  double n = ranks, heads = ceilDiv(sizeOf('h'), styled);
+  double rows =
+      product(
+          llvm::ArrayRef(attention.shapeOf(nn::Attention::Query)).drop_back(3))
+          .typical() /
+      static_cast<double>(distopt::sizeOf(plan.dataAxes()));
+  double width = (sizeOf('d') + sizeOf('e')) / 2.0;
   double token = rows * width * byteWidth(type), queries = token * heads * own;
   auto keysAmong = [&](int64_t holders) {
-    return 2 * token * ceilDiv(attention.sizeOf('g'), holders) * keyLength;
+    return 2 * token * ceilDiv(sizeOf('g'), holders) * keyLength;
   };
   double keys = keysAmong(styled) / n;
   auto working = [&](double scores) {
     return model.attention(type, rows * heads * scores, width);
   };
-  double even = working(attention.band.count(length, keyLength) / n);
+  double even = working(attention.band.count(length, keyLength).value() / n);
 
   if (way == ContextWay::Ulysses)
     return moving((4 * queries + 2 * keysAmong(styled * ranks)) * (n - 1) / n);
   double uneven =
-      std::max(
-          working(attention.band.count(own, keyLength)),
-          working(attention.band.shifted(length - own).count(own, keyLength))) -
+      std::max(working(attention.band.count(own, keyLength).value()),
+               working(attention.band.shifted(length - own)
+                           .count(own, keyLength)
+                           .value())) -
       even;
   if (way != ContextWay::Ring)
     return moving(3 * keys * (n - 1)) +

@@ -40,7 +40,7 @@ void repeatKeyHeads(nn::AttentionOp op, int64_t ranks) {
   InheritingBuilder builder(op);
   builder.inherit(nn::kModule, op);
   for (OpOperand &operand : op->getOpOperands().slice(Attention::Key, 2)) {
-    Shape grouped = shapeOf(operand.get()), merged = grouped;
+    Sizes grouped = shapeOf(operand.get()), merged = grouped;
     merged[dim] = std::lcm(keyHeads, ranks);
     grouped.insert(grouped.begin() + dim + 1, merged[dim] / keyHeads);
     operand.set(nn::Expr(builder, operand.get())
@@ -118,17 +118,16 @@ private:
   }
 
   bool isPossible(ContextWay way, const Attention &parts) const {
-    int64_t ranks = sizeOf(sep), length = parts.sizeOf('s');
-    bool isStatic = !isDynamic(model.function, length) &&
-                    !isDynamic(model.function, parts.sizeOf('t'));
+    int64_t ranks = sizeOf(sep);
+    Size length = parts.sizeOf('s');
     switch (way) {
     case ContextWay::Ulysses:
       return parts.sizeOf('h') % (model.plan.degree("mp") * ranks) == 0;
     case ContextWay::Zigzag:
-      return isStatic && length % (2 * ranks) == 0 &&
-             nn::needsZigzag(parts.band, length);
+      return length % (2 * ranks) == 0 &&
+             nn::needsZigzag(parts.band, length.typical());
     case ContextWay::Ring:
-      return isStatic && length % ranks == 0 && parts.sizeOf('t') % ranks == 0;
+      return length % ranks == 0 && parts.sizeOf('t') % ranks == 0;
     case ContextWay::Gather:
       break;
     }

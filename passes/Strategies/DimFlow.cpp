@@ -20,8 +20,8 @@ namespace {
 
 /// Calls `visit` with each factor of a dim, and the product of those before it.
 void forEachFactor(const Rule &rule, const std::vector<int> &dim,
-                   function_ref<void(int, int64_t)> visit) {
-  int64_t major = 1;
+                   function_ref<void(int, Size)> visit) {
+  Size major = 1;
   for (int factor : dim) {
     visit(factor, major);
     major *= rule.factors[factor].size;
@@ -61,7 +61,7 @@ DimFlow::DimFlow(func::FuncOp function)
     for (auto [dim, size] : llvm::enumerate(shapeOf(argument))) {
       DimSet dims = role == Role::Input ? parents.emplace_back(parents.size())
                                         : kParameter;
-      if (size > 1)
+      if (size.magnitude() > 1)
         occurrences[argument].push_back({dims, static_cast<int>(dim)});
     }
   }
@@ -212,7 +212,7 @@ DimFlow::Occurrences DimFlow::occurrencesOnFactors(Operation *op,
   for (auto [operand, tensor] : llvm::zip(op->getOperands(), rule.operands))
     for (const Occurrence &occurrence : occurrences.lookup(operand))
       forEachFactor(
-          rule, tensor[occurrence.position], [&](int number, int64_t major) {
+          rule, tensor[occurrence.position], [&](int number, Size major) {
             const Rule::SizedFactor &factor = rule.factors[number];
             // A parameter that is concatenated to rows does not fix the number
             // of rows.
@@ -228,8 +228,9 @@ DimFlow::Occurrences DimFlow::occurrencesOnFactors(Operation *op,
             if (factor.isMapped() && isa<nn::ConcatOp>(op) &&
                 std::ranges::count(found, number, &Occurrence::position) > 0)
               return;
-            if (major > 0 && occurrence.repeats % major == 0 &&
-                occurrence.repeats / major < factor.size)
+            if (major != 0 && divides(major, occurrence.repeats) &&
+                (occurrence.repeats / major).magnitude() <
+                    factor.size.magnitude())
               align(found,
                     {occurrence.dims, number, occurrence.repeats / major});
           });
@@ -242,7 +243,7 @@ void DimFlow::follow(Operation *op, const Rule &rule) {
     bool isKept = false;
     for (auto [result, tensor] : llvm::zip(op->getResults(), rule.results))
       for (auto [dim, factors] : llvm::enumerate(tensor))
-        forEachFactor(rule, factors, [&](int factor, int64_t major) {
+        forEachFactor(rule, factors, [&](int factor, Size major) {
           if (factor != occurrence.position)
             return;
           occurrences[result].push_back({occurrence.dims, static_cast<int>(dim),

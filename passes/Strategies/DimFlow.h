@@ -60,7 +60,7 @@ private:
   struct Occurrence {
     DimSet dims;
     int position;
-    int64_t repeats = 1;
+    Size repeats = 1;
   };
   using Occurrences = llvm::SmallVector<Occurrence, 4>;
 

@@ -89,7 +89,7 @@ LogicalResult shardExperts(Model &model) {
       if (reaches(use, provenance, isLookedUpBias))
         lookups.insert(&use);
   for (BlockArgument weight : *weights) {
-    Shape shape = shapeOf(weight);
+    Sizes shape = shapeOf(weight);
     if (shape.empty())
       return model.error("ep_config.experts takes dim 0 of ",
                          inQuotes(TensorAttrs(weight).name()),

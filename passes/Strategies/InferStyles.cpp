@@ -67,7 +67,7 @@ struct Region {
 /// Otherwise returns 1.
 int64_t partsOf(const Layer &layer) {
   Value value = layer.output();
-  Shape shape = shapeOf(value);
+  Sizes shape = shapeOf(value);
   SmallVector<OpOperand *> chain;
   while (value.hasOneUse() &&
          (isViewOrCast(*value.user_begin()) || isSum(*value.user_begin()))) {
@@ -99,7 +99,7 @@ int64_t partsOf(const Layer &layer) {
   }
   for (auto [dim, size] :
        llvm::zip(layout.dims, shapeOf(value.user_begin()->getResult(0))))
-    if (size < dim.size() && !dim.isUnsharded())
+    if (size.magnitude() < dim.size().magnitude() && !dim.isUnsharded())
       return parts;
   return 1;
 }
@@ -132,7 +132,7 @@ public:
 
 private:
   void addLayer(const std::string &name, OpOperand &use) {
-    Shape shape = shapeOf(use.get());
+    Sizes shape = shapeOf(use.get());
     if (shape.size() < 2 || model.givenLayout(cast<BlockArgument>(use.get())))
       return;
     std::optional<FeatureDim> in = findFeatureDim(use, /*ofInput=*/true,
@@ -219,7 +219,7 @@ private:
         !module.empty() &&
         llvm::all_of(model.weightsIn(module), [&](const std::string &other) {
           return other == layer.name || parentOf(other) != module ||
-                 shapeOf(model.weights.at(other)) == Shape{layer.outputs};
+                 shapeOf(model.weights.at(other)) == Sizes{layer.outputs};
         });
     return isAlone ? module : layer.name;
   }

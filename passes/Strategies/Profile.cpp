@@ -22,7 +22,7 @@ using namespace distopt::dist;
 namespace distopt {
 namespace {
 
-double elementsOf(Value value) { return product(shapeOf(value)); }
+double elementsOf(Value value) { return typicalElementsOf(value); }
 
 /// Returns a matmul's sizes. `n` covers the dims that only operand `right` and
 /// the result have.
@@ -63,7 +63,7 @@ public:
 
   FailureOr<ModelProfile> run() {
     for (Value input : batchInputs(function)) {
-      Shape shape = shapeOf(input);
+      Sizes shape = shapeOf(input);
       profile.rows = shape[0];
       if (shape.size() > 1 && profile.positions == 1)
         profile.positions = shape[1];
@@ -124,13 +124,14 @@ private:
     for (const DimLayout &dim : model.storedLayout(weight).dims)
       if (!dim.isUnsharded()) {
         isSharded = true;
-        profile.features = profile.features == 0
-                               ? dim.size()
-                               : std::min(profile.features, dim.size());
+        profile.features =
+            profile.features == 0
+                ? dim.size().typical()
+                : std::min(profile.features, dim.size().typical());
       }
     bool isExpert = experts.contains(weight) && !shapeOf(weight).empty();
     if (isExpert)
-      profile.experts = std::gcd(profile.experts, shapeOf(weight)[0]);
+      profile.experts = std::gcd(profile.experts, shapeOf(weight)[0].typical());
     work.weights.push_back({elementsOf(weight), isSharded, isExpert,
                             TensorAttrs(weight).role() == Role::Parameter});
   }
@@ -138,9 +139,11 @@ private:
   void addAttention(nn::AttentionOp op) {
     nn::Attention parts = nn::Attention::of(op);
     if (parts.sizeOf('h') > 1)
-      profile.heads = std::gcd(profile.heads, parts.sizeOf('h'));
-    double width = parts.sizeOf('d'), queries = parts.sizeOf('s'),
-           keys = parts.band.count(parts.sizeOf('s'), parts.sizeOf('t')) /
+      profile.heads = std::gcd(profile.heads, parts.sizeOf('h').typical());
+    double width = parts.sizeOf('d').typical(),
+           queries = parts.sizeOf('s').typical(),
+           keys = parts.band.count(parts.sizeOf('s'), parts.sizeOf('t'))
+                      .typical() /
                   std::max(queries, 1.0),
            batch = elementsOf(op.getLse()) / std::max(queries, 1.0);
     work.attentions.push_back(

@@ -130,7 +130,7 @@ private:
   LogicalResult styleWeight(const WeightStyle &style, const std::string &name,
                             bool &suits) {
     BlockArgument weight = model.weights.at(name);
-    Shape shape = shapeOf(weight);
+    Sizes shape = shapeOf(weight);
     Uses uses = usesOf(weight);
     // Each name of a tied weight stands for the uses inside its own module. A
     // name without such uses stands for the uses that have no other style.

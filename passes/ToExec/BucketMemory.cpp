@@ -22,9 +22,9 @@ struct BucketMember {
   exec::CopyOp copy;
   exec::ViewOp own, part;
 
-  int64_t bytes() { return exec::bytesOf(own.getType()); }
+  Size bytes() { return exec::bytesOf(own.getType()); }
   /// Where the bucket would begin in the tensor's buffer.
-  int64_t shift() { return own.getOffset() - part.getOffset(); }
+  Size shift() { return own.getOffset() - part.getOffset(); }
   void eraseCopy() {
     copy.erase();
     own.erase();
@@ -34,7 +34,7 @@ struct BucketMember {
 
 /// Places the temporary `inner` at `offset` in `outer`. If `outer` is allocated
 /// in the function too, it is hoisted above the uses of both.
-void moveInto(exec::AllocOp inner, Value outer, int64_t offset) {
+void moveInto(exec::AllocOp inner, Value outer, Size offset) {
   for (Operation *user : llvm::make_early_inc_range(inner->getUsers())) {
     auto view = cast<exec::ViewOp>(user);
     view.getBufferMutable().assign(outer);
@@ -48,7 +48,7 @@ void moveInto(exec::AllocOp inner, Value outer, int64_t offset) {
 /// Whether the tensors are a gapless run of a frame, in the bucket's order.
 bool lieInAFrame(MutableArrayRef<BucketMember> members, exec::AllocOp bucket) {
   BucketMember &first = members.front();
-  int64_t bytes = 0;
+  Size bytes = 0;
   for (BucketMember &member : members) {
     if (member.own.getBuffer() != first.own.getBuffer() ||
         member.shift() != first.shift())
@@ -88,12 +88,14 @@ SmallVector<SmallVector<Value>> findPassedBuckets(TaskOp task,
            function.front().getTerminator()->getOperands(), task.getResults()))
     inMain.try_emplace(originOf(own), passed);
 
-  llvm::MapVector<Value, std::map<int64_t, Value>> members;
+  llvm::MapVector<Value, std::map<double, Value>> members;
   for (auto pack : function.getOps<PackOp>())
     for (auto [number, input] : llvm::enumerate(pack.getInputs()))
-      members[pack][number] = inMain.lookup(originOf(input));
+      members[pack][static_cast<double>(number)] =
+          inMain.lookup(originOf(input));
   for (auto unpack : function.getOps<UnpackOp>())
-    members[unpack.getInput()][unpack.getFirst()] = inMain.lookup(unpack);
+    members[unpack.getInput()][unpack.getFirst().magnitude()] =
+        inMain.lookup(unpack);
 
   SmallVector<SmallVector<Value>> buckets;
   for (const auto &[bucket, inOrder] : members)

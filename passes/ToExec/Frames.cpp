@@ -93,8 +93,9 @@ assignSlots(ArrayRef<const Frames::LiveRanges *> frames) {
 
 void Frames::pool(const std::map<size_t, LiveRanges> &candidates) {
   SmallVector<size_t> left(llvm::make_first_range(candidates));
-  std::ranges::stable_sort(left, std::greater<>(),
-                           [&](size_t frame) { return frames[frame].bytes; });
+  std::ranges::stable_sort(left, std::greater<>(), [&](size_t frame) {
+    return frames[frame].bytes.typical();
+  });
   while (!left.empty()) {
     // The largest frame takes in each other frame that saves memory in its
     // pool.
@@ -105,15 +106,19 @@ void Frames::pool(const std::map<size_t, LiveRanges> &candidates) {
     for (size_t frame : llvm::drop_begin(left)) {
       ranges.push_back(&candidates.at(frame));
       auto [assigned, slots] = assignSlots(ranges);
-      if ((slots - largest.slots) * largest.bytes >
-              frames[frame].slots * frames[frame].bytes ||
-          2 * frames[frame].bytes < largest.bytes) {
+      int64_t most = largest.bytes.typical(),
+              own = frames[frame].bytes.typical();
+      if ((slots - largest.slots) * most > frames[frame].slots * own ||
+          2 * own < most) {
         ranges.pop_back();
         others.push_back(frame);
         continue;
       }
       members.push_back(frame);
       largest.slots = slots;
+      largest.bytes =
+          kBufferAlignment * maxOf(largest.bytes / kBufferAlignment,
+                                   frames[frame].bytes / kBufferAlignment);
       tables = std::move(assigned);
     }
     for (auto [frame, table] : llvm::zip(members, tables))
@@ -176,14 +181,18 @@ Frames::Frames(func::FuncOp main, const SymbolTable &symbols,
       findNeighbours(main, symbols, tensors);
   for (auto task : main.getOps<TaskOp>()) {
     auto largestBytesOf = [&](Value value) {
-      int64_t largest = 1;
+      Size largest;
       for (FlatSymbolRefAttr name : task.getFunctions())
-        largest = std::max(
-            largest,
-            exec::bytesOf(symbols.lookup<func::FuncOp>(name.getAttr())
-                              .getResultTypes()[cast<OpResult>(value)
-                                                    .getResultNumber()]));
-      return largest;
+        largest =
+            maxOf(largest,
+                  exec::bytesOf(symbols.lookup<func::FuncOp>(name.getAttr())
+                                    .getResultTypes()[cast<OpResult>(value)
+                                                          .getResultNumber()]));
+      // Frames are laid out alike for all micro-batches.
+      if (std::optional<Axis> time =
+              getMesh(main).getValue().find(AxisKind::Time))
+        largest = largestOver(largest, time->index, time->size);
+      return largest == 0 ? Size(1) : largest;
     };
     std::map<TaskSet, size_t> frameFor;
     for (OpResult result : task.getResults()) {
@@ -205,7 +214,7 @@ Frames::Frames(func::FuncOp main, const SymbolTable &symbols,
             }))
           poolable[entry->second] = std::move(ranges);
       }
-      int64_t &bytes = frames[entry->second].bytes;
+      Size &bytes = frames[entry->second].bytes;
       for (Value value :
            neighbours.lookup_or(result, SmallVector<Value>{result})) {
         storage[value] = {{}, entry->second, bytes};

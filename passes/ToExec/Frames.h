@@ -16,7 +16,7 @@ class Frames {
 public:
   struct Frame {
     /// The size of one slot.
-    int64_t bytes = 0;
+    Size bytes = 0;
     int64_t slots = 1;
     /// The frame whose memory has the slots, which is this one unless it is
     /// pooled.
@@ -29,7 +29,7 @@ public:
     /// Set for the program's arguments and results, and otherwise null.
     exec::TensorOp tensor;
     size_t frame = 0;
-    int64_t offset = 0;
+    Size offset = 0;
   };
 
   /// Runs of tasks that start together, each with its micro-batch: one task

@@ -96,7 +96,8 @@ private:
       while (auto view = operand.getDefiningOp<ViewOpInterface>())
         operand = view->getOperand(0);
       if (!freeCosts.contains(operand.getDefiningOp()) &&
-          dist::numElementsOf(operand) >= dist::numElementsOf(op->getResult(0)))
+          dist::numElementsOf(operand).magnitude() >=
+              dist::numElementsOf(op->getResult(0)).magnitude())
         large.push_back(operand.getDefiningOp());
     }
     if (op->getNumOperands() == 1 || large.size() != 1 || depth == 0)
@@ -133,7 +134,7 @@ private:
   /// that are far smaller, so that storing it would be the only large cost.
   static bool isMask(Operation *op) {
     constexpr int64_t kLarge = 1 << 16, kGrowth = 64, kMostOps = 24;
-    int64_t size = dist::numElementsOf(op->getResult(0));
+    int64_t size = dist::typicalElementsOf(op->getResult(0));
     SetVector<Operation *> ops;
     ops.insert(op);
     int64_t count = 0;
@@ -147,7 +148,7 @@ private:
            ++count > kMostOps))
         return false;
       for (Value operand : each->getOperands()) {
-        if (kGrowth * dist::numElementsOf(operand) <= size)
+        if (kGrowth * dist::typicalElementsOf(operand) <= size)
           continue;
         if (!operand.getDefiningOp())
           return false;
@@ -180,9 +181,9 @@ private:
               ? passed.indirect
               : passed.readers);
       demand.inMemory |= passed.inMemory;
-      demand.repeated |=
-          passed.repeated || dist::numElementsOf(user->getResult(0)) >
-                                 dist::numElementsOf(use.get());
+      demand.repeated |= passed.repeated ||
+                         dist::numElementsOf(user->getResult(0)).magnitude() >
+                             dist::numElementsOf(use.get()).magnitude();
     }
     // Two paths into one kernel may ask for two positions, and along a chain of
     // ops the number of positions would double with each op.
@@ -215,7 +216,7 @@ private:
       return each->hasTrait<OpTrait::SameOperandsAndResultShape>();
     };
     if (!isMap(op) || !isMap(sibling) || sibling->hasAttr(exec::kStored) ||
-        dist::numElementsOf(op->getResult(0)) < kLarge ||
+        dist::typicalElementsOf(op->getResult(0)) < kLarge ||
         dist::shapeOf(op->getResult(0)) != dist::shapeOf(sibling->getResult(0)))
       return false;
     SetVector<Value> inputs = largeInputsOf(op);

@@ -20,7 +20,6 @@
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Analysis/TensorExpression.h"
 #include "passes/Verify/States.h"
 
@@ -45,7 +44,8 @@ Expr withOperands(ImplicitLocOpBuilder &builder, Operation *op,
   Operation *copy = builder.clone(*op);
   copy->setOperands(operands);
   Expr result(builder, copy->getResult(0));
-  copy->getResult(0).setType(result.type().clone(shapeOf(operands[0])));
+  copy->getResult(0).setType(
+      dist::withShape(result.type(), shapeOf(operands[0])));
   return result;
 }
 
@@ -75,7 +75,7 @@ public:
     if (isPointwise(op))
       return withOperands(builder, op,
                           [&](Value operand) { return widen(operand, half); });
-    Shape shape = shapeOf(part);
+    Sizes shape = shapeOf(part);
     shape.back() *= 2;
     return Expr(builder, part)
         .repeat(inHalves(shape), std::ssize(shape) - 1)
@@ -83,26 +83,27 @@ public:
   }
 
   Expr join(Expr first, Expr second) const {
-    Shape shape = first.shape();
+    Sizes shape = first.shape();
     return Expr::iota(builder, shape, first.rank() - 1)
-        .compare(nn::Comparison::lt, static_cast<double>(shape.back()) / 2)
+        .compare(nn::Comparison::lt, shape.back() / 2)
         .select(first, second);
   }
 
   /// If `part` is one half of the last dim of `whole` and all of its other
   /// dims, says which.
   static std::optional<int64_t> halfAt(Value part, Value whole,
-                                       ArrayRef<int64_t> starts,
+                                       ArrayRef<Size> starts,
                                        ArrayRef<int64_t> steps) {
-    Shape shape = shapeOf(part);
+    Sizes shape = shapeOf(part);
     if (shape.empty() || product(shape) == 0 ||
         llvm::count(steps, 1) != std::ssize(steps))
       return std::nullopt;
-    int64_t size = std::exchange(shape.back(), 2 * shape.back());
+    Size size = std::exchange(shape.back(), 2 * shape.back());
     bool isHalf = shape == shapeOf(whole) &&
                   (starts.back() == 0 || starts.back() == size) &&
                   llvm::count(starts.drop_back(), 0) + 1 == std::ssize(starts);
-    return isHalf ? std::optional(starts.back() / size) : std::nullopt;
+    return isHalf ? std::optional<int64_t>(starts.back() == 0 ? 0 : 1)
+                  : std::nullopt;
   }
 
 private:
@@ -113,7 +114,7 @@ private:
                  : std::nullopt;
   }
 
-  static Shape inHalves(Shape shape) {
+  static Sizes inHalves(Sizes shape) {
     shape.push_back(std::exchange(shape.back(), 2) / 2);
     return shape;
   }
@@ -225,7 +226,8 @@ private:
 
   Value rewrite(nn::ConcatOp op) {
     auto isHalf = [&](Value part) {
-      Shape starts(shapeOf(part).size(), 0), steps(starts.size(), 1);
+      Sizes starts(shapeOf(part).size(), 0);
+      Shape steps(starts.size(), 1);
       return Halves::halfAt(part, op, starts, steps) && Halves::canWiden(part);
     };
     if (op->getNumOperands() != 2 || !llvm::all_of(op->getOperands(), isHalf))
@@ -248,7 +250,7 @@ private:
     auto first = op.getLhs().getDefiningOp<nn::PadOp>(),
          second = op.getRhs().getDefiningOp<nn::PadOp>();
     auto isAlternate = [&](nn::PadOp pad) {
-      Shape shape = shapeOf(pad.getInput());
+      Sizes shape = shapeOf(pad.getInput());
       shape.back() *= 2;
       return shape == shapeOf(op) && pad.getSteps().back() == 2 &&
              llvm::all_of(pad.getSteps().drop_back(),
@@ -266,7 +268,7 @@ private:
     if ((!alternates && !(isHalf(first) && isHalf(second))) ||
         first.getStarts() == second.getStarts())
       return {};
-    if (first.getStarts().back() > 0)
+    if (first.getStarts().back() != 0)
       std::swap(first, second);
 
     // The parts are rounded before they are joined, if the sum is only rounded.
@@ -276,7 +278,7 @@ private:
          stored = cast ? getElementTypeOrSelf(cast) : wide;
     stored =
         wide.isF32() && (stored.isBF16() || stored.isF16()) ? stored : wide;
-    Shape shape = shapeOf(first.getInput());
+    Sizes shape = shapeOf(first.getInput());
     if (alternates)
       shape.push_back(1);
     SmallVector<Value> parts;
@@ -288,7 +290,7 @@ private:
     }
     shape.back() *= 2;
     return Expr(builder,
-                nn::ConcatOp::create(builder, op.getType().clone(shape, stored),
+                nn::ConcatOp::create(builder, dist::tensorType(shape, stored),
                                      parts, shape.size() - 1))
         .reshape(shapeOf(op))
         .convert(wide);
@@ -310,10 +312,11 @@ private:
 
   Value rewrite(nn::CumsumOp op) {
     constexpr int64_t kManyRows = 1 << 14;
-    int64_t length = shapeOf(op).back();
-    if (!getElementTypeOrSelf(op).isInteger() || length <= kLongestSum ||
+    Size length = shapeOf(op).back();
+    if (!getElementTypeOrSelf(op).isInteger() ||
+        length.typical() <= kLongestSum ||
         op.getDim() + 1 != shapeOf(op).size() || numElementsOf(op) == 0 ||
-        numElementsOf(op) / length >= kManyRows)
+        (numElementsOf(op) / length).typical() >= kManyRows)
       return {};
     return runningSum(Expr(builder, op.getInput())
                           .reshape({numElementsOf(op) / length, length}))
@@ -322,15 +325,16 @@ private:
 
   static Expr runningSum(Expr rows) {
     constexpr int64_t kBlock = 16;
-    int64_t count = rows.shape()[0], length = rows.shape()[1],
-            blocks = ceilDiv(length, kBlock);
-    if (length <= kLongestSum)
+    Size count = rows.shape()[0], length = rows.shape()[1],
+         blocks = ceilDiv(length, kBlock);
+    if (length.typical() <= kLongestSum)
       return rows.apply<nn::CumsumOp>(uint64_t{1});
-    Shape padded{count, blocks * kBlock}, blocked{count, blocks, kBlock};
+    Sizes padded{count, blocks * kBlock}, blocked{count, blocks, kBlock};
     if (padded != rows.shape())
-      rows = rows.placeOver(
-          Expr::splat(rows.getBuilder(), rows.type().clone(Shape()), 0), padded,
-          {0, 0}, {1, 1});
+      rows =
+          rows.placeOver(Expr::splat(rows.getBuilder(),
+                                     dist::withShape(rows.type(), Sizes()), 0),
+                         padded, {0, 0}, {1, 1});
     Expr within = rows.reshape(blocked).apply<nn::CumsumOp>(uint64_t{2}),
          totals = within.narrow(2, kBlock - 1, 1).reshape({count, blocks});
     return (within + (runningSum(totals) - totals).repeat(blocked, 2))
@@ -352,10 +356,10 @@ struct PrepareFusionPass
         requireLocalFunctions(module);
     if (failed(functions))
       return failure();
-    if (llvm::none_of(module.getOps<ModuleOp>(), hasDynamicDims))
-      for (func::FuncOp function : *functions)
-        for (Block *body : bodiesOf(function))
-          FusionPreparer(*body).run();
+
+    for (func::FuncOp function : *functions)
+      for (Block *body : bodiesOf(function))
+        FusionPreparer(*body).run();
     return success();
   }
 };

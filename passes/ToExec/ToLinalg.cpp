@@ -18,7 +18,6 @@
 #include "distopt/Passes/ToExec/Kernels/Lowering.h"
 #include "distopt/Support/Error.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -98,7 +97,7 @@ private:
   }
 
   LogicalResult declare(Value value, NamedAttrList info, bool isResult) {
-    auto shape = dyn_cast_if_present<DenseI64ArrayAttr>(info.erase(kShape));
+    Attribute shape = info.erase(kShape);
     auto sharding = dyn_cast_if_present<ShardingAttr>(info.erase(kSharding));
     if (Attribute home = info.erase(kHome))
       sharding = cast<ShardingAttr>(home);
@@ -110,9 +109,8 @@ private:
       info.set(kRole, builder.getStringAttr(toString(Role::Result)));
     tensors[value] = exec::TensorOp::create(
         builder, concat("tensor", tensors.size()),
-        cast<RankedTensorType>(value.getType()).clone(shape.asArrayRef()),
-        sharding, info.getDictionary(builder.getContext()), isResult,
-        ElementsAttr());
+        withShape(value.getType(), sizesIn(shape)), sharding,
+        info.getDictionary(builder.getContext()), isResult, ElementsAttr());
     return success();
   }
 
@@ -190,17 +188,17 @@ private:
   /// Returns the frame argument and the offset of each accumulator, which is a
   /// result that updates an argument element by element. Other updates only put
   /// the micro-batches' shards side by side.
-  DenseI64ArrayAttr accumulatorsOf(func::FuncOp task,
-                                   ArrayRef<exec::Buffer> results) {
-    SmallVector<int64_t> places;
+  Attribute accumulatorsOf(func::FuncOp task, ArrayRef<exec::Buffer> results) {
+    Sizes places;
     for (auto [number, value] :
          llvm::enumerate(task.front().getTerminator()->getOperands()))
       if (auto frame = dyn_cast<BlockArgument>(results[number].base);
           frame && TensorAttrs(task, number).updates() &&
           !results[number].isEmpty() &&
           value.getDefiningOp<ElementOpInterface>())
-        places.append({frame.getArgNumber(), results[number].offset});
-    return builder.getDenseI64ArrayAttr(places);
+        places.insert(places.end(),
+                      {frame.getArgNumber(), results[number].offset});
+    return sizesAttr(builder.getContext(), places);
   }
 
   void buildCall(Callee callee, Value microBatch) {
@@ -220,7 +218,8 @@ private:
     }
     if (takesMicroBatch(callee.task))
       arguments.push_back(microBatch);
-    exec::CallOp::create(builder, callee.name, arguments, IntegerAttr());
+    exec::CallOp::create(builder, callee.name, arguments, IntegerAttr(),
+                         DenseI64ArrayAttr());
   }
 
   void buildCalls(Phase phase) {
@@ -279,7 +278,7 @@ private:
                                 builder,
                                 exec::bufferType(builder.getContext(),
                                                  frame.bytes * frame.slots),
-                                IntegerAttr()));
+                                IntegerAttr(), DenseI64ArrayAttr()));
     buildCalls(Phase::Before);
     size_t prepassEnd =
         llvm::find_if_not(timeline, isInPrepass) - timeline.begin();
@@ -304,13 +303,6 @@ private:
   SmallVector<Value> rings;
 };
 
-LogicalResult verifyStatic(ModuleOp module) {
-  if (llvm::any_of(module.getOps<ModuleOp>(), hasDynamicDims))
-    return module.emitError("kernels need static shapes; run nn-specialize "
-                            "before the other passes");
-  return success();
-}
-
 LogicalResult verifyLibrariesChosen(ModuleOp module) {
   return failure(module
                      .walk([](LibraryOpInterface op) -> WalkResult {
@@ -327,8 +319,7 @@ LogicalResult verifyLibrariesChosen(ModuleOp module) {
 
 struct ToLinalgPass : ModulePass<impl::ToLinalgBase<ToLinalgPass>> {
   LogicalResult run(ModuleOp module) override {
-    if (failed(verifyLocal(module)) || failed(verifyStatic(module)) ||
-        failed(verifyLibrariesChosen(module)))
+    if (failed(verifyLocal(module)) || failed(verifyLibrariesChosen(module)))
       return failure();
     for (auto program : module.getOps<ModuleOp>())
       if (failed(ProgramLowering(program).run()))

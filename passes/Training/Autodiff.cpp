@@ -161,8 +161,7 @@ private:
       return;
     Operation *op = use.getOwner();
     Value input = use.get();
-    // Nothing else tells the backward pass the sizes of dynamic dims.
-    part = nn::Expr(builder, part).sizedAs({builder, input});
+
     // If a local region uses a replicated value, each rank gets a partial sum
     // of that value's gradient.
     if (Axes users = subtract(locality.of(op), locality.of(input));
@@ -185,7 +184,7 @@ SmallVector<Value> unroll(ControlOpInterface loop) {
   Block &body = loop->getRegion(0).front();
   SmallVector<Value> inputs(loop->getOperands());
   OpBuilder builder(loop);
-  for (int64_t run = 0; run < *loop.getRuns(); ++run) {
+  for (int64_t run = 0; run < loop.getRuns()->value(); ++run) {
     IRMapping mapping;
     mapping.map(body.getArguments(), inputs);
     for (Operation &op : body.without_terminator())
@@ -224,7 +223,8 @@ LogicalResult unrollTrainedLoops(func::FuncOp function) {
     if (loops.empty())
       return success();
     for (ControlOpInterface loop : loops) {
-      room -= std::min(*loop.getRuns(), kMaxOps + 1) * std::ssize(opsIn(loop));
+      room -= std::min(loop.getRuns()->value(), kMaxOps + 1) *
+              std::ssize(opsIn(loop));
       if (room < 0)
         return loop.emitOpError("is unrolled to be differentiated, which is "
                                 "past the limit of ")
@@ -239,7 +239,7 @@ LogicalResult checkTrainable(func::FuncOp function) {
   auto loss = function.getNumResults() > 0
                   ? cast<RankedTensorType>(function.getResultTypes()[0])
                   : RankedTensorType();
-  if (!loss || loss.getNumElements() != 1 ||
+  if (!loss || numElementsOf(loss) != 1 ||
       !isa<FloatType>(loss.getElementType()))
     return function.emitError("to be trained, the program's first result must "
                               "be its loss: a tensor of one float");
@@ -251,8 +251,7 @@ LogicalResult checkTrainable(func::FuncOp function) {
   return success();
 }
 
-struct AutodiffPass
-    : ModulePass<impl::AutodiffBase<AutodiffPass>, Sizes::TwoPlaceholders> {
+struct AutodiffPass : ModulePass<impl::AutodiffBase<AutodiffPass>> {
   using ModulePass::ModulePass;
 
   LogicalResult run(ModuleOp module) override {

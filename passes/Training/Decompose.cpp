@@ -9,7 +9,7 @@
 #include "passes/Analysis/Bodies.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/OpRules.h"
-#include "passes/Analysis/ShapeAssertions.h"
+
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -35,21 +35,16 @@ LogicalResult decomposeComposites(func::FuncOp function,
 
 namespace {
 
-struct DecomposePass
-    : ModulePass<impl::DecomposeBase<DecomposePass>, Sizes::TwoPlaceholders> {
+struct DecomposePass : ModulePass<impl::DecomposeBase<DecomposePass>> {
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
-    applyShapeAssertions(*function);
+
     if (module->hasAttr(nn::kPrecision))
       markWrittenWeights(*function);
-    bool isDynamic = module->hasAttr(dist::kPlaceholderSize);
-    auto isPromise = [&](Operation *op) {
-      return isDynamic && isa<nn::WithShapeOp>(op);
-    };
-    if (failed(decomposeComposites(*function, isPromise)) ||
-        (isDynamic && failed(dropNeedlessShapeAssertions(*function))))
+    if (failed(
+            decomposeComposites(*function, [](Operation *) { return false; })))
       return failure();
     for (Block *body : bodiesOf(*function))
       widenSums(*body);

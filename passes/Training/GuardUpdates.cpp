@@ -68,8 +68,7 @@ void guardUpdates(func::FuncOp function) {
   }
 }
 
-struct GuardUpdatesPass : ModulePass<impl::GuardUpdatesBase<GuardUpdatesPass>,
-                                     Sizes::TwoPlaceholders> {
+struct GuardUpdatesPass : ModulePass<impl::GuardUpdatesBase<GuardUpdatesPass>> {
   static bool hasChecks(func::FuncOp function) {
     return llvm::any_of(llvm::seq(function.getNumResults()), [&](unsigned i) {
       return bool(function.getResultAttr(i, kCheck));

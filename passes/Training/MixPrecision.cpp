@@ -214,7 +214,8 @@ private:
       return known;
     Operation *op = value.getDefiningOp();
     if (isa_and_present<ConstraintOp, ViewOpInterface>(op) &&
-        product(shapeOf(op->getOperand(0))) <= product(shapeOf(value)))
+        numElementsOf(op->getOperand(0)).magnitude() <=
+            numElementsOf(value).magnitude())
       return roundings[value] =
                  narrowCloneOf(op, narrowed(op->getOperand(0), op, isWeight));
 
@@ -268,8 +269,7 @@ private:
   DenseMap<Value, Value> roundings;
 };
 
-struct MixPrecisionPass : ModulePass<impl::MixPrecisionBase<MixPrecisionPass>,
-                                     Sizes::TwoPlaceholders> {
+struct MixPrecisionPass : ModulePass<impl::MixPrecisionBase<MixPrecisionPass>> {
   LogicalResult run(ModuleOp module) override {
     if (auto precision = module->getAttrOfType<TypeAttr>(nn::kPrecision)) {
       FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);

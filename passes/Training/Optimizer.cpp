@@ -393,8 +393,7 @@ LogicalResult addUpdates(const OptimizerConfig &config, ModuleOp module,
   return success();
 }
 
-struct OptimizerPass
-    : ModulePass<impl::OptimizerBase<OptimizerPass>, Sizes::TwoPlaceholders> {
+struct OptimizerPass : ModulePass<impl::OptimizerBase<OptimizerPass>> {
   using ModulePass::ModulePass;
 
   LogicalResult run(ModuleOp module) override {

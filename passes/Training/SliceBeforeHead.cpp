@@ -5,7 +5,6 @@
 #include "passes/Analysis/Logits.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/OpRules.h"
-#include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Analysis/TensorExpression.h"
 #include "passes/Verify/States.h"
 
@@ -47,7 +46,7 @@ void sliceBefore(Operation *product) {
       slice ? Head::of(product, shapeOf(product->getResult(0))) : std::nullopt;
   if (!head || !head->isLarge())
     return;
-  Shape shape = shapeOf(slice);
+  Sizes shape = shapeOf(slice);
   for (auto [number, op] : llvm::enumerate(chain)) {
     dist::InheritingBuilder builder(op);
     builder.inherit(nn::kModule, op);
@@ -67,7 +66,7 @@ void sliceBefore(Operation *product) {
       operand.set(rows);
     }
     op->getResult(0).setType(
-        cast<RankedTensorType>(op->getResult(0).getType()).clone(shape));
+        dist::withShape(op->getResult(0).getType(), shape));
   }
   slice.replaceAllUsesWith(chain.back()->getResult(0));
   slice.erase();
@@ -75,7 +74,7 @@ void sliceBefore(Operation *product) {
 
 struct SliceBeforeHeadPass
     : ModulePass<impl::SliceBeforeHeadBase<SliceBeforeHeadPass>> {
-  bool hasWork(ModuleOp module) override { return !hasDynamicDims(module); }
+
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (succeeded(function))

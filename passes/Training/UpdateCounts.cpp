@@ -22,8 +22,8 @@ UpdateCounts::UpdateCounts(func::FuncOp function, nn::SignatureEditor &editor,
     misses.push_back(isUpdated(argument) ? 0 : 1);
   }
 
-  Shape shape{std::ssize(misses)};
-  RankedTensorType type = steps.type().clone(shape);
+  Sizes shape{std::ssize(misses)};
+  RankedTensorType type = withShape(steps.type(), shape);
   BlockArgument missed =
       editor.addArgument(type, std::string(kMissedStepsName), Role::State);
   counts = steps.broadcast(shape) - steps.with(missed);

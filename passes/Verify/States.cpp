@@ -157,7 +157,7 @@ static LogicalResult checkValid(const Contents &contents) {
           return false;
         if (isNew)
           size->second = static_cast<double>(
-              numElementsOf(value) *
+              typicalElementsOf(value) *
               byteWidth(*dtypeOf(
                   cast<ShapedType>(value.getType()).getElementType())));
         bytes += size->second;

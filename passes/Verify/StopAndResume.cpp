@@ -16,7 +16,8 @@ namespace distopt {
 
 namespace {
 
-struct EndPhasePass : ModulePass<impl::EndPhaseBase<EndPhasePass>> {
+struct EndPhasePass
+    : ModulePass<impl::EndPhaseBase<EndPhasePass>, DynamicDims::AsGiven> {
   using ModulePass::ModulePass;
 
   LogicalResult run(ModuleOp module) override {
@@ -29,7 +30,8 @@ struct EndPhasePass : ModulePass<impl::EndPhaseBase<EndPhasePass>> {
   }
 };
 
-struct ResumePhasePass : ModulePass<impl::ResumePhaseBase<ResumePhasePass>> {
+struct ResumePhasePass
+    : ModulePass<impl::ResumePhaseBase<ResumePhasePass>, DynamicDims::AsGiven> {
   using ModulePass::ModulePass;
 
   LogicalResult run(ModuleOp module) override {

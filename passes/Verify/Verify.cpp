@@ -28,8 +28,7 @@ LogicalResult verifyLocal(ModuleOp module) {
 
 namespace {
 
-struct VerifyPass
-    : ModulePass<impl::VerifyBase<VerifyPass>, Sizes::Placeholders> {
+struct VerifyPass : ModulePass<impl::VerifyBase<VerifyPass>> {
   using ModulePass::ModulePass;
 
   LogicalResult run(ModuleOp module) override {

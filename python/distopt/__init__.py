@@ -51,6 +51,7 @@ def parallelize(
     timeout: float = 600,
     cuda_graph: bool = False,
     arch: str | None = None,
+    dynamic_shapes: bool = True,
     **plan_keys: Any,
 ) -> Trainer:
     """Compiles a training step of `model` for the ranks of a plan.
@@ -65,11 +66,14 @@ def parallelize(
     `backend` is `cpu`, `mpi` or `cuda`. The watchdog stops all ranks when a rank stalls for
     `timeout` seconds; 0 is no limit. With `cuda_graph`, a step is captured as a CUDA graph. `arch`
     is the GPUs' architecture, and by default that of the first one.
+
+    One compilation serves batches of all shapes. Without `dynamic_shapes`, each shape is compiled
+    by itself, which takes less time if there is only one.
     """
     from distopt.torch.trainer.trainer import Trainer
 
     launch = Launch(backend, arch, timeout, cuda_graph)
-    return Trainer(model, optimizer, example_batch, Plan(plan, plan_keys), launch)
+    return Trainer(model, optimizer, example_batch, Plan(plan, plan_keys), launch, dynamic_shapes)
 
 
 def estimate(
@@ -83,7 +87,8 @@ def estimate(
 ) -> Report:
     """Returns the report that `parallelize` would give, but allocates and compiles nothing.
 
-    The model and the batch may be on the meta device, and the plan need not fit in memory.
+    The model and the batch may be on the meta device, and the plan need not fit in memory. The
+    report is that of a program for the example's shapes alone, as without `dynamic_shapes`.
     """
     from distopt.torch import frontend
     from distopt.torch.host.history import History
@@ -103,14 +108,23 @@ def estimate(
 
 
 def export(
-    model: nn.Module, example_batch: Mapping[str, Tensor], path: str | os.PathLike[str]
+    model: nn.Module,
+    example_batch: Mapping[str, Tensor],
+    path: str | os.PathLike[str],
+    *,
+    dynamic_shapes: bool = False,
 ) -> None:
-    """Writes the model's loss as IR for the command-line tools, without its weights."""
+    """Writes the model's loss as IR for the command-line tools, without its weights.
+
+    With `dynamic_shapes`, the batch's sizes are named, so that one bundle runs batches of any shape
+    that the model's Python treats as it does the example.
+    """
     from distopt.torch import frontend
 
-    function = frontend.translate(model, example_batch)
+    variable = frontend.variable_dims(example_batch) if dynamic_shapes else None
+    function = frontend.translate(model, example_batch, variable=variable)
     frontend.measure(function)
-    write_whole(path, frontend.write(function, locations=False).encode("ascii"))
+    write_whole(path, frontend.write_standalone(function, locations=False).encode("ascii"))
 
 
 def __getattr__(name: str) -> Any:

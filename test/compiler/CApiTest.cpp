@@ -36,6 +36,24 @@ TEST(CApi, SavesAndLoadsABundle) {
   EXPECT_THAT(train(start({loaded, distoptBundleDestroy})), ElementsAre(6, 14));
 }
 
+TEST(CApi, BindsOneBundleToSeveralShapes) {
+  DistOptBundle *made = nullptr;
+  succeed(
+      distoptCompile(kProgram, nullptr, kTraining, nullptr, nullptr, &made));
+  BundleHandle named(made, distoptBundleDestroy);
+  auto bind = [&](const char *shape) -> BundleHandle {
+    succeed(distoptBundleBind(named.get(), &shape, 1, &made));
+    return {made, distoptBundleDestroy};
+  };
+  SessionHandle home = start(bind("x:3x2"));
+  EXPECT_EQ(step(home, {1, 1, 1, 1, 1, 1}), 90);
+  // With one row, the second rank has none.
+  EXPECT_EQ(step(startBeside(bind("x:1x2"), home, 0), {1, 0}), 7);
+  EXPECT_THAT(read(home, "w", 2), ElementsAre(6, 17));
+  EXPECT_THAT([&] { bind("x:3x5"); },
+              testing::ThrowsMessage<std::runtime_error>(HasSubstr("[3, 5]")));
+}
+
 TEST(CApi, SessionsShareWeightsUnderAnyPlans) {
   for (const char *plan : {kTraining, kSharded}) {
     SessionHandle home = start(compile(kTraining));

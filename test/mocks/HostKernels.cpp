@@ -35,13 +35,18 @@ HostKernel parseDeclaration(const std::string &line) {
 }
 
 void parseReaches(const std::string &line, HostKernel &kernel) {
-  static const std::regex kRange(R"(\[(-?\d+), (-?\d+)\))");
+  static const std::regex kRange(R"(\[(-?\d+|\?), (-?\d+|\?)\))");
+  // A reach that depends on named sizes is all of the allocation.
+  constexpr int64_t kFar = int64_t{1} << 36;
   if (!line.starts_with("// Bytes in reach:"))
     return;
   for (std::sregex_iterator range(line.begin(), line.end(), kRange), end;
        range != end; ++range)
-    kernel.reaches.emplace_back(std::stoll((*range)[1]),
-                                std::stoll((*range)[2]));
+    if ((*range)[1] == "?")
+      kernel.reaches.emplace_back(-kFar, kFar);
+    else
+      kernel.reaches.emplace_back(std::stoll((*range)[1]),
+                                  std::stoll((*range)[2]));
   require(std::ssize(kernel.reaches) ==
               std::ranges::count(kernel.isPointer, true),
           kernel.name, " needs one reach for each pointer");

@@ -46,6 +46,8 @@ Confinement::Confinement(const HostKernel &kernel, const long long *arguments) {
     void *start = nullptr;
     size_t bytes = 0;
     runtime.locate(view, nullptr, 0, &start, &bytes);
+    if (bytes == 0)
+      continue;
     allocations[start] = bytes;
     // A wrong reach must not lift the poison around the allocation.
     auto *first = static_cast<char *>(start);

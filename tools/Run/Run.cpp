@@ -10,7 +10,9 @@
 #include "distopt/Runtime/Session/TensorFiles.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/TensorIO/TensorSet.h"
+#include "distopt/Verifier/Verifier.h"
 #include "tools/Destinations.h"
+#include "tools/ShapeOption.h"
 
 #include <algorithm>
 #include <iostream>
@@ -38,11 +40,26 @@ void requireWritable(const RunOptions &options) {
 }
 
 Bundle loadBundle(const RunOptions &options) {
-  if (!options.plan.empty() || !options.arch.empty() || !options.shapes.empty())
+  Bundle bundle = Bundle::load(options.model);
+  if (!options.plan.empty() || !options.arch.empty() ||
+      (!options.shapes.empty() && bundle.manifest.named.empty()))
     throw errorIn(
         options.model,
         "a bundle is compiled already; leave out --plan, --arch and --shape");
-  return Bundle::load(options.model);
+  return bundle;
+}
+
+/// Gives dynamic dims the sizes of `--shape`, and else those of the inputs.
+Bundle withSizesBound(Bundle bundle, const RunOptions &options,
+                      const TensorViews &inputs) {
+  if (bundle.manifest.named.empty())
+    return bundle;
+  std::map<std::string, Shape> shapes = readShapes(options.shapes);
+  for (const auto &[name, tensor] : inputs)
+    shapes.try_emplace(name, tensor.shape);
+  Bundle bound = bindToShapes(bundle, shapes);
+  requireShapesTaken(options.shapes, bound.manifest);
+  return bound;
 }
 
 bool savesInPlace(const RunOptions &options) {
@@ -196,6 +213,7 @@ void run(const RunOptions &options) {
   Bundle bundle = fs::is_directory(options.model)
                       ? loadBundle(options)
                       : compileModel(options, inputs.tensors);
+  bundle = withSizesBound(std::move(bundle), options, inputs.tensors);
   std::string backend =
       options.backend.empty() ? bundle.manifest.target : options.backend;
   if (options.backend.empty() && backend == "cpu" &&

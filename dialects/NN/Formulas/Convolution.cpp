@@ -27,9 +27,8 @@ struct Term {
 
   /// Splits the dim `letter` into the dims `parts`, of which the first has
   /// `major` elements and the second `minor`.
-  void split(char letter, std::array<char, 2> parts, int64_t major,
-             int64_t minor) {
-    Shape shape = tensor.shape();
+  void split(char letter, std::array<char, 2> parts, Size major, Size minor) {
+    Sizes shape = tensor.shape();
     int64_t dim = dimOf(letter);
     shape[dim] = minor;
     shape.insert(shape.begin() + dim, major);
@@ -72,13 +71,13 @@ struct DimRoles {
            fits(spec.result, own.getResult(), batch, out);
   }
 
-  int64_t inputSize(char letter) const {
+  Size inputSize(char letter) const {
     return dist::shapeOf(op->getOperand(0))[spec.lhs.find(letter)];
   }
-  int64_t kernelSize(char letter) const {
+  Size kernelSize(char letter) const {
     return dist::shapeOf(op->getOperand(1))[spec.rhs.find(letter)];
   }
-  int64_t resultSize(char letter) const {
+  Size resultSize(char letter) const {
     return dist::shapeOf(op->getResult(0))[spec.result.find(letter)];
   }
 
@@ -114,16 +113,19 @@ LogicalResult verifySlides(ConvolutionOp op, const DimRoles &roles) {
                         op.getDilations().size()}))
     return op.emitOpError("needs a start, a step, a spacing and a dilation "
                           "for each spatial dim");
+  if (llvm::any_of(roles.spatial, [&](char letter) {
+        return !roles.kernelSize(letter).isStatic();
+      }))
+    return op.emitOpError("needs a kernel of static size");
   bool isPointwise = !op.getTransposed(), isDynamic = false;
   int64_t phases = 1;
   for (auto [letter, slide] :
        llvm::zip(roles.spatial, roles.slidesAlong(roles.spec.lhs))) {
-    std::array sizes{roles.inputSize(letter), slide.taps,
-                     roles.resultSize(letter)};
+    Sizes sizes{roles.inputSize(letter), slide.taps, roles.resultSize(letter)};
     if (std::min({slide.step, slide.spacing, slide.dilation}) < 1 ||
         slide.start < -Slide::kLargest ||
         std::max({slide.start, slide.step, slide.spacing, slide.dilation,
-                  slide.positions, slide.taps}) > Slide::kLargest)
+                  slide.positions.typical(), slide.taps}) > Slide::kLargest)
       return op.emitOpError("needs steps, spacings and dilations of at least "
                             "1, and has a limit of 2^30 on all of its numbers");
     phases *= slide.dilation;
@@ -132,7 +134,7 @@ LogicalResult verifySlides(ConvolutionOp op, const DimRoles &roles) {
              << Slide::kMostPhases << " times";
     isPointwise &= slide == Slide{slide.dim, sizes[0]};
     isDynamic |= llvm::any_of(
-        sizes, [&](int64_t size) { return dist::isDynamic(op, size); });
+        sizes, [&](Size size) { return dist::isDynamic(op, size); });
   }
   if (isDynamic && !isPointwise)
     return op.emitOpError("cannot slide along a dynamic dim");
@@ -151,7 +153,7 @@ LogicalResult verifyGroups(ConvolutionOp op, const DimRoles &roles) {
   bool isTransposed = op.getTransposed();
 
   // One tensor has all of the dim `letter`, and the other has one of `parts`.
-  auto fits = [&](char letter, int64_t all, int64_t part, int64_t parts,
+  auto fits = [&](char letter, Size all, Size part, int64_t parts,
                   int64_t divisor) -> LogicalResult {
     if (divisor > 1 && (dist::isDynamic(op, all) || all % divisor != 0))
       return op.emitOpError("cannot split the dim '")
@@ -185,7 +187,7 @@ Expr multiply(const DimRoles &roles, const Term &input, const Term &kernel,
 }
 
 /// Whether the windows take each element of the dim once, in order.
-bool tiles(const Slide &slide, int64_t size) {
+bool tiles(const Slide &slide, Size size) {
   return slide.start == 0 && slide.dilation == 1 &&
          slide.positions * slide.taps == size &&
          (slide.taps == 1 || slide.spacing == 1) &&
@@ -205,7 +207,7 @@ Expr multiplyWindows(const DimRoles &roles, Term input, const Term &kernel,
   }
 
   Expr x = input.tensor;
-  Expr zero = Expr::splat(x.getBuilder(), x.type().clone(Shape()), 0);
+  Expr zero = Expr::splat(x.getBuilder(), dist::withShape(x.type(), {}), 0);
   return mapWindows({x}, {zero}, slides,
                     [&](const Tuple &windows, ArrayRef<Taps> chosen) -> Tuple {
                       Tuple part{kernel.tensor};
@@ -228,7 +230,7 @@ Expr scatterProducts(const DimRoles &roles, const Term &input,
   if (count == 0)
     return products;
 
-  Shape shape = products.shape(), indexShape(2 * count);
+  Sizes shape = products.shape(), indexShape(2 * count);
   shape.resize(result.size());
   for (auto [number, slide] : llvm::enumerate(slides)) {
     indexShape[number] = slide.positions;
@@ -244,7 +246,7 @@ Expr scatterProducts(const DimRoles &roles, const Term &input,
                       slide.start);
   }
   return products.with(ScatterAddOp::create(
-      builder, products.type().clone(shape),
+      builder, dist::withShape(products.type(), shape),
       EinsumSpec::join(table, roles.spatial + taps, result + taps), products,
       indices));
 }

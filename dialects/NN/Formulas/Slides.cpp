@@ -23,7 +23,7 @@ using namespace mlir;
 namespace distopt::nn {
 using namespace notation;
 
-Tuple narrow(const Tuple &x, int64_t dim, int64_t first, int64_t count,
+Tuple narrow(const Tuple &x, int64_t dim, Size first, Size count,
              int64_t step) {
   return llvm::map_to_vector<2>(x, [&](Expr each) {
     bool takesAll = first == 0 && step == 1 && count == each.shape()[dim];
@@ -32,7 +32,8 @@ Tuple narrow(const Tuple &x, int64_t dim, int64_t first, int64_t count,
 }
 
 static Expr windowsOf(Expr x, TypedAttr outside, const Slides &slides) {
-  Shape shape = x.shape(), dims, starts, steps, spacings;
+  Sizes shape = x.shape();
+  Shape dims, starts, steps, spacings;
   SmallVector<int64_t> order = otherDims(x.rank() + std::ssize(slides), {});
   bool isPlain = true;
   for (Slide slide : slides) {
@@ -40,8 +41,8 @@ static Expr windowsOf(Expr x, TypedAttr outside, const Slides &slides) {
     // Positions and taps are interchangeable, but a sharding of the input
     // passes to the positions. A kernel's gradient has few positions and many
     // taps.
-    if (slide.taps > slide.positions) {
-      std::swap(slide.taps, slide.positions);
+    if (slide.positions.isStatic() && slide.taps > slide.positions) {
+      slide.taps = std::exchange(slide.positions, slide.taps);
       std::swap(slide.step, slide.spacing);
       std::swap(order[slide.dim], order[shape.size()]);
     }
@@ -52,23 +53,22 @@ static Expr windowsOf(Expr x, TypedAttr outside, const Slides &slides) {
     steps.push_back(slide.step);
     spacings.push_back(slide.spacing);
   }
-  Expr windows =
-      isPlain
-          ? x.reshape(shape)
-          : x.with(WindowsOp::create(x.getBuilder(), x.type().clone(shape), x,
-                                     dims, starts, steps, spacings, outside));
+  Expr windows = isPlain ? x.reshape(shape)
+                         : x.with(WindowsOp::create(
+                               x.getBuilder(), dist::withShape(x.type(), shape),
+                               x, dims, starts, steps, spacings, outside));
   return llvm::is_sorted(order) ? windows : windows.transpose(order);
 }
 
 Expr placesOf(Expr x, const Slides &slides) {
   ImplicitLocOpBuilder &builder = x.getBuilder();
-  Shape tensor = x.shape(), shape = tensor;
+  Sizes tensor = x.shape(), shape = tensor;
   for (const Slide &slide : slides) {
     shape[slide.dim] = slide.positions;
     shape.push_back(slide.taps);
   }
-  Expr places = Expr::splat(
-      builder, RankedTensorType::get(shape, builder.getI64Type()), 0);
+  Expr places =
+      Expr::splat(builder, dist::tensorType(shape, builder.getI64Type()), 0);
   for (auto [number, slide] : llvm::enumerate(slides)) {
     Expr index =
         Expr::iota(builder, shape, slide.dim) * slide.step +
@@ -110,7 +110,8 @@ struct Phases {
     int64_t period = dilation / std::gcd(slide.step, dilation);
     int64_t tapPeriod = dilation / std::gcd(slide.spacing, dilation);
     int64_t gap = slide.spacing * tapPeriod / dilation;
-    all.resize(std::clamp<int64_t>(positions, 1, period));
+    all.resize(positions.isStatic() ? std::clamp<int64_t>(positions, 1, period)
+                                    : period);
 
     SmallVector<std::pair<Phase *, int64_t>> starts;
     for (auto [number, phase] : llvm::enumerate(all)) {
@@ -145,20 +146,20 @@ struct Phases {
     if (results.size() == 1)
       return results[0];
     int64_t dim = plain.dim;
-    Shape merged = results[0].shape(), split = merged;
+    Sizes merged = results[0].shape(), split = merged;
     merged[dim] *= std::ssize(results);
     split.insert(split.begin() + dim + 1, 1);
     SmallVector<Value> columns;
     for (Expr result : results)
       columns.push_back(result.reshape(split));
     split[dim + 1] = std::ssize(results);
-    Expr joined = results[0].with(
-        ConcatOp::create(results[0].getBuilder(),
-                         results[0].type().clone(split), columns, dim + 1));
+    Expr joined = results[0].with(ConcatOp::create(
+        results[0].getBuilder(), dist::withShape(results[0].type(), split),
+        columns, dim + 1));
     return narrow({joined.reshape(merged)}, dim, 0, positions)[0];
   }
 
-  int64_t positions;
+  Size positions;
   Slide plain;
   SmallVector<Phase> all;
 };

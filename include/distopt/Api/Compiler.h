@@ -45,8 +45,12 @@ struct Compiler {
   bool onOneDevice = false;
   /// Whether the value of every op is a result too, named for its location.
   bool probesOps = false;
-  /// By name, the shapes of the arguments that have dynamic dims.
+  /// By name, the shapes of arguments that have dynamic dims. Any other such
+  /// argument keeps them, and the bundle's sizes are bound before it runs.
   std::map<std::string, Shape> shapes;
+  /// Values for some symbols of the source's named sizes. The compiler adds the
+  /// example's value of any symbol that it needs as a number.
+  SymbolValues fixedSymbols;
   /// Under `auto`, it gets a line for each plan that is tried.
   std::function<void(const std::string &)> progress = [](const std::string &) {
   };
@@ -62,6 +66,7 @@ struct Compiler {
   /// Throws an `Error` with the diagnostics. Warnings go to standard error.
   Bundle compile(const Source &source) const;
   /// The same, but only as far as a `Report` needs: no kernel is compiled.
+  /// Named sizes have the values of the source's example.
   Manifest estimate(const Source &source) const;
 
   /// Runs one step from `start`, distributed and on one device, and says which

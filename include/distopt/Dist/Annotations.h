@@ -24,6 +24,8 @@ constexpr llvm::StringLiteral kMesh = "dist.mesh", kPlan = "dist.plan",
                               kCompiledTo = "dist.compiled_to",
                               kTarget = "dist.target",
                               kModelFlops = "dist.model_flops",
+                              kExample = "dist.example",
+                              kConditions = "dist.conditions",
                               kPlaceholderSize = "dist.placeholder_size";
 constexpr llvm::StringLiteral kPlace = "dist.place",
                               kSharding = "dist.sharding",
@@ -46,10 +48,6 @@ constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
                               kStateSharding = "dist.state_sharding",
                               kGradientSharding = "dist.gradient_sharding";
 
-Shape shapeOf(mlir::Value value);
-inline int64_t numElementsOf(mlir::Value value) {
-  return product(shapeOf(value));
-}
 /// Returns nothing for an element type that the runtime lacks.
 std::optional<DType> dtypeOf(mlir::Type element);
 
@@ -57,11 +55,13 @@ std::optional<DType> dtypeOf(mlir::Type element);
 mlir::Attribute getModuleAttr(mlir::Operation *op, llvm::StringRef name);
 MeshAttr getMesh(mlir::Operation *op);
 uint64_t getSeed(mlir::Operation *op);
+/// Returns the module's `dist.example`, which is empty if no size is named.
+SymbolValues getExample(mlir::Operation *op);
 /// The `dist.schedule` around `op`, which is 1F1B if there is none.
 Pipelining getPipelining(mlir::Operation *op);
 /// Whether a dim of that size is dynamic. While a pass runs, such dims have a
 /// placeholder size, or a multiple of it.
-bool isDynamic(mlir::Operation *op, int64_t size);
+bool isDynamic(mlir::Operation *op, Size size);
 /// For each mesh axis, the coordinates that run the module around `op`; or
 /// nothing before partitioning.
 std::optional<std::vector<Interval>> getRanks(mlir::Operation *op);
@@ -113,7 +113,7 @@ mlir::LogicalResult verifySources(mlir::Operation *op,
 
 /// Emits an error unless `counts` is the shape of a ragged all-to-all's counts.
 mlir::LogicalResult verifyCounts(mlir::Operation *op,
-                                 llvm::ArrayRef<int64_t> counts, AxesAttr axes);
+                                 llvm::ArrayRef<Size> counts, AxesAttr axes);
 
 /// Emits an error unless the types are those of a `dist.coalesced`.
 mlir::LogicalResult verifyCoalesced(mlir::Operation *op, mlir::TypeRange from,

@@ -2,6 +2,7 @@
 #define DISTOPT_DIST_DIST_H
 
 #include "distopt/Dist/Memo.h"
+#include "distopt/Dist/SizedTypes.h"
 #include "distopt/Interfaces/Interfaces.h"
 #include "distopt/Schedule/Pipelining.h"
 #include "distopt/Sharding/Sharding.h"
@@ -78,10 +79,10 @@ namespace distopt::dist {
 /// `exec.exchange` have in common.
 mlir::LogicalResult verifyExchange(mlir::Operation *op, ShardingAttr source,
                                    ShardingAttr target,
-                                   llvm::ArrayRef<int64_t> shape,
+                                   llvm::ArrayRef<Size> shape,
                                    IndexMapAttr map);
 Exchange exchangeOf(mlir::Operation *op, ShardingAttr source,
-                    ShardingAttr target, llvm::ArrayRef<int64_t> shape,
+                    ShardingAttr target, llvm::ArrayRef<Size> shape,
                     IndexMapAttr map);
 
 } // namespace distopt::dist

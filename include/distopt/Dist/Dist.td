@@ -169,7 +169,7 @@ def Dist_AllToAllOp : Dist_CollectiveOp<"all_to_all"> {
 }
 
 def Dist_ExchangeOp : Dist_RelayoutOp<"exchange", [IsCollective],
-    (ins Dist_ShardingAttr:$source, DenseI64ArrayAttr:$shape,
+    (ins Dist_ShardingAttr:$source, Dist_Sizes:$shape,
          OptionalAttr<Dist_IndexMapAttr>:$map, Optional<AnyRankedTensor>:$around),
     "`from` $source `shape` custom<Sizes>($shape) (`map` $map^)? (`into` $around^ `:` type($around))?"> {
   let summary = "Sends each rank just the elements of its new shard that it lacks";
@@ -185,7 +185,7 @@ def Dist_ExchangeOp : Dist_RelayoutOp<"exchange", [IsCollective],
   }];
   let builders = [
     OpBuilder<(ins "::mlir::Type":$type, "::mlir::Value":$input, "ShardingAttr":$source,
-                   "ShardingAttr":$target, "const Shape &":$shape), [{
+                   "ShardingAttr":$target, "const Sizes &":$shape), [{
       build($_builder, $_state, type, input, target, source, shape, {}, {});
     }]>,
   ];
@@ -196,9 +196,9 @@ def Dist_ExchangeOp : Dist_RelayoutOp<"exchange", [IsCollective],
 def Dist_PermuteOp : Dist_Op<"permute", [IsCollective, SameOperandsAndResultType]> {
   let summary = "Gives member `i` of a group the tensor of member `sources[i]`";
   let description = "The op stands only in partitioned programs.";
-  let arguments = (ins AnyStaticShapeTensor:$input, DenseI64ArrayAttr:$sources,
+  let arguments = (ins AnyRankedTensor:$input, DenseI64ArrayAttr:$sources,
                        Dist_AxesAttr:$axes);
-  let results = (outs AnyStaticShapeTensor:$result);
+  let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$input `from` $sources `over` $axes attr-dict `:` type($result)";
   let hasVerifier = 1;
 }
@@ -206,12 +206,12 @@ def Dist_PermuteOp : Dist_Op<"permute", [IsCollective, SameOperandsAndResultType
 class Dist_RaggedOp<string mnemonic, dag more = (ins), string details = "",
                     list<Trait> traits = []>
     : Dist_Op<mnemonic, !listconcat([IsCollective, AllElementTypesMatch<["input", "result"]>], traits)> {
-  let arguments = !con((ins AnyStaticShapeTensor:$input, 2DTensorOf<[I64]>:$counts,
+  let arguments = !con((ins AnyRankedTensor:$input, 2DTensorOf<[I64]>:$counts,
                             Optional<0DTensorOf<[I64]>>:$round), more,
-                       (ins Dist_AxesAttr:$axes, ConfinedAttr<I64Attr, [IntNonNegative]>:$load));
-  let results = (outs AnyStaticShapeTensor:$result);
+                       (ins Dist_AxesAttr:$axes, Dist_Size:$load));
+  let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$input `by` $counts (`round` $round^)? " # details #
-      " `over` $axes `load` $load attr-dict `:` functional-type(operands, results)";
+      " `over` $axes `load` custom<Size>($load) attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
 
@@ -229,7 +229,7 @@ def Dist_DispatchOp : Dist_RaggedOp<"dispatch"> {
   }];
 }
 
-def Dist_CombineOp : Dist_RaggedOp<"combine", (ins Optional<AnyStaticShapeTensor>:$sofar),
+def Dist_CombineOp : Dist_RaggedOp<"combine", (ins Optional<AnyRankedTensor>:$sofar),
     "(`into` $sofar^)?", [AttrSizedOperandSegments]> {
   let summary = "Token combine: returns rows to where `dist.dispatch` took them from";
   let description = "The rows of other rounds are those of `sofar`, or else undefined.";
@@ -261,9 +261,9 @@ def Dist_CoalescedOp : Dist_Op<"coalesced", [IsCollective]> {
     a first dim for the group's ranks, or under `scatter` its operand without that dim.
     The op stands only in partitioned programs.
   }];
-  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs, UnitAttr:$scatter,
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs, UnitAttr:$scatter,
                        Dist_AxesAttr:$axes);
-  let results = (outs Variadic<AnyStaticShapeTensor>:$outputs);
+  let results = (outs Variadic<AnyRankedTensor>:$outputs);
   let assemblyFormat =
       "(`scatter` $scatter^)? $inputs `over` $axes attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
@@ -275,8 +275,8 @@ def Dist_PackOp : Dist_Op<"pack", [Pure, SameOperandsAndResultElementType]> {
     `nn-to-linalg` has the tensors made in the bucket's own memory where it can, so
     that nothing is copied.
   }];
-  let arguments = (ins Variadic<AnyStaticShapeTensor>:$inputs);
-  let results = (outs StaticShapeTensorOf<[AnyType]>:$result);
+  let arguments = (ins Variadic<AnyRankedTensor>:$inputs);
+  let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$inputs attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;
 }
@@ -284,10 +284,10 @@ def Dist_PackOp : Dist_Op<"pack", [Pure, SameOperandsAndResultElementType]> {
 def Dist_UnpackOp : Dist_Op<"unpack", [Pure, SameOperandsAndResultElementType]> {
   let summary = "The tensor of a bucket that begins at element `first`";
   let description = "`nn-to-linalg` leaves the tensor in the bucket's memory where it can.";
-  let arguments = (ins AnyStaticShapeTensor:$input,
-                       ConfinedAttr<I64Attr, [IntNonNegative]>:$first);
-  let results = (outs AnyStaticShapeTensor:$result);
-  let assemblyFormat = "$input `from` $first attr-dict `:` type($input) `->` type($result)";
+  let arguments = (ins AnyRankedTensor:$input,
+                       Dist_Size:$first);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$input `from` custom<Size>($first) attr-dict `:` type($input) `->` type($result)";
   let hasVerifier = 1;
 }
 
@@ -331,9 +331,9 @@ def Dist_BlockOffsetOp : Dist_Op<"block_offset", [Pure, Rematerializable]> {
     known only at run time, ranks whose shards have the same shapes share one
     program.
   }];
-  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$size, Dist_AxesAttr:$axes);
+  let arguments = (ins Dist_Size:$size, Dist_AxesAttr:$axes);
   let results = (outs 0DTensorOf<[I64]>:$result);
-  let assemblyFormat = "$size `over` $axes attr-dict `:` type($result)";
+  let assemblyFormat = "custom<Size>($size) `over` $axes attr-dict `:` type($result)";
 }
 
 //===----------------------------------------------------------------------===//

@@ -17,6 +17,8 @@ def Dist_Dialect : Dialect {
     |---|---|---|
     | module | `dist.mesh` | The mesh on which the program's ops run |
     | module | `dist.plan` | A `#dist.plan`: the filled-in plan, for the report |
+    | module | `dist.example` | For each symbol of its sizes, the value for which the program is tuned |
+    | module | `dist.conditions` | A `#dist.sizes` of formulas, none of which may be negative when the program runs |
     | module | `dist.seed` | The seed of random numbers and initialisation |
     | module | `dist.schedule` | A `#dist.schedule`. A string with its name, or with its lists as JSON, is read too |
     | module | `dist.chunks` | How many chunks there are, empty ones too, if that is more than the stages |
@@ -231,6 +233,36 @@ def Dist_PlaceAttr : Dist_Attr<"Place", "place"> {
     }
   }];
 }
+
+def Dist_SizesAttr : Dist_Attr<"Sizes", "sizes"> {
+  let summary = "Sizes that are formulas of named symbols";
+  let description = [{
+    As a tensor's encoding, it gives the size of each `?`. As a memref's memory space, it
+    gives those and then each dynamic stride. Where an op has a size or an offset of its
+    own, that too may be a formula in quotes.
+
+    ```mlir
+    tensor<?x?x64xf32, #dist.sizes<"batch", "length - 1">>
+    ```
+
+    A formula has integers, symbols, `+`, `-`, `*`, brackets, `floordiv(a, b)`, `min(a, b)`
+    and `max(a, b)`. A symbol is at least 1. After partitioning, `@0` is the rank's
+    coordinate on the first axis of the mesh. `shard(size, parts, index)` is then the size
+    of a shard, `share(size, parts, index)` that of a micro-batch, and
+    `largest(size, count, @1)` the most that a size is for `count` coordinates.
+  }];
+  let parameters = (ins Stored<"Sizes">:$value);
+}
+
+class Dist_SizeOrSizes<string name, string lower, string text>
+    : Attr<CPred<"::distopt::dist::is" # name # "Attr($_self)">, text> {
+  let storageType = "::mlir::Attribute";
+  let returnType = "::distopt::" # name;
+  let convertFromStorage = "::distopt::dist::" # lower # "In($_self)";
+  let constBuilderCall = "::distopt::dist::" # lower # "Attr($_builder.getContext(), $0)";
+}
+def Dist_Size : Dist_SizeOrSizes<"Size", "size", "a non-negative i64, or a formula">;
+def Dist_Sizes : Dist_SizeOrSizes<"Sizes", "sizes", "a list of integers or formulas">;
 
 def Dist_ReductionAttr : Dist_Attr<"Reduction", "reduction"> {
   let summary = "`sum`, `max` or `min`";

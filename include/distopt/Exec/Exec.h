@@ -37,12 +37,12 @@ constexpr llvm::StringLiteral kAccumulators = "exec.accumulators";
 /// On a program: its stage's actions, as three numbers each.
 constexpr llvm::StringLiteral kActions = "exec.actions";
 
-mlir::MemRefType bufferType(mlir::MLIRContext *context, int64_t bytes);
-int64_t bytesOf(mlir::Type shaped);
+mlir::MemRefType bufferType(mlir::MLIRContext *context, Size bytes);
+Size bytesOf(mlir::Type shaped);
 
 /// The bytes that a view reaches, counted from its first element.
 struct Span {
-  int64_t begin = 0, end = 0;
+  Size begin = 0, end = 0;
 };
 /// Returns nothing if the type is not valid for a view.
 std::optional<Span> spanOf(mlir::MemRefType type);
@@ -51,7 +51,7 @@ std::optional<Span> spanOf(mlir::MemRefType type);
 bool isWrittenByKernel(mlir::BlockArgument view);
 
 /// Returns the view's strides, counted in elements.
-Shape stridesOf(mlir::Value view);
+Sizes stridesOf(mlir::Value view);
 
 } // namespace distopt::exec
 

@@ -13,9 +13,9 @@ def Exec_Dialect : Dialect {
   let description = [{
     Both back ends start from this dialect, and a bundle's manifest mirrors it op
     for op. A *buffer* is a `memref` of bytes, and ops work on typed, strided
-    *views* of buffers. Their sizes and strides are static. Run-time scalars are
-    `i64` values, made by `arith.constant`, `arith.addi`, loops and
-    `exec.block_offset`.
+    *views* of buffers. Their sizes, strides and offsets are numbers, or formulas
+    of named sizes. Run-time scalars are `i64` values, made by `arith.constant`,
+    `arith.addi`, loops, `exec.size` and `exec.block_offset`.
 
     An op that does work runs on a `stream`, 0 by default. Streams are ordered
     with each other only by `record` and `wait`.
@@ -36,7 +36,7 @@ class Exec_Op<string mnemonic, list<Trait> traits = []>
 
 class Exec_Memory<Type base, string what, list<Pred> more = []> : ConfinedType<base,
     [CPred<"::distopt::exec::spanOf(::llvm::cast<::mlir::MemRefType>($_self))">] # more,
-    what # " with a supported element type and static strides, within the limit of 2^62 bytes",
+    what # " with a supported element type and known strides, within the limit of 2^62 bytes",
     "::mlir::MemRefType">;
 
 def Exec_Buffer : Exec_Memory<MemRefRankOf<[I8], [1]>, "buffer of bytes">;
@@ -50,6 +50,7 @@ class Below<string limit, string figure> : AttrConstraint<
 
 defvar Count = ConfinedAttr<I64Attr, [IntNonNegative]>;
 defvar Offset = ConfinedAttr<Count, [Below<"kProgramBytes", "2^62">]>;
+defvar Lifetime = ConfinedAttr<DenseI64ArrayAttr, [DenseArrayCount<3>]>;
 defvar Stream = ConfinedAttr<Count, [Below<"kStreams", "1024">]>;
 defvar Event = ConfinedAttr<Count, [Below<"kEvents", "2^20">]>;
 class Reads<Constraint type> : Arg<type, "", [MemRead]>;
@@ -71,7 +72,7 @@ def Exec_TensorOp : Exec_Op<"tensor", [Symbol, HasParent<"::mlir::ModuleOp">]> {
     `type` has the global shape, and `info` holds the `dist` attributes that the
     tensor had as an argument or a result. A literal has its `value`.
   }];
-  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<AnyStaticShapeTensor>:$type,
+  let arguments = (ins SymbolNameAttr:$sym_name, TypeAttrOf<AnyRankedTensor>:$type,
                        Dist_ShardingAttr:$sharding, DictionaryAttr:$info,
                        UnitAttr:$written, OptionalAttr<ElementsAttr>:$value);
   let assemblyFormat = [{
@@ -92,9 +93,11 @@ def Exec_AllocOp : Exec_Op<"alloc"> {
   let summary = "A temporary buffer, live from its first use to its last";
   let description = [{
     Nothing is allocated at run time: `exec-plan-buffers` gives it an `offset` in
-    the function's part of the arena.
+    the function's part of the arena. Where sizes are named, it gives the buffer its
+    `lifetime` instead, which is a first and a last time and an alignment, and the
+    offsets follow when the sizes are bound.
   }];
-  let arguments = (ins OptionalAttr<Offset>:$offset);
+  let arguments = (ins OptionalAttr<Offset>:$offset, OptionalAttr<Lifetime>:$lifetime);
   let results = (outs Res<Exec_Buffer, "", [MemAlloc]>:$buffer);
   let assemblyFormat = "(`at` $offset^)? attr-dict `:` type($buffer)";
 }
@@ -117,17 +120,24 @@ def Exec_SlotOp : Exec_Op<"slot", [Pure]> {
 
 def Exec_ViewOp : Exec_Op<"view", [Pure]> {
   let summary = "Elements of a buffer, the first of them at byte `offset`";
-  let arguments = (ins Exec_Buffer:$buffer, Offset:$offset);
+  let arguments = (ins Exec_Buffer:$buffer, Dist_Size:$offset);
   let results = (outs Exec_View:$view);
-  let assemblyFormat = "$buffer `[` $offset `]` attr-dict `:` type($buffer) `->` type($view)";
+  let assemblyFormat = "$buffer `[` custom<Size>($offset) `]` attr-dict `:` type($buffer) `->` type($view)";
   let hasVerifier = 1;
+}
+
+def Exec_SizeOp : Exec_Op<"size", [Pure]> {
+  let summary = "The value of a formula of named sizes, in a function or in a kernel";
+  let arguments = (ins Dist_Size:$size);
+  let results = (outs I64:$value);
+  let assemblyFormat = "custom<Size>($size) attr-dict";
 }
 
 def Exec_BlockOffsetOp : Exec_Op<"block_offset", [Pure]> {
   let summary = "`dist.block_offset` as a scalar, in a given micro-batch";
-  let arguments = (ins Count:$size, Dist_AxesAttr:$axes, Optional<I64>:$microBatch);
+  let arguments = (ins Dist_Size:$size, Dist_AxesAttr:$axes, Optional<I64>:$microBatch);
   let results = (outs I64:$offset);
-  let assemblyFormat = "$size `over` $axes (`in` $microBatch^)? attr-dict";
+  let assemblyFormat = "custom<Size>($size) `over` $axes (`in` $microBatch^)? attr-dict";
 }
 
 //===----------------------------------------------------------------------===//
@@ -142,7 +152,7 @@ class Exec_StreamOp<string mnemonic, dag args, string format, list<Trait> traits
 
 def Exec_LaunchOp : Exec_StreamOp<"launch",
     (ins FlatSymbolRefAttr:$kernel, Variadic<AnyTypeOf<[Exec_View, I64]>>:$arguments,
-         DefaultValuedAttr<Count, "0">:$flops),
+         DefaultValuedAttr<Dist_Size, "0">:$flops),
     "$kernel `(` $arguments `)` attr-dict `:` type($arguments)",
     [UsesSymbol, DeclareOpInterfaceMethods<MemoryEffectsOpInterface>]> {
   let summary = "Runs a kernel";
@@ -176,7 +186,10 @@ def Exec_GemmOp : Exec_StreamOp<"gemm",
     most one activation follows, and then one rounding. `relu` is `x > 0 ? x : 0`,
     which makes 0 of NaN, and `gelu` is the approximation by tanh.
   }];
-  let extraClassDeclaration = "::distopt::GemmShape getGemmShape();";
+  let extraClassDeclaration = [{
+    /// `numberOf` gives the number that stands for each size.
+    ::distopt::GemmShape getGemmShape(::llvm::function_ref<int64_t(Size)> numberOf);
+  }];
   let hasVerifier = 1;
 }
 
@@ -184,21 +197,21 @@ def Exec_LibraryCallOp : Exec_StreamOp<"library_call",
     (ins StrAttr:$callee, DictionaryAttr:$settings, StrArrayAttr:$names,
          Reads<Variadic<Exec_View>>:$reads, Updates<Variadic<Exec_View>>:$writes,
          Updates<Optional<Exec_Flat>>:$workspace, Variadic<I64>:$scalars,
-         DefaultValuedAttr<Count, "0">:$flops, OptionalAttr<Dist_AxesAttr>:$axes),
+         DefaultValuedAttr<Dist_Size, "0">:$flops, OptionalAttr<Dist_AxesAttr>:$axes),
     "$callee $settings (`over` $axes^)? $names `(` $reads `)` `into` `(` $writes `)` "
     "(`using` $workspace^ `:` type($workspace))? (`with` $scalars^)? attr-dict "
     "`:` `(` type($reads) `)` `,` `(` type($writes) `)`", [AttrSizedOperandSegments]> {
   let summary = "Calls a routine of the target's library";
   let description = [{
     `names` says what each view is to the routine. A view that is written overlaps no
-    other. A setting is an i64 or an f64, or an array with an i64 for each coordinate of
+    other. A setting is an i64, a formula or an f64, or an array with an i64 for each coordinate of
     the axes `over`. `flops` counts the call's matmul work. The routines are
     `attention` and `attention_gradient`, which `distopt/Program/Attention.h` describes,
     and `grouped_gemm`, which `distopt/Program/GroupedGemm.h` does.
   }];
   let extraClassDeclaration = [{
     /// The routine, without the settings that differ between ranks.
-    ::distopt::Routine getRoutine();
+    ::distopt::Routine getRoutine(::llvm::function_ref<int64_t(Size)> numberOf);
   }];
   let hasVerifier = 1;
 }
@@ -233,9 +246,9 @@ def Exec_PermuteOp : Exec_CollectiveOp<"permute",
 
 def Exec_RaggedAllToAllOp : Exec_StreamOp<"ragged_all_to_all",
     (ins Reads<Exec_View>:$from, Updates<Exec_View>:$to, Reads<Exec_View>:$counts,
-         Reads<Optional<Exec_Flat>>:$round, UnitAttr:$combine, Dist_AxesAttr:$axes, Count:$load),
+         Reads<Optional<Exec_Flat>>:$round, UnitAttr:$combine, Dist_AxesAttr:$axes, Dist_Size:$load),
     "(`combine` $combine^)? $from `into` $to `by` $counts (`round` $round^)? `over` $axes "
-    "`load` $load attr-dict `:` type($from) `,` type($to) `,` type($counts) (`,` type($round)^)?",
+    "`load` custom<Size>($load) attr-dict `:` type($from) `,` type($to) `,` type($counts) (`,` type($round)^)?",
     [IsCollective, Communicates, AllElementTypesMatch<["from", "to"]>]> {
   let summary = "`dist.dispatch` or `dist.combine`, between dense matrices that do not overlap";
   let description = "The host reads the counts and the round, so it first waits for stream 0.";
@@ -255,9 +268,9 @@ def Exec_CoalescedOp : Exec_StreamOp<"coalesced",
 def Exec_ExchangeOp : Exec_StreamOp<"exchange",
     (ins Reads<Exec_Flat>:$from, Writes<Exec_Flat>:$to, Updates<Exec_Flat>:$scratch,
          Optional<I64>:$microBatch,
-         Dist_ShardingAttr:$source, Dist_ShardingAttr:$target, DenseI64ArrayAttr:$shape,
+         Dist_ShardingAttr:$source, Dist_ShardingAttr:$target, Dist_Sizes:$shape,
          OptionalAttr<Dist_IndexMapAttr>:$map),
-    "$from `as` $source `into` $to `as` $target `shape` $shape (`map` $map^)? "
+    "$from `as` $source `into` $to `as` $target `shape` custom<Sizes>($shape) (`map` $map^)? "
     "`using` $scratch (`in` $microBatch^)? attr-dict `:` type($from) `,` type($to) `,` type($scratch)",
     [IsCollective, Communicates, AllElementTypesMatch<["from", "to", "scratch"]>]> {
   let summary = "`dist.exchange`, with no reduction";
@@ -272,7 +285,7 @@ def Exec_ExchangeOp : Exec_StreamOp<"exchange",
 
 // Both ends say what a transfer is, so that the verifier can compare them.
 defvar Transfer = (ins Count:$stage, DefaultValuedAttr<Count, "0">:$message,
-                       OptionalAttr<DenseI64ArrayAttr>:$shape);
+                       OptionalAttr<Dist_Sizes>:$shape);
 
 def Exec_SendOp : Exec_StreamOp<"send", !con((ins Reads<Exec_Flat>:$view), Transfer),
     "$view `to` `stage` $stage attr-dict `:` type($view)", [Communicates]> {
@@ -316,7 +329,7 @@ def Exec_CallOp : Exec_Op<"call", [UsesSymbol]> {
   }];
   let arguments = (ins FlatSymbolRefAttr:$callee,
                        Variadic<AnyTypeOf<[Exec_Buffer, I64]>>:$arguments,
-                       OptionalAttr<Offset>:$offset);
+                       OptionalAttr<Offset>:$offset, OptionalAttr<Lifetime>:$lifetime);
   let assemblyFormat = [{
     $callee `(` $arguments `)` (`at` $offset^)? attr-dict
     (`:` type($arguments)^)?
@@ -325,7 +338,7 @@ def Exec_CallOp : Exec_Op<"call", [UsesSymbol]> {
 
 def Exec_ForOp : Exec_Op<"for", Structured> {
   let summary = "Runs its body `count` times, with an index that grows from 0 by `stride`";
-  let arguments = (ins Count:$count, DefaultValuedAttr<Count, "1">:$stride);
+  let arguments = (ins Dist_Size:$count, DefaultValuedAttr<Count, "1">:$stride);
   let regions = (region SizedRegion<1>:$region);
   let hasCustomAssemblyFormat = 1;
   let hasVerifier = 1;

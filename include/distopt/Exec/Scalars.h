@@ -3,6 +3,7 @@
 
 #include "distopt/Exec/Exec.h"
 #include "distopt/NN/ElementTypes.h"
+#include "distopt/Support/Size.h"
 
 /// The scalar arithmetic that kernels share.
 namespace distopt::exec {
@@ -12,7 +13,7 @@ mlir::Value buildConstant(mlir::ImplicitLocOpBuilder &builder,
                           mlir::TypedAttr value);
 mlir::Value buildConstant(mlir::ImplicitLocOpBuilder &builder, mlir::Type type,
                           double value);
-mlir::Value buildInteger(mlir::ImplicitLocOpBuilder &builder, int64_t value);
+mlir::Value buildInteger(mlir::ImplicitLocOpBuilder &builder, Size value);
 
 mlir::Value buildCombine(mlir::ImplicitLocOpBuilder &builder,
                          Reduction reduction, mlir::Value lhs, mlir::Value rhs);
@@ -23,7 +24,7 @@ mlir::Value buildFloatCast(mlir::ImplicitLocOpBuilder &builder,
                            mlir::Value value, mlir::Type type);
 /// Clamps an i64 to [0, `last`].
 mlir::Value buildClamp(mlir::ImplicitLocOpBuilder &builder, mlir::Value value,
-                       int64_t last);
+                       Size last);
 
 } // namespace distopt::exec
 

@@ -22,7 +22,7 @@ public:
 
   virtual mlir::ImplicitLocOpBuilder &builder() = 0;
   /// Returns the shape that `value` had before partitioning.
-  virtual Shape globalShape(mlir::Value value) = 0;
+  virtual Sizes globalShape(mlir::Value value) = 0;
   /// Replaces the op's result by `value`, and has the op erased.
   virtual void replace(mlir::Value value) = 0;
   /// For an op with mapped factors, returns the operands' elements that the
@@ -35,7 +35,7 @@ public:
   virtual mlir::Value globalIndices(mlir::Value value, unsigned dim) = 0;
   /// If each rank's shard of a dim is one run of indices, returns the axes that
   /// shard the dim, and where the run starts for each of their coordinates.
-  virtual std::optional<std::pair<Axes, Shape>> shardStarts(mlir::Value value,
+  virtual std::optional<std::pair<Axes, Sizes>> shardStarts(mlir::Value value,
                                                             unsigned dim) = 0;
   /// Turns a tensor of global indices into a dim of `value` into local ones. An
   /// index into another rank's shard comes out of range.

@@ -62,7 +62,7 @@ def ControlOpInterface : DistOpt_OpInterface<"ControlOpInterface"> {
     InterfaceMethod<"Whether the results become the first arguments of a next run.",
       "bool", "isLoop">,
     InterfaceMethod<"How often a body runs, unless the first operand decides that.",
-      "::std::optional<int64_t>", "getRuns">,
+      "::std::optional<::distopt::Size>", "getRuns">,
   ];
 }
 

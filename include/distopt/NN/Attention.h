@@ -70,8 +70,8 @@ struct Attention {
   /// Returns the dim of a tensor that one of its form's letters stands for.
   std::optional<int64_t> dimOf(Role role, char letter) const;
   /// The size of a letter's dim. `t` has the size of `u`.
-  int64_t sizeOf(char letter) const;
-  Shape shapeOf(Role role) const;
+  Size sizeOf(char letter) const;
+  Sizes shapeOf(Role role) const;
   /// The type in which the op sums.
   mlir::Type computeType() const;
 
@@ -93,7 +93,7 @@ struct Attention {
   Band band;
   std::optional<ContextMethod> method;
   dist::AxesAttr axes;
-  Shape offsets;
+  Sizes offsets;
   /// The further gradients that a gradient op gives.
   llvm::SmallVector<Role> wanted;
 };
@@ -111,7 +111,7 @@ llvm::SmallVector<mlir::Operation *> attentionsIn(mlir::Block &body);
 bool needsZigzag(const Band &band, int64_t length);
 /// Builds the scalar that `table` has for the rank's coordinate on `axes`.
 Expr entryOfRank(mlir::ImplicitLocOpBuilder &builder, dist::AxesAttr axes,
-                 const Shape &table);
+                 const Sizes &table);
 /// Exchanges two neighbouring dims, as between `[B..., S, H, D]` and
 /// `[B..., H, S, D]`.
 Expr swapDims(Expr tensor, int64_t first);

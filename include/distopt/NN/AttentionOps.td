@@ -14,10 +14,10 @@ class NN_AttentionBase<string mnemonic, dag tensors, dag own, string first, stri
       (ins Variadic<NN_Tensor>:$extras, OptionalAttr<StrArrayAttr>:$roles, F64Attr:$scale,
            OptionalAttr<F64Attr>:$cap, UnitAttr:$causal, OptionalAttr<I64Attr>:$least,
            OptionalAttr<I64Attr>:$most, OptionalAttr<NN_ContextMethodAttr>:$method,
-           OptionalAttr<DenseI64ArrayAttr>:$offsets, OptionalAttr<Dist_AxesAttr>:$axes), own);
+           OptionalAttr<Dist_Sizes>:$offsets, OptionalAttr<Dist_AxesAttr>:$axes), own);
   let assemblyFormat = "$query `,` $key `,` $value " # first # [{
     `` custom<Extras>($extras, $roles) `scale` $scale (`cap` $cap^)? (`causal` $causal^)?
-    (`least` $least^)? (`most` $most^)? (`by` $method^)? (`offsets` $offsets^)?
+    (`least` $least^)? (`most` $most^)? (`by` $method^)? (`offsets` custom<Sizes>($offsets)^)?
     (`over` $axes^)?
   }] # last # " attr-dict `:` functional-type(operands, results)";
   let hasVerifier = 1;

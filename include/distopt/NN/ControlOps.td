@@ -27,11 +27,11 @@ def NN_ForOp : NN_ControlOp<"for"> {
     }
     ```
   }];
-  let arguments = (ins ConfinedAttr<I64Attr, [IntNonNegative]>:$count,
+  let arguments = (ins Dist_Size:$count,
                        Variadic<NN_Tensor>:$inputs);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
-    $count `(` $inputs `)` attr-dict `:` functional-type($inputs, results) $region
+    custom<Size>($count) `(` $inputs `)` attr-dict `:` functional-type($inputs, results) $region
   }];
 }
 

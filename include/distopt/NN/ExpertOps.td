@@ -57,10 +57,10 @@ def NN_GroupedMatmulOp : NN_Op<"grouped_matmul", [AllElementTypesMatch<["lhs", "
   }];
   let arguments = (ins StrAttr:$spec, NN_FloatTensor:$lhs, NN_FloatTensor:$rhs,
                        NN_IndexTensor:$ends, Optional<NN_FloatTensor>:$sofar,
-                       OptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>>:$load);
+                       OptionalAttr<Dist_Size>:$load);
   let results = (outs NN_FloatTensor:$result);
   let assemblyFormat = [{
-    $spec $lhs `,` $rhs `to` $ends (`into` $sofar^)? (`load` $load^)? attr-dict
+    $spec $lhs `,` $rhs `to` $ends (`into` $sofar^)? (`load` custom<Size>($load)^)? attr-dict
     `:` functional-type(operands, results)
   }];
   let hasVerifier = 1;
@@ -78,12 +78,12 @@ def NN_AtExpertsOp : NN_ControlOp<"at_experts"> {
   let arguments = (ins Variadic<NN_Tensor>:$inputs, StrAttr:$rows,
                        ConfinedAttr<I64Attr, [IntNonNegative]>:$count, Dist_ShardingAttr:$experts,
                        OptionalAttr<Dist_AxesAttr>:$axes,
-                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">:$capacity,
-                       DefaultValuedAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">:$load);
+                       DefaultValuedAttr<Dist_Size, "0">:$capacity,
+                       DefaultValuedAttr<Dist_Size, "0">:$load);
   let regions = (region SizedRegion<1>:$region);
   let assemblyFormat = [{
     $rows `(` $inputs `)` `of` $count `as` $experts
-    (`over` $axes^ `capacity` $capacity `load` $load)? attr-dict
+    (`over` $axes^ `capacity` custom<Size>($capacity) `load` custom<Size>($load))? attr-dict
     `:` functional-type($inputs, results) $region
   }];
 }

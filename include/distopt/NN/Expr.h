@@ -17,7 +17,10 @@ public:
                     mlir::TypedAttr element);
   static Expr splat(mlir::ImplicitLocOpBuilder &builder, mlir::Type tensor,
                     double element);
-  static Expr iota(mlir::ImplicitLocOpBuilder &builder, const Shape &shape,
+  /// Repeats a size, which may be a formula.
+  static Expr splat(mlir::ImplicitLocOpBuilder &builder, mlir::Type tensor,
+                    Size element);
+  static Expr iota(mlir::ImplicitLocOpBuilder &builder, const Sizes &shape,
                    int64_t dim);
 
   operator mlir::Value() const { return value; }
@@ -25,7 +28,7 @@ public:
     return llvm::cast<mlir::RankedTensorType>(value.getType());
   }
   mlir::Type elementType() const { return type().getElementType(); }
-  Shape shape() const { return type().getShape().vec(); }
+  Sizes shape() const { return dist::shapeOf(value); }
   int64_t rank() const { return type().getRank(); }
   /// Returns null unless the tensor is a constant whose elements are all alike.
   mlir::TypedAttr splatValue() const;
@@ -36,6 +39,7 @@ public:
   /// Another value with the same builder.
   Expr with(mlir::Value other) const { return {*builder, other}; }
   Expr like(double element) const { return splat(*builder, type(), element); }
+  Expr like(Size element) const { return splat(*builder, type(), element); }
   /// Builds an op that has this tensor as its first operand, and infers its
   /// type.
   template <typename Op, typename... Rest>
@@ -49,8 +53,11 @@ public:
   Expr compare(Comparison comparison, double other) const {
     return compare(comparison, like(other));
   }
+  Expr compare(Comparison comparison, Size other) const {
+    return compare(comparison, like(other));
+  }
   /// Whether each element is from 0 up to `bound`, which is left out.
-  Expr isIndexBelow(int64_t bound) const;
+  Expr isIndexBelow(Size bound) const;
   /// Chooses elements by this tensor, which holds the conditions.
   Expr select(mlir::Value ifTrue, mlir::Value ifFalse) const {
     return apply<SelectOp>(ifTrue, ifFalse);
@@ -62,27 +69,23 @@ public:
 
   /// The shape as a 1-D tensor, with the sizes that dynamic dims really have.
   Expr sizes() const;
-  /// Returns this tensor, with a shape assertion that its dynamic dims, if any,
-  /// have the sizes of `other`'s.
-  Expr sizedAs(Expr other) const;
 
-  Expr reshape(const Shape &shape) const;
+  Expr reshape(const Sizes &shape) const;
   Expr transpose(llvm::ArrayRef<int64_t> permutation) const;
-  Expr slice(const Shape &shape, llvm::ArrayRef<int64_t> starts,
+  Expr slice(const Sizes &shape, const Sizes &starts,
              llvm::ArrayRef<int64_t> steps) const;
   /// `count` elements along one dim, which lie `step` apart.
-  Expr narrow(int64_t dim, int64_t first, int64_t count,
-              int64_t step = 1) const;
+  Expr narrow(int64_t dim, Size first, Size count, int64_t step = 1) const;
   /// `count` elements along one dim, from a scalar `start` that is known only
   /// at run time.
-  Expr narrowAt(int64_t dim, Expr start, int64_t count) const;
+  Expr narrowAt(int64_t dim, Expr start, Size count) const;
   /// Returns this tensor with `part` in place of those elements.
   Expr updateAt(int64_t dim, Expr start, mlir::Value part) const;
   /// Returns a tensor of `shape` with this tensor's elements at
   /// `starts + index * steps`. The other elements come from `rest`, which has
   /// that shape or is a scalar.
-  Expr placeOver(Expr rest, const Shape &shape, const Shape &starts,
-                 const Shape &steps) const;
+  Expr placeOver(Expr rest, const Sizes &shape, const Sizes &starts,
+                 llvm::ArrayRef<int64_t> steps) const;
   Expr reverse(int64_t dim) const;
   /// The elements at some `indices`, a 1-D tensor, of one dim; see `nn.gather`.
   Expr take(int64_t dim, mlir::Value indices) const;
@@ -91,9 +94,9 @@ public:
     return reduce(Reduction::Sum, dims);
   }
   /// The inverse of `reduce`: repeats this tensor along `dims` of `shape`.
-  Expr repeat(const Shape &shape, llvm::ArrayRef<int64_t> dims) const;
+  Expr repeat(const Sizes &shape, llvm::ArrayRef<int64_t> dims) const;
   /// Repeats a scalar.
-  Expr broadcast(const Shape &shape) const;
+  Expr broadcast(const Sizes &shape) const;
   Expr matmul(const std::string &spec, mlir::Value other) const;
 
 private:
@@ -112,8 +115,7 @@ using LoopBody =
 /// and returns their next values. It may use any earlier value, which then
 /// becomes an input of the loop.
 llvm::SmallVector<mlir::Value> buildLoop(mlir::ImplicitLocOpBuilder &builder,
-                                         int64_t count,
-                                         mlir::ValueRange carried,
+                                         Size count, mlir::ValueRange carried,
                                          LoopBody body);
 /// Builds an `nn.while` in the same way, which is not expected to run.
 llvm::SmallVector<mlir::Value>
@@ -130,6 +132,7 @@ inline Expr operator-(Expr x) { return x.apply<NegOp>(); }
     return x.apply<Op>(mlir::Value(y));                                        \
   }                                                                            \
   inline Expr operator symbol(Expr x, double y) { return x symbol x.like(y); } \
+  inline Expr operator symbol(Expr x, Size y) { return x symbol x.like(y); }   \
   inline Expr operator symbol(double x, Expr y) { return y.like(x) symbol y; }
 
 DISTOPT_EXPR_OPERATOR(+, AddOp)

@@ -38,10 +38,6 @@ constexpr llvm::StringLiteral kOptimizer = "nn.optimizer",
 /// The module's `nn.optimizer`, if it has one.
 std::optional<OptimizerConfig> getOptimizer(mlir::ModuleOp module);
 
-/// Whether the op's result has a dynamic dim whose size its operands may leave
-/// open. A dim that has a placeholder size counts as dynamic.
-bool leavesSizesOpen(mlir::Operation *op);
-
 /// The reduction that a scatter is, if the order of its updates is free.
 std::optional<Reduction> reductionOf(ScatterKind kind);
 

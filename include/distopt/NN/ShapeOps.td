@@ -4,12 +4,28 @@
 include "distopt/NN/NNBase.td"
 
 def NN_ConstantOp : NN_Op<"constant", [ConstantLike, Rematerializable,
-    AllTypesMatch<["value", "result"]>,
     Implements<ShardableOpInterface, ["localize"]>]> {
   let summary = "A literal tensor";
+  let description = [{
+    A literal has a static shape. One value that is repeated to a shape with formulas is a
+    scalar literal, and the op then gives its type.
+
+    ```mlir
+    %zeros = nn.constant dense<0.0> : tensor<f32> as tensor<?x4xf32, #dist.sizes<"n">>
+    ```
+  }];
   let arguments = (ins ElementsAttr:$value);
   let results = (outs NN_Tensor:$result);
-  let assemblyFormat = "attr-dict $value";
+  let assemblyFormat = "attr-dict $value `` custom<Repeated>(ref($value), type($result))";
+  let builders = [
+    OpBuilder<(ins "::mlir::ElementsAttr":$value), [{
+      build($_builder, $_state, value.getType(), value);
+    }]>,
+  ];
+  let extraClassDeclaration = [{
+    /// Returns the literal with which the op repeats a value to the shape of `type`.
+    static ::mlir::DenseElementsAttr splatFor(::mlir::Type type, ::mlir::Attribute element);
+  }];
   let hasFolder = 1;
   let hasVerifier = 1;
 }
@@ -38,15 +54,26 @@ def NN_SizeOp : NN_Op<"size", [Implements<ShardableOpInterface>]> {
   let hasVerifier = 1;
 }
 
+def NN_NamedSizeOp : NN_Op<"named_size", [Rematerializable, Implements<ShardableOpInterface>]> {
+  let summary = "The value of a formula of named sizes";
+  let description = [{
+    ```mlir
+    %tokens = nn.named_size "batch * length" : tensor<i64>
+    ```
+  }];
+  let arguments = (ins Dist_Size:$size);
+  let results = (outs NN_Offset:$result);
+  let assemblyFormat = "custom<Size>($size) attr-dict `:` type($result)";
+}
+
 def NN_WithShapeOp : NN_Op<"with_shape", [AllTypesMatch<["input", "result"]>,
     Implements<CompositeOpInterface>, Implements<ShardableOpInterface>,
     Implements<DifferentiableOpInterface>]> {
   let summary = "A shape assertion: the input, which is declared to have the shape `shape`";
   let description = [{
     `shape` is a 1-D tensor of integers, made from constants and `nn.size` by
-    arithmetic. The op gives a size to a dynamic dim that no other op decides. An
-    assertion that is needed for this stays in the program, and after
-    `dist-partition` still gives the global shape.
+    arithmetic. The op gives a size to a dynamic dim that no other op decides.
+    `nn-specialize` writes that size into the types, and removes the op.
   }];
   let arguments = (ins NN_Tensor:$input, 1DTensorOf<[NN_Integer]>:$shape);
   let results = (outs NN_Tensor:$result);
@@ -93,10 +120,10 @@ def NN_BroadcastOp : NN_ViewOp<"broadcast", "`to` $dims",
   let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$dims);
 }
 
-def NN_SliceOp : NN_ViewOp<"slice", "`from` $starts `by` $steps", [], Localizes> {
+def NN_SliceOp : NN_ViewOp<"slice", "`from` custom<Sizes>($starts) `by` $steps", [], Localizes> {
   let summary = "The input's elements at `starts + index * steps`";
   let description = "Steps are not zero. A negative one reverses its dim.";
-  let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$starts,
+  let arguments = (ins NN_Tensor:$input, Dist_Sizes:$starts,
                        DenseI64ArrayAttr:$steps);
 }
 
@@ -120,10 +147,10 @@ def NN_PadOp : NN_MovementOp<"pad",
         : tensor<8x16xi64> -> tensor<8x17xi64>
     ```
   }];
-  let arguments = (ins NN_Tensor:$input, DenseI64ArrayAttr:$starts,
+  let arguments = (ins NN_Tensor:$input, Dist_Sizes:$starts,
                        DenseI64ArrayAttr:$steps, TypedAttrInterface:$value);
   let assemblyFormat = [{
-    $input `from` $starts `by` $steps `with` ` ` `(` $value `)` attr-dict
+    $input `from` custom<Sizes>($starts) `by` $steps `with` ` ` `(` $value `)` attr-dict
     `:` type($input) `->` type($result)
   }];
 }
@@ -143,8 +170,7 @@ def NN_UpdateSliceOp : NN_MovementOp<"update_slice",
 def NN_ConcatOp : NN_MovementOp<"concat",
     [SameOperandsAndResultElementType], Localizes> {
   let summary = "Joins tensors along one dim";
-  let extraClassDeclaration =
-      "::mlir::LogicalResult verifyDifferentiable(unsigned operand);";
+  
   let arguments = (ins Variadic<NN_Tensor>:$inputs, I64Attr:$dim);
   let assemblyFormat =
       "$inputs `along` $dim attr-dict `:` functional-type(operands, results)";

@@ -9,7 +9,7 @@ namespace distopt::nn {
 using Tuple = llvm::SmallVector<Expr, 2>;
 
 /// Takes `count` elements along `dim`, which lie `step` apart.
-Tuple narrow(const Tuple &x, int64_t dim, int64_t first, int64_t count,
+Tuple narrow(const Tuple &x, int64_t dim, Size first, Size count,
              int64_t step = 1);
 
 /// How a window slides along one dim. At each of its `positions`, its `taps`
@@ -22,7 +22,8 @@ struct Slide {
   static constexpr int64_t kMostPhases = 4096;
 
   int64_t dim = 0;
-  int64_t positions = 1, taps = 1;
+  Size positions = 1;
+  int64_t taps = 1;
   int64_t start = 0, step = 1, spacing = 1, dilation = 1;
 
   bool operator==(const Slide &) const = default;

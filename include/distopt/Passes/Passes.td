@@ -40,15 +40,16 @@ def ExpandFormulas : DistOptPass<"nn-expand-formulas"> {
 }
 
 def Specialize : DistOptPass<"nn-specialize"> {
-  let summary = "Gives dynamic dims the sizes that follow from the arguments'";
+  let summary = "Gives each dynamic dim a number or a formula";
   let description = [{
-    Kernels and bundles are static, so this comes first when a program is to run.
-    A size follows from the ops that tie it to others, forward or backward. One
-    that nothing decides, or on which two ops disagree, is an error.
+    An argument has the shape that is given for it, and any other dynamic dim of an argument
+    becomes a symbol. A size follows from the ops that tie it to others, forward or backward.
+    One that nothing decides, or on which two ops disagree, is an error. Each later pass names
+    the sizes too, if that is not done yet.
   }];
   let options = [
     ListOption<"shapes", "shapes", "std::string",
-               "For each argument with dynamic dims, its name and shape: `x:8x16`">,
+               "For an argument with dynamic dims, its name and shape: `x:8x16`">,
   ];
 }
 
@@ -58,7 +59,7 @@ def RaiseAttention : DistOptPass<"nn-raise-attention"> {
     It finds attention that is written out as matmuls and a softmax, and its gradient
     if another framework has differentiated it. Masks become a band, documents and
     valid keys where they can, and repeated key heads become shared ones. Where a
-    softmax of a product stays as it is, a remark says why. Shapes must be static.
+    softmax of a product stays as it is, a remark says why.
   }];
 }
 

@@ -19,11 +19,11 @@ struct Band {
   Band shifted(int64_t offset) const;
   /// The same band, with each side left open that hides nothing from a matrix
   /// of that size.
-  Band within(int64_t queries, int64_t keys) const;
+  Band within(Size queries, Size keys) const;
   /// The keys that any of `queries` sees, among the first `keys`.
   Interval keysOf(Interval queries, int64_t keys) const;
   /// Counts the visible scores of a matrix.
-  int64_t count(int64_t queries, int64_t keys) const;
+  Size count(Size queries, Size keys) const;
 
   auto operator<=>(const Band &) const = default;
 

@@ -19,8 +19,9 @@ enum class Activation : uint8_t {
 /// term after the product is optional. Sums are in f32, or in f64 for f64, and
 /// are rounded to the result's type once, at the end.
 ///
-/// Strides count elements. Every size is positive, and each matrix is row-major
-/// or column-major, so one of its two strides is 1. C is row-major.
+/// Strides count elements. Every size is positive, except that `k` may be 0
+/// under `accumulate`, and the executor then skips the GEMM. Each matrix is
+/// row-major or column-major, so one of its two strides is 1. C is row-major.
 struct GemmShape {
   struct Matrix {
     int64_t rowStride = 0;

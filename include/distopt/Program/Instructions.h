@@ -4,6 +4,7 @@
 #include "distopt/Program/CollectiveKind.h"
 #include "distopt/Program/Gemm.h"
 #include "distopt/Program/Routine.h"
+#include "distopt/Schedule/Arena.h"
 #include "distopt/Sharding/Exchange.h"
 
 #include <map>
@@ -28,7 +29,8 @@ using Register = int;
 
 struct Address {
   enum class Base : uint8_t {
-    /// The running function's part of the arena.
+    /// The running function's part of the arena. While sizes are named, it is
+    /// the function's temporary number `index`.
     Arena,
     /// This rank's shard of the manifest's tensor number `index`.
     Tensor,
@@ -292,6 +294,7 @@ struct Call {
   std::vector<Address> buffers;
   std::vector<Register> scalars;
   /// Where the callee's part of the arena starts within the caller's.
+  /// While sizes are named, it is the number of the temporary that holds it.
   int64_t arenaOffset = 0;
 
   static std::vector<Address> operands() { return {}; }
@@ -358,6 +361,8 @@ struct Function {
   /// accumulators to which it adds that micro-batch's part.
   std::optional<Register> microBatch;
   std::vector<Address> accumulators;
+  /// While sizes are named, these are the buffers that await their offsets.
+  std::vector<Lifetime> temporaries;
 };
 
 } // namespace distopt

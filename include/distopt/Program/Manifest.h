@@ -3,6 +3,7 @@
 
 #include "distopt/Program/Instructions.h"
 #include "distopt/Program/Role.h"
+#include "distopt/Program/SizeTable.h"
 #include "distopt/Schedule/Actions.h"
 
 namespace distopt {
@@ -77,16 +78,18 @@ struct KernelInfo {
   /// On the CPU, the elements that one item works on, by which a device judges
   /// whether threads pay. On CUDA, the threads in a block.
   int64_t itemSize = 1;
+  /// The sizes that the kernel takes after the scalars of a launch.
+  Shape sizes;
 };
 
 /// What one launch of a kernel does, for the cost model.
 struct KernelWork {
-  double bytes = 0;
+  int64_t bytes = 0;
   /// An addition counts as one.
-  double operations = 0;
+  int64_t operations = 0;
   /// How many steps each thread takes one after another, each reading what the
   /// step before has written, as in a scan.
-  double serialSteps = 0;
+  int64_t serialSteps = 0;
 };
 
 /// Why ranks communicate.
@@ -126,6 +129,7 @@ struct Manifest {
   std::vector<Axes> groups;
   std::vector<KernelInfo> kernels;
   std::vector<Program> programs;
+  SizeTable named;
 
   /// Only reports read these. `work` goes by the kernels' numbers, and
   /// `runnersUp` is the JSON of the other plans that a search has tried.
@@ -137,6 +141,8 @@ struct Manifest {
   double modelFlops = 0;
   /// Why the step has an extra forward pass, or empty if it has none.
   std::string prepass;
+  /// Why some of the source's named sizes have become numbers, or empty.
+  std::string whyStatic;
 
   const Program &programAt(const Coordinates &at) const;
   const Mesh &meshOf(const TensorInfo &tensor) const {

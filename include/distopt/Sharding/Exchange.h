@@ -10,8 +10,8 @@ namespace distopt {
 /// `i * scale == start + j * step + k * spacing`.
 struct DimMap {
   /// The size of the source's dim.
-  int64_t size = 1;
-  int64_t start = 0;
+  Size size = 1;
+  Size start = 0;
   int64_t step = 1;
   int64_t scale = 1;
   /// The target's dim of window offsets, if it has one for this dim.
@@ -27,7 +27,7 @@ using IndexMap = std::vector<DimMap>;
 
 /// Whether an exchange to a target of that shape would have more indices to
 /// list one by one than the limit allows.
-bool isTooScattered(const IndexMap &map, std::span<const int64_t> target);
+bool isTooScattered(const IndexMap &map, const Sizes &target);
 
 /// Rounds a count of elements, and caps it so that sums of many counts do not
 /// overflow.
@@ -52,6 +52,11 @@ struct Exchange {
                                   const Coordinates &at) const;
   std::optional<TensorShard> wanted(const Mesh &mesh,
                                     const Coordinates &at) const;
+
+  /// Returns the shape of `wanted`, on the program's mesh. Unlike the methods
+  /// that list elements, it takes formulas.
+  Sizes wantedShape(const Mesh &mesh, const Coordinates &at) const;
+  Exchange resized(const Resize &resize) const;
 
   /// Returns how many elements the rank at `at` receives.
   int64_t missing(const Mesh &mesh, const Coordinates &at) const;

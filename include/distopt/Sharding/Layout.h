@@ -3,7 +3,7 @@
 
 #include "distopt/Sharding/Mesh.h"
 #include "distopt/Support/DType.h"
-#include "distopt/Support/Shape.h"
+#include "distopt/Support/Size.h"
 
 #include <utility>
 
@@ -20,14 +20,16 @@ struct Interval {
 
 /// One factor of a dim's size, and the axes that shard it.
 struct Factor {
-  int64_t size = 1;
+  Size size = 1;
   Axes axes;
 
   /// Returns the indices held at `at`. Each axis divides what the axes before
   /// it left into shards of the rounded-up size (5 over 4 is 2, 2, 1, 0),
   /// except that the time axis divides evenly (9 over 4 is 3, 2, 2, 2).
   Interval shardAt(const Mesh &mesh, const Coordinates &at) const;
-
+  /// Returns how many indices that is. If the size is a formula, the result is
+  /// one of the coordinates' symbols, and so holds for every rank.
+  Size localSize(const Mesh &mesh, const Coordinates &at) const;
   /// Whether one axis gives each of its coordinates exactly one index.
   bool isExact() const { return axes.size() == 1 && axes[0].size == size; }
 
@@ -46,16 +48,16 @@ using Factors = std::vector<Factor>;
 class DimLayout {
 public:
   /// An unsharded dim.
-  explicit DimLayout(int64_t size = 1) : dimSize(size) {}
+  explicit DimLayout(Size size = 1) : dimSize(size) {}
   /// A dim that is the product of `factors`, major first.
   explicit DimLayout(const Factors &factors);
 
   /// The dim that is the product of `parts`, major first.
   static DimLayout join(const std::vector<DimLayout> &parts);
   /// The inverse of `join`. A sharding that straddles two parts is dropped.
-  std::vector<DimLayout> split(const Shape &sizes) const;
+  std::vector<DimLayout> split(const Sizes &sizes) const;
 
-  int64_t size() const { return dimSize; }
+  Size size() const { return dimSize; }
   bool isUnsharded() const { return shardedDigits.empty(); }
   Axes axes() const;
 
@@ -78,7 +80,7 @@ public:
   std::optional<std::pair<Factors, Factors>>
   align(const DimLayout &other) const;
 
-  int64_t localSize(const Mesh &mesh, const Coordinates &at) const;
+  Size localSize(const Mesh &mesh, const Coordinates &at) const;
   /// Returns the global indices held at `at`, in the order of the local
   /// indices.
   std::vector<Interval> shardAt(const Mesh &mesh, const Coordinates &at) const;
@@ -88,18 +90,18 @@ public:
 private:
   struct ShardedDigit {
     /// The product of the sizes of the digits before this one.
-    int64_t major = 1;
+    Size major = 1;
     Factor digit;
 
-    int64_t end() const { return major * digit.size; }
+    Size end() const { return major * digit.size; }
     auto operator<=>(const ShardedDigit &) const = default;
   };
 
-  void append(int64_t major, Factor factor);
+  void append(Size major, Factor factor);
   /// Returns the digits, with a break at each of the ascending `positions`.
-  std::optional<Factors> digitsBrokenAt(const Shape &positions) const;
+  std::optional<Factors> digitsBrokenAt(const Sizes &positions) const;
 
-  int64_t dimSize;
+  Size dimSize;
   std::vector<ShardedDigit> shardedDigits;
 };
 
@@ -111,12 +113,12 @@ struct Layout {
   /// The reduction is `Sum` whenever `partial` is empty.
   Reduction reduction = Reduction::Sum;
 
-  static Layout replicated(std::span<const int64_t> shape);
+  static Layout replicated(const Sizes &shape);
 
-  Shape shape() const;
-  Shape localShape(const Mesh &mesh, const Coordinates &at) const;
+  Sizes shape() const;
+  Sizes localShape(const Mesh &mesh, const Coordinates &at) const;
   /// Returns all zeros for a rank that the mesh lacks.
-  Shape localShapeOf(const Mesh &mesh, int64_t rank) const;
+  Sizes localShapeOf(const Mesh &mesh, int64_t rank) const;
   /// Returns the axes that shard some dim.
   Axes shardingAxes() const;
   /// Returns the sharding axes and the partial axes.
@@ -139,6 +141,7 @@ struct Layout {
   /// Returns what this layout says of `axes`, and of the axes that share a
   /// digit with them.
   Layout only(const Axes &axes) const;
+  Layout resized(const Resize &resize) const;
 
   auto operator<=>(const Layout &) const = default;
 };

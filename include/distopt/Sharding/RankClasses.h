@@ -12,12 +12,18 @@ namespace distopt {
 /// run the same program.
 class RankClasses {
 public:
+  using ShapeAt = std::function<Sizes(const Coordinates &)>;
+
   explicit RankClasses(const Mesh &mesh)
       : mesh(mesh), breaks(mesh.axes.size()) {}
 
+  /// A factor whose size is a formula has one local size for all ranks.
   void add(const Layout &layout);
   /// Adds a layout that is on another mesh.
   void add(const Layout &layout, const Mesh &other);
+
+  /// Adds a shape that depends on the coordinates of `axes` alone.
+  void add(const Axes &axes, const ShapeAt &shapeAt);
 
   /// Splits an axis into runs of coordinates, within which no shard changes its
   /// shape. A rank class is one run of each axis.
@@ -25,9 +31,7 @@ public:
 
 private:
   void add(const Factor &uneven);
-  void
-  breakWhereChanged(const Coordinates &at,
-                    const std::function<Shape(const Coordinates &)> &shapeAt);
+  void breakWhereChanged(const Coordinates &at, const ShapeAt &shapeAt);
 
   const Mesh &mesh;
   std::set<Factor> seen;

@@ -8,7 +8,7 @@ namespace distopt {
 /// One digit of a dim, with the axes that shard it in each of two layouts.
 struct DigitChange {
   size_t dim = 0;
-  int64_t size = 1;
+  Size size = 1;
   Axes from, to;
 
   /// Whether `to` only divides the shard of `from` further.

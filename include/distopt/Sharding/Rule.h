@@ -49,11 +49,11 @@ struct Rule {
   };
 
   struct SizedFactor {
-    int64_t size = 1;
+    Size size = 1;
     Kind kind = Kind::Parallel;
     /// A mapped factor shifts by multiples of this size, so a sharding within
     /// one such *granule* needs nothing from other ranks.
-    int64_t granule = 1;
+    Size granule = 1;
     /// The axes of a given factor.
     Axes axes;
 
@@ -89,17 +89,17 @@ struct Rule {
   std::optional<Routing> routing;
 
   /// Each dim is one factor, shared by the operands and one result.
-  static Rule elementwise(const Shape &shape, size_t numOperands,
+  static Rule elementwise(const Sizes &shape, size_t numOperands,
                           Linearity linearity);
-  static Rule reshape(const Shape &from, const Shape &to);
+  static Rule reshape(const Sizes &from, const Sizes &to);
   /// Every dim of every tensor must be unsharded.
-  static Rule replicated(const std::vector<Shape> &operands,
-                         const std::vector<Shape> &results);
+  static Rule replicated(const std::vector<Sizes> &operands,
+                         const std::vector<Sizes> &results);
 
   /// A tensor with one label for each dim.
   struct Labelled {
     std::vector<int> labels;
-    Shape shape;
+    Sizes shape;
   };
   /// The label of a dim that must be unsharded.
   static constexpr int kUnsharded = -1;
@@ -108,10 +108,10 @@ struct Rule {
                      const Labelled &result, Linearity linearity);
 
   /// An op whose result is made of its operands' elements.
-  static Rule mapped(std::vector<IndexMap> maps, const Shape &result,
+  static Rule mapped(std::vector<IndexMap> maps, const Sizes &result,
                      Linearity linearity);
 
-  int addFactor(int64_t size, Kind kind, Axes given = {});
+  int addFactor(Size size, Kind kind, Axes given = {});
   /// Keeps all other factors from being sharded by `axes`.
   void reserve(const Axes &axes);
 
@@ -124,7 +124,9 @@ struct Rule {
   Axes axesKeptFrom(int factor, const Assignment &assignment) const;
   /// Returns the axes along which the op sends tokens to their experts.
   Axes routedAxes(const Assignment &assignment) const;
-  /// Returns the product of the factors along which the op does work.
+  /// Return the sizes of the factors along which the op does work, and their
+  /// product in the example.
+  Sizes workFactors() const;
   double work() const;
   /// Returns the layout that `assignment` gives a tensor, without partial axes.
   static Layout layoutOf(const TensorMap &tensor, const Assignment &assignment);

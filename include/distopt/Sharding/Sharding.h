@@ -34,10 +34,10 @@ struct Sharding {
   static Sharding unsharded(size_t rank, bool open);
 
   std::optional<std::string> whyInvalid(const Mesh &mesh) const;
-  std::optional<std::string> whyUnfitFor(std::span<const int64_t> shape) const;
+  std::optional<std::string> whyUnfitFor(const Sizes &shape) const;
 
   /// Returns the layout of a tensor of `shape`, which the sharding must fit.
-  Layout layout(std::span<const int64_t> shape) const;
+  Layout layout(const Sizes &shape) const;
 
   bool isClosed() const;
 

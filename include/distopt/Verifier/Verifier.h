@@ -1,7 +1,7 @@
 #ifndef DISTOPT_VERIFIER_VERIFIER_H
 #define DISTOPT_VERIFIER_VERIFIER_H
 
-#include "distopt/Program/Manifest.h"
+#include "distopt/Program/Bundle.h"
 
 namespace distopt {
 
@@ -20,6 +20,11 @@ namespace distopt {
 /// Ranks that share a program are played as one, so the time that this takes
 /// hardly grows with the mesh.
 void verifyPrograms(const Manifest &manifest);
+
+/// Binds a bundle's named sizes so that its tensors have these shapes, and
+/// verifies the result. So the guarantees hold for every size that is run.
+Bundle bindToShapes(const Bundle &bundle,
+                    const std::map<std::string, Shape> &shapes);
 
 } // namespace distopt
 

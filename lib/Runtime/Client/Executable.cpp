@@ -1,4 +1,5 @@
 #include "distopt/Runtime/Client/Executable.h"
+#include "distopt/Program/Binding.h"
 
 #include "Checks.h"
 #include "GlobalTensors.h"
@@ -36,6 +37,7 @@ Executable::Executable(std::shared_ptr<Client> client,
     : owner(std::move(client)), loaded(std::move(bundle)),
       table(std::make_unique<TensorTable>(manifest().tensors)),
       internal(manifest().tensors.size()), executors(owner->ownRanks().size) {
+  requireBound(manifest());
   for (const TensorInfo &tensor : manifest().tensors)
     specs.push_back(std::make_shared<BufferSpec>(manifest(), tensor));
   if (owner->numProcesses() > 1)

@@ -117,8 +117,9 @@ void Executor::prepare(const Instructions &body) {
   for (const Instruction &instruction : body) {
     const auto *any = &instruction.op;
     if (const auto *gemm = std::get_if<instr::Gemm>(any)) {
-      gemms[gemm] = device.prepareGemm(
-          gemm->shape, alignmentOf(gemm->operands(), kBufferAlignment));
+      if (gemm->shape.k > 0)
+        gemms[gemm] = device.prepareGemm(
+            gemm->shape, alignmentOf(gemm->operands(), kBufferAlignment));
     } else if (const auto *call = std::get_if<instr::LibraryCall>(any)) {
       Routine routine = call->routineAt(mesh, at);
       routine.alignment = alignmentOf(call->buffers, routine.alignment);
@@ -274,6 +275,10 @@ void Executor::collectArguments(const auto &op, const Frame &frame) {
 
 void Executor::run(const instr::Launch &launch, const Frame &frame) {
   collectArguments(launch, frame);
+  // The device refuses a kernel that the bundle lacks.
+  if (launch.kernel < std::ssize(manifest.kernels))
+    std::ranges::copy(manifest.kernels[launch.kernel].sizes,
+                      std::back_inserter(scalars));
   device.launch(kernels, launch.kernel, buffers, scalars, launch.stream);
 }
 
@@ -283,6 +288,8 @@ void Executor::run(const instr::LibraryCall &call, const Frame &frame) {
 }
 
 void Executor::run(const instr::Gemm &gemm, const Frame &frame) {
+  if (gemm.shape.k == 0)
+    return;
   device.gemm(*gemms.at(&gemm),
               {resolve(gemm.a, frame), resolve(gemm.b, frame),
                resolve(gemm.c, frame),

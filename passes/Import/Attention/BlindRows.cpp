@@ -12,7 +12,7 @@ BlindRows::BlindRows(const Attention &attention, Expr lse)
       isBlind(nn::swapDims(lse.compare(nn::Comparison::eq, -HUGE_VAL), rows)
                   .repeat(attention.shapeOf(Attention::Output), rows + 2)),
       grouped(attention.shapeOf(Attention::Output)) {
-  grouped[rows + 1] /= std::max<int64_t>(attention.sizeOf('g'), 1);
+  grouped[rows + 1] /= attention.sizeOf('g');
   grouped.insert(grouped.begin() + rows + 1, attention.sizeOf('g'));
 }
 
@@ -21,7 +21,7 @@ Expr BlindRows::mendOutput(Expr output, BlindQuery blind) const {
     return output;
   if (blind == BlindQuery::NotANumber)
     return isBlind.select(output.like(NAN), output);
-  Expr values = wide(Attention::Value), mean = values.sum(rows) * share();
+  Expr values = wide(Attention::Value), mean = perKey(values.sum(rows));
   Expr uniform = mean.repeat(grouped, {rows, rows + 2});
   if (blind == BlindQuery::MeanWithGradient) {
     // To first order in the scores, the output is linear in them. That term is
@@ -33,13 +33,13 @@ Expr BlindRows::mendOutput(Expr output, BlindQuery blind) const {
         wide(Attention::Key)
             .matmul(nn::EinsumSpec::join(b + "tuv", b + "tuw", b + "uvw"),
                     centred);
-    Shape ofQueries = grouped;
+    Sizes ofQueries = grouped;
     ofQueries.back() = attention.sizeOf('d');
     Expr linear =
         wide(Attention::Query)
             .reshape(ofQueries)
             .matmul(nn::EinsumSpec::join(b + "suxv", b + "uvw", b + "suxw"),
-                    slopes * (attention.scale * share()));
+                    perKey(slopes * attention.scale));
     uniform = uniform + (linear - linear.apply<nn::StopGradientOp>());
   }
   return isBlind.select(uniform.reshape(output.shape()), output);
@@ -50,7 +50,7 @@ Expr BlindRows::mendValueGradient(Expr gradient) const {
                    .onlyWhere(isBlind)
                    .reshape(grouped)
                    .sum({rows, rows + 2});
-  return gradient + (total * share()).repeat(gradient.shape(), rows);
+  return gradient + perKey(total).repeat(gradient.shape(), rows);
 }
 
 } // namespace distopt

@@ -19,15 +19,16 @@ private:
   nn::Expr wide(nn::Attention::Role role) const {
     return isBlind.with(attention[role]).convert(attention.computeType());
   }
-  double share() const {
-    return 1 / static_cast<double>(attention.sizeOf('t'));
+  /// Divides by the number of keys.
+  nn::Expr perKey(nn::Expr total) const {
+    return total / attention.sizeOf('t');
   }
 
   const nn::Attention &attention;
   int64_t rows;
   nn::Expr isBlind;
   /// The output's shape, with its heads as the key heads and their groups.
-  Shape grouped;
+  Sizes grouped;
 };
 
 } // namespace distopt

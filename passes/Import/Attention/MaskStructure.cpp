@@ -146,7 +146,8 @@ private:
     DenseElementsAttr literal = literalOf(tensor);
     usesIndices = true;
     for (int64_t side : {0, 1}) {
-      int64_t dim = tensor.rank() - 2 + side, size = tensor.shape()[dim];
+      int64_t dim = tensor.rank() - 2 + side;
+      Size size = tensor.shape()[dim];
       SmallVector<int64_t> own = rootDimsOf(tensor, dim);
       if (own.size() != 1 || shapeOf(root)[own[0]] != size)
         continue;
@@ -159,7 +160,8 @@ private:
       auto elements = llvm::map_range(literal.getValues<APInt>(),
                                       std::mem_fn(&APInt::getSExtValue));
       if (llvm::isInt<31>(form.constant) &&
-          llvm::equal(elements, llvm::seq(form.constant, form.constant + size)))
+          llvm::equal(elements,
+                      llvm::seq(form.constant, form.constant + size.value())))
         return form;
     }
     return std::nullopt;
@@ -190,7 +192,7 @@ Value positionsBehind(Expr documents) {
       joined.getDim() != sum.getDim() || joined.getInputs().size() != 2 ||
       shapeOf(joined.getInputs()[0])[sum.getDim()] != 1 ||
       shapeOf(joined.getInputs()[1]) != shapeOf(sum) ||
-      own.getStarts().vec() != later || previous.getStarts().vec() != starts ||
+      own.getStarts() != later || previous.getStarts() != starts ||
       own.getSteps().vec() != steps || previous.getSteps().vec() != steps)
     return {};
   for (int64_t dim = documents.rank() - 2; dim < documents.rank(); ++dim)
@@ -359,9 +361,11 @@ void MaskAnalysis::split(MaskCondition condition,
 
 std::optional<Band> MaskAnalysis::bandOfLiteral(MaskCondition condition) {
   DenseElementsAttr literal = literalOf(condition.tensor);
-  int64_t rank = condition.tensor.rank(),
-          rows = condition.tensor.shape()[rank - 2],
-          columns = condition.tensor.shape()[rank - 1];
+  int64_t rank = condition.tensor.rank();
+  Sizes matrix = ArrayRef(condition.tensor.shape()).take_back(2);
+  if (!matrix.isStatic())
+    return std::nullopt;
+  int64_t rows = matrix[0], columns = matrix[1];
   SmallVector<int64_t> row = rootDimsOf(condition.tensor, rank - 2),
                        column = rootDimsOf(condition.tensor, rank - 1);
   if (!literal || literal.size() != rows * columns || row.size() != 1 ||
@@ -394,7 +398,7 @@ bool MaskAnalysis::hide(Attention &attention,
   for (MaskCondition condition : conditions)
     split(condition, terms);
   int64_t heads = attention.batchRank(), rows = heads + 1, columns = heads + 2;
-  int64_t queries = attention.sizeOf('s'), keys = attention.sizeOf('t');
+  Size queries = attention.sizeOf('s'), keys = attention.sizeOf('t');
   std::array<Value, 2> positions;
   bool seesOwnDocument = true;
   for (MaskCondition term : terms) {
@@ -436,8 +440,9 @@ bool MaskAnalysis::hide(Attention &attention,
     return false;
   if (attention[Attention::KeyDocuments])
     return seesOwnDocument && band.least <= 0 && band.most >= 0;
-  return band.keysOf({0, 1}, keys).size > 0 &&
-         band.keysOf({queries - 1, 1}, keys).size > 0;
+  return keys != 0 && band.least <= band.most && band.most >= 0 &&
+         (band.least == Band().least ||
+          isKnownAtMost(queries + band.least, keys));
 }
 
 } // namespace distopt

@@ -440,10 +440,11 @@ void raiseProduct(nn::MatmulOp product, int64_t leastLength,
     std::optional<ScoreLayout> layout = ScoreLayout::of(product, keySide);
     if (!layout)
       continue;
-    int64_t width =
+    Size width =
         dist::numElementsOf(product->getOperand(keySide)) /
         (distopt::product(layout->batch) * layout->keyHeads * layout->keys);
-    if (std::min(layout->queries, layout->keys) < std::max(width, leastLength))
+    if (std::min(layout->queries.magnitude(), layout->keys.magnitude()) <
+        maxOf(width, leastLength).magnitude())
       continue;
     AttentionRaiser raiser(product, keySide, *layout);
     if (!raiser.hasSoftmax())

@@ -116,7 +116,7 @@ ScoreFlow::interpretReduction(Operation *op, const Meaning &operand) {
   for (auto [dim, stride] : llvm::enumerate(operand.strides))
     if (!llvm::is_contained(dims, static_cast<int64_t>(dim)))
       result.strides.push_back(stride);
-    else if (stride > 1)
+    else if (stride != 0 && stride != 1)
       return std::nullopt;
   if (reduce && (!keys || !llvm::is_contained(dims, *keys))) {
     Meaning same = operand;
@@ -153,7 +153,7 @@ std::optional<ScoreFlow::Meaning> ScoreFlow::interpretSinks(Operation *op,
   std::optional<int64_t> keys = ScoreLayout::keyDimOf(operand.strides);
   if (!keys || !find(op->getOperand(0)))
     return std::nullopt;
-  Shape shape = shapeOf(op->getOperand(0));
+  Sizes shape = shapeOf(op->getOperand(0));
   if (auto slice = dyn_cast<nn::SliceOp>(op)) {
     shape[*keys] = layout.keys;
     bool dropsSinks = operand.value && shapeOf(slice) == shape &&
@@ -385,11 +385,10 @@ Value ScoreFlow::build(const Polynomial &term, Type element,
   if (term.terms.size() != 1)
     return {};
   const auto &[monomial, factor] = *term.terms.begin();
-  Shape shape = layout.batch;
+  Sizes shape = layout.batch;
   shape.insert(shape.end(), {layout.keyHeads * layout.groupSize, layout.queries,
                              layout.keys});
-  Expr product =
-      Expr::splat(builder, RankedTensorType::get(shape, element), factor);
+  Expr product = Expr::splat(builder, dist::tensorType(shape, element), factor);
   for (auto [number, power] : monomial) {
     const Atom &atom = atoms[number];
     if (!atom.tensor || std::abs(power) != 1)

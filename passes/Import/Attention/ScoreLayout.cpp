@@ -13,20 +13,22 @@ static StringRef lettersOfTensor(nn::MatmulOp op, unsigned number) {
   return std::array{spec.lhs, spec.rhs, spec.result}[number];
 }
 
-static Shape shapeOfTensor(nn::MatmulOp op, unsigned number) {
+static Sizes shapeOfTensor(nn::MatmulOp op, unsigned number) {
   return shapeOf(number == 2 ? op.getResult() : op->getOperand(number));
 }
 
 /// The dims from the largest stride to the smallest.
-static SmallVector<int64_t> majorFirst(const Shape &strides) {
+static SmallVector<int64_t> majorFirst(const Sizes &strides) {
   SmallVector<int64_t> order = nn::otherDims(std::ssize(strides), {});
-  std::ranges::stable_sort(order, std::greater<>(),
-                           [&](int64_t dim) { return strides[dim]; });
+  std::ranges::stable_sort(order, std::greater<>(), [&](int64_t dim) {
+    return strides[dim].magnitude();
+  });
   return order;
 }
 
-static Expr undoOrder(Expr merged, ArrayRef<int64_t> order, const Shape &own) {
-  Shape ordered, inverse(order.size());
+static Expr undoOrder(Expr merged, ArrayRef<int64_t> order, const Sizes &own) {
+  Sizes ordered;
+  Shape inverse(order.size());
   for (auto [position, dim] : llvm::enumerate(order)) {
     ordered.push_back(own[dim]);
     inverse[dim] = static_cast<int64_t>(position);
@@ -36,12 +38,12 @@ static Expr undoOrder(Expr merged, ArrayRef<int64_t> order, const Shape &own) {
 
 std::optional<ScoreLayout> ScoreLayout::of(nn::MatmulOp product,
                                            unsigned keySide) {
-  Shape shape = shapeOf(product);
+  Sizes shape = shapeOf(product);
   SmallVector<int64_t> shared, ofQueries, ofKeys;
   for (auto [dim, letter] : llvm::enumerate(lettersOfTensor(product, 2))) {
     bool inKeys = lettersOfTensor(product, keySide).contains(letter),
          inQueries = lettersOfTensor(product, 1 - keySide).contains(letter);
-    if ((inKeys && inQueries) || shape[dim] > 1)
+    if ((inKeys && inQueries) || shape[dim] != 1)
       (!inKeys     ? ofQueries
        : inQueries ? shared
                    : ofKeys)
@@ -51,7 +53,7 @@ std::optional<ScoreLayout> ScoreLayout::of(nn::MatmulOp product,
     return std::nullopt;
   auto backward = llvm::reverse(ofQueries);
   int64_t rows = *std::ranges::max_element(
-      backward, {}, [&](int64_t dim) { return shape[dim]; });
+      backward, {}, [&](int64_t dim) { return shape[dim].magnitude(); });
   llvm::erase(ofQueries, rows);
 
   ScoreLayout layout{.queries = shape[rows], .keys = shape[ofKeys[0]]};
@@ -67,9 +69,9 @@ std::optional<ScoreLayout> ScoreLayout::of(nn::MatmulOp product,
   order.append(ofQueries);
   order.append({rows, ofKeys[0]});
   layout.productStrides.resize(shape.size());
-  int64_t stride = 1;
+  Size stride = 1;
   for (int64_t dim : llvm::reverse(order)) {
-    layout.productStrides[dim] = shape[dim] == 1 ? 0 : stride;
+    layout.productStrides[dim] = shape[dim] == 1 ? Size() : stride;
     stride *= shape[dim];
   }
   return layout;
@@ -83,7 +85,7 @@ std::optional<int64_t> ScoreLayout::keyDimOf(const ScoreStrides &strides) {
 
 std::optional<ScoreStrides>
 ScoreLayout::throughView(Operation *view, const ScoreStrides &operand) {
-  Shape from = shapeOf(view->getOperand(0)), to = shapeOf(view->getResult(0));
+  Sizes from = shapeOf(view->getOperand(0)), to = shapeOf(view->getResult(0));
   ScoreStrides strides(to.size());
   if (auto transpose = dyn_cast<nn::TransposeOp>(view)) {
     for (auto [stride, dim] : llvm::zip(strides, transpose.getPermutation()))
@@ -95,19 +97,19 @@ ScoreLayout::throughView(Operation *view, const ScoreStrides &operand) {
       strides[dim] = stride;
     // Only a value for each row may be repeated, and only along the keys.
     for (int64_t dim : nn::otherDims(std::ssize(to), broadcast.getDims())) {
-      if (to[dim] > 1 && keyDimOf(strides))
+      if (to[dim] != 1 && keyDimOf(strides))
         return std::nullopt;
-      strides[dim] = to[dim] > 1 ? 1 : 0;
+      strides[dim] = to[dim] != 1 ? 1 : 0;
     }
     return strides;
   }
   // A reshape may split a dim, and merge dims that follow one another.
-  int64_t next = 0, left = 0;
+  Size next = 0, left = 0;
   auto dim = std::ssize(from);
   for (auto [size, stride] : llvm::reverse(llvm::zip_equal(to, strides))) {
     if (size == 1)
       continue;
-    for (bool isFirst = left <= 1; isFirst || left % size != 0;
+    for (bool isFirst = left == 0 || left == 1; isFirst || left % size != 0;
          isFirst = false) {
       --dim;
       while (dim >= 0 && from[dim] == 1)
@@ -128,37 +130,38 @@ ScoreLayout::throughView(Operation *view, const ScoreStrides &operand) {
 }
 
 Expr ScoreLayout::asScores(Expr tensor, const ScoreStrides &strides) const {
-  Shape shape = batch;
+  Sizes shape = batch;
   shape.insert(shape.end(), {keyHeads * groupSize, queries});
   shape.push_back(product(tensor.shape()) / product(shape));
   return tensor.transpose(majorFirst(strides)).reshape(shape);
 }
 
-Expr ScoreLayout::fromScores(Expr scores, const Shape &shape,
+Expr ScoreLayout::fromScores(Expr scores, const Sizes &shape,
                              const ScoreStrides &strides) {
   return undoOrder(scores, majorFirst(strides), shape);
 }
 
-Expr ScoreLayout::Side::restore(Expr arranged, const Shape &own) const {
+Expr ScoreLayout::Side::restore(Expr arranged, const Sizes &own) const {
   return undoOrder(arranged, order, own);
 }
 
 std::optional<ScoreLayout::Side>
 ScoreLayout::sideOf(nn::MatmulOp op, unsigned scores,
                     const ScoreStrides &strides, unsigned other) const {
-  Shape own = shapeOfTensor(op, other), sortKeys;
-  int64_t shared = 1;
+  Sizes own = shapeOfTensor(op, other), sortKeys;
+  Size shared = 1;
   bool hasKeys = false, hasQueries = false;
   for (auto [letter, size] : llvm::zip(lettersOfTensor(op, other), own)) {
     size_t dim = lettersOfTensor(op, scores).find(letter);
     // The width sorts last. A dim of size 1 stays behind its neighbour.
-    int64_t stride = dim == StringRef::npos ? -1 : strides[dim];
-    sortKeys.push_back(size > 1           ? stride
-                       : sortKeys.empty() ? INT64_MAX
+    Size stride = dim == StringRef::npos ? Size(-1) : strides[dim];
+    sortKeys.push_back(size != 1          ? stride
+                       : sortKeys.empty() ? Size(INT64_MAX)
                                           : sortKeys.back());
-    shared *= dim == StringRef::npos ? 1 : size;
+    shared *= dim == StringRef::npos ? Size(1) : size;
     hasKeys |= stride == 1;
-    hasQueries |= stride >= keys && stride < groupSize * queries * keys;
+    hasQueries |= stride.magnitude() >= keys.magnitude() &&
+                  stride.magnitude() < (groupSize * queries * keys).magnitude();
   }
   Side side{hasKeys, majorFirst(sortKeys), batch};
   side.shape.insert(
@@ -168,7 +171,7 @@ ScoreLayout::sideOf(nn::MatmulOp op, unsigned scores,
     return std::nullopt;
   // The widths of two tensors must agree in their order, which one dim ensures.
   if (llvm::count_if(llvm::zip(sortKeys, own), [](auto dim) {
-        return std::get<0>(dim) == -1 && std::get<1>(dim) > 1;
+        return std::get<0>(dim) == -1 && std::get<1>(dim) != 1;
       }) > 1)
     return std::nullopt;
   side.shape.push_back(product(own) / shared);

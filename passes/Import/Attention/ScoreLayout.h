@@ -8,7 +8,7 @@ namespace distopt {
 /// Where a tensor's dims lie in the scores, whatever transposes and reshapes
 /// have come between. Each dim has its stride in scores of `[B..., H, S, T]`,
 /// so the keys have a stride of 1, and a dim of size 1 has 0.
-using ScoreStrides = Shape;
+using ScoreStrides = Sizes;
 
 /// The sizes of an attention, as its product of queries and keys gives them. It
 /// converts between the layouts of the program's tensors and of `nn.attention`.
@@ -26,7 +26,7 @@ public:
   /// Returns a tensor of the scores' size as `[B..., H, S, columns]`.
   nn::Expr asScores(nn::Expr tensor, const ScoreStrides &strides) const;
   /// The inverse of `asScores`, for a tensor of `shape`.
-  static nn::Expr fromScores(nn::Expr scores, const Shape &shape,
+  static nn::Expr fromScores(nn::Expr scores, const Sizes &shape,
                              const ScoreStrides &strides);
 
   /// Another tensor of a matmul with the scores. It is like the queries,
@@ -35,21 +35,21 @@ public:
     bool isOfKeys = false;
     /// The tensor's dims in that order, and its shape when they are merged.
     llvm::SmallVector<int64_t> order;
-    Shape shape;
+    Sizes shape;
 
     nn::Expr arrange(nn::Expr tensor) const {
       return tensor.transpose(order).reshape(shape);
     }
     /// The inverse of `arrange`, for a tensor whose own shape is `own`.
-    nn::Expr restore(nn::Expr arranged, const Shape &own) const;
+    nn::Expr restore(nn::Expr arranged, const Sizes &own) const;
   };
   /// Describes tensor `other` of a matmul whose tensor `scores` has `strides`.
   /// The tensors are numbered from 0, the left operand, to 2, the result.
   std::optional<Side> sideOf(nn::MatmulOp op, unsigned scores,
                              const ScoreStrides &strides, unsigned other) const;
 
-  Shape batch;
-  int64_t keyHeads = 1, groupSize = 1, queries = 1, keys = 1;
+  Sizes batch;
+  Size keyHeads = 1, groupSize = 1, queries = 1, keys = 1;
   ScoreStrides productStrides;
 };
 

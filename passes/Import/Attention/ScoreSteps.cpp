@@ -197,8 +197,7 @@ private:
   /// Folds the steps that have not become masks into `score * gain + bias`.
   void applyRest(bool finiteToo) {
     Type element = attention.computeType();
-    auto type =
-        RankedTensorType::get(attention.shapeOf(Attention::Bias), element);
+    auto type = dist::tensorType(attention.shapeOf(Attention::Bias), element);
     Value &bias = attention[Attention::Bias],
           &gain = attention[Attention::Gain];
     auto orElse = [&](Value tensor, double otherwise) {

@@ -116,7 +116,7 @@ static std::optional<int64_t> repeatedDimOf(Value tensor, int64_t dim) {
   auto dims = operandDimsOf(reshape, dim);
   if (!dims || dims->front().size() != 2)
     return std::nullopt;
-  Shape inner = shapeOf(reshape.getInput());
+  Sizes inner = shapeOf(reshape.getInput());
   int64_t head = dims->front()[0], copy = dims->front()[1];
   return inner[head] * inner[copy] == shapeOf(tensor)[dim] &&
                  !variesAlong(reshape.getInput(), copy)
@@ -127,7 +127,7 @@ static std::optional<int64_t> repeatedDimOf(Value tensor, int64_t dim) {
 /// Returns the tensor with each repeated head once, or else as it is.
 static Expr withoutRepeatedHeads(Expr tensor) {
   int64_t heads = tensor.rank() - 3;
-  Shape shape = tensor.shape();
+  Sizes shape = tensor.shape();
   if (!variesAlong(tensor, heads)) {
     shape[heads] = 1;
     return withoutDims(tensor, heads).reshape(shape);
@@ -145,10 +145,10 @@ static Expr withoutRepeatedHeads(Expr tensor) {
     dim = dims->front()[0];
   }
   Expr grouped = tensor.with(source.getDefiningOp()->getOperand(0));
-  int64_t copy = *repeatedDimOf(source, dim),
-          distinct = shape[heads] / grouped.shape()[copy];
+  int64_t copy = *repeatedDimOf(source, dim);
+  Size distinct = shape[heads] / grouped.shape()[copy];
   return changeAlong(tensor, heads, distinct, 0, [&](Expr merged, int64_t own) {
-    Shape fewer = merged.shape();
+    Sizes fewer = merged.shape();
     fewer[own] = distinct;
     return withoutDims(grouped, copy).reshape(fewer);
   });

@@ -7,6 +7,8 @@
 
 #include <cmath>
 
+#include "distopt/Support/Limits.h"
+
 using namespace mlir;
 using distopt::dist::numElementsOf;
 using distopt::dist::shapeOf;
@@ -120,14 +122,22 @@ Bounds ElementBounds::inType(Bounds number, Type element) const {
   return flat.least >= all.least && flat.most <= all.most ? number : all;
 }
 
-Bounds ElementBounds::indexAlong(Bounds position, const Shape &shape,
+double upperBoundOf(Size size) {
+  constexpr int64_t kMostElements = 1 << 30;
+  if (!size.isStatic())
+    assumeAtMost(size, kMostElements);
+  return static_cast<double>(size.isStatic() ? size.value() : kMostElements);
+}
+
+Bounds ElementBounds::indexAlong(Bounds position, const Sizes &shape,
                                  int64_t dim) const {
-  auto stride = static_cast<double>(
-      distopt::product(ArrayRef(shape).drop_front(dim + 1)));
+  if (!Sizes(ArrayRef(shape).drop_front(std::max<int64_t>(dim, 1))).isStatic())
+    return {0, upperBoundOf(shape[dim]) - 1};
+  double stride =
+      upperBoundOf(distopt::product(ArrayRef(shape).drop_front(dim + 1)));
   Bounds major = quotient(position, Bounds::of(stride), /*isWhole=*/true);
-  return dim == 0
-             ? major
-             : remainder(major, Bounds::of(static_cast<double>(shape[dim])));
+  return dim == 0 ? major
+                  : remainder(major, Bounds::of(upperBoundOf(shape[dim])));
 }
 
 Bounds ElementBounds::ofPointwise(Operation *op,
@@ -207,7 +217,7 @@ Bounds ElementBounds::ofTable(DenseIntElementsAttr table,
 
 Bounds ElementBounds::evaluate(Operation *op, Bounds position, bool isAsked) {
   Value result = op->getResult(0);
-  Shape shape = shapeOf(result);
+  Sizes shape = shapeOf(result);
   if (auto constant = dyn_cast<nn::ConstantOp>(op);
       constant && constant.getValue().isSplat()) {
     auto value = constant.getValue().getSplatValue<Attribute>();
@@ -236,15 +246,16 @@ Bounds ElementBounds::evaluate(Operation *op, Bounds position, bool isAsked) {
                                 dist::ConstraintOp>(op);
   if (keepsOrder && numElementsOf(input) == numElementsOf(result))
     return evaluate(input, position, isAsked);
-  auto below = [](int64_t size) {
-    return Bounds{0, static_cast<double>(size - 1)};
-  };
+  auto below = [](Size size) { return Bounds{0, upperBoundOf(size) - 1}; };
   return TypeSwitch<Operation *, Bounds>(op)
       .Case([&](nn::BroadcastOp typed) {
         Bounds own = Bounds::of(0);
-        for (int64_t dim : typed.getDims())
-          own = sum(product(own, Bounds::of(static_cast<double>(shape[dim]))),
+        for (int64_t dim : typed.getDims()) {
+          if (!shape[dim].isStatic() && own != Bounds::of(0))
+            return ofAll(input);
+          own = sum(product(own, Bounds::of(upperBoundOf(shape[dim]))),
                     indexAlong(position, shape, dim));
+        }
         return evaluate(input, own, /*isAsked=*/false);
       })
       .Case<nn::SliceOp, nn::TransposeOp>([&](auto) { return ofAll(input); })
@@ -273,7 +284,7 @@ Bounds ElementBounds::evaluate(Value tensor, Bounds position, bool isAsked) {
     return found->second;
   Operation *op = tensor.getDefiningOp();
   return known[key] =
-             inType(op && op->getNumResults() == 1 && numElementsOf(tensor) > 0
+             inType(op && op->getNumResults() == 1 && numElementsOf(tensor) != 0
                         ? evaluate(op, position, isAsked)
                         : Bounds(),
                     getElementTypeOrSelf(tensor));
@@ -284,7 +295,11 @@ Bounds ElementBounds::at(Value tensor, Bounds position) {
 }
 
 Bounds ElementBounds::ofAll(Value tensor) {
-  return evaluate(tensor, {0, static_cast<double>(numElementsOf(tensor) - 1)},
+  constexpr auto kMostPositions = static_cast<double>(limits::kTensorElements);
+  return evaluate(tensor,
+                  {0, numElementsOf(tensor).isStatic()
+                          ? upperBoundOf(numElementsOf(tensor)) - 1
+                          : kMostPositions},
                   /*isAsked=*/false);
 }
 

@@ -16,6 +16,10 @@ struct Bounds {
   auto operator<=>(const Bounds &) const = default;
 };
 
+/// Returns the most that a size can be. For a formula, that is a bound under
+/// which indices fit in 32 bits, and it becomes a condition of the program.
+double upperBoundOf(Size size);
+
 /// Evaluates the arithmetic of indices on intervals. Front ends write one index
 /// in many ways, with casts, clamps and corrections for negative values, which
 /// this sees through without knowing them. With `i` from 0 to 9:
@@ -50,7 +54,7 @@ private:
   Bounds either(Bounds left, Bounds right) const;
   Bounds compare(nn::Comparison comparison, Bounds left, Bounds right) const;
   Bounds inType(Bounds number, mlir::Type element) const;
-  Bounds indexAlong(Bounds position, const Shape &shape, int64_t dim) const;
+  Bounds indexAlong(Bounds position, const Sizes &shape, int64_t dim) const;
 
   double first, last;
   llvm::DenseMap<mlir::Value, Bounds> assumed;

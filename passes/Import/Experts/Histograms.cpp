@@ -46,13 +46,13 @@ std::optional<double> firstBoundOf(nn::Comparison comparison, bool isKeyLeft,
 
 std::optional<Histogram> ofComparisons(nn::ReduceOp sum, bool isRunning) {
   auto compare = beforeCasts(sum.getInput()).getDefiningOp<nn::CompareOp>();
-  Shape shape = shapeOf(sum.getInput());
+  Sizes shape = shapeOf(sum.getInput());
   if (sum.getReduction() != Reduction::Sum || !compare ||
       shapeOf(sum).size() != 1 ||
       llvm::is_contained(sum.getDims(), std::ssize(shape) - 1) ||
-      shapeOf(compare).back() != shape.back())
+      shapeOf(compare).back() != shape.back() || !shape.back().isStatic())
     return std::nullopt;
-  auto groups = static_cast<double>(shape.back());
+  auto groups = upperBoundOf(shape.back());
   for (unsigned side : {0, 1}) {
     auto bins = compare->getOperand(side).getDefiningOp<nn::BroadcastOp>();
     std::optional<double> first =
@@ -62,9 +62,8 @@ std::optional<Histogram> ofComparisons(nn::ReduceOp sum, bool isRunning) {
         variesAlong(bins, bins.getType().getRank() - 1) ||
         numElementsOf(bins.getInput()) * shape.back() != product(shape))
       continue;
-    ElementBounds rows(0,
-                       static_cast<double>(numElementsOf(bins.getInput()) - 1));
-    if (llvm::all_of(llvm::seq(shape.back()), [&](double group) {
+    ElementBounds rows(0, upperBoundOf(numElementsOf(bins.getInput())) - 1);
+    if (llvm::all_of(llvm::seq(shape.back().value()), [&](double group) {
           return rows.at(compare->getOperand(1 - side),
                          {group, group, groups}) == Bounds::of(group + *first);
         }))
@@ -102,7 +101,7 @@ std::optional<int64_t> countsKeys(const Histogram &histogram,
     for (Value tensor : alike)
       bounds.assume(tensor, {std::max(keys.least, range.least),
                              std::min(keys.most, range.most)});
-    Bounds any{0, static_cast<double>(numElementsOf(histogram.bins) - 1)};
+    Bounds any{0, upperBoundOf(numElementsOf(histogram.bins)) - 1};
     Bounds found = bounds.at(histogram.bins, any),
            weight = histogram.weights ? bounds.at(histogram.weights, any)
                                       : Bounds::of(1);

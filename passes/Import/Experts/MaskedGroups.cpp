@@ -38,7 +38,7 @@ Value boundIn(Value mask, nn::Comparison comparison, unsigned side) {
 }
 
 bool startsWhere(Value starts, Value ends) {
-  if (shapeOf(ends) == Shape{1})
+  if (shapeOf(ends) == Sizes{1})
     return ElementBounds().ofAll(starts) == Bounds::of(0);
   auto joined = starts.getDefiningOp<nn::ConcatOp>();
   if (!joined || joined.getInputs().size() != 2)
@@ -46,7 +46,7 @@ bool startsWhere(Value starts, Value ends) {
   auto earlier = joined.getInputs()[1].getDefiningOp<nn::SliceOp>();
   return earlier && earlier.getInput() == ends && earlier.getStarts()[0] == 0 &&
          earlier.getSteps()[0] == 1 &&
-         shapeOf(joined.getInputs()[0]) == Shape{1} &&
+         shapeOf(joined.getInputs()[0]) == Sizes{1} &&
          ElementBounds().ofAll(joined.getInputs()[0]) == Bounds::of(0);
 }
 

@@ -26,8 +26,7 @@ namespace distopt {
 
 namespace {
 
-struct RaiseExpertsPass : ModulePass<impl::RaiseExpertsBase<RaiseExpertsPass>,
-                                     Sizes::Placeholders> {
+struct RaiseExpertsPass : ModulePass<impl::RaiseExpertsBase<RaiseExpertsPass>> {
   bool hasWork(ModuleOp module) override {
     return module
         .walk([](Operation *op) {
@@ -47,20 +46,22 @@ struct RaiseExpertsPass : ModulePass<impl::RaiseExpertsBase<RaiseExpertsPass>,
     // Inner bodies go first, since an unused loop is erased with its body.
     for (SmallVector<Block *> bodies = bodiesOf(*function);
          Block *body : llvm::reverse(bodies))
-      raise(*body, /*isStatic=*/!module->hasAttr(dist::kPlaceholderSize));
+      raise(*body);
     return success();
   }
 
-  void raise(Block &body, bool isStatic) {
+  void raise(Block &body) {
     for (nn::MatmulOp op : llvm::to_vector(body.getOps<nn::MatmulOp>()))
       raiseMaskedGroups(op);
     if (body.getOps<nn::GroupedMatmulOp>().empty())
       return;
     for (nn::ArgsortOp sort : llvm::to_vector(body.getOps<nn::ArgsortOp>()))
-      if (isStatic)
-        unsort(sort);
+
+      unsort(sort);
     for (nn::GroupedMatmulOp op :
          llvm::to_vector(body.getOps<nn::GroupedMatmulOp>())) {
+      // More is proved of indices where the number of tokens is known.
+      requireStatic(dist::shapeOf(op.getLhs())[0]);
       remarkMissed(op, getArgument())
           << remark::reason("its groups are not a histogram of the keys by "
                             "which its rows are sorted");

@@ -24,7 +24,7 @@ namespace distopt {
 namespace {
 
 /// Returns the rows of tokens that `pairs` repeats, or null.
-Value tokenRowsOf(Value pairs, const Shape &ids,
+Value tokenRowsOf(Value pairs, const Sizes &ids,
                   ImplicitLocOpBuilder &builder) {
   Operation *op = pairs.getDefiningOp();
   if (isa_and_present<nn::ConvertOp>(op)) {
@@ -35,11 +35,11 @@ Value tokenRowsOf(Value pairs, const Shape &ids,
   while (isa_and_present<nn::ReshapeOp>(op))
     op = op->getOperand(0).getDefiningOp();
   auto repeat = dyn_cast_if_present<nn::BroadcastOp>(op);
-  Shape shape{ids[0], ids[1], shapeOf(pairs)[1]};
+  Sizes shape{ids[0], ids[1], shapeOf(pairs)[1]};
   if (!repeat || shapeOf(repeat) != shape || variesAlong(repeat, 1))
     return {};
   if (repeat.getDims() == ArrayRef<int64_t>{0, 2} &&
-      shapeOf(repeat.getInput()) == Shape{shape[0], shape[2]})
+      shapeOf(repeat.getInput()) == Sizes{shape[0], shape[2]})
     return repeat.getInput();
   return withoutDims({builder, repeat}, 1);
 }
@@ -114,7 +114,8 @@ private:
     nn::EinsumSpec spec(routed.getSpec());
     Expr lhs(builder, routed.getLhs());
     auto sum = nn::RoutedMatmulOp::create(
-        builder, routed.getType().clone({ids[0], shapeOf(routed)[1]}),
+        builder,
+        dist::withShape(routed.getType(), {ids[0], shapeOf(routed)[1]}),
         nn::EinsumSpec::join(spec.lhs, spec.rhs,
                              "t" + spec.result.drop_front()),
         scale ? scaled(lhs, scale).convert(lhs.elementType()) : lhs,
@@ -126,7 +127,7 @@ private:
 
   SiblingBuilder builder;
   nn::RoutedMatmulOp routed;
-  Shape ids;
+  Sizes ids;
   Type element;
 };
 
@@ -172,7 +173,7 @@ void sumInRoutedMatmul(Operation *op) {
   nn::RoutedMatmulOp routed = pairs ? ChoiceSum::routedIn(pairs) : nullptr;
   if (!routed ||
       ArrayRef(shapeOf(pairs)).take_back(2) !=
-          ArrayRef<int64_t>{shapeOf(routed.getIds())[1], shapeOf(routed)[1]})
+          ArrayRef<Size>{shapeOf(routed.getIds())[1], shapeOf(routed)[1]})
     return;
   ChoiceSum sum(op, routed);
   Value result = op->getResult(0);

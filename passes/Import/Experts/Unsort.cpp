@@ -69,7 +69,7 @@ public:
   explicit Unsorter(nn::ArgsortOp sort)
       : sort(sort), keys(beforeReshapes(sort.getKeys()[0])),
         pairs(numElementsOf(keys)),
-        choices(shapeOf(keys).size() > 1 ? shapeOf(keys).back() : 1) {}
+        choices(shapeOf(keys).size() > 1 ? shapeOf(keys).back().value() : 1) {}
 
   bool groupsAnyMatmul() {
     return llvm::any_of(sort->getBlock()->getOps<nn::GroupedMatmulOp>(),
@@ -117,9 +117,9 @@ private:
     if (!indices || shapeOf(indices)[0] != pairs)
       return false;
     auto step = static_cast<double>(divisor);
-    double tokens = static_cast<double>(pairs) / step,
-           width = static_cast<double>(numElementsOf(indices)) /
-                   static_cast<double>(pairs);
+    double tokens = std::floor(upperBoundOf(pairs) / step),
+           width =
+               static_cast<double>((numElementsOf(indices) / pairs).value());
     // The first token is taken apart, since a sign tells it from the others.
     for (auto [first, last] : {std::pair(0.0, 0.0), {1.0, tokens - 1}})
       for (int64_t choice = 0; choice < divisor && first <= last; ++choice) {
@@ -143,7 +143,7 @@ private:
     });
   }
 
-  Shape byToken(Shape shape) const {
+  Sizes byToken(Sizes shape) const {
     shape[0] = pairs / choices;
     shape.insert(shape.begin() + 1, choices);
     return shape;
@@ -274,7 +274,8 @@ private:
 
   nn::ArgsortOp sort;
   Value keys, ids;
-  int64_t pairs, choices;
+  Size pairs;
+  int64_t choices;
   /// What `largestIdOf` gives for each tensor of ends, and for the first that
   /// goes by this sort.
   DenseMap<Value, std::optional<int64_t>> largestIds;
@@ -299,7 +300,7 @@ void unsort(nn::ArgsortOp sort) {
 void routeByGroup(nn::GroupedMatmulOp op) {
   SiblingBuilder builder(op);
   Expr ends(builder, op.getEnds());
-  Shape shape{shapeOf(op.getLhs())[0], ends.shape()[0]};
+  Sizes shape{shapeOf(op.getLhs())[0], ends.shape()[0]};
   Expr ids = Expr::iota(builder, shape, 0)
                  .compare(nn::Comparison::ge, ends.repeat(shape, 0))
                  .convert(ends.elementType())

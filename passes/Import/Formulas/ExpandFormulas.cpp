@@ -1,4 +1,4 @@
-#include "ExpandFormulas.h"
+#include "distopt/NN/NN.h"
 
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/TensorLimits.h"
@@ -45,22 +45,21 @@ void expand(Operation *formula) {
 
 struct ExpandFormulasPass
     : ModulePass<impl::ExpandFormulasBase<ExpandFormulasPass>,
-                 Sizes::Placeholders> {
+                 DynamicDims::Placeholders> {
   bool hasWork(ModuleOp module) override { return !formulasIn(module).empty(); }
-  LogicalResult run(ModuleOp module) override { return expandFormulas(module); }
+
+  LogicalResult run(ModuleOp module) override {
+    for (Operation *formula : formulasIn(module)) {
+      for (Value value :
+           llvm::concat<Value>(formula->getOperands(), formula->getResults()))
+        if (failed(checkTensor(value)))
+          return failure();
+      expand(formula);
+    }
+    return success();
+  }
 };
 
 } // namespace
-
-LogicalResult expandFormulas(ModuleOp module) {
-  for (Operation *formula : formulasIn(module)) {
-    for (Value value :
-         llvm::concat<Value>(formula->getOperands(), formula->getResults()))
-      if (failed(checkTensor(value)))
-        return failure();
-    expand(formula);
-  }
-  return success();
-}
 
 } // namespace distopt

@@ -153,7 +153,8 @@ LogicalResult eraseScalars(func::FuncOp main) {
   return success();
 }
 
-struct ImportLinalgPass : ModulePass<impl::ImportLinalgBase<ImportLinalgPass>> {
+struct ImportLinalgPass : ModulePass<impl::ImportLinalgBase<ImportLinalgPass>,
+                                     DynamicDims::AsGiven> {
   void getDependentDialects(DialectRegistry &registry) const override {
     ImportLinalgBase::getDependentDialects(registry);
     registry.insert<linalg::LinalgDialect>();

@@ -19,6 +19,9 @@ public:
     if (name == "stablehlo.composite")
       return inlineFunction(
           op, op->getAttrOfType<FlatSymbolRefAttr>("decomposition"));
+    if (op->getAttr("call_target_name") ==
+        StringAttr::get(op->getContext(), "stablehlo.dynamic_reduce_window"))
+      return takeBody(op);
     if (name == "sdy.named_computation" && op->getNumRegions() == 1)
       return inlineBody(op, op);
     for (Region &region : op->getRegions())
@@ -34,6 +37,31 @@ public:
   }
 
 private:
+  /// Makes a custom call into the op that it names, with its callee as a body.
+  LogicalResult takeBody(Operation *call) {
+    auto names = call->getAttrOfType<ArrayAttr>("called_computations");
+    auto name = names && names.size() == 1
+                    ? dyn_cast<FlatSymbolRefAttr>(names[0])
+                    : nullptr;
+    auto callee = name ? symbols.lookup<func::FuncOp>(name.getAttr()) : nullptr;
+    if (!callee || !callee.getBody().hasOneBlock() ||
+        callee.getName() == "main")
+      return call->emitOpError("needs a callee with one block");
+    inlined.insert(callee);
+    OperationState state(call->getLoc(),
+                         call->getAttrOfType<StringAttr>("call_target_name"),
+                         call->getOperands(), call->getResultTypes());
+    IRMapping mapping;
+    callee.getBody().cloneInto(state.addRegion(), mapping);
+    Operation *end = &state.regions[0]->front().back();
+    OpBuilder(end).create(OperationState(end->getLoc(), "stablehlo.return",
+                                         end->getOperands(), {}));
+    end->erase();
+    call->replaceAllUsesWith(OpBuilder(call).create(state));
+    call->erase();
+    return success();
+  }
+
   LogicalResult inlineFunction(Operation *call, FlatSymbolRefAttr name) {
     auto callee = name ? symbols.lookup<func::FuncOp>(name.getAttr()) : nullptr;
     if (!callee || !callee.getBody().hasOneBlock())

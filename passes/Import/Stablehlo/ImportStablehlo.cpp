@@ -10,16 +10,22 @@
 // becomes `nn.matmul "ab,bB->aB" %x, %w`. The new ops are verified at once, so
 // a converter need not repeat the checks of `nn`.
 //
+// The arguments' dynamic dims get named sizes first, and each converter works
+// out those of its results.
+//
 // `Foreign/` reads such ops, `Ops/` converts those of StableHLO and CHLO, and
 // `Shardy/` converts shardings, manual computations and collectives.
+
+#include "ImportStablehlo.h"
 
 #include "Calls.h"
 #include "ShapeAssertions.h"
 #include "Unsigned.h"
 #include "distopt/NN/Signature.h"
 #include "passes/Analysis/ModulePass.h"
+#include "passes/Analysis/Naming.h"
 #include "passes/Analysis/PlaceholderSizes.h"
-#include "passes/Import/Formulas/ExpandFormulas.h"
+#include "passes/Analysis/TensorLimits.h"
 #include "passes/Import/Stablehlo/Ops/Families.h"
 #include "passes/Import/Stablehlo/Shardy/Manual.h"
 #include "passes/Verify/States.h"
@@ -60,7 +66,7 @@ WalkResult checkStructure(Operation *op) {
 
 class Importer {
 public:
-  explicit Importer(ModuleOp module) : module(module) {
+  Importer(ModuleOp module, func::FuncOp main) : module(module), main(main) {
     addElementwiseConverters(converters);
     addElementaryConverters(converters);
     addSpecialConverters(converters);
@@ -79,29 +85,32 @@ public:
     addCollectiveConverters(converters, sdy);
   }
 
-  LogicalResult run(func::FuncOp main) {
+  const Ties &ties() const { return converters.ties; }
+
+  /// `shapes` has each argument's, or is empty if none is dynamic.
+  LogicalResult run(ArrayRef<Sizes> shapes) {
     if (module.walk(checkStructure).wasInterrupted() ||
         failed(importMeshes()) || failed(importSignature(main)))
       return failure();
-    ShapeAssertions assertions(main);
+    assertions.emplace(main);
     if (failed(inlineCalls(main, sdy)))
       return failure();
     dropConstraintsOnElements(main);
-    assertions.dropAssertions();
+    assertions->dropAssertions();
     makeSignless(main);
     auto check = [&](Operation *op) -> WalkResult {
-      return checkSupported(op);
+      return checkSupported(op, !shapes.empty());
     };
-    if (main.walk<WalkOrder::PreOrder>(check).wasInterrupted() ||
-        failed(importRegions(main)) || failed(verify(module)))
+    if (main.walk<WalkOrder::PreOrder>(check).wasInterrupted())
       return failure();
-    // The assertions simplify by the ties between dims. A convolution has those
-    // only once it is expanded.
-    if (module->hasAttr(dist::kPlaceholderSize) &&
-        failed(expandFormulas(module)))
+    for (auto [argument, shape] : llvm::zip(main.getArguments(), shapes)) {
+      argument.setType(dist::withShape(argument.getType(), shape));
+      if (failed(checkTensor(argument)))
+        return failure();
+    }
+    if (failed(importRegions(main)))
       return failure();
-    assertions.apply();
-    return success();
+    return shapes.empty() ? verify(module) : finishNaming(module, main);
   }
 
 private:
@@ -136,7 +145,7 @@ private:
     return success();
   }
 
-  LogicalResult checkSupported(Operation *op) const {
+  LogicalResult checkSupported(Operation *op, bool isDynamic) const {
     if (op->isRegistered())
       return success();
     if (auto target = op->getAttrOfType<StringAttr>("call_target_name"))
@@ -147,8 +156,9 @@ private:
     llvm::append_range(values, op->getResults());
     for (Region &region : op->getRegions())
       llvm::append_range(values, region.getArguments());
-    return success(llvm::all_of(
-        values, [](Value value) { return succeeded(checkTensor(value)); }));
+    return success(llvm::all_of(values, [&](Value value) {
+      return succeeded(isDynamic ? checkElements(value) : checkTensor(value));
+    }));
   }
 
   /// Code is imported from the inside out. A body of scalars is left to its
@@ -156,10 +166,32 @@ private:
   LogicalResult importRegions(Operation *parent) {
     for (Region &region : parent->getRegions())
       for (Operation &op : llvm::make_early_inc_range(region.getOps()))
-        if ((!hasScalarBodies(&op) && failed(importRegions(&op))) ||
-            (!op.isRegistered() && !endsRegion(&op) && failed(import(&op))))
+        if (failed(visit(&op)) || (assertions->areApplied() && !ties().empty()))
           return failure();
     return success();
+  }
+
+  LogicalResult visit(Operation *op) {
+    ImplicitLocOpBuilder builder(op->getLoc(), op);
+    StringRef name = op->getName().getStringRef();
+    if (name == "stablehlo.while")
+      enterLoop(op);
+    if (name == "sdy.manual_computation" &&
+        enterManualComputation({op, builder, converters}, sdy))
+      return failure();
+    if (!hasScalarBodies(op) && failed(importRegions(op)))
+      return failure();
+    // Inlining has left constraints, which keep their input's sizes.
+    if (auto constraint = dyn_cast<dist::ConstraintOp>(op))
+      constraint.getResult().setType(constraint.getInput().getType());
+    if (op->isRegistered())
+      return assertions->apply(op, converters.ties);
+    try {
+      return endsRegion(op) ? success() : import(op);
+    } catch (const NeedsStaticSize &) {
+      return op->emitOpError("needs the size of a dynamic dim as a number; "
+                             "give the arguments' shapes");
+    }
   }
 
   LogicalResult import(Operation *op) {
@@ -174,6 +206,10 @@ private:
          made = made->getPrevNode())
       if (failed(verify(made)))
         return failure();
+
+    if (!llvm::all_of(*results,
+                      [](Value each) { return succeeded(checkTensor(each)); }))
+      return failure();
 
     for (Value &result : *results)
       result = foldBroadcastConstant(builder, result);
@@ -193,18 +229,61 @@ private:
   }
 
   ModuleOp module;
+  func::FuncOp main;
+  std::optional<ShapeAssertions> assertions;
   Converters converters;
   SdyReader sdy;
 };
 
+/// Imports a copy of the module, and starts over if that ties some symbols.
+LogicalResult importDynamic(ModuleOp module, SmallVector<Sizes> shapes) {
+  while (true) {
+    OwningOpRef<ModuleOp> copy = module.clone();
+    Importer importer(*copy, copy->lookupSymbol<func::FuncOp>("main"));
+    if (succeeded(
+            runInSizeScope(*copy, [&] { return importer.run(shapes); }))) {
+      module.getBodyRegion().takeBody(copy->getBodyRegion());
+      module->setAttrs((*copy)->getAttrDictionary());
+      return success();
+    }
+    if (importer.ties().empty())
+      return failure();
+    for (Sizes &shape : shapes)
+      shape = shape.resized(
+          [&](Size size) { return importer.ties().applied(size); });
+  }
+}
+
 struct ImportStablehloPass
     : ModulePass<impl::ImportStablehloBase<ImportStablehloPass>,
-                 Sizes::TwoPlaceholders> {
+                 DynamicDims::AsGiven> {
+  explicit ImportStablehloPass(NamedShapes given = {})
+      : given(std::move(given)) {}
+
   LogicalResult run(ModuleOp module) override {
     FailureOr<func::FuncOp> main = findMain(module);
-    return failed(main) ? failure() : Importer(module).run(*main);
+    if (failed(main) || failed(checkSizes(module)))
+      return failure();
+    auto stopAtForeign = [](Operation *op) {
+      return WalkResult(success(op->isRegistered()));
+    };
+    if (!hasDynamicDims(module) || !module.walk(stopAtForeign).wasInterrupted())
+      return Importer(module, *main).run({});
+    for (BlockArgument argument : main->getArguments())
+      if (!isa<RankedTensorType>(argument.getType()) &&
+          failed(checkElements(argument)))
+        return failure();
+    FailureOr<SmallVector<Sizes>> shapes = shapesOfArguments(*main, given);
+    return failed(shapes) ? failure() : importDynamic(module, *shapes);
   }
+
+  NamedShapes given;
 };
 
 } // namespace
+
+std::unique_ptr<Pass> createImportStablehloFor(NamedShapes shapes) {
+  return std::make_unique<ImportStablehloPass>(std::move(shapes));
+}
+
 } // namespace distopt

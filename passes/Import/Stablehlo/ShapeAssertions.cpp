@@ -1,6 +1,6 @@
 #include "ShapeAssertions.h"
 
-#include "passes/Analysis/ShapeAssertions.h"
+#include "passes/Analysis/SizeArithmetic.h"
 #include "passes/Import/Stablehlo/Foreign/ForeignOp.h"
 
 using namespace mlir;
@@ -28,21 +28,16 @@ ShapeAssertions::ShapeAssertions(func::FuncOp main) : main(main) {
       continue;
     Operation *test = op.getOperand(0).getDefiningOp();
     if (!takesTwoSizes(test) ||
-        test->getName().getStringRef() != "stablehlo.compare" ||
-        keywordOf(test, "comparison_direction") != "EQ")
+        test->getName().getStringRef() != "stablehlo.compare")
+      continue;
+    StringRef direction = keywordOf(test, "comparison_direction");
+    if (!llvm::is_contained({"EQ", "GE", "LE"}, direction))
       continue;
     ImplicitLocOpBuilder builder(op.getLoc(), &op);
     Value a = test->getOperand(0), b = test->getOperand(1);
-    // With its remainder known, a quotient gives the dividend back.
-    if (auto call = a.getDefiningOp<func::CallOp>();
-        takesTwoSizes(call) && call.getCallee().starts_with("divmod") &&
-        call.getResultTypes() == call.getOperandTypes() &&
-        a == call.getResult(1)) {
-      Expr quotient(builder, call.getResult(0));
-      a = quotient * quotient.with(call.getOperand(1)) + quotient.with(b);
-      b = call.getOperand(0);
-    }
-    holders.push_back(nn::SubOp::create(builder, a, b));
+    if (direction == "LE")
+      std::swap(a, b);
+    holders[nn::SubOp::create(builder, a, b)] = direction == "EQ";
   }
 }
 
@@ -53,13 +48,24 @@ void ShapeAssertions::dropAssertions() {
   });
 }
 
-void ShapeAssertions::apply() {
-  applyShapeAssertions(
-      main, llvm::map_to_vector(holders, [](Operation *holder) {
-        return std::pair(holder->getOperand(0), holder->getOperand(1));
-      }));
-  for (Operation *holder : std::exchange(holders, {}))
-    holder->erase();
+LogicalResult ShapeAssertions::apply(Operation *op, Ties &ties) {
+  if (!holders.contains(op))
+    return success();
+  bool isEquality = holders.at(op);
+  std::optional<Sizes> difference = evaluateSizes(
+      op->getResult(0), [](Value each) { return dist::shapeOf(each); });
+  Location place = op->getLoc();
+  holders.erase(op);
+  op->erase();
+  if (!difference)
+    return success();
+  Size excess = difference->front();
+  if (isEquality ? !ties.equate(excess, 0) : isKnownLess(excess, 0))
+    return emitError(place, "the arguments' shapes do not fit the symbolic "
+                            "shapes that the program was exported with");
+  if (!isEquality)
+    assumeAtMost(0, excess);
+  return success();
 }
 
 } // namespace distopt::stablehlo

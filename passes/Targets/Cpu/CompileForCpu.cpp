@@ -66,13 +66,14 @@ public:
     passes.addPass(createReconcileUnrealizedCastsPass());
   }
 
-  FailureOr<TranslatedKernel> translate(func::FuncOp function) {
+  FailureOr<TranslatedKernel> translate(func::FuncOp function,
+                                        SizeTable &sizes) {
     FailureOr<LoopNest> nest = LoopNest::read(function);
     if (failed(nest))
       return failure();
     OwningOpRef<ModuleOp> loops =
         ModuleOp::create(UnknownLoc::get(function.getContext()));
-    TranslatedKernel kernel{.info = buildCpuLoops(*nest, *loops)};
+    TranslatedKernel kernel{.info = buildCpuLoops(*nest, *loops, sizes)};
     inlineMathFunctions(*loops);
     if (succeeded(passes.run(*loops)))
       kernel.module = translateModuleToLLVMIR(*loops, *kernel.context);
@@ -210,11 +211,13 @@ llvm::Error addMachineCode(ArrayRef<TranslatedKernel> kernels, Bundle &bundle,
 
 LogicalResult compileForCpu(ModuleOp module, ArrayRef<func::FuncOp> kernels,
                             Bundle &bundle, bool toBeSaved) {
+  SizeScope example(bundle.manifest.named.example);
   Translator translator(module.getContext());
   std::vector<TranslatedKernel> distinct;
   llvm::StringSet<> symbols;
   for (func::FuncOp function : kernels) {
-    FailureOr<TranslatedKernel> kernel = translator.translate(function);
+    FailureOr<TranslatedKernel> kernel =
+        translator.translate(function, bundle.manifest.named);
     if (failed(kernel))
       return failure();
     bundle.manifest.kernels.push_back(kernel->info);

@@ -17,6 +17,7 @@
 
 #include "CpuLoops.h"
 
+#include "distopt/Exec/Exec.h"
 #include "distopt/Support/CpuFeatures.h"
 
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
@@ -37,13 +38,25 @@ int32_t floatsInAVector() {
   return llvm::is_contained(features, "avx") ? 8 : 4;
 }
 
+/// Returns the loop that the runtime divides among threads: the outermost
+/// parallel one, unless that is a batch that may have too few rows.
+std::optional<size_t> findItemLoop(const LoopNest &nest) {
+  constexpr int64_t kEnoughRows = 8;
+  SmallVector<size_t> parallel = nest.loopsThatAre(/*sequential=*/false);
+  if (parallel.empty())
+    return std::nullopt;
+  Size outermost = nest.loops[parallel[0]].size;
+  bool isShort = !outermost.isStatic() && outermost.typical() < kEnoughRows;
+  return parallel[isShort && parallel.size() > 2 ? 1 : 0];
+}
+
 class LoopBuilder {
 public:
   LoopBuilder(const LoopNest &nest, ModuleOp module)
       : nest(nest),
         builder(module.getLoc(), OpBuilder::atBlockEnd(module.getBody())),
         pointer(LLVM::LLVMPointerType::get(module.getContext())),
-        counters(nest.loops.size()) {}
+        formulas(nest.formulas()), counters(nest.loops.size()) {}
 
   void run() { buildEntry(buildLoops()); }
 
@@ -56,7 +69,7 @@ private:
     SmallVector<Type> types;
     for (Type type : kernel.getArgumentTypes())
       types.push_back(isa<MemRefType>(type) ? pointer : type);
-    types.append(2, builder.getI64Type());
+    types.append(formulas.size() + 2, builder.getI64Type());
     auto function = func::FuncOp::create(builder, nest.name + "_loops",
                                          builder.getFunctionType(types, {}));
     function->setAttr(
@@ -67,12 +80,15 @@ private:
         function.setArgAttr(number, LLVM::LLVMDialect::getNoAliasAttrName(),
                             builder.getUnitAttr());
     builder.setInsertionPointToEnd(function.addEntryBlock());
-    values.map(kernel.getArguments(), function.getArguments().drop_back(2));
+    values.map(kernel.getArguments(),
+               function.getArguments().take_front(kernel.getNumArguments()));
+    formulaValues =
+        function.getArguments().drop_front(kernel.getNumArguments());
     for (LoopNest::Loop loop : nest.loops)
       ranges.emplace_back(integer(0), integer(loop.size));
-    if (auto parallel = nest.loopsThatAre(false); !parallel.empty())
-      ranges[parallel.front()] = {function.getArguments().end()[-2],
-                                  function.getArguments().back()};
+    if (std::optional<size_t> loop = findItemLoop(nest))
+      ranges[*loop] = {function.getArguments().end()[-2],
+                       function.getArguments().back()};
 
     if (nest.sections.size() == 1)
       buildSection(nest.sections.front(), /*firstLoop=*/0);
@@ -109,7 +125,8 @@ private:
   void buildRows() {
     constexpr int64_t kElementsOfATile = 4096, kMostRowsOfATile = 64;
     SmallVector<size_t> outer = nest.loopsThatAre(/*sequential=*/false);
-    int64_t columns = nest.iterations(/*sequential=*/true);
+    int64_t columns =
+        std::max<int64_t>(nest.iterations(/*sequential=*/true).typical(), 1);
     int64_t rows =
         std::clamp<int64_t>(kElementsOfATile / columns, 1, kMostRowsOfATile);
     for (const LoopNest::Section &section : nest.sections)
@@ -143,7 +160,7 @@ private:
     constexpr unsigned kCacheLineBytes = 64;
     auto type = cast<MemRefType>(local.getType());
     int64_t inRow =
-        type.getNumElements() / nest.iterations(/*sequential=*/false);
+        dist::numElementsOf(type) / nest.iterations(/*sequential=*/false);
     return LLVM::AllocaOp::create(builder, pointer,
                                   storedType(type.getElementType()),
                                   integer(rows * inRow), kCacheLineBytes);
@@ -172,14 +189,12 @@ private:
   /// f32 half empty in a loop that loads any i64, as a cross entropy does.
   void annotatePolynomials(const LoopNest::Section &section, size_t loop) {
     constexpr int64_t kLeastIterations = 512;
-    if (nest.loops[loop].size < kLeastIterations ||
-        llvm::none_of(
-            *section.body,
-            [](Operation &op) {
-              return isa<math::ExpOp, math::LogOp, math::TanhOp, math::ErfOp,
-                         math::ErfcOp>(op) &&
-                     op.getResult(0).getType().isF32();
-            }))
+    if (nest.loops[loop].size.typical() < kLeastIterations ||
+        llvm::none_of(*section.body, [](Operation &op) {
+          return isa<math::ExpOp, math::LogOp, math::TanhOp, math::ErfOp,
+                     math::ErfcOp>(op) &&
+                 op.getResult(0).getType().isF32();
+        }))
       return;
     MLIRContext *context = builder.getContext();
     auto fullWidth = LLVM::LoopVectorizeAttr::get(
@@ -255,6 +270,8 @@ private:
         values.map(index.getResult(),
                    arith::IndexCastOp::create(builder, index.getType(),
                                               counters[index.getDim()]));
+      else if (auto size = dyn_cast<exec::SizeOp>(op))
+        values.map(size.getValue(), integer(size.getSize()));
       else if (auto read = dyn_cast<memref::LoadOp>(op))
         values.map(read.getResult(),
                    load(read.getMemRef(), position(read.getIndices())));
@@ -267,7 +284,9 @@ private:
     }
   }
 
-  Value integer(int64_t value) {
+  Value integer(Size value) {
+    if (!value.isStatic())
+      return formulaValues[llvm::find(formulas, value) - formulas.begin()];
     return arith::ConstantOp::create(builder, builder.getI64IntegerAttr(value));
   }
 
@@ -325,6 +344,9 @@ private:
   ImplicitLocOpBuilder builder;
   Type pointer;
   IRMapping values;
+  /// The sizes that the kernel takes as arguments, and those arguments.
+  Sizes formulas;
+  ValueRange formulaValues;
   /// The iterations of each loop that are to run.
   SmallVector<std::pair<Value, Value>> ranges;
   /// The induction variable of each loop that is open.
@@ -337,12 +359,15 @@ private:
 
 } // namespace
 
-KernelInfo buildCpuLoops(const LoopNest &nest, ModuleOp module) {
+KernelInfo buildCpuLoops(const LoopNest &nest, ModuleOp module,
+                         SizeTable &sizes) {
   LoopBuilder(nest, module).run();
-  SmallVector<size_t> parallel = nest.loopsThatAre(/*sequential=*/false);
-  int64_t items = parallel.empty() ? 1 : nest.loops[parallel.front()].size;
-  return {nest.name, items,
-          nest.iterations(false) * nest.iterations(true) / items};
+  std::optional<size_t> itemLoop = findItemLoop(nest);
+  Size items = 1, itemSize = 1;
+  for (auto [number, loop] : llvm::enumerate(nest.loops))
+    (number == itemLoop ? items : itemSize) *= loop.size;
+  return {nest.name, sizes.numberOf(items), sizes.numberOf(itemSize),
+          sizes.numbersOf(nest.formulas())};
 }
 
 } // namespace distopt

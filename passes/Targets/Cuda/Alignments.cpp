@@ -17,8 +17,13 @@ namespace {
 /// The alignments that hold in all calls of a function. Zero, which everything
 /// divides, stands for no call so far.
 struct FunctionAlignments {
+  const SizeTable &sizes;
   int64_t arena = 0;
   Shape registers;
+
+  int64_t divisorOf(int64_t number) const {
+    return sizes.sizeOf(number).knownDivisor();
+  }
 
   int64_t alignmentOf(const Address &address) const {
     int64_t base = kBufferAlignment;
@@ -26,7 +31,7 @@ struct FunctionAlignments {
       base = arena;
     else if (address.base == Address::Base::Register)
       base = registers[address.index];
-    return std::gcd(base, address.offset);
+    return std::gcd(base, divisorOf(address.offset));
   }
 
   /// Lowers each `alignments[i]` so that it holds for `addresses[i]` too.
@@ -45,11 +50,13 @@ void propagateAlignments(const Instructions &body, FunctionAlignments &own,
       own.meet(launch->buffers, kernels[launch->kernel]);
     } else if (auto *slot = std::get_if<instr::Slot>(&instruction.op)) {
       own.registers[slot->result] =
-          std::gcd(own.alignmentOf(slot->ring), slot->slotBytes);
+          std::gcd(own.alignmentOf(slot->ring), own.divisorOf(slot->slotBytes));
     } else if (auto *call = std::get_if<instr::Call>(&instruction.op)) {
       FunctionAlignments &callee = functions[call->function];
       callee.arena =
-          std::gcd(callee.arena, std::gcd(own.arena, call->arenaOffset));
+          std::gcd(callee.arena,
+                   std::gcd(own.arena, own.sizes.empty() ? call->arenaOffset
+                                                         : kBufferAlignment));
       own.meet(call->buffers, callee.registers);
     }
     for (const Instructions *inner : bodiesOf(instruction))
@@ -64,7 +71,7 @@ std::map<int, Shape> alignmentsOfViews(const Manifest &manifest) {
   for (const Program &program : manifest.programs) {
     std::vector<FunctionAlignments> functions;
     for (const Function &function : program.functions)
-      functions.push_back({0, Shape(function.registers, 0)});
+      functions.push_back({manifest.named, 0, Shape(function.registers, 0)});
     functions.back().arena = kBufferAlignment;
     // A function calls only earlier ones, so its callers are done by its turn.
     for (size_t number = functions.size(); number-- > 0;)

@@ -26,12 +26,13 @@ Grid writeColumns(KernelWriter &out) {
   const LoopNest::Section &section = out.nest.sections.front();
   const LoopNest::Operand &output = section.operands.back();
   SmallVector<size_t> parallel = out.nest.loopsThatAre(/*sequential=*/false);
-  int64_t items = out.packsIn(parallel);
-  int64_t iterations = out.nest.iterations(/*sequential=*/true);
+  Size items = out.packsIn(parallel);
+  int64_t iterations = out.nest.iterations(/*sequential=*/true).typical();
   int64_t lanes = std::clamp<int64_t>(
       llvm::bit_floor<uint64_t>(iterations / kLeastIterationsOfALane), 1,
-      kBlockThreads /
-          std::min<int64_t>(llvm::PowerOf2Ceil(items), kWarpThreads));
+      kBlockThreads / std::min<int64_t>(llvm::PowerOf2Ceil(std::max<int64_t>(
+                                            items.typical(), 1)),
+                                        kWarpThreads));
   int64_t columns = kBlockThreads / lanes;
 
   out.defineIndex("item", concat(out.firstOfBlock(columns),
@@ -44,7 +45,7 @@ Grid writeColumns(KernelWriter &out) {
            "}};");
   out.redirect(output.view, out.elementOf("total"));
   // Threads past the last item stay, since barriers need them all.
-  out.open("if (item < ", items, ")");
+  out.open("if (item < ", out.indexOf(items), ")");
   out.defineCounters("item", parallel);
   out.openSequentialLoop(lanes);
   out.writePack(section);
@@ -53,7 +54,7 @@ Grid writeColumns(KernelWriter &out) {
   if (lanes > 1)
     out.line("downColumn<", lanes, ", ", columns, ">(total, ",
              KernelWriter::combinerOf(section), ");");
-  out.open("if (item < ", items, " && lane == 0)");
+  out.open("if (item < ", out.indexOf(items), " && lane == 0)");
   out.defineCounters("item", parallel);
   out.storePack(output, "total");
   out.close();

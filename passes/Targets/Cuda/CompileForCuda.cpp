@@ -17,7 +17,7 @@ namespace distopt {
 static Grid writeBody(KernelWriter &out, ArrayRef<int64_t> alignments) {
   const LoopNest &nest = out.nest;
   bool reduces = nest.sections.size() > 1 || nest.sections.front().combiner;
-  bool isOrdered = !reduces && nest.iterations(/*sequential=*/true) > 1;
+  bool isOrdered = !reduces && nest.iterations(/*sequential=*/true) != 1;
   if (std::optional<size_t> loop = findTransposedLoop(nest))
     return writeTiles(out, *loop);
   // A scatter or a scan has few threads as it is.
@@ -52,6 +52,8 @@ compileToCubins(ArrayRef<std::string> kernels, const std::string &arch) {
 
 LogicalResult compileForCuda(ModuleOp module, ArrayRef<func::FuncOp> kernels,
                              Bundle &bundle, const std::string &arch) {
+  SizeTable &sizes = bundle.manifest.named;
+  SizeScope example(sizes.example);
   bundle.manifest.target = "cuda";
   bundle.manifest.arch = arch;
   std::map<int, Shape> alignments = alignmentsOfViews(bundle.manifest);
@@ -65,12 +67,16 @@ LogicalResult compileForCuda(ModuleOp module, ArrayRef<func::FuncOp> kernels,
     Grid grid = writeBody(out, alignments.at(number));
     std::string symbol =
         symbolFor(nest->name, out.finish(nest->name, grid.threads));
-    bundle.manifest.kernels.push_back({symbol, grid.blocks, grid.threads});
+    bundle.manifest.kernels.push_back({symbol, sizes.numberOf(grid.blocks),
+                                       grid.threads,
+                                       sizes.numbersOf(out.formulas())});
     if (!symbols.insert(symbol).second)
       continue;
     texts.push_back(out.finish(symbol, grid.threads));
     files.push_back(bundle.cubinFile(bundle.manifest.kernels.back()));
   }
+
+  sizes.assume(example.conditions());
 
   llvm::Expected<std::vector<std::string>> cubins =
       compileToCubins(texts, arch);

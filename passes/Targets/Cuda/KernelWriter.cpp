@@ -16,16 +16,24 @@ static const char *indexTypeFor(const LoopNest &nest) {
   // The last threads of a grid or of a loop count past its end, but by less
   // than this.
   constexpr int64_t kOvershoot = 1 << 14;
-  int64_t reach = std::max(nest.iterations(false), nest.iterations(true));
+  Sizes reaches{nest.iterations(false), nest.iterations(true)};
   for (const LoopNest::Section &section : nest.sections) {
     for (const LoopNest::Operand &operand : section.operands) {
-      int64_t extent = 0;
+      Size extent = 0;
       for (auto [loop, stride] : llvm::zip(nest.loops, operand.strides))
-        extent += (loop.size - 1) * std::abs(stride);
-      reach = std::max(reach, extent);
+        extent += (loop.size - 1) * absOf(stride);
+      reaches.push_back(extent);
     }
   }
-  return llvm::isInt<32>(reach + kOvershoot) ? "int" : "long long";
+  // A formula needs room to grow beyond its example.
+  constexpr int64_t kMostReach = INT32_MAX - kOvershoot, kRoom = 64;
+  if (llvm::any_of(reaches, [](Size reach) {
+        return reach.typical() > kMostReach / (reach.isStatic() ? 1 : kRoom);
+      }))
+    return "long long";
+  for (Size reach : reaches)
+    assumeAtMost(reach, kMostReach);
+  return "int";
 }
 
 KernelWriter::KernelWriter(const LoopNest &nest)
@@ -47,8 +55,8 @@ static int64_t widestPack(const LoopNest::Operand &operand, int64_t alignment) {
   constexpr int64_t kMostBytes = 16;
   int64_t bytes = byteWidth(*dist::dtypeOf(operand.element.getType()));
   int64_t width = std::gcd(kMostBytes, alignment) / bytes;
-  for (int64_t stride : ArrayRef(operand.strides).drop_back())
-    width = std::gcd(width, stride);
+  for (Size stride : ArrayRef(operand.strides).drop_back())
+    width = std::gcd(width, stride.knownDivisor());
   return width;
 }
 
@@ -62,11 +70,12 @@ void KernelWriter::usePacks(ArrayRef<int64_t> alignments) {
           view && operand.strides.back() == 1)
         width = std::gcd(width,
                          widestPack(operand, alignments[view.getArgNumber()]));
-  packWidth = width == 0 ? 1 : std::gcd(width, nest.loops.back().size);
+  packWidth =
+      width == 0 ? 1 : std::gcd(width, nest.loops.back().size.knownDivisor());
 }
 
-int64_t KernelWriter::packsIn(ArrayRef<size_t> loops) const {
-  int64_t count = 1;
+Size KernelWriter::packsIn(ArrayRef<size_t> loops) const {
+  Size count = 1;
   for (size_t loop : loops)
     count *=
         nest.loops[loop].size / (loop + 1 == nest.loops.size() ? packWidth : 1);
@@ -157,8 +166,19 @@ void KernelWriter::openSequentialLoop(int64_t lanes) {
   // Unrolling puts several loads in flight at once.
   line("#pragma unroll 4");
   open("for (", indexType, " step = ", lanes > 1 ? "lane" : "0", "; step < ",
-       packsIn(loops), "; step += ", lanes, ")");
+       indexOf(packsIn(loops)), "; step += ", lanes, ")");
   defineCounters("step", loops);
+}
+
+std::string KernelWriter::nameOf(Size formula) {
+  if (!llvm::is_contained(arguments, formula))
+    arguments.push_back(formula);
+  return concat("n", llvm::find(arguments, formula) - arguments.begin());
+}
+
+std::string KernelWriter::indexOf(Size size) {
+  return size.isStatic() ? size.toString()
+                         : concat("(", indexType, ")", nameOf(size));
 }
 
 void KernelWriter::defineIndex(const std::string &name,
@@ -174,21 +194,21 @@ std::string KernelWriter::firstOfBlock(int64_t perBlock) const {
 void KernelWriter::defineCounters(const std::string &flat,
                                   ArrayRef<size_t> loops) {
   for (auto [number, loop] : llvm::enumerate(loops)) {
-    int64_t inside = packsIn(loops.drop_front(number + 1));
+    Size inside = packsIn(loops.drop_front(number + 1));
     bool countsPacks = loop + 1 == nest.loops.size() && packWidth > 1;
     defineIndex(counters[loop],
-                concat(flat, inside > 1 ? concat(" / ", inside) : "",
-                       number > 0 ? concat(" % ", packsIn(loop)) : "",
+                concat(flat, inside != 1 ? concat(" / ", indexOf(inside)) : "",
+                       number > 0 ? concat(" % ", indexOf(packsIn(loop))) : "",
                        countsPacks ? concat(" * ", packWidth) : ""));
   }
 }
 
-std::string KernelWriter::inMemory(const Operand &operand) const {
+std::string KernelWriter::inMemory(const Operand &operand) {
   std::string position;
   for (auto [counter, stride] : llvm::zip(counters, operand.strides))
     if (stride != 0)
       position += concat(position.empty() ? "" : " + ", counter,
-                         stride == 1 ? "" : concat(" * ", stride));
+                         stride == 1 ? "" : concat(" * ", indexOf(stride)));
   return concat(names.at(operand.view), "[", position.empty() ? "0" : position,
                 "]");
 }
@@ -205,7 +225,7 @@ std::string KernelWriter::redirect(Value view, std::string place) {
   return std::exchange(places[view], std::move(place));
 }
 
-std::string KernelWriter::placeOf(const Operand &operand) const {
+std::string KernelWriter::placeOf(const Operand &operand) {
   std::string place = places.lookup(operand.view);
   return place.empty() ? inMemory(operand) : place;
 }
@@ -225,6 +245,8 @@ void KernelWriter::writeElement(const Section &section) {
         op.getOperands(), [&](Value value) { return names.at(value); });
     if (auto index = dyn_cast<linalg::IndexOp>(op))
       define(index, counters[index.getDim()]);
+    else if (auto size = dyn_cast<exec::SizeOp>(op))
+      define(size, nameOf(size.getSize()));
     else if (auto load = dyn_cast<memref::LoadOp>(op))
       define(load, concat(operands[0], "[", operands[1], "]"));
     else if (isa<memref::StoreOp>(op))
@@ -257,10 +279,15 @@ std::string KernelWriter::finish(const std::string &symbol,
                isView ? " *__restrict__ " : " ", names.at(argument)));
     if (!isView)
       continue;
-    Extent extent = extentOf(argument);
-    reaches.push_back(concat(names.at(argument), " [", extent.offset, ", ",
-                             extent.offset + extent.bytes, ")"));
+    ViewExtent extent = extentOf(argument);
+    Size end = extent.offset + extent.bytes;
+    reaches.push_back(names.at(argument) +
+                      (extent.offset.isStatic() && end.isStatic()
+                           ? concat(" [", extent.offset, ", ", end, ")")
+                           : " [?, ?)"));
   }
+  for (size_t number = 0; number < arguments.size(); ++number)
+    parameters.push_back(concat("long long n", number));
   return concat("\n// Bytes in reach: ", llvm::join(reaches, ", "),
                 "\nextern \"C\" __global__ void __launch_bounds__(", threads,
                 ") ", symbol, "(", llvm::join(parameters, ", "), ") {\n", text,

@@ -11,8 +11,8 @@ namespace distopt {
 ///
 /// A thread works on a *pack* at a time: `width()` iterations of the innermost
 /// loop, which one vector load or store moves. In the generated text, `p0` is a
-/// view, `s0` a scalar, `i0` the counter of a loop, and `e` the number of an
-/// element in its pack.
+/// view, `s0` a scalar, `n0` a size that is a formula, `i0` the counter of a
+/// loop, and `e` the number of an element in its pack.
 class KernelWriter {
 public:
   using Operand = LoopNest::Operand;
@@ -26,9 +26,13 @@ public:
   int64_t width() const { return packWidth; }
   /// Returns the iterations of `loops`, with the innermost loop counted in
   /// packs.
-  int64_t packsIn(llvm::ArrayRef<size_t> loops) const;
+  Size packsIn(llvm::ArrayRef<size_t> loops) const;
   /// Whether one access moves the operand's whole pack.
   bool isPacked(const Operand &operand) const;
+
+  /// Returns a size as an index. A formula becomes an argument of the kernel.
+  std::string indexOf(Size size);
+  const Sizes &formulas() const { return arguments; }
 
   template <typename... Parts>
   void line(const Parts &...parts) {
@@ -59,14 +63,14 @@ public:
   std::string freshName(const char *prefix);
   std::string packType(const Operand &operand) const;
   /// The operand's element in memory, at the counters.
-  std::string inMemory(const Operand &operand) const;
+  std::string inMemory(const Operand &operand);
   /// A lambda that combines two values as the section does.
   static std::string combinerOf(const Section &section);
 
   /// Makes later code use the expression `place` for the view's element, or the
   /// view's memory if `place` is empty. Returns the previous place.
   std::string redirect(mlir::Value view, std::string place);
-  std::string placeOf(const Operand &operand) const;
+  std::string placeOf(const Operand &operand);
   /// Keeps the view's packs in the registers `pack` from section to section, so
   /// that only the first section to use them loads them.
   void hold(mlir::Value view, std::string pack);
@@ -87,10 +91,12 @@ public:
   const LoopNest &nest;
 
 private:
+  std::string nameOf(Size formula);
   void forEachElement(llvm::function_ref<void()> write);
   void define(mlir::Value value, const std::string &expression);
 
   const char *indexType;
+  Sizes arguments;
   int64_t packWidth = 1;
   std::string text;
   int depth = 1;

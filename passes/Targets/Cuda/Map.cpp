@@ -17,11 +17,11 @@ namespace distopt {
 Grid writeMap(KernelWriter &out) {
   SmallVector<size_t> parallel = out.nest.loopsThatAre(/*sequential=*/false);
   bool hasSequentialLoops = parallel.size() < out.nest.loops.size();
-  int64_t items = out.packsIn(parallel);
+  Size items = out.packsIn(parallel);
   // Threads that run for long are spread over as many blocks as can be.
   int64_t threads = hasSequentialLoops ? kWarpThreads : kBlockThreads;
   out.defineIndex("item", out.firstOfBlock(threads) + " + (int)threadIdx.x");
-  out.line("if (item >= ", items, ") return;");
+  out.line("if (item >= ", out.indexOf(items), ") return;");
   out.defineCounters("item", parallel);
   if (hasSequentialLoops)
     out.openSequentialLoop(/*lanes=*/1);

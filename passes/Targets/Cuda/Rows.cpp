@@ -37,18 +37,18 @@ public:
   explicit RowWriter(KernelWriter &out)
       : out(out), nest(out.nest),
         columnLoops(nest.loopsThatAre(/*sequential=*/true)),
-        packs(out.packsIn(columnLoops)), lanes(chooseLanes()),
+        packs(out.packsIn(columnLoops).typical()), lanes(chooseLanes()),
         turns(ceilDiv(packs, lanes)) {}
 
   Grid write() {
-    int64_t rows = nest.iterations(/*sequential=*/false);
+    Size rows = nest.iterations(/*sequential=*/false);
     int64_t perBlock = lanes > kWarpThreads ? 1 : kBlockThreads / lanes;
     out.defineIndex("row", concat(out.firstOfBlock(perBlock),
                                   " + (int)threadIdx.x / ", lanes));
     out.line("const int lane = threadIdx.x % ", lanes, ";");
     // Shuffles do not wait for threads that have ended.
     if (rows % perBlock != 0)
-      out.line("if (row >= ", rows, ") return;");
+      out.line("if (row >= ", out.indexOf(rows), ") return;");
     out.defineCounters("row", nest.loopsThatAre(/*sequential=*/false));
     holdRows();
     for (const LoopNest::Section &section : nest.sections)
@@ -69,6 +69,9 @@ private:
   /// Returns the views to hold in registers: first the local ones, which have
   /// no other memory, and then the arguments that several sections use.
   SmallVector<LiveRange> rangesToHold() const {
+    // Registers are counted when the kernel is compiled.
+    if (!out.packsIn(columnLoops).isStatic())
+      return {};
     llvm::MapVector<Value, LiveRange> ranges;
     for (auto [number, section] : llvm::enumerate(nest.sections))
       for (const LoopNest::Operand &operand : section.operands)
@@ -110,7 +113,8 @@ private:
   /// them.
   int64_t chooseLanes() const {
     constexpr int64_t kElementsOfALane = 16;
-    int64_t count = std::min<int64_t>(llvm::PowerOf2Ceil(packs), kWarpThreads);
+    int64_t count = std::min<int64_t>(
+        llvm::PowerOf2Ceil(std::max<int64_t>(packs, 1)), kWarpThreads);
     for (; count < std::min(packs, kMostLanes); count *= 2) {
       int64_t elements = ceilDiv(packs, count) * out.width();
       if (elements <= kElementsOfALane &&
@@ -213,7 +217,7 @@ private:
   KernelWriter &out;
   const LoopNest &nest;
   SmallVector<size_t> columnLoops;
-  /// The numbers of packs, lanes and turns in one row.
+  /// The numbers of packs, lanes and turns in one row of the example.
   int64_t packs, lanes, turns;
   /// The online sums that ran with an earlier section: each one's variable, and
   /// the shift that it waits for.

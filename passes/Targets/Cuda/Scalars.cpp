@@ -1,6 +1,7 @@
 #include "Scalars.h"
 
 #include "distopt/Dist/Annotations.h"
+#include "distopt/Exec/Exec.h"
 #include "distopt/Support/Error.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -182,7 +183,8 @@ std::string cudaExpression(OpResult result, ArrayRef<std::string> operands) {
 LogicalResult verifyCudaForms(Operation *kernel) {
   WalkResult walk = kernel->walk([](Operation *op) {
     if (!isa<linalg::GenericOp>(op->getParentOp()) ||
-        op->getNumResults() == 0 || isa<linalg::IndexOp, memref::LoadOp>(op))
+        op->getNumResults() == 0 ||
+        isa<linalg::IndexOp, memref::LoadOp, exec::SizeOp>(op))
       return WalkResult::advance();
     SmallVector<std::string> operands(op->getNumOperands(), "x");
     if (!cudaExpression(op->getResult(0), operands).empty())

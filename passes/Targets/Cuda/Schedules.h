@@ -12,7 +12,7 @@ namespace distopt {
 constexpr int64_t kWarpThreads = 32, kBlockThreads = 256;
 
 struct Grid {
-  int64_t blocks = 1;
+  Size blocks = 1;
   int64_t threads = kBlockThreads;
 };
 

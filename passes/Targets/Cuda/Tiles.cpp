@@ -23,14 +23,16 @@ static constexpr int64_t kWarps = kBlockThreads / kWarpThreads;
 static constexpr size_t kMostTiles = 5;
 
 static bool isReadTransposed(const LoopNest::Operand &operand, size_t loop) {
-  return !operand.yielded && std::abs(operand.strides[loop]) == 1 &&
-         std::abs(operand.strides.back()) > 1;
+  return !operand.yielded && absOf(operand.strides[loop]) == 1 &&
+         std::abs(operand.strides.back().magnitude()) > 1;
 }
 
 std::optional<size_t> findTransposedLoop(const LoopNest &nest) {
   // A shorter loop leaves most of a tile empty, and the cache serves it well.
-  auto fillsATile = [](LoopNest::Loop loop) { return loop.size >= kSide / 2; };
-  if (nest.iterations(/*sequential=*/true) > 1 || nest.loops.empty() ||
+  auto fillsATile = [](LoopNest::Loop loop) {
+    return loop.size.typical() >= kSide / 2;
+  };
+  if (nest.iterations(/*sequential=*/true) != 1 || nest.loops.empty() ||
       !fillsATile(nest.loops.back()))
     return std::nullopt;
   for (const LoopNest::Operand &operand : nest.sections.front().operands)
@@ -48,8 +50,8 @@ static void forEachInTile(KernelWriter &out, size_t along, size_t down,
   out.line("const int y = turn * ", kWarps, " + threadIdx.x / ", kSide, ";");
   out.defineIndex(concat("i", along), concat("first", along, " + x"));
   out.defineIndex(concat("i", down), concat("first", down, " + y"));
-  out.open("if (i", along, " < ", out.nest.loops[along].size, " && i", down,
-           " < ", out.nest.loops[down].size, ")");
+  out.open("if (i", along, " < ", out.indexOf(out.nest.loops[along].size),
+           " && i", down, " < ", out.indexOf(out.nest.loops[down].size), ")");
   write();
   out.close();
   out.close();
@@ -58,17 +60,18 @@ static void forEachInTile(KernelWriter &out, size_t along, size_t down,
 Grid writeTiles(KernelWriter &out, size_t transposed) {
   const LoopNest::Section &section = out.nest.sections.front();
   size_t innermost = out.nest.loops.size() - 1;
-  int64_t tiles = 1;
+  Size tiles = 1;
   for (size_t loop : {innermost, transposed}) {
-    int64_t count = ceilDiv(out.nest.loops[loop].size, kSide);
-    out.defineIndex(
-        concat("first", loop),
-        concat(out.firstOfBlock(1), " / ", tiles, " % ", count, " * ", kSide));
+    Size count = ceilDiv(out.nest.loops[loop].size, kSide);
+    out.defineIndex(concat("first", loop),
+                    concat(out.firstOfBlock(1), " / ", out.indexOf(tiles),
+                           " % ", out.indexOf(count), " * ", kSide));
     tiles *= count;
   }
   auto others = llvm::filter_to_vector(
       llvm::seq(innermost), [&](size_t loop) { return loop != transposed; });
-  out.defineCounters(concat(out.firstOfBlock(1), " / ", tiles), others);
+  out.defineCounters(concat(out.firstOfBlock(1), " / ", out.indexOf(tiles)),
+                     others);
   out.line("const int x = threadIdx.x % ", kSide, ";");
 
   SmallVector<std::string> loads;

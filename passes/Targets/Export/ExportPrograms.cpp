@@ -94,6 +94,8 @@ public:
     return shares;
   }
 
+  SizeTable &sizes() { return manifest.named; }
+
   HostTensors constants;
 
 private:
@@ -105,7 +107,7 @@ private:
                       .role = attrs.role(),
                       .type = *dtypeOf(type.getElementType()),
                       .layout =
-                          op.getSharding().getValue().layout(type.getShape()),
+                          op.getSharding().getValue().layout(shapeOf(type)),
                       .offloaded = bool(attrs.get<UnitAttr>(kOffloaded)),
                       .initializer = attrs.initializer(),
                       .bound = attrs.integer(kBound),
@@ -158,17 +160,21 @@ private:
     if (auto known = functions.find(function); known != functions.end())
       return known->second;
     Register outer = std::exchange(nextRegister, 0);
+    std::vector<Lifetime> callers = std::exchange(temporaries, {});
     llvm::for_each(function.getArguments(),
                    [&](Value value) { define(value); });
     Instructions body = exportBlock(function.front());
     program.functions.push_back({function.getName().str(),
                                  std::exchange(nextRegister, outer),
                                  std::move(body)});
-    if (auto sums =
-            function->getAttrOfType<DenseI64ArrayAttr>(exec::kAccumulators)) {
+    program.functions.back().temporaries =
+        std::exchange(temporaries, std::move(callers));
+    if (Attribute places = function->getAttr(exec::kAccumulators);
+        places && isSizesAttr(places)) {
+      Shape sums = tables.sizes().numbersOf(sizesIn(places));
       Function &task = program.functions.back();
       task.microBatch = function.getNumArguments() - 1;
-      for (int64_t i = 0; i + 1 < sums.size(); i += 2)
+      for (size_t i = 0; i + 1 < sums.size(); i += 2)
         task.accumulators.push_back(
             {Address::Base::Register, static_cast<int>(sums[i]), sums[i + 1]});
     }
@@ -181,15 +187,38 @@ private:
     return value ? std::optional(registers.at(value)) : std::nullopt;
   }
 
-  Address addressOf(Value value) const {
+  int64_t numberOf(Size size) { return tables.sizes().numberOf(size); }
+  int64_t bytesOf(Value view) {
+    return numberOf(exec::bytesOf(view.getType()));
+  }
+  auto numbering() {
+    return [this](Size size) { return numberOf(size); };
+  }
+
+  /// Returns the number of the temporary that an op with a lifetime owns.
+  int temporaryOf(auto op, int64_t bytes) {
+    auto [entry, isNew] = temporaryNumbers.try_emplace(op, temporaries.size());
+    if (ArrayRef<int64_t> lifetime = *op.getLifetime(); isNew)
+      temporaries.push_back({.bytes = bytes,
+                             .first = lifetime[0],
+                             .last = lifetime[1],
+                             .alignment = lifetime[2]});
+    return entry->second;
+  }
+
+  Address addressOf(Value value) {
     if (auto view = value.getDefiningOp<exec::ViewOp>()) {
       Address address = addressOf(view.getBuffer());
-      address.offset += view.getOffset();
+      address.offset =
+          numberOf(tables.sizes().sizeOf(address.offset) + view.getOffset());
       return address;
     }
-    if (auto alloc = value.getDefiningOp<exec::AllocOp>())
-      return {Address::Base::Arena, 0,
-              static_cast<int64_t>(*alloc.getOffset())};
+    if (auto alloc = value.getDefiningOp<exec::AllocOp>()) {
+      if (tables.sizes().empty())
+        return {Address::Base::Arena, 0,
+                static_cast<int64_t>(*alloc.getOffset())};
+      return {Address::Base::Arena, temporaryOf(alloc, bytesOf(alloc)), 0};
+    }
     if (auto tensor = value.getDefiningOp<exec::AddressOp>())
       return {Address::Base::Tensor,
               tensors.at(tensor.getTensorAttr().getAttr()), 0};
@@ -202,7 +231,7 @@ private:
   }
 
   template <typename Instr>
-  Instr withArguments(Instr instruction, ValueRange arguments) const {
+  Instr withArguments(Instr instruction, ValueRange arguments) {
     for (Value argument : arguments) {
       if (isa<MemRefType>(argument.getType()))
         instruction.buffers.push_back(addressOf(argument));
@@ -212,20 +241,28 @@ private:
     return instruction;
   }
 
+  std::vector<Extent> numberedExtentsOf(Operation *op) {
+    std::vector<Extent> extents;
+    for (auto [offset, bytes, isWritten] : extentsOf(op, symbols))
+      extents.push_back({numberOf(offset), numberOf(bytes), isWritten});
+    return extents;
+  }
+
   Instructions exportBlock(Block &block) {
     using namespace exec;
     Instructions body;
     for (Operation &op : block)
       TypeSwitch<Operation *>(&op)
-          .Case<arith::ConstantOp, arith::AddIOp, exec::BlockOffsetOp, SlotOp,
-                LaunchOp, GemmOp, LibraryCallOp, CopyOp, exec::PermuteOp,
-                RaggedAllToAllOp, exec::CoalescedOp, exec::AllReduceOp,
-                exec::ReduceScatterOp, exec::AllGatherOp, exec::AllToAllOp,
-                exec::ExchangeOp, exec::SendOp, exec::RecvOp, GroupOp, RecordOp,
-                WaitOp, CallOp, ForOp, WhileOp, IfOp>([&](auto typed) {
-            body.push_back({convert(typed), extentsOf(typed, symbols),
-                            tables.addCauses(typed)});
-          })
+          .Case<arith::ConstantOp, arith::AddIOp, exec::SizeOp,
+                exec::BlockOffsetOp, SlotOp, LaunchOp, GemmOp, LibraryCallOp,
+                CopyOp, exec::PermuteOp, RaggedAllToAllOp, exec::CoalescedOp,
+                exec::AllReduceOp, exec::ReduceScatterOp, exec::AllGatherOp,
+                exec::AllToAllOp, exec::ExchangeOp, exec::SendOp, exec::RecvOp,
+                GroupOp, RecordOp, WaitOp, CallOp, ForOp, WhileOp, IfOp>(
+              [&](auto typed) {
+                body.push_back({convert(typed), numberedExtentsOf(typed),
+                                tables.addCauses(typed)});
+              })
           .Case<AllocOp, AddressOp, ViewOp, func::ReturnOp>([](auto) {})
           .DefaultUnreachable("an exec op has no instruction");
     return body;
@@ -234,34 +271,36 @@ private:
   instr::Constant convert(arith::ConstantOp op) {
     return {define(op), cast<IntegerAttr>(op.getValue()).getInt()};
   }
+  instr::Constant convert(exec::SizeOp op) {
+    return {define(op), numberOf(op.getSize())};
+  }
   instr::Add convert(arith::AddIOp op) {
     return {define(op), registers.at(op.getLhs()), registers.at(op.getRhs())};
   }
   instr::BlockOffset convert(exec::BlockOffsetOp op) {
     return {define(op),
-            {static_cast<int64_t>(op.getSize()), op.getAxes().getValue()},
+            {op.getSize(), op.getAxes().getValue()},
             registerIfAny(op.getMicroBatch())};
   }
   instr::Slot convert(exec::SlotOp op) {
-    int64_t bytes = exec::bytesOf(op.getType());
+    Size bytes = exec::bytesOf(op.getType());
     return {define(op),
             addressOf(op.getRing()),
             registers.at(op.getIndex()),
             exec::bytesOf(op.getRing().getType()) / bytes,
-            bytes,
+            numberOf(bytes),
             op.getTable().value_or(ArrayRef<int64_t>()).vec(),
             static_cast<int64_t>(op.getFrame())};
   }
   instr::Launch convert(exec::LaunchOp op) {
     auto kernel = symbols.lookup<func::FuncOp>(op.getKernelAttr().getAttr());
-    return withArguments(
-        instr::Launch{.kernel = tables.addKernel(kernel),
-                      .flops = static_cast<int64_t>(op.getFlops()),
-                      .stream = streamOf(op)},
-        op.getArguments());
+    return withArguments(instr::Launch{.kernel = tables.addKernel(kernel),
+                                       .flops = numberOf(op.getFlops()),
+                                       .stream = streamOf(op)},
+                         op.getArguments());
   }
   instr::Gemm convert(exec::GemmOp op) {
-    return {op.getGemmShape(),
+    return {op.getGemmShape(numbering()),
             addressOf(op.getA()),
             addressOf(op.getB()),
             addressOf(op.getC()),
@@ -269,19 +308,21 @@ private:
             op.getBias() ? addressOf(op.getBias()) : Address()};
   }
   instr::LibraryCall convert(exec::LibraryCallOp op) {
-    instr::LibraryCall call{.routine = op.getRoutine(),
-                            .flops = static_cast<int64_t>(op.getFlops()),
+    instr::LibraryCall call{.routine = op.getRoutine(numbering()),
+                            .flops = numberOf(op.getFlops()),
                             .axes = op.getAxes() ? op.getAxes()->getValue()
                                                  : Axes(),
                             .stream = streamOf(op)};
     for (NamedAttribute setting : op.getSettings())
-      if (auto values = dyn_cast<DenseI64ArrayAttr>(setting.getValue()))
-        call.byRank[setting.getName().str()] = values.asArrayRef().vec();
+      if (Attribute values = setting.getValue();
+          isSizesAttr(values) && !isSizeAttr(values))
+        call.byRank[setting.getName().str()] =
+            tables.sizes().numbersOf(sizesIn(values));
     return withArguments(call, op.getOperands());
   }
   instr::Copy convert(exec::CopyOp op) {
-    return {addressOf(op.getFrom()), addressOf(op.getTo()),
-            exec::bytesOf(op.getTo().getType()), streamOf(op)};
+    return {addressOf(op.getFrom()), addressOf(op.getTo()), bytesOf(op.getTo()),
+            streamOf(op)};
   }
 
   instr::Collective collective(auto op, CollectiveKind kind,
@@ -293,8 +334,8 @@ private:
             tables.addGroup(axes),
             typeOf(op.getFrom()),
             reduction,
-            op.getFrom().getType().getNumElements() /
-                (takesPieces ? sizeOf(axes) : 1),
+            numberOf(numElementsOf(op.getFrom()) /
+                     (takesPieces ? sizeOf(axes) : 1)),
             addressOf(op.getFrom()),
             addressOf(op.getTo()),
             streamOf(op)};
@@ -317,9 +358,10 @@ private:
     DType type = hasOneType ? typeOf(op.getFrom()[0]) : DType::I8;
     std::vector<instr::Collective::Part> parts;
     for (auto [from, to] : llvm::zip(op.getFrom(), op.getTo()))
-      parts.push_back({exec::bytesOf((op.getScatter() ? to : from).getType()) /
-                           byteWidth(type),
-                       addressOf(from), addressOf(to)});
+      parts.push_back(
+          {numberOf(exec::bytesOf((op.getScatter() ? to : from).getType()) /
+                    byteWidth(type)),
+           addressOf(from), addressOf(to)});
     return {op.getScatter() ? CollectiveKind::ReduceScatter
                             : CollectiveKind::AllGather,
             tables.addGroup(op.getAxes().getValue()),
@@ -334,23 +376,23 @@ private:
   instr::Permute convert(exec::PermuteOp op) {
     return {tables.addGroup(op.getAxes().getValue()),
             op.getSources().vec(),
-            exec::bytesOf(op.getTo().getType()),
+            bytesOf(op.getTo()),
             addressOf(op.getFrom()),
             addressOf(op.getTo()),
             streamOf(op)};
   }
   instr::RaggedAllToAll convert(exec::RaggedAllToAllOp op) {
-    Shape own = shapeOf(op.getFrom()), atExperts = shapeOf(op.getTo()),
+    Sizes own = shapeOf(op.getFrom()), atExperts = shapeOf(op.getTo()),
           counts = shapeOf(op.getCounts());
     if (op.getCombine())
       std::swap(own, atExperts);
     return {.isCombine = op.getCombine(),
             .group = tables.addGroup(op.getAxes().getValue()),
-            .rowBytes = own[1] * byteWidth(typeOf(op.getFrom())),
+            .rowBytes = numberOf(own[1] * byteWidth(typeOf(op.getFrom()))),
             .slots = (counts[1] - 1) / counts[0],
-            .ownRows = own[0],
-            .capacity = atExperts[0],
-            .load = static_cast<int64_t>(op.getLoad()),
+            .ownRows = numberOf(own[0]),
+            .capacity = numberOf(atExperts[0]),
+            .load = numberOf(op.getLoad()),
             .from = addressOf(op.getFrom()),
             .to = addressOf(op.getTo()),
             .counts = addressOf(op.getCounts()),
@@ -372,11 +414,12 @@ private:
     return {isSend,
             static_cast<int64_t>(op.getStage()),
             addressOf(op.getView()),
-            exec::bytesOf(op.getView().getType()),
+            bytesOf(op.getView()),
             streamOf(op),
             static_cast<int64_t>(op.getMessage()),
             typeOf(op.getView()),
-            op.getShape().value_or(op.getView().getType().getShape()).vec()};
+            tables.sizes().numbersOf(
+                op.getShape().value_or(shapeOf(op.getView())))};
   }
   instr::Transfer convert(exec::SendOp op) {
     return transfer(op, /*isSend=*/true);
@@ -403,13 +446,14 @@ private:
     auto callee = symbols.lookup<func::FuncOp>(op.getCalleeAttr().getAttr());
     return withArguments(
         instr::Call{.function = exportFunction(callee),
-                    .arenaOffset = static_cast<int64_t>(*op.getOffset())},
+                    .arenaOffset = tables.sizes().empty()
+                                       ? static_cast<int64_t>(*op.getOffset())
+                                       : temporaryOf(op, 0)},
         op.getArguments());
   }
   instr::For convert(exec::ForOp op) {
-    return {define(op.getBody()->getArgument(0)),
-            static_cast<int64_t>(op.getCount()), exportBlock(*op.getBody()),
-            static_cast<int64_t>(op.getStride())};
+    return {define(op.getBody()->getArgument(0)), numberOf(op.getCount()),
+            exportBlock(*op.getBody()), static_cast<int64_t>(op.getStride())};
   }
   instr::While convert(exec::WhileOp op) {
     return {addressOf(op.getCondition()), exportBlock(*op.getBody()),
@@ -426,6 +470,9 @@ private:
   DenseMap<Operation *, int> functions;
   DenseMap<Value, Register> registers;
   Register nextRegister = 0;
+  /// The temporaries of the function in hand, if sizes are named.
+  std::vector<Lifetime> temporaries;
+  DenseMap<Operation *, int> temporaryNumbers;
 };
 
 /// Gives the arguments the first numbers, in the order of the source's
@@ -457,6 +504,11 @@ FailureOr<Bundle> exportPrograms(ModuleOp module, exec::KernelTable &kernels) {
   Manifest &manifest = bundle.manifest;
   manifest.mesh = getMesh(module).getValue();
   manifest.seed = getSeed(module);
+  manifest.named.example = getExample(module);
+  if (auto conditions = module->getAttrOfType<SizesAttr>(kConditions))
+    manifest.named.assume(conditions.getValue());
+  if (auto flops = module->getAttrOfType<SizesAttr>(kModelFlops))
+    manifest.named.modelFlops = sizeIn(flops);
   if (auto plan = module->getAttrOfType<PlanAttr>(kPlan))
     manifest.plan = plan.getJson().str();
   if (auto flops = module->getAttrOfType<FloatAttr>(kModelFlops))
@@ -480,7 +532,7 @@ FailureOr<Bundle> exportPrograms(ModuleOp module, exec::KernelTable &kernels) {
     FailureOr<LoopNest> nest = LoopNest::read(kernel);
     if (failed(nest))
       return failure();
-    manifest.work.push_back(workOf(*nest));
+    manifest.work.push_back(workOf(*nest, manifest.named));
   }
   bundle.files[Bundle::kConstantsFile] = serializeSafetensors(tables.constants);
   return bundle;

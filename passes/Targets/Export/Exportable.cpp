@@ -1,5 +1,6 @@
 #include "Exportable.h"
 
+#include "distopt/Dist/Annotations.h"
 #include "distopt/Support/Limits.h"
 
 using namespace mlir;
@@ -16,7 +17,8 @@ namespace {
 
 class ExportCheck {
 public:
-  explicit ExportCheck(ModuleOp program) : symbols(program) {}
+  explicit ExportCheck(ModuleOp program)
+      : symbols(program), isNamed(!dist::getExample(program).empty()) {}
 
   LogicalResult check(func::FuncOp function) {
     if (checked.contains(function))
@@ -42,22 +44,25 @@ public:
 
 private:
   LogicalResult check(Operation *op, func::FuncOp function) {
-    auto requireInArena = [&](std::optional<uint64_t> offset,
-                              int64_t bytes) -> LogicalResult {
-      if (offset && std::cmp_less_equal(*offset, arenaOf(function) - bytes))
+    auto requireInArena = [&](auto owner, Size bytes) -> LogicalResult {
+      std::optional<uint64_t> offset = owner.getOffset();
+      if (isNamed ? owner.getLifetime() &&
+                        llvm::isPowerOf2_64(owner.getLifetime()->back())
+                  : offset && bytes.isStatic() &&
+                        std::cmp_less_equal(*offset,
+                                            arenaOf(function) - bytes.value()))
         return success();
       return op->emitError("a buffer of @")
              << function.getName()
              << " is not in its arena; run exec-plan-buffers first";
     };
     if (auto alloc = dyn_cast<exec::AllocOp>(op))
-      return requireInArena(alloc.getOffset(), exec::bytesOf(alloc.getType()));
+      return requireInArena(alloc, exec::bytesOf(alloc.getType()));
     if (auto call = dyn_cast<exec::CallOp>(op)) {
       auto callee =
           symbols.lookup<func::FuncOp>(call.getCalleeAttr().getAttr());
-      return failed(check(callee))
-                 ? failure()
-                 : requireInArena(call.getOffset(), arenaOf(callee));
+      return failed(check(callee)) ? failure()
+                                   : requireInArena(call, arenaOf(callee));
     }
     if (isa<arith::ConstantOp>(op) && !op->getResult(0).getType().isInteger(64))
       return op->emitError("outside a kernel, a constant must be an i64");
@@ -68,6 +73,7 @@ private:
     return success();
   }
 
+  bool isNamed;
   DenseSet<Operation *> started, checked;
 };
 

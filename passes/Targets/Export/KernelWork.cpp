@@ -8,9 +8,9 @@ using namespace mlir;
 namespace distopt {
 
 /// Returns the op's rough cost, in additions.
-static double weightOf(Operation *op) {
-  constexpr double kDivision = 4, kLookUp = 8, kPolynomial = 16;
-  return TypeSwitch<Operation *, double>(op)
+static int64_t weightOf(Operation *op) {
+  constexpr int64_t kDivision = 4, kLookUp = 8, kPolynomial = 16;
+  return TypeSwitch<Operation *, int64_t>(op)
       .Case<arith::ConstantOp, linalg::YieldOp, arith::BitcastOp>(
           [](auto) { return 0; })
       .Case<math::AbsFOp, math::FmaOp, math::FloorOp, math::CopySignOp>(
@@ -23,43 +23,43 @@ static double weightOf(Operation *op) {
       });
 }
 
-static double bytesOf(Value view) {
+static int64_t bytesOf(Value view) {
   return ceilDiv(getElementTypeOrSelf(view).getIntOrFloatBitWidth(), 8);
 }
 
-KernelWork workOf(const LoopNest &nest) {
-  KernelWork work;
+KernelWork workOf(const LoopNest &nest, SizeTable &sizes) {
+  Size traffic, operations, serialSteps;
   DenseSet<Value> read, written;
   for (const LoopNest::Section &section : nest.sections) {
     ArrayRef loops = ArrayRef(nest.loops).take_front(section.numLoops);
-    double iterations = 1;
+    Size iterations = 1;
     for (LoopNest::Loop loop : loops)
       iterations *= loop.size;
     section.body->walk([&](Operation *op) {
-      work.operations += iterations * weightOf(op);
+      operations += iterations * weightOf(op);
       if (auto load = dyn_cast<memref::LoadOp>(op))
-        work.bytes +=
-            bytesOf(load.getMemRef()) *
-            std::min<double>(iterations, load.getMemRefType().getNumElements());
+        traffic += bytesOf(load.getMemRef()) *
+                   minOf(iterations, dist::numElementsOf(load.getMemRefType()));
       if (auto store = dyn_cast<memref::StoreOp>(op)) {
-        work.bytes += bytesOf(store.getMemRef()) * iterations;
-        work.serialSteps = nest.iterations(/*sequential=*/true) - 1;
+        traffic += bytesOf(store.getMemRef()) * iterations;
+        serialSteps = maxOf(nest.iterations(/*sequential=*/true) - 1, 0);
       }
     });
     for (const LoopNest::Operand &operand : section.operands) {
       if (operand.isLocal())
         continue;
-      double bytes = bytesOf(operand.view);
+      Size bytes = bytesOf(operand.view);
       for (auto [loop, stride] : llvm::zip(loops, operand.strides))
-        bytes *= stride == 0 ? 1 : loop.size;
+        bytes *= stride == 0 ? Size(1) : loop.size;
       if (operand.isRead() && !written.contains(operand.view) &&
           read.insert(operand.view).second)
-        work.bytes += bytes;
+        traffic += bytes;
       if (operand.yielded && written.insert(operand.view).second)
-        work.bytes += bytes;
+        traffic += bytes;
     }
   }
-  return work;
+  return {sizes.numberOf(traffic), sizes.numberOf(operations),
+          sizes.numberOf(serialSteps)};
 }
 
 } // namespace distopt

@@ -8,7 +8,7 @@ namespace distopt {
 
 /// Counts a kernel's operations and memory traffic for the cost model. Each
 /// element of an argument is taken to move once, however often it is used.
-KernelWork workOf(const LoopNest &nest);
+KernelWork workOf(const LoopNest &nest, SizeTable &sizes);
 
 } // namespace distopt
 

@@ -1,4 +1,5 @@
 #include "distopt/Passes/Targets/Codegen.h"
+#include "distopt/Program/Binding.h"
 #include "distopt/Verifier/Verifier.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Verify/States.h"
@@ -24,7 +25,7 @@ struct VerifyProgramsPass
     // Only a back end describes the kernels.
     bundle->manifest.kernels.resize(kernels.kernels().size());
     requireWellFormed(bundle->manifest);
-    verifyPrograms(bundle->manifest);
+    verifyPrograms(bindSizes(bundle->manifest, bundle->manifest.named.example));
     return success();
   }
 };

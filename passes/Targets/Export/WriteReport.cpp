@@ -1,4 +1,5 @@
 #include "distopt/Passes/Targets/Codegen.h"
+#include "distopt/Program/Binding.h"
 #include "distopt/Report/Report.h"
 #include "distopt/Support/Units.h"
 #include "distopt/Verifier/Verifier.h"
@@ -37,6 +38,7 @@ struct ReportPass : PassWrapper<ReportPass, OperationPass<ModuleOp>> {
     FailureOr<Bundle> bundle = exportPrograms(lowered, kernels);
     if (failed(bundle))
       return failure();
+    requireBound(bundle->manifest);
     verifyPrograms(bundle->manifest);
     Report figures = Report::of(bundle->manifest);
     if (!path.empty())

@@ -19,6 +19,16 @@ FailureOr<LoopNest> LoopNest::read(func::FuncOp function) {
   return nest;
 }
 
+static Sizes loopSizesOf(linalg::GenericOp generic) {
+  Sizes sizes(generic.getNumLoops(), kDynamic);
+  for (OpOperand &use : generic->getOpOperands())
+    for (auto [dim, result] :
+         llvm::enumerate(generic.getMatchingIndexingMap(&use).getResults()))
+      if (auto loop = dyn_cast<AffineDimExpr>(result))
+        sizes[loop.getPosition()] = dist::shapeOf(use.get())[dim];
+  return sizes;
+}
+
 bool LoopNest::readSections() {
   auto generics = llvm::to_vector(function.getOps<linalg::GenericOp>());
   if (generics.empty())
@@ -26,7 +36,7 @@ bool LoopNest::readSections() {
   linalg::GenericOp lead = *std::ranges::max_element(
       generics, {}, [](auto each) { return each.getNumReductionLoops(); });
   for (auto [size, iterator] :
-       llvm::zip(lead.getStaticLoopRanges(), lead.getIteratorTypesArray()))
+       llvm::zip(loopSizesOf(lead), lead.getIteratorTypesArray()))
     loops.push_back({size, iterator == utils::IteratorType::reduction});
   if (generics.size() > 1 &&
       (lead.getNumReductionLoops() == 0 ||
@@ -45,15 +55,15 @@ bool LoopNest::readSection(linalg::GenericOp generic) {
   if (section.numLoops != loops.size() &&
       section.numLoops != loopsThatAre(/*sequential=*/false).size())
     return false;
-  for (auto [size, loop] : llvm::zip(generic.getStaticLoopRanges(), loops))
-    if (size != loop.size)
+  for (auto [size, loop] : llvm::zip(loopSizesOf(generic), loops))
+    if (size != loop.size || size == kDynamic)
       return false;
 
   for (OpOperand &use : generic->getOpOperands()) {
     AffineMap map = generic.getMatchingIndexingMap(&use);
     Operand operand{
         use.get(), generic.getMatchingBlockArgument(&use),
-        Shape(loops.size(), 0),
+        Sizes(loops.size(), 0),
         generic.isDpsInit(&use)
             ? generic.getBody()->getTerminator()->getOperand(
                   use.getOperandNumber() - generic.getNumDpsInputs())
@@ -86,11 +96,25 @@ SmallVector<size_t> LoopNest::loopsThatAre(bool sequential) const {
   });
 }
 
-int64_t LoopNest::iterations(bool sequential) const {
-  int64_t count = 1;
+Size LoopNest::iterations(bool sequential) const {
+  Size count = 1;
   for (size_t loop : loopsThatAre(sequential))
     count *= loops[loop].size;
   return count;
+}
+
+Sizes LoopNest::formulas() const {
+  SetVector<Size> all;
+  for (Loop loop : loops)
+    all.insert(loop.size);
+  for (const Section &section : sections) {
+    for (const Operand &operand : section.operands)
+      all.insert_range(operand.strides);
+    for (auto size : section.body->getOps<exec::SizeOp>())
+      all.insert(size.getSize());
+  }
+  all.remove_if([](Size size) { return size.isStatic(); });
+  return all.getArrayRef();
 }
 
 bool LoopNest::variesInRow(const Operand &operand) const {

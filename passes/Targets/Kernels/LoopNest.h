@@ -19,7 +19,7 @@ struct LoopNest {
   static mlir::FailureOr<LoopNest> read(mlir::func::FuncOp function);
 
   struct Loop {
-    int64_t size = 1;
+    Size size = 1;
     bool sequential = false;
   };
 
@@ -30,7 +30,7 @@ struct LoopNest {
     /// The body's argument for the operand's element.
     mlir::BlockArgument element;
     /// The operand's stride in each loop, in elements.
-    Shape strides;
+    Sizes strides;
     /// The value that the body writes to an output. It is null for an input.
     mlir::Value yielded;
 
@@ -56,7 +56,9 @@ struct LoopNest {
 
   /// Returns the numbers of the sequential loops, or of the parallel loops.
   llvm::SmallVector<size_t> loopsThatAre(bool sequential) const;
-  int64_t iterations(bool sequential) const;
+  Size iterations(bool sequential) const;
+  /// Returns the formulas among the loops, the strides and the bodies.
+  Sizes formulas() const;
   /// Whether the operand's position depends on a sequential loop.
   bool variesInRow(const Operand &operand) const;
 

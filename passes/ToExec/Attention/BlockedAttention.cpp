@@ -97,8 +97,8 @@ private:
   /// Turns `[B..., H, S, N]` into `[B..., G, H / G * S, N]`, so that the
   /// queries of a key head are one matrix.
   Expr group(Expr tensor) const {
-    Shape shape = tensor.shape();
-    shape[rows + 1] *= shape[rows] / std::max<int64_t>(parts.sizeOf('g'), 1);
+    Sizes shape = tensor.shape();
+    shape[rows + 1] *= shape[rows] / parts.sizeOf('g');
     shape[rows] = parts.sizeOf('g');
     return tensor.convert(getElementTypeOrSelf(parts[Attention::Query]))
         .reshape(shape);
@@ -107,7 +107,7 @@ private:
     return group(nn::swapDims({builder, parts[role]}, rows));
   }
   Expr ungroup(Expr tensor) const {
-    Shape shape = parts.shapeOf(Attention::Lse);
+    Sizes shape = parts.shapeOf(Attention::Lse);
     shape.push_back(tensor.shape().back());
     return tensor.reshape(shape);
   }
@@ -142,19 +142,19 @@ private:
 /// Neighbouring blocks of queries that see the same keys, and so share their
 /// code.
 struct Strip {
-  Interval rows, columns;
-  int64_t blocks = 1;
+  struct Range {
+    Size offset, size;
+  } rows, columns;
+  Size blocks = 1, height;
   /// The strip's part of each result.
   SmallVector<Value> parts;
-
-  int64_t height() const { return rows.size / blocks; }
 };
 
 class BlockedAttentionBuilder {
 public:
   BlockedAttentionBuilder(const Attention &whole, ImplicitLocOpBuilder &builder)
       : whole(whole), builder(builder), roles(whole.resultRoles()),
-        offsets(whole.offsets.empty() ? Shape{0} : whole.offsets),
+        offsets(whole.offsets.empty() ? Sizes{0} : whole.offsets),
         offset(nn::entryOfRank(builder, whole.axes, offsets)),
         deltas(whole.isBackward() ? Value(whole.buildDeltas(builder))
                                   : Value()) {}
@@ -174,29 +174,53 @@ private:
   /// of a causal mask, but each strip has kernels of its own.
   std::vector<Strip> splitIntoStrips() const {
     constexpr int64_t kMostStrips = 8, kLeastHeight = 64, kMostHeight = 256;
-    int64_t rows = whole.sizeOf('s');
+    Size rows = whole.sizeOf('s');
     int64_t height =
-        std::min(roundUp(rows / kMostStrips, kLeastHeight), kMostHeight);
-    int64_t blocks = rows < kMostHeight ? 0 : rows / height,
+        std::clamp(roundUp(rows.typical() / kMostStrips, kLeastHeight),
+                   kLeastHeight, kMostHeight);
+    int64_t blocks = rows.typical() < kMostHeight ? 0 : rows.typical() / height,
             perStrip = ceilDiv(blocks, kMostStrips);
     std::vector<Strip> strips;
-    for (int64_t first = 0; first < blocks; first += perStrip) {
-      int64_t count = std::min(perStrip, blocks - first);
-      strips.push_back(
-          {.rows = {first * height, count * height}, .blocks = count});
+    Size done;
+    auto addStrip = [&](Size count) {
+      strips.push_back({.rows = {done, count * height},
+                        .blocks = count,
+                        .height = height * minOf(count, 1)});
+      done += count * height;
+    };
+    if (rows.isStatic()) {
+      for (int64_t first = 0; first < blocks; first += perStrip)
+        addStrip(std::min(perStrip, blocks - first));
+    } else {
+      // There are as many strips as suit the example, and they grow alike.
+      int64_t count = blocks == 0 ? 1 : std::min(blocks, kMostStrips / 2);
+      height = blocks == 0 ? kMostHeight : height;
+      for (int64_t strip = 0; strip < count; ++strip)
+        addStrip(rows / height * (strip + 1) / count -
+                 rows / height * strip / count);
     }
-    if (int64_t rest = rows - blocks * height; rest > 0 || blocks == 0)
-      strips.push_back({.rows = {rows - rest, rest}});
-    auto [least, most] = std::ranges::minmax(offsets);
-    Band reach{whole.band.shifted(least).least, whole.band.shifted(most).most};
+    if (Size rest = rows.isStatic() ? rows - done : rows % height;
+        rest != 0 || strips.empty())
+      strips.push_back({.rows = {rows - rest, rest}, .height = rest});
+    Size least =
+             std::accumulate(offsets.begin(), offsets.end(), offsets[0], minOf),
+         most =
+             std::accumulate(offsets.begin(), offsets.end(), offsets[0], maxOf);
+    const Band &band = whole.band;
     for (Strip &strip : strips) {
       // Whole multiples of this many keys keep the GEMMs aligned.
       constexpr int64_t kGrain = 8;
-      Interval seen = reach.keysOf(strip.rows, whole.sizeOf('t'));
-      int64_t begin = seen.offset / kGrain * kGrain;
-      strip.columns = {
-          begin,
-          std::min(roundUp(seen.end(), kGrain), whole.sizeOf('t')) - begin};
+      Size keys = whole.sizeOf('t'), begin, end = keys;
+      if (band.least != Band().least)
+        begin = clamped(strip.rows.offset + least + band.least, 0, keys);
+      if (band.most != Band().most)
+        end = clamped(strip.rows.offset + strip.rows.size + most + band.most,
+                      begin, keys);
+      if (strip.rows.size == 0 ||
+          isKnownLess(most + band.most, least + band.least))
+        end = begin;
+      begin = begin / kGrain * kGrain;
+      strip.columns = {begin, minOf(roundUp(end, kGrain), keys) - begin};
     }
     return strips;
   }
@@ -205,8 +229,8 @@ private:
     return whole.dimOf(role, whole.dimOf(role, 't') ? 't' : 'u');
   }
 
-  Shape shapeOfPart(Attention::Role role, int64_t rows, int64_t columns) const {
-    Shape shape = whole.shapeOf(role);
+  Sizes shapeOfPart(Attention::Role role, Size rows, Size columns) const {
+    Sizes shape = whole.shapeOf(role);
     if (std::optional<int64_t> dim = whole.dimOf(role, 's'))
       shape[*dim] = rows;
     if (std::optional<int64_t> dim = columnDimOf(role))
@@ -217,10 +241,10 @@ private:
   /// Returns one block's part of each result. In a loop, `start` is the block's
   /// first row within the strip.
   SmallVector<Value> buildBlock(const Strip &strip, Value start) const {
-    Expr first = offset.like(static_cast<double>(strip.rows.offset));
+    Expr first = offset.like(strip.rows.offset);
     first = start ? first + first.with(start) : first;
     auto takeRows = [&](Expr tensor, int64_t dim) {
-      return start ? tensor.narrowAt(dim, first, strip.height())
+      return start ? tensor.narrowAt(dim, first, strip.height)
                    : tensor.narrow(dim, strip.rows.offset, strip.rows.size);
     };
     auto takeColumns = [&](Expr tensor, int64_t dim) {
@@ -232,8 +256,8 @@ private:
       std::optional<int64_t> rows = whole.dimOf(role, 's'),
                              columns = columnDimOf(role);
       if (rows && columns) {
-        tensor = changeAlong(tensor, *rows, strip.height(),
-                             matrixSizeOf(tensor), takeRows);
+        tensor = changeAlong(tensor, *rows, strip.height, matrixSizeOf(tensor),
+                             takeRows);
         block[role] = changeAlong(tensor, *columns, strip.columns.size,
                                   matrixSizeOf(tensor), takeColumns);
       } else {
@@ -241,8 +265,8 @@ private:
             rows ? takeRows(tensor, *rows) : takeColumns(tensor, *columns);
       }
     }
-    Shape height{strip.height()};
-    Expr shift = first + offset - static_cast<double>(strip.columns.offset);
+    Sizes height{strip.height};
+    Expr shift = first + offset - strip.columns.offset;
     DenseAttention dense(block, Expr::iota(builder, height, 0) +
                                     shift.broadcast(height));
     return deltas ? dense.backward(
@@ -257,9 +281,9 @@ private:
     for (Attention::Role role : roles)
       carried.push_back(
           Expr::splat(builder,
-                      RankedTensorType::get(shapeOfPart(role, strip.rows.size,
-                                                        strip.columns.size),
-                                            whole.computeType()),
+                      dist::tensorType(shapeOfPart(role, strip.rows.size,
+                                                   strip.columns.size),
+                                       whole.computeType()),
                       0));
     carried.push_back(offset.like(0));
     return nn::buildLoop(builder, strip.blocks, carried, [&](ValueRange soFar) {
@@ -271,7 +295,7 @@ private:
         else
           part = start.with(before) + start.with(part);
       }
-      next.push_back(start + static_cast<double>(strip.height()));
+      next.push_back(start + strip.height);
       return next;
     });
   }
@@ -283,7 +307,7 @@ private:
     SmallVector<Value> parts;
     for (const Strip &strip : strips) {
       Expr part(builder, strip.parts[number]);
-      Shape shape = shapeOfPart(role, strip.rows.size, whole.sizeOf('t')),
+      Sizes shape = shapeOfPart(role, strip.rows.size, whole.sizeOf('t')),
             starts(shape.size(), 0);
       if (shape != part.shape()) {
         starts[*columnDimOf(role)] = strip.columns.offset;
@@ -296,7 +320,8 @@ private:
     if (std::optional<int64_t> rows = whole.dimOf(role, 's');
         rows && parts.size() > 1)
       return nn::ConcatOp::create(
-          builder, total.type().clone(whole.shapeOf(role)), parts, *rows);
+          builder, dist::withShape(total.type(), whole.shapeOf(role)), parts,
+          *rows);
     for (Value part : llvm::drop_begin(parts))
       total = total + total.with(part);
     return total;
@@ -306,7 +331,7 @@ private:
   ImplicitLocOpBuilder &builder;
   SmallVector<Attention::Role> roles;
   /// Each rank's position of its first query among the keys, and this rank's.
-  Shape offsets;
+  Sizes offsets;
   Expr offset;
   Value deltas;
 };

@@ -9,7 +9,6 @@
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/Diagnostics.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Analysis/TensorExpression.h"
 #include "passes/Verify/States.h"
 
@@ -43,8 +42,9 @@ bool wouldBeBuilt(Value mask) {
 std::string whyNoRoutine(Operation *op, const Attention &parts) {
   if (dist::getModuleAttr(op, nn::kGeneratedAttention))
     return "the plan asks for that";
-  if (llvm::any_of(op->getOperands(),
-                   [](Value each) { return dist::numElementsOf(each) == 0; }))
+  if (llvm::any_of(op->getOperands(), [](Value each) {
+        return dist::typicalElementsOf(each) == 0;
+      }))
     return "the rank's shard is empty";
   if (parts[Attention::DropoutMask])
     return "a library's dropout would not keep the plan's random numbers";
@@ -97,7 +97,7 @@ std::string offerToLibrary(Operation *op, const Target &target) {
        {getElementTypeOrSelf(parts[Attention::Query]), parts.computeType()}) {
     if (why.empty())
       break;
-    for (Routine::View &view : call.routine.views)
+    for (AttentionCall::View &view : call.views)
       if (view.isWritten && view.name != Attention::kForms[Attention::Lse].name)
         view.type = *dist::dtypeOf(element);
     if (std::string other = call.supportOn(target).whyNot;
@@ -115,6 +115,9 @@ void selectAttention(Operation *op, const Target &target) {
   if (why.empty())
     why = offerToLibrary(op, target);
   if (why.empty()) {
+    // A call on no rows is left out, but gradients of zero would be missing.
+    for (char letter : {'s', 'u', 'h', 'g'})
+      assumeAtMost(1, parts.sizeOf(letter));
     remarkDone(op, kSelectPass) << remark::add(
         "{0} is a call of {1}", op->getName().getStringRef(),
         target.name == "cuda" ? "cuDNN" : "the CPU's fused kernel");
@@ -145,8 +148,7 @@ struct SelectAttentionPass
     for (func::FuncOp function : *functions)
       for (Block *body : bodiesOf(function)) {
         SmallVector<Operation *> ops = nn::attentionsIn(*body);
-        if (ops.empty() ||
-            hasDynamicDims(function->getParentOfType<ModuleOp>()))
+        if (ops.empty())
           continue;
         for (Operation *op : ops) {
           if (Attention parts = Attention::of(op);

@@ -19,7 +19,6 @@
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/Diagnostics.h"
 #include "passes/Analysis/ModulePass.h"
-#include "passes/Analysis/PlaceholderSizes.h"
 #include "passes/Verify/States.h"
 
 #include "llvm/ADT/TypeSwitch.h"
@@ -37,11 +36,11 @@ namespace distopt {
 namespace {
 
 /// Pads or shortens one dim.
-Expr resized(Expr tensor, int64_t dim, int64_t size) {
-  Shape shape = tensor.shape();
-  if (std::exchange(shape[dim], size) >= size)
+Expr resized(Expr tensor, int64_t dim, Size size) {
+  Sizes shape = tensor.shape();
+  if (isKnownAtMost(size, std::exchange(shape[dim], size)))
     return tensor.shape() == shape ? tensor : tensor.narrow(dim, 0, size);
-  return tensor.placeOver(tensor.like(0), shape, Shape(shape.size(), 0),
+  return tensor.placeOver(tensor.like(0), shape, Sizes(shape.size(), 0),
                           Shape(shape.size(), 1));
 }
 
@@ -56,17 +55,30 @@ public:
                    : head.classes) {}
 
   bool isWorthwhile() const {
-    return head.rows > head.blockRows || padded != head.classes;
+    return !head.rows.isStatic() || head.rows > head.blockRows ||
+           padded != head.classes;
+  }
+
+  /// Returns the number of blocks in the loop, and the rows of each.
+  std::pair<Size, Size> chooseBlocks() const {
+    // A batch of one block or less leaves the loop out, and has no memory for
+    // it. The example's rows are spread evenly over their blocks.
+    if (!head.rows.isStatic()) {
+      int64_t typical = std::max(head.rows.typical(), head.blockRows);
+      int64_t height = ceilDiv(typical, ceilDiv(typical, head.blockRows));
+      Size count = maxOf(head.rows - 1, 0) / height;
+      return {count, height * minOf(count, 1)};
+    }
+    int64_t rows = head.rows, count = ceilDiv(rows, head.blockRows);
+    for (int64_t more = count; more < 2 * count; ++more)
+      if (rows % more == 0)
+        return {more, rows / more};
+    return {count, rows / count};
   }
 
   void run() {
-    int64_t count = ceilDiv(head.rows, head.blockRows),
-            height = head.rows / count;
-    for (int64_t more = count; more < 2 * count && head.rows % count != 0;
-         ++more)
-      if (head.rows % more == 0)
-        height = head.rows / (count = more);
-    int64_t rest = head.rows - count * height;
+    auto [count, height] = chooseBlocks();
+    Size rest = head.rows - count * height;
     padMatrices();
 
     SmallVector<Value> carried;
@@ -81,7 +93,7 @@ public:
     Expr zero = Expr::splat(builder,
                             RankedTensorType::get({}, builder.getI64Type()), 0);
     carried.push_back(zero);
-    if (rest > 0)
+    if (rest != 0)
       carried = addBlock(carried, rest);
     SmallVector<Value> results =
         nn::buildLoop(builder, count, carried, [&](ValueRange soFar) {
@@ -127,19 +139,19 @@ private:
   }
 
   /// The shape of `rows` rows of a tensor, with the rows as one dim.
-  Shape blockShapeOf(Value tensor, int64_t rows) const {
+  Sizes blockShapeOf(Value tensor, Size rows) const {
     return numElementsOf(tensor) == head.rows
-               ? Shape{rows}
-               : Shape{rows, shapeOf(tensor).back()};
+               ? Sizes{rows}
+               : Sizes{rows, shapeOf(tensor).back()};
   }
 
   RankedTensorType wholeTypeOf(Operation *op) const {
     Value result = op->getResult(0);
-    Shape shape =
+    Sizes shape =
         region.sumsRows(op) ? shapeOf(result) : blockShapeOf(result, head.rows);
     if (std::optional<int64_t> dim = classesOfSum(op))
       shape[*dim] = padded;
-    return cast<RankedTensorType>(result.getType()).clone(shape);
+    return dist::withShape(result.getType(), shape);
   }
 
   /// The operand of a matmul that has the rows, and the matrix's dim of
@@ -169,7 +181,7 @@ private:
 
   /// Copies the members for the next `rows` rows. `soFar` has the outputs, and
   /// then the block's first row.
-  SmallVector<Value> addBlock(ValueRange soFar, int64_t rows) {
+  SmallVector<Value> addBlock(ValueRange soFar, Size rows) {
     blocks.clear();
     paddedBlocks.clear();
     start = soFar.back();
@@ -187,7 +199,7 @@ private:
                       ? part.with(whole) + part.reshape(shapeOf(whole))
                       : part.with(whole).updateAt(0, part.with(start), part);
     }
-    next.push_back(Expr(builder, start) + static_cast<double>(rows));
+    next.push_back(Expr(builder, start) + rows);
     return next;
   }
 
@@ -252,12 +264,11 @@ private:
                                : input.reduce(reduce.getReduction(),
                                               region.sumsRows(op) ? 0 : 1);
     }
-    type = type.clone(blockShapeOf(result, blockRows));
+    type = dist::withShape(type, blockShapeOf(result, blockRows));
     return TypeSwitch<Operation *, Value>(op)
         .Case(
             [&](nn::ReshapeOp reshape) { return blockOf(reshape.getInput()); })
-        .Case(
-            [&](nn::IotaOp) { return Expr::iota(builder, type.getShape(), 1); })
+        .Case([&](nn::IotaOp) { return Expr::iota(builder, shapeOf(type), 1); })
         .Case([&](nn::ConstantOp) {
           return Expr::splat(builder, type, Expr(builder, result).splatValue());
         })
@@ -269,14 +280,14 @@ private:
         .Case([&](nn::ScatterAddOp scatter) {
           Expr chosen = blockOf(scatter.getIndices()[0])
                             .convert(builder.getI64Type())
-                            .repeat(type.getShape(), 1);
+                            .repeat(shapeOf(type), 1);
           return blockOf(scatter.getInput())
-              .repeat(type.getShape(), 1)
-              .onlyWhere(Expr::iota(builder, type.getShape(), 1)
+              .repeat(shapeOf(type), 1)
+              .onlyWhere(Expr::iota(builder, shapeOf(type), 1)
                              .compare(nn::Comparison::eq, chosen));
         })
         .Case([&](nn::BroadcastOp broadcast) {
-          return copy(broadcast, type.getShape());
+          return copy(broadcast, shapeOf(type));
         })
         .Default([&](Operation *) {
           // The logits are rounded while they are padded, so that their GEMM
@@ -297,7 +308,7 @@ private:
         });
   }
 
-  Expr copy(nn::BroadcastOp op, const Shape &shape) {
+  Expr copy(nn::BroadcastOp op, const Sizes &shape) {
     Expr input(builder, op.getInput());
     if (numElementsOf(input) == 1)
       return input.reshape({}).broadcast(shape);
@@ -316,7 +327,7 @@ private:
   DenseMap<Value, Value> matrices;
   /// The block in hand: its first row, its rows, and its part of each tensor.
   Value start;
-  int64_t blockRows = 0;
+  Size blockRows;
   DenseMap<Value, Value> blocks, paddedBlocks, paddedProducts;
 };
 
@@ -353,9 +364,9 @@ struct BlockHeadPass : ModulePass<impl::BlockHeadBase<BlockHeadPass>> {
         requireLocalFunctions(module);
     if (failed(functions))
       return failure();
-    if (llvm::none_of(module.getOps<ModuleOp>(), hasDynamicDims))
-      for (func::FuncOp function : *functions)
-        blockHeadsIn(function.front());
+
+    for (func::FuncOp function : *functions)
+      blockHeadsIn(function.front());
     return success();
   }
 };

@@ -20,7 +20,7 @@ using distopt::dist::shapeOf;
 namespace distopt {
 
 bool HeadRegion::hasRows(Value tensor) const {
-  Shape shape = shapeOf(tensor);
+  Sizes shape = shapeOf(tensor);
   return product(shape) == head.rows ||
          (shape.size() > 1 &&
           product(ArrayRef(shape).drop_back()) == head.rows);
@@ -124,9 +124,9 @@ private:
                   !llvm::is_contained(broadcast.getDims(),
                                       std::ssize(shapeOf(result)) - 1) ||
               numElementsOf(broadcast.getInput()) == 1) &&
-             llvm::is_contained(
-                 {int64_t{1}, head.rows, head.classes, numElementsOf(result)},
-                 numElementsOf(broadcast.getInput()));
+             llvm::is_contained({Size(1), head.rows, Size(head.classes),
+                                 numElementsOf(result)},
+                                numElementsOf(broadcast.getInput()));
     if (auto iota = dyn_cast<nn::IotaOp>(op))
       return isWide && iota.getDim() + 1 == shapeOf(result).size();
     if (auto constant = dyn_cast<nn::ConstantOp>(op))

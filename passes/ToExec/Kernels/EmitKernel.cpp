@@ -22,10 +22,10 @@ namespace {
 /// The elements of a buffer that an access reaches.
 struct View {
   Buffer buffer;
-  int64_t first = 0;
+  Size first = 0;
   /// The loops on which the access depends, with the size and stride of each.
   SmallVector<unsigned> loops;
-  SmallVector<int64_t> sizes, strides;
+  Sizes sizes, strides;
 
   View(const KernelSection &section, const KernelSection::Access &access)
       : buffer(access.buffer), first(access.position.constant) {
@@ -128,7 +128,7 @@ public:
     kernel->setAttr(kKernel, ops.getUnitAttr());
     ops.setInsertionPointToEnd(kernel.addEntryBlock());
 
-    int64_t flops = 0;
+    Size flops = 0;
     for (KernelSection &section : sections) {
       buildSection(section);
       flops += section.flops;
@@ -144,6 +144,15 @@ public:
   }
 
 private:
+  Value allocate(MemRefType type) {
+    SmallVector<Value> sizes;
+    for (Size size : dist::shapeOf(type))
+      if (!size.isStatic())
+        sizes.push_back(arith::IndexCastOp::create(ops, ops.getIndexType(),
+                                                   buildInteger(ops, size)));
+    return memref::AllocaOp::create(ops, type, sizes);
+  }
+
   Value addArgument(Value given) {
     arguments.push_back(given);
     return kernel.front().addArgument(given.getType(), ops.getLoc());
@@ -158,8 +167,8 @@ private:
         return memory;
     Value memory;
     if (llvm::is_contained(locals, view.buffer.base))
-      memory = memref::AllocaOp::create(
-          ops, MemRefType::get(view.sizes, view.buffer.type.getElementType()));
+      memory = allocate(
+          dist::viewType(view.sizes, view.buffer.type.getElementType()));
     else
       memory = addArgument(
           lowering.view(view.buffer, view.first, view.sizes, view.strides));
@@ -171,10 +180,8 @@ private:
   Value buildSizes(const KernelSection &section) {
     auto sizes = llvm::map_to_vector(
         section.loops, [](KernelSection::Loop loop) { return loop.size; });
-    auto layout =
-        StridedLayoutAttr::get(ops.getContext(), 0, Shape(sizes.size(), 0));
-    return memref::AllocaOp::create(
-        ops, MemRefType::get(sizes, ops.getI1Type(), layout));
+    return allocate(
+        dist::viewType(sizes, ops.getI1Type(), Sizes(sizes.size(), 0)));
   }
 
   void buildSection(KernelSection &section) {

@@ -34,7 +34,7 @@ Value KernelBuilder::placeholder(Type type) {
   return draft.body->addArgument(type, ops.getLoc());
 }
 
-Indices KernelBuilder::addLoops(ArrayRef<int64_t> shape,
+Indices KernelBuilder::addLoops(ArrayRef<Size> shape,
                                 ArrayRef<int64_t> sequential) {
   Indices at;
   for (auto [dim, size] : llvm::enumerate(shape))
@@ -43,7 +43,7 @@ Indices KernelBuilder::addLoops(ArrayRef<int64_t> shape,
   return at;
 }
 
-Indices KernelBuilder::unflatten(Index flat, ArrayRef<int64_t> shape) {
+Indices KernelBuilder::unflatten(Index flat, ArrayRef<Size> shape) {
   Indices at(shape.size());
   for (size_t dim = shape.size(); dim-- > 1;) {
     if (auto parts = draft.space.divide(flat, shape[dim])) {
@@ -86,7 +86,7 @@ Value KernelBuilder::element(Value tensor, const Indices &at) {
 
 Value KernelBuilder::compute(Value tensor, const Indices &at) {
   auto type = cast<RankedTensorType>(tensor.getType());
-  if (type.getNumElements() == 0 || draft.space.isEmpty())
+  if (dist::numElementsOf(type) == 0 || draft.space.isEmpty())
     return buildConstant(ops, type.getElementType(), 0);
   if (std::optional<Buffer> buffer = owner.findBuffer(tensor))
     return load(*buffer, at);
@@ -107,7 +107,7 @@ SmallVector<Value> KernelBuilder::elements(ValueRange tensors,
 }
 
 Index KernelBuilder::positionOf(Buffer buffer, const Indices &at) const {
-  return draft.space.resolve(flatten(at, buffer.type.getShape()));
+  return draft.space.resolve(flatten(at, dist::shapeOf(buffer.type)));
 }
 
 std::optional<Access> KernelBuilder::locate(Value tensor, const Indices &at) {
@@ -170,8 +170,16 @@ Value KernelBuilder::indexedBufferOf(Buffer buffer) {
   for (const KernelDraft::IndexedBuffer &indexed : draft.indexedBuffers)
     if (indexed.buffer.isAt(buffer))
       return indexed.placeholder;
-  Value flat = placeholder(MemRefType::get({buffer.type.getNumElements()},
-                                           buffer.type.getElementType()));
+  // A computed index is clamped into its tensor, which an empty tensor cannot
+  // do.
+  Size iterations = 1;
+  for (int loop : draft.space.leaves())
+    iterations *= draft.space[loop].size;
+  for (Size size : dist::shapeOf(buffer.type))
+    if (!vanishesWith(iterations, size))
+      assumeAtMost(1, size);
+  Value flat = placeholder(dist::viewType({dist::numElementsOf(buffer.type)},
+                                          buffer.type.getElementType()));
   draft.indexedBuffers.push_back({buffer, flat});
   return flat;
 }

@@ -41,7 +41,7 @@ SmallVector<CollapsedLoop> orderLoops(KernelDraft &draft) {
       [&](Index *index) { return index->loops.size() == order.size(); });
   if (!draft.writes.empty() && lead != indices.begin() + numAccesses)
     std::ranges::stable_sort(order, std::greater<>(), [&](int loop) {
-      return std::abs((*lead)->scaleOf(loop));
+      return std::abs((*lead)->scaleOf(loop).magnitude());
     });
 
   SmallVector<CollapsedLoop> loops;
@@ -61,7 +61,7 @@ SmallVector<CollapsedLoop> orderLoops(KernelDraft &draft) {
 
 } // namespace
 
-void KernelDraft::launch(Lowering &lowering, int64_t flops) {
+void KernelDraft::launch(Lowering &lowering, Size flops) {
   if (space.isEmpty())
     return;
   SmallVector<CollapsedLoop> loops = orderLoops(*this);

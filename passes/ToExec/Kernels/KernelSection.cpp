@@ -17,14 +17,14 @@ functionsOfLoops(KernelSection &section) {
   return all;
 }
 
-int64_t KernelSection::iterations(bool sequential) const {
-  int64_t count = 1;
+Size KernelSection::iterations(bool sequential) const {
+  Size count = 1;
   for (const Loop &loop : loops)
-    count *= loop.sequential == sequential ? loop.size : 1;
+    count *= loop.sequential == sequential ? loop.size : Size(1);
   return count;
 }
 
-void KernelSection::splitLoop(size_t loop, int64_t minor) {
+void KernelSection::splitLoop(size_t loop, Size minor) {
   Loop original = loops[loop];
   loops[loop].size = minor;
   loops.insert(loops.begin() + loop,
@@ -34,7 +34,7 @@ void KernelSection::splitLoop(size_t loop, int64_t minor) {
                             function->scales[loop] * minor);
 }
 
-void KernelSection::skip(size_t loop, int64_t count) {
+void KernelSection::skip(size_t loop, Size count) {
   loops[loop].size -= count;
   for (Linear *function : functionsOfLoops(*this))
     function->constant += function->scales[loop] * count;

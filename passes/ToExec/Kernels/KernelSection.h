@@ -10,14 +10,14 @@ namespace distopt::exec {
 /// sections over the same rows.
 struct KernelSection {
   struct Loop {
-    int64_t size = 1;
+    Size size = 1;
     bool sequential = false;
   };
 
   /// A linear function of the loops.
   struct Linear {
-    int64_t constant = 0;
-    Shape scales;
+    Size constant = 0;
+    Sizes scales;
 
     bool operator==(const Linear &) const = default;
   };
@@ -30,19 +30,19 @@ struct KernelSection {
     mlir::Value value;
   };
 
-  int64_t iterations() const { return iterations(false) * iterations(true); }
-  int64_t iterations(bool sequential) const;
+  Size iterations() const { return iterations(false) * iterations(true); }
+  Size iterations(bool sequential) const;
 
   /// Splits `loop` into an inner loop of `minor` iterations and an outer loop.
   /// Iterations that are left over are dropped.
-  void splitLoop(size_t loop, int64_t minor);
+  void splitLoop(size_t loop, Size minor);
   /// Leaves out the loop's first `count` iterations.
-  void skip(size_t loop, int64_t count);
+  void skip(size_t loop, Size count);
   KernelSection clone() const;
 
   /// The op whose lowering built the section.
   mlir::Operation *origin = nullptr;
-  int64_t flops = 0;
+  Size flops = 0;
   /// The loops, outermost first. Each has several iterations.
   std::vector<Loop> loops;
 

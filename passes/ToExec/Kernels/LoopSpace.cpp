@@ -13,7 +13,7 @@
 
 namespace distopt::exec {
 
-Index LoopSpace::addLoop(int64_t size, bool sequential) {
+Index LoopSpace::addLoop(Size size, bool sequential) {
   if (size == 1)
     return {};
   roots.push_back(static_cast<int>(all.size()));
@@ -53,35 +53,39 @@ Index LoopSpace::resolve(const Index &index) const {
 }
 
 std::optional<std::pair<Index, Index>> LoopSpace::divide(const Index &index,
-                                                         int64_t divisor) {
+                                                         Size divisor) {
   // A loop that runs across multiples of the divisor is split at them.
   for (auto [loop, scale] : resolve(index).loops) {
     auto [size, sequential, halves] = all[loop];
-    int64_t minor = divisor / std::abs(scale);
-    if (divisor % scale != 0 || minor == 1 || minor >= size ||
-        size % minor != 0)
+    Size minor = divisor / absOf(scale);
+    if (!divides(scale, divisor) || minor == 1 || minor == size || size == 0 ||
+        !divides(minor, size))
       continue;
     all[loop].halves = {all.size(), all.size() + 1};
     all.append({{size / minor, sequential, {}}, {minor, sequential, {}}});
   }
 
   Index flat = resolve(index);
-  Index quotient{flat.constant / divisor}, remainder{flat.constant % divisor};
+  Size whole = (divisor.isStatic() && flat.constant.isStatic()) ||
+                       divides(divisor, flat.constant)
+                   ? flat.constant / divisor
+                   : Size();
+  Index quotient{whole}, remainder{flat.constant - whole * divisor};
   for (auto [value, scale] : flat.computed) {
     if (scale % divisor != 0)
       return std::nullopt;
     quotient.computed.emplace_back(value, scale / divisor);
   }
-  int64_t lowest = remainder.constant, highest = lowest;
+  Size lowest = remainder.constant, highest = lowest;
   for (auto [loop, scale] : flat.loops) {
     if (scale % divisor == 0) {
       quotient.loops[loop] = scale / divisor;
       continue;
     }
     remainder.loops[loop] = scale;
-    (scale < 0 ? lowest : highest) += scale * (all[loop].size - 1);
+    (scale.magnitude() < 0 ? lowest : highest) += scale * (all[loop].size - 1);
   }
-  if (lowest < 0 || highest >= divisor)
+  if (!isKnownAtMost(0, lowest) || !isKnownLess(highest, divisor))
     return std::nullopt;
   return std::pair(quotient, remainder);
 }

@@ -53,7 +53,7 @@ TensorOp ProgramSymbols::addLiteral(ElementsAttr value) {
              builder, program.getLoc(), concat("literal", literals.size() - 1),
              type,
              dist::ShardingAttr::get(dist::getMesh(program),
-                                     Layout::replicated(type.getShape())),
+                                     Layout::replicated(dist::shapeOf(type))),
              builder.getDictionaryAttr({}), /*written=*/false, value);
 }
 
@@ -106,7 +106,7 @@ void Lowering::run(Block &body, ArrayRef<Buffer> arguments,
   for (Operation &op : body)
     if (Attribute number = op.getDiscardableAttr(kFusion))
       groups[number].push_back(&op);
-  DenseMap<std::pair<Value, int64_t>, Value> argumentAt;
+  DenseMap<std::pair<Value, Size>, Value> argumentAt;
   for (auto [argument, buffer] : llvm::zip(body.getArguments(), arguments)) {
     buffers[argument] = buffer;
     if (!buffer.isEmpty())
@@ -169,7 +169,7 @@ void Lowering::storeTogether(ArrayRef<Operation *> group) {
 void Lowering::storeResults(ValueRange values, ArrayRef<Buffer> results) {
   // All results are computed before any argument is overwritten, since one
   // result may be the old value of the argument that another replaces.
-  DenseSet<std::pair<Value, int64_t>> overwritten;
+  DenseSet<std::pair<Value, Size>> overwritten;
   for (Buffer to : results)
     overwritten.insert({to.base, to.offset});
   SmallVector<std::pair<Buffer, Buffer>> copies;
@@ -203,7 +203,7 @@ Buffer Lowering::bufferOf(Value tensor) {
 
 Buffer Lowering::allocate(RankedTensorType type) {
   return {AllocOp::create(ops, bufferType(ops.getContext(), bytesOf(type)),
-                          IntegerAttr()),
+                          IntegerAttr(), DenseI64ArrayAttr()),
           0, type};
 }
 
@@ -315,21 +315,27 @@ void Lowering::defineWide(Value result, function_ref<void(Buffer)> write) {
   Buffer wide = allocate(wideType);
   write(wide);
   KernelBuilder kernel(*this);
-  Indices at = kernel.addLoops(wideType.getShape());
+  Indices at = kernel.addLoops(dist::shapeOf(wideType));
   kernel.store(buffer, at, kernel.load(wide, at));
   kernel.launch();
 }
 
 void Lowering::fill(Buffer to, TypedAttr value) {
   KernelBuilder kernel(*this);
-  kernel.store(to, kernel.addLoops(to.type.getShape()),
+  kernel.store(to, kernel.addLoops(dist::shapeOf(to.type)),
                buildConstant(kernel.body(), value));
   kernel.launch();
 }
 
+void Lowering::clearIfNoTerms(Buffer sum, Size terms) {
+  Size elements = dist::numElementsOf(sum.type) * (1 - minOf(terms, 1));
+  fill(sum.as(dist::withShape(sum.type, {elements})),
+       nn::scalarAttr(sum.type.getElementType(), 0));
+}
+
 void Lowering::assign(Buffer to, Value tensor) {
   KernelBuilder kernel(*this);
-  Indices at = kernel.addLoops(to.type.getShape());
+  Indices at = kernel.addLoops(dist::shapeOf(to.type));
   kernel.store(to, at, kernel.element(tensor, at));
   kernel.launch();
 }
@@ -339,19 +345,16 @@ void Lowering::copy(Buffer to, Buffer from) {
     CopyOp::create(ops, flatView(from), flatView(to));
 }
 
-Value Lowering::view(Buffer buffer, int64_t element, ArrayRef<int64_t> sizes,
-                     ArrayRef<int64_t> strides) {
+Value Lowering::view(Buffer buffer, Size element, ArrayRef<Size> sizes,
+                     ArrayRef<Size> strides) {
   Type type = buffer.type.getElementType();
-  MemRefLayoutAttrInterface layout;
-  if (strides != ArrayRef(rowMajorStrides(sizes)))
-    layout = StridedLayoutAttr::get(ops.getContext(), 0, strides);
-  return ViewOp::create(ops, MemRefType::get(sizes, type, layout), buffer.base,
-                        buffer.offset +
-                            element * byteWidth(*dist::dtypeOf(type)));
+  return ViewOp::create(
+      ops, dist::viewType(sizes, type, Sizes(strides)), buffer.base,
+      buffer.offset + element * byteWidth(*dist::dtypeOf(type)));
 }
 
 Value Lowering::flatView(Buffer buffer) {
-  return view(buffer, 0, buffer.type.getNumElements(), 1);
+  return view(buffer, 0, dist::numElementsOf(buffer.type), Size(1));
 }
 
 } // namespace distopt::exec

@@ -46,8 +46,8 @@ SectionList listOf(ArrayRef<KernelSection> first,
 //===----------------------------------------------------------------------===//
 
 bool overlap(const Buffer &a, const Buffer &b) {
-  return a.base == b.base && a.offset < b.offset + bytesOf(b.type) &&
-         b.offset < a.offset + bytesOf(a.type);
+  // The tensors in one piece of memory lie side by side.
+  return a.isAt(b) && !a.isEmpty() && !b.isEmpty();
 }
 
 bool isWritten(const KernelDraft::IndexedBuffer &indexed) {
@@ -119,7 +119,7 @@ public:
     if (!llvm::all_of(sections,
                       [&](const KernelSection *each) { return fits(*each); }))
       return false;
-    Shape strides = loopStridesOf(sections);
+    Sizes strides = loopStridesOf(sections);
     for (auto [outer, inner] : llvm::zip(strides, llvm::drop_begin(strides)))
       if (outer % inner != 0)
         return false;
@@ -133,11 +133,11 @@ public:
   /// Splits each section's loops wherever a loop of another section ends, so
   /// that all sections have the same loops.
   void alignLoops(KernelSections &sections) const {
-    Shape strides = loopStridesOf(listOf(sections));
+    Sizes strides = loopStridesOf(listOf(sections));
     for (KernelSection &section : sections)
       for (size_t loop = 0; loop < section.loops.size(); ++loop)
-        if (int64_t size = strides[loop] / strides[loop + 1];
-            size < section.loops[loop].size)
+        if (Size size = strides[loop] / strides[loop + 1];
+            size != section.loops[loop].size)
           section.splitLoop(loop, section.loops[loop].size / size);
   }
 
@@ -146,7 +146,7 @@ public:
     return section.reduction || section.iterations() == count;
   }
 
-  int64_t count, columns;
+  Size count, columns;
 
 private:
   explicit Rows(const KernelSection &reduction)
@@ -156,8 +156,8 @@ private:
   bool fits(const KernelSection &section) const {
     if (llvm::any_of(section.indexedBuffers, isWritten))
       return false;
-    int64_t items = section.iterations(/*sequential=*/false);
-    int64_t reduced = section.iterations(/*sequential=*/true);
+    Size items = section.iterations(/*sequential=*/false);
+    Size reduced = section.iterations(/*sequential=*/true);
     if (!section.reduction)
       return reduced == 1 && (items == count || items == count * columns);
     return items == count && reduced == columns &&
@@ -169,11 +169,11 @@ private:
   /// the access's stride in it. Neighbouring loops are collapsed where they can
   /// be, so that accesses which reach the same places in the same order compare
   /// equal.
-  SmallVector<std::pair<int64_t, int64_t>>
+  SmallVector<std::pair<Size, Size>>
   accessPatternOf(const KernelSection &section,
                   const KernelSection::Access &access) const {
-    SmallVector<std::pair<int64_t, int64_t>> pattern;
-    auto append = [&](int64_t size, int64_t scale) {
+    SmallVector<std::pair<Size, Size>> pattern;
+    auto append = [&](Size size, Size scale) {
       bool collapses =
           !pattern.empty() && pattern.back().second == size * scale;
       pattern.emplace_back(
@@ -211,14 +211,16 @@ private:
 
   /// Returns the numbers of elements after which a loop of some section
   /// advances or ends, from the largest down.
-  Shape loopStridesOf(const SectionList &sections) const {
-    std::set<int64_t> strides{count * columns};
+  Sizes loopStridesOf(const SectionList &sections) const {
+    std::set<Size> strides{count * columns};
     for (const KernelSection *section : sections) {
-      int64_t stride = count * columns;
+      Size stride = count * columns;
       for (KernelSection::Loop loop : section->loops)
         strides.insert(stride /= loop.size);
     }
-    return {strides.rbegin(), strides.rend()};
+    Sizes sorted = strides;
+    std::ranges::stable_sort(sorted, std::greater<>(), &Size::magnitude);
+    return sorted;
   }
 };
 
@@ -279,12 +281,12 @@ SmallVector<Value> prepareRows(KernelSections &kernel,
   int64_t room = kMostHeldWords;
   for (const KernelSection &section : kernel) {
     for (const KernelSection::Access &write : section.writes) {
-      int64_t words = rows.writesPerRow(section)
-                          ? 0
-                          : rows.columns * wordsOf(write.value.getType());
-      if (words <= room && isPrivate(write.buffer) &&
+      Size words = rows.writesPerRow(section)
+                       ? Size()
+                       : rows.columns * wordsOf(write.value.getType());
+      if (words.isStatic() && words <= room && isPrivate(write.buffer) &&
           locals.insert(write.buffer.base))
-        room -= words;
+        room -= words.value();
     }
   }
   return llvm::to_vector(locals);

@@ -22,38 +22,38 @@ namespace {
 int64_t partsWanted(const KernelSection &section) {
   constexpr int64_t kEnoughBlocks = 128, kWantedBlocks = 1024;
   constexpr int64_t kLeastElementsOfABlock = 1 << 14, kColumnsOfABlock = 128;
-  int64_t outputs = section.iterations(/*sequential=*/false);
+  int64_t outputs = section.iterations(/*sequential=*/false).typical();
   int64_t blocks = section.loops.back().sequential
                        ? outputs
                        : ceilDiv(outputs, kColumnsOfABlock);
-  if (blocks >= kEnoughBlocks)
+  if (blocks == 0 || blocks >= kEnoughBlocks)
     return 1;
   return std::min(kWantedBlocks,
-                  section.iterations() / kLeastElementsOfABlock) /
+                  section.iterations().typical() / kLeastElementsOfABlock) /
          blocks;
 }
 
 /// The outermost sequential loop that has two iterations for each part, or else
 /// the longest.
 size_t loopToSplit(const KernelSection &section, int64_t parts) {
-  return std::ranges::max_element(section.loops, {},
-                                  [&](KernelSection::Loop loop) {
-                                    return loop.sequential
-                                               ? std::min(loop.size, 2 * parts)
-                                               : 0;
-                                  }) -
+  return std::ranges::max_element(
+             section.loops, {},
+             [&](KernelSection::Loop loop) {
+               return loop.sequential ? std::min(loop.size.typical(), 2 * parts)
+                                      : 0;
+             }) -
          section.loops.begin();
 }
 
 /// Redirects `section`, whose `loop` goes over the parts, to a temporary with
 /// room for `parts` parts. Returns the section that reduces the temporary to
 /// the original result.
-KernelSection deferResult(KernelSection &section, size_t loop, int64_t parts,
+KernelSection deferResult(KernelSection &section, size_t loop, Size parts,
                           Lowering &lowering) {
   KernelSection::Access &result = section.writes.front();
   KernelSection last{.origin = section.origin, .reduction = section.reduction};
   KernelSection::Linear resultPosition{result.position.constant, {}};
-  Shape shape;
+  Sizes shape;
   for (auto [number, each] : llvm::enumerate(section.loops)) {
     if (each.sequential)
       continue;
@@ -61,8 +61,9 @@ KernelSection deferResult(KernelSection &section, size_t loop, int64_t parts,
     last.loops.push_back({shape.back(), /*sequential=*/number == loop});
     resultPosition.scales.push_back(result.position.scales[number]);
   }
-  Buffer partial = lowering.allocate(result.buffer.type.clone(shape));
-  Shape strides = rowMajorStrides(shape);
+  Buffer partial =
+      lowering.allocate(dist::withShape(result.buffer.type, shape));
+  Sizes strides = rowMajorStrides(shape);
   Value part = last.body->addArgument(partial.type.getElementType(),
                                       section.origin->getLoc());
   last.reads.push_back({partial, {0, strides}, part});
@@ -85,20 +86,21 @@ std::vector<KernelSection> splitReduction(KernelSection section,
   int64_t wanted = section.reduction ? partsWanted(section) : 1;
   size_t loop = loopToSplit(section, wanted);
   std::vector<KernelSection> sections;
-  if (wanted < kLeastParts || section.loops[loop].size < 2 * kLeastParts) {
+  if (wanted < kLeastParts ||
+      section.loops[loop].size.typical() < 2 * kLeastParts) {
     sections.push_back(std::move(section));
     return sections;
   }
 
   // A power of two keeps the parts aligned, and divides most sizes.
-  int64_t size = section.loops[loop].size;
+  Size size = section.loops[loop].size;
   int64_t length =
-      std::bit_floor<uint64_t>(std::max<int64_t>(size / wanted, 2));
+      std::bit_floor<uint64_t>(std::max<int64_t>(size.typical() / wanted, 2));
   // The remainder is a section of its own, whose loop must have at least two
   // iterations.
-  int64_t fullParts = size / length - (size % length == 1 ? 1 : 0);
+  Size fullParts = size / length - (size % length == 1 ? 1 : 0);
   std::optional<KernelSection> rest;
-  if (fullParts * length < size) {
+  if (fullParts * length != size) {
     rest = section.clone();
     rest->flops = 0;
     rest->skip(loop, fullParts * length);
@@ -111,7 +113,7 @@ std::vector<KernelSection> splitReduction(KernelSection section,
   if (rest) {
     KernelSection::Access &write = rest->writes.front();
     write.buffer = section.writes.front().buffer;
-    Shape scales = section.writes.front().position.scales;
+    Sizes scales = section.writes.front().position.scales;
     write.position.constant = fullParts * scales[loop];
     scales.erase(scales.begin() + loop);
     write.position.scales = scales;

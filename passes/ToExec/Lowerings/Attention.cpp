@@ -30,7 +30,7 @@ public:
     ImplicitLocOpBuilder &builder = lowering.builder();
     SmallVector<Value> reads, writes;
     SmallVector<StringRef> names;
-    for (auto [view, tensor] : llvm::zip(call.routine.views, call.tensors)) {
+    for (auto [view, tensor] : llvm::zip(call.views, call.tensors)) {
       names.push_back(view.name);
       if (view.isWritten)
         writes.push_back(lowering.view(lowering.define(tensor), 0, view.sizes,
@@ -61,14 +61,14 @@ private:
     return own;
   }
 
-  static Shape distinctSizesOf(const Routine::View &view) {
-    Shape sizes;
+  static Sizes distinctSizesOf(const AttentionCall::View &view) {
+    Sizes sizes;
     for (auto [size, stride] : llvm::zip(view.sizes, view.strides))
       sizes.push_back(stride == 0 ? 1 : size);
     return sizes;
   }
 
-  Value readInPlace(Routine::View &view, Value tensor) {
+  Value readInPlace(AttentionCall::View &view, Value tensor) {
     KernelBuilder probe(lowering);
     Indices at = probe.addLoops(distinctSizesOf(view));
     std::optional<exec::Access> access =
@@ -76,16 +76,17 @@ private:
     if (!access)
       return {};
     Index position = probe.space().resolve(access->position);
-    Shape strides = view.strides;
+    Sizes strides = view.strides;
     for (auto [stride, index] : llvm::zip(strides, at)) {
       // A reshape may have split the dim's loop, and its parts must still be in
       // step.
-      std::set<int64_t> found;
+      std::set<Size> found;
       for (auto [loop, scale] : probe.space().resolve(index).loops)
         found.insert(position.scaleOf(loop) % scale == 0
                          ? position.scaleOf(loop) / scale
-                         : -1);
-      if (found.size() > 1 || (!found.empty() && *found.begin() < 0))
+                         : Size(-1));
+      if (found.size() > 1 ||
+          (!found.empty() && found.begin()->magnitude() < 0))
         return {};
       stride = found.empty() ? stride : *found.begin();
     }
@@ -108,10 +109,10 @@ private:
     return {};
   }
 
-  Value pack(const Routine::View &view, Value tensor) {
-    Shape sizes = distinctSizesOf(view);
+  Value pack(const AttentionCall::View &view, Value tensor) {
+    Sizes sizes = distinctSizesOf(view);
     Buffer buffer = lowering.allocate(
-        RankedTensorType::get(sizes, getElementTypeOrSelf(tensor)));
+        dist::tensorType(sizes, getElementTypeOrSelf(tensor)));
     KernelBuilder kernel(lowering);
     Indices at = kernel.addLoops(sizes);
     kernel.store(buffer, at,
@@ -130,9 +131,11 @@ private:
         all.set(key, builder.getF64FloatAttr(std::get<double>(value)));
     }
     if (call.parts.axes)
-      all.set("offset", builder.getDenseI64ArrayAttr(call.parts.offsets));
+      all.set("offset",
+              dist::sizesAttr(builder.getContext(), call.parts.offsets));
     else if (!call.parts.offsets.empty())
-      all.set("offset", builder.getI64IntegerAttr(call.parts.offsets[0]));
+      all.set("offset",
+              dist::sizeAttr(builder.getContext(), call.parts.offsets[0]));
     return all.getDictionary(builder.getContext());
   }
 

@@ -42,11 +42,11 @@ static void lowerOp(PermuteOp op, exec::Lowering &lowering) {
 static void lowerRagged(auto op, exec::Buffer from, exec::Buffer to,
                         exec::Lowering &lowering) {
   auto matrixOf = [&](exec::Buffer buffer) {
-    ArrayRef<int64_t> shape = buffer.type.getShape();
-    int64_t width = product(shape.drop_front());
+    Sizes shape = dist::shapeOf(buffer.type);
+    Size width = product(ArrayRef(shape).drop_front());
     return lowering.view(buffer, 0, {shape[0], width}, {width, 1});
   };
-  if (product(from.type.getShape().drop_front()) == 0)
+  if (product(ArrayRef(dist::shapeOf(from.type)).drop_front()) == 0)
     return;
   Value counts = matrixOf(lowering.bufferOf(op.getCounts()));
   Value round = op.getRound()
@@ -83,11 +83,12 @@ static void lowerOp(CoalescedOp op, exec::Lowering &lowering) {
 
 /// Copies between a tensor and the elements of a bucket from `first` on.
 static void copyMember(exec::Lowering &lowering, exec::Buffer member,
-                       exec::Buffer bucket, int64_t first, bool intoBucket) {
+                       exec::Buffer bucket, Size first, bool intoBucket) {
   if (member.isEmpty())
     return;
   Value own = lowering.flatView(member);
-  Value part = lowering.view(bucket, first, member.type.getNumElements(), 1);
+  Value part =
+      lowering.view(bucket, first, numElementsOf(member.type), Size(1));
   exec::CopyOp::create(lowering.builder(), intoBucket ? own : part,
                        intoBucket ? part : own)
       ->setDiscardableAttr(kIntoBucket,
@@ -98,10 +99,10 @@ static void lowerOp(PackOp op, exec::Lowering &lowering) {
   auto members = llvm::map_to_vector(
       op.getInputs(), [&](Value input) { return lowering.bufferOf(input); });
   exec::Buffer bucket = lowering.define(op.getResult());
-  int64_t first = 0;
+  Size first = 0;
   for (exec::Buffer member : members) {
     copyMember(lowering, member, bucket, first, /*intoBucket=*/true);
-    first += member.type.getNumElements();
+    first += numElementsOf(member.type);
   }
 }
 
@@ -127,9 +128,10 @@ static void lowerOp(ExchangeOp op, exec::Lowering &lowering) {
   exec::Buffer to = op.getAround()
                         ? lowering.defineFrom(op.getResult(), op.getAround())
                         : lowering.define(op.getResult());
-  exec::Buffer scratch = lowering.allocate(to.type.clone(
-      {from.type.getNumElements() * exchange.largestOverlap(mesh.getValue()) +
-       to.type.getNumElements()}));
+  exec::Buffer scratch = lowering.allocate(withShape(
+      to.type,
+      {numElementsOf(from.type) * exchange.largestOverlap(mesh.getValue()) +
+       numElementsOf(to.type)}));
   Value microBatch =
       exchange.targetMesh
           ? Value()
@@ -146,19 +148,17 @@ static void lowerOp(ExchangeOp op, exec::Lowering &lowering) {
 static void lowerOp(SendOp op, exec::Lowering &lowering) {
   exec::Buffer buffer = lowering.bufferOf(op.getInput());
   if (!buffer.isEmpty())
-    exec::SendOp::create(
-        lowering.builder(), lowering.flatView(buffer), op.getStage(),
-        op.getMessage(),
-        lowering.builder().getDenseI64ArrayAttr(buffer.type.getShape()));
+    exec::SendOp::create(lowering.builder(), lowering.flatView(buffer),
+                         op.getStage(), op.getMessage(),
+                         sizesAttr(op.getContext(), shapeOf(buffer.type)));
 }
 
 static void lowerOp(RecvOp op, exec::Lowering &lowering) {
   exec::Buffer buffer = lowering.define(op.getResult());
   if (!buffer.isEmpty())
-    exec::RecvOp::create(
-        lowering.builder(), lowering.flatView(buffer), op.getStage(),
-        op.getMessage(),
-        lowering.builder().getDenseI64ArrayAttr(buffer.type.getShape()));
+    exec::RecvOp::create(lowering.builder(), lowering.flatView(buffer),
+                         op.getStage(), op.getMessage(),
+                         sizesAttr(op.getContext(), shapeOf(buffer.type)));
 }
 
 static Value elementOf(BlockOffsetOp op, exec::KernelBuilder &kernel,

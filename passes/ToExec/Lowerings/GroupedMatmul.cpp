@@ -15,8 +15,8 @@ namespace distopt::nn {
 
 /// Returns a view of a buffer, with its last two dims swapped if `transposes`.
 static Value matricesIn(Buffer buffer, bool transposes, Lowering &lowering) {
-  Shape sizes = buffer.type.getShape().vec(), strides = rowMajorStrides(sizes);
-  for (Shape *each : {&sizes, &strides})
+  Sizes sizes = shapeOf(buffer.type), strides = rowMajorStrides(sizes);
+  for (Sizes *each : {&sizes, &strides})
     if (transposes)
       std::swap(each->back(), each->end()[-2]);
   return lowering.view(buffer, 0, sizes, strides);
@@ -38,6 +38,8 @@ static void lowerOp(GroupedMatmulOp op, Lowering &lowering) {
       lowering.fill(c, scalarAttr(c.type.getElementType(), 0));
     return;
   }
+  if (givesMatrices && !op.getSofar())
+    lowering.clearIfNoTerms(c, shapeOf(op.getLhs())[0]);
   if (givesMatrices && spec.result[1] != spec.lhs[1])
     std::swap(a, b);
   SmallVector<Value> reads{
@@ -46,16 +48,16 @@ static void lowerOp(GroupedMatmulOp op, Lowering &lowering) {
       lowering.flatView(ends)};
 
   ImplicitLocOpBuilder &builder = lowering.builder();
-  int64_t load = op.getLoad().value_or(shapeOf(op.getLhs())[0]);
+  Size load = op.getLoad().value_or(shapeOf(op.getLhs())[0]);
   NamedAttrList settings;
   settings.set("accumulate", builder.getI64IntegerAttr(op.getSofar() ? 1 : 0));
-  settings.set("load", builder.getI64IntegerAttr(load));
-  Shape matrices = shapeOf(givesMatrices ? op.getResult() : op.getRhs());
+  settings.set("load", dist::sizeAttr(builder.getContext(), load));
+  Sizes matrices = shapeOf(givesMatrices ? op.getResult() : op.getRhs());
   exec::LibraryCallOp::create(
       builder, GroupedGemm::kName, settings.getDictionary(builder.getContext()),
       builder.getStrArrayAttr({"a", "b", "ends", "c"}), reads,
       matricesIn(c, /*transposes=*/false, lowering), /*workspace=*/Value(),
-      ValueRange(), product(Shape{2, load, matrices[1], matrices[2]}),
+      ValueRange(), product(Sizes{2, load, matrices[1], matrices[2]}),
       dist::AxesAttr());
 }
 

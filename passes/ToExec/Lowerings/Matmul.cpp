@@ -44,13 +44,13 @@ enum class Kind : uint8_t { Batch, M, N, K };
 /// A loop of the GEMM, with its stride in each tensor.
 struct Dim {
   Kind kind = Kind::Batch;
-  int64_t size = 1;
-  std::array<int64_t, 3> strides{};
+  Size size = 1;
+  std::array<Size, 3> strides{};
 };
 
 /// The sizes and strides of a view that `exec.gemm` takes.
 struct Matrices {
-  Shape sizes, strides;
+  Sizes sizes, strides;
 };
 
 /// The letters of a matmul's einsum, with their kinds and sizes.
@@ -86,8 +86,8 @@ public:
     return spec.lhs.contains(letter) ? Kind::Batch : Kind::N;
   }
 
-  Shape shapeOf(StringRef letters) const {
-    Shape shape;
+  Sizes shapeOf(StringRef letters) const {
+    Sizes shape;
     for (char letter : letters) {
       Tensor holder = spec.lhs.contains(letter) ? A : B;
       shape.push_back(dist::shapeOf(tensors[holder])[of(holder).find(letter)]);
@@ -132,17 +132,22 @@ SmallVector<Dim> coalesce(SmallVector<Dim> dims) {
 }
 
 /// The strides of a matrix, if it is row-major or, where allowed, column-major.
-std::optional<std::pair<int64_t, int64_t>>
+std::optional<std::pair<Size, Size>>
 matrixStrides(Tensor tensor, const Dim &rows, const Dim &columns) {
-  auto leading = [&](const Dim &major, const Dim &minor) -> int64_t {
-    int64_t stride = major.size == 1 ? minor.size : major.strides[tensor];
+  auto leading = [&](const Dim &major,
+                     const Dim &minor) -> std::optional<Size> {
+    Size stride = major.size == 1 ? minor.size : major.strides[tensor];
     bool isDense = minor.size == 1 || minor.strides[tensor] == 1;
-    return isDense && stride >= minor.size ? stride : 0;
+    bool fits =
+        isKnownAtMost(minor.size, stride) ||
+        (stride != 0 && stride.magnitude() >= 0 && divides(minor.size, stride));
+    return isDense && fits ? std::optional(stride) : std::nullopt;
   };
-  if (int64_t stride = leading(rows, columns))
-    return std::pair(stride, 1);
-  if (int64_t stride = leading(columns, rows); stride && tensor != C)
-    return std::pair(1, stride);
+  if (std::optional<Size> stride = leading(rows, columns))
+    return std::pair(*stride, Size(1));
+  if (std::optional<Size> stride = leading(columns, rows);
+      stride && tensor != C)
+    return std::pair(Size(1), *stride);
   return std::nullopt;
 }
 
@@ -160,18 +165,20 @@ std::optional<Gemm> fitGemm(SmallVector<Dim> dims) {
     auto ofKind = [&](const Dim &dim) { return dim.kind == kind; };
     if (llvm::none_of(dims, ofKind))
       return Dim{kind};
-    auto *largest = std::ranges::max_element(
-        dims, {}, [&](const Dim &dim) { return ofKind(dim) ? dim.size : 0; });
+    auto *largest = std::ranges::max_element(dims, {}, [&](const Dim &dim) {
+      return ofKind(dim) ? dim.size.magnitude() : 0;
+    });
     Dim taken = *largest;
     dims.erase(largest);
     if (llvm::any_of(dims, ofKind) &&
-        (kind == Kind::K || taken.size < kLeastSide))
+        (kind == Kind::K || taken.size.typical() < kLeastSide))
       return std::nullopt;
     return taken;
   };
   std::optional<Dim> m = take(Kind::M), n = take(Kind::N), k = take(Kind::K);
   if (!m || !n || !k || llvm::any_of(dims, [](const Dim &dim) {
-        return std::ranges::min(dim.strides) < 0;
+        return llvm::any_of(dim.strides,
+                            [](Size stride) { return stride.magnitude() < 0; });
       }))
     return std::nullopt;
 
@@ -205,7 +212,7 @@ public:
   void lowerToKernel() {
     lowering.defineWide(op.getResult(), [&](Buffer result) {
       KernelBuilder kernel(lowering);
-      Shape shape = letters.shapeOf(letters.all);
+      Sizes shape = letters.shapeOf(letters.all);
       Indices loops =
           kernel.addLoops(shape, llvm::to_vector(llvm::seq<int64_t>(
                                      letters.of(C).size(), shape.size())));
@@ -231,7 +238,8 @@ public:
     // A sum into an accumulator needs no kernel of its own.
     AddOp sum = packed[C] ? AddOp() : accumulatingUser();
     MatmulEpilogue epilogue{op.getResult()};
-    if (!packed[C] && !sum)
+    Size terms = gemm.views[A].sizes.end()[gemm.swapped ? -2 : -1];
+    if (!packed[C] && !sum && isKnownLess(0, terms))
       epilogue = MatmulEpilogue::find(op, gemm.views[C].sizes.back(), lowering);
     Value bias = epilogue.bias ? viewOfBias(epilogue) : Value();
     std::array<Value, 3> views;
@@ -244,10 +252,12 @@ public:
       else
         buffer = sum ? lowering.defineFrom(sum, sum.getLhs())
                      : lowering.define(epilogue.result);
-      int64_t first = packed[tensor] ? 0 : inPlace[tensor]->position.constant;
+      Size first = packed[tensor] ? Size() : inPlace[tensor]->position.constant;
       views[tensor] = lowering.view(buffer, first, gemm.views[tensor].sizes,
                                     gemm.views[tensor].strides);
     }
+    if (!sum)
+      lowering.clearIfNoTerms(buffer, terms);
     exec::GemmOp::create(lowering.builder(), views[gemm.swapped ? B : A],
                          views[gemm.swapped ? A : B], views[C], bias, bool(sum),
                          epilogue.activation == Activation::Relu,
@@ -303,7 +313,7 @@ private:
       for (Tensor tensor : {A, B, C}) {
         isPossible &= packed[tensor] || inPlace[tensor];
         if (packed[tensor])
-          elements += product(letters.shapeOf(letters.of(tensor)));
+          elements += product(letters.shapeOf(letters.of(tensor))).typical();
       }
       if (!isPossible || elements >= fewest)
         continue;
@@ -317,12 +327,12 @@ private:
 
   Buffer pack(Tensor tensor) {
     std::string order = letters.packed(tensor);
-    Buffer buffer = lowering.allocate(RankedTensorType::get(
+    Buffer buffer = lowering.allocate(dist::tensorType(
         letters.shapeOf(order), getElementTypeOrSelf(letters.tensors[tensor])));
     if (tensor == C)
       return buffer;
     KernelBuilder kernel(lowering);
-    Indices loops = kernel.addLoops(buffer.type.getShape());
+    Indices loops = kernel.addLoops(dist::shapeOf(buffer.type));
     kernel.store(
         buffer, loops,
         kernel.element(letters.tensors[tensor],
@@ -344,7 +354,7 @@ private:
 
   void unpack(Buffer packed) {
     KernelBuilder kernel(lowering);
-    Indices loops = kernel.addLoops(op.getType().getShape());
+    Indices loops = kernel.addLoops(dist::shapeOf(op));
     Indices from = Letters::pick(letters.packed(C), letters.of(C), loops);
     kernel.store(lowering.define(op.getResult()), loops,
                  kernel.load(packed, from));
@@ -363,8 +373,8 @@ private:
 } // namespace
 
 static void lowerOp(MatmulOp op, Lowering &lowering) {
-  bool isEmpty = op.getLhs().getType().getNumElements() == 0 ||
-                 op.getRhs().getType().getNumElements() == 0;
+  bool isEmpty = dist::numElementsOf(op.getLhs()) == 0 ||
+                 dist::numElementsOf(op.getRhs()) == 0;
   MatmulLowering matmul(op, lowering);
   if (isEmpty || !isa<FloatType>(op.getType().getElementType()))
     matmul.lowerToKernel();

@@ -35,20 +35,20 @@ bool isComputableNow(Value tensor, const exec::Lowering &lowering,
 }
 
 /// If `addend` only repeats one row of `columns` elements, returns that row.
-Value repeatedRow(Value addend, int64_t columns) {
+Value repeatedRow(Value addend, Size columns) {
   auto broadcast = addend.getDefiningOp<BroadcastOp>();
-  if (!broadcast || broadcast.getInput().getType().getNumElements() != columns)
+  if (!broadcast || dist::numElementsOf(broadcast.getInput()) != columns)
     return {};
-  Shape row = dist::shapeOf(broadcast.getInput());
-  Shape strides = rowMajorStrides(dist::shapeOf(addend));
+  Sizes row = dist::shapeOf(broadcast.getInput());
+  Sizes strides = rowMajorStrides(dist::shapeOf(addend));
   for (auto [size, stride, dim] :
        llvm::zip(row, rowMajorStrides(row), broadcast.getDims()))
-    if (size > 1 && strides[dim] != stride)
+    if (size != 1 && strides[dim] != stride)
       return {};
   return broadcast.getInput();
 }
 
-void takeBias(MatmulEpilogue &epilogue, Type operands, int64_t columns,
+void takeBias(MatmulEpilogue &epilogue, Type operands, Size columns,
               const exec::Lowering &lowering) {
   auto sum = dyn_cast_if_present<AddOp>(onlyUserOf(epilogue.result));
   if (!sum)
@@ -85,7 +85,7 @@ void takeRounding(MatmulEpilogue &epilogue, Type operands) {
 
 } // namespace
 
-MatmulEpilogue MatmulEpilogue::find(MatmulOp op, int64_t columns,
+MatmulEpilogue MatmulEpilogue::find(MatmulOp op, Size columns,
                                     const exec::Lowering &lowering) {
   MatmulEpilogue epilogue{op.getResult()};
   // A product of 16 bits is rounded before anything is added to it.

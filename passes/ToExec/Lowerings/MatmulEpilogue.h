@@ -15,7 +15,7 @@ namespace distopt::nn {
 /// collective, and never directly by the bias of the full sum.
 struct MatmulEpilogue {
   /// The GEMM writes the dense result in rows of `columns` elements.
-  static MatmulEpilogue find(MatmulOp op, int64_t columns,
+  static MatmulEpilogue find(MatmulOp op, Size columns,
                              const exec::Lowering &lowering);
 
   /// The result of the epilogue's last op, or of the matmul if there is none.

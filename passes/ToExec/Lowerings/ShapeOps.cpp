@@ -21,7 +21,7 @@ static Indices pick(const Indices &at, ArrayRef<int64_t> dims) {
   return picked;
 }
 
-static Indices stepped(Indices at, ArrayRef<int64_t> starts,
+static Indices stepped(Indices at, ArrayRef<Size> starts,
                        ArrayRef<int64_t> steps) {
   for (auto [index, start, step] : llvm::zip(at, starts, steps))
     index = index * step + start;
@@ -33,7 +33,7 @@ static Indices inWindow(KernelBuilder &kernel, Indices at, ValueRange starts,
                         Value window, Value full) {
   for (auto [index, start, inner, outer] :
        llvm::zip(at, starts, shapeOf(window), shapeOf(full)))
-    if (inner < outer)
+    if (inner != outer)
       index =
           index + Index::of(exec::buildClamp(
                       kernel.body(), kernel.element(start, {}), outer - inner));
@@ -56,13 +56,17 @@ static Value elementOf(IotaOp op, KernelBuilder &kernel, const Indices &at) {
   return kernel.valueOf(at[op.getDim()]);
 }
 
+static Value elementOf(NamedSizeOp op, KernelBuilder &kernel, const Indices &) {
+  return exec::buildInteger(kernel.body(), op.getSize());
+}
+
 static Value elementOf(SizeOp op, KernelBuilder &kernel, const Indices &) {
   return exec::buildInteger(kernel.body(), shapeOf(op.getInput())[op.getDim()]);
 }
 
 static Value elementOf(WindowsOp op, KernelBuilder &kernel, const Indices &at) {
   ImplicitLocOpBuilder &body = kernel.body();
-  Shape shape = shapeOf(op.getResult());
+  Sizes shape = shapeOf(op.getResult());
   Indices from;
   Value isInside = exec::buildConstant(body, body.getI1Type(), 1);
   for (auto [dim, map] : llvm::enumerate(op.getIndexMap())) {
@@ -70,9 +74,9 @@ static Value elementOf(WindowsOp op, KernelBuilder &kernel, const Indices &at) {
     if (!map.window)
       continue;
     index = index * map.step + at[*map.window] * map.spacing + map.start;
-    int64_t last = map.start + (shape[dim] - 1) * map.step +
-                   (shape[*map.window] - 1) * map.spacing;
-    if (map.start >= 0 && last < map.size)
+    Size last = map.start + (shape[dim] - 1) * map.step +
+                (shape[*map.window] - 1) * map.spacing;
+    if (map.start >= 0 && isKnownLess(last, map.size))
       continue;
     Value position = kernel.valueOf(index);
     index = Index::of(exec::buildClamp(body, position, map.size - 1));
@@ -92,14 +96,15 @@ static Indices operandIndices(ReshapeOp op, KernelBuilder &kernel,
                               const Indices &at) {
   // Runs of dims with equal products are mapped one by one, so that merging
   // dims, which needs no division, does not depend on splitting others.
-  ArrayRef<int64_t> from = op.getType().getShape();
-  ArrayRef<int64_t> to = op.getInput().getType().getShape();
+  Sizes own = shapeOf(op), ofInput = shapeOf(op.getInput());
+  ArrayRef<Size> from = own, to = ofInput;
   ArrayRef<Index> rest = at;
   Indices mapped;
   while (!to.empty()) {
     size_t numFrom = 0, numTo = 1;
-    for (int64_t have = 1, want = to[0]; have != want;) {
-      if (have < want)
+    for (Size have = 1, want = to[0]; have != want;) {
+      if (numTo == to.size() ||
+          (numFrom < from.size() && have.magnitude() < want.magnitude()))
         have *= from[numFrom++];
       else
         want *= to[numTo++];
@@ -176,7 +181,8 @@ static bool fuses(ConcatOp, unsigned) { return true; }
 
 static void lowerOp(ConcatOp op, Lowering &lowering) {
   Buffer result = lowering.define(op.getResult());
-  Shape starts(op.getType().getRank(), 0), steps(starts.size(), 1);
+  Sizes starts(op.getType().getRank(), 0);
+  Shape steps(starts.size(), 1);
   for (Value input : op.getInputs()) {
     storePart(lowering, result, input, [&](KernelBuilder &, const Indices &at) {
       return stepped(at, starts, steps);
@@ -208,11 +214,10 @@ static void lowerOp(CumsumOp op, Lowering &lowering) {
     KernelBuilder kernel(lowering);
     ImplicitLocOpBuilder &body = kernel.body();
     int64_t dim = op.getDim();
-    Indices at = kernel.addLoops(op.getType().getShape(), dim), before = at;
+    Indices at = kernel.addLoops(shapeOf(op), dim), before = at;
     Value element = kernel.element(op.getInput(), at);
     Value previous = kernel.valueOf(at[dim] + -1);
-    Value clamped =
-        exec::buildClamp(body, previous, op.getType().getDimSize(dim));
+    Value clamped = exec::buildClamp(body, previous, shapeOf(op)[dim]);
     before[dim] = Index::of(clamped);
     Value sum = exec::buildCombine(body, Reduction::Sum,
                                    kernel.loadInOrder(result, before), element);
@@ -225,8 +230,8 @@ static void lowerOp(CumsumOp op, Lowering &lowering) {
 }
 
 void attachShapeOps(MLIRContext &context) {
-  exec::attach<exec::AsElements, ConstantOp, IotaOp, SizeOp, WindowsOp>(
-      context);
+  exec::attach<exec::AsElements, ConstantOp, IotaOp, SizeOp, NamedSizeOp,
+               WindowsOp>(context);
   exec::attach<exec::AsView, ReshapeOp, TransposeOp, BroadcastOp, SliceOp,
                DynamicSliceOp>(context);
   exec::attach<exec::AsBuffers, PadOp, UpdateSliceOp, ConcatOp, ReduceOp,

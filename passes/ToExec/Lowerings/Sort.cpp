@@ -34,7 +34,7 @@ public:
   MergePass(const SortProblem &problem, Lowering &lowering,
             std::optional<Buffer> runs, int64_t length)
       : problem(problem), runs(runs), length(length), kernel(lowering),
-        body(kernel.body()), at(kernel.addLoops(problem.type.getShape())) {}
+        body(kernel.body()), at(kernel.addLoops(dist::shapeOf(problem.type))) {}
 
   void writeTo(Buffer merged) {
     Value place = kernel.valueOf(at[problem.dim]);
@@ -52,7 +52,7 @@ public:
 private:
   /// How many positions of the run at `start` come before one with `keys`.
   Value countBefore(ValueRange keys, Value start, Value tiesComeBefore) {
-    Value size = integer(problem.type.getDimSize(problem.dim));
+    Value size = integer(dist::shapeOf(problem.type)[problem.dim]);
     Value end = arith::MinSIOp::create(body, add(start, integer(length)), size);
     Value last = add(end, integer(-1)), count = integer(0);
     for (int64_t distance = length; distance > 0; distance /= 2) {
@@ -100,7 +100,7 @@ private:
     return problem.keysAt(kernel, inRow(position));
   }
 
-  Value integer(int64_t value) { return exec::buildInteger(body, value); }
+  Value integer(Size value) { return exec::buildInteger(body, value); }
   Value add(Value lhs, Value rhs) {
     return arith::AddIOp::create(body, lhs, rhs);
   }
@@ -120,8 +120,9 @@ private:
 
 void sortInto(Buffer order, const SortProblem &problem, Lowering &lowering) {
   std::optional<Buffer> runs;
-  int64_t length = 1;
-  for (; 2 * length < problem.type.getDimSize(problem.dim); length *= 2) {
+  int64_t length = 1,
+          capacity = capacityFor(dist::shapeOf(problem.type)[problem.dim]);
+  for (; 2 * length < capacity; length *= 2) {
     Buffer merged = lowering.allocate(problem.type);
     MergePass(problem, lowering, runs, length).writeTo(merged);
     runs = merged;

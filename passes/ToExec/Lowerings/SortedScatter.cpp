@@ -41,14 +41,14 @@ constexpr int64_t kChunk = 64;
 struct Integers {
   ImplicitLocOpBuilder &body;
 
-  Value of(int64_t number) const { return exec::buildInteger(body, number); }
-  Value add(Value x, int64_t y) const {
+  Value of(Size number) const { return exec::buildInteger(body, number); }
+  Value add(Value x, Size y) const {
     return arith::AddIOp::create(body, x, of(y));
   }
   Value add(Value x, Value y) const {
     return arith::AddIOp::create(body, x, y);
   }
-  Value times(Value x, int64_t y) const {
+  Value times(Value x, Size y) const {
     return arith::MulIOp::create(body, x, of(y));
   }
   Value compare(arith::CmpIPredicate predicate, Value x, Value y) const {
@@ -60,7 +60,7 @@ struct Integers {
   Value select(Value condition, Value x, Value y) const {
     return arith::SelectOp::create(body, condition, x, y);
   }
-  Index clamp(Value x, int64_t size) const {
+  Index clamp(Value x, Size size) const {
     return Index::of(exec::buildClamp(body, x, size - 1));
   }
 };
@@ -76,9 +76,10 @@ public:
 
   void run() {
     sort();
-    for (int64_t count = updates, span = 1;; count /= kChunk, span *= kChunk) {
-      addLevel(count, span);
-      if (count <= kChunk)
+    int64_t capacity = capacityFor(updates);
+    for (int64_t span = 1;; span *= kChunk) {
+      addLevel(updates / span, span);
+      if (capacity / span <= kChunk)
         break;
     }
     findEnds();
@@ -88,15 +89,16 @@ public:
 private:
   struct Level {
     /// Entry `i` is a sum that ends with sorted update `(i + 1) * span - 1`.
-    int64_t count, span;
+    Size count;
+    int64_t span;
     Buffer sums;
     /// For each row of the table, the entry that it adds, or -1.
     Buffer ends;
   };
 
-  Buffer allocateIntegers(int64_t count) {
+  Buffer allocateIntegers(Size count) {
     return lowering.allocate(
-        RankedTensorType::get(count, lowering.builder().getI64Type()));
+        dist::tensorType({count}, lowering.builder().getI64Type()));
   }
 
   /// Fills `order` and `rows`. An update that is out of range gets a row past
@@ -125,7 +127,8 @@ private:
       return SmallVector{kernel.load(unsorted, at)};
     };
     sortInto(order, {order.type, 0, keysAt}, lowering);
-    rows = allocateIntegers(updates);
+    // A search reads the first entry even if there are no updates.
+    rows = allocateIntegers(maxOf(updates, 1));
     KernelBuilder kernel(lowering);
     Indices at = kernel.addLoops(updates);
     kernel.store(rows, at,
@@ -160,12 +163,12 @@ private:
     return kernel.element(op.getInput(), own);
   }
 
-  void addLevel(int64_t count, int64_t span) {
-    Shape loops{ceilDiv(count, kChunk), std::min(count, kChunk)},
-        shape{loops[0] * loops[1]};
+  void addLevel(Size count, int64_t span) {
+    Sizes loops{ceilDiv(count, kChunk), minOf(count, kChunk)},
+        shape{maxOf(loops[0] * loops[1], 1)};
     llvm::append_range(loops, columns);
     llvm::append_range(shape, columns);
-    Buffer sums = lowering.allocate(table.type.clone(shape));
+    Buffer sums = lowering.allocate(dist::withShape(table.type, shape));
     KernelBuilder kernel(lowering);
     Integers math{kernel.body()};
     Indices all = kernel.addLoops(loops, 1);
@@ -203,8 +206,8 @@ private:
     Indices at = kernel.addLoops(product(indexed));
     Value row = kernel.valueOf(at[0]), entry = math.of(-1);
     // A binary search finds the last update whose row is at most this one.
-    for (auto distance =
-             static_cast<int64_t>(std::bit_floor<uint64_t>(updates));
+    for (auto distance = static_cast<int64_t>(
+             std::bit_floor<uint64_t>(capacityFor(updates)));
          distance > 0; distance /= 2) {
       Value probe = math.add(entry, distance);
       entry = math.select(math.both(math.compare(arith::CmpIPredicate::slt,
@@ -229,7 +232,7 @@ private:
   void writeTable() {
     KernelBuilder kernel(lowering);
     Integers math{kernel.body()};
-    Indices all = kernel.addLoops(table.type.getShape()), ofRow, at;
+    Indices all = kernel.addLoops(shapeOf(table.type)), ofRow, at;
     for (auto [letter, index] : llvm::zip(spec.lhs, all))
       (letter == '*' ? ofRow : at).push_back(index);
     Value zero = exec::buildConstant(kernel.body(), table.type.getElementType(),
@@ -253,9 +256,9 @@ private:
   EinsumSpec spec;
   Buffer table;
   Lowering &lowering;
-  int64_t updates;
+  Size updates;
   /// The sizes of the table's dims that are indexed, and of its other dims.
-  Shape indexed, columns;
+  Sizes indexed, columns;
   /// The updates' positions in sorted order, and their rows of the table.
   Buffer order, rows;
   std::vector<Level> levels;
@@ -265,8 +268,8 @@ private:
 
 bool scattersManyRows(ScatterAddOp op) {
   EinsumSpec spec(op.getSpec());
-  return dist::numElementsOf(op.getIndices()[0]) > 4 * kChunk &&
-         dist::numElementsOf(op) > 0 &&
+  return dist::numElementsOf(op.getIndices()[0]).magnitude() > 4 * kChunk &&
+         dist::numElementsOf(op) != 0 &&
          llvm::none_of(spec.rhs,
                        [&](char letter) { return spec.lhs.contains(letter); });
 }

@@ -86,8 +86,9 @@ private:
 };
 
 Iteration addLoops(KernelBuilder &kernel, linalg::GenericOp op) {
-  return {op, kernel,
-          kernel.addLoops(op.getStaticLoopRanges(), sequentialLoops(op))};
+  return {
+      op, kernel,
+      kernel.addLoops(Sizes(op.getStaticLoopRanges()), sequentialLoops(op))};
 }
 
 void lowerFold(linalg::GenericOp op, Reducer fold, exec::Lowering &lowering) {

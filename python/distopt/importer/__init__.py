@@ -42,16 +42,23 @@ def main() -> None:
         help="the shape of a .pt2 file's dynamic input, if not its example's",
     )
     parser.add_argument(
+        "--dynamic", action="store_true", help="keep a .pt2 file's dynamic dims as named sizes"
+    )
+    parser.add_argument(
         "--version", action="version", version=importlib.metadata.version("distopt")
     )
     options = parser.parse_args()
     try:
-        _convert(options.model, options.output, options.weights, dict(options.shape))
+        _convert(
+            options.model, options.output, options.weights, dict(options.shape), options.dynamic
+        )
     except Error as error:
         sys.exit(str(error) if ": error: " in str(error) else f"{options.model}: error: {error}")
 
 
-def _convert(model: Path, output: Path, weights: Path | None, shapes: dict[str, list[int]]) -> None:
+def _convert(
+    model: Path, output: Path, weights: Path | None, shapes: dict[str, list[int]], is_dynamic: bool
+) -> None:
     try:
         with model.open("rb") as file:
             head = file.read(len(_ZIP))
@@ -62,12 +69,12 @@ def _convert(model: Path, output: Path, weights: Path | None, shapes: dict[str, 
         _require("torch", "a .pt2 file")
         from distopt.importer.exported import Exported
 
-        exported = Exported(model, shapes)
+        exported = Exported(model, shapes, is_dynamic)
         text = exported.to_text()
         if weights:
             write_whole(weights, exported.to_safetensors())
-    elif weights or shapes:
-        raise Error("--weights and --shape are for .pt2 files, and this is none")
+    elif weights or shapes or is_dynamic:
+        raise Error("--weights, --shape and --dynamic are for .pt2 files, and this is none")
     else:
         _require("jax", "StableHLO")
         from distopt.importer.stablehlo import to_generic_form

@@ -21,7 +21,7 @@ from distopt.torch.source import origins
 class Exported:
     """A `.pt2` file as a function. If its first result is a float scalar, that is the loss."""
 
-    def __init__(self, path: Path, shapes: Mapping[str, list[int]]) -> None:
+    def __init__(self, path: Path, shapes: Mapping[str, list[int]], is_dynamic: bool) -> None:
         program = _load(path)
         if program.example_inputs is None:
             raise Error("it was saved without its example inputs")
@@ -34,14 +34,23 @@ class Exported:
                 raise Error(f'it has no input "{name}", only {", ".join(batch)}')
             _require_dynamic(program, name, shape)
             batch[name] = torch.empty(shape, dtype=batch[name].dtype, device="meta")
+        variable = {
+            (number, dim): size.node.expr
+            for number, name in enumerate(batch if is_dynamic else ())
+            for node in program.graph.find_nodes(op="placeholder", target=name)
+            for dim, size in enumerate(node.meta["val"].shape)
+            if isinstance(size, torch.SymInt) and batch[name].shape[dim] > 1
+        }
         model = program.module()
         origins.pin(model)
         _tie_again(model)
-        self._function = frontend.translate(model, batch, call=self._call, name=path.name)
+        self._function = frontend.translate(
+            model, batch, call=self._call, name=path.name, variable=variable
+        )
         frontend.measure(self._function)
 
     def to_text(self) -> str:
-        return frontend.write(self._function, locations=True)
+        return frontend.write_standalone(self._function, locations=True)
 
     def to_safetensors(self) -> bytes:
         state = [each for each in self._function.arguments if each.role != "input"]

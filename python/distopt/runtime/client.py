@@ -2,8 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Collection, Iterator, Mapping
-from ctypes import byref, c_char_p, c_int, c_void_p
+import weakref
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from ctypes import Array, byref, c_char_p, c_int, c_void_p
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,22 +54,44 @@ class Launch:
         )
 
 
-@contextlib.contextmanager
-def compiled(sources: Sources, launch: Launch, job: Job) -> Iterator[c_void_p]:
-    """Gives the handle of the sources' bundle, for as long as the block lasts."""
-    options = CompileOptions(
-        target=encode(launch.backend),
-        arch=encode(launch.arch or ""),
-        shows_progress=job.process == 0,
-        watches_signals=True,
-    )
-    library, bundle = load_library(), c_void_p()
-    texts = (None if text is None else encode(text) for text in sources)
-    check(library, library.distoptCompile(*texts, byref(options), byref(bundle)))
-    try:
-        yield bundle
-    finally:
-        library.distoptBundleDestroy(bundle)
+# Tensors' names, each with a shape.
+Shapes = Iterable[tuple[str, Sequence[int]]]
+
+
+def _as_texts(shapes: Shapes) -> "Array[c_char_p]":
+    texts = [encode(f"{name}:{'x'.join(map(str, shape))}") for name, shape in shapes if shape]
+    return (c_char_p * len(texts))(*texts)
+
+
+class Bundle:
+    """A compiled program that is on no rank yet. What is started from it may outlive it."""
+
+    def __init__(self, handle: c_void_p) -> None:
+        self.handle = handle
+        self.ranks = int(load_library().distoptBundleNumRanks(handle))
+        weakref.finalize(self, load_library().distoptBundleDestroy, handle)
+
+    @classmethod
+    def compile(cls, sources: Sources, launch: Launch, job: Job, shapes: Shapes = ()) -> "Bundle":
+        listed = _as_texts(shapes)
+        options = CompileOptions(
+            shapes=listed,
+            num_shapes=len(listed),
+            target=encode(launch.backend),
+            arch=encode(launch.arch or ""),
+            shows_progress=job.process == 0,
+            watches_signals=True,
+        )
+        library, handle = load_library(), c_void_p()
+        texts = (None if text is None else encode(text) for text in sources)
+        check(library, library.distoptCompile(*texts, byref(options), byref(handle)))
+        return cls(handle)
+
+    def bind(self, shapes: Shapes) -> "Bundle":
+        """Gives the named sizes their values. It is an error if it is not for these shapes."""
+        library, bound, listed = load_library(), c_void_p(), _as_texts(shapes)
+        check(library, library.distoptBundleBind(self.handle, listed, len(listed), byref(bound)))
+        return Bundle(bound)
 
 
 class Client(Handle):
@@ -84,8 +107,8 @@ class Client(Handle):
         self._launch, self._job = launch, job
 
     def compile(self, sources: Sources) -> "Executable":
-        with compiled(sources, self._launch, self._job) as bundle:
-            handle = self._create(self._library.distoptExecutableLoad, bundle)
+        bundle = Bundle.compile(sources, self._launch, self._job)
+        handle = self._create(self._library.distoptExecutableLoad, bundle.handle)
         return Executable(self._turns, handle)
 
 

@@ -114,6 +114,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptPlanRead": (c_void_p, c_char_p, POINTER(c_char_p)),
     "distoptCompile": (c_void_p, *[c_char_p] * 4, POINTER(CompileOptions), _HANDLE),
     "distoptBundleNumRanks": (c_int64, c_void_p),
+    "distoptBundleBind": (c_void_p, c_void_p, POINTER(c_char_p), c_size_t, _HANDLE),
     "distoptBundleDestroy": (None, c_void_p),
     "distoptJobOfBackend": (c_void_p, c_char_p, _HANDLE),
     "distoptJobOverCommunicator": (c_void_p, c_void_p, _HANDLE),

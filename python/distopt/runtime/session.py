@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 
 from distopt.runtime import dlpack
 from distopt.runtime.buffer import Buffer
-from distopt.runtime.client import Launch, Sources, compiled
+from distopt.runtime.client import Bundle, Launch
 from distopt.runtime.handle import Handle, Turns
 from distopt.runtime.job import Job
 from distopt.runtime.native import (
@@ -20,6 +20,8 @@ from distopt.runtime.native import (
     meet,
 )
 
+Role = Literal["trains", "evaluates", "replaces"]
+
 
 class Session(Handle):
     """Calls take turns with those on the other sessions of its client."""
@@ -28,11 +30,11 @@ class Session(Handle):
 
     def __init__(
         self,
-        sources: Sources,
+        bundle: Bundle,
         launch: Launch,
         job: Job,
         other: Self | None = None,
-        role: Literal["trains", "evaluates", "replaces"] = "trains",
+        role: Role = "trains",
     ) -> None:
         """Given an `other` session, it shares that one's client.
 
@@ -40,21 +42,20 @@ class Session(Handle):
         tensors of its own, and a client of its own too if it needs another number of ranks.
         """
         library, handle = load_library(), c_void_p()
-        with compiled(sources, launch, job) as bundle:
-            if other and (role != "replaces" or other.ranks == _ranks_of(bundle)):
-                turns = other._turns
-                other._start_another(bundle, role, handle)
-            else:
-                turns = Turns(job)
-                where = (encode(launch.backend), job.handle, byref(launch.options()))
-                check(library, library.distoptSessionStart(bundle, *where, byref(handle)))
-            super().__init__(turns, handle, library.distoptSessionDestroy)
-            self.ranks: int = _ranks_of(bundle)
+        if other and (role != "replaces" or other.ranks == bundle.ranks):
+            turns = other._turns
+            other._start_another(bundle.handle, role, handle)
+        else:
+            turns = Turns(job)
+            where = (encode(launch.backend), job.handle, byref(launch.options()))
+            check(library, library.distoptSessionStart(bundle.handle, *where, byref(handle)))
+        super().__init__(turns, handle, library.distoptSessionDestroy)
+        self.ranks: int = bundle.ranks
         self._job = job
         rank = library.distoptSessionRank(handle)
         self.rank: int | None = None if rank < 0 else rank
 
-    def _start_another(self, bundle: c_void_p, role: str, started: c_void_p) -> None:
+    def _start_another(self, bundle: c_void_p, role: Role, started: c_void_p) -> None:
         library = self._library
         with self._using() as handle:
             if role != "replaces":
@@ -139,7 +140,3 @@ class Session(Handle):
 
     def step(self) -> None:
         self._call(self._library.distoptSessionStep)
-
-
-def _ranks_of(bundle: c_void_p) -> int:
-    return int(load_library().distoptBundleNumRanks(bundle))

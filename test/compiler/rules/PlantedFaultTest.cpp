@@ -50,12 +50,12 @@ public:
     exec::KernelBuilder kernel(lowering);
     ImplicitLocOpBuilder &body = kernel.body();
     if (work == "max") {
-      exec::Indices at = kernel.addLoops(size, /*sequential=*/0);
+      exec::Indices at = kernel.addLoops(Size(size), /*sequential=*/0);
       kernel.reduce(result, {}, kernel.element(getOperand(), at),
                     Reduction::Max);
       return kernel.launch();
     }
-    exec::Indices at = kernel.addLoops(size);
+    exec::Indices at = kernel.addLoops(Size(size));
     Value element = kernel.element(
         getOperand(), {work == "reverse" ? at[0] * -1 + (size - 1) : at[0]});
     if (work == "square")

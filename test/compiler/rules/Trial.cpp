@@ -138,8 +138,8 @@ private:
                         DimLayout({{sizeOf(partial), partial}}));
     auto type =
         cast<ShapedType>(instance.getArgumentTypes()[argument.original]);
-    operand =
-        main.front().addArgument(type.clone(given.shape()), builder.getLoc());
+    operand = main.front().addArgument(dist::withShape(type, given.shape()),
+                                       builder.getLoc());
     arguments.push_back(argument);
     argumentAttrs.push_back(annotation(given));
     if (!partial.empty())

@@ -128,7 +128,7 @@ func.func @f(%a: tensor<8xf32>) {
 
 #mesh = #dist.mesh<x = 4>
 func.func @f() {
-  // expected-error @below {{whose value is non-negative}}
+  // expected-error @below {{a non-negative i64, or a formula}}
   %0 = dist.block_offset -1 over <#mesh, {x}> : tensor<i64>
   return
 }

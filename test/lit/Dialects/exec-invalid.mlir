@@ -25,7 +25,7 @@ func.func @f(%buffer: memref<512xi8>, %i: i64) {
 // -----
 
 func.func @f(%buffer: memref<512xi8>) {
-  // expected-error @below {{must be view with a supported element type and static strides}}
+  // expected-error @below {{must be view with a supported element type and known strides}}
   %0 = exec.view %buffer[0] : memref<512xi8> -> memref<4xf32, strided<[?]>>
   return
 }
@@ -228,7 +228,7 @@ func.func @f() {
 // -----
 
 func.func @f(%buffer: memref<512xi8>) {
-  // expected-error @below {{below the limit of 2^62}}
+  // expected-error @below {{reaches outside its buffer}}
   %0 = exec.view %buffer[9223372036854775807] : memref<512xi8> -> memref<4xf32>
   return
 }

@@ -88,6 +88,8 @@ func.func @shapes(%a: !t, %v: !v, %start: tensor<i64>) {
   %1 = nn.iota along 0 : !i
   // CHECK-NEXT: nn.reshape %arg0 : tensor<4x8xf32> -> tensor<32xf32>
   %2 = nn.reshape %a : !t -> tensor<32xf32>
+  // CHECK-NEXT: nn.named_size "batch * length - batch" : tensor<i64>
+  %size = nn.named_size "batch * (length - 1)" : tensor<i64>
   // CHECK-NEXT: nn.transpose %arg0 by [1, 0] : tensor<4x8xf32> -> tensor<8x4xf32>
   %3 = nn.transpose %a by [1, 0] : !t -> tensor<8x4xf32>
   // CHECK-NEXT: nn.broadcast %arg1 to [0] : tensor<4xf32> -> tensor<4x8xf32>

@@ -13,10 +13,10 @@ func.func @main(%x: tensor<?xi64>, %y: tensor<?xi64>) -> (tensor<?xi64>, tensor<
 
 // -----
 
-// A reshape that swaps two sizes goes by way of one dim, and keeps its promise.
-// CHECK:      nn.reshape %arg0 : tensor<?x?xf32> -> tensor<?xf32>
-// CHECK-NEXT: nn.reshape {{.*}} : tensor<?xf32> -> tensor<?x?xf32>
-// CHECK-NEXT: nn.with_shape
+// A reshape that swaps two sizes goes by way of one dim, and the types keep its promise.
+// CHECK:      nn.reshape %arg0 {{.*}} -> tensor<?xf32, #dist.sizes<"arg0.0 * arg0.1">>
+// CHECK-NEXT: nn.reshape {{.*}} -> tensor<?x?xf32, #dist.sizes<"arg0.1", "arg0.0">>
+// CHECK-NOT:  nn.with_shape
 func.func @main(%x: tensor<?x?xf32>) -> tensor<?x?xf32> {
   %0 = nn.size %x along 1 : tensor<?x?xf32> -> tensor<i64>
   %1 = nn.size %x along 0 : tensor<?x?xf32> -> tensor<i64>
@@ -36,7 +36,7 @@ func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
   %1 = nn.div %0, %two : tensor<i64>
   %half = nn.reshape %1 : tensor<i64> -> tensor<1xi64>
   %2 = nn.slice %x from [0] by [1] : tensor<?xf32> -> tensor<?xf32>
-  // expected-error @+1 {{this needs dim 0 to change its size, but the ops around it keep a dynamic dim as it is}}
+  // expected-error @+1 {{nn.with_shape needs a dim of floordiv(arg0.0, 2), where it has one of arg0.0}}
   %3 = nn.with_shape %2, %half : tensor<?xf32>, tensor<1xi64>
   return %3 : tensor<?xf32>
 }

@@ -1,9 +1,9 @@
 // RUN: dist-opt %s --split-input-file --verify-diagnostics --nn-decompose %{before-dist-prune} | FileCheck %s
 
-// A dynamic dim stays dynamic from the global tensor to its shards, and back.
-// CHECK: func.func private @forward0(%arg0: tensor<?x8xf32> {{.*}}, %arg1: tensor<8x3xf32>
-// CHECK: nn.matmul {{.*}} -> tensor<?x3xf32>
-// CHECK: dist.exchange {{.*}} to <#mesh, [{}, {}]> from <#mesh, [{x}, {y}]> shape [?, 6] {{.*}} : tensor<?x3xf32> -> tensor<?x6xf32>
+// A dynamic dim gets a name, and one program serves ranks whose shards may differ.
+// CHECK: module attributes {dist.ranks = array<i64: 0, 4, 0, 2>}
+// CHECK: nn.matmul {{.*}} -> tensor<?x3xf32, #dist.sizes<"shard(arg0.0, 4, @0)">>
+// CHECK: dist.exchange {{.*}} shape ["arg0.0", 6] {{.*}} -> tensor<?x6xf32, #dist.sizes<"arg0.0">>
 #mesh = #dist.mesh<x = 4, y = 2>
 func.func @main(%x: tensor<?x8xf32> {dist.sharding = #dist.sharding<#mesh, [{x}, {}]>},
                 %w: tensor<8x6xf32> {dist.sharding = #dist.sharding<#mesh, [{}, {y}]>})
@@ -14,8 +14,9 @@ func.func @main(%x: tensor<?x8xf32> {dist.sharding = #dist.sharding<#mesh, [{x},
 
 // -----
 
-// A dynamic dim that arrives unsharded is sharded by an exchange.
-// CHECK: dist.exchange %arg0 to <#mesh, [{x}]> from <#mesh, [{}]> shape [?] {{.*}} : tensor<?xf32>
+// A dynamic dim that arrives unsharded is sharded with no communication.
+// CHECK:      dist.block_offset "arg0.0" over <#mesh, {x}>
+// CHECK-NEXT: nn.dynamic_slice {{.*}} -> tensor<?xf32, #dist.sizes<"shard(arg0.0, 4, @0)">>
 #mesh = #dist.mesh<x = 4>
 func.func @main(%x: tensor<?xf32> {dist.sharding = #dist.sharding<#mesh, [{}]>})
     -> (tensor<?xf32> {dist.sharding = #dist.sharding<#mesh, [{x}]>}) {
@@ -24,8 +25,9 @@ func.func @main(%x: tensor<?xf32> {dist.sharding = #dist.sharding<#mesh, [{}]>})
 
 // -----
 
+// A norm along a dynamic dim divides by its named size.
+// CHECK: nn.named_size "arg0.0"
 func.func @main(%x: tensor<?xf32>) -> tensor<?xf32> {
-  // expected-error @+1 {{this needs to know the size of a dynamic dim}}
   %0 = nn.rms_norm %x epsilon 0.001 : tensor<?xf32>
   return %0 : tensor<?xf32>
 }

@@ -9,10 +9,11 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import distopt
+from changing_shapes import compile_for_any_shape, draw_inputs
 from commands import LLAMA, run
 from launching import dist_run, needs_mpi, python
 from models import token_batches
-from random_plan import DROPLESS_FAMILIES, draw_plan
+from random_plan import DROPLESS_FAMILIES, FAMILIES, draw_plan
 
 pytestmark = needs_mpi
 
@@ -58,6 +59,21 @@ def test_a_random_plan_of_a_dropless_mixture(seed, tmp_path):
     ranks = math.prod(plan["mesh"].values())
     with dist_run(tmp_path, ranks, tmp_path / "model.mlir", *options) as job:
         assert "ranks equal one device" in job.succeed()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_one_bundle_of_a_random_plan_runs_changing_shapes(seed, tmp_path):
+    rng, family = random.Random(seed), (FAMILIES["llama"], DROPLESS_FAMILIES["lopsided"])[seed]
+    plan = {"mesh": {}}
+    while not plan["mesh"].keys() & {"dp", "ep"} or math.prod(plan["mesh"].values()) > 6:
+        plan = draw_plan(rng, family, rows=24)
+    bundle, ranks = (
+        compile_for_any_shape(family, plan, 12, tmp_path),
+        math.prod(plan["mesh"].values()),
+    )
+    for inputs in draw_inputs(rng, family, bundle, tmp_path):
+        with dist_run(tmp_path, ranks, bundle, "--inputs", inputs, "--check") as job:
+            assert "ranks equal one device" in job.succeed()
 
 
 def test_a_first_batch_that_could_be_rows_is_not_guessed_at(tmp_path):

@@ -18,7 +18,7 @@ ENDS = torch.tensor([5, 5, 6, 12], dtype=torch.int32)
 
 NEVER_CONVERTED = {
     # PyTorch evaluates these ops, or rewrites them as it exports.
-    *("arange", "scalar_tensor", "resize_", "sym_numel", "sym_storage_offset"),
+    *("resize_", "sym_numel", "sym_storage_offset"),
     "_native_batch_norm_legit",
     # These ops work on complex numbers, or give shapes that depend on data.
     *("_fft_r2c", "_fft_c2r", "_local_scalar_dense", "nonzero"),

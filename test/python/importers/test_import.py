@@ -87,6 +87,22 @@ def save_exported(model, batch, path, **options):
 
 
 @pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
+def test_an_exported_models_dynamic_dims_can_stay(convert, tmp_path):
+    model, rows = Tied(), {0: torch.export.Dim.DYNAMIC}
+    source = save_exported(
+        model, token_batches(3)[0], tmp_path / "m.pt2", dynamic_shapes=[rows] * 2
+    )
+    program = convert(source, "--weights", tmp_path / "weights", "--dynamic")
+    (tmp_path / "plan.json").write_text(json.dumps({"mesh": {"dp": 2}}))
+    run("dist-compile", program, "--plan", tmp_path / "plan.json", "-o", tmp_path / "bundle")
+    for batch in (token_batches(7)[0], token_batches(2)[0]):
+        save_file(load_file(tmp_path / "weights") | batch, tmp_path / "in")
+        files = ["--inputs", tmp_path / "in", "--outputs", tmp_path / "out"]
+        run("dist-run", tmp_path / "bundle", *files)
+        torch.testing.assert_close(load_file(tmp_path / "out")["loss"], model(**batch)["loss"])
+
+
+@pytest.mark.filterwarnings("ignore:.*LeafSpec:FutureWarning")
 def test_an_exported_model_trains(convert, tmp_path):
     model, (example, *_), (batch, *_) = Tied(), token_batches(rows=3), token_batches(rows=6)
     rows = {0: torch.export.Dim.DYNAMIC}

@@ -7,7 +7,8 @@ from jax import numpy as jnp
 from jax.sharding import NamedSharding, PartitionSpec
 
 import distopt
-from jax_programs import assert_close
+from distopt.runtime.client import Bundle
+from jax_programs import assert_close, together
 
 MESH = jax.make_mesh((2, 2), ("x", "y"), (jax.sharding.AxisType.Auto,) * 2)
 
@@ -88,3 +89,67 @@ def test_wrong_arguments_are_refused():
             compiled(argument)
     with pytest.raises(distopt.Error, match="is being traced"):
         jax.jit(compiled)({"x": x})
+
+
+def exported(function, *shapes, constraints=()):
+    scope = jax.export.SymbolicScope(constraints)
+    types = [
+        jax.ShapeDtypeStruct(jax.export.symbolic_shape(shape, scope=scope), "f") for shape in shapes
+    ]
+    return jax.export.export(jax.jit(function))(*types)
+
+
+def test_symbolic_shapes_are_compiled_once(monkeypatch):
+    def function(x, y):
+        joined = jnp.concatenate([x[:, 1:], y], 1).cumsum(1)
+        return joined.mean(0) / x.shape[1], jax.grad(lambda y: (jnp.tanh(y) ** 2).mean())(y)
+
+    with distopt.jax.compile(exported(function, "b, s", "b, t"), mesh={"dp": 2}) as compiled:
+        monkeypatch.delattr(Bundle, "compile")
+        for rows, first, second in [(4, 5, 3), (1, 2, 7), (7, 9, 1), (4, 5, 3), (1, 2, 7)]:
+            x, y = array(rows, first), array(rows, second)
+            assert_close(compiled(x, y), function(x, y), rtol=1e-5, atol=1e-6)
+
+
+def test_arguments_that_break_a_symbolic_shape_are_refused():
+    function = exported(lambda x: x[2:] * 2, "2 * n", constraints=["n >= 2"])
+    with distopt.jax.compile(function) as compiled:
+        for size in (5, 2):
+            with pytest.raises(distopt.Error, match="not for these arguments"):
+                compiled(array(size))
+        assert_close(compiled(array(6)), array(6)[2:] * 2)
+
+
+def picked(x):
+    return jnp.take_along_axis(x, (x[:, :1] > 0).astype(int), 1)
+
+
+ALONG_A_SYMBOL = {
+    "argmax": lambda x: x.argmax(1),
+    "reversed": lambda x: x[:, ::-2],
+    "padded": lambda x: jnp.pad(x, ((0, 0), (1, x.shape[0]))),
+    "shifted": jax.grad(lambda x: (x[:, 1:] * x[:, :-1]).sum() + (x[:, -1] ** 2).sum()),
+    "picked": jax.grad(lambda x: (picked(x) ** 2).sum()),
+    "assigned": lambda x: x.at[:, 0].set(1),
+    "scanned": lambda x: jax.lax.scan(lambda c, y: (c + y, c * y), x[0], x)[1],
+    "dropout": lambda x: x * jax.random.bernoulli(jax.random.key(0), 0.5, x.shape),
+    "pooled": lambda x: jax.lax.reduce_window(x, 0.0, jax.lax.add, (1, 2), (1, 1), "SAME"),
+    "convolved": lambda x: jax.lax.conv(x[:, None], jnp.ones((2, 1, 3)), (1,), "SAME"),
+}
+
+
+def test_ops_along_a_symbolic_dim(monkeypatch):
+    function = together(ALONG_A_SYMBOL)
+    symbolic = exported(function, "b, s", constraints=["s >= 2"])
+    with distopt.jax.compile(symbolic, mesh={"dp": 2}) as compiled:
+        monkeypatch.delattr(Bundle, "compile")
+        for x in (array(4, 5), array(2, 8), array(7, 2)):
+            assert_close(compiled(x), function(jnp.asarray(x)), rtol=1e-5, atol=1e-6)
+
+
+def test_an_op_that_needs_a_size_as_a_number_is_compiled_for_each():
+    with pytest.warns(UserWarning, match="compiles once for each shape"):
+        compiled = distopt.jax.compile(exported(lambda x: x.prod(1), "b, s"))
+    with compiled:
+        for x in (array(4, 5), array(3, 2)):
+            assert_close(compiled(x), x.prod(1), rtol=1e-5)

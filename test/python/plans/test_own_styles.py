@@ -6,7 +6,7 @@ import pytest
 from torch import nn
 
 import distopt
-from distopt.torch.trainer import programs
+from distopt.runtime.client import Bundle
 from models import LLAMA_STYLES, Regression, llama, regression_batches, token_batches
 from reference import assert_trains_like_pytorch
 
@@ -27,7 +27,7 @@ def config_for(monkeypatch):
             distopt.parallelize(model, None, batch, **plan)
         return raised.value.args[0].get("mp_config")
 
-    monkeypatch.setattr(programs, "Session", intercept)
+    monkeypatch.setattr(Bundle, "compile", intercept)
     return config_for
 
 

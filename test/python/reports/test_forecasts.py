@@ -148,7 +148,7 @@ def test_overlap_hides_some_of_the_traffic():
 def test_an_estimate_is_the_report_of_a_run():
     model, batch = llama(), token_batches()[0]
     plan = {"mesh": {"dp": 2, "mp": 2}, "dp_config": zero(3), "cluster": "a100"}
-    with distopt.parallelize(model, adamw(model), batch, **plan) as trainer:
+    with distopt.parallelize(model, adamw(model), batch, dynamic_shapes=False, **plan) as trainer:
         assert distopt.estimate(model, adamw(model), batch, **plan) == trainer.report
 
 

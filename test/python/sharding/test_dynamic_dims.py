@@ -118,4 +118,4 @@ def test_jax_programs_with_symbolic_shapes(shape, tmp_path):
     text = export(function, symbolic("2 * b, s, 6"), w)
     outcome = execute(text, [x, w], tmp_path, "--check")
     assert_close(outcome.results, list(polymorphic(x, w)), rtol=1e-5)
-    assert "tensor<?x?x2xf32>" in run("dist-opt", tmp_path / "model.mlir", "--dist-pipeline")
+    assert "tensor<?x?x2xf32, " in run("dist-opt", tmp_path / "model.mlir", "--dist-pipeline")

@@ -43,6 +43,12 @@ CHANGING = {
     "like_broadcasts": lambda x: (x[..., 0].sum(0) + x.sum()).max() * (x.sum((1, 2)) + x.sum()),
     "doubled": lambda x: jnp.full((2 * x.shape[0],), x.sum()),
     "joined": lambda x: jnp.concatenate([x, x]).sum(0),
+    "padded": lambda x: lax.pad(x, 0.0, [(0, 1, 1), (0, -1, 0), (0, 0, 0)]),
+    "strided": lambda x: lax.slice_in_dim(x, 0, None, 2),
+    "assigned": lambda x: x.at[1:].set(0),
+    "windows": lambda x: jax.vmap(lambda i: lax.dynamic_slice_in_dim(x, i, x.shape[0] - 1))(
+        jnp.arange(2)
+    ),
 }
 
 
@@ -58,8 +64,7 @@ def test_a_sharded_dim_moves_where_its_size_changes(name, tmp_path):
     function = CHANGING[name]
     text = export(jax.jit(function, in_shardings=on_mesh("x")), symbolic("2 * a + 2, b, 4"))
     program = printed(text, tmp_path, "--dist-pipeline")
-    assert "dist.exchange" in program
-    assert "nn.with_shape" in program
+    assert re.search(r"dist\.(exchange|all_to_all)", program)
     assert_close(execute(text, [X[:4]], tmp_path).results, [function(X[:4])], rtol=1e-5)
 
 
@@ -73,34 +78,14 @@ def test_dims_that_provably_stay_need_no_communication(shape, tmp_path):
     text = export(jax.jit(function, in_shardings=(rows, rows)), *[symbolic(shape)] * 2)
     program = printed(text, tmp_path, "--dist-pipeline")
     assert "[{x}, {}, {}]" in program
-    assert not re.search(r"dist\.(exchange|all_)|with_shape", program)
+    assert not re.search(r"dist\.(exchange|all_)", program)
 
 
-@pytest.mark.parametrize(
-    ("function", "message"),
-    [
-        (
-            lambda x: lax.pad(x, 0.0, [(0, 1, 0), (0, 0, 0), (0, 0, 0)]),
-            "cannot pad the dynamic dim 0",
-        ),
-        (
-            lambda x: lax.pad(x, 0.0, [(0, 0, 0), (0, -1, 0), (0, 0, 0)]),
-            "cannot pad the dynamic dim 1",
-        ),
-        (lambda x: lax.slice_in_dim(x, 0, None, 2), "needs a stride of 1 on dim 0"),
-        (lambda x: x.at[1:].set(0), "needs to know the size of a dynamic dim"),
-        (
-            lambda x: jax.vmap(lambda i: lax.dynamic_slice_in_dim(x, i, x.shape[0] - 1))(
-                jnp.arange(2)
-            ),
-            "needs dim 0 to change its size",
-        ),
-    ],
-)
-def test_what_cannot_be_printed_is_refused(function, message, tmp_path):
-    text = export(jax.jit(function), symbolic("a + 3, b + 2, 4"))
-    with pytest.raises(ToolError, match=message):
+def test_what_needs_a_size_as_a_number_needs_the_shapes(tmp_path):
+    text = export(jax.jit(lambda x: x.prod(0)), symbolic("a + 3, b + 2, 4"))
+    with pytest.raises(ToolError, match="needs the size of a dynamic dim as a number"):
         printed(text, tmp_path, "--dist-pipeline")
+    assert_close(execute(text, [X], tmp_path).results, [X.prod(0)], rtol=1e-5)
 
 
 def test_a_gradient_keeps_the_sizes_of_the_forward_pass(tmp_path):

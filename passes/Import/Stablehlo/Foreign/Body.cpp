@@ -116,11 +116,11 @@ std::string Body::text() const {
 
 /// Broadcasts `x` if it is still a scalar. A constant stays a constant, because
 /// converters look for those.
-static Expr withShape(Expr x, const Shape &shape) {
+static Expr withShape(Expr x, const Sizes &shape) {
   if (x.shape() == shape)
     return x;
   if (TypedAttr known = x.splatValue())
-    return Expr::splat(x.getBuilder(), x.type().clone(shape), known);
+    return Expr::splat(x.getBuilder(), dist::withShape(x.type(), shape), known);
   return x.broadcast(shape);
 }
 
@@ -141,7 +141,7 @@ static SmallVector<Operation *> opsFor(ValueRange wanted, Block &block) {
   return ops;
 }
 
-LogicalResult Body::convert(ValueRange wanted, const Shape &shape,
+LogicalResult Body::convert(ValueRange wanted, const Sizes &shape,
                             ImplicitLocOpBuilder &builder,
                             IRMapping &tensors) const {
   for (Operation *scalar : opsFor(wanted, *code)) {
@@ -152,7 +152,7 @@ LogicalResult Body::convert(ValueRange wanted, const Shape &shape,
           withShape({builder, tensors.lookupOrDefault(operand.get())}, shape));
     if (scalar->getNumOperands() > 0)
       for (Value result : op.op->getResults())
-        result.setType(cast<RankedTensorType>(result.getType()).clone(shape));
+        result.setType(dist::withShape(result.getType(), shape));
 
     // On scalars, these ops only pass their operands on.
     if ((isNamed(*scalar, "broadcast_in_dim") || isNamed(*scalar, "reshape") ||
@@ -172,7 +172,7 @@ LogicalResult Body::convert(ValueRange wanted, const Shape &shape,
 }
 
 Tuple Body::evaluate(ValueRange wanted, const Tuple &arguments) const {
-  Shape shape = arguments[0].shape();
+  Sizes shape = arguments[0].shape();
   IRMapping tensors;
   tensors.map(code->getArguments(), valuesOf(arguments));
   [[maybe_unused]] LogicalResult converted =

@@ -42,7 +42,7 @@ private:
 
   /// Converts the ops that `wanted` needs, as if their scalars were tensors of
   /// `shape`. `tensors` maps the body's values to their replacements.
-  mlir::LogicalResult convert(mlir::ValueRange wanted, const Shape &shape,
+  mlir::LogicalResult convert(mlir::ValueRange wanted, const Sizes &shape,
                               mlir::ImplicitLocOpBuilder &builder,
                               mlir::IRMapping &tensors) const;
 

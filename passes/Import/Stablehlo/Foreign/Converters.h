@@ -2,6 +2,7 @@
 #define DISTOPT_PASSES_IMPORT_STABLEHLO_FOREIGN_CONVERTERS_H
 
 #include "ForeignOp.h"
+#include "Ties.h"
 
 #include "llvm/ADT/StringMap.h"
 
@@ -39,6 +40,9 @@ public:
                      return function(op.operand(0), Second(op.operand(1))...);
                    });
   }
+
+  /// A converter fails without a word if it finds that two symbols are one.
+  mutable Ties ties;
 
   bool supports(mlir::Operation *op) const;
   bool isElementwise(mlir::Operation *op) const;

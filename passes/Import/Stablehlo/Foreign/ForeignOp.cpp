@@ -1,5 +1,8 @@
 #include "ForeignOp.h"
 
+#include "passes/Analysis/SizeArithmetic.h"
+#include "passes/Analysis/TensorLimits.h"
+
 #include "distopt/Support/Limits.h"
 
 using namespace mlir;
@@ -43,6 +46,34 @@ ParseResult ForeignOp::requireOperands(size_t count, Elements elements) const {
   if (elements == Elements::Integers &&
       (!areAlike || !element.isInteger() || element.isInteger(1)))
     return refuse("needs integers of one type");
+  return success();
+}
+
+void ForeignOp::refine(const Sizes &sizes, size_t result) const {
+  if (result >= op->getNumResults() || !dist::hasUnnamedDim(type(result)))
+    return;
+  Sizes declared = dist::shapeOf(type(result));
+  for (auto [own, size] : llvm::zip(declared, sizes))
+    if (own == kDynamic && !isKnownLess(size, 0))
+      own = size;
+  if (!llvm::is_contained(declared, kDynamic))
+    op->getResult(result).setType(dist::withShape(type(result), declared));
+}
+
+ParseResult ForeignOp::requireShape() const {
+  if (dist::hasUnnamedDim(type()))
+    return refuse("gives no valid size to a dynamic dim of its result");
+  return checkTensor(op->getResult(0));
+}
+
+ParseResult ForeignOp::readSizes(size_t operand, int64_t count,
+                                 Sizes &sizes) const {
+  std::optional<Sizes> known = evaluateSizes(
+      op->getOperand(operand), [](Value each) { return dist::shapeOf(each); });
+  if (!known || std::ssize(*known) != count)
+    return refuse("needs an operand ", operand, " of ", count,
+                  " integers that follow from the arguments' shapes");
+  sizes = *known;
   return success();
 }
 

@@ -48,10 +48,16 @@ public:
   mlir::RankedTensorType type(size_t result = 0) const {
     return llvm::cast<mlir::RankedTensorType>(op->getResult(result).getType());
   }
-  Shape shape() const { return type().getShape().vec(); }
-
-  /// Whether a dim of that size is dynamic.
-  bool isDynamic(int64_t size) const { return dist::isDynamic(op, size); }
+  /// A dynamic dim is `kDynamic` until `refine` has given it a size.
+  Sizes shape() const { return dist::shapeOf(type()); }
+  /// Gives each dynamic dim of a result the size that `sizes` has in its place.
+  void refine(const Sizes &sizes, size_t result = 0) const;
+  /// Requires that each dim of the first result has a size.
+  mlir::ParseResult requireShape() const;
+  /// Reads an operand of `count` integers that follow from the arguments'
+  /// shapes.
+  mlir::ParseResult readSizes(size_t operand, int64_t count,
+                              Sizes &sizes) const;
 
   /// Requires at least `count` operands, which hold such elements.
   mlir::ParseResult requireOperands(size_t count,

@@ -1,5 +1,7 @@
 #include "Tuple.h"
 
+#include "Converters.h"
+
 using namespace mlir;
 
 namespace distopt::stablehlo {
@@ -8,9 +10,11 @@ ParseResult readTuple(ForeignOp op, size_t first, Tuple &tuple) {
   size_t count = op.op->getNumResults();
   if (op.requireResults(1) || op.requireOperands(first + count))
     return failure();
-  Shape shape = op.operand(first).shape();
+  Sizes shape = op.operand(first).shape();
   for (size_t number = 0; number < count; ++number) {
     Expr operand = op.operand(first + number);
+    if (op.converters.ties.require(shape, operand.shape()))
+      return failure();
     if (operand.shape() != shape)
       return op.refuse("needs operands of one shape, not ", toString(shape),
                        " and ", toString(operand.shape()));
@@ -30,7 +34,7 @@ ParseResult readScalars(ForeignOp op, size_t first, Tuple &scalars) {
 
 Values valuesOf(const Tuple &tuple) { return {tuple.begin(), tuple.end()}; }
 
-Tuple broadcast(const Tuple &scalars, const Shape &shape) {
+Tuple broadcast(const Tuple &scalars, const Sizes &shape) {
   return llvm::map_to_vector<2>(
       scalars, [&](Expr scalar) { return scalar.broadcast(shape); });
 }

@@ -15,7 +15,7 @@ mlir::ParseResult readTuple(ForeignOp op, size_t first, Tuple &tuple);
 mlir::ParseResult readScalars(ForeignOp op, size_t first, Tuple &scalars);
 
 Values valuesOf(const Tuple &tuple);
-Tuple broadcast(const Tuple &scalars, const Shape &shape);
+Tuple broadcast(const Tuple &scalars, const Sizes &shape);
 Tuple select(Expr condition, const Tuple &ifTrue, const Tuple &ifFalse);
 
 } // namespace distopt::stablehlo

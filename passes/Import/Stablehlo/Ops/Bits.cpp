@@ -89,8 +89,9 @@ static FailureOr<Expr> bitcastConvert(ForeignOp op) {
     return x.bitcast(element);
   if (from == 1 || to == 1)
     return op.refuse("is not supported between i1 and other types");
-  Shape given = from < to ? x.shape() : op.shape();
-  Shape expected = from < to ? op.shape() : x.shape();
+  op.refine(x.shape());
+  Sizes given = from < to ? x.shape() : op.shape();
+  Sizes expected = from < to ? op.shape() : x.shape();
   expected.push_back(std::max(from, to) / std::min(from, to));
   if (given != expected)
     return op.refuse("needs the shape ", toString(expected),

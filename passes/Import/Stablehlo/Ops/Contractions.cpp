@@ -39,6 +39,8 @@ static FailureOr<Expr> dotGeneral(ForeignOp op) {
     if (lhsDims.size() != rhsDims.size())
       return op.refuse("needs as many ", kind.str(), " dims on both sides");
     for (auto [own, other] : llvm::zip(lhsDims, rhsDims)) {
+      if (op.converters.ties.require({lhs.shape()[own]}, {rhs.shape()[other]}))
+        return failure();
       right[other] = left[own];
       if (kind == "batching")
         result += left[own];
@@ -80,19 +82,20 @@ static FailureOr<Expr> raggedDot(ForeignOp op) {
   };
   lhs = ledBy(lhs, ragged);
   rhs = ledBy(rhs, givesMatrices ? right : Shape{groups[0], right[0]});
-  Shape shape{lhs.shape()[0], rhs.shape().back()};
+  Sizes shape{lhs.shape()[0], rhs.shape().back()};
   if (givesMatrices)
     shape = {sizes.shape()[0], lhs.shape()[1], shape[1]};
   if (givesMatrices
           ? lhs.shape()[0] != rhs.shape()[0]
-          : Shape{sizes.shape()[0], lhs.shape()[1], shape[1]} != rhs.shape())
+          : Sizes{sizes.shape()[0], lhs.shape()[1], shape[1]} != rhs.shape())
     return op.refuseAttributes();
   Expr ends =
       sizes.convert(op.builder.getI64Type()).apply<CumsumOp>(uint64_t{0});
   return op
-      .create<GroupedMatmulOp>(
-          lhs.type().clone(shape), givesMatrices ? "pk,pn->*kn" : "pk,*kn->pn",
-          Value(lhs), Value(rhs), Value(ends), Value(), IntegerAttr())
+      .create<GroupedMatmulOp>(dist::withShape(lhs.type(), shape),
+                               givesMatrices ? "pk,pn->*kn" : "pk,*kn->pn",
+                               Value(lhs), Value(rhs), Value(ends), Value(),
+                               IntegerAttr())
       .convert(op.type().getElementType());
 }
 

@@ -206,6 +206,10 @@ Values buildIf(ForeignOp op, Value condition, function_ref<Values()> ifTrue,
 }
 
 ParseResult requireBranches(ForeignOp op, unsigned count) {
+  for (Region &branch : op.op->getRegions().take_front())
+    for (auto [result, given] :
+         llvm::zip(op.op->getResults(), branch.front().back().getOperands()))
+      op.refine(dist::shapeOf(given), result.getResultNumber());
   for (unsigned number = 0; number < count; ++number)
     if (op.requireRegion(number, {}, op.op->getResultTypes()))
       return failure();
@@ -242,6 +246,27 @@ FailureOr<Values> convertCase(ForeignOp op) {
 }
 
 } // namespace
+
+void enterLoop(Operation *loop) {
+  if (loop->getNumRegions() != 2)
+    return;
+  Block &body = loop->getRegion(1).front();
+  for (Region &region : loop->getRegions())
+    for (auto [argument, start, next] :
+         llvm::zip(region.getArguments(), loop->getOperands(),
+                   body.back().getOperands())) {
+      if (dist::hasUnnamedDim(argument.getType()) &&
+          succeeded(verifyCompatibleShape(argument.getType(), start.getType())))
+        argument.setType(
+            dist::withShape(argument.getType(), dist::shapeOf(start)));
+      // JAX carries its symbols through a loop, whose shapes follow from them.
+      auto passed = dyn_cast<BlockArgument>(next);
+      if (passed && passed.getOwner() == &body &&
+          passed.getArgNumber() == argument.getArgNumber() &&
+          argument.getType() == start.getType())
+        argument.replaceAllUsesExcept(start, &body.back());
+    }
+}
 
 void addControlConverters(Converters &converters) {
   converters.add("while", 0, convertWhile);

@@ -89,7 +89,7 @@ private:
     if (std::min(featureGroups, batchGroups) != 1)
       return op.refuse("needs positive group counts, of which one is 1");
     int64_t groups = featureGroups * batchGroups;
-    for (int64_t size :
+    for (Size size :
          {input.shape()[batchGroups > 1 ? ofInput.first : ofInput.second],
           kernel.shape()[ofKernel.second]})
       if (size % groups != 0)
@@ -112,7 +112,8 @@ private:
   }
 
   Expr build() {
-    Shape shape(input.rank()), starts, steps, spacings, dilations;
+    Sizes shape(input.rank());
+    Shape starts, steps, spacings, dilations;
     shape[ofResult.first] = input.shape()[ofInput.first] / batchGroups;
     shape[ofResult.second] = kernel.shape()[ofKernel.second];
     for (auto [dim, slide] : llvm::zip(ofResult.spatial, slides))
@@ -129,8 +130,8 @@ private:
         concat(ofInput.letters('a', 'b'), ",", ofKernel.letters('b', 'c'), "->",
                ofResult.letters('a', 'c'));
     return op
-        .create<ConvolutionOp>(RankedTensorType::get(shape, productType(op)),
-                               spec, input, kernel, starts, steps, spacings,
+        .create<ConvolutionOp>(dist::tensorType(shape, productType(op)), spec,
+                               input, kernel, starts, steps, spacings,
                                dilations, featureGroups, batchGroups)
         .convert(op.type().getElementType());
   }

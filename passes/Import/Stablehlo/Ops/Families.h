@@ -20,6 +20,10 @@ void addSortingConverters(Converters &converters);
 void addSpecialConverters(Converters &converters);
 void addUnsignedConverters(Converters &converters);
 
+/// Gives the arguments of a `while`'s regions the sizes of its operands, before
+/// those regions are converted.
+void enterLoop(mlir::Operation *loop);
+
 } // namespace distopt::stablehlo
 
 #endif // DISTOPT_PASSES_IMPORT_STABLEHLO_OPS_FAMILIES_H

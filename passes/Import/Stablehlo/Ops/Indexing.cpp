@@ -71,14 +71,11 @@ static FailureOr<Tuple> scatter(ForeignOp op) {
 }
 
 static FailureOr<Expr> gather(ForeignOp op) {
-  Shape windows;
-  if (op.readDims("dimension_numbers", "offset_dims", op.type().getRank(),
-                  windows))
+  Shape window;
+  if (dist::hasUnnamedDim(op.type()) &&
+      op.readIntegers("slice_sizes", op.operand(0).rank(), window))
     return failure();
-  for (int64_t dim : windows)
-    if (op.isDynamic(op.shape()[dim]))
-      return op.refuse("needs windows of static shape");
-  FailureOr<Lookup> lookup = Lookup::ofGather(op);
+  FailureOr<Lookup> lookup = Lookup::ofGather(op, window);
   if (failed(lookup))
     return failure();
   return lookup->gather(op.operand(0));

@@ -9,6 +9,7 @@
 #include "Lookup.h"
 
 #include "distopt/NN/Notation.h"
+#include "passes/Import/Stablehlo/Foreign/Converters.h"
 
 using namespace mlir;
 using namespace distopt::nn;
@@ -34,7 +35,7 @@ struct Lookup::Indexed {
   std::optional<size_t> component;
   /// The dim of the elements that runs along this dim, if any.
   std::optional<int64_t> window;
-  int64_t lastStart = 0;
+  Size lastStart = 0;
 };
 
 static std::optional<size_t> positionIn(ArrayRef<int64_t> list, int64_t value) {
@@ -43,15 +44,38 @@ static std::optional<size_t> positionIn(ArrayRef<int64_t> list, int64_t value) {
                              : std::optional<size_t>(found - list.begin());
 }
 
-FailureOr<Lookup> Lookup::ofGather(ForeignOp op) {
+FailureOr<Lookup> Lookup::ofGather(ForeignOp op, const Sizes &window) {
   constexpr Names kNames{"dimension_numbers",           "offset_dims",
                          "collapsed_slice_dims",        "operand_batching_dims",
                          "start_indices_batching_dims", "start_index_map"};
+  if (dist::hasUnnamedDim(op.type())) {
+    auto field = [&](StringRef name, int64_t rank, Shape &dims) {
+      return op.readDims(kNames.attribute, name, rank, dims);
+    };
+    Sizes shape = op.operand(1).shape();
+    Shape offsets, dropped, batching, vector;
+    if (field(kNames.windowDims, op.type().getRank(), offsets) ||
+        field(kNames.collapsedDims, std::ssize(window), dropped) ||
+        field(kNames.tableBatchDims, std::ssize(window), batching) ||
+        field("index_vector_dim", std::ssize(shape) + 1, vector))
+      return failure();
+    // The result has the starts' dims, and the window's in between.
+    if (int64_t dim = vector.empty() ? 0 : vector[0]; dim < std::ssize(shape))
+      shape.erase(shape.begin() + dim);
+    llvm::append_range(dropped, batching);
+    for (auto [place, dim] :
+         llvm::zip(offsets, otherDims(std::ssize(window), dropped)))
+      shape.insert(shape.begin() + std::min(place, std::ssize(shape)),
+                   window[dim]);
+    op.refine(shape);
+    if (op.requireShape())
+      return failure();
+  }
   return read(op, kNames, op.operand(1), op.shape(), /*clamps=*/true);
 }
 
 FailureOr<Lookup> Lookup::ofScatter(ForeignOp op, Expr starts,
-                                    const Shape &updates) {
+                                    const Sizes &updates) {
   constexpr Names kNames{
       "scatter_dimension_numbers",     "update_window_dims",
       "inserted_window_dims",          "input_batching_dims",
@@ -59,12 +83,12 @@ FailureOr<Lookup> Lookup::ofScatter(ForeignOp op, Expr starts,
   return read(op, kNames, starts, updates, /*clamps=*/false);
 }
 
-Lookup::Lookup(ForeignOp op, Expr starts, Shape elements)
+Lookup::Lookup(ForeignOp op, Expr starts, Sizes elements)
     : op(op), starts(starts), elements(std::move(elements)),
       table(op.operand(0).shape()), indexedTable(table) {}
 
 FailureOr<Lookup> Lookup::read(ForeignOp op, const Names &names, Expr starts,
-                               Shape elements, bool clamps) {
+                               Sizes elements, bool clamps) {
   Lookup lookup(op, starts, std::move(elements));
   Dims dims;
   if (lookup.readDims(names, dims) || lookup.buildIndices(dims, clamps))
@@ -88,9 +112,11 @@ ParseResult Lookup::readDims(const Names &names, Dims &dims) {
   llvm::append_range(batchDims, otherDims(std::ssize(elements), dims.window));
   overlapDims = indexDims = batchDims;
 
-  Shape expected = shapeOf(batchDims);
+  Sizes expected = shapeOf(batchDims);
   if (vectorDim < starts.rank() && vectorDim <= std::ssize(expected))
     expected.insert(expected.begin() + vectorDim, std::ssize(dims.indexMap));
+  if (op.converters.ties.require(starts.shape(), expected))
+    return failure();
   if (starts.shape() != expected || !starts.elementType().isInteger())
     return op.refuse("needs integer indices of shape ", toString(expected));
   if (dims.window.size() + dims.collapsed.size() + dims.tableBatch.size() !=
@@ -152,8 +178,8 @@ ParseResult Lookup::buildIndices(const Dims &dims, bool clamps) {
   return success();
 }
 
-Shape Lookup::shapeOf(ArrayRef<int64_t> dims) const {
-  Shape shape;
+Sizes Lookup::shapeOf(ArrayRef<int64_t> dims) const {
+  Sizes shape;
   for (int64_t dim : dims)
     shape.push_back(elements[dim]);
   return shape;
@@ -162,7 +188,7 @@ Shape Lookup::shapeOf(ArrayRef<int64_t> dims) const {
 Expr Lookup::componentOf(size_t number) const {
   if (vectorDim == starts.rank())
     return starts;
-  Shape shape = starts.shape(), first(starts.rank(), 0);
+  Sizes shape = starts.shape(), first(starts.rank(), 0);
   shape[vectorDim] = 1;
   first[vectorDim] = number;
   return starts.slice(shape, first, Shape(starts.rank(), 1))
@@ -170,8 +196,9 @@ Expr Lookup::componentOf(size_t number) const {
 }
 
 Expr Lookup::buildIndex(const Indexed &entry, bool clamps) const {
-  Shape shape = shapeOf(indexDims);
-  Expr index = Expr::splat(op.builder, starts.type().clone(shape), 0);
+  Sizes shape = shapeOf(indexDims);
+  Expr index =
+      Expr::splat(op.builder, dist::withShape(starts.type(), shape), 0);
   if (entry.component) {
     Expr start = componentOf(*entry.component);
     Expr nearest = max(min(start, start.like(entry.lastStart)), start.like(0));
@@ -203,7 +230,8 @@ Lookup Lookup::onlyWindow(int64_t number) const {
 }
 
 Expr Lookup::gather(Expr from) const {
-  return from.with(GatherOp::create(op.builder, from.type().clone(elements),
+  return from.with(GatherOp::create(op.builder,
+                                    dist::withShape(from.type(), elements),
                                     spec, from.reshape(indexedTable), indices));
 }
 
@@ -217,7 +245,8 @@ Expr Lookup::scatter(ScatterKind kind, Expr into, Expr updates) const {
 
 Expr Lookup::sums(Expr updates) const {
   return updates
-      .with(ScatterAddOp::create(op.builder, updates.type().clone(indexedTable),
+      .with(ScatterAddOp::create(op.builder,
+                                 dist::withShape(updates.type(), indexedTable),
                                  spec, updates, indices))
       .reshape(table);
 }

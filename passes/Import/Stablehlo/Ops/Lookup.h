@@ -11,10 +11,11 @@ namespace distopt::stablehlo {
 class Lookup {
 public:
   /// A window that does not fit the table is moved until it does.
-  static mlir::FailureOr<Lookup> ofGather(ForeignOp op);
+  /// `window` has its shape, which only a dynamic result needs.
+  static mlir::FailureOr<Lookup> ofGather(ForeignOp op, const Sizes &window);
   /// A window that does not fit the table is dropped, all of it.
   static mlir::FailureOr<Lookup> ofScatter(ForeignOp op, Expr starts,
-                                           const Shape &updates);
+                                           const Sizes &updates);
 
   Expr gather(Expr table) const;
   Expr scatter(nn::ScatterKind kind, Expr table, Expr updates) const;
@@ -31,13 +32,13 @@ private:
   struct Dims;
   struct Indexed;
 
-  Lookup(ForeignOp op, Expr starts, Shape elements);
+  Lookup(ForeignOp op, Expr starts, Sizes elements);
   static mlir::FailureOr<Lookup> read(ForeignOp op, const Names &names,
-                                      Expr starts, Shape elements, bool clamps);
+                                      Expr starts, Sizes elements, bool clamps);
   mlir::ParseResult readDims(const Names &names, Dims &dims);
   mlir::ParseResult buildIndices(const Dims &dims, bool clamps);
 
-  Shape shapeOf(llvm::ArrayRef<int64_t> dims) const;
+  Sizes shapeOf(llvm::ArrayRef<int64_t> dims) const;
   Expr componentOf(size_t number) const;
   Expr buildIndex(const Indexed &entry, bool clamps) const;
 
@@ -45,13 +46,13 @@ private:
   Expr starts;
   int64_t vectorDim = 0;
   /// The shape of a gather's result, or of a scatter's updates.
-  Shape elements;
+  Sizes elements;
   /// Dims of `elements`. The starts have `batchDims`, of which the table lacks
   /// `overlapDims`, and the indices have `indexDims`.
   Shape batchDims, overlapDims, indexDims;
 
   /// The table's own shape, and the one that `spec` speaks of.
-  Shape table, indexedTable;
+  Sizes table, indexedTable;
   std::string spec;
   llvm::SmallVector<mlir::Value> indices;
 };

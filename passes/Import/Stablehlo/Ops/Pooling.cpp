@@ -24,7 +24,8 @@ using namespace nn::notation;
 
 /// Reads the op's slides, without those that leave their dim as it is.
 static ParseResult readMovingSlides(ForeignOp op, Slides &slides) {
-  Shape shape = op.operand(0).shape(), taps, dims(shape.size());
+  Sizes shape = op.operand(0).shape();
+  Shape taps, dims(shape.size());
   std::iota(dims.begin(), dims.end(), 0);
   if (op.readIntegers("window_dimensions", std::ssize(shape), taps))
     return failure();
@@ -64,6 +65,34 @@ static Tuple cumulate(const Body &body, const Tuple &x, int64_t dim,
   return {backward ? sums.reverse(dim) : sums};
 }
 
+/// JAX writes a cumulative reduction along a symbolic dim as such a window.
+static FailureOr<Tuple> dynamicReduceWindow(ForeignOp op) {
+  Tuple x, initial;
+  if (readTuple(op, 0, x) || readScalars(op, x.size(), initial) ||
+      op.requireOperands(2 * x.size() + 5))
+    return failure();
+  FailureOr<Body> body = Body::readCombiner(op, x);
+  if (failed(body))
+    return failure();
+  // These are the taps, the strides, the two dilations and the padding.
+  std::array<Sizes, 5> given;
+  int64_t rank = x[0].rank();
+  for (auto [number, sizes] : llvm::enumerate(given))
+    if (op.readSizes(2 * x.size() + number, number == 4 ? 2 * rank : rank,
+                     sizes))
+      return failure();
+  for (auto [dim, size] : llvm::enumerate(x[0].shape())) {
+    for (bool backward : {false, true}) {
+      Sizes ones(rank, 1), taps = ones, padding(2 * rank);
+      taps[dim] = size;
+      padding[2 * dim + (backward ? 1 : 0)] = size - 1;
+      if (given == std::array{taps, ones, ones, ones, padding})
+        return startingFrom(*body, initial, cumulate(*body, x, dim, backward));
+    }
+  }
+  return op.refuse("is supported only as a cumulative reduction");
+}
+
 static FailureOr<Tuple> reduceWindow(ForeignOp op) {
   Tuple x, initial;
   Slides slides;
@@ -74,7 +103,7 @@ static FailureOr<Tuple> reduceWindow(ForeignOp op) {
     return failure();
 
   // A cumulative reduction is a window as long as its dim, padded on one side.
-  if (slides.size() == 1) {
+  if (slides.size() == 1 && x[0].shape()[slides[0].dim].isStatic()) {
     int64_t dim = slides[0].dim, size = x[0].shape()[dim];
     for (bool backward : {false, true})
       if (slides[0] == Slide{dim, size, size, backward ? 0 : 1 - size})
@@ -90,9 +119,12 @@ static FailureOr<Tuple> reduceWindow(ForeignOp op) {
 /// Returns the place of the element that each window selects.
 static Expr selectPlaces(ForeignOp op, const Body &prefers, Expr x,
                          const Slides &slides) {
-  Expr zero = Expr::splat(op.builder, x.type().clone(Shape()), 0);
+  Expr zero = Expr::splat(op.builder, dist::withShape(x.type(), {}), 0);
   Expr places = placesOf(x, slides);
-  if (llvm::isInt<32>(x.type().getNumElements()))
+  Size count = 1;
+  for (const Slide &slide : slides)
+    count *= x.shape()[slide.dim];
+  if (isKnownAtMost(count, INT32_MAX))
     places = places.convert(op.builder.getI32Type());
   auto choose = [&](const Tuple &first, const Tuple &second) {
     Expr keepsFirst =
@@ -106,9 +138,9 @@ static Expr selectPlaces(ForeignOp op, const Body &prefers, Expr x,
 
 /// Joins windows that lie end to end into a tensor of `shape`.
 static Expr joinWindows(Expr windows, const Slides &slides,
-                        const Shape &shape) {
+                        const Sizes &shape) {
   SmallVector<int64_t> order = otherDims(std::ssize(shape), {});
-  Shape joined = shape, starts(shape.size(), 0);
+  Sizes joined = shape, starts(shape.size(), 0);
   for (auto [number, slide] : llvm::enumerate(slides)) {
     order.insert(llvm::find(order, slide.dim) + 1, shape.size() + number);
     joined[slide.dim] = slide.positions * slide.taps;
@@ -127,7 +159,7 @@ static Expr receive(ForeignOp op, const Body &prefers, const Body &combine,
   for (const Slide &slide : slides) {
     int64_t first = llvm::divideFloorSigned(-slide.start, slide.step);
     int64_t start = slide.start + first * slide.step;
-    int64_t strides = ceilDiv(x.shape()[slide.dim] - start, slide.step);
+    Size strides = ceilDiv(x.shape()[slide.dim] - start, slide.step);
     int64_t windows = ceilDiv(slide.taps, slide.step);
     covering.push_back({slide.dim, strides, windows, first + 1 - windows});
     withinStride.push_back({slide.dim, strides, slide.step, start, slide.step});
@@ -136,13 +168,14 @@ static Expr receive(ForeignOp op, const Body &prefers, const Body &combine,
   Tuple neutral = neutralOf(op, combine, initial);
   Tuple asked = windowsOf(
       {source, chosen},
-      {neutral[0], Expr::splat(op.builder, chosen.type().clone(Shape()), -1)},
+      {neutral[0],
+       Expr::splat(op.builder, dist::withShape(chosen.type(), {}), -1)},
       covering);
 
   // The dims are the strides, the elements within a stride, and the windows.
   Expr places = placesOf(x, withinStride).convert(chosen.elementType());
-  Shape shape = places.shape(), elementDims = tapDims(x, slides),
-        windowDims = tapDims(places, slides);
+  Sizes shape = places.shape();
+  Shape elementDims = tapDims(x, slides), windowDims = tapDims(places, slides);
   for (const Slide &slide : covering)
     shape.push_back(slide.taps);
   Expr isChosen =
@@ -166,7 +199,7 @@ static FailureOr<Expr> selectAndScatter(ForeignOp op) {
   FailureOr<Body> combine = Body::readCombiner(op, source, 1);
   if (failed(combine) || readMovingSlides(op, slides))
     return failure();
-  Shape expected = x.shape();
+  Sizes expected = x.shape();
   for (const Slide &slide : slides)
     expected[slide.dim] = slide.positions;
   if (source[0].shape() != expected)
@@ -175,13 +208,14 @@ static FailureOr<Expr> selectAndScatter(ForeignOp op) {
       !getElementTypeOrSelf(prefers->results()[0]).isInteger(1))
     return op.refuse("needs a first body that returns one i1");
 
-  if (product(expected) == 0 || x.type().getNumElements() == 0)
+  if (product(expected) == 0 || product(x.shape()) == 0)
     return initial[0].broadcast(x.shape());
   return receive(op, *prefers, *combine, source[0], initial, slides);
 }
 
 void addPoolingConverters(Converters &converters) {
   converters.add("reduce_window", 2, reduceWindow);
+  converters.add("dynamic_reduce_window", 7, dynamicReduceWindow);
   converters.add("select_and_scatter", 3, selectAndScatter);
 }
 

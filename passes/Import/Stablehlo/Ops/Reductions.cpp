@@ -22,9 +22,9 @@ Tuple reduceBy(const Body &body, const Tuple &initial, const Tuple &x,
                const Shape &dims) {
   if (std::optional<Reduction> reduction = body.reduction())
     return startingFrom(body, initial, {x[0].reduce(*reduction, dims)});
-  if (x[0].type().getNumElements() > 0)
+  if (product(x[0].shape()) != 0)
     return startingFrom(body, initial, fold(x, dims, body));
-  Shape kept;
+  Sizes kept;
   for (int64_t dim : otherDims(x[0].rank(), dims))
     kept.push_back(x[0].shape()[dim]);
   return broadcast(initial, kept);
@@ -39,7 +39,7 @@ static bool findsPosition(ForeignOp op, const Body &body, const Shape &dims,
              "(0,2) NE(0,0) or(4,5) EQ(0,2) LT(1,3) and(7,8) or(6,9) "
              "select(6,0,2) select(10,1,3) return(11,12)");
   return op.op->getNumResults() == 2 && body.text() == expected &&
-         dims.size() == 1 && op.operand(0).type().getNumElements() > 0 &&
+         dims.size() == 1 && product(op.operand(0).shape()) != 0 &&
          op.operand(1).isIotaAlong(dims[0]) &&
          op.operand(2).splatValue() ==
              identityOf(extreme, op.type().getElementType()) &&
@@ -50,7 +50,11 @@ static bool findsPosition(ForeignOp op, const Body &body, const Shape &dims,
 static Expr positionOf(ForeignOp op, Reduction extreme, Expr x, int64_t dim) {
   if (extreme == Reduction::Min)
     x = descending(x);
-  return op.create<ArgmaxOp>(op.type().clone(op.builder.getI64Type()), x, dim)
+  Sizes shape = x.shape();
+  shape.erase(shape.begin() + dim);
+  return op
+      .create<ArgmaxOp>(dist::tensorType(shape, op.builder.getI64Type()), x,
+                        dim)
       .convert(op.type(1).getElementType());
 }
 

@@ -20,7 +20,8 @@ static FailureOr<Expr> constant(ForeignOp op) {
 
 static FailureOr<Expr> iota(ForeignOp op) {
   int64_t dim = 0;
-  if (op.readDim("iota_dimension", op.type().getRank(), dim))
+  if (op.requireShape() ||
+      op.readDim("iota_dimension", op.type().getRank(), dim))
     return failure();
   return Expr::iota(op.builder, op.shape(), dim)
       .convert(op.type().getElementType());
@@ -29,18 +30,23 @@ static FailureOr<Expr> iota(ForeignOp op) {
 /// Unlike `nn.broadcast`, the op may stretch dims of size 1, and reorder dims.
 static FailureOr<Expr> broadcastInDim(ForeignOp op) {
   Expr x = op.operand(0);
-  Shape shape = op.shape(), dims;
-  if (op.readDims("broadcast_dimensions", std::ssize(shape), dims))
+  Sizes shape = op.shape(), keptSizes;
+  Shape dims, keptDims;
+  if (op.requireShape() ||
+      op.readDims("broadcast_dimensions", std::ssize(shape), dims))
     return failure();
   if (std::ssize(dims) < x.rank())
     return op.refuseAttributes();
-  Shape keptSizes, keptDims;
+
   for (auto [dim, size] : llvm::enumerate(x.shape())) {
     if (size == 1 && shape[dims[dim]] != 1)
       continue;
     keptSizes.push_back(size);
     keptDims.push_back(dims[dim]);
   }
+  for (auto [size, dim] : llvm::zip(keptSizes, keptDims))
+    if (op.converters.ties.require({size}, {shape[dim]}))
+      return failure();
   SmallVector<int64_t> order = otherDims(std::ssize(keptDims), {});
   std::ranges::sort(order, {}, [&](int64_t dim) { return keptDims[dim]; });
   x = x.reshape(keptSizes);
@@ -49,19 +55,10 @@ static FailureOr<Expr> broadcastInDim(ForeignOp op) {
   return x.repeat(shape, otherDims(std::ssize(shape), keptDims));
 }
 
-/// Some ops' attributes give the result's shape as numbers.
-static ParseResult requireStaticResult(ForeignOp op) {
-  if (llvm::any_of(op.shape(),
-                   [&](int64_t size) { return op.isDynamic(size); }))
-    return op.refuse("needs a result of static shape");
-  return success();
-}
-
 static FailureOr<Expr> slice(ForeignOp op) {
   Expr x = op.operand(0);
   Shape starts, strides;
-  if (requireStaticResult(op) ||
-      op.readIntegers("start_indices", x.rank(), starts) ||
+  if (op.requireShape() || op.readIntegers("start_indices", x.rank(), starts) ||
       op.readIntegers("strides", x.rank(), strides))
     return failure();
   return x.slice(op.shape(), starts, strides);
@@ -88,31 +85,69 @@ static FailureOr<Expr> concatenate(ForeignOp op) {
   int64_t dim = 0;
   if (op.readInteger("dimension", dim))
     return failure();
+  Sizes joined = op.operand(0).shape();
+  if (dim >= 0 && dim < std::ssize(joined))
+    for (Value next : op.op->getOperands().drop_front()) {
+      Sizes own = dist::shapeOf(next);
+      if (own.size() != joined.size())
+        break;
+      own[dim] = joined[dim] += own[dim];
+      if (op.converters.ties.require(joined, own))
+        return failure();
+    }
+  op.refine(joined);
   return op.create<ConcatOp>(op.type(), op.op->getOperands(), dim);
 }
 
 /// A negative padding removes elements, which a slice does afterwards.
-static FailureOr<Expr> pad(ForeignOp op) {
+static FailureOr<Expr> padBy(ForeignOp op, Sizes low, const Sizes &high,
+                             Shape steps) {
   Expr x = op.operand(0), fill = op.operand(1);
-  Shape low, high, steps, padded = op.shape(), removed(x.rank());
-  if (op.readIntegers("edge_padding_low", x.rank(), low) ||
-      op.readIntegers("edge_padding_high", x.rank(), high) ||
-      op.readIntegers("interior_padding", x.rank(), steps))
+  Sizes padded = x.shape(), removed(x.rank());
+  for (auto [size, before, after, between] :
+       llvm::zip(padded, low, high, steps))
+    size += before + maxOf(size - 1, 0) * between + after;
+  op.refine(padded);
+  if (op.requireShape())
     return failure();
+  padded = op.shape();
   if (std::ssize(padded) != x.rank())
     return op.refuseAttributes();
   for (int64_t dim = 0; dim < x.rank(); ++dim) {
-    if (op.isDynamic(padded[dim]) &&
-        (low[dim] != 0 || high[dim] != 0 || steps[dim] != 0 ||
-         !op.isDynamic(x.shape()[dim])))
-      return op.refuse("cannot pad the dynamic dim ", dim);
     ++steps[dim];
-    removed[dim] = std::max<int64_t>(-low[dim], 0);
+    removed[dim] = maxOf(-low[dim], 0);
     low[dim] += removed[dim];
-    padded[dim] += removed[dim] + std::max<int64_t>(-high[dim], 0);
+    padded[dim] += removed[dim] + maxOf(-high[dim], 0);
   }
   return x.placeOver(fill, padded, low, steps)
       .slice(op.shape(), removed, Shape(x.rank(), 1));
+}
+
+static FailureOr<Expr> pad(ForeignOp op) {
+  int64_t rank = op.operand(0).rank();
+  Shape low, high, between;
+  if (op.readIntegers("edge_padding_low", rank, low) ||
+      op.readIntegers("edge_padding_high", rank, high) ||
+      op.readIntegers("interior_padding", rank, between))
+    return failure();
+  return padBy(op, low, high, between);
+}
+
+static FailureOr<Expr> dynamicPad(ForeignOp op) {
+  int64_t rank = op.operand(0).rank();
+  Sizes low, high, between;
+  if (op.readSizes(2, rank, low) || op.readSizes(3, rank, high) ||
+      op.readSizes(4, rank, between))
+    return failure();
+  return padBy(op, low, high, between);
+}
+
+static FailureOr<Expr> reshape(ForeignOp op) {
+  if (op.requireShape() ||
+      op.converters.ties.require({product(op.operand(0).shape())},
+                                 {product(op.shape())}))
+    return failure();
+  return op.operand(0).reshape(op.shape());
 }
 
 static SmallVector<Value> startsFrom(ForeignOp op, size_t first) {
@@ -123,7 +158,7 @@ static SmallVector<Value> startsFrom(ForeignOp op, size_t first) {
 }
 
 static FailureOr<Expr> dynamicSlice(ForeignOp op) {
-  if (requireStaticResult(op))
+  if (op.requireShape())
     return failure();
   return op.create<DynamicSliceOp>(op.type(), op.operand(0), startsFrom(op, 1));
 }
@@ -139,11 +174,10 @@ void addShapeConverters(Converters &converters) {
   converters.add("slice", 1, slice);
   converters.add("reverse", 1, reverse);
   converters.add("transpose", 1, transpose);
-  converters.add("concatenate", 0, concatenate);
+  converters.add("concatenate", 1, concatenate);
   converters.add("pad", 2, pad);
-  converters.add("reshape", 1, [](ForeignOp op) {
-    return op.operand(0).reshape(op.shape());
-  });
+  converters.add("dynamic_pad", 5, dynamicPad);
+  converters.add("reshape", 1, reshape);
   converters.add("dynamic_slice", 1, dynamicSlice);
   converters.add("dynamic_update_slice", 2, [](ForeignOp op) {
     return op.create<UpdateSliceOp>(op.operand(0), op.operand(1),

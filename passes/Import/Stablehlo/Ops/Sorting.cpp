@@ -27,9 +27,9 @@ static Expr takeAlong(ForeignOp op, Expr x, int64_t dim, Expr positions) {
     return positions.convert(x.elementType());
   std::string letters = lettersOf(otherDims(x.rank(), {})), table = letters;
   table[dim] = '*';
-  return x.with(GatherOp::create(op.builder, x.type().clone(positions.shape()),
-                                 concat(table, ",", letters, "->", letters), x,
-                                 Value(positions)));
+  return x.with(GatherOp::create(
+      op.builder, dist::withShape(x.type(), positions.shape()),
+      concat(table, ",", letters, "->", letters), x, Value(positions)));
 }
 
 /// The sort is always stable.
@@ -54,7 +54,7 @@ static FailureOr<Tuple> sort(ForeignOp op) {
 /// Finds the positions of the `count` largest integers in each row, one by one.
 /// Only maxima and minima move between the shards of a row.
 static Expr findLargest(ForeignOp op, Expr key, int64_t count) {
-  Shape shape = key.shape(), column = shape;
+  Sizes shape = key.shape(), column = shape;
   int64_t dim = key.rank() - 1;
   column[dim] = 1;
   Expr places =
@@ -62,7 +62,7 @@ static Expr findLargest(ForeignOp op, Expr key, int64_t count) {
   Expr least = Expr::splat(op.builder, key.type(),
                            identityOf(Reduction::Max, key.elementType()));
   // A position that is taken moves past the end, where it loses every tie.
-  Expr pastEnd = places.like(static_cast<double>(shape[dim]));
+  Expr pastEnd = places.like(shape[dim]);
   SmallVector<Value> found;
   while (std::ssize(found) < count) {
     Expr largest = key.reduce(Reduction::Max, dim).repeat(shape, dim);
@@ -82,12 +82,13 @@ static FailureOr<Tuple> topK(ForeignOp op) {
   int64_t count = 0, dim = x.rank() - 1;
   if (op.readInteger("k", count) || op.requireResults(2))
     return failure();
-  Shape shape = x.shape();
+  Sizes shape = x.shape();
   if (shape.empty() || count < 0 || count > shape[dim])
     return op.refuse("needs a last dim of at least k elements, where k is ",
                      count);
-  int64_t size = std::exchange(shape[dim], count);
-  if (op.type(1) != RankedTensorType::get(shape, op.builder.getI32Type()))
+  int64_t size = std::exchange(shape[dim], count).typical();
+  op.refine(shape, 1);
+  if (op.type(1) != dist::tensorType(shape, op.builder.getI32Type()))
     return op.refuse("needs positions of i32 and of shape ", toString(shape));
   Expr key = holdsFloats(x) ? totalOrderKey(x) : x;
 

@@ -23,17 +23,18 @@ using namespace nn::notation;
 /// Elements that come to lie outside are dropped.
 static Tuple interspace(const Tuple &x, int64_t dim, int64_t first,
                         int64_t size) {
-  Shape shape = x[0].shape(), starts(shape.size(), 0), steps(shape.size(), 1);
+  Sizes shape = x[0].shape();
+  Shape starts(shape.size(), 0), steps(shape.size(), 1);
   int64_t skipped = first < 0 ? 1 : 0;
   starts[dim] = first + 2 * skipped;
   steps[dim] = 2;
   int64_t count =
-      std::min(shape[dim] - skipped, ceilDiv(size - starts[dim], 2));
+      std::min(shape[dim].value() - skipped, ceilDiv(size - starts[dim], 2));
   shape[dim] = size;
   return llvm::map_to_vector<2>(narrow(x, dim, skipped, count), [&](Expr each) {
-    return each.with(PadOp::create(each.getBuilder(), each.type().clone(shape),
-                                   each, starts, steps,
-                                   scalarAttr(each.elementType(), 0)));
+    return each.with(
+        PadOp::create(each.getBuilder(), dist::withShape(each.type(), shape),
+                      each, starts, steps, scalarAttr(each.elementType(), 0)));
   });
 }
 
@@ -67,7 +68,7 @@ static Tuple foldDim(const Tuple &x, int64_t dim, Combine combine) {
 }
 
 Tuple fold(Tuple x, ArrayRef<int64_t> dims, Combine combine) {
-  Shape shape = x[0].shape();
+  Sizes shape = x[0].shape();
   for (int64_t dim : llvm::reverse(dims)) {
     x = foldDim(x, dim, combine);
     shape.erase(shape.begin() + dim);

@@ -5,7 +5,7 @@ using namespace distopt::nn;
 
 namespace distopt::stablehlo {
 
-ParseResult readSlides(ForeignOp op, const Shape &tensor, const Shape &dims,
+ParseResult readSlides(ForeignOp op, const Sizes &tensor, const Shape &dims,
                        const Shape &taps, StringRef dilationsName,
                        StringRef spacingsName, Slides &slides) {
   int64_t count = std::ssize(dims), phases = 1;
@@ -19,8 +19,8 @@ ParseResult readSlides(ForeignOp op, const Shape &tensor, const Shape &dims,
     int64_t low = padding[2 * i], high = padding[2 * i + 1];
     if (std::min({steps[i], dilations[i], spacings[i]}) < 1 || taps[i] < 0)
       return op.refuse("needs positive strides, dilations and window sizes");
-    if (std::max({tensor[dim], taps[i], steps[i], dilations[i], spacings[i],
-                  low, high}) > Slide::kLargest ||
+    if (std::max({tensor[dim].typical(), taps[i], steps[i], dilations[i],
+                  spacings[i], low, high}) > Slide::kLargest ||
         std::min(low, high) < -Slide::kLargest)
       return op.refuse(
           "has a size, a stride or a padding past the limit of 2^30");
@@ -28,10 +28,11 @@ ParseResult readSlides(ForeignOp op, const Shape &tensor, const Shape &dims,
     if (phases > Slide::kMostPhases)
       return op.refuse("dilates its input past the limit of ",
                        Slide::kMostPhases, " times");
-    int64_t padded = low + extentOf(tensor[dim], dilations[i]) + high;
-    int64_t room = padded - extentOf(taps[i], spacings[i]);
-    slides.push_back({dim, padded == 0 || room < 0 ? 0 : room / steps[i] + 1,
-                      taps[i], -low, steps[i], spacings[i], dilations[i]});
+    Size padded = low + tensor[dim] +
+                  maxOf(tensor[dim] - 1, 0) * (dilations[i] - 1) + high;
+    Size room = maxOf(padded - extentOf(taps[i], spacings[i]) + steps[i], 0);
+    slides.push_back({dim, padded == 0 ? Size() : room / steps[i], taps[i],
+                      -low, steps[i], spacings[i], dilations[i]});
   }
   return success();
 }

@@ -8,7 +8,7 @@ namespace distopt::stablehlo {
 
 /// Reads how the op's windows, with these taps, slide along `dims` of a tensor.
 /// The names are those of the attributes for the dilations and the spacings.
-mlir::ParseResult readSlides(ForeignOp op, const Shape &tensor,
+mlir::ParseResult readSlides(ForeignOp op, const Sizes &tensor,
                              const Shape &dims, const Shape &taps,
                              llvm::StringRef dilationsName,
                              llvm::StringRef spacingsName, nn::Slides &slides);

@@ -25,7 +25,7 @@ Sharding shardedAlong(int64_t rank, int64_t dim, const Axes &axes) {
   return sharding;
 }
 
-Shape inserted(Shape shape, int64_t dim, int64_t size) {
+Sizes inserted(Sizes shape, int64_t dim, int64_t size) {
   shape.insert(shape.begin() + dim, size);
   return shape;
 }
@@ -131,7 +131,7 @@ private:
 
   /// Gives each member of a group its row of `stack`, with this shape.
   FailureOr<Expr> ownRow(Expr stack, const Axes &axes,
-                         const Shape &shape) const {
+                         const Sizes &shape) const {
     FailureOr<Expr> row = takeShard(stack, 0, axes);
     if (failed(row))
       return failure();
@@ -245,11 +245,12 @@ private:
              sources[begin + size] ==
                  (first ? std::optional(*first + size) : std::nullopt))
         ++size;
-      Shape shape = inserted(x.shape(), 0, size);
-      Shape starts = inserted(Shape(x.rank(), 0), 0, first.value_or(0));
-      runs.push_back(first ? stack->slice(shape, starts, Shape(shape.size(), 1))
-                                 .apply<dist::ConstraintOp>(spread)
-                           : Expr::splat(op.builder, x.type().clone(shape), 0));
+      Sizes shape = inserted(x.shape(), 0, size);
+      Sizes starts = inserted(Sizes(x.rank()), 0, first.value_or(0));
+      runs.push_back(
+          first ? stack->slice(shape, starts, Shape(shape.size(), 1))
+                      .apply<dist::ConstraintOp>(spread)
+                : Expr::splat(op.builder, dist::withShape(x.type(), shape), 0));
     }
     return ownRow(op.create<nn::ConcatOp>(stack->type(), runs, 0), axes,
                   x.shape());

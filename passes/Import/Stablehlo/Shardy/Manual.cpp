@@ -88,8 +88,10 @@ static int64_t numShards(const DimSharding &dim) {
 
 FailureOr<Expr> ManualAxes::toLocal(ForeignOp op, Expr global,
                                     const Sharding &sharding) const {
-  Shape shape = global.shape();
+  Sizes shape = global.shape();
   for (auto [size, dim] : llvm::zip(shape, sharding.dims)) {
+    if (op.converters.ties.require({size % numShards(dim)}, {0}))
+      return failure();
     if (size % numShards(dim) != 0)
       return op.refuse("cannot split a dim of ", size, " into ", numShards(dim),
                        " equal shards");
@@ -97,22 +99,26 @@ FailureOr<Expr> ManualAxes::toLocal(ForeignOp op, Expr global,
   }
   if (sharding == Sharding::unsharded(shape.size(), /*open=*/false))
     return global;
-  return op.create<dist::ToLocalOp>(global.type().clone(shape), global,
+  return op.create<dist::ToLocalOp>(dist::withShape(global.type(), shape),
+                                    global,
                                     dist::ShardingAttr::get(mesh, sharding));
 }
 
 FailureOr<Expr> ManualAxes::fromLocal(ForeignOp op, Expr local,
                                       const Sharding &sharding,
                                       const Axes &equal) const {
-  Shape shape = local.shape();
-  for (auto [size, dim] : llvm::zip(shape, sharding.dims))
-    if (llvm::MulOverflow(size, numShards(dim), size))
+  Sizes shape = local.shape();
+  for (auto [size, dim] : llvm::zip(shape, sharding.dims)) {
+    size *= numShards(dim);
+    if (size == INT64_MAX)
       return op.refuse("has shards that are too large");
+  }
   if (equal.empty() &&
       sharding == Sharding::unsharded(shape.size(), /*open=*/false))
     return local;
   return op.create<dist::FromLocalOp>(
-      local.type().clone(shape), local, dist::ShardingAttr::get(mesh, sharding),
+      dist::withShape(local.type(), shape), local,
+      dist::ShardingAttr::get(mesh, sharding),
       equal.empty() ? dist::AxesAttr() : dist::AxesAttr::get(mesh, equal));
 }
 
@@ -218,6 +224,28 @@ FailureOr<Values> inlineComputation(ForeignOp op, const SdyReader &sdy) {
 }
 
 } // namespace
+
+ParseResult enterManualComputation(ForeignOp op, const SdyReader &sdy) {
+  ManualComputation computation;
+  if (op.op->getNumRegions() != 1 ||
+      llvm::none_of(op.op->getRegion(0).getArgumentTypes(),
+                    dist::hasUnnamedDim))
+    return success();
+  // What is built here only gives its types.
+  Block scratch;
+  OpBuilder::InsertionGuard guard(op.builder);
+  op.builder.setInsertionPointToEnd(&scratch);
+  Values values(op.op->getOperands());
+  if (computation.read(op, op.op, sdy) ||
+      cross(op, computation.manual, values, computation.in, &Boundary::enter))
+    return failure();
+  for (auto [argument, local] :
+       llvm::zip(op.op->getRegion(0).getArguments(), values))
+    if (succeeded(verifyCompatibleShape(argument.getType(), local.getType())))
+      argument.setType(
+          dist::withShape(argument.getType(), dist::shapeOf(local)));
+  return success();
+}
 
 void addManualConverters(Converters &converters, const SdyReader &sdy) {
   converters.add(kComputation, 0,

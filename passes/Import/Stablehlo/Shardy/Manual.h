@@ -26,6 +26,9 @@ struct ManualAxes {
   Axes axes;
 };
 
+/// Gives the arguments of the op's body their sizes, before it is converted.
+mlir::ParseResult enterManualComputation(ForeignOp op, const SdyReader &sdy);
+
 void addManualConverters(Converters &converters, const SdyReader &sdy);
 void addCollectiveConverters(Converters &converters, const SdyReader &sdy);
 

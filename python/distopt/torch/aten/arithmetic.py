@@ -7,6 +7,7 @@ from distopt.torch.aten.checks import unless
 from distopt.torch.aten.registry import aten, pointwise
 from distopt.torch.ir import nn
 from distopt.torch.ir.nn import Operand
+from distopt.torch.ir.sizes import Formula, number
 from distopt.torch.ir.values import BITS, Known, Op, Scalar, Value
 from distopt.torch.source.problems import Unsupported
 
@@ -27,14 +28,22 @@ def scaled(x: Value, factor: Scalar) -> Value:
     return x if factor == 1 else nn.mul(x, factor)
 
 
+def _times(y: Operand, alpha: Scalar) -> Operand:
+    if isinstance(y, Value):
+        return scaled(y, alpha)
+    if isinstance(y, Formula):
+        return y * alpha if isinstance(alpha, int) else number(y) * alpha
+    return y * alpha
+
+
 @pointwise(aten.add.Tensor, aten.add.Scalar)
 def add(x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
-    return nn.add(x, scaled(y, alpha) if isinstance(y, Value) else y * alpha)
+    return nn.add(x, _times(y, alpha))
 
 
 @pointwise(aten.sub.Tensor, aten.sub.Scalar)
 def sub(x: Operand, y: Operand, alpha: Scalar = 1) -> Value:
-    return nn.sub(x, scaled(y, alpha) if isinstance(y, Value) else y * alpha)
+    return nn.sub(x, _times(y, alpha))
 
 
 @pointwise(aten.mul.Tensor, aten.mul.Scalar)
@@ -158,7 +167,7 @@ def sign(x: Value) -> Value:
 def clamp(x: Value, low: Scalar | None = None, high: Scalar | None = None) -> Value:
     """At a limit `x` has no gradient."""
     for order, limit in (("le", low), ("ge", high)):
-        if limit is not None and math.isnan(limit):
+        if isinstance(limit, float) and math.isnan(limit):
             return nn.full(x.shape, limit, x.dtype)
         if limit is not None:
             x = nn.select(nn.compare(order, x, limit), limit, x)

@@ -6,6 +6,7 @@ import torch
 
 from distopt.torch.aten.registry import aten, converts
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import Size
 from distopt.torch.ir.values import Attribute, Op, Type, Value
 
 
@@ -38,7 +39,7 @@ def attention(
     return Op("attention", operands, out.shape, out.dtype, **attributes)
 
 
-def _repeat_heads(x: Value, heads: int) -> Value:
+def _repeat_heads(x: Value, heads: Size) -> Value:
     *batch, own, rows, columns = x.shape
     grouped = (*batch, own, heads // own, rows, columns)
     return nn.reshape(nn.restore(x, grouped, [len(batch) + 1]), (*batch, heads, rows, columns))

@@ -3,6 +3,8 @@
 import torch
 
 from distopt.torch.ir import nn
+from distopt.torch.ir.ramps import ramp_of
+from distopt.torch.ir.sizes import Size
 from distopt.torch.ir.values import Bound, Check, Known, Value
 from distopt.torch.source.problems import Unsupported
 
@@ -24,17 +26,26 @@ def unless(is_invalid: Value, value: Value, message: str) -> Value:
 
 
 def in_range(
-    index: Value, size: int, op: str, *, ignored: int | None = None, wraps: bool = False
+    index: Value, size: Size, op: str, *, ignored: int | None = None, wraps: bool = False
 ) -> Value:
     """Returns checked indices for the IR. If `wraps`, a negative index counts from the end."""
     index = nn.convert(index, torch.int64)
     if size == 0 and 0 not in index.shape:
         raise Unsupported("on a dim of size 0")
-    bound = Bound(size, ignored, -size if wraps else 0)
     message = f"the index {{}} of {op} is outside a dim of size {size}"
-    index = checked(index, index, bound, message)
+    if isinstance(size, int):
+        index = checked(index, index, Bound(size, ignored, -size if wraps else 0), message)
+    elif (ramp := ramp_of(index)) and ramp.is_within(index.shape, size):
+        return index
+    else:
+        is_valid = nn.binary(
+            "and", nn.compare("ge", index, -size if wraps else 0), nn.compare("lt", index, size)
+        )
+        if ignored is not None:
+            is_valid = nn.binary("or", is_valid, nn.compare("eq", index, ignored))
+        index = checked(index, nn.select(is_valid, 0, index), Bound(1), message)
     if not wraps:
         return index
-    if isinstance(index, Known):
+    if isinstance(index, Known) and isinstance(size, int):
         return Known(index.tensor + size * (index.tensor < 0))
     return nn.select(nn.compare("lt", index, 0), nn.add(index, size), index)

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from distopt.torch.aten.registry import aten, converts, with_dim
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import Size, numbers
 from distopt.torch.ir.values import Op, Type, Value
 
 
 def slides(
-    positions: Sequence[int],
+    positions: Sequence[Size],
     taps: Sequence[int],
     strides: Sequence[int],
     padding: Sequence[int],
@@ -40,7 +41,7 @@ def convolution(
 ) -> Value:
     """The result's type accounts for `output_padding`, and for the padding at the far ends."""
     positions = (x if transposed else out).shape[2:]
-    along = slides(positions, kernel.shape[2:], strides, padding, dilations)
+    along = slides(positions, numbers(kernel.shape[2:]), strides, padding, dilations)
     spatial = "dhw"[-len(along) :]
     result = Op(
         "convolution",

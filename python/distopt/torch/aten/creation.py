@@ -7,9 +7,12 @@ taken as `placement` and mean nothing here.
 import math
 from typing import Any
 
+import torch
+
 from distopt.torch.aten.registry import aten, converts
 from distopt.torch.graph.gradients import OVERWRITTEN, STOP_GRADIENT
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import Size
 from distopt.torch.ir.values import Scalar, Type, Value
 
 
@@ -36,6 +39,21 @@ def overwritten(out: Type, old: Value, new: Value) -> Value:
     plain = nn.stop_gradient(old)
     is_finite = nn.compare("lt", nn.unary("abs", plain), math.inf)
     return nn.add(nn.stop_gradient(new), nn.select(is_finite, nn.sub(old, plain), 0))
+
+
+@converts(aten.arange.default, aten.arange.start, aten.arange.start_step)
+def arange(out: Type, *numbers: Size, **placement: Any) -> Value:
+    """Only a range that depends on a size gets here. Any other is evaluated."""
+    start, step = numbers[0] if len(numbers) > 1 else 0, numbers[2] if len(numbers) > 2 else 1
+    is_whole = all(isinstance(number, Size) for number in numbers)
+    line = nn.convert(nn.positions(out.shape[0]), torch.int64 if is_whole else torch.float64)
+    line = line if step == 1 else nn.mul(line, step)
+    return nn.convert(line if start == 0 else nn.add(line, start), out.dtype)
+
+
+@converts(aten.scalar_tensor.default)
+def scalar_tensor(out: Type, value: Size, **placement: Any) -> Value:
+    return nn.full((), value, out.dtype)
 
 
 @converts(aten.full.default)

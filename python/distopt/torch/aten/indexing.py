@@ -9,6 +9,7 @@ from distopt.torch.aten.checks import checked, in_range
 from distopt.torch.aten.lookup import Lookup, corner, lookup_of
 from distopt.torch.aten.registry import aten, converts, finish, neutral_of, widen, with_dim
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import numbers
 from distopt.torch.ir.values import Bound, Known, Scalar, Shape, Type, Value
 from distopt.torch.source.problems import Unsupported
 
@@ -113,7 +114,7 @@ def _advanced(x: Value, indices: list[Value | None]) -> Lookup:
     given = {dim: index for dim, index in enumerate(indices) if index is not None}
     if any(index.dtype == torch.bool for index in given.values()):
         raise Unsupported("with a mask among the indices; use torch.where")
-    index_shape = tuple(torch.broadcast_shapes(*(index.shape for index in given.values())))
+    index_shape = nn.broadcast_shapes(*(index.shape for index in given.values()))
     first = min(given) if max(given) - min(given) + 1 == len(given) else 0
     index_dims = range(first, first + len(index_shape))
     kept = [size for dim, size in enumerate(x.shape) if dim not in given]
@@ -195,9 +196,9 @@ def diagonal(out: Type, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1)
 
 
 def _diagonal(shape: Shape, rank: int, offset: int, dim1: int, dim2: int) -> Lookup:
-    places, others = torch.arange(shape[-1]), iter(range(rank - 2))
+    places, others = nn.positions(shape[-1]), iter(range(rank - 2))
     starts = {dim1 % rank: max(-offset, 0), dim2 % rank: max(offset, 0)}
-    sources = [Known(places + starts[d]) if d in starts else next(others) for d in range(rank)]
+    sources = [_shifted(places, starts[d]) if d in starts else next(others) for d in range(rank)]
     return lookup_of(shape, sources, range(rank - 2, rank - 1))
 
 
@@ -205,7 +206,7 @@ def _diagonal(shape: Shape, rank: int, offset: int, dim1: int, dim2: int) -> Loo
 def one_hot(out: Type, index: Value, classes: int = -1) -> Value:
     count = out.shape[-1]
     repeated = nn.spread(in_range(index, count, "one_hot"), out.shape, range(index.rank))
-    return nn.convert(nn.compare("eq", repeated, Known(torch.arange(count))), out.dtype)
+    return nn.convert(nn.compare("eq", repeated, nn.positions(count)), out.dtype)
 
 
 @converts(aten.diagonal_scatter.default)
@@ -236,7 +237,7 @@ def as_strided(
     layout: torch.Tensor,
 ) -> Value:
     """Finds which element of `x` PyTorch has at each address."""
-    own = _addresses(x.shape, layout.stride(), int(layout.storage_offset()))
+    own = _addresses(numbers(x.shape), layout.stride(), int(layout.storage_offset()))
     wanted = _addresses(sizes, strides, int(layout.storage_offset()) if offset is None else offset)
     if torch.equal(own, wanted):
         return nn.reshape(x, out.shape)
@@ -244,7 +245,7 @@ def as_strided(
     elements[own] = torch.arange(len(own))
     if (elements[wanted] < 0).any():
         raise Unsupported("that reaches memory outside its operand")
-    return take_rows(nn.flatten(x), Known(elements[wanted].reshape(out.shape)))
+    return take_rows(nn.flatten(x), Known(elements[wanted].reshape(numbers(out.shape))))
 
 
 def _addresses(sizes: Sequence[int], strides: Sequence[int], offset: int) -> torch.Tensor:
@@ -252,3 +253,7 @@ def _addresses(sizes: Sequence[int], strides: Sequence[int], offset: int) -> tor
     for size, stride in zip(sizes, strides, strict=True):
         addresses = addresses[..., None] + stride * torch.arange(size)
     return addresses.flatten()
+
+
+def _shifted(places: Value, start: int) -> Value:
+    return Known(places.tensor + start) if isinstance(places, Known) else nn.add(places, start)

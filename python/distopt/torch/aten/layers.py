@@ -7,7 +7,7 @@ import torch
 from distopt.torch.aten.checks import in_range
 from distopt.torch.aten.registry import aten, converts, finish, widen
 from distopt.torch.ir import nn
-from distopt.torch.ir.values import Op, Type, Value
+from distopt.torch.ir.values import Op, Shape, Type, Value
 from distopt.torch.source.problems import Unsupported
 
 
@@ -88,7 +88,7 @@ def frozen_batch_norm(
     return [finish(_affine(_affine(centred, scale, None, 1), weight, bias, 1), out), None, None]
 
 
-def _normalize(name: str, x: Value, rows: tuple[int, ...], eps: float) -> Value:
+def _normalize(name: str, x: Value, rows: Shape, eps: float) -> Value:
     """Normalises each slice of `x`, whose leading dims are reshaped to `rows`."""
     flat = nn.reshape(widen(x), (*rows, math.prod(x.shape) // math.prod(rows)))
     return nn.reshape(nn.unary(name, flat, epsilon=float(eps)), x.shape)

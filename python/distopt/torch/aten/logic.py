@@ -9,6 +9,7 @@ from distopt.torch.aten.arithmetic import has_sign
 from distopt.torch.aten.registry import aten, converts, widen
 from distopt.torch.ir import nn
 from distopt.torch.ir.nn import Operand
+from distopt.torch.ir.sizes import Formula, example_of
 from distopt.torch.ir.values import Scalar, Type, Value
 
 
@@ -22,7 +23,9 @@ def compare(comparison: str, out: Type, x: Value, y: Operand) -> Value:
 
 
 def _example(x: Operand) -> torch.Tensor | Scalar:
-    return torch.empty(x.shape, dtype=x.dtype, device="meta") if isinstance(x, Value) else x
+    if isinstance(x, Value):
+        return torch.empty([1] * x.rank, dtype=x.dtype, device="meta")
+    return example_of(x) if isinstance(x, Formula) else x
 
 
 def combine(name: str, out: Type, x: Operand, y: Operand) -> Value:

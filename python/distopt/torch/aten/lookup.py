@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import torch
 
-from distopt.torch.ir import constants, nn
+from distopt.torch.ir import nn
+from distopt.torch.ir.ramps import ramp_of
 from distopt.torch.ir.values import Known, Op, Scalar, Shape, Value
 
 _LETTERS = string.ascii_letters
@@ -94,7 +95,7 @@ class Lookup:
 def lookup_of(shape: Shape, given: Sequence[int | Value], index_dims: range) -> Lookup:
     sources = list(given)
     for position, source in enumerate(sources):
-        if isinstance(source, Known) and (dim := _counting_dim(source)) is not None:
+        if isinstance(source, Value) and (dim := _counting_dim(source)) is not None:
             result_dim = index_dims[dim - source.rank]
             if result_dim not in sources:
                 sources[position] = result_dim
@@ -105,12 +106,14 @@ def lookup_of(shape: Shape, given: Sequence[int | Value], index_dims: range) -> 
     return Lookup(shape, sources, index_dims)
 
 
-def _counting_dim(index: Known) -> int | None:
-    dims, core = constants.varying(index.tensor)
-    return dims[0] if len(dims) == 1 and torch.equal(core, torch.arange(len(core))) else None
+def _counting_dim(index: Value) -> int | None:
+    ramp = ramp_of(index)
+    if ramp is None or ramp.start != 0 or [step for step in ramp.steps if step != 0] != [1]:
+        return None
+    return ramp.steps.index(1)
 
 
-def corner(x: Value, shape: Sequence[int]) -> Value:
+def corner(x: Value, shape: Shape) -> Value:
     for dim, size in enumerate(shape):
         x = nn.window(x, dim, 0, size)
     return x

@@ -10,6 +10,7 @@ from distopt.torch.aten.indexing import take_along, take_rows
 from distopt.torch.aten.reductions import average
 from distopt.torch.aten.registry import aten, converts, finish, widen
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import number
 from distopt.torch.ir.values import Op, Type, Value
 
 # ATen's numbers for the reductions.
@@ -61,7 +62,7 @@ def cross_entropy(
         probabilities = nn.convert(_classes_last(target), logits.dtype)
         if label_smoothing:
             probabilities = nn.add(
-                nn.mul(probabilities, 1 - label_smoothing), label_smoothing / classes
+                nn.mul(probabilities, 1 - label_smoothing), label_smoothing / number(classes)
             )
         return finish(_reduced(_soft_cross_entropy(logits, probabilities, weight), reduction), out)
 
@@ -70,7 +71,9 @@ def cross_entropy(
     plain = Op("cross_entropy", operands, labels.ids.shape, logits.dtype, ignore=ignore_index)
     losses = labels.weighted(plain)
     if label_smoothing:
-        uniform = labels.masked(_soft_cross_entropy(logits, label_smoothing / classes, weight))
+        uniform = labels.masked(
+            _soft_cross_entropy(logits, label_smoothing / number(classes), weight)
+        )
         losses = nn.add(nn.mul(losses, 1 - label_smoothing), uniform)
     return finish(labels.reduce(losses, reduction), out)
 

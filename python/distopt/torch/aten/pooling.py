@@ -11,6 +11,7 @@ from distopt.torch.aten.indexing import take_along, take_at
 from distopt.torch.aten.reductions import extremum_and_position
 from distopt.torch.aten.registry import aten, converts, finish, neutral_of, widen
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import numbers
 from distopt.torch.ir.values import Known, Type, Value
 
 Sizes = Sequence[int]
@@ -32,14 +33,14 @@ def average_pool(
     if divisor is not None:
         return finish(nn.div(sums, divisor), out)
     counted = []
-    for slide, size in zip(along, x.shape[-count:], strict=True):
+    for slide, size in zip(along, numbers(x.shape[-count:]), strict=True):
         first = slide.start if counts_padding else 0
         counted.append((first <= slide.places()) & (slide.places() < size - first))
     return finish(_per_tap(sums, counted), out)
 
 
 def adaptive_average_pool(out: Type, x: Value, sizes: Sizes) -> Value:
-    places = list(map(_adaptive_places, x.shape[-len(sizes) :], sizes))
+    places = list(map(_adaptive_places, numbers(x.shape[-len(sizes) :]), sizes))
     sums = _sum_taps(_adaptive_windows(widen(x), places), len(sizes))
     return finish(_per_tap(sums, [each >= 0 for each in places]), out)
 
@@ -65,7 +66,8 @@ def max_pool(
 def adaptive_max_pool(out: Type, x: Value, sizes: Sizes) -> list[Value]:
     # A window that is shorter than the others repeats its last element.
     places = [
-        each.cummax(1).values for each in map(_adaptive_places, x.shape[-len(sizes) :], sizes)
+        each.cummax(1).values
+        for each in map(_adaptive_places, numbers(x.shape[-len(sizes) :]), sizes)
     ]
     return _largest(out, x, len(sizes), partial(_adaptive_windows, places=places))
 

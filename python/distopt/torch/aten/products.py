@@ -6,6 +6,7 @@ from distopt.torch.aten.arithmetic import scaled
 from distopt.torch.aten.indexing import diagonal
 from distopt.torch.aten.registry import aten, converts
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import Size
 from distopt.torch.ir.values import Argument, Op, Scalar, Type, Value
 
 # A tensor with a letter for each dim.
@@ -99,7 +100,7 @@ def contract(lhs: Term, rhs: Term, result: str) -> Value:
     return Op("matmul", [lhs[0], rhs[0]], shape, lhs[0].dtype, spec=spec)
 
 
-def _sizes(term: Term) -> dict[str, int]:
+def _sizes(term: Term) -> dict[str, Size]:
     return dict(zip(term[1], term[0].shape, strict=True))
 
 

@@ -10,6 +10,7 @@ from distopt.torch.aten.arithmetic import power
 from distopt.torch.aten.indexing import take_along, take_rows
 from distopt.torch.aten.registry import aten, converts, finish, reduced_dims, widen, with_dim
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import number
 from distopt.torch.ir.values import Known, Scalar, Type, Value
 
 Dims = int | Sequence[int] | None
@@ -35,7 +36,10 @@ def _summands(x: Value, out: Type) -> Value:
 
 def average(x: Value, dims: list[int], correction: Scalar = 0) -> Value:
     count = math.prod(x.shape[dim] for dim in dims)
-    return nn.div(nn.total(x, dims), max(count - correction, 0))
+    if isinstance(count, int):
+        return nn.div(nn.total(x, dims), max(count - correction, 0))
+    divisor = nn.binary("max", nn.sub(nn.convert(count, torch.float64), correction), 0)
+    return nn.div(nn.total(x, dims), nn.convert(divisor, x.dtype))
 
 
 @converts(aten.cumsum.default)
@@ -51,7 +55,7 @@ def product(
     """Multiplies neighbours until one is left, which gives the right gradient at zeros too."""
     x = _summands(x, out)
     for each in reduced_dims(x, dim):
-        while (size := x.shape[each]) != 1:
+        while (size := number(x.shape[each])) != 1:
             half = max(1, -(-size // 2))
             x = _among_ones(x, each, 0, 2 * half)
             x = nn.mul(nn.window(x, each, 0, half, 2), nn.window(x, each, 1, half, 2))
@@ -62,8 +66,8 @@ def product(
 def cumprod(out: Type, x: Value, dim: int, dtype: object = None) -> Value:
     """Each round doubles the number of factors that an element has."""
     x, dim = with_dim(_summands(x, out), dim)
-    size = x.shape[dim]
-    for reach in (2**number for number in range((size - 1).bit_length())):
+    size = number(x.shape[dim])
+    for reach in (2**bit for bit in range((size - 1).bit_length())):
         x = nn.mul(x, _among_ones(nn.window(x, dim, 0, size - reach), dim, reach, size))
     return finish(x, out)
 
@@ -183,7 +187,8 @@ def distances(out: Type, x: Value, y: Value, order: float, mode: int | None) -> 
 
 @converts(aten._pdist_forward.default)
 def distances_of_pairs(out: Type, x: Value, order: float = 2) -> Value:
-    first, second = map(Known, torch.triu_indices(x.shape[0], x.shape[0], 1))
+    rows = number(x.shape[0])
+    first, second = map(Known, torch.triu_indices(rows, rows, 1))
     return norm(out, nn.sub(take_rows(widen(x), first), take_rows(widen(x), second)), order, [-1])
 
 

@@ -6,6 +6,7 @@ from distopt.torch.aten.checks import checked, in_range
 from distopt.torch.aten.indexing import add_at, take_rows
 from distopt.torch.aten.registry import aten, converts, finish, neutral_of, widen
 from distopt.torch.ir import nn
+from distopt.torch.ir.sizes import Size
 from distopt.torch.ir.values import Bound, Known, Scalar, Type, Value
 from distopt.torch.source.problems import Unsupported
 
@@ -13,7 +14,7 @@ from distopt.torch.source.problems import Unsupported
 _SUM, _MEAN, _MAX = range(3)
 
 
-def segment_of(count: int, ends: Value) -> Value:
+def segment_of(count: Size, ends: Value) -> Value:
     """Returns, for each of `count` elements, how many segments end at or before it."""
     shape = (count, ends.shape[0])
     is_past = nn.compare("ge", nn.spread(nn.positions(count), shape, [0]), ends)
@@ -62,7 +63,7 @@ def histogram(out: Type, x: Value, bins: int = 100, low: Scalar = 0, high: Scala
     return finish(counts, out)
 
 
-def _valid_offsets(starts: Value, count: int) -> Value:
+def _valid_offsets(starts: Value, count: Size) -> Value:
     starts = nn.convert(starts, torch.int64)
     first = Known(starts.tensor[:1]) if isinstance(starts, Known) else nn.window(starts, 0, 0, 1)
     message = f"the offset {{}} of embedding_bag is outside its {count} indices"

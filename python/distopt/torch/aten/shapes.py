@@ -8,7 +8,8 @@ import torch
 
 from distopt.torch.aten.registry import aten, converts
 from distopt.torch.ir import nn
-from distopt.torch.ir.values import Known, Scalar, Type, Value
+from distopt.torch.ir.sizes import Size
+from distopt.torch.ir.values import Scalar, Type, Value
 
 
 @converts(
@@ -36,10 +37,10 @@ def expand(out: Type, x: Value, sizes: list[int], implicit: bool = False) -> Val
 @converts(aten.repeat.default)
 def repeat(out: Type, x: Value, repeats: list[int]) -> Value:
     sizes = [1] * (len(repeats) - x.rank) + list(x.shape)
-    shape: list[int] = []
+    shape: list[Size] = []
     dims = []
     for count, size in zip(repeats, sizes, strict=True):
-        shape += [count, size] if count > 1 else [size]
+        shape += [count, size] if count != 1 else [size]
         dims.append(len(shape) - 1)
     return nn.reshape(nn.spread(x, shape, dims[len(dims) - x.rank :]), out.shape)
 
@@ -53,13 +54,19 @@ def slice_along(
     end: int | None = None,
     step: int = 1,
 ) -> Value:
-    taken = range(x.shape[dim])[start:end:step]
-    return nn.window(x, dim, taken.start, len(taken), step)
+    return nn.window(x, dim, _edge(start or 0, x.shape[dim]), out.shape[dim], step)
+
+
+def _edge(index: Size, size: Size) -> Size:
+    """Returns where a slice with a positive step starts or ends."""
+    if isinstance(index, int) and index >= 2**62:
+        return size
+    return max(index + size, 0) if index < 0 else min(size, index)
 
 
 @converts(aten.select.int)
 def select(out: Type, x: Value, dim: int, index: int) -> Value:
-    return nn.reshape(nn.window(x, dim, index % x.shape[dim], 1), out.shape)
+    return nn.reshape(nn.window(x, dim, _edge(index, x.shape[dim]), 1), out.shape)
 
 
 @converts(aten.split_with_sizes.default)
@@ -81,7 +88,9 @@ def roll(out: Type, x: Value, shifts: list[int], dims: Sequence[int] = ()) -> Va
         x, dims = nn.flatten(x), [0]
     for shift, dim in zip(shifts, dims, strict=True):
         size = x.shape[dim]
-        split_at = -shift % size
+        split_at = (
+            size - shift if 0 < shift <= size else -shift if 0 <= -shift <= size else -shift % size
+        )
         x = nn.concat(
             [nn.window(x, dim, split_at, size - split_at), nn.window(x, dim, 0, split_at)],
             dim % x.rank,
@@ -123,25 +132,26 @@ def slice_scatter(
     x: Value,
     update: Value,
     dim: int = 0,
-    start: int | None = None,
-    end: int | None = None,
+    start: Size | None = None,
+    end: Size | None = None,
     step: int = 1,
 ) -> Value:
     dim, size = dim % x.rank, x.shape[dim]
-    taken, update = range(size)[start:end:step], nn.convert(update, out.dtype)
-    if not taken:
+    first, count, update = _edge(start or 0, size), update.shape[dim], nn.convert(update, out.dtype)
+    if count == 0:
         return x
     if step == 1:
-        after = nn.window(x, dim, taken.stop, size - taken.stop)
-        return nn.concat([nn.window(x, dim, 0, taken.start), update, after], dim)
-    starts, steps = [0] * x.rank, [1] * x.rank
-    starts[dim], steps[dim] = taken.start, step
-    is_taken = nn.spread(Known(torch.tensor([i in taken for i in range(size)])), x.shape, [dim])
+        after = nn.window(x, dim, first + count, size - first - count)
+        return nn.concat([nn.window(x, dim, 0, first), update, after], dim)
+    starts, steps = list[Size]([0] * x.rank), [1] * x.rank
+    starts[dim], steps[dim] = first, step
+    line = nn.pad(nn.full((count,), True, torch.bool), (size,), [first], [step], False)
+    is_taken = nn.spread(line, x.shape, [dim])
     return nn.select(is_taken, nn.pad(update, x.shape, starts, steps, 0), x)
 
 
 @converts(aten.select_scatter.default)
-def select_scatter(out: Type, x: Value, update: Value, dim: int, index: int) -> Value:
-    shape, index = list(x.shape), index % x.shape[dim]
+def select_scatter(out: Type, x: Value, update: Value, dim: int, index: Size) -> Value:
+    shape, index = list(x.shape), _edge(index, x.shape[dim])
     shape[dim] = 1
     return slice_scatter(out, x, nn.reshape(update, shape), dim, index, index + 1)

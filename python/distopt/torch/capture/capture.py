@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 
 from distopt.runtime.errors import Error
 from distopt.torch.aten import decompositions
+from distopt.torch.capture.batch_sizes import for_any_size
 from distopt.torch.capture.devices import without_autocast
 from distopt.torch.capture.tracing import Request, Tensors, Trace
 from distopt.torch.graph.gradients import mark_stopped_gradients
@@ -59,7 +60,8 @@ def _capture(
     request: Request, state: list[torch.Tensor], history: History, problems: Problems
 ) -> tuple[Trace, ExportedProgram]:
     tensors = [*state, *_other_tensors(request.model, state)]
-    with _exporting(request.model, problems):
+    sizes = for_any_size() if request.variable else contextlib.nullcontext()
+    with _exporting(request.model, problems), sizes:
         while True:
             had_shadows = history.needs_shadows
             problems.clear()

@@ -7,14 +7,21 @@ sees each op, and the watches of `host` record its Python state.
 
 import contextlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
 
-from distopt.torch.capture import devices, mixtures, switches, transformer_layers
+from distopt.torch.capture import (
+    batch_sizes,
+    devices,
+    disguises,
+    mixtures,
+    switches,
+    transformer_layers,
+)
 from distopt.torch.capture.backward import Backward
 from distopt.torch.capture.branches import CertainBranches
 from distopt.torch.capture.checkpointing import Checkpoints
@@ -62,6 +69,8 @@ class Request:
     has_host: bool = True
     # If this is false, the model is called under `torch.no_grad()`.
     is_grad_enabled: bool = True
+    # The dims of the batch that are traced for any size.
+    variable: batch_sizes.VariableDims = field(default_factory=dict)
 
 
 class _Root(torch.nn.Module):
@@ -92,12 +101,15 @@ class Trace:
         self._is_under_a_mode = bool(switches.function_modes())
         examples = devices.examples_of(tensors, request.batch.values())
         self.requires_grad = [example.requires_grad for example in examples]
-        self.program = torch.export.export(_Root(self._run), examples)
+        dynamic = batch_sizes.dynamic_shapes(len(tensors), len(shapes), request.variable)
+        self.program = torch.export.export(_Root(self._run), examples, dynamic_shapes=dynamic)
+        self.squeezed_sizes = batch_sizes.squeezed_sizes(self.program)
 
     def _run(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
         request, problems, objects = self._request, self._problems, self.objects
         pairs = list(zip(self.tensors, inputs, strict=False))
         batch = dict(zip(request.batch, inputs[len(pairs) :], strict=True))
+        batch_sizes.share_symbols(list(batch.values()), request.variable)
         placeholders = Placeholders(pairs, lambda x: bool(objects.node_of(x)), problems)
         with origins.recording(), contextlib.ExitStack() as hooks:
             scopes = hooks.enter_context(Scopes(request.model, problems))
@@ -146,6 +158,9 @@ class Trace:
         hooks.enter_context(EagerAnswers(patches, objects, self._history, problems))
         transformer_layers.trace_as_in_eager_mode(patches, self._is_under_a_mode)
         mixtures.trace_experts_as_groups(patches)
+        if self._request.variable:
+            disguises.disguise_symbols(patches)
+            disguises.defer_contiguity(patches)
         inspections = InspectionWatch(calls, problems)
         hooks.enter_context(
             mock.patch.object(self.numbers.texts, "on_field", inspections.note_field)

@@ -4,13 +4,14 @@
 and leaves the function, `translator` converts the ops, and `bounds` adds the checks of indices.
 """
 
+from distopt.torch.capture.batch_sizes import variable_dims
 from distopt.torch.capture.capture import call_for_loss
 from distopt.torch.capture.tracing import Request
 from distopt.torch.frontend.arguments import measure
 from distopt.torch.frontend.forward import Forward, check_model, translate
 from distopt.torch.frontend.styles import own_styles
 from distopt.torch.ir.values import Function
-from distopt.torch.ir.writer import write
+from distopt.torch.ir.writer import write, write_standalone
 
 __all__ = [
     "Forward",
@@ -21,5 +22,7 @@ __all__ = [
     "measure",
     "own_styles",
     "translate",
+    "variable_dims",
     "write",
+    "write_standalone",
 ]

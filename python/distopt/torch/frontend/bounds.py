@@ -47,9 +47,10 @@ def _offenders(check: Check, possible: Range) -> Iterator[Value]:
     subject, bound = check.subject, check.bound
     ends = ("ge", bound.limit, "max"), ("lt", bound.lowest, "min")
     for comparison, end, furthest in ends if 0 not in subject.shape else ():
-        past = possible.where(comparison, Range.of((end, end)))
-        if past & Range.of_bound(bound) == past:
-            continue
+        if isinstance(end, int):
+            past = possible.where(comparison, Range.of((end, end)))
+            if past & Range.of_bound(bound) == past:
+                continue
         is_past = nn.compare(comparison, subject, end)
         if bound.ignored is not None:
             is_past = nn.binary("and", is_past, nn.compare("ne", subject, bound.ignored))

@@ -1,18 +1,22 @@
 """A model's forward pass as a function, with its links to the model's Python objects."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 import torch
+from torch.fx import Node
 from torch.utils._python_dispatch import _disable_current_modes
 
 from distopt.runtime.errors import Error
 from distopt.torch import meta
+from distopt.torch.capture.batch_sizes import SizeGuards, VariableDims
 from distopt.torch.capture.capture import call_for_loss, capture
 from distopt.torch.capture.tracing import Call, Request
 from distopt.torch.frontend import arguments, bounds
+from distopt.torch.frontend.named_sizes import NamedSizes
 from distopt.torch.frontend.translation import Translation
 from distopt.torch.host.dependencies import Dependencies
 from distopt.torch.host.history import History
+from distopt.torch.ir.sizes import NeedsStaticSize, noting_conditions
 from distopt.torch.ir.values import Function
 from distopt.torch.ranks.locking import exclusively
 from distopt.torch.source.problems import Problems
@@ -39,10 +43,29 @@ class Forward:
         # A mode of the caller's, such as a FLOP counter, must not see the traced ops.
         with exclusively(), _disable_current_modes():
             trace, program = capture(request, tensors, history, problems)
-            with torch.device("cpu"):
-                translation = Translation(
-                    trace, program, state, inputs, initial_values, history, problems
-                )
+            placeholders = program.graph.find_nodes(op="placeholder")
+            last = placeholders[len(placeholders) - len(inputs) :]
+            nodes = dict(zip(request.batch, last, strict=True))
+
+            def translate_with(sizes: NamedSizes) -> Translation:
+                for argument, node in zip(inputs, nodes.values(), strict=True):
+                    argument.shape = sizes.shape_of(node.meta["val"]) or ()
+                with torch.device("cpu"):
+                    translation = Translation(
+                        trace, program, sizes, state, inputs, initial_values, history, problems
+                    )
+                # A converter that reads a tensor's strides may have added to the guards.
+                self._guards = SizeGuards(list(nodes.values()), trace.squeezed_sizes)
+                if not request.has_host:
+                    for guard in self._guards.conditions():
+                        sizes.assume(guard)
+                    translation.function.conditions = sorted(sizes.conditions, key=str)
+                return translation
+
+            self._sizes, translation, needs = _with_most_symbols(nodes, translate_with)
+        # Why a dim that was to vary is a number.
+        self.why_static = dict.fromkeys(request.variable, "; ".join(needs))
+        self.why_static |= self._guards.specializations
         problems.raise_if_any(name or type(request.model).__name__)
         self.function, self.interface = translation.function, translation.interface
         for written in self.function.updates if request.evaluates else ():
@@ -68,6 +91,28 @@ class Forward:
         self.views = trace.views
         self.dependencies = Dependencies(trace.objects, trace.numbers)
 
+    def symbols_for(self, shapes: Iterable[Sequence[int]]) -> dict[str, int] | None:
+        """Returns the symbols' values in a batch, or nothing if the function is not for it."""
+        return self._sizes.values_for(self._guards, list(shapes))
+
+
+def _with_most_symbols(
+    inputs: Mapping[str, Node], translate_with: Callable[[NamedSizes], Translation]
+) -> tuple[NamedSizes, Translation, list[str]]:
+    """Translates again, with a number in its place, each time that a symbol is in the way.
+
+    It also returns the ops that were the cause.
+    """
+    fixed, causes = set[str](), list[str]()
+    while True:
+        sizes = NamedSizes(inputs, fixed)
+        try:
+            with noting_conditions() as sizes.conditions:
+                return sizes, translate_with(sizes), causes
+        except NeedsStaticSize as need:
+            fixed |= need.symbols
+            causes += getattr(need, "__notes__", [])
+
 
 def check_model(model: object) -> None:
     if not isinstance(model, torch.nn.Module):
@@ -82,10 +127,11 @@ def translate(
     *,
     call: Call = call_for_loss,
     name: str | None = None,
+    variable: VariableDims | None = None,
 ) -> Function:
     """Returns the model as a standalone function, which runs with no Python around it."""
     check_model(model)
-    request = Request(model, batch, call, has_host=False)
+    request = Request(model, batch, call, has_host=False, variable=variable or {})
     forward = Forward(request, None, meta.find_initial_values(model), History(), name)
     function, interface = forward.function, forward.interface
     problems = Problems()

@@ -17,6 +17,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
 from distopt.torch.capture.tracing import RUNS_TWICE, Trace
+from distopt.torch.frontend.named_sizes import NamedSizes
 from distopt.torch.frontend.translator import Translator, needed_by
 from distopt.torch.host.history import History
 from distopt.torch.host.nodes import Node
@@ -55,6 +56,7 @@ class Translation:
         self,
         trace: Trace,
         program: ExportedProgram,
+        sizes: NamedSizes,
         state: list[Argument],
         inputs: list[Argument],
         initial_values: InitialValues,
@@ -64,7 +66,7 @@ class Translation:
         self.interface = Interface()
         self._trace, self._program, self._problems = trace, program, problems
         self._initial_values, self._history = initial_values, history
-        self._translator = Translator(self._number, problems)
+        self._translator = Translator(self._number, sizes, problems)
         self._nodes = [trace.objects.node_of(tensor) for tensor in trace.tensors]
         self._buffers = trace.objects.buffers()
         self._state = dict(zip(self._nodes, state, strict=False))

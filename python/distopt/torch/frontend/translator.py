@@ -1,7 +1,7 @@
 """Walks a captured graph, evaluating what is constant and converting the rest to `nn` ops."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
@@ -10,14 +10,17 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distopt.torch.aten import checks, converter_of
 from distopt.torch.frontend.folding import Folder, makes_large_matrix
+from distopt.torch.frontend.named_sizes import NamedSizes, RunTimeNumber
 from distopt.torch.host.scalars import SETTING
-from distopt.torch.ir import constants, nn
+from distopt.torch.ir import constants, nn, sizes
+from distopt.torch.ir.simplifier import Simplifier
+from distopt.torch.ir.sizes import NeedsStaticSize
 from distopt.torch.ir.values import ELEMENT_TYPES, Argument, Known, Op, Origin, Type, Value
 from distopt.torch.source import origins
 from distopt.torch.source.problems import Problems, Unsupported
 
-# Types are static here, so tracing has already checked what this op asserts.
 _ASSERT_TYPE = torch.ops.aten._assert_tensor_metadata.default
+_ASSERT_SCALAR, _SIZE = torch.ops.aten._assert_scalar.default, torch.ops.aten.sym_size.int
 _ASSERT_VALUE = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
@@ -28,8 +31,11 @@ class _Undefined:
 class Translator:
     """`setting` returns the argument for a Python number, given its index in the graph."""
 
-    def __init__(self, setting: Callable[[int, torch.dtype], Argument], problems: Problems) -> None:
-        self._setting, self._problems = setting, problems
+    def __init__(
+        self, setting: Callable[[int, torch.dtype], Argument], sizes: NamedSizes, problems: Problems
+    ) -> None:
+        self._setting, self._sizes, self._problems = setting, sizes, problems
+        self._simplifier = Simplifier()
         self._results: dict[Node, Any] = {}
         # The constant nodes that have become ops, since they or their operands are large masks.
         self._deferred: set[Node] = set()
@@ -46,12 +52,27 @@ class Translator:
                 self._results[node] = self._setting(*node.args)
             elif node.target in _ASSERT_VALUE:
                 self._assert(node)
-            elif node.op == "call_function" and node.target is not _ASSERT_TYPE:
-                self._results[node] = self._translate(node, folder)
+            elif self._sizes.is_known(number := node.meta.get("val")):
+                self._results[node] = self._sizes.number_of(number)
+            elif node.target is _SIZE and type(number) is int:
+                self._results[node] = number
+            elif node.op == "call_function" and not self._is_checked_already(node):
+                try:
+                    self._results[node] = self._translate(node, folder)
+                except NeedsStaticSize as need:
+                    need.add_note(f"{_name(node)} {origins.of_node(node).describe()}")
+                    raise
         for stream, op in enumerate(op for op in self.ops if "stream" in op.attributes):
             op.attributes["stream"] = stream
         outputs: list[Node] = tree_leaves(graph.output_node().args)
         return [(self._output(node), origins.of_node(node)) for node in outputs]
+
+    def _is_checked_already(self, node: Node) -> bool:
+        """Tracing has checked the types, and what it needs of the sizes is among its guards."""
+        return node.target is _ASSERT_TYPE or (
+            node.target is _ASSERT_SCALAR
+            and all(self._sizes.is_known(each.meta.get("val")) for each in node.all_input_nodes)
+        )
 
     def _assert(self, node: Node) -> None:
         condition, origin = self._results[node.all_input_nodes[0]], origins.of_node(node)
@@ -78,8 +99,17 @@ class Translator:
                 self._evaluate_operands(node, folder)
                 result = self._evaluate_or_convert(node, folder, may_defer=False)
         except Unsupported as reason:
+            if self._sizes.free:
+                raise NeedsStaticSize(self._symbols_at(node)) from reason
             self._problems.add(f"{_name(node)} {reason}".strip(), origin)
-            return _placeholder_for(node)
+            return self._placeholder_for(node)
+        except (TypeError, ValueError, AttributeError, AssertionError, RuntimeError) as cause:
+            # PyTorch's own functions fail in these ways where they are given a formula.
+            if self._sizes.free:
+                raise NeedsStaticSize(self._symbols_at(node)) from cause
+            raise
+        if self._sizes.free:
+            result = tree_map_only(Op, self._simplifier.simplified, result)
         for op in tree_leaves(result):
             if isinstance(op, Op):
                 self.place(op, origin)
@@ -91,17 +121,25 @@ class Translator:
         operands = tree_leaves((args, kwargs))
         if any(isinstance(operand, _Undefined) for operand in operands):
             return _Undefined()
-        if _can_fold(node) and all(map(self._is_constant, node.all_input_nodes)):
+        numbers = [operand for operand in operands if isinstance(operand, RunTimeNumber)]
+        if numbers and torch.Tag.pointwise not in getattr(node.target, "tags", ()):
+            raise NeedsStaticSize(numbers[0].symbols)
+        if numbers:
+            args, kwargs = tree_map_only(RunTimeNumber, lambda each: each.build(), (args, kwargs))
+        is_static = not numbers and sizes.is_static(operands)
+        if is_static and _can_fold(node) and all(map(self._is_constant, node.all_input_nodes)):
             is_known = self._deferred.isdisjoint(node.all_input_nodes)
-            if is_known and not (may_defer and makes_large_matrix(node)):
+            result = node.meta.get("val")
+            shape = (isinstance(result, torch.Tensor) and self._sizes.shape_of(result)) or ()
+            if is_known and not (may_defer and makes_large_matrix(node, shape)):
                 self._deferred.discard(node)
                 if node.target is not operator.getitem:
-                    return folder.evaluate(node, args, kwargs)
+                    return folder.evaluate(node, args, kwargs, shape)
             else:
                 self._deferred.add(node)
         if node.target is operator.getitem:
             return self._element(node, *args)
-        return _convert(node, args, kwargs)
+        return _convert(node, args, kwargs, self._types_of(node))
 
     def _is_constant(self, node: Node) -> bool:
         values = [x for x in tree_leaves(self._results.get(node)) if isinstance(x, Value)]
@@ -117,8 +155,33 @@ class Translator:
         if results[index] is None and node.users:
             source = node.all_input_nodes[0]
             self._problems.add(f"result {index} of {_name(source)}", origins.of_node(source))
-            return _placeholder_for(node)
+            return self._placeholder_for(node)
         return results[index]
+
+    def _types_of(self, node: Node) -> list[Type] | None:
+        """The types of a node's results, if all are tensors whose shapes do not depend on data."""
+        types = []
+        for result in tree_leaves(node.meta.get("val")):
+            shape = self._sizes.shape_of(result) if isinstance(result, torch.Tensor) else None
+            if shape is None:
+                return None
+            types.append(Type(shape, result.dtype))
+        return types
+
+    def _placeholder_for(self, node: Node) -> Any:
+        """Returns a value of the node's type, so that the walk can go on to further problems."""
+        types = self._types_of(node)
+        if types is None:
+            return _Undefined()
+        values = (Value(each.shape, each.dtype) for each in types)
+        return tree_map_only(torch.Tensor, lambda _: next(values), node.meta["val"])
+
+    def _symbols_at(self, node: Node) -> Collection[str]:
+        """Returns the symbols to give up on where a node fails. The batch's rows are the last."""
+        found = tree_leaves([self._results.get(each) for each in node.all_input_nodes])
+        shapes = [x.shape if isinstance(x, Value) else (x,) for x in found]
+        names = sizes.symbols_of(*(size for shape in shapes for size in shape)) or self._sizes.free
+        return {name for name in names if not name.endswith(".0")} or names
 
     def place(self, value: Value, origin: Origin) -> Value:
         return append_new(value, origin, self.ops)
@@ -153,11 +216,10 @@ def _can_fold(node: Node) -> bool:
     return converter is None or converter.folds
 
 
-def _convert(node: Node, args: Any, kwargs: Any) -> Any:
+def _convert(node: Node, args: Any, kwargs: Any, expected: list[Type] | None) -> Any:
     converter = converter_of(node.target)
     if converter is None:
         raise Unsupported
-    expected = _types(node)
     if expected is None:
         raise Unsupported("with a shape that depends on data")
     operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Value)]
@@ -172,22 +234,6 @@ def _convert(node: Node, args: Any, kwargs: Any) -> Any:
     for value, wanted in zip(tree_leaves(result), expected, strict=True):
         assert value is None or value.type == wanted, f"{node.target}: {value.type} for {wanted}"
     return result
-
-
-def _types(node: Node) -> list[Type] | None:
-    """The types of a node's results, if they are all tensors of static shape."""
-    results = tree_leaves(node.meta.get("val"))
-    for result in results:
-        if not isinstance(result, torch.Tensor) or any(type(n) is not int for n in result.shape):
-            return None
-    return [Type(tuple(result.shape), result.dtype) for result in results]
-
-
-def _placeholder_for(node: Node) -> Any:
-    """Returns a value of the node's type, so that the walk can go on and find further problems."""
-    if _types(node) is None:
-        return _Undefined()
-    return tree_map_only(torch.Tensor, lambda x: Value(x.shape, x.dtype), node.meta["val"])
 
 
 def needed_by(results: set[Value], ops: list[Op]) -> list[Op]:

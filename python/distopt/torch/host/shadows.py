@@ -11,6 +11,9 @@ from torch._subclasses.fake_tensor import FakeTensor
 from distopt.torch.host.nodes import is_number, is_tensor
 from distopt.torch.host.numbers import Symbol
 
+# The types of what follows from a named size, each with the type that it has in eager PyTorch.
+SIZE_TYPES: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+
 
 def _symbolic(function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*operands: Any, **options: Any) -> Any:
@@ -30,7 +33,8 @@ class _ActsAsType(type):
 
     def __call__(cls, *arguments: Any, **options: Any) -> Any:
         kind = type(*arguments, **options)
-        return {FakeTensor: torch.Tensor, Symbol: arguments[0].__class__}.get(kind, kind)
+        traced = {FakeTensor: torch.Tensor, Symbol: arguments[0].__class__}
+        return (traced | SIZE_TYPES).get(kind, kind)
 
 
 class _EagerType(metaclass=_ActsAsType):
@@ -38,10 +42,19 @@ class _EagerType(metaclass=_ActsAsType):
 
 
 def _is_instance(value: object, kinds: Any) -> bool:
+    if type(value) in SIZE_TYPES:
+        return issubclass(SIZE_TYPES[type(value)], kinds)
     return kinds is not FakeTensor and isinstance(value, kinds)
 
 
-EAGER_BUILTINS = {"type": _EagerType, "isinstance": _is_instance}
+def _length(value: Any) -> Any:
+    """`len` itself would make a tensor's number of rows a constant of the trace."""
+    if type(value) is FakeTensor and value.ndim > 0:
+        return value.shape[0]
+    return len(value)
+
+
+EAGER_BUILTINS = {"type": _EagerType, "isinstance": _is_instance, "len": _length}
 SHADOWED_TYPES = {"float": _symbolic(float), "int": _symbolic(int)}
 
 _FUNCTIONS = [each for each in vars(math).values() if isinstance(each, BuiltinFunctionType)]

@@ -38,7 +38,7 @@ def _bound(argument: Argument, users: Users) -> Bound | None:
 def _uses(value: Value, users: Users, sees_all: bool) -> Iterator[tuple[Bound | None, bool]]:
     """Yields each use's bound, if any, and whether the use sees all of the input."""
     checks = [x for x in users[value] if isinstance(x, Check) and x.subject is value]
-    bounds = [check.bound for check in checks if check.bound.lowest == 0]
+    bounds = [x.bound for x in checks if x.bound.lowest == 0 and isinstance(x.bound.limit, int)]
     for bound in bounds:
         yield bound, sees_all
     for user in users[value]:

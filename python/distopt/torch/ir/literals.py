@@ -2,12 +2,13 @@
 
 import math
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from distopt.torch.ir.constants import bits
+from distopt.torch.ir.sizes import Formula, Size, is_static
 from distopt.torch.ir.values import ELEMENT_TYPES, Attribute, Dense, EnumCase, Type, Value
 
 # Above this many elements nobody reads a constant, and hexadecimal is shorter and faster.
@@ -28,6 +29,10 @@ def attribute(value: Attribute) -> str:
             return f"#{value.dialect}<{value.mnemonic} {value}>"
         case str():
             return string(value)
+        case Formula():
+            return _sizes([value])
+        case list() if not is_static(value):
+            return _sizes(value)
         case list():
             return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"
         case torch.Tensor():
@@ -44,7 +49,15 @@ def string(text: str) -> str:
 
 
 def tensor_type(value: Value | Type) -> str:
-    return f"tensor<{''.join(f'{size}x' for size in value.shape)}{ELEMENT_TYPES[value.dtype]}>"
+    dims = "".join("?x" if isinstance(size, Formula) else f"{size}x" for size in value.shape)
+    formulas = [size for size in value.shape if isinstance(size, Formula)]
+    encoding = f", {_sizes(formulas)}" if formulas else ""
+    return f"tensor<{dims}{ELEMENT_TYPES[value.dtype]}{encoding}>"
+
+
+def _sizes(sizes: Sequence[Size]) -> str:
+    spelled = (f'"{size}"' if isinstance(size, Formula) else str(size) for size in sizes)
+    return f"#dist.sizes<{', '.join(spelled)}>"
 
 
 def double(number: float) -> str:

@@ -1,5 +1,6 @@
 """Builds `nn` ops. The dialect needs explicit shapes and types, which these functions supply."""
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -7,9 +8,17 @@ from functools import partial
 
 import torch
 
+from distopt.torch.ir.sizes import (
+    Formula,
+    Size,
+    is_static,
+    number,
+    numbers,
+)
 from distopt.torch.ir.values import (
     Attribute,
     Comparison,
+    Dense,
     Known,
     Op,
     Reduction,
@@ -19,12 +28,18 @@ from distopt.torch.ir.values import (
     Value,
 )
 
-Operand = Value | Scalar
+Operand = Value | Scalar | Formula
 
 
-def full(shape: Sequence[int], value: Scalar, dtype: torch.dtype) -> Known:
+def full(shape: Sequence[Size], value: Scalar | Formula, dtype: torch.dtype) -> Value:
+    if isinstance(value, Formula):
+        return expand(convert(Op("named_size", [], (), torch.int64, size=value), dtype), shape)
+    return expand(Known(scalar(value, dtype)), shape)
+
+
+def scalar(value: Scalar, dtype: torch.dtype) -> torch.Tensor:
     exact = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else torch.int64)
-    return Known(exact.to(dtype).expand(tuple(shape)))
+    return exact.to(dtype)
 
 
 def convert(x: Operand, dtype: torch.dtype) -> Value:
@@ -37,11 +52,14 @@ def convert(x: Operand, dtype: torch.dtype) -> Value:
     return Op("convert", [x], x.shape, dtype)
 
 
-def reshape(x: Value, shape: Sequence[int]) -> Value:
+def reshape(x: Value, shape: Sequence[Size]) -> Value:
     if x.shape == tuple(shape):
         return x
+    if math.prod(x.shape) != math.prod(shape):
+        # PyTorch lets some ops pass on sizes that are equal only in the example.
+        raise ValueError(f"a tensor of shape {x.shape} cannot take the shape {tuple(shape)}")
     if isinstance(x, Known):
-        return Known(x.tensor.reshape(tuple(shape)))
+        return Known(x.tensor.reshape(numbers(shape)))
     if isinstance(x, Op) and x.name == "reshape":
         return reshape(x.operands[0], shape)
     return Op("reshape", [x], tuple(shape), x.dtype)
@@ -60,19 +78,21 @@ def move_last(x: Value, dim: int) -> Value:
     return transpose(x, [*(other for other in range(x.rank) if other != dim), dim])
 
 
-def spread(x: Value, shape: Sequence[int], dims: Iterable[int]) -> Value:
+def spread(x: Value, shape: Sequence[Size], dims: Iterable[int]) -> Value:
     """Broadcasts so that dim `i` becomes dim `dims[i]`; dims of size 1 stretch."""
     kept = [dim for dim, size in zip(dims, x.shape, strict=True) if size == shape[dim]]
     if all(size == 1 or dim in kept for dim, size in enumerate(shape)):
         return reshape(x, shape)
-    if isinstance(x, Known):
+    if isinstance(x, Known) and not is_static(shape) and x.tensor.numel() == 1:
+        return Op("constant", [], shape, x.dtype, value=Dense(x.tensor.reshape(()), ()))
+    if isinstance(x, Known) and is_static(shape):
         aligned = [size if dim in kept else 1 for dim, size in enumerate(shape)]
-        return Known(x.tensor.reshape(aligned).expand(tuple(shape)))
+        return Known(x.tensor.reshape(numbers(aligned)).expand(numbers(shape)))
     squeezed = reshape(x, [shape[dim] for dim in kept])
     return Op("broadcast", [squeezed], tuple(shape), x.dtype, dims=kept)
 
 
-def expand(x: Value, shape: Sequence[int]) -> Value:
+def expand(x: Value, shape: Sequence[Size]) -> Value:
     """Broadcasts as PyTorch does, with the last dims aligned."""
     return spread(x, shape, range(len(shape) - x.rank, len(shape)))
 
@@ -82,29 +102,29 @@ def restore(x: Value, shape: Shape, reduced: Sequence[int]) -> Value:
     return spread(x, shape, (dim for dim in range(len(shape)) if dim not in reduced))
 
 
-def window(x: Value, dim: int, start: int, size: int, step: int = 1) -> Value:
+def window(x: Value, dim: int, start: Size, size: Size, step: int = 1) -> Value:
     """Slices `size` elements along one dim."""
     if (start, size, step) == (0, x.shape[dim], 1):
         return x
-    shape, starts, steps = list(x.shape), [0] * x.rank, [1] * x.rank
+    shape, starts, steps = list(x.shape), list[Size]([0] * x.rank), [1] * x.rank
     shape[dim], starts[dim], steps[dim] = size, start, step
     if size == 0:
         return full(shape, 0, x.dtype)
     return Op("slice", [x], shape, x.dtype, starts=starts, steps=steps)
 
 
-def pad(x: Value, shape: Shape, starts: list[int], steps: list[int], value: Scalar) -> Value:
+def pad(x: Value, shape: Shape, starts: Sequence[Size], steps: list[int], value: Scalar) -> Value:
     if x.shape == shape:
         return x
-    element = full((), value, x.dtype).tensor
-    return Op("pad", [x], shape, x.dtype, starts=starts, steps=steps, value=element)
+    element = scalar(value, x.dtype)
+    return Op("pad", [x], shape, x.dtype, starts=list(starts), steps=steps, value=element)
 
 
 @dataclass(frozen=True)
 class Slide:
     """Along one dim, a window's taps lie at `start + position * step + tap * spacing`."""
 
-    positions: int
+    positions: Size
     taps: int
     start: int = 0
     step: int = 1
@@ -112,12 +132,12 @@ class Slide:
 
     def places(self) -> torch.Tensor:
         """Returns the index of each [position, tap]."""
-        firsts = self.start + self.step * torch.arange(self.positions)
+        firsts = self.start + self.step * torch.arange(number(self.positions))
         return firsts[:, None] + self.spacing * torch.arange(self.taps)
 
-    def tiles(self, size: int) -> bool:
+    def tiles(self, size: Size) -> bool:
         """Whether the windows take each element of the dim once, in order."""
-        return torch.equal(self.places().flatten(), torch.arange(size))
+        return torch.equal(self.places().flatten(), torch.arange(number(size)))
 
 
 def windows(x: Value, slides: Sequence[Slide], outside: Scalar = 0) -> Value:
@@ -137,7 +157,7 @@ def windows(x: Value, slides: Sequence[Slide], outside: Scalar = 0) -> Value:
         starts=[slide.start for slide in slides],
         steps=[slide.step for slide in slides],
         spacings=[slide.spacing for slide in slides],
-        value=full((), outside, x.dtype).tensor,
+        value=scalar(outside, x.dtype),
     )
 
 
@@ -146,8 +166,10 @@ def flatten(x: Value, first: int = 0) -> Value:
     return reshape(x, [*x.shape[:first], math.prod(x.shape[first:])])
 
 
-def positions(size: int) -> Known:
-    return Known(torch.arange(size))
+def positions(size: Size) -> Value:
+    if isinstance(size, Formula):
+        return Op("iota", [], (size,), torch.int64, dim=0)
+    return Known(torch.arange(number(size)))
 
 
 def concat(inputs: Sequence[Value], dim: int) -> Value:
@@ -202,11 +224,21 @@ def stop_gradient(x: Value) -> Value:
     return unary("stop_gradient", x) if x.reaches_parameter else x
 
 
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    aligned = itertools.zip_longest(*map(reversed, shapes), fillvalue=1)
+    return tuple(_broadcast_size(*set(sizes) - {1}) for sizes in aligned)[::-1]
+
+
+def _broadcast_size(size: Size = 1) -> Size:
+    """It is an error if the sizes other than 1 are not all the same."""
+    return size
+
+
 def _align(*operands: Operand, shape: Shape = ()) -> list[Value]:
     """Broadcasts operands to one shape. A scalar takes the element type that the tensors share."""
     tensors = [operand for operand in operands if isinstance(operand, Value)]
     (dtype,) = {tensor.dtype for tensor in tensors}
-    common = torch.broadcast_shapes(shape, *(tensor.shape for tensor in tensors))
+    common = broadcast_shapes(shape, *(tensor.shape for tensor in tensors))
     return [expand(convert(operand, dtype), common) for operand in operands]
 
 

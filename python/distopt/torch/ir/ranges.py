@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import torch
 
+from distopt.torch.ir.sizes import Size, is_known_at_most
 from distopt.torch.ir.values import Bound, Op, Value
 
 Interval = tuple[int, int]
@@ -46,8 +47,10 @@ class Range:
 
     @staticmethod
     def of_bound(bound: Bound) -> "Range":
+        """Where an end is a formula, the range is that of any size."""
+        lowest = bound.lowest if isinstance(bound.lowest, int) else -_most(bound.lowest)
         ignored = [] if bound.ignored is None else [(bound.ignored, bound.ignored)]
-        return Range.of((bound.lowest, bound.limit - 1), *ignored)
+        return Range.of((lowest, _most(bound.limit) - 1), *ignored)
 
     @property
     def low(self) -> int:
@@ -104,7 +107,7 @@ class Ranges:
     def _of(self, op: Op, assumed: Mapping[Value, Range]) -> Range:
         anything = Range.of_type(op.dtype)
         if op.name in ("argmax", "argsort"):
-            return Range.of((0, op.operands[0].shape[op.attributes["dim"]] - 1))
+            return Range.of((0, _most(op.operands[0].shape[op.attributes["dim"]]) - 1))
         if any(x.dtype.is_floating_point or 0 in x.shape for x in op.operands):
             return anything
         found = _transfer(op, [assumed.get(x) or self[x] for x in op.operands])
@@ -146,7 +149,9 @@ def _transfer(op: Op, operands: list[Range]) -> Range | None:
         case "constant", _:
             return _spanning(map(int, given["value"].tensor.aminmax()))
         case "iota", _:
-            return Range.of((0, op.shape[given["dim"]] - 1))
+            return Range.of((0, _most(op.shape[given["dim"]]) - 1))
+        case "named_size", _ if is_known_at_most(0, given["size"]):
+            return Range.of((0, _most(given["size"])))
         case "reshape" | "transpose" | "broadcast" | "slice" | "convert", [x]:
             return x
         case "pad" | "windows", [x]:
@@ -158,12 +163,16 @@ def _transfer(op: Op, operands: list[Range]) -> Range | None:
         case "scatter", [table, updates, *_] if given["kind"] in ("set", "max", "min"):
             return table | updates
         case "scatter_add", [updates, *_]:
-            return _sums(updates, 0, math.prod(op.operands[0].shape))
+            return _sums(updates, 0, _most(math.prod(op.operands[0].shape)))
         case "cumsum", [x]:
-            return _sums(x, 1, op.shape[given["dim"]])
+            return _sums(x, 1, _most(op.shape[given["dim"]]))
         case "reduce", [x]:
             count = math.prod(op.operands[0].shape[dim] for dim in given["dims"])
-            return _sums(x, count, count) if given["reduction"] == "sum" else x
+            return (
+                _sums(x, count if isinstance(count, int) else 0, _most(count))
+                if given["reduction"] == "sum"
+                else x
+            )
         case "compare", [x, y]:
             comparisons = _NEGATIONS[given["comparison"]], given["comparison"]
             return _spanning(i for i, each in enumerate(comparisons) if x.where(each, y))
@@ -209,6 +218,11 @@ def _spanning(integers: Iterable[int]) -> Range:
 
 def _at_corners(function: Callable[[int, int], int], x: Range, y: Range) -> Range:
     return _spanning(function(a, b) for a in (x.low, x.high) for b in (y.low, y.high))
+
+
+def _most(size: Size) -> int:
+    """A formula is bounded by the limit on a tensor's elements."""
+    return size if isinstance(size, int) else 2**48
 
 
 def _sums(x: Range, fewest: int, most: int) -> Range:

@@ -1,11 +1,14 @@
 """The values of a program. Each op refers to its operands, so a value is also its own graph."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 import torch
 
-Shape = tuple[int, ...]
+from distopt.torch.ir.sizes import Formula, Size
+
+Shape = tuple[Size, ...]
 Scalar = bool | int | float
 Role = Literal["parameter", "frozen", "input", "setting"]
 
@@ -58,7 +61,7 @@ class Origin:
 class Bound:
     """Integers are valid if they are in [`lowest`, `limit`) or equal to `ignored`."""
 
-    limit: int
+    limit: Size
     ignored: int | None = None
     lowest: int = 0
 
@@ -67,8 +70,8 @@ class Bound:
 class Patch:
     """A strided part of a contiguous tensor that is set to one value, such as a padding row."""
 
-    shape: Shape
-    strides: Shape
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
     offset: int
     value: float
 
@@ -119,13 +122,13 @@ class Dense:
 
 
 # The value of an op's attribute. `literals.attribute` gives the MLIR type of each Python type.
-Attribute = bool | int | float | str | list[int] | torch.Tensor | Dense | None
+Attribute = bool | int | float | str | Formula | Sequence[Size] | torch.Tensor | Dense | None
 
 
 class Value:
     """A tensor of the program."""
 
-    def __init__(self, shape: Shape | list[int], dtype: torch.dtype) -> None:
+    def __init__(self, shape: Sequence[Size], dtype: torch.dtype) -> None:
         self.shape: Shape = tuple(shape)
         self.dtype = dtype
         # Whether a gradient could flow from here to a parameter.
@@ -173,7 +176,7 @@ class Op(Value):
         self,
         name: str,
         operands: list[Value],
-        shape: Shape | list[int],
+        shape: Sequence[Size],
         dtype: torch.dtype,
         **attributes: Attribute,
     ) -> None:
@@ -219,3 +222,5 @@ class Function:
     bounds: dict[Value, Bound] = field(default_factory=dict)
     # Scalars that must be zero, each with the error of a step in which it is not.
     checks: dict[Value, str] = field(default_factory=dict)
+    # Of a function that runs with no Python around it: formulas that must not be negative.
+    conditions: list[Formula] = field(default_factory=list)

@@ -15,10 +15,12 @@ from collections import Counter
 from collections.abc import Mapping
 
 from distopt.torch.ir import literals
+from distopt.torch.ir.sizes import symbols_of
 from distopt.torch.ir.values import Argument, Attribute, Bound, Function, Op, Origin, Value
 
 
-def write(function: Function, *, locations: bool) -> str:
+def write(function: Function, *, locations: bool, example: Mapping[str, int] | None = None) -> str:
+    """The compiler tunes the program for the values that `example` gives to its symbols."""
     names = _Names()
     arguments = ",\n".join(
         f"    {names.define(argument, argument.name)}: {literals.tensor_type(argument)} "
@@ -50,7 +52,19 @@ def write(function: Function, *, locations: bool) -> str:
             lines.append(f"  {names.define(op, op.name)} = {text}")
     values = ", ".join(names[value] for value, _ in results)
     types = ", ".join(literals.tensor_type(value) for value, _ in results)
-    return "\n".join([*lines, f"  return {values} : {types}", "}", ""])
+    lines += [f"  return {values} : {types}", "}"]
+    if example:
+        symbols = _entries({literals.string(name): size for name, size in example.items()})
+        about = _entries({"dist.conditions": function.conditions or None})
+        about = f"{about}{', ' if about else ''}dist.example = {{{symbols}}}"
+        lines = [f"module attributes {{{about}}} {{", *lines, "}"]
+    return "\n".join([*lines, ""])
+
+
+def write_standalone(function: Function, *, locations: bool) -> str:
+    """Writes a function for the tools, with the example that it was traced with."""
+    example = symbols_of(*(size for each in function.arguments for size in each.shape))
+    return write(function, locations=locations, example=example)
 
 
 class _Names(dict[Value, str]):

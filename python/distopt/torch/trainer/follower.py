@@ -29,7 +29,7 @@ from distopt.torch.state.moments import Moments
 from distopt.torch.state.weights import Weights
 from distopt.torch.trainer.batches import Batch
 from distopt.torch.trainer.programs import Programs
-from distopt.torch.trainer.variants import Variant, Variants
+from distopt.torch.trainer.variants import BatchShapes, Variant, Variants
 
 _CLOSING = "closing the trainer"
 
@@ -52,13 +52,14 @@ class Follower:
         optimizer: torch.optim.Optimizer | None,
         plan: Plan,
         launch: Launch,
+        dynamic_shapes: bool,
     ) -> None:
         self.model = model
         self.optimizer = None if optimizer is None else Optimizer(optimizer, model)
         self.processes = Processes(current_job(launch.backend))
         self.weights = Weights(self.processes)
         self.moments = Moments(self.optimizer, self.weights) if self.optimizer else None
-        self.variants = Variants(model, self.optimizer, self.weights.mirrors)
+        self.variants = Variants(model, self.optimizer, self.weights.mirrors, dynamic_shapes)
         self.programs = Programs(
             model, self.optimizer, plan, launch, self.processes, self.weights, self.moments
         )
@@ -77,8 +78,8 @@ class Follower:
                 self._gradients.check(set(map(id, self.optimizer.parameters)))
         return self.variants.get(example, evaluates=evaluates)
 
-    def ready(self, call: str, variant: Variant, bindings: Bindings) -> Run:
-        program = self.programs.get(variant)
+    def ready(self, call: str, variant: Variant, bindings: Bindings, shapes: BatchShapes) -> Run:
+        program = self.programs.get(variant, shapes)
         interface, settings = variant.forward.interface, dict[str, tuple[Any, Any]]()
 
         def gather_settings() -> dict[str, Any]:

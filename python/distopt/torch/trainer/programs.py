@@ -8,17 +8,18 @@ moves to a new home. That one keeps the moments of frozen layers too, as PyTorch
 so a script that alternates between two halves of a model moves only once.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
 
-from distopt.runtime.client import Launch
+from distopt.runtime.client import Bundle, Launch
+from distopt.runtime.errors import Error
 from distopt.runtime.plan import Plan
 from distopt.runtime.report import Report
-from distopt.runtime.session import Session
+from distopt.runtime.session import Role, Session
 from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.ranks.processes import Processes
 from distopt.torch.ranks.tensors import Tensors
@@ -26,8 +27,11 @@ from distopt.torch.state.counts import MISSED_STEPS
 from distopt.torch.state.moments import Moments, moments_in
 from distopt.torch.state.weights import COUNT, Weights, state_name
 from distopt.torch.trainer import seeds, step
-from distopt.torch.trainer.variants import Variant
+from distopt.torch.trainer.static_dims import COMPILATIONS_BEFORE_WARNING, warn_of_compilations
+from distopt.torch.trainer.variants import BatchShapes, Variant
 
+# Loading a program for a shape takes a moment, and a loaded one holds its inputs and its GEMMs.
+_MOST_LOADED = 64
 _KEPT = ("parameter", "frozen", "state")
 
 
@@ -70,7 +74,10 @@ class Programs:
         self._model, self._optimizer, self._plan, self._launch = model, optimizer, plan, launch
         self._processes, self._weights, self._moments = processes, weights, moments
         self._holdings: _Holdings | None = None
-        self._compiled: dict[str, Tensors] = {}
+        # By digest, the compilations. There are several where one does not take all shapes.
+        self._bundles: dict[str, list[Bundle]] = {}
+        # The programs that are loaded, from the least recently used on.
+        self._compiled: dict[tuple[str, BatchShapes], Tensors] = {}
         self._written_alone = WeakKeyDictionary[Tensors, list[str]]()
         self._settings: dict[tuple[Tensors, str], object] = {}
 
@@ -79,21 +86,22 @@ class Programs:
         assert self._processes.home
         return self._processes.home
 
-    def get(self, variant: Variant) -> Tensors:
-        if variant.digest not in self._compiled:
-            self.make_room(variant)
-        if variant.digest not in self._compiled:
-            optimizer = None if variant.evaluates else self._optimizer
-            plan = self._plan_for(variant, self.filled_plan, trains=not variant.evaluates)
-            sources = step.sources_of(self._model, variant.forward, optimizer, plan)
-            job, home = self._processes.job, self.home.session
-            session = Session(
-                sources, self._launch, job, home, "evaluates" if variant.evaluates else "trains"
-            )
-            self._compiled[variant.digest] = Tensors(session)
-        return self._compiled[variant.digest]
+    def get(self, variant: Variant, shapes: BatchShapes) -> Tensors:
+        key = (variant.digest, shapes)
+        if key not in self._compiled:
+            self.make_room(variant, shapes=shapes)
+        if key not in self._compiled:
+            bundle, job = self._bundle_for(variant, shapes), self._processes.job
+            role: Role = "evaluates" if variant.evaluates else "trains"
+            session = Session(bundle, self._launch, job, self.home.session, role)
+            self._compiled[key] = Tensors(session)
+            self._unload(self._others()[:-_MOST_LOADED])
+        self._compiled[key] = self._compiled.pop(key)
+        return self._compiled[key]
 
-    def make_room(self, variant: Variant, also_held: Collection[str] = ()) -> None:
+    def make_room(
+        self, variant: Variant, also_held: Collection[str] = (), shapes: BatchShapes | None = None
+    ) -> None:
         """Sees that the home has all tensors of the variant, and the moments of `also_held`."""
         forward, optimizer = variant.forward, self._optimizer
         possible = optimizer.moments(forward.names) if optimizer else {}
@@ -115,7 +123,7 @@ class Programs:
         # A model that has nothing left to train, as after merging its adapter, can still be saved.
         is_done = bool(optimizer and self._holdings and not updated)
         is_runnable = not (variant.evaluates or is_done) and len(needs.moments) == len(updated)
-        self._move(variant, needs, is_runnable=is_runnable)
+        self._move(variant, shapes or variant.example, needs, is_runnable=is_runnable)
 
     def holds(self, state: Mapping[str, torch.Tensor], moments: Collection[str]) -> bool:
         """Returns whether the home has just these weights, and every moment that it can have."""
@@ -151,12 +159,12 @@ class Programs:
         self._settings.clear()
 
     def digests(self) -> set[str]:
-        return {x for x, program in self._compiled.items() if program is not self._processes.home}
+        return {digest for digest, _ in self._others()}
 
     def drop(self, digests: Collection[str]) -> None:
-        for digest in sorted(digests):
-            self._compiled.pop(digest).session.close()
-            self.forget_settings()
+        self._unload(sorted(key for key in self._others() if key[0] in digests))
+        for digest in digests:
+            self._bundles.pop(digest, None)
 
     def close(self, *, keeps_home: bool = False) -> None:
         home = self._processes.home
@@ -164,25 +172,63 @@ class Programs:
             if program is not home:
                 program.session.close()
         self._compiled.clear()
+        self._bundles.clear()
         if home and not keeps_home:
             home.session.close()
 
-    def _move(self, variant: Variant, needs: _Holdings, *, is_runnable: bool) -> None:
+    def _others(self) -> list[tuple[str, BatchShapes]]:
+        return [key for key, each in self._compiled.items() if each is not self._processes.home]
+
+    def _unload(self, keys: Iterable[tuple[str, BatchShapes]]) -> None:
+        for key in keys:
+            self._compiled.pop(key).session.close()
+            self.forget_settings()
+
+    def _bundle_for(self, variant: Variant, shapes: BatchShapes) -> Bundle:
+        """Binds the first compilation that takes the shapes, and else compiles for them."""
+        bundles = self._bundles.setdefault(variant.digest, [])
+        for bundle in bundles:
+            try:
+                return bundle.bind(shapes)
+            except Error as misfit:
+                cause = str(misfit)
+        if len(bundles) + 1 == COMPILATIONS_BEFORE_WARNING:
+            warn_of_compilations(cause)
+        optimizer = None if variant.evaluates else self._optimizer
+        plan = self._plan_for(shapes, self.filled_plan, trains=not variant.evaluates)
+        bundles.append(self._compile(variant, shapes, optimizer, plan))
+        return bundles[-1].bind(shapes)
+
+    def _compile(
+        self,
+        variant: Variant,
+        shapes: BatchShapes,
+        optimizer: Optimizer | None,
+        plan: Plan,
+        held: Collection[str] | None = None,
+    ) -> Bundle:
+        example = variant.symbols_for(shapes)
+        sources = step.sources_of(self._model, variant.forward, optimizer, plan, held, example)
+        return Bundle.compile(sources, self._launch, self._processes.job)
+
+    def _move(
+        self, variant: Variant, shapes: BatchShapes, needs: _Holdings, *, is_runnable: bool
+    ) -> None:
         function = variant.forward.function
         if self.seed is None and seeds.needs_seed(function):
             self.seed = seeds.draw(self._processes)
         # The choices that the compiler has made may not fit another set of modules.
         is_alike = self._holdings is not None and self._holdings.weights == needs.weights
         trains = is_runnable or bool(needs.moments)
-        plan = self._plan_for(variant, self.filled_plan if is_alike else None, trains=trains)
+        plan = self._plan_for(shapes, self.filled_plan if is_alike else None, trains=trains)
         optimizer = self._optimizer if trains else None
         held = None if is_runnable else needs.moments
-        sources = step.sources_of(self._model, variant.forward, optimizer, plan, held)
+        bundle = self._compile(variant, shapes, optimizer, plan, held)
         job, old = self._processes.job, self._processes.home
         if old:
-            home = Tensors(Session(sources, self._launch, job, old.session, "replaces"))
+            home = Tensors(Session(bundle.bind(shapes), self._launch, job, old.session, "replaces"))
         else:
-            home = Tensors(Session(sources, self._launch, job))
+            home = Tensors(Session(bundle.bind(shapes), self._launch, job))
         if self._moments:
             self._moments.move_to(home)
         counts = self._hand_over(home, variant) if old else {}
@@ -190,7 +236,8 @@ class Programs:
         self.filled_plan = Report(home.session.create_report())["plan"]
         needs.has_seed = seeds.is_random(function)
         self._holdings = needs
-        self._compiled = {variant.digest: home} if is_runnable else {}
+        self._compiled = {(variant.digest, shapes): home} if is_runnable else {}
+        self._bundles = {variant.digest: [bundle]} if is_runnable else {}
         self.forget_settings()
         self._weights.counts.forget()
         self._weights.counts.write(counts)
@@ -231,11 +278,11 @@ class Programs:
         return {name: counts[name] if name in kept else 0 for name in moments_in(new.slots)}
 
     def _plan_for(
-        self, variant: Variant, filled: Mapping[str, Any] | None, *, trains: bool
+        self, shapes: BatchShapes, filled: Mapping[str, Any] | None, *, trains: bool
     ) -> Plan:
         plan = self._plan
         if self._processes.home:
             slots = self.home.slots
-            rows = next((n for name, n in variant.rows.items() if slots[name].has_rows), 1)
+            rows = next((shape[0] for name, shape in shapes if slots[name].has_rows), 1)
             plan = plan.resized(filled, rows, evaluates=not trains)
         return plan if self.seed is None else plan.changed(seed=self.seed)

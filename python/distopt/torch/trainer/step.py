@@ -1,7 +1,7 @@
 """Turns a traced model, its optimizer and a plan into the compiler's inputs."""
 
 import contextlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 
 import torch
 
@@ -18,11 +18,12 @@ def sources_of(
     optimizer: Optimizer | None,
     plan: Plan,
     held: Collection[str] | None = None,
+    example: Mapping[str, int] | None = None,
 ) -> Sources:
     """With `held`, the program holds optimizer state for just those parameters, and never runs."""
     function = forward.function
     with contextlib.nullcontext() if held is None else _as_trained(function, held):
-        program = frontend.write(function, locations=True)
+        program = frontend.write(function, locations=True, example=example)
     trained = forward.trained if held is None else held
     settings = optimizer.describe(forward.names, trained) if optimizer else None
     text = plan.renamed(without_wrappers).to_json(settings, frontend.own_styles(model, function))

@@ -23,6 +23,7 @@ from distopt.torch.ranks.tensors import Tensors
 from distopt.torch.trainer import checkpoints, seeds
 from distopt.torch.trainer.batches import Batch, Batches, require_no_history, require_one_batch
 from distopt.torch.trainer.follower import Follower, Run
+from distopt.torch.trainer.variants import shapes_of
 
 _GRADIENT_NORM = "optimizer.gradient_norm"
 _LOSS_SCALE = "optimizer.loss_scale"
@@ -46,6 +47,7 @@ class Trainer:
         example_batch: Batch,
         plan: Plan,
         launch: Launch,
+        dynamic_shapes: bool = True,
     ) -> None:
         frontend.check_model(model)
         arguments.of_batch(example_batch, [])
@@ -62,7 +64,7 @@ class Trainer:
         # These describe the last step: its global batch, and below its program.
         self._example: Batch = self._batches.example(shapes, example_batch)
         with self._locked():
-            self._follower = Follower(model, optimizer, plan, launch)
+            self._follower = Follower(model, optimizer, plan, launch, dynamic_shapes)
             run = self._ready("starting a trainer", lambda: self._example, evaluates=False)
             self._latest = run.program
             self._batches.with_rows = self._latest.inputs_with_rows()
@@ -72,7 +74,7 @@ class Trainer:
     def step(self, /, **batch: torch.Tensor) -> float:
         """Trains on one batch, and returns its loss before the update.
 
-        A new shape is compiled once. A process may pass only its own `rows` of a tensor, if the
+        A batch may have any shape. A process may pass only its own `rows` of a tensor, if the
         global shape is the example's or was announced by `prepare`.
         """
         with self._locked():
@@ -98,7 +100,7 @@ class Trainer:
             return self._loss(run, batch)
 
     def prepare(self, example_batch: Batch, *, evaluation: bool = False) -> None:
-        """Compiles for global batches of these shapes.
+        """Makes a program ready for global batches of these shapes.
 
         Later calls may pass `rows` of such a batch.
         """
@@ -287,11 +289,13 @@ class Trainer:
 
         def choose() -> list[Any]:
             global_batch = example()
-            chosen.append(follower.choose(global_batch, evaluates=evaluates))
+            chosen.append(
+                (*follower.choose(global_batch, evaluates=evaluates), shapes_of(global_batch))
+            )
             is_compared = batch is not None and follower.processes.job.size > 1
             parts = self._batches.parts(batch or {}, global_batch) if is_compared else []
             unused = follower.programs.digests() - follower.variants.digests()
-            return [chosen[0][0].digest, parts, sorted(unused)]
+            return [f"{chosen[0][0].digest}{chosen[0][2]}", parts, sorted(unused)]
 
         digests, parts, unused = zip(*follower.processes.agree(call, choose), strict=True)
         require_one_batch(parts)

@@ -1,14 +1,14 @@
 """Caches the traces of a model, as `torch.compile` does.
 
 A *variant* is one trace, with the guards under which it holds. Variants are looked up by the
-batch's shapes and PyTorch's global modes, and the first whose guards pass is used. A model that
-alternates between `train()` and `eval()` therefore has two variants, and is traced twice.
+batch's types and PyTorch's global modes, and the first whose guards pass is used. A model that
+alternates between `train()` and `eval()` therefore has two variants, and is traced twice. A variant
+holds for all shapes of the batch that the model's Python treats alike.
 """
 
 import hashlib
 import warnings
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -24,6 +24,7 @@ from distopt.torch.state.carried import Carried
 from distopt.torch.state.meta_tensors import MetaTensors
 from distopt.torch.state.mirrors import Mirror, Mirrors
 from distopt.torch.trainer.batches import Batch
+from distopt.torch.trainer.static_dims import StaticDims
 
 # This many variants are kept for each shape of batch. The least recently used is evicted.
 _MOST_VARIANTS = 8
@@ -31,11 +32,20 @@ _MOST_VARIANTS = 8
 _TRACES_BEFORE_WARNING = 6
 
 
+# The name and the shape of each input of a global batch.
+BatchShapes = tuple[tuple[str, tuple[int, ...]], ...]
+
+
+def shapes_of(batch: Batch) -> BatchShapes:
+    return tuple((name, tuple(tensor.shape)) for name, tensor in batch.items())
+
+
 @dataclass(eq=False)
 class Variant:
     forward: frontend.Forward
     evaluates: bool
-    rows: Mapping[str, int]
+    # The shapes of the batch that it was traced with.
+    example: BatchShapes
     structure: object
     # The tensors that are compiled in as constants, each with its checksum when it was traced.
     constants: dict[Mirror, int]
@@ -43,6 +53,13 @@ class Variant:
     state: dict[str, torch.Tensor]
     # Variants with equal digests share one program, also in different processes.
     digest: str
+    _symbols: dict[BatchShapes, dict[str, int] | None] = field(default_factory=dict)
+
+    def symbols_for(self, shapes: BatchShapes) -> dict[str, int] | None:
+        """Returns the values of the symbols, or nothing if the variant is not for such a batch."""
+        if shapes not in self._symbols:
+            self._symbols[shapes] = self.forward.symbols_for(shape for _, shape in shapes)
+        return self._symbols[shapes]
 
     def state_with(self, bindings: Bindings) -> dict[str, torch.Tensor]:
         """Returns the state with replaced tensors. If none is replaced, it is `state` itself."""
@@ -53,25 +70,32 @@ class Variant:
 
 class Variants:
     def __init__(
-        self, model: torch.nn.Module, optimizer: Optimizer | None, mirrors: Mirrors
+        self,
+        model: torch.nn.Module,
+        optimizer: Optimizer | None,
+        mirrors: Mirrors,
+        dynamic_shapes: bool,
     ) -> None:
         self.history, self.carried = History(), Carried(model)
         self.meta = MetaTensors()
         self._model, self._optimizer, self._mirrors = model, optimizer, mirrors
         self._by_case: dict[object, list[Variant]] = {}
         self._traces_in_a_row = 0
+        self._static_dims = StaticDims() if dynamic_shapes else None
 
     def get(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
         """Returns the variant for the model as it is now. The mirrors must already be guarded."""
         switches.check_modes(trains=not evaluates)
         autocast = present_autocast()
         types = tuple(
-            (tensor.shape, tensor.dtype, tensor.requires_grad) for tensor in example.values()
+            (tensor.ndim, tensor.dtype, tensor.requires_grad) for tensor in example.values()
         )
         is_grad_enabled = not evaluates and (bool(self._optimizer) or torch.is_grad_enabled())
         case = (types, evaluates, autocast, is_grad_enabled, switches.present_switches())
         variants, causes = self._by_case.setdefault(case, []), []
-        for variant in variants:
+        shapes = shapes_of(example)
+        fitting = [variant for variant in variants if variant.symbols_for(shapes) is not None]
+        for variant in fitting:
             try:
                 bindings = self._check(variant)
             except Outdated as cause:
@@ -88,8 +112,9 @@ class Variants:
             autocast,
             is_grad_enabled=is_grad_enabled,
         )
-        variants.insert(0, variant := self._trace(request))
-        del variants[_MOST_VARIANTS:]
+        variants.insert(0, variant := self._trace_for_any_size(request))
+        for oldest in fitting[_MOST_VARIANTS - 1 :]:
+            variants.remove(oldest)
         self._drop_unused_constants()
         self._note_trace(causes)
         return variant, {}
@@ -112,6 +137,22 @@ class Variants:
                 raise Outdated("a tensor that is no parameter or persistent buffer")
         return bindings
 
+    def _trace_for_any_size(self, request: frontend.Request) -> Variant:
+        """If the model cannot be traced with symbols, it is traced for the example's shapes."""
+        if self._static_dims is None:
+            return self._trace(request)
+        variable = self._static_dims.others(request.batch)
+        try:
+            variant = self._trace(replace(request, variable=variable))
+            causes = variant.forward.why_static
+        except Exception as failure:
+            if not variable:
+                raise
+            variant, causes = None, dict.fromkeys(variable, str(failure))
+        variant = variant or self._trace(request)
+        self._static_dims.note_trace(request.batch, variant.forward.function, causes)
+        return variant
+
     def _trace(self, request: frontend.Request) -> Variant:
         self.meta.initialise(self._model)
         optimizer = None if request.evaluates else self._optimizer
@@ -133,7 +174,7 @@ class Variants:
         return Variant(
             forward,
             request.evaluates,
-            {name: len(tensor) for name, tensor in request.batch.items() if tensor.ndim},
+            shapes_of(request.batch),
             self._optimizer and self._optimizer.structure,
             {self._mirrors.of(node.value): each for node, each in interface.constants.items()},
             state,

@@ -44,7 +44,7 @@ struct KernelDraft {
 
   /// Orders the loops and queues the draft, to become a `linalg` kernel or a
   /// section of one.
-  void launch(Lowering &lowering, int64_t flops);
+  void launch(Lowering &lowering, Size flops);
 };
 
 /// Builds one kernel from the elements that it is asked for. An element of a
@@ -61,10 +61,10 @@ public:
 
   /// Adds a loop for each dim of `shape`, and returns their indices. The loops
   /// of the dims in `sequential` run in order.
-  Indices addLoops(llvm::ArrayRef<int64_t> shape,
+  Indices addLoops(llvm::ArrayRef<Size> shape,
                    llvm::ArrayRef<int64_t> sequential = {});
   /// The inverse of `flatten`.
-  Indices unflatten(Index flat, llvm::ArrayRef<int64_t> shape);
+  Indices unflatten(Index flat, llvm::ArrayRef<Size> shape);
   /// Returns the index as an i64 of the body.
   mlir::Value valueOf(const Index &index);
   /// Passes in an i64 of the calling function.
@@ -90,7 +90,7 @@ public:
   void storeInOrder(Buffer buffer, const Indices &at, mlir::Value value);
 
   /// Finishes the kernel and launches it, unless some loop is empty.
-  void launch(int64_t flops = 0) { draft.launch(owner, flops); }
+  void launch(Size flops = 0) { draft.launch(owner, flops); }
 
 private:
   mlir::Value placeholder(mlir::Type type);

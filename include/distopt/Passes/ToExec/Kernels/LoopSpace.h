@@ -12,14 +12,14 @@ namespace distopt::exec {
 class LoopSpace {
 public:
   struct Loop {
-    int64_t size = 1;
+    Size size = 1;
     /// Whether the loop's iterations depend on one another.
     bool sequential = false;
     /// After a split, the major and the minor half.
     std::optional<std::pair<int, int>> halves;
   };
 
-  Index addLoop(int64_t size, bool sequential);
+  Index addLoop(Size size, bool sequential);
   const Loop &operator[](int loop) const { return all[loop]; }
   bool isEmpty() const;
 
@@ -31,7 +31,7 @@ public:
   /// Returns the quotient and the remainder, if splitting loops can make both
   /// linear.
   std::optional<std::pair<Index, Index>> divide(const Index &index,
-                                                int64_t divisor);
+                                                Size divisor);
 
 private:
   void appendLeaves(int loop, llvm::SmallVector<int> &leaves) const;

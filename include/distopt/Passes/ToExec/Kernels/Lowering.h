@@ -12,10 +12,10 @@ class LaunchQueue;
 struct Buffer {
   mlir::Value base;
   /// The offset from `base`, in bytes.
-  int64_t offset = 0;
+  Size offset = 0;
   mlir::RankedTensorType type;
 
-  bool isEmpty() const { return type.getNumElements() == 0; }
+  bool isEmpty() const { return dist::numElementsOf(type) == 0; }
   bool isAt(const Buffer &other) const {
     return base == other.base && offset == other.offset;
   }
@@ -92,10 +92,12 @@ public:
   void defineWide(mlir::Value result, llvm::function_ref<void(Buffer)> write);
 
   void fill(Buffer to, mlir::TypedAttr value);
+  /// Fills the result of a sum with zeros just when the sum has no `terms`. A
+  /// library is not called then, as on a rank that has no rows.
+  void clearIfNoTerms(Buffer sum, Size terms);
   void assign(Buffer to, mlir::Value tensor);
-  mlir::Value view(Buffer buffer, int64_t element,
-                   llvm::ArrayRef<int64_t> sizes,
-                   llvm::ArrayRef<int64_t> strides);
+  mlir::Value view(Buffer buffer, Size element, llvm::ArrayRef<Size> sizes,
+                   llvm::ArrayRef<Size> strides);
   mlir::Value flatView(Buffer buffer);
 
 private:

@@ -1,5 +1,5 @@
-#ifndef DISTOPT_PASSES_IMPORT_SIZES_SIZEARITHMETIC_H
-#define DISTOPT_PASSES_IMPORT_SIZES_SIZEARITHMETIC_H
+#ifndef DISTOPT_PASSES_ANALYSIS_SIZEARITHMETIC_H
+#define DISTOPT_PASSES_ANALYSIS_SIZEARITHMETIC_H
 
 #include "distopt/NN/NN.h"
 
@@ -7,11 +7,11 @@ namespace distopt {
 
 /// Evaluates a small tensor of integers that is computed from constants and
 /// from the sizes that `shapeOf` gives. Returns nothing if such a size is
-/// dynamic.
-std::optional<Shape>
+/// not known.
+std::optional<Sizes>
 evaluateSizes(mlir::Value value,
-              llvm::function_ref<Shape(mlir::Value)> shapeOf);
+              llvm::function_ref<Sizes(mlir::Value)> shapeOf);
 
 } // namespace distopt
 
-#endif // DISTOPT_PASSES_IMPORT_SIZES_SIZEARITHMETIC_H
+#endif // DISTOPT_PASSES_ANALYSIS_SIZEARITHMETIC_H
