@@ -33,8 +33,7 @@ def start(kind: str, precision: str, plan: str) -> Training:
     batch = {"input_ids": ids, "labels": ids}
     optimizer = torch.optim.AdamW(workload.model.parameters(), **ADAMW)
     began = time.perf_counter()
-    trainer = distopt.parallelize(
-        workload.model, optimizer, batch, precision=precision, **plan_for(workload, plan)
-    )
+    keys = plan_for(workload, plan) | {"precision": precision, "dynamic_shapes": False}
+    trainer = distopt.parallelize(workload.model, optimizer, batch, **keys)
     seconds = time.perf_counter() - began
     return Training(lambda: trainer.step(**batch), seconds, trainer.report["comm_bytes"])
