@@ -102,7 +102,7 @@ static Factor peel(Factor &digit, Size size) {
   digit.size /= size;
   if (!digit.axes.empty()) {
     head.axes[0].size = size;
-    digit.axes[0].major *= size;
+    digit.axes[0].major *= size.value();
     digit.axes[0].size = digit.size;
   }
   return head;
