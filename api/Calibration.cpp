@@ -32,6 +32,9 @@ struct Probe {
   std::string body;
   int64_t repeats = 1;
   std::function<double &(Cluster &)> figure;
+  /// Each element of `%x` is `value`, which the body keeps as it is. Other
+  /// values could become slow to compute with.
+  double value = 0;
 
   Manifest manifest;
   double seconds = 0;
@@ -45,14 +48,16 @@ Probe elementwise(std::string name, int64_t elements, int64_t repeats,
 }
 
 /// Returns a probe of the three matmuls of a linear layer's two passes, which
-/// read their operands in different ways.
+/// read their operands in different ways. Zeros would be skipped.
 Probe matmuls(DType type, const char *element, int64_t size, int64_t repeats) {
-  return {concat("matmuls of ", element), concat(size, "x", size, "x", element),
+  return {concat("matmuls of ", element),
+          concat(size, "x", size, "x", element),
           R"(%a = nn.matmul "abmk,abnk->abmn" %x, %x : ({0}, {0}) -> {0}
              %b = nn.matmul "abmk,abkn->abmn" %x, %a : ({0}, {0}) -> {0}
              %z = nn.matmul "abkm,abkn->abmn" %a, %b : ({0}, {0}) -> {0})",
           repeats,
-          [type](Cluster &cluster) -> double & { return cluster.flops[type]; }};
+          [type](Cluster &cluster) -> double & { return cluster.flops[type]; },
+          1.0 / static_cast<double>(size)};
 }
 
 class Calibrator {
@@ -184,9 +189,11 @@ private:
   void measure(Probe &probe) const {
     constexpr size_t kLeastSteps = 5;
     Session session(compile(probe), options.backend, {.watchesSignals = true});
-    // Zeros stay zeros, where other values could become slow to compute with.
     const TensorInfo &input = session.tensor("arg0");
-    session.write(input, std::vector<std::byte>(input.bytes()));
+    std::vector<std::byte> elements(input.bytes());
+    for (int64_t i = 0; i < input.bytes() / byteWidth(input.type); ++i)
+      storeElement(input.type, elements.data(), i, probe.value);
+    session.write(input, elements);
     session.step();
     std::vector<double> times;
     // The first process says for all when it is enough.

@@ -99,33 +99,67 @@ static Bundle lower(ParsedProgram &program, const Compiler &compiler,
   return std::move(*bundle);
 }
 
-/// Returns the compiler with each symbol at its value in the source's example,
-/// unless shapes are given.
-static Compiler atExample(Compiler compiler, const ParsedProgram &program) {
-  if (compiler.shapes.empty() && compiler.from == CompilePhase::Source)
-    compiler.fixedSymbols.merge(dist::getExample(program.module()));
-  return compiler;
+/// Returns what `build` makes of the source. What cannot be done for all values
+/// of a symbol is done for the example's.
+static Bundle
+withMostSymbols(const Source &source, Compiler compiler,
+                function_ref<Bundle(ParsedProgram &, const Compiler &)> build) {
+  for (std::string whyStatic;;) {
+    ParsedProgram program(source);
+    SymbolValues example = dist::getExample(program.module());
+    auto fixesAny = [&](const std::set<std::string> &symbols) {
+      size_t before = compiler.fixedSymbols.size();
+      for (const std::string &name : symbols)
+        // A symbol such as `rows.over2` is made from one of the source's.
+        for (const auto &[own, value] : example)
+          if (compiler.from == CompilePhase::Source &&
+              (name == own || name.starts_with(own + ".over")))
+            compiler.fixedSymbols.emplace(own, value);
+      return compiler.fixedSymbols.size() > before;
+    };
+    try {
+      Bundle bundle = build(program, compiler);
+      bundle.manifest.whyStatic = whyStatic;
+      return bundle;
+    } catch (const Error &error) {
+      const auto *aboutSizes = dynamic_cast<const SizeError *>(&error);
+      // Any other failure is tried on numbers too, of which more is proved.
+      auto all = std::views::keys(example);
+      if (!fixesAny(aboutSizes ? aboutSizes->symbols
+                               : symbolsThatMustBeStatic(program.module())) &&
+          (!compiler.shapes.empty() || !fixesAny({all.begin(), all.end()})))
+        throw;
+      if (whyStatic.empty())
+        whyStatic = StringRef(error.what()).split('\n').first;
+    }
+  }
 }
 
+/// Returns the programs that `compile` would give, bound to the example.
 static Manifest programsOf(const Source &source, const Compiler &compiler,
                            bool warns) {
-  ParsedProgram program(source);
-  exec::KernelTable kernels;
-  Manifest manifest =
-      lower(program, atExample(compiler, program), kernels).manifest;
-  requireBound(manifest);
-  if (warns)
-    llvm::errs() << program.warnings();
-  return manifest;
+  auto build = [warns](ParsedProgram &program, const Compiler &fixed) {
+    bool hasExample = hasNamedSizes(program.module());
+    exec::KernelTable kernels;
+    Bundle bundle = lower(program, fixed, kernels);
+    if (Manifest &manifest = bundle.manifest; hasExample)
+      manifest = bindSizes(manifest, manifest.named.example);
+    requireBound(bundle.manifest);
+    if (warns)
+      llvm::errs() << program.warnings();
+    return bundle;
+  };
+  return withMostSymbols(source, compiler, build).manifest;
 }
 
 static ModelProfile profileOf(const Source &source, const Compiler &compiler) {
   ParsedProgram program(source);
-  runPhases(program,
-            {.shapes = compiler.shapes,
-             .fixedSymbols = atExample(compiler, program).fixedSymbols,
-             .from = compiler.from},
-            CompilePhase::Imported);
+  Compiler atExample{.shapes = compiler.shapes,
+                     .fixedSymbols = compiler.fixedSymbols,
+                     .from = compiler.from};
+  if (compiler.shapes.empty() && compiler.from == CompilePhase::Source)
+    atExample.fixedSymbols.merge(dist::getExample(program.module()));
+  runPhases(program, atExample, CompilePhase::Imported);
   program.run([&](OpPassManager &passes) {
     passes.addPass(createSpecializeTo(compiler.shapes));
     passes.addPass(createRaiseExperts());
@@ -234,39 +268,9 @@ Bundle Compiler::compile(const Source &source) const {
     bundle.manifest.runnersUp = found.runnersUp;
     return bundle;
   }
-  Compiler fixed = *this;
-  std::string whyStatic;
-  {
-    ParsedProgram program(source);
-    SymbolValues example = dist::getExample(program.module());
-    // What cannot be done for all values of a symbol is done for the example's.
-    auto fixesAny = [&](const std::set<std::string> &symbols) {
-      for (const std::string &name : symbols)
-        // A symbol such as `rows.over2` is made from one of the source's.
-        for (const auto &[own, value] : example)
-          if (from == CompilePhase::Source &&
-              (name == own || name.starts_with(own + ".over")))
-            fixed.fixedSymbols.emplace(own, value);
-      return fixed.fixedSymbols.size() > fixedSymbols.size();
-    };
-    try {
-      Bundle bundle = compileProgram(program, *this);
-      bundle.files[Bundle::kSourceFile] =
-          from == CompilePhase::Source ? source.text : "";
-      return bundle;
-    } catch (const Error &error) {
-      const auto *aboutSizes = dynamic_cast<const SizeError *>(&error);
-      // Any other failure is tried on numbers too, of which more is proved.
-      auto all = std::views::keys(example);
-      if (!fixesAny(aboutSizes ? aboutSizes->symbols
-                               : symbolsThatMustBeStatic(program.module())) &&
-          (!shapes.empty() || !fixesAny({all.begin(), all.end()})))
-        throw;
-      whyStatic = StringRef(error.what()).split('\n').first;
-    }
-  }
-  Bundle bundle = fixed.compile(source);
-  bundle.manifest.whyStatic = whyStatic;
+  Bundle bundle = withMostSymbols(source, *this, compileProgram);
+  bundle.files[Bundle::kSourceFile] =
+      from == CompilePhase::Source ? source.text : "";
   return bundle;
 }
 

@@ -8,4 +8,4 @@ SYSTEMS = {
 }
 
 if __name__ == "__main__":
-    step_time.main(["qwen3_moe"], ["f32"], SYSTEMS)
+    step_time.main(["qwen3_moe"], ["f32"], SYSTEMS, rounds=3)

@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from pydoc_data.topics import topics
 
 import torch
 import transformers
@@ -20,24 +21,32 @@ from models import ADAMW, RANKS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 BATCHES, ROWS, TOLERANCE = 100, 8, 1e-3
+# This is a usual rate for fine-tuning. At 1e-4, training magnifies rounding until the losses of two
+# runs cannot be compared.
+LEARNING_RATE = 2e-5
 
 Batch = dict[str, torch.Tensor]
 
 
-def draw_batches(vocabulary: int) -> list[Batch]:
-    """Rows have random tokens, and log-normal lengths with a median of 32."""
+def draw_batches() -> list[Batch]:
+    """Rows are passages of Python's language reference, and their lengths are log-normal."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    words = " ".join(topics.values()).split()
+    text = torch.tensor(tokenizer(" ".join(words), verbose=False)["input_ids"])
     torch.manual_seed(0)
     batches = []
     for lengths in (32 * torch.randn(BATCHES, ROWS, 1).mul(0.5).exp()).long().clamp(min=2):
-        mask = torch.arange(int(lengths.max())) < lengths
-        ids = torch.randint(vocabulary, mask.shape)
+        places = torch.arange(int(lengths.max()))
+        mask = places < lengths
+        starts = torch.randint(len(text) - len(places), lengths.shape)
+        ids = text[starts + places].masked_fill(~mask, tokenizer.pad_token_id)
         labels = ids.masked_fill(~mask, -100)
         batches.append({"input_ids": ids, "attention_mask": mask.long(), "labels": labels})
     return batches
 
 
 def start(system: str, model: nn.Module, example: Batch) -> Callable[..., float]:
-    optimizer = torch.optim.AdamW(model.parameters(), **ADAMW, fused=True)
+    optimizer = torch.optim.AdamW(model.parameters(), **ADAMW | {"lr": LEARNING_RATE}, fused=True)
     if system == "distopt":
         return distopt.parallelize(model, optimizer, example, mesh={}).step
 
@@ -56,7 +65,7 @@ def measure(system: str, cache: str) -> tuple[list[float], list[float], int]:
     os.environ["DISTOPT_CACHE"] = cache
     torch.set_num_threads(RANKS)
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).train()
-    batches = draw_batches(model.config.vocab_size)
+    batches = draw_batches()
     losses, seconds, began = [], [], time.perf_counter()
     step = start(system, model, batches[0])
     for batch in batches:

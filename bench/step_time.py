@@ -89,14 +89,20 @@ def measure_apart(system: str, case: tuple[str, str, str]) -> Figures:
     return every[0]
 
 
-def print_rows(model: str, precision: str, systems: Mapping[str, Iterable[str]]) -> None:
-    rows = {
-        (system, plan): measure_apart(system, (model, precision, plan))
+def print_rows(
+    model: str, precision: str, systems: Mapping[str, Iterable[str]], rounds: int
+) -> None:
+    """Each round runs all rows, and a row's figures are those of its fastest round."""
+    runs: dict[tuple[str, str], list[Figures]] = {
+        (system, plan): []
         for system, plans in systems.items()
         for plan in plans
         # DTensor has no styles for GPT-2's layers.
         if (model, system, plan) != ("gpt2", "torch", "tensor")
     }
+    for system, plan in [*runs] * rounds:
+        runs[system, plan].append(measure_apart(system, (model, precision, plan)))
+    rows = {row: min(each, key=lambda run: run.step_seconds) for row, each in runs.items()}
     losses = {row: figures.loss for row, figures in rows.items()}
     if max(losses.values()) > (1 + TOLERANCES[precision]) * min(losses.values()):
         raise SystemExit(f"the losses differ: {losses}")
@@ -113,10 +119,11 @@ def main(
     models: Iterable[str] = MODELS,
     precisions: Iterable[str] = TOLERANCES,
     systems: Mapping[str, Iterable[str]] = SYSTEMS,
+    rounds: int = 1,
 ) -> None:
     titles = ["Model", "Type", "System", "Plan", "Step, ms", "Of the best peer's", "First step, s"]
     titles += ["Compiling, s", "Peak, MiB", "Moved, MiB"]
     print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|")
     for model in models:
         for precision in precisions:
-            print_rows(model, precision, systems)
+            print_rows(model, precision, systems, rounds)

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 import distopt
-from models import ADAMW, RANKS, ROWS, Training, Workload, build
+from models import ADAMW, MODELS, RANKS, ROWS, Training, Workload, build
 
 PLANS = ("data", "tensor", "zero3", "pipeline")
 
@@ -33,7 +33,8 @@ def start(kind: str, precision: str, plan: str) -> Training:
     batch = {"input_ids": ids, "labels": ids}
     optimizer = torch.optim.AdamW(workload.model.parameters(), **ADAMW)
     began = time.perf_counter()
-    keys = plan_for(workload, plan) | {"precision": precision, "dynamic_shapes": False}
+    # The models that JAX has too are compiled for one shape, as they are there.
+    keys = plan_for(workload, plan) | {"precision": precision, "dynamic_shapes": kind not in MODELS}
     trainer = distopt.parallelize(workload.model, optimizer, batch, **keys)
     seconds = time.perf_counter() - began
     return Training(lambda: trainer.step(**batch), seconds, trainer.report["comm_bytes"])

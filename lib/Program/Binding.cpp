@@ -14,6 +14,17 @@
 
 namespace distopt {
 
+/// Says that `condition` is not negative, as a bound on a symbol if it is one.
+static std::string inWords(Size condition) {
+  for (const std::string &name : condition.symbols()) {
+    if (Size least = Size::symbol(name) - condition; least.isStatic())
+      return concat(name, " to be at least ", least);
+    if (Size most = Size::symbol(name) + condition; most.isStatic())
+      return concat(name, " to be at most ", most);
+  }
+  return concat(condition, " to be at least 0");
+}
+
 void requireBound(const Manifest &manifest) {
   if (!manifest.named.empty())
     symbolsFor(manifest, {});
@@ -127,8 +138,8 @@ private:
       for (const std::string &name : condition.symbols())
         given +=
             concat(given.empty() ? "" : " and ", name, " is ", all.at(name));
-      throw SizeError(condition.symbols(), "the program needs ", condition,
-                      " to be at least 0, but ", given);
+      throw SizeError(condition.symbols(), "the program needs ",
+                      inWords(condition), ", but ", given);
     }
   }
 

@@ -183,14 +183,17 @@ bool FunctionBinder::bind(instr::Slot &slot) {
 
 bool FunctionBinder::bind(instr::Launch &launch) {
   bindAll(launch.buffers, launch.flops);
-  KernelInfo kernel = source.kernels.at(launch.kernel);
+  // An estimate generates no code, and knows only the work of its kernels.
+  bool hasCode = !source.kernels.empty();
+  KernelInfo kernel = hasCode ? source.kernels.at(launch.kernel) : KernelInfo();
   KernelWork work = source.work.at(launch.kernel);
   bindAll(kernel.items, kernel.itemSize, kernel.sizes, work.bytes,
           work.operations, work.serialSteps);
-  if (kernel.items == 0)
+  if ((hasCode ? kernel.items : work.bytes) == 0)
     return false;
   Shape key = kernel.sizes;
-  key.insert(key.end(), {launch.kernel, kernel.items, work.bytes});
+  key.insert(key.end(),
+             {launch.kernel, kernel.items, work.bytes, work.operations});
   auto [entry, isNew] =
       kernels.numbers.try_emplace(key, kernels.kernels.size());
   if (isNew) {

@@ -134,4 +134,8 @@ std::optional<Sizes> evaluateSizes(Value value,
   return Evaluator(shapeOf).evaluate(value);
 }
 
+std::optional<Sizes> evaluateSizes(Value value) {
+  return evaluateSizes(value, [](Value each) { return dist::shapeOf(each); });
+}
+
 } // namespace distopt

@@ -11,6 +11,8 @@ namespace distopt {
 std::optional<Sizes>
 evaluateSizes(mlir::Value value,
               llvm::function_ref<Sizes(mlir::Value)> shapeOf);
+/// Does so with the sizes that the values' types have.
+std::optional<Sizes> evaluateSizes(mlir::Value value);
 
 } // namespace distopt
 

@@ -12,7 +12,6 @@
 #include "passes/Analysis/Cloner.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Provenance.h"
-#include "passes/Analysis/ShapeAssertions.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -282,7 +281,6 @@ struct TagChunksPass : ModulePass<impl::TagChunksBase<TagChunksPass>> {
     if (llvm::any_of(llvm::make_pointer_range(function->front()), isTagged)) {
       tagByNeighbours(*function);
     } else {
-      applyShapeAssertions(*function);
       if (failed(tagByPosition(*function, getPipelining(module))))
         return failure();
       postponeSumsAcrossChunks(*function);

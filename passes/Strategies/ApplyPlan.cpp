@@ -174,8 +174,8 @@ struct ApplyPlanPass : ModulePass<impl::ApplyPlanBase<ApplyPlanPass>> {
             StringAttr::get(&getContext(), parentOf(name)), argument.getLoc()));
     nameTensors(*function);
     std::vector<SideInput> sideInputs = markSharedInputs(*function);
-    if (plan)
-      preferEvenShards(*plan, *function);
+    if (plan && failed(preferEvenShards(*plan, *function)))
+      return failure();
     if (plan && failed(runInSizeScope(module, [&] {
           return apply(*plan, module, *function, std::move(sideInputs));
         })))

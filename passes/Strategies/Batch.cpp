@@ -39,7 +39,28 @@ static bool suitsExperts(const Plan &plan, func::FuncOp function, Size rows) {
          !function.getOps<nn::RoutedMatmulOp>().empty();
 }
 
-void preferEvenShards(const Plan &plan, func::FuncOp function) {
+/// A micro-batch's shards of a sequence are gathered and scattered with no copy
+/// only if it has one row. For long rows that saves up to a tenth of a step,
+/// which is worth compiling again for a short batch.
+static LogicalResult keepSingleRows(const Plan &plan, ModuleOp module,
+                                    const Sizes &shape) {
+  constexpr int64_t kLongRow = 2048;
+  SymbolValues example = getExample(module);
+  if (shape.size() < 2 || shape[0].isStatic() ||
+      shape[1].evaluate(example) < kLongRow)
+    return success();
+  int64_t rows = shape[0].evaluate(example), replicas = sizeOf(plan.dataAxes());
+  if (plan.microBatchSize == 1
+          ? rows % replicas != 0
+          : plan.microBatchSize || rows != replicas * plan.microBatches)
+    return success();
+  std::erase_if(example, [symbols = shape[0].symbols()](const auto &each) {
+    return !symbols.contains(each.first);
+  });
+  return fixSymbols(module, example);
+}
+
+LogicalResult preferEvenShards(const Plan &plan, func::FuncOp function) {
   auto module = function->getParentOfType<ModuleOp>();
   bool isOverMp = plan.sequenceParallel || !plan.sequenceStyles.empty();
   int64_t ofSequence = (isOverMp ? plan.degree("mp") : 1) * plan.degree("sep");
@@ -53,6 +74,10 @@ void preferEvenShards(const Plan &plan, func::FuncOp function) {
       for (int64_t parts : {1, plan.degree("sep") > 1 ? 2 : 1})
         makeMultiple(module, shapeOf(input)[dim], parts * ofSequence);
   }
+  SmallVector<BlockArgument> batch = batchInputs(function);
+  return ofSequence > 1 && !batch.empty()
+             ? keepSingleRows(plan, module, shapeOf(batch.front()))
+             : success();
 }
 
 LogicalResult countMicroBatches(Plan &plan, func::FuncOp function) {

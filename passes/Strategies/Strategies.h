@@ -15,7 +15,9 @@ std::vector<SideInput> markSharedInputs(mlir::func::FuncOp function);
 
 /// Collectives need even shards. If the plan moves the shards of a named size,
 /// and the example's are even, this makes the program one for even shards only.
-void preferEvenShards(const Plan &plan, mlir::func::FuncOp function);
+/// It may also fix the number of rows, where that saves copying the shards.
+mlir::LogicalResult preferEvenShards(const Plan &plan,
+                                     mlir::func::FuncOp function);
 
 /// Turns `micro_batch_size` into a count, and checks that against the batch.
 mlir::LogicalResult countMicroBatches(Plan &plan, mlir::func::FuncOp function);

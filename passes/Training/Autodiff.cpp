@@ -22,7 +22,6 @@
 #include "passes/Analysis/Locality.h"
 #include "passes/Analysis/ModulePass.h"
 #include "passes/Analysis/Provenance.h"
-#include "passes/Analysis/ShapeAssertions.h"
 #include "passes/Verify/States.h"
 
 using namespace mlir;
@@ -260,7 +259,6 @@ struct AutodiffPass : ModulePass<impl::AutodiffBase<AutodiffPass>> {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
-    applyShapeAssertions(*function);
     return failure(failed(checkTrainable(*function)) ||
                    failed(refuseRandomBodies(*function)) ||
                    failed(unrollTrainedLoops(*function)) ||

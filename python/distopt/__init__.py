@@ -83,28 +83,33 @@ def estimate(
     *,
     backend: str = "cpu",
     plan: PlanSource = None,
+    dynamic_shapes: bool = True,
     **plan_keys: Any,
 ) -> Report:
     """Returns the report that `parallelize` would give, but allocates and compiles nothing.
 
-    The model and the batch may be on the meta device, and the plan need not fit in memory. The
-    report is that of a program for the example's shapes alone, as without `dynamic_shapes`.
+    The model and the batch may be on the meta device, and the plan need not fit in memory.
     """
     from distopt.torch import frontend
     from distopt.torch.host.history import History
     from distopt.torch.meta import find_initial_values
     from distopt.torch.optim.optimizer import Optimizer
     from distopt.torch.trainer import step
+    from distopt.torch.trainer.static_dims import StaticDims
 
     frontend.check_model(model)
     described = None if optimizer is None else Optimizer(optimizer, model)
     request = frontend.Request(model, example_batch, frontend.call_for_loss)
     initial_values = find_initial_values(model, needs_parameters=False)
     trained = described.parameters if described else None
-    forward = frontend.Forward(request, trained, initial_values, History())
-    return Report.estimate(
-        step.sources_of(model, forward, described, Plan(plan, plan_keys)), backend
-    )
+
+    def forward_for(request: frontend.Request) -> frontend.Forward:
+        return frontend.Forward(request, trained, initial_values, History())
+
+    forward = StaticDims().trace(request, forward_for) if dynamic_shapes else forward_for(request)
+    example = forward.symbols_for(tensor.shape for tensor in example_batch.values())
+    sources = step.sources_of(model, forward, described, Plan(plan, plan_keys), example=example)
+    return Report.estimate(sources, backend)
 
 
 def export(

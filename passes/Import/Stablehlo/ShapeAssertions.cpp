@@ -52,8 +52,7 @@ LogicalResult ShapeAssertions::apply(Operation *op, Ties &ties) {
   if (!holders.contains(op))
     return success();
   bool isEquality = holders.at(op);
-  std::optional<Sizes> difference = evaluateSizes(
-      op->getResult(0), [](Value each) { return dist::shapeOf(each); });
+  std::optional<Sizes> difference = evaluateSizes(op->getResult(0));
   Location place = op->getLoc();
   holders.erase(op);
   op->erase();

@@ -366,6 +366,12 @@ KernelInfo buildCpuLoops(const LoopNest &nest, ModuleOp module,
   Size items = 1, itemSize = 1;
   for (auto [number, loop] : llvm::enumerate(nest.loops))
     (number == itemLoop ? items : itemSize) *= loop.size;
+  // A long body, such as a sort's, is worth sharing out for fewer elements.
+  constexpr int64_t kOpsOfAnElement = 16;
+  int64_t ops = 0;
+  for (const LoopNest::Section &section : nest.sections)
+    ops += std::ssize(section.body->getOperations());
+  itemSize *= 1 + ops / kOpsOfAnElement;
   return {nest.name, sizes.numberOf(items), sizes.numberOf(itemSize),
           sizes.numbersOf(nest.formulas())};
 }

@@ -7,8 +7,9 @@
 //     dh[i : i + 2048] = dz @ w
 //     dw += dz^T @ h[i : i + 2048]
 //
-// Rows that do not fill a block come first, outside the loop. A sum that is
-// only added to an accumulator starts from that accumulator.
+// Rows that do not fill a block come first, in a loop of one round, which keeps
+// the sums in place too. A sum that is only added to an accumulator starts from
+// that accumulator.
 //
 // With 16-bit operands, the classes are padded to a multiple of 8, since tensor
 // cores are several times slower on rows that are not aligned to 16 bytes.
@@ -84,8 +85,7 @@ public:
     SmallVector<Value> carried;
     SmallVector<Operation *> replaced;
     for (Operation *op : region.outputs) {
-      nn::AddOp sum =
-          rest == 0 && padded == head.classes ? accumulationOf(op) : nullptr;
+      nn::AddOp sum = padded == head.classes ? accumulationOf(op) : nullptr;
       replaced.push_back(sum ? sum : op);
       carried.push_back(sum ? sum.getLhs()
                             : Value(Expr::splat(builder, wholeTypeOf(op), 0)));
@@ -94,7 +94,9 @@ public:
                             RankedTensorType::get({}, builder.getI64Type()), 0);
     carried.push_back(zero);
     if (rest != 0)
-      carried = addBlock(carried, rest);
+      carried = nn::buildLoop(builder, 1, carried, [&](ValueRange soFar) {
+        return addBlock(soFar, rest);
+      });
     SmallVector<Value> results =
         nn::buildLoop(builder, count, carried, [&](ValueRange soFar) {
           return addBlock(soFar, height);

@@ -30,6 +30,10 @@ static bool fuses(ForOp op, unsigned operand) {
   return operand < op.getNumResults();
 }
 
+static Value updatedOperand(ForOp op, unsigned result) {
+  return op.getOperand(result);
+}
+
 static void lowerOp(ForOp op, Lowering &lowering) {
   SmallVector<Buffer> buffers = startLoop(op, lowering);
   Block &body = exec::ForOp::create(lowering.builder(), op.getCount())

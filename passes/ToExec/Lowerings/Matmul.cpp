@@ -239,8 +239,12 @@ public:
     AddOp sum = packed[C] ? AddOp() : accumulatingUser();
     MatmulEpilogue epilogue{op.getResult()};
     Size terms = gemm.views[A].sizes.end()[gemm.swapped ? -2 : -1];
-    if (!packed[C] && !sum && isKnownLess(0, terms))
+    if (!packed[C] && !sum)
       epilogue = MatmulEpilogue::find(op, gemm.views[C].sizes.back(), lowering);
+    // With no terms the GEMM does not run, and its result is zero, even if it
+    // is rounded or activated.
+    if (epilogue.bias && !isKnownLess(0, terms))
+      epilogue = {op.getResult()};
     Value bias = epilogue.bias ? viewOfBias(epilogue) : Value();
     std::array<Value, 3> views;
     Buffer buffer;

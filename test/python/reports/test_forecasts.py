@@ -145,10 +145,11 @@ def test_overlap_hides_some_of_the_traffic():
     assert 1 <= seconds(True) < 1.1
 
 
-def test_an_estimate_is_the_report_of_a_run():
+@pytest.mark.parametrize("shapes", [{}, {"dynamic_shapes": False}], ids=["all shapes", "one shape"])
+def test_an_estimate_is_the_report_of_a_run(shapes):
     model, batch = llama(), token_batches()[0]
-    plan = {"mesh": {"dp": 2, "mp": 2}, "dp_config": zero(3), "cluster": "a100"}
-    with distopt.parallelize(model, adamw(model), batch, dynamic_shapes=False, **plan) as trainer:
+    plan = {"mesh": {"dp": 2, "mp": 2}, "dp_config": zero(3), "cluster": "a100", **shapes}
+    with distopt.parallelize(model, adamw(model), batch, **plan) as trainer:
         assert distopt.estimate(model, adamw(model), batch, **plan) == trainer.report
 
 

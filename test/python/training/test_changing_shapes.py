@@ -3,6 +3,7 @@
 import json
 import random
 import warnings
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -84,6 +85,24 @@ def test_a_sharded_sequence_has_a_program_for_even_shards_and_one_for_any(plan, 
     shapes = [(4, 12), (3, 8), (5, 16), (2, 7), (4, 10), (3, 13)]
     assert_trains_like_pytorch(models.llama(), padded_batches(shapes), **plan)
     assert len(compilations) == 2
+
+
+def test_long_rows_of_a_sharded_sequence_have_a_program_for_one_row_a_micro_batch(compilations):
+    model = models.llama(num_hidden_layers=1, max_position_embeddings=2048)
+    plan = {"mesh": {"mp": 2}, "mp_config": STYLES | {"sequence_parallel": True}}
+    batches = padded_batches([(2, 2048), (2, 10), (3, 8), (5, 12)])
+    assert_trains_like_pytorch(model, batches, micro_batches=2, **plan)
+    assert len(compilations) == 2
+    named, fixed = (
+        distopt.estimate(model, None, batches[0], micro_batches=2, dynamic_shapes=each, **plan)
+        for each in (True, False)
+    )
+    assert named["memory_traffic_bytes"] == pytest.approx(fixed["memory_traffic_bytes"], rel=0.01)
+
+
+def test_a_model_whose_gemms_skip_the_padding_trains_as_in_pytorch():
+    model = models.llama(hidden_size=192, intermediate_size=384, num_hidden_layers=2)
+    assert_trains_like_pytorch(model, padded_batches([(24, 16), (40, 13), (33, 9)]))
 
 
 def test_logits_are_computed_in_blocks_at_any_number_of_rows(compilations):
@@ -194,10 +213,17 @@ def unless_it_fails(function):
     def formula(y):
         try:
             return y * function(y.shape[1])
-        except (TypeError, AttributeError):
+        except (TypeError, AttributeError, ZeroDivisionError):
             return y
 
     return formula
+
+
+def decimal_or_one(value):
+    try:
+        return float(Decimal(value))
+    except TypeError:
+        return 1
 
 
 @pytest.mark.parametrize(
@@ -208,13 +234,53 @@ def unless_it_fails(function):
         unless_it_fails(lambda size: float(np.sqrt(size))),
         unless_it_fails(lambda size: size.real / 4),
         unless_it_fails(lambda size: len(f"{size:03d}")),
+        unless_it_fails(lambda size: len(json.dumps([size] * 2))),
+        unless_it_fails(lambda size: float(Decimal(size).sqrt())),
+        lambda y: y * len(json.dumps(y.shape[1], default=str)),
+        lambda y: y * len(json.dumps({y.shape[1]: 1}, skipkeys=True)),
+        lambda y: y * decimal_or_one(None) * decimal_or_one(y.shape[1]),
         lambda y: y.tanh().cumprod(1),
         lambda y: y.masked_scatter(y > 0, y.flip(1)),
     ],
-    ids=["identity", "key", "numpy", "attribute", "format", "cumprod", "masked_scatter"],
+    ids=[
+        "identity",
+        "key",
+        "numpy",
+        "attribute",
+        "format",
+        "json",
+        "decimal",
+        "default",
+        "skipped_key",
+        "twice",
+        "cumprod",
+        "scatter",
+    ],
 )
 def test_a_symbol_does_what_a_number_would(formula):
     assert_trains_like_pytorch(Sequence(formula), sequences()[:2])
+
+
+@pytest.mark.parametrize("lengths", [(4, 5, 9), (9, 5, 4)], ids=["zero_first", "zero_later"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda size: 1 / (size - 4),
+        lambda size: 6 // (size // 5) + 1,
+        lambda size: size % (size // 5) + 2,
+        lambda size: 1.5 / (size / 2 - 2),
+        lambda size: (size - 4) ** -1,
+    ],
+    ids=["quotient", "floor", "remainder", "float", "power"],
+)
+def test_a_division_by_a_size_raises_where_the_size_is_zero(function, lengths):
+    batches = sequences([(3, length) for length in lengths])
+    assert_trains_like_pytorch(Sequence(unless_it_fails(function)), batches)
+
+
+def test_an_exception_that_numbers_raise_too_leaves_the_sizes_named(compilations):
+    assert_trains_like_pytorch(Sequence(unless_it_fails(lambda size: size + "1")), sequences())
+    assert len(compilations) == 1
 
 
 def test_a_size_that_the_model_keeps_is_a_plain_number():
@@ -250,6 +316,32 @@ def test_an_index_is_checked_against_the_size_of_this_batch():
             trainer.step(**batch | {"x": torch.randn(3, 8, 4)})
 
 
+def test_a_mixture_needs_no_check_of_its_indices(compilations):
+    distopt.parallelize(mixtures.mixture(), None, padded_batches()[0], mesh={}).close()
+    assert "dist.check" not in compilations[0]
+
+
+@pytest.mark.parametrize(
+    "index_of",
+    [
+        lambda order: order // 3,
+        lambda order: order // 4 + 1,
+        lambda order: order // 4 - 1,
+        lambda order: torch.where(order > 0, order // 4, order.shape[0] // 4),
+        lambda order: order.flip(0)[order] // 3,
+    ],
+    ids=["quotient", "sum", "difference", "choice", "gathered"],
+)
+def test_an_index_that_follows_from_a_sort_is_checked_if_it_can_be_out_of_range(index_of):
+    model = Sequence(lambda y: y.index_select(0, index_of(y[:, 0].flatten().argsort())))
+    batch = sequences()[0]
+    with pytest.raises(IndexError):
+        model(**batch)
+    trainer = distopt.parallelize(model, None, batch, mesh={})
+    with trainer, pytest.raises(distopt.Error, match="is outside a dim"):
+        trainer.step(**batch)
+
+
 def test_without_dynamic_shapes_each_shape_is_compiled(compilations):
     model, batches = Sequence(torch.tanh), sequences()[:2]
     with distopt.parallelize(model, None, batches[0], mesh={}, dynamic_shapes=False) as trainer:
@@ -282,12 +374,15 @@ def test_an_exported_program_refuses_shapes_that_take_the_other_branch(tmp_path)
     run("dist-compile", tmp_path / "model.mlir", *plan, "-o", tmp_path / "bundle")
     longer, shorter = sequences([(3, 11), (3, 6)])
     files = ["--inputs", tmp_path / "in", "--outputs", tmp_path / "out"]
-    for program in ([tmp_path / "bundle"], [tmp_path / "model.mlir", *plan]):
+    for program, need in (
+        ([tmp_path / "bundle"], "x.1 to be at least 7, but x.1 is 6"),
+        ([tmp_path / "model.mlir", *plan], "x.1 - 7 to be at least 0"),
+    ):
         save_file(model.state_dict() | longer, tmp_path / "in")
         run("dist-run", *program, *files)
         assert load_file(tmp_path / "out")["loss"] == pytest.approx(model(**longer).item())
         save_file(model.state_dict() | shorter, tmp_path / "in")
-        with pytest.raises(ToolError, match=r"needs x\.1 - 7 to be at least 0"):
+        with pytest.raises(ToolError, match=f"needs {need}"):
             run("dist-run", *program, *files)
 
 

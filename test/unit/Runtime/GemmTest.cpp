@@ -165,6 +165,61 @@ TEST(Avx2Tile, EqualsTheDefinitionAtTheEdgesOfItsBlocksAndPanels) {
   }
 }
 
+/// Zeroes most of A's lines, or for a sum of outer products sometimes of B's.
+Problem withZeroLines(RandomProblems &random, int64_t m, int64_t n, int64_t k) {
+  Problem problem = random.make(kTypes[random.pick({0, 0, 0, 5})], m, n, k);
+  GemmShape &shape = problem.shape;
+  shape.batch = {1};
+  shape.hasBias = false;
+  shape.activation = Activation::None;
+  int64_t keeps = random.pick({0, 1, 1, 1});
+  auto clear = [&](Values &values, int64_t lines, int64_t pitch,
+                   int64_t length) {
+    for (int64_t line = 0; line < lines; ++line)
+      if (random.pick({0, keeps}) == 0)
+        // Some lines are zero in all but their last element.
+        std::fill_n(&values[line * pitch],
+                    length - random.pick({0, 0, 0, 0, 0, 0, 0, keeps}), -0.0);
+  };
+  if (shape.a.columnStride == 1)
+    clear(problem.a, m, shape.a.rowStride, k);
+  else if (shape.b.columnStride != 1 || random.pick({0, 1}) != 0)
+    clear(problem.a, k, shape.a.columnStride, m);
+  else
+    clear(problem.b, k, shape.b.rowStride, n);
+  return problem;
+}
+
+TEST(CpuGemm, EqualsTheDefinitionWhereItSkipsZeros) {
+  RandomProblems random;
+  for (int trial = 0; trial < 72; ++trial) {
+    std::array<int64_t, 3> sides{random.pick({150, 161}),
+                                 random.pick({144, 155}),
+                                 random.pick({149, 160})};
+    sides[trial % 3] = random.pick({300, 1600});
+    Problem problem = withZeroLines(random, sides[0], sides[1], sides[2]);
+    ASSERT_TRUE(problem.run(random.pick({1, 2})) == problem.byDefinition())
+        << "trial " << trial;
+  }
+}
+
+TEST(CpuGemm, MakesNaNOfASkippedZeroTimesInfinity) {
+  RandomProblems random;
+  auto isSame = [](double a, double b) {
+    return a == b || (std::isnan(a) && std::isnan(b));
+  };
+  for (int trial = 0; trial < 40; ++trial) {
+    Problem problem = withZeroLines(random, 160, 150, 170);
+    for (int64_t at : {1000, 9001, 20002}) {
+      problem.a[at] = trial % 2 == 0 ? problem.a[at] : -HUGE_VAL;
+      problem.b[at] = trial % 4 < 2 ? HUGE_VAL : NAN;
+    }
+    ASSERT_TRUE(
+        std::ranges::equal(problem.run(1), problem.byDefinition(), isSame))
+        << "trial " << trial;
+  }
+}
+
 TEST(CpuGemm, TakesLargeMatricesOf16BitsInTilesOfBoundedScratch) {
   RandomProblems random;
   for (auto types : std::span(kTypes).subspan(2)) {

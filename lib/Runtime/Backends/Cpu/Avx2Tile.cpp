@@ -30,7 +30,7 @@ constexpr int64_t kMostDepth = 768, kBlockColumns = 96, kMostRows = 2048;
 constexpr int64_t kCollidingStride = 4096;
 
 /// oneDNN is faster on smaller GEMMs.
-constexpr int64_t kLeastSide = 64, kLeastFlops = 1 << 22;
+constexpr int64_t kLeastSide = 64, kLeastDepth = 12, kLeastFlops = 1 << 22;
 
 /// One call of the microkernel.
 struct Panels {
@@ -172,6 +172,27 @@ int64_t blockOf(int64_t size, int64_t most, int64_t grain) {
   return roundUp(ceilDiv(size, ceilDiv(size, most)), grain);
 }
 
+/// Walks through the next block of B, so that packing will find it in the
+/// cache. With few rows, as an expert has, the wait for B would otherwise be a
+/// large part of the GEMM.
+struct NextBlock {
+  const float *run = nullptr;
+  /// The block has so many contiguous runs of `length` floats.
+  int64_t runs = 0, length = 0, stride = 0;
+  int64_t at = 0;
+
+  void prefetch(int64_t cacheLines) {
+    for (; cacheLines > 0 && runs > 0; --cacheLines) {
+      __builtin_prefetch(run + at, /*rw=*/0, /*locality=*/2);
+      if (at += kColumns; at >= length) {
+        at = 0;
+        run += stride;
+        --runs;
+      }
+    }
+  }
+};
+
 class Avx2Tile final : public GemmTile {
 public:
   explicit Avx2Tile(const GemmShape &shape)
@@ -211,23 +232,40 @@ public:
             packTransposed(packedB, b, shape.b.columnStride, depth, columns,
                            shape.n);
           bool accumulate = shape.accumulate || first > 0;
+          NextBlock next = blockOfB(b, columns.end(), depth);
           if (packsA)
             multiplyBlocks<true>(packedA, packedB, c, rows, columns, depth,
-                                 accumulate);
+                                 accumulate, next);
           else
             multiplyBlocks<false>(a, packedB, c, rows, columns, depth,
-                                  accumulate);
+                                  accumulate, next);
         }
       }
     return true;
   }
 
 private:
+  NextBlock blockOfB(const float *b, int64_t column, int64_t depth) const {
+    int64_t width = std::min(kBlockColumns, shape.n - column);
+    if (width == 0)
+      return {};
+    const float *start = b + column * shape.b.columnStride;
+    return shape.b.columnStride == 1
+               ? NextBlock{start, depth, width, shape.b.rowStride}
+               : NextBlock{start, width, depth, shape.b.columnStride};
+  }
+
   /// Multiplies a block of A and a packed block of B.
   template <bool IsPacked>
   [[gnu::target("avx2,fma")]] void
   multiplyBlocks(const float *a, const float *b, float *c, Interval rows,
-                 Interval columns, int64_t depth, bool accumulate) const {
+                 Interval columns, int64_t depth, bool accumulate,
+                 NextBlock next) const {
+    // The calls share the next block, but a core has only so many misses in
+    // flight.
+    constexpr int64_t kMostMisses = 24;
+    int64_t linesPerCall =
+        std::min(ceilDiv(kRows * depth, rows.size), kMostMisses);
     int64_t line = IsPacked ? depth : shape.a.rowStride;
     bool collides = line % kCollidingStride == 0;
     for (int64_t row = rows.offset; row < rows.end(); row += kRows) {
@@ -243,6 +281,7 @@ private:
         const float *ahead = panelOfA + (kRows + panel / kColumns) * line;
         for (int64_t at = 0; collides && at < 4 * kColumns; at += kColumns)
           __builtin_prefetch(ahead + at, /*rw=*/0, /*locality=*/2);
+        next.prefetch(linesPerCall);
         multiply<IsPacked>({panelOfA, line, b + panel * depth, depth,
                             c + top * shape.c.rowStride + left,
                             shape.c.rowStride, row - top, column - left,
@@ -262,7 +301,8 @@ std::unique_ptr<GemmTile> makeAvx2Tile(const GemmShape &shape) {
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") ||
       shape.inputType != DType::F32 || shape.hasBias ||
       shape.activation != Activation::None ||
-      std::min({shape.m, shape.n, shape.k}) < kLeastSide ||
+      std::min(shape.m, shape.n) < kLeastSide ||
+      shape.k < (shape.a.columnStride == 1 ? kLeastSide : kLeastDepth) ||
       shape.flops() < kLeastFlops)
     return nullptr;
   return std::make_unique<Avx2Tile>(shape);

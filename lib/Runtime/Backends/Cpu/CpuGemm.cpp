@@ -15,13 +15,18 @@ static int64_t longestNarrowSide(int64_t k) {
   return std::clamp<int64_t>(kElementsOfACopy / k, 256, 1024);
 }
 
-std::unique_ptr<GemmTile> makeFloatTile(const GemmShape &shape, TileUse use) {
+std::unique_ptr<GemmTile> makeDenseFloatTile(const GemmShape &shape,
+                                             TileUse use) {
   if (std::unique_ptr<GemmTile> tile =
           prefersAvx2Tiles() ? makeAvx2Tile(shape) : nullptr)
     return tile;
   if (use.isOnce || (!prefersAvx2Tiles() && gainsByPacking(shape)))
     return makePackingTile(shape);
   return makeOneDnnTile(shape, use.cores);
+}
+
+std::unique_ptr<GemmTile> makeFloatTile(const GemmShape &shape, TileUse use) {
+  return skippingZeros(shape, makeDenseFloatTile(shape, use));
 }
 
 static std::unique_ptr<GemmTile> makeTile(const GemmShape &shape, TileUse use) {

@@ -6,7 +6,6 @@ namespace distopt {
 
 size_t CpuGroupedGemm::begin(std::span<std::byte *const> buffers) {
   using enum GroupedGemm::View;
-  // The last tiles leave the other cores idle for less time if they are small.
   constexpr int64_t kTilesPerCore = 4;
   std::span ends(reinterpret_cast<const int64_t *>(buffers[Ends]),
                  grouped.groups);
@@ -22,15 +21,22 @@ size_t CpuGroupedGemm::begin(std::span<std::byte *const> buffers) {
                           ceilDiv(tiles * rows, total), cores)),
                       /*isOnce=*/true});
         scratchBytes = std::max(scratchBytes, gemm.scratchBytes());
-        int64_t endItem = items() + gemm.items();
         groups.push_back(
             {std::move(gemm),
              {buffers[A] + at.a, buffers[B] + at.b, buffers[C] + at.c},
-             endItem});
+             rows});
       },
       [&](Interval bytes) {
         std::memset(buffers[C] + bytes.offset, 0, bytes.size);
       });
+  // The last tiles leave the other cores idle for less time if they are the
+  // smallest.
+  std::ranges::sort(groups, std::greater(), [](const Group &group) {
+    return group.rows / group.gemm.items();
+  });
+  int64_t endItem = 0;
+  for (Group &group : groups)
+    group.endItem = endItem += group.gemm.items();
   return scratchBytes;
 }
 

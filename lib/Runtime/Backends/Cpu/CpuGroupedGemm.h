@@ -25,7 +25,7 @@ private:
   struct Group {
     CpuGemm gemm;
     GemmOperands operands;
-    int64_t endItem;
+    int64_t rows, endItem = 0;
   };
 
   GroupedGemm grouped;

@@ -32,6 +32,13 @@ void confineOneDnnToThisThread();
 
 /// Returns the fastest tile for f32 operands on this CPU.
 std::unique_ptr<GemmTile> makeFloatTile(const GemmShape &shape, TileUse use);
+/// Returns the fastest of those that multiply zeros like any other number.
+std::unique_ptr<GemmTile> makeDenseFloatTile(const GemmShape &shape,
+                                             TileUse use);
+/// Returns a tile that leaves out the rows and the terms that are zero, and
+/// runs `dense` if there are few.
+std::unique_ptr<GemmTile> skippingZeros(const GemmShape &shape,
+                                        std::unique_ptr<GemmTile> dense);
 /// Returns a tile of oneDNN's matmul with an f32 result, or null if the
 /// operands are of a 16-bit type that oneDNN does not multiply with this CPU's
 /// own instructions.

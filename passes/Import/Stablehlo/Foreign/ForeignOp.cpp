@@ -68,8 +68,7 @@ ParseResult ForeignOp::requireShape() const {
 
 ParseResult ForeignOp::readSizes(size_t operand, int64_t count,
                                  Sizes &sizes) const {
-  std::optional<Sizes> known = evaluateSizes(
-      op->getOperand(operand), [](Value each) { return dist::shapeOf(each); });
+  std::optional<Sizes> known = evaluateSizes(op->getOperand(operand));
   if (!known || std::ssize(*known) != count)
     return refuse("needs an operand ", operand, " of ", count,
                   " integers that follow from the arguments' shapes");

@@ -13,15 +13,11 @@ using namespace distopt::nn;
 
 namespace distopt::stablehlo {
 
-static std::optional<Sizes> sizesHeldBy(Value numbers) {
-  return evaluateSizes(numbers, [](Value each) { return dist::shapeOf(each); });
-}
-
 /// Takes the window of `x` that starts at `starts` along `dims`, and at 0 along
 /// the others. A window that does not fit is moved until it does.
 static Expr windowAt(Expr x, const Sizes &shape, Expr starts,
                      ArrayRef<int64_t> dims) {
-  if (std::optional<Sizes> known = sizesHeldBy(starts)) {
+  if (std::optional<Sizes> known = evaluateSizes(starts)) {
     Sizes firsts(x.rank());
     for (auto [dim, first] : llvm::zip(dims, *known))
       firsts[dim] = clamped(first, 0, x.shape()[dim] - shape[dim]);
@@ -47,8 +43,9 @@ static FailureOr<Expr> realDynamicSlice(ForeignOp op) {
       llvm::any_of(steps, [](Size step) { return step < 1; }))
     return op.refuse("needs positive constants as its strides");
   auto sum = op.op->getOperand(2).getDefiningOp<AddOp>();
-  std::optional<Sizes> shape =
-      sum && sum.getLhs() == starts ? sizesHeldBy(sum.getRhs()) : std::nullopt;
+  std::optional<Sizes> shape = sum && sum.getLhs() == starts
+                                   ? evaluateSizes(sum.getRhs())
+                                   : std::nullopt;
   bool isWindow =
       shape && std::ssize(*shape) == x.rank() && steps == Sizes(x.rank(), 1);
   if (!isWindow) {

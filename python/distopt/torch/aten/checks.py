@@ -44,6 +44,8 @@ def in_range(
         if ignored is not None:
             is_valid = nn.binary("or", is_valid, nn.compare("eq", index, ignored))
         index = checked(index, nn.select(is_valid, 0, index), Bound(1), message)
+        if isinstance(index, Check):
+            index.named_size = size
     if not wraps:
         return index
     if isinstance(index, Known) and isinstance(size, int):

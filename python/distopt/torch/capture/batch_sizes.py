@@ -51,6 +51,11 @@ def dynamic_shapes(state: int, batch: int, dims: VariableDims) -> tuple[Any, ...
     return ((*[None] * state, *own),) if dims else None
 
 
+def place_of_caller() -> str:
+    frame = innermost_caller()
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
 @contextlib.contextmanager
 def for_any_size() -> Iterator[None]:
     """Keeps PyTorch from taking it for granted that no size is 1, as a last batch's may be.
@@ -59,8 +64,7 @@ def for_any_size() -> Iterator[None]:
     """
 
     def place(*_: object, **__: object) -> tuple[SLoc, str]:
-        frame = innermost_caller()
-        return SLoc(f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}", None), ""
+        return SLoc(place_of_caller(), None), ""
 
     places = mock.patch.object(ShapeEnv, "_get_stack_summary", place)
     rules = mock.patch.dict(decomposition_table)
@@ -75,6 +79,11 @@ def share_symbols(batch: Sequence[torch.Tensor], dims: VariableDims) -> None:
     for (number, dim), key in dims.items():
         size = batch[number].shape[dim]
         torch._check(size == firsts.setdefault(key, size))
+
+
+def fixed_dims(batch: Sequence[torch.Tensor], dims: VariableDims) -> list[BatchDim]:
+    """Returns the dims whose symbols have become numbers."""
+    return [(each, dim) for each, dim in dims if expression_of(batch[each].shape[dim]).is_Integer]
 
 
 def squeezed_sizes(program: ExportedProgram) -> list[sympy.Expr]:

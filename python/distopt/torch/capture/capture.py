@@ -3,13 +3,17 @@
 import contextlib
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
+from unittest import mock
 
 import torch
 from torch.export import ExportedProgram
+from torch.fx._lazy_graph_module import _use_lazy_graph_module
+from torch.fx.experimental import proxy_tensor
 
 from distopt.runtime.errors import Error
 from distopt.torch.aten import decompositions
-from distopt.torch.capture.batch_sizes import for_any_size
+from distopt.torch.capture.batch_sizes import BatchDim, for_any_size
 from distopt.torch.capture.devices import without_autocast
 from distopt.torch.capture.tracing import Request, Tensors, Trace
 from distopt.torch.graph.gradients import mark_stopped_gradients
@@ -61,6 +65,7 @@ def _capture(
 ) -> tuple[Trace, ExportedProgram]:
     tensors = [*state, *_other_tensors(request.model, state)]
     sizes = for_any_size() if request.variable else contextlib.nullcontext()
+    why_static: dict[BatchDim, str] = {}
     with _exporting(request.model, problems), sizes:
         while True:
             had_shadows = history.needs_shadows
@@ -69,6 +74,12 @@ def _capture(
                 trace = Trace(request, tensors, history, problems)
             except Restart:
                 continue
+            if trace.why_static:
+                # Compiled code may have told the symbols from numbers before they became such.
+                why_static |= trace.why_static
+                variable = {x: key for x, key in request.variable.items() if x not in why_static}
+                request = replace(request, variable=variable)
+                continue
             counters = trace.effects.counters - history.varying
             history.varying |= counters
             history.has_specialized |= trace.numbers.is_specialized
@@ -76,9 +87,19 @@ def _capture(
             if not (trace.missing or counters or lacked_shadows):
                 break
             tensors = [*tensors, *trace.missing]
+        trace.why_static = why_static
+        if request.variable and trace.caught:
+            _check_caught(trace, request, history)
         mark_stopped_gradients(trace.program.graph_module, trace.requires_grad, problems)
         with torch.no_grad():
             return trace, trace.program.run_decompositions(decompositions())
+
+
+def _check_caught(trace: Trace, request: Request, history: History) -> None:
+    """Refuses a trace in which the model has caught an exception that numbers would not raise."""
+    plain = Trace(replace(request, variable={}), trace.tensors, history, Problems())
+    if caught := trace.caught - plain.caught:
+        raise Error(f"the model catches the {min(caught)}, which only a named size raises")
 
 
 def _other_tensors(model: torch.nn.Module, state: list[torch.Tensor]) -> list[torch.Tensor]:
@@ -94,6 +115,10 @@ def _other_tensors(model: torch.nn.Module, state: list[torch.Tensor]) -> list[to
     return list(found.values())
 
 
+def _no_metadata(_: torch.Tensor) -> None:
+    """Replaces a function of PyTorch's that takes a tenth of a trace with symbols."""
+
+
 @contextlib.contextmanager
 def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
     """Suspends the caller's modes of PyTorch, and turns a failure into an `Error`."""
@@ -104,6 +129,9 @@ def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
             torch.enable_grad(),
             without_autocast(),
             warnings.catch_warnings(),
+            # Nothing here reads a graph's Python source or a node's `tensor_meta`.
+            _use_lazy_graph_module(True),
+            mock.patch.object(proxy_tensor, "_extract_tensor_metadata", _no_metadata),
         ):
             # PyTorch itself uses this deprecated class.
             warnings.filterwarnings("ignore", ".*LeafSpec", FutureWarning)

@@ -6,6 +6,7 @@ key of a dict, would silently take another path.
 
 import contextlib
 import functools
+import operator
 import sys
 import traceback
 from collections.abc import Callable
@@ -17,6 +18,7 @@ import numpy as np
 import sympy
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch.utils._sympy.functions import FloatPow, FloatTrueDiv, IntTrueDiv, ToFloat
 
 from distopt.torch.capture.batch_sizes import expression_of
 from distopt.torch.host.patches import Patches
@@ -24,17 +26,28 @@ from distopt.torch.host.shadows import SIZE_TYPES
 from distopt.torch.source.code import is_standard, package_of
 
 _COMPARISONS = ("__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__")
+_PRODUCTS = (sympy.Symbol, sympy.Mul, FloatPow, FloatTrueDiv, IntTrueDiv, ToFloat)
+_DIVISIONS = (
+    *("__truediv__", "__floordiv__", "__mod__", "__pow__"),
+    *("__rtruediv__", "__rfloordiv__", "__rmod__"),
+)
 
 
-def disguise_symbols(patches: Patches) -> None:
-    """Where a symbol cannot do what a number does, it becomes its number, with a guard."""
+def disguise_symbols(patches: Patches, on_number: Callable[[], None]) -> None:
+    """Where a symbol cannot do what a number does, it becomes its number, with a guard.
+
+    `on_number` is called when it has done so as a text or a key.
+    """
     for kind, number in SIZE_TYPES.items():
         patches.enter_context(mock.patch.object(kind, "__getattribute__", _attributes_of(number)))
         for name, function in (("__repr__", repr), ("__hash__", hash), ("__format__", format)):
-            handler = functools.partial(_on_the_number, number, function)
+            handler = functools.partial(_on_the_number, number, function, on_number)
             patches.take_over(kind, name, handler, _is_the_models)
         for name in _COMPARISONS if number is not bool else ():
             patches.take_over(kind, name, _compare, _is_the_models)
+        for name in filter(vars(kind).__contains__, _DIVISIONS):
+            handler = functools.partial(_divide, name)
+            patches.take_over(kind, name, handler, _is_the_models)
 
 
 def _attributes_of(number: type) -> Callable[[Any, str], object]:
@@ -55,9 +68,38 @@ def _attributes_of(number: type) -> Callable[[Any, str], object]:
 
 
 def _on_the_number(
-    number: type, function: Callable[..., Any], original: Callable[..., Any], size: Any, *rest: Any
+    number: type,
+    function: Callable[..., Any],
+    on_number: Callable[[], None],
+    original: Callable[..., Any],
+    size: Any,
+    *rest: Any,
 ) -> Any:
-    return function(number(size), *rest) if size.node.has_hint() else original(size, *rest)
+    if not size.node.has_hint():
+        return original(size, *rest)
+    if size.node.expr.free_symbols:
+        on_number()
+    return function(number(size), *rest)
+
+
+def _divide(name: str, original: Callable[..., Any], size: Any, other: Any, *rest: Any) -> Any:
+    """Guards on whether the divisor is zero, for which Python raises and a formula does not."""
+    if name == "__pow__":
+        divisor = size if type(other) in (int, float) and other < 0 else None
+    else:
+        divisor = size if name.startswith("__r") else other
+    is_of_numbers = type(other) in (int, float, bool, *SIZE_TYPES)
+    if is_of_numbers and _can_be_zero(divisor) and _compare(operator.eq, divisor, 0) is True:
+        raise ZeroDivisionError("division by zero")
+    return original(size, other, *rest)
+
+
+def _can_be_zero(divisor: Any) -> bool:
+    """Each symbol is at least 1, so a product of their powers needs no guard."""
+    return type(divisor) in SIZE_TYPES and not all(
+        isinstance(part, _PRODUCTS) or (part.is_Number and not part.is_zero)
+        for part in sympy.preorder_traversal(divisor.node.expr)
+    )
 
 
 def _compare(original: Callable[..., Any], size: Any, other: object) -> Any:

@@ -99,6 +99,8 @@ class Trace:
         self.objects = Objects(request.model, history, self.numbers)
         self._request, self._history, self._problems = request, history, problems
         self._is_under_a_mode = bool(switches.function_modes())
+        # The places at which the model has made a text or a key of a symbol.
+        self._number_users: list[str] = []
         examples = devices.examples_of(tensors, request.batch.values())
         self.requires_grad = [example.requires_grad for example in examples]
         dynamic = batch_sizes.dynamic_shapes(len(tensors), len(shapes), request.variable)
@@ -134,6 +136,12 @@ class Trace:
                 grad_mode = contextlib.nullcontext if request.is_grad_enabled else torch.no_grad
                 with devices.under(request.autocast), grad_mode():
                     results = request.call(request.model, batch)
+            self.caught = calls.exceptions
+            self.why_static = {
+                dim: f"at {self._number_users[0]}"
+                for dim in batch_sizes.fixed_dims(list(batch.values()), request.variable)
+                if self._number_users
+            }
             generators.check(used := objects.in_use())
             extensions.check(used)
             with torch._C.DisableTorchFunction():
@@ -153,13 +161,18 @@ class Trace:
         extensions = ExtensionWatch(self._request.model, patches, objects, problems)
         objects.wrapper_for = extensions.wrapper_for
         messages = hooks.enter_context(Messages(patches, objects, problems))
+        if self._request.variable and self.has_host:
+            # If this trace fails, one with numbers follows, and sends the messages.
+            hooks.push(lambda failure, *_: messages.held.clear() if failure else None)
         hooks.enter_context(patches)
         OutsideWatch(patches, objects, self.numbers, problems)
         hooks.enter_context(EagerAnswers(patches, objects, self._history, problems))
         transformer_layers.trace_as_in_eager_mode(patches, self._is_under_a_mode)
         mixtures.trace_experts_as_groups(patches)
         if self._request.variable:
-            disguises.disguise_symbols(patches)
+            disguises.disguise_symbols(
+                patches, lambda: self._number_users.append(batch_sizes.place_of_caller())
+            )
             disguises.defer_contiguity(patches)
         inspections = InspectionWatch(calls, problems)
         hooks.enter_context(

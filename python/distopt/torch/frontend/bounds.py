@@ -12,6 +12,7 @@ from collections.abc import Iterator
 
 from distopt.torch.frontend.translator import append_new, needed_by
 from distopt.torch.ir import input_bounds, nn
+from distopt.torch.ir.ceilings import Ceilings
 from distopt.torch.ir.ranges import Range, Ranges
 from distopt.torch.ir.values import Check, Function, Op, Origin, Value
 
@@ -19,12 +20,16 @@ from distopt.torch.ir.values import Check, Function, Op, Origin, Value
 def guard_indices(function: Function) -> None:
     function.bounds = input_bounds.of_inputs(function)
     ranges = Ranges(function.bounds)
+    ceilings = Ceilings(ranges)
     ops: list[Op] = []
     for op in function.ops:
         op.operands = [_unchecked(operand) for operand in op.operands]
         if not isinstance(op, Check):
             ranges.add(op)
+            ceilings.add(op)
             ops.append(op)
+            continue
+        if op.named_size and ceilings.is_within(op.operands[0], op.named_size):
             continue
         origin = op.origin or Origin()
         for offender in _offenders(op, ranges[op.subject]):

@@ -65,7 +65,7 @@ class Forward:
             self._sizes, translation, needs = _with_most_symbols(nodes, translate_with)
         # Why a dim that was to vary is a number.
         self.why_static = dict.fromkeys(request.variable, "; ".join(needs))
-        self.why_static |= self._guards.specializations
+        self.why_static |= self._guards.specializations | trace.why_static
         problems.raise_if_any(name or type(request.model).__name__)
         self.function, self.interface = translation.function, translation.interface
         for written in self.function.updates if request.evaluates else ():

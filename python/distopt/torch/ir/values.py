@@ -203,6 +203,8 @@ class Check(Op):
         super().__init__("check", [value, subject], value.shape, value.dtype)
         self.bound = bound
         self.message = message
+        # If the check is of indices into a dim whose size is a formula, this is that size.
+        self.named_size: Size | None = None
 
     @property
     def subject(self) -> Value:

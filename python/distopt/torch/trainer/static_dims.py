@@ -2,9 +2,11 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 
-from distopt.torch.capture.batch_sizes import BatchDim, VariableDims, variable_dims
+from distopt.torch.capture.batch_sizes import BatchDim, variable_dims
+from distopt.torch.frontend import Forward, Request
 from distopt.torch.ir.values import Function
 from distopt.torch.trainer.batches import Batch
 
@@ -27,10 +29,22 @@ class StaticDims:
         self._sizes = defaultdict[BatchDim, set[int]](set)
         self._causes: dict[BatchDim, str] = {}
 
-    def others(self, batch: Batch) -> VariableDims:
-        return {dim: key for dim, key in variable_dims(batch).items() if len(self._sizes[dim]) < 2}
+    def trace(self, request: Request, forward_for: Callable[[Request], Forward]) -> Forward:
+        """If the model cannot be traced with symbols, it is traced for the example's shapes."""
+        dims = variable_dims(request.batch)
+        variable = {dim: key for dim, key in dims.items() if len(self._sizes[dim]) < 2}
+        try:
+            forward = forward_for(replace(request, variable=variable))
+            causes = forward.why_static
+        except Exception as failure:
+            if not variable:
+                raise
+            forward, causes = None, dict.fromkeys(variable, str(failure))
+        forward = forward or forward_for(request)
+        self._note(request.batch, forward.function, causes)
+        return forward
 
-    def note_trace(self, batch: Batch, function: Function, causes: Mapping[BatchDim, str]) -> None:
+    def _note(self, batch: Batch, function: Function, causes: Mapping[BatchDim, str]) -> None:
         """`causes` says why a dim that was given a symbol is a number, if it is."""
         shapes = {each.name: each.shape for each in function.arguments if each.role == "input"}
         names, is_due = list(batch), False

@@ -8,7 +8,7 @@ holds for all shapes of the batch that the model's Python treats alike.
 
 import hashlib
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import torch
 
@@ -112,7 +112,7 @@ class Variants:
             autocast,
             is_grad_enabled=is_grad_enabled,
         )
-        variants.insert(0, variant := self._trace_for_any_size(request))
+        variants.insert(0, variant := self._trace(request))
         for oldest in fitting[_MOST_VARIANTS - 1 :]:
             variants.remove(oldest)
         self._drop_unused_constants()
@@ -137,31 +137,20 @@ class Variants:
                 raise Outdated("a tensor that is no parameter or persistent buffer")
         return bindings
 
-    def _trace_for_any_size(self, request: frontend.Request) -> Variant:
-        """If the model cannot be traced with symbols, it is traced for the example's shapes."""
-        if self._static_dims is None:
-            return self._trace(request)
-        variable = self._static_dims.others(request.batch)
-        try:
-            variant = self._trace(replace(request, variable=variable))
-            causes = variant.forward.why_static
-        except Exception as failure:
-            if not variable:
-                raise
-            variant, causes = None, dict.fromkeys(variable, str(failure))
-        variant = variant or self._trace(request)
-        self._static_dims.note_trace(request.batch, variant.forward.function, causes)
-        return variant
+    def _forward_for(self, request: frontend.Request) -> frontend.Forward:
+        self.meta.initialise(self._model)
+        trained = self._optimizer.parameters if self._optimizer and not request.evaluates else None
+        while True:
+            forward = frontend.Forward(request, trained, self.meta.initial_values, self.history)
+            if not self.carried.note(forward):
+                return forward
 
     def _trace(self, request: frontend.Request) -> Variant:
-        self.meta.initialise(self._model)
+        dims = self._static_dims
+        forward = dims.trace(request, self._forward_for) if dims else self._forward_for(request)
         optimizer = None if request.evaluates else self._optimizer
-        trained = optimizer.parameters if optimizer else None
-        forward = frontend.Forward(request, trained, self.meta.initial_values, self.history)
-        while self.carried.note(forward):
-            forward = frontend.Forward(request, trained, self.meta.initial_values, self.history)
         interface = forward.interface
-        held = set(map(id, trained or ()))
+        held = set(map(id, optimizer.parameters if optimizer else ()))
         for node in (*interface.constants, *interface.settings.values()):
             if node.value.requires_grad and id(node.value) in held:
                 raise Error(
