@@ -64,7 +64,8 @@ Value SoftmaxOp::decompose(ImplicitLocOpBuilder &builder) {
 Value LogSumExpOp::decompose(ImplicitLocOpBuilder &builder) {
   Expr x = widened(builder, getInput());
   int64_t dim = getDim();
-  Expr maximum = finiteMaximum(x, dim);
+  Expr maximum =
+      getNormalizer() ? x.reduce(Reduction::Max, dim) : finiteMaximum(x, dim);
   Expr total = (x - maximum.repeat(x.shape(), dim)).apply<ExpOp>().sum(dim);
   return (total.apply<LogOp>() + maximum).convert(getType().getElementType());
 }
@@ -104,8 +105,8 @@ Value CrossEntropyOp::decompose(ImplicitLocOpBuilder &builder) {
   Expr logits = widened(builder, getLogits()), labels(builder, getLabels());
   RankedTensorType perToken = labels.type().clone(logits.elementType());
   std::string tokens = EinsumSpec::leadingLetters(labels.rank());
-  Expr total(builder,
-             LogSumExpOp::create(builder, perToken, logits, labels.rank()));
+  Expr total(builder, LogSumExpOp::create(builder, perToken, logits,
+                                          labels.rank(), /*normalizer=*/true));
   Expr picked(builder,
               GatherOp::create(builder, perToken,
                                EinsumSpec::join(tokens + "*", tokens, tokens),

@@ -49,9 +49,15 @@ def NN_SoftmaxOp : NN_CompositeOp<"softmax", [SameOperandsAndResultType, OwnGrad
 def NN_LogSumExpOp : NN_CompositeOp<"logsumexp",
     [SameOperandsAndResultElementType, OwnGradient]> {
   let summary = "`log(sum(exp(x)))` over a dim, without overflow";
-  let arguments = (ins NN_FloatTensor:$input, I64Attr:$dim);
-  let assemblyFormat =
-      "$input `along` $dim attr-dict `:` type($input) `->` type($result)";
+  let description = [{
+    The `normalizer` of a log-softmax is NaN for a row whose maximum is infinite,
+    since such a row has no probabilities. Otherwise the result is that infinity.
+  }];
+  let arguments = (ins NN_FloatTensor:$input, I64Attr:$dim, UnitAttr:$normalizer);
+  let assemblyFormat = [{
+    $input `along` $dim (`normalizer` $normalizer^)? attr-dict
+    `:` type($input) `->` type($result)
+  }];
   let hasVerifier = 1;
 }
 

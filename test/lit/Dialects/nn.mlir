@@ -176,6 +176,8 @@ func.func @composites(%a: !t, %i: !i, %mask: tensor<4x4xi1>) {
   %5 = nn.softmax %a along 1 masked : !t
   // CHECK-NEXT: nn.logsumexp %arg0 along 1 : tensor<4x8xf32> -> tensor<4xf32>
   %6 = nn.logsumexp %a along 1 : !t -> !v
+  // CHECK-NEXT: nn.logsumexp %arg0 along 1 normalizer : tensor<4x8xf32> -> tensor<4xf32>
+  %normalizer = nn.logsumexp %a along 1 normalizer : !t -> !v
   // CHECK-NEXT: nn.layer_norm %arg0 epsilon 1.000000e-05 : tensor<4x8xf32>
   %7 = nn.layer_norm %a epsilon 1.000000e-05 : !t
   // CHECK-NEXT: nn.rms_norm %arg0 epsilon 1.000000e-05 : tensor<4x8xf32>

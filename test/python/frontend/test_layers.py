@@ -127,6 +127,20 @@ def test_loss(case):
     assert_matches_pytorch(*case)
 
 
+@pytest.mark.parametrize("plan", [{}, {"mesh": {"dp": 2}}], ids=["one_rank", "dp"])
+@pytest.mark.parametrize("label", [0, 1, -100])
+@cases(
+    cross_entropy=partial(fn.cross_entropy, reduction="none"),
+    smoothing=partial(fn.cross_entropy, reduction="none", label_smoothing=0.1),
+    log_softmax=lambda x, _: x.log_softmax(1),
+    logsumexp=lambda x, _: x.logsumexp(1),
+)
+def test_infinite_logits_give_nan_where_pytorch_does(case, label, plan):
+    logits = normal(4, 3)
+    logits[0, 0], logits[1], logits[2, 1] = math.inf, -math.inf, -math.inf
+    assert_matches_pytorch(case, logits, torch.tensor([label, label, 0, 2]), equal_nan=True, **plan)
+
+
 def test_pytorchs_own_transformer_layer():
     model = Regression(nn.TransformerEncoderLayer(8, 2, 12, dropout=0.0, batch_first=True))
     batches = [{"x": torch.randn(4, 5, 8), "y": torch.randn(4, 5, 8)} for _ in range(2)]

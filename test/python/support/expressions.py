@@ -49,7 +49,7 @@ class Expression(torch.nn.Module):
         return sum((result.float() * probe).sum() for result, probe in terms)
 
 
-def assert_matches_pytorch(function, *operands, **plan):
+def assert_matches_pytorch(function, *operands, equal_nan=False, **plan):
     """One step of SGD with a rate of 1 subtracts each gradient from its parameter."""
     model = Expression(function, operands)
     twin = copy.deepcopy(model)
@@ -67,6 +67,7 @@ def assert_matches_pytorch(function, *operands, **plan):
             expected,
             rtol=tolerance,
             atol=tolerance,
+            equal_nan=equal_nan,
             msg=lambda message, name=name: f"{name}: {message}",
         )
 

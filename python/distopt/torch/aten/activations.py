@@ -88,4 +88,5 @@ def log_softmax(out: Type, x: Value, dim: int, half_to_float: bool) -> Value:
 
 
 def log_probabilities(x: Value, dim: int) -> Value:
-    return nn.sub(x, nn.restore(nn.along("logsumexp", x, dim), x.shape, [dim]))
+    normalizer = nn.along("logsumexp", x, dim, normalizer=True)
+    return nn.sub(x, nn.restore(normalizer, x.shape, [dim]))

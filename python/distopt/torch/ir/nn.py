@@ -194,9 +194,13 @@ def scatter(kind: str, spec: str, table: Value, updates: Value, indices: Sequenc
     return Op("scatter", operands, table.shape, table.dtype, kind=ScatterKind(kind), spec=spec)
 
 
-def along(name: str, x: Value, dim: int, dtype: torch.dtype | None = None) -> Value:
+def along(
+    name: str, x: Value, dim: int, dtype: torch.dtype | None = None, **attributes: Attribute
+) -> Value:
     """An op that removes one dim."""
-    return Op(name, [x], x.shape[:dim] + x.shape[dim + 1 :], dtype or x.dtype, dim=dim)
+    return Op(
+        name, [x], x.shape[:dim] + x.shape[dim + 1 :], dtype or x.dtype, dim=dim, **attributes
+    )
 
 
 def unary(name: str, x: Value, **attributes: Attribute) -> Value:
