@@ -32,6 +32,17 @@ Value beforeCasts(Value tensor) {
   return tensor;
 }
 
+/// Returns the op that computes `counts`, before any casts and reshapes; or
+/// null if they pass through a type so narrow that it may round or wrap them.
+Operation *sourceOfCounts(Value counts) {
+  if (getElementTypeOrSelf(counts).getIntOrFloatBitWidth() < 32)
+    return nullptr;
+  Operation *op = counts.getDefiningOp();
+  return isa_and_present<nn::ConvertOp, nn::ReshapeOp>(op)
+             ? sourceOfCounts(op->getOperand(0))
+             : op;
+}
+
 /// Returns the number that a key is compared with for group 0, if the
 /// comparison then selects that group's keys; or with `isRunning`, the keys up
 /// to that group's.
@@ -73,13 +84,13 @@ std::optional<Histogram> ofComparisons(nn::ReduceOp sum, bool isRunning) {
 }
 
 std::optional<Histogram> histogramOf(Value counts) {
-  counts = beforeCasts(counts);
-  if (auto sum = counts.getDefiningOp<nn::AddOp>();
+  Operation *source = sourceOfCounts(counts);
+  if (auto sum = dyn_cast_if_present<nn::AddOp>(source);
       sum && ElementBounds().ofAll(sum.getLhs()) == Bounds::of(0))
     return histogramOf(sum.getRhs());
-  if (auto sum = counts.getDefiningOp<nn::ReduceOp>())
+  if (auto sum = dyn_cast_if_present<nn::ReduceOp>(source))
     return ofComparisons(sum, /*isRunning=*/false);
-  auto scatter = counts.getDefiningOp<nn::ScatterAddOp>();
+  auto scatter = dyn_cast_if_present<nn::ScatterAddOp>(source);
   if (!scatter)
     return std::nullopt;
   nn::EinsumSpec spec(scatter.getSpec());
@@ -136,7 +147,7 @@ Value beforeReshapes(Value integers) {
 
 std::optional<int64_t> largestIdOf(Value ends, nn::ArgsortOp sort) {
   std::optional<Histogram> histogram;
-  Operation *source = beforeCasts(ends).getDefiningOp();
+  Operation *source = sourceOfCounts(ends);
   if (auto sums = dyn_cast_if_present<nn::CumsumOp>(source);
       sums && shapeOf(sums) == shapeOf(ends))
     histogram = histogramOf(sums.getInput());

@@ -114,6 +114,27 @@ def test_a_sort_that_matters_stays(model):
     assert_trains_like_pytorch(model(), points(), mesh={"ep": 2})
 
 
+def test_counts_that_a_narrow_type_rounds_stay_rounded():
+    """The groups end at 257, 320 and 640, of which bf16 rounds the first."""
+    model = ByHand(lambda ids: ENDS["one_hot"](ids).bfloat16())
+    x = torch.randn(320, 8)
+    x[:, 0] = torch.where(torch.arange(320) < 257, 1, -1)
+    with torch.no_grad():
+        model.router.weight.zero_()[0, 0] = 1
+        model.router.bias.copy_(torch.tensor([0, 0, 2, -2]))
+    assert_trains_like_pytorch(model, [{"x": x, "y": torch.randn(320, 8)}])
+
+
+@pytest.mark.parametrize("shift", [-1, 1])
+def test_a_step_fails_on_an_id_outside_the_bins(shift):
+    model, (batch, _) = ByHand(lambda ids: ENDS["bincount"](ids + shift)), points()
+    with (
+        distopt.parallelize(model, sgd(model), batch, mesh={}) as trainer,
+        pytest.raises(distopt.Error, match="outside"),
+    ):
+        trainer.step(**batch)
+
+
 class BiasUpdates(nn.Module):
     """Balances the load as DeepSeek-V3 does, by moving each router's bias against its load."""
 
