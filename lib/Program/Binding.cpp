@@ -25,6 +25,15 @@ static std::string inWords(Size condition) {
   return concat(condition, " to be at least 0");
 }
 
+std::string explainBrokenCondition(Size condition, const SymbolValues &values) {
+  std::string given;
+  for (const std::string &name : condition.symbols())
+    if (values.contains(name))
+      given +=
+          concat(given.empty() ? "" : " and ", name, " is ", values.at(name));
+  return concat("the program needs ", inWords(condition), ", but ", given);
+}
+
 void requireBound(const Manifest &manifest) {
   if (!manifest.named.empty())
     symbolsFor(manifest, {});
@@ -131,16 +140,10 @@ private:
 
   void requireConditionsAt(const Coordinates &at) const {
     SymbolValues all = valuesAt(at);
-    for (Size condition : source.named.conditions) {
-      if (condition.evaluate(all) >= 0)
-        continue;
-      std::string given;
-      for (const std::string &name : condition.symbols())
-        given +=
-            concat(given.empty() ? "" : " and ", name, " is ", all.at(name));
-      throw SizeError(condition.symbols(), "the program needs ",
-                      inWords(condition), ", but ", given);
-    }
+    for (Size condition : source.named.conditions)
+      if (condition.evaluate(all) < 0)
+        throw SizeError(condition.symbols(),
+                        explainBrokenCondition(condition, all));
   }
 
   void addClassesOf(const Program &program, std::vector<Program> &programs) {

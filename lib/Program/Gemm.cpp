@@ -1,8 +1,23 @@
 #include "distopt/Program/Gemm.h"
 
+#include "distopt/Support/Error.h"
+
 #include <algorithm>
 
 namespace distopt {
+
+/// The stride of a dim of size 1 means nothing, but BLAS still wants a pitch of
+/// at least the length.
+MatrixStorage GemmShape::Matrix::storage(int64_t rows, int64_t columns) const {
+  int64_t rowPitch = rows == 1 ? columns : rowStride;
+  if ((columns == 1 || columnStride == 1) && rowPitch >= columns)
+    return {true, columns, rows, rowPitch};
+  int64_t columnPitch = columns == 1 ? rows : columnStride;
+  if ((rows == 1 || rowStride == 1) && columnPitch >= rows)
+    return {false, rows, columns, columnPitch};
+  throw Error("a ", rows, " by ", columns, " matrix with strides ", rowStride,
+              " and ", columnStride, " is neither row-major nor column-major");
+}
 
 double GemmShape::bytes() const {
   auto elementsOf = [&](const Matrix &matrix, double rows, double columns) {

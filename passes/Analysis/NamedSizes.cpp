@@ -18,6 +18,7 @@
 #include "SizeSolver.h"
 #include "TensorLimits.h"
 #include "distopt/NN/Expr.h"
+#include "distopt/Program/Binding.h"
 #include "distopt/Support/Spelling.h"
 
 #include "mlir/IR/Verifier.h"
@@ -277,10 +278,9 @@ LogicalResult fixSymbols(ModuleOp module, const SymbolValues &values) {
     return success();
   if (auto conditions = module->getAttrOfType<SizesAttr>(kConditions))
     for (Size condition : conditions.getValue())
-      if (Size given = condition.with(values); isKnownLess(given, 0))
-        return emitError(module.getLoc(), "the program needs ")
-               << condition
-               << " to be at least 0, but the shapes given make it " << given;
+      if (isKnownLess(condition.with(values), 0))
+        return emitError(module.getLoc(),
+                         explainBrokenCondition(condition, values));
   resizeProgram(module, [&](Size size) { return size.with(values); });
   return verify(module);
 }

@@ -14,6 +14,9 @@ namespace distopt {
 SymbolValues symbolsFor(const Manifest &manifest,
                         const std::map<std::string, Shape> &shapes);
 
+/// Returns the message for `values` that make `condition` negative.
+std::string explainBrokenCondition(Size condition, const SymbolValues &values);
+
 /// Throws an `Error` that names a tensor, unless all sizes are numbers.
 void requireBound(const Manifest &manifest);
 

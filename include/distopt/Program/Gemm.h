@@ -15,6 +15,13 @@ enum class Activation : uint8_t {
   Gelu,
 };
 
+/// A matrix as BLAS describes it: `lines` runs of `length` elements, `pitch`
+/// apart.
+struct MatrixStorage {
+  bool isRowMajor;
+  int64_t length, lines, pitch;
+};
+
 /// `C = activation(A * B + C + bias)`, for every index of the batch dims. Each
 /// term after the product is optional. Sums are in f32, or in f64 for f64, and
 /// are rounded to the result's type once, at the end.
@@ -29,6 +36,7 @@ struct GemmShape {
     /// A batch stride of A or B may be 0, which repeats the matrix.
     Shape batchStrides;
 
+    MatrixStorage storage(int64_t rows, int64_t columns) const;
     auto operator<=>(const Matrix &) const = default;
   };
 

@@ -75,8 +75,9 @@ struct KernelInfo {
   /// How many independent items the kernel has. A CPU kernel is called with a
   /// range of them. A CUDA kernel is launched with one block for each.
   int64_t items = 1;
-  /// On the CPU, the elements that one item works on, by which a device judges
-  /// whether threads pay. On CUDA, the threads in a block.
+  /// On the CPU, the elements that one item works on, weighted by the length of
+  /// the kernel's body. A device judges by it whether threads pay. On CUDA, the
+  /// threads in a block.
   int64_t itemSize = 1;
   /// The sizes that the kernel takes after the scalars of a launch.
   Shape sizes;

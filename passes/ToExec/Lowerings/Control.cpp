@@ -26,11 +26,14 @@ static Value conditionIn(Buffer buffer, Lowering &lowering) {
   return lowering.view(buffer, 0, {}, {});
 }
 
-static bool fuses(ForOp op, unsigned operand) {
+template <typename Op>
+concept ForOrWhile = llvm::is_one_of<Op, ForOp, WhileOp>::value;
+
+static bool fuses(ForOrWhile auto op, unsigned operand) {
   return operand < op.getNumResults();
 }
 
-static Value updatedOperand(ForOp op, unsigned result) {
+static Value updatedOperand(ForOrWhile auto op, unsigned result) {
   return op.getOperand(result);
 }
 
@@ -42,14 +45,6 @@ static void lowerOp(ForOp op, Lowering &lowering) {
   body.addArgument(lowering.builder().getI64Type(), op.getLoc());
   lowering.runInside(body, *op.getBody(), buffers,
                      ArrayRef(buffers).take_front(op.getNumResults()));
-}
-
-static bool fuses(WhileOp op, unsigned operand) {
-  return operand < op.getNumResults();
-}
-
-static Value updatedOperand(WhileOp op, unsigned result) {
-  return op.getOperand(result);
 }
 
 static void lowerOp(WhileOp op, Lowering &lowering) {

@@ -167,11 +167,6 @@ template <int64_t Width>
     }
 }
 
-/// Returns the length of equal blocks that are no longer than about `most`.
-int64_t blockOf(int64_t size, int64_t most, int64_t grain) {
-  return roundUp(ceilDiv(size, ceilDiv(size, most)), grain);
-}
-
 /// Walks through the next block of B, so that packing will find it in the
 /// cache. With few rows, as an expert has, the wait for B would otherwise be a
 /// large part of the GEMM.
@@ -197,8 +192,8 @@ class Avx2Tile final : public GemmTile {
 public:
   explicit Avx2Tile(const GemmShape &shape)
       : shape(shape), packsA(shape.a.columnStride != 1),
-        blockRows(blockOf(shape.m, kMostRows, kRows)),
-        blockDepth(blockOf(shape.k, kMostDepth, kColumns)) {}
+        blockRows(blockLength(shape.m, kMostRows, kRows)),
+        blockDepth(blockLength(shape.k, kMostDepth, kColumns)) {}
 
   size_t scratchBytes() const override {
     return (kColumns +

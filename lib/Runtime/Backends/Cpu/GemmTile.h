@@ -27,6 +27,11 @@ struct TileUse {
   bool isOnce = false;
 };
 
+/// Returns the length of equal blocks that are no longer than about `most`.
+constexpr int64_t blockLength(int64_t size, int64_t most, int64_t grain) {
+  return roundUp(ceilDiv(size, ceilDiv(size, most)), grain);
+}
+
 /// Keeps oneDNN from starting threads for the calls of this one.
 void confineOneDnnToThisThread();
 

@@ -5,19 +5,6 @@
 namespace distopt {
 namespace {
 
-/// A matrix as BLAS describes it.
-struct Lines {
-  char order;
-  int64_t pitch;
-};
-
-/// The stride of a dim of size 1 means nothing, but BLAS still checks it.
-Lines linesOf(const GemmShape::Matrix &matrix, int64_t rows, int64_t columns) {
-  if (matrix.columnStride == 1 && (rows == 1 || matrix.rowStride >= columns))
-    return {'N', std::max(matrix.rowStride, columns)};
-  return {'T', std::max(matrix.columnStride, rows)};
-}
-
 /// oneDNN's `sgemm`, which copies panels of its operands into the cache.
 class PackingTile final : public GemmTile {
 public:
@@ -26,14 +13,14 @@ public:
   size_t scratchBytes() const override { return 0; }
 
   bool run(int, const GemmOperands &operands, std::byte *) override {
-    Lines a = linesOf(shape.a, shape.m, shape.k),
-          b = linesOf(shape.b, shape.k, shape.n);
-    return dnnl_sgemm(a.order, b.order, shape.m, shape.n, shape.k, 1,
-                      reinterpret_cast<const float *>(operands.a), a.pitch,
-                      reinterpret_cast<const float *>(operands.b), b.pitch,
-                      shape.accumulate ? 1 : 0,
-                      reinterpret_cast<float *>(operands.c),
-                      shape.c.rowStride) == dnnl_success;
+    MatrixStorage a = shape.a.storage(shape.m, shape.k),
+                  b = shape.b.storage(shape.k, shape.n);
+    return dnnl_sgemm(
+               a.isRowMajor ? 'N' : 'T', b.isRowMajor ? 'N' : 'T', shape.m,
+               shape.n, shape.k, 1, reinterpret_cast<const float *>(operands.a),
+               a.pitch, reinterpret_cast<const float *>(operands.b), b.pitch,
+               shape.accumulate ? 1 : 0, reinterpret_cast<float *>(operands.c),
+               shape.c.rowStride) == dnnl_success;
   }
 
 private:

@@ -81,7 +81,7 @@ bool gainsBySkipping(Indices kept, int64_t lines, int64_t p, int64_t q) {
 
 /// Splits `size` into nearly equal blocks.
 std::vector<Interval> blocksOf(int64_t size) {
-  int64_t length = roundUp(ceilDiv(size, ceilDiv(size, kBlockSide)), 16);
+  int64_t length = blockLength(size, kBlockSide, 16);
   std::vector<Interval> blocks;
   for (int64_t offset = 0; offset < size; offset += length)
     blocks.push_back({offset, std::min(length, size - offset)});

@@ -17,21 +17,6 @@ cudaDataType_t cudaType(DType type) {
   }
 }
 
-/// The stride of a dim of size 1 means nothing, but cuBLASLt still wants a
-/// pitch of at least the length.
-Storage storageOf(const GemmShape::Matrix &matrix, int64_t rows,
-                  int64_t columns) {
-  int64_t rowPitch = rows == 1 ? columns : matrix.rowStride;
-  if ((columns == 1 || matrix.columnStride == 1) && rowPitch >= columns)
-    return {true, columns, rows, rowPitch};
-  int64_t columnPitch = columns == 1 ? rows : matrix.columnStride;
-  if ((rows == 1 || matrix.rowStride == 1) && columnPitch >= rows)
-    return {false, rows, columns, columnPitch};
-  throw Error("a ", rows, " by ", columns, " matrix with strides ",
-              matrix.rowStride, " and ", matrix.columnStride,
-              " is neither row-major nor column-major");
-}
-
 static uint32_t epilogueOf(const GemmShape &shape) {
   switch (shape.activation) {
   case Activation::Relu:
@@ -45,8 +30,8 @@ static uint32_t epilogueOf(const GemmShape &shape) {
 }
 
 Operation createOperation(const GemmShape &shape) {
-  Storage a = storageOf(shape.a, shape.m, shape.k),
-          b = storageOf(shape.b, shape.k, shape.n);
+  MatrixStorage a = shape.a.storage(shape.m, shape.k),
+                b = shape.b.storage(shape.k, shape.n);
   // CUBLAS_COMPUTE_32F keeps the full f32 mantissa: it never uses TF32.
   bool isDouble = shape.inputType == DType::F64;
   cublasLtMatmulDesc_t created = nullptr;

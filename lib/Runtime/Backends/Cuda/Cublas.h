@@ -22,15 +22,6 @@ constexpr std::string_view kDescribe = "describe a GEMM";
 /// Returns CUDA's name for a float type.
 cudaDataType_t cudaType(DType type);
 
-/// A matrix in memory: `lines` runs of `length` elements, `pitch` apart.
-struct Storage {
-  bool isRowMajor;
-  int64_t length, lines, pitch;
-};
-
-Storage storageOf(const GemmShape::Matrix &matrix, int64_t rows,
-                  int64_t columns);
-
 /// Calls one of cuBLASLt's `...SetAttribute` functions.
 template <typename Setter, typename Object, typename Attribute, typename Value>
 void set(Setter setter, const Object &object, Attribute attribute,

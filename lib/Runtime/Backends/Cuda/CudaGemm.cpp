@@ -69,7 +69,7 @@ GemmShape withBatch(GemmShape shape, const std::vector<BatchDim> &dims) {
   return shape;
 }
 
-auto createLayout(DType type, const Storage &storage, int64_t batchSize,
+auto createLayout(DType type, const MatrixStorage &storage, int64_t batchSize,
                   int64_t batchStride) {
   cublasLtMatrixLayout_t created = nullptr;
   check(cublasLtMatrixLayoutCreate(&created, cudaType(type), storage.length,
@@ -117,9 +117,9 @@ CudaGemm::CudaGemm(cublasLtHandle_t handle, const GemmShape &shape,
 }
 
 void CudaGemm::describe(const GemmShape &shape, int64_t alignment) {
-  Storage a = storageOf(shape.a, shape.m, shape.k);
-  Storage b = storageOf(shape.b, shape.k, shape.n);
-  Storage c = storageOf(shape.c, shape.m, shape.n);
+  MatrixStorage a = shape.a.storage(shape.m, shape.k);
+  MatrixStorage b = shape.b.storage(shape.k, shape.n);
+  MatrixStorage c = shape.c.storage(shape.m, shape.n);
   if (!c.isRowMajor)
     throw Error("the result of a GEMM must be row-major");
   storages = {a, b, c};
@@ -177,7 +177,7 @@ void CudaGemm::chooseAlgorithm(int64_t alignment, bool isResizable) {
 }
 
 void CudaGemm::resize(int64_t m, int64_t k) {
-  auto resizeOne = [](const MatrixLayout &layout, const Storage &storage,
+  auto resizeOne = [](const MatrixLayout &layout, const MatrixStorage &storage,
                       int64_t rows, int64_t columns) {
     uint64_t length = storage.isRowMajor ? columns : rows,
              lines = storage.isRowMajor ? rows : columns;

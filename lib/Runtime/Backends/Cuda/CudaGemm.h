@@ -49,7 +49,7 @@ private:
   bool accumulate, hasBias;
   int64_t widestInput, resultSpan;
   cublas::Operation operation;
-  std::array<cublas::Storage, 3> storages{};
+  std::array<MatrixStorage, 3> storages{};
   cublas::MatrixLayout aLayout, bLayout, cLayout;
   /// One call covers one batch dim; there is a call for each index of the rest.
   std::vector<Offsets> calls;

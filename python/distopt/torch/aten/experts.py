@@ -17,7 +17,7 @@ def grouped_matmul(
     bias: Value | None = None,
     out_dtype: object = None,
 ) -> Value:
-    """`x` is [rows, k], `weights` is [experts, k, n], and `ends` has each expert's last row."""
+    """`x` is [rows, k], `weights` is [experts, k, n], and an expert's rows stop before its end."""
     if ends is None or bias is not None or (x.rank, weights.rank) != (2, 3):
         raise Unsupported("other than of rows, matrices and offsets")
     operands = [x, weights, nn.convert(ends, torch.int64)]

@@ -14,13 +14,6 @@ from distopt.torch.source.problems import Unsupported
 _SUM, _MEAN, _MAX = range(3)
 
 
-def segment_of(count: Size, ends: Value) -> Value:
-    """Returns, for each of `count` elements, how many segments end at or before it."""
-    shape = (count, ends.shape[0])
-    is_past = nn.compare("ge", nn.spread(nn.positions(count), shape, [0]), ends)
-    return nn.total(nn.convert(is_past, torch.int64), [1])
-
-
 @converts(aten.searchsorted.Tensor)
 def search_sorted(
     out: Type,
@@ -31,16 +24,20 @@ def search_sorted(
     side: str | None = None,
     sorter: Value | None = None,
 ) -> Value:
-    """Counts the bounds before each element, which needs no order among them."""
     if bounds.rank != 1:
         raise Unsupported("in more than one row")
+    return finish(_count_before(bounds, x, or_equal=right or side == "right"), out)
+
+
+def _count_before(bounds: Value, x: Value, *, or_equal: bool) -> Value:
+    """Counts the bounds before each element, which needs no order among them."""
     dtype, shape = torch.promote_types(bounds.dtype, x.dtype), (bounds.shape[0], *x.shape)
     bounds = nn.spread(nn.convert(bounds, dtype), shape, [0])
     x = nn.spread(nn.convert(x, dtype), shape, list(range(1, len(shape))))
-    is_before = nn.compare("le" if right or side == "right" else "lt", bounds, x)
+    is_before = nn.compare("le" if or_equal else "lt", bounds, x)
     if dtype.is_floating_point:
         is_before = nn.binary("or", is_before, nn.compare("ne", x, x))
-    return finish(nn.total(nn.convert(is_before, torch.int64), [0]), out)
+    return nn.total(nn.convert(is_before, torch.int64), [0])
 
 
 @converts(aten.eye.default, aten.eye.m)
@@ -88,7 +85,7 @@ def embedding_bag(
         raise Unsupported(f"with {'sparse' if sparse else 'scale_grad_by_freq'}=True")
     ids, num_bags = in_range(ids, table.shape[0], "embedding_bag"), out.shape[0]
     starts = _valid_offsets(starts, ids.shape[0])
-    bags = nn.sub(segment_of(ids.shape[0], starts), 1)
+    bags = nn.sub(_count_before(starts, nn.positions(ids.shape[0]), or_equal=True), 1)
     bags = nn.select(nn.compare("eq", ids, padding_idx), -1, bags)
     rows = widen(take_rows(table, ids))
     if weights is not None:
