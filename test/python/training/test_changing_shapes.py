@@ -2,7 +2,9 @@
 
 import json
 import random
+import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 
 import numpy as np
@@ -283,6 +285,43 @@ def test_an_exception_that_numbers_raise_too_leaves_the_sizes_named(compilations
     assert len(compilations) == 1
 
 
+def test_an_exception_that_is_caught_in_another_thread_does_not_change_the_result():
+    def formula(y):
+        with ThreadPoolExecutor(1) as pool:
+            return y * pool.submit(decimal_or_one, y.shape[1]).result()
+
+    assert_trains_like_pytorch(Sequence(formula), sequences()[:2])
+
+
+@pytest.fixture
+def debugger():
+    """A trace function that lists the type of the tensor in each call of a `formula`."""
+    calls, before = [], sys.gettrace()
+
+    def trace(frame, *_):
+        if frame.f_code.co_name == "formula":
+            calls.append(type(frame.f_locals["y"]).__name__)
+
+    trace.calls = calls
+    yield trace
+    sys.settrace(before)
+
+
+@pytest.mark.parametrize(("function", "count"), [(decimal_or_one, 2), (lambda size: size, 1)])
+def test_a_debugger_sees_the_model_and_changes_nothing(function, count, debugger, compilations):
+    sys.settrace(debugger)
+    assert_trains_like_pytorch(Sequence(unless_it_fails(function)), sequences()[:2])
+    assert sys.gettrace() is debugger
+    assert "FakeTensor" in debugger.calls
+    assert len(compilations) == count
+
+
+def test_a_debugger_that_the_model_starts_does_not_change_the_result(debugger):
+    start = sys.settrace
+    model = Sequence(lambda y: start(debugger) or y * decimal_or_one(y.shape[1]))
+    assert_trains_like_pytorch(model, sequences()[:2])
+
+
 def test_a_size_that_the_model_keeps_is_a_plain_number():
     model = Sequence(None)
     model.formula = lambda y: setattr(model, "length", y.shape[1]) or y
@@ -374,15 +413,12 @@ def test_an_exported_program_refuses_shapes_that_take_the_other_branch(tmp_path)
     run("dist-compile", tmp_path / "model.mlir", *plan, "-o", tmp_path / "bundle")
     longer, shorter = sequences([(3, 11), (3, 6)])
     files = ["--inputs", tmp_path / "in", "--outputs", tmp_path / "out"]
-    for program, need in (
-        ([tmp_path / "bundle"], "x.1 to be at least 7, but x.1 is 6"),
-        ([tmp_path / "model.mlir", *plan], "x.1 - 7 to be at least 0"),
-    ):
+    for program in ([tmp_path / "bundle"], [tmp_path / "model.mlir", *plan]):
         save_file(model.state_dict() | longer, tmp_path / "in")
         run("dist-run", *program, *files)
         assert load_file(tmp_path / "out")["loss"] == pytest.approx(model(**longer).item())
         save_file(model.state_dict() | shorter, tmp_path / "in")
-        with pytest.raises(ToolError, match=f"needs {need}"):
+        with pytest.raises(ToolError, match=r"needs x\.1 to be at least 7, but x\.1 is 6"):
             run("dist-run", *program, *files)
 
 

@@ -1,6 +1,7 @@
 """Captures a model as a graph of ATen ops with no side effects."""
 
 import contextlib
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -71,7 +72,7 @@ def _capture(
             had_shadows = history.needs_shadows
             problems.clear()
             try:
-                trace = Trace(request, tensors, history, problems)
+                trace = Trace(request, tensors, history, problems, bool(request.variable))
             except Restart:
                 continue
             if trace.why_static:
@@ -88,18 +89,25 @@ def _capture(
                 break
             tensors = [*tensors, *trace.missing]
         trace.why_static = why_static
-        if request.variable and trace.caught:
-            _check_caught(trace, request, history)
+        if request.variable:
+            _check_exceptions(trace, request, history)
         mark_stopped_gradients(trace.program.graph_module, trace.requires_grad, problems)
         with torch.no_grad():
             return trace, trace.program.run_decompositions(decompositions())
 
 
-def _check_caught(trace: Trace, request: Request, history: History) -> None:
-    """Refuses a trace in which the model has caught an exception that numbers would not raise."""
-    plain = Trace(replace(request, variable={}), trace.tensors, history, Problems())
-    if caught := trace.caught - plain.caught:
-        raise Error(f"the model catches the {min(caught)}, which only a named size raises")
+def _check_exceptions(trace: Trace, request: Request, history: History) -> None:
+    """Refuses a trace in which the model may have caught an exception that only a symbol raises."""
+    if cause := trace.exceptions.blind_spot:
+        raise Error(f"the model {cause}, which hides the exceptions that a named size may raise")
+    plain = replace(request, variable={}), trace.tensors, history
+    if seen := trace.exceptions.seen:
+        usual = Trace(*plain, Problems(), sees_exceptions=True).exceptions.seen
+        if caught := seen - usual:
+            raise Error(f"the model catches the {min(caught)}, which only a named size raises")
+    if sys.gettrace():
+        # The user's debugger or coverage tool was suspended, and has not seen the model run yet.
+        Trace(*plain, Problems())
 
 
 def _other_tensors(model: torch.nn.Module, state: list[torch.Tensor]) -> list[torch.Tensor]:

@@ -33,6 +33,7 @@ from distopt.torch.graph.regions import seeing_optional_autocast
 from distopt.torch.host.calls import Calls
 from distopt.torch.host.eager import EagerAnswers
 from distopt.torch.host.effects import Effects, begin_effects
+from distopt.torch.host.exceptions import ExceptionWatch
 from distopt.torch.host.extensions import ExtensionWatch
 from distopt.torch.host.generators import GeneratorWatch
 from distopt.torch.host.history import History
@@ -91,13 +92,19 @@ class Trace:
     """
 
     def __init__(
-        self, request: Request, tensors: list[torch.Tensor], history: History, problems: Problems
+        self,
+        request: Request,
+        tensors: list[torch.Tensor],
+        history: History,
+        problems: Problems,
+        sees_exceptions: bool = False,
     ) -> None:
         self.tensors, self.has_host = tensors, request.has_host
         shapes = [list(tensor.shape) for tensor in request.batch.values()]
         self.numbers = Numbers(history, (shapes, request.evaluates), problems)
         self.objects = Objects(request.model, history, self.numbers)
         self._request, self._history, self._problems = request, history, problems
+        self._sees_exceptions = sees_exceptions
         self._is_under_a_mode = bool(switches.function_modes())
         # The places at which the model has made a text or a key of a symbol.
         self._number_users: list[str] = []
@@ -128,7 +135,9 @@ class Trace:
             messages, extensions = self._watch_the_outside(hooks, calls := Calls())
             hooks.enter_context(objects)
             watch = CallWatch(scopes, checkpoints, self.numbers, calls, problems)
-            with CertainBranches(), placeholders, watch, calls.watching():
+            self.exceptions = ExceptionWatch(calls)
+            seeing = self.exceptions.watching if self._sees_exceptions else contextlib.nullcontext
+            with CertainBranches(), placeholders, watch, seeing(), calls.watching():
                 with placeholders.on_copies():
                     if request.evaluates:
                         request.model.eval()
@@ -136,7 +145,6 @@ class Trace:
                 grad_mode = contextlib.nullcontext if request.is_grad_enabled else torch.no_grad
                 with devices.under(request.autocast), grad_mode():
                     results = request.call(request.model, batch)
-            self.caught = calls.exceptions
             self.why_static = {
                 dim: f"at {self._number_users[0]}"
                 for dim in batch_sizes.fixed_dims(list(batch.values()), request.variable)

@@ -7,9 +7,7 @@ time.
 import contextlib
 import gc
 import sys
-from collections import Counter
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from types import CodeType, FrameType
 from typing import Any
 
@@ -30,8 +28,8 @@ class Calls:
         self.on_import: list[Callable[[FrameType, object], None]] = []
         # This listener is called whenever a function begins or returns, with any result.
         self.on_call_or_return: Callable[[FrameType, object], None] | None = None
-        # The exceptions that have passed through the model's own code, each as its type and place.
-        self.exceptions = Counter[str]()
+        # A trace function that is off whenever the profiler is.
+        self.tracer: Callable[..., Any] | None = None
         self._seen: set[tuple[CodeType, int]] = set()
         # The outermost frame of `SELF_CONTAINED` code, while such code is running.
         self._skipped: FrameType | None = None
@@ -48,23 +46,24 @@ class Calls:
                 stack.callback(gc.enable)
             stack.callback(_resume, sys.getprofile())
             sys.setprofile(self._see)
-            # Only a trace function sees exceptions. There is only one, so a debugger's stays.
-            if sys.gettrace() is None:
-                stack.callback(sys.settrace, None)
-                sys.settrace(self._see_exceptions)
             yield
 
     def unwatched(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        profiler, sees_exceptions = sys.getprofile(), sys.gettrace() == self._see_exceptions
+        profiler, is_tracing = sys.getprofile(), self.tracer and sys.gettrace() is self.tracer
         sys.setprofile(None)
-        if sees_exceptions:
+        if is_tracing:
             sys.settrace(None)
         try:
             return function(*arguments)
         finally:
-            if sees_exceptions:
-                sys.settrace(self._see_exceptions)
+            if is_tracing:
+                sys.settrace(self.tracer)
             _resume(profiler)
+
+    @property
+    def is_skipping(self) -> bool:
+        """Whether `SELF_CONTAINED` code is running."""
+        return self._skipped is not None
 
     def is_own(self, frame: FrameType) -> bool:
         """Whether the frame runs the script, or a package's function that the model has called."""
@@ -92,15 +91,6 @@ class Calls:
             self._note_first_call(frame)
             if self.on_call_or_return:
                 self.on_call_or_return(frame, argument)
-
-    def _see_exceptions(self, frame: FrameType, event: str, argument: Any) -> Any:
-        file = frame.f_code.co_filename
-        if self._skipped or code.is_library(file):
-            return None
-        frame.f_trace_lines = False
-        if event == "exception" and argument[0] not in (StopIteration, GeneratorExit):
-            self.exceptions[f"{argument[0].__name__} at {Path(file).name}:{frame.f_lineno}"] += 1
-        return self._see_exceptions
 
     def _note_first_call(self, frame: FrameType) -> None:
         if (function := (frame.f_code, id(frame.f_globals))) not in self._seen:
