@@ -67,14 +67,19 @@ public:
     return std::array{spec.lhs, spec.rhs, spec.result}[tensor];
   }
 
-  /// Returns the tensor's letters in the order of a packed copy, which is that
-  /// of a row-major GEMM.
+  /// Returns the tensor's letters in the order of a packed copy, which has them
+  /// by kind. The copy of an operand keeps its last kind last, so that packing
+  /// does not transpose it.
   std::string packed(Tensor tensor) const {
     std::string letters;
     llvm::copy_if(all, std::back_inserter(letters),
                   [&](char letter) { return of(tensor).contains(letter); });
-    std::ranges::stable_sort(letters, {},
-                             [&](char letter) { return kindOf(letter); });
+    std::ranges::stable_sort(letters, {}, [&](char letter) {
+      Kind kind = kindOf(letter);
+      bool isLast = tensor != C && kind != Kind::Batch &&
+                    kind == kindOf(of(tensor).back());
+      return std::pair(isLast, kind);
+    });
     return letters;
   }
 

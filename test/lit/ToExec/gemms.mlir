@@ -95,3 +95,15 @@ func.func @main(%x: !t {dist.sharding = #dist.sharding<#mesh, [{}, {x}]>}, %b: t
   %2 = nn.add %0, %1 : !t
   return %2 : !t
 }
+
+// -----
+
+// The rows of a slice do not coalesce, so they are packed. The copy is not transposed.
+// CHECK-LABEL: module attributes {dist.mesh
+// CHECK:       exec.launch
+// CHECK:       exec.gemm {{.*}} : memref<6x14xf32, strided<[1, 6]>>, memref<14x4xf32>, memref<6x4xf32>
+func.func @main(%dy: tensor<2x7x6xf32>, %x: tensor<2x8x4xf32>) -> tensor<6x4xf32> {
+  %0 = nn.slice %x from [0, 1, 0] by [1, 1, 1] : tensor<2x8x4xf32> -> tensor<2x7x4xf32>
+  %1 = nn.matmul "bsn,bsk->nk" %dy, %0 : (tensor<2x7x6xf32>, tensor<2x7x4xf32>) -> tensor<6x4xf32>
+  return %1 : tensor<6x4xf32>
+}
