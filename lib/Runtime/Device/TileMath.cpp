@@ -87,7 +87,7 @@ struct Vectorised {
     for (; row + M <= p.m; row += M) {
       const float *a = p.a + row * p.aRowStride, *b = p.b + column;
       float *c = p.c + row * p.cRowStride + column;
-#pragma GCC unroll 12
+#pragma GCC unroll 8
       for (int64_t i = 0; i < M; ++i) {
         __builtin_prefetch(c + i * p.cRowStride);
         __builtin_prefetch(c + i * p.cRowStride + N * Width - 1);
@@ -97,13 +97,13 @@ struct Vectorised {
       for (int64_t depth = 0; depth < p.k;
            ++depth, a += p.aColumnStride, b += p.bRowStride) {
         std::array right{load(b), load(b + (N - 1L) * Width)};
-#pragma GCC unroll 12
+#pragma GCC unroll 8
         for (int64_t i = 0; i < M; ++i)
 #pragma GCC unroll 2
           for (int64_t j = 0; j < N; ++j)
             sums[i][j] += a[i * p.aRowStride] * right[j];
       }
-#pragma GCC unroll 12
+#pragma GCC unroll 8
       for (int64_t i = 0; i < M; ++i, c += p.cRowStride)
 #pragma GCC unroll 2
         for (int64_t j = 0; j < N; ++j) {
@@ -200,7 +200,8 @@ struct Vectorised {
 DISTOPT_TILE_MATH(kBaseline, 4, 6, );
 #ifdef __x86_64__
 DISTOPT_TILE_MATH(kAvx2, 8, 6, [[gnu::target("avx2,fma")]]);
-DISTOPT_TILE_MATH(kAvx512, 16, 12, [[gnu::target("avx512f,fma")]]);
+// Twelve rows would fit too, but make the backward pass slower on a Zen 4.
+DISTOPT_TILE_MATH(kAvx512, 16, 8, [[gnu::target("avx512f,fma")]]);
 #endif
 
 } // namespace
