@@ -35,6 +35,7 @@ void buildRaisingPipeline(OpPassManager &passes) {
 static void buildTraining(OpPassManager &passes, bool keepGradients) {
   passes.addPass(createCanonicalizerPass());
   passes.addPass(createAutodiff({.onlyWithOptimizer = true}));
+  passes.addPass(createAccumulate());
   passes.addPass(createOptimizer({.keepGradients = keepGradients}));
   passes.addPass(createDecompose());
   passes.addPass(createGuardUpdates());

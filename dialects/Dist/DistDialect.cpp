@@ -229,6 +229,10 @@ LogicalResult verifyArgumentAttr(Operation *op, NamedAttribute attr,
                      field.getName() == "deviation");
            });
   };
+  auto isAccumulation = [](Attribute value) {
+    auto kind = dyn_cast<StringAttr>(value);
+    return kind && (kind.getValue() == "add" || kind.getValue() == "apply");
+  };
   return verifyTensorAttr(
       op, attr, type,
       {{kRole, R"("input", "parameter", "frozen", "state" or "setting")",
@@ -236,9 +240,11 @@ LogicalResult verifyArgumentAttr(Operation *op, NamedAttribute attr,
        {kInit, "like {mean = 0.0, deviation = 0.02}", isInit},
        {kOffloaded, "a unit attribute", is<UnitAttr>},
        {kAlwaysUpdated, "a unit attribute", is<UnitAttr>},
+       {kAccumulation, R"("add" or "apply")", isAccumulation},
        {kShared, "a unit attribute", is<UnitAttr>},
        {kCopyOf, "a string", is<StringAttr>},
        {kStateOf, "a string", is<StringAttr>},
+       {kGradientOf, "a string", is<StringAttr>},
        {kStateSharding, "a #dist.sharding", is<ShardingAttr>},
        {kGradientSharding, "a #dist.sharding", is<ShardingAttr>},
        {kBound, "an i64 of at least 0", isCount},

@@ -107,9 +107,7 @@ LogicalResult TensorOp::verify() {
   NamedAttribute ofResult(
       dist::kRole, StringAttr::get(getContext(), toString(Role::Result)));
   auto isOfResult = [](NamedAttribute attr) {
-    return (attr.getName() == dist::kCheck ||
-            attr.getName() == dist::kGradientOf) &&
-           isa<StringAttr>(attr.getValue());
+    return attr.getName() == dist::kCheck && isa<StringAttr>(attr.getValue());
   };
   for (NamedAttribute attr : getInfo())
     if (attr != ofResult && !isOfResult(attr) &&

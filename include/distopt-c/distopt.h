@@ -222,7 +222,7 @@ DistOptError *distoptSessionStart(const DistOptBundle *bundle,
  * keeps alive and whose client it shares: the same model for another shape of
  * batch, or without its optimizer. Tensors go by name, and those that both lay
  * out alike are shared in place. With `evaluates`, its steps neither count nor
- * change the optimizer's state. */
+ * change the optimizer's state, other than its accumulated gradients. */
 DistOptError *distoptSessionStartBeside(const DistOptBundle *bundle,
                                         DistOptSession *home, int evaluates,
                                         DistOptSession **session);

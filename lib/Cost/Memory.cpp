@@ -169,6 +169,8 @@ private:
 };
 
 Kind kindOf(const TensorInfo &tensor) {
+  if (tensor.isAccumulator())
+    return Gradients;
   if (tensor.role == Role::State)
     return tensor.isRoundedWeight() ? Weights : Optimizer;
   return isKept(tensor.role) ? Weights : Batch;

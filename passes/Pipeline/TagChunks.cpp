@@ -175,6 +175,7 @@ public:
       for (Value result : op.getResults())
         stages[result] = {getPlace(&op).getStages().begin(),
                           getPlace(&op).getStages().end()};
+    findFollowers();
   }
 
   void run() {
@@ -197,6 +198,23 @@ public:
   }
 
 private:
+  /// A weight lives wherever its copy does, and an accumulator wherever its
+  /// weight does. A step needs that anyway, and a program that only accumulates
+  /// must place these tensors as the step does, to share them with it.
+  void findFollowers() {
+    DenseMap<Attribute, Value> named;
+    for (BlockArgument argument : function.getArguments())
+      if (auto name = TensorAttrs(argument).get<StringAttr>(kName))
+        named[name] = argument;
+    for (BlockArgument argument : function.getArguments()) {
+      TensorAttrs attrs(argument);
+      if (Value weight = named.lookup(attrs.get<StringAttr>(kCopyOf)))
+        followers.emplace_back(weight, argument);
+      if (Value weight = named.lookup(attrs.get<StringAttr>(kGradientOf)))
+        followers.emplace_back(argument, weight);
+    }
+  }
+
   Value updatedBy(unsigned result) {
     std::optional<int64_t> argument = TensorAttrs(function, result).updates();
     return argument ? function.getArgument(*argument) : Value();
@@ -231,6 +249,9 @@ private:
 
   bool spreadNeeds() {
     bool changed = false;
+    for (auto [follower, leader] : followers)
+      for (int64_t stage : stages.at(leader))
+        changed |= stages.at(follower).insert(stage).second;
     for (Operation &op : llvm::reverse(function.front())) {
       for (OpOperand &operand : op.getOpOperands()) {
         Operation *producer = operand.get().getDefiningOp();
@@ -271,6 +292,8 @@ private:
 
   func::FuncOp function;
   DenseMap<Value, std::set<int64_t>> stages;
+  /// Each first argument is on all stages of the second.
+  SmallVector<std::pair<Value, Value>> followers;
 };
 
 struct TagChunksPass : ModulePass<impl::TagChunksBase<TagChunksPass>> {

@@ -30,6 +30,15 @@ static Expr convertPartials(Expr value, Type element) {
       value.getBuilder(), value.type().clone(element), value));
 }
 
+SmallVector<BlockArgument> withAccumulation(func::FuncOp function,
+                                            StringRef kind) {
+  return llvm::filter_to_vector(
+      function.getArguments(), [&](BlockArgument argument) {
+        auto own = TensorAttrs(argument).get<StringAttr>(kAccumulation);
+        return own && own.getValue() == kind;
+      });
+}
+
 Expr scaled(Expr tensor, Value factor) {
   return tensor * tensor.with(factor)
                       .convert(tensor.elementType())
@@ -43,6 +52,9 @@ Gradients::Gradients(func::FuncOp function, ImplicitLocOpBuilder &builder,
     unscaling = 1 / Expr(builder, lossScale);
   if (Attribute type = getModuleAttr(function, nn::kReductionType))
     reductionType = cast<TypeAttr>(type).getValue();
+  for (unsigned number = 0; number < function.getNumArguments(); ++number)
+    if (Attribute parameter = function.getArgAttr(number, kGradientOf))
+      accumulators[parameter] = function.getArgument(number);
   int64_t chunk = 0;
   for (Operation &op : function.front()) {
     if (auto split = dyn_cast<SplitPointOp>(op))
@@ -88,9 +100,13 @@ Expr Gradients::sum(BlockArgument parameter, Value gradient) {
     builder.setLoc(parameter.getLoc());
     Expr total = reduce(TensorAttrs(parameter), gradient)
                      .convert(nn::computeType(getElementTypeOrSelf(gradient)));
-    entries[parameter] = {unscaling ? scaled(total, unscaling) : total,
+    if (unscaling)
+      total = scaled(total, unscaling);
+    Value earlier =
+        accumulators.lookup(TensorAttrs(parameter).get<StringAttr>(kName));
+    entries[parameter] = {earlier ? total.with(earlier) + total : total,
                           chunkOf(gradient),
-                          matchPattern(gradient, m_AnyZeroFloat())};
+                          !earlier && matchPattern(gradient, m_AnyZeroFloat())};
   }
   return {builder, entries[parameter].gradient};
 }

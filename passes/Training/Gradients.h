@@ -14,6 +14,10 @@ dist::ShardingAttr stateShardingOf(const dist::TensorAttrs &parameter);
 /// if `sharding` leaves anything to completion.
 nn::Expr isolate(nn::Expr value, dist::ShardingAttr sharding);
 
+/// Returns the parameters whose `dist.accumulation` is `kind`.
+llvm::SmallVector<mlir::BlockArgument>
+withAccumulation(mlir::func::FuncOp function, llvm::StringRef kind);
+
 /// Multiplies a tensor by a scalar of any float type.
 nn::Expr scaled(nn::Expr tensor, mlir::Value factor);
 
@@ -27,7 +31,8 @@ public:
             mlir::Value lossScale);
 
   /// Returns the gradient summed over all ranks, unscaled, and sharded like the
-  /// parameter's state. The ops are built on the first call for a parameter.
+  /// parameter's state. It includes what earlier calls have accumulated. The
+  /// ops are built on the first call for a parameter.
   nn::Expr sum(mlir::BlockArgument parameter, mlir::Value gradient);
   /// Returns the norm, in f64, of all gradients that `sum` has returned so far.
   nn::Expr norm() const;
@@ -52,6 +57,8 @@ private:
   /// One over the loss scale, or null if the loss is not scaled.
   mlir::Value unscaling;
   llvm::DenseMap<mlir::Operation *, int64_t> chunks;
+  /// The accumulators, by the names of their parameters.
+  llvm::DenseMap<mlir::Attribute, mlir::Value> accumulators;
   llvm::MapVector<mlir::Value, Entry> entries;
 };
 

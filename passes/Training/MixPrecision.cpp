@@ -12,6 +12,7 @@
 // bits. Ops that are marked `nn.full_precision` are left alone.
 
 #include "FullPrecision.h"
+#include "Gradients.h"
 #include "SavedInputs.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -125,6 +126,7 @@ private:
 
   void addCopiesOfWeights() {
     DenseSet<Value> readInFull = findFullPrecisionWeights(function);
+    SmallVector<BlockArgument> accumulating = withAccumulation(function, "add");
     InheritingBuilder builder(function.front().getTerminator());
     builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
     nn::SignatureEditor editor(function);
@@ -144,6 +146,10 @@ private:
           nn::Expr(builder, editor.results[i].value).convert(narrow),
           addCopy(master, editor));
     }
+    // A program that only accumulates reads the copies that the steps refresh.
+    for (BlockArgument master : accumulating)
+      if (needsCopy(master) && !readInFull.contains(master))
+        addCopy(master, editor);
   }
 
   /// Adds the 16-bit copy of a weight. The copy is sharded as the weight was,

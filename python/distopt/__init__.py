@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from distopt.runtime.client import Launch
@@ -20,8 +21,9 @@ from distopt.runtime.topology import Topology
 from distopt.torch import tape
 
 if TYPE_CHECKING:
-    from torch import Tensor, nn, optim
+    from torch import nn, optim
 
+    from distopt import hf as hf
     from distopt import jax as jax
     from distopt.torch.meta import meta
     from distopt.torch.trainer.trainer import Trainer
@@ -44,7 +46,7 @@ tape.start()
 def parallelize(
     model: nn.Module,
     optimizer: optim.Optimizer | None,
-    example_batch: Mapping[str, Tensor],
+    example_batch: Mapping[str, Any],
     *,
     backend: str = "cpu",
     plan: PlanSource = None,
@@ -52,6 +54,7 @@ def parallelize(
     cuda_graph: bool = False,
     arch: str | None = None,
     dynamic_shapes: bool = True,
+    outputs: Iterable[str | int] = (),
     **plan_keys: Any,
 ) -> Trainer:
     """Compiles a training step of `model` for the ranks of a plan.
@@ -59,7 +62,8 @@ def parallelize(
     The model and the optimizer remain the source of truth: reading them gives the trained state,
     and a change to them reaches the next step.
 
-    `model` takes `example_batch` as keywords, and returns the loss or an object with `.loss`.
+    `model` takes `example_batch` as keywords, and returns the loss, or a dict or an object with
+    a `loss`. After a call, `trainer.outputs` has its scalars and the entries that `outputs` names.
     `optimizer` is `torch.optim.SGD`, `Adam` or `AdamW`; with `None`, a step is the forward pass
     alone. `plan` is a JSON file or a dict, and `plan_keys` add to its keys or replace them.
 
@@ -70,20 +74,26 @@ def parallelize(
     One compilation serves batches of all shapes. Without `dynamic_shapes`, each shape is compiled
     by itself, which takes less time if there is only one.
     """
+    from distopt.torch.frontend import training_objective
+    from distopt.torch.trainer.tasks import Task
     from distopt.torch.trainer.trainer import Trainer
 
+    first = Task("starting a trainer", training_objective(outputs))
     launch = Launch(backend, arch, timeout, cuda_graph)
-    return Trainer(model, optimizer, example_batch, Plan(plan, plan_keys), launch, dynamic_shapes)
+    return Trainer(
+        model, optimizer, first, example_batch, Plan(plan, plan_keys), launch, dynamic_shapes
+    )
 
 
 def estimate(
     model: nn.Module,
     optimizer: optim.Optimizer | None,
-    example_batch: Mapping[str, Tensor],
+    example_batch: Mapping[str, Any],
     *,
     backend: str = "cpu",
     plan: PlanSource = None,
     dynamic_shapes: bool = True,
+    outputs: Iterable[str | int] = (),
     **plan_keys: Any,
 ) -> Report:
     """Returns the report that `parallelize` would give, but allocates and compiles nothing.
@@ -99,7 +109,8 @@ def estimate(
 
     frontend.check_model(model)
     described = None if optimizer is None else Optimizer(optimizer, model)
-    request = frontend.Request(model, example_batch, frontend.call_for_loss)
+    objective = replace(frontend.training_objective(outputs), keeps_scalars=False)
+    request = frontend.Caller(model).request(objective, frontend.Batch.of(example_batch))
     initial_values = find_initial_values(model, needs_parameters=False)
     trained = described.parameters if described else None
 
@@ -107,14 +118,14 @@ def estimate(
         return frontend.Forward(request, trained, initial_values, History())
 
     forward = StaticDims().trace(request, forward_for) if dynamic_shapes else forward_for(request)
-    example = forward.symbols_for(tensor.shape for tensor in example_batch.values())
+    example = forward.symbols_for(tensor.shape for tensor in request.batch.values())
     sources = step.sources_of(model, forward, described, Plan(plan, plan_keys), example=example)
     return Report.estimate(sources, backend)
 
 
 def export(
     model: nn.Module,
-    example_batch: Mapping[str, Tensor],
+    example_batch: Mapping[str, Any],
     path: str | os.PathLike[str],
     *,
     dynamic_shapes: bool = False,
@@ -126,8 +137,9 @@ def export(
     """
     from distopt.torch import frontend
 
-    variable = frontend.variable_dims(example_batch) if dynamic_shapes else None
-    function = frontend.translate(model, example_batch, variable=variable)
+    request = frontend.Caller(model).request(frontend.Objective(), frontend.Batch.of(example_batch))
+    variable = frontend.variable_dims(request.batch) if dynamic_shapes else {}
+    function = frontend.translate(replace(request, variable=variable))
     frontend.measure(function)
     write_whole(path, frontend.write_standalone(function, locations=False).encode("ascii"))
 
@@ -137,6 +149,8 @@ def __getattr__(name: str) -> Any:
         from distopt.torch.trainer.trainer import Trainer
 
         return Trainer
+    if name == "hf":
+        return importlib.import_module("distopt.hf")
     if name == "jax":
         return importlib.import_module("distopt.jax")
     if name == "meta":

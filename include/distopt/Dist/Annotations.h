@@ -45,6 +45,7 @@ constexpr llvm::StringLiteral kName = "dist.name", kAliases = "dist.aliases",
                               kStateOf = "dist.state_of",
                               kGradientOf = "dist.gradient_of",
                               kAlwaysUpdated = "dist.always_updated",
+                              kAccumulation = "dist.accumulation",
                               kStateSharding = "dist.state_sharding",
                               kGradientSharding = "dist.gradient_sharding";
 

@@ -48,6 +48,7 @@ def Dist_Dialect : Dialect {
     | argument | `dist.role` | `"input"` (the default), `"parameter"`, `"frozen"`, `"state"` or `"setting"` |
     | argument | `dist.init` | `{mean = 0.0, deviation = 0.02}`: the distribution to draw it from if it is not supplied; a normal one, unless `uniform` is a third entry |
     | argument | `dist.always_updated` | A parameter that no gradient reaches gets one of zeros, so it has optimizer state and decays |
+    | argument | `dist.accumulation` | `"add"`: a call adds the parameter's gradient to its accumulator, and updates nothing. `"apply"`: the update takes the accumulated gradient too, and clears it |
     | argument | `dist.state_sharding` | How a parameter's update and its optimizer state are sharded, if not as the parameter is |
     | argument | `dist.gradient_sharding` | How a parameter's gradient is sharded as soon as it is made |
     | argument | `dist.state_of` | The name of the parameter whose optimizer state or 16-bit copy it is |
@@ -55,7 +56,7 @@ def Dist_Dialect : Dialect {
     | argument | `dist.copy_of` | The name of the argument whose values it starts with, in a type of its own |
     | argument | `dist.bound`, `dist.ignored` | Its integers are in `[0, bound)`, or equal to `ignored` |
     | argument | `dist.shared` | Its dim 0 is not the batch. A plan does not shard an input that already has this attribute |
-    | result | `dist.gradient_of` | The name of the parameter whose gradient it is |
+    | argument, result | `dist.gradient_of` | The name of the parameter whose gradient it is. Such an argument is an accumulator |
     | result | `dist.check` | The result is an i64 scalar, and a step in which it is not zero fails with this message and updates nothing. `{}` stands for the value |
     | result | `dist.updates` | The number of the argument whose next value it is. An optimizer starts from a parameter's next value in place of the old one |
   }];

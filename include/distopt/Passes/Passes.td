@@ -117,6 +117,16 @@ def Autodiff : DistOptPass<"nn-autodiff"> {
   ];
 }
 
+def Accumulate : DistOptPass<"nn-accumulate"> {
+  let summary = "Lets gradients add up across calls";
+  let description = [{
+    Needs `nn-autodiff`. Each parameter with `dist.accumulation` gets a tensor of
+    state for the sum of its gradients, in at least 32 bits and without the loss's
+    scale. A program that adds to those sums loses its optimizer. A program that
+    applies them sets them to zero.
+  }];
+}
+
 def Optimizer : DistOptPass<"nn-optimizer"> {
   let summary = "Replaces gradients by updates of the parameters";
   let description = [{

@@ -52,6 +52,9 @@ struct TensorInfo {
   bool isRoundedWeight() const {
     return stateOf && copyOf && byteWidth(type) == 2;
   }
+  /// Whether it is the sum of a parameter's gradients since the last update.
+  /// Like PyTorch's `.grad`, such a sum is no part of a checkpoint.
+  bool isAccumulator() const { return gradientOf && role == Role::State; }
   /// The size of the global tensor.
   int64_t bytes() const { return product(layout.shape()) * byteWidth(type); }
 };

@@ -50,7 +50,7 @@ NonFiniteTensors findNonFinite(Session &session) {
   std::vector<const TensorInfo *> tensors;
   for (const TensorInfo &tensor : manifest.tensors)
     if (isKept(tensor.role) && tensor.written && isFloat(tensor.type) &&
-        !session.isRoundedCopy(tensor))
+        !session.isRoundedCopy(tensor) && !tensor.isAccumulator())
       tensors.push_back(&tensor);
   if (tensors.empty())
     return {};

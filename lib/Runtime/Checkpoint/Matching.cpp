@@ -65,7 +65,7 @@ void requireFit(const CheckpointIndex::Tensor &saved,
 
 bool isSavedAsTensor(const Session &session, const TensorInfo &tensor) {
   return isKept(tensor.role) && !session.isRoundedCopy(tensor) &&
-         tensor.name != kMissedStepsName;
+         !tensor.isAccumulator() && tensor.name != kMissedStepsName;
 }
 
 Matching Matching::of(const Session &session, const CheckpointIndex &index,

@@ -100,7 +100,7 @@ Shape indexOf(int64_t position, const Shape &shape) {
 }
 
 bool isGradient(const TensorInfo &tensor) {
-  return tensor.gradientOf.has_value();
+  return tensor.gradientOf && !tensor.isAccumulator();
 }
 
 bool isProbe(const TensorInfo &tensor) {
@@ -142,7 +142,7 @@ private:
   static std::optional<HostTensor> gradientOf(const std::string &parameter,
                                               Session &side) {
     for (const TensorInfo &tensor : side.manifest().tensors)
-      if (tensor.gradientOf == parameter)
+      if (isGradient(tensor) && tensor.gradientOf == parameter)
         return side.read(tensor);
     return std::nullopt;
   }

@@ -69,7 +69,8 @@ void Session::findAtHome(const Manifest &manifest, const TensorInfo &tensor,
       Executable::isInternal(tensor))
     return;
   bool evaluates = purpose == Purpose::Evaluation;
-  if (evaluates && tensor.written && tensor.role == Role::Parameter)
+  if (evaluates && tensor.written && tensor.role == Role::Parameter &&
+      std::ranges::none_of(manifest.tensors, &TensorInfo::isAccumulator))
     throw Error("a program that evaluates cannot have an optimizer, but this "
                 "one updates ",
                 inQuotes(tensor.name));
@@ -77,7 +78,7 @@ void Session::findAtHome(const Manifest &manifest, const TensorInfo &tensor,
   const TensorInfo *found = table.find(tensor.name);
   if (!found && tensor.copyOf)
     found = table.find(*tensor.copyOf);
-  if (!found && tensor.written && !evaluates)
+  if (!found && tensor.written && (!evaluates || tensor.isAccumulator()))
     throw Error("the program updates ", inQuotes(tensor.name),
                 ", which the one whose weights it is to use lacks");
   if (!found)
@@ -96,7 +97,8 @@ void Session::findAtHome(const Manifest &manifest, const TensorInfo &tensor,
 }
 
 bool Session::keepsChangesTo(const TensorInfo &tensor) const {
-  return purpose == Purpose::Training || tensor.role != Role::State;
+  return purpose == Purpose::Training || tensor.role != Role::State ||
+         tensor.isAccumulator();
 }
 
 const TensorInfo &Session::tensor(std::string_view name) const {

@@ -44,9 +44,8 @@ class Exported:
         model = program.module()
         origins.pin(model)
         _tie_again(model)
-        self._function = frontend.translate(
-            model, batch, call=self._call, name=path.name, variable=variable
-        )
+        request = frontend.Request(model, batch, self._call, variable=variable)
+        self._function = frontend.translate(request, path.name)
         frontend.measure(self._function)
 
     def to_text(self) -> str:

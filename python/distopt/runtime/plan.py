@@ -34,9 +34,8 @@ class Plan:
     def is_empty(self) -> bool:
         return not self._entries
 
-    @property
-    def seed(self) -> Any:
-        return self._entries.get("seed")
+    def get(self, key: str) -> Any:
+        return self._entries.get(key)
 
     def changed(self, **changes: Any) -> "Plan":
         return self._named(Plan(self._entries, changes))
@@ -55,9 +54,11 @@ class Plan:
         }
         if (size := self._entries.get("micro_batch_size")) is not None:
             changes = {"micro_batches": None, "micro_batch_size": size}
-        if evaluates:
-            changes |= dict.fromkeys(("recompute", "clip_grad_norm", "loss_scale"))
-        return self._named(Plan(entries, changes))
+        plan = self._named(Plan(entries, changes))
+        return plan.without_training() if evaluates else plan
+
+    def without_training(self) -> "Plan":
+        return self.changed(recompute=None, clip_grad_norm=None, loss_scale=None)
 
     def to_json(self, optimizer: Mapping[str, Any] | None, own_styles: Mapping[str, Any]) -> str:
         """The optimizer object always decides, so one plan serves Python and the tools.

@@ -22,7 +22,8 @@ public:
           const ClientOptions &options = {});
   Session(Bundle bundle, std::shared_ptr<Client> client);
 
-  /// An evaluation's steps neither count nor change the optimizer's state.
+  /// An evaluation's steps neither count nor change the optimizer's state,
+  /// though they may add to its accumulated gradients.
   enum class Purpose : uint8_t { Training, Evaluation };
   /// Starts beside the home of `other`. Refuses a program that does not fit it.
   Session(Bundle bundle, const std::shared_ptr<Session> &other,

@@ -16,27 +16,11 @@ from distopt.runtime.errors import Error
 from distopt.torch.aten import decompositions
 from distopt.torch.capture.batch_sizes import BatchDim, for_any_size
 from distopt.torch.capture.devices import without_autocast
-from distopt.torch.capture.tracing import Request, Tensors, Trace
+from distopt.torch.capture.tracing import Request, Trace
 from distopt.torch.graph.gradients import mark_stopped_gradients
 from distopt.torch.host.eager import Restart
 from distopt.torch.host.history import History
-from distopt.torch.ir.values import LOSS
 from distopt.torch.source.problems import Problems
-
-
-def call_for_loss(model: torch.nn.Module, batch: Tensors) -> Tensors:
-    output = model(**batch)
-    loss = getattr(output, "loss", output)
-    if not isinstance(loss, torch.Tensor):
-        raise Error(
-            f"the model returned a {type(output).__name__} with no loss; it must return the "
-            "loss or an object with `.loss`. Does the example batch have the labels?"
-        )
-    if loss.numel() != 1 or not loss.is_floating_point():
-        raise Error(
-            f"the loss must be one float, not a {loss.dtype} tensor of shape {list(loss.shape)}"
-        )
-    return {LOSS: loss.reshape(())}
 
 
 def capture(

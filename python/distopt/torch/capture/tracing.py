@@ -72,6 +72,8 @@ class Request:
     is_grad_enabled: bool = True
     # The dims of the batch that are traced for any size.
     variable: batch_sizes.VariableDims = field(default_factory=dict)
+    # The objects beside the model that the call reads or changes, by the names for their paths.
+    roots: Mapping[str, object] = field(default_factory=dict)
 
 
 class _Root(torch.nn.Module):
@@ -102,7 +104,7 @@ class Trace:
         self.tensors, self.has_host = tensors, request.has_host
         shapes = [list(tensor.shape) for tensor in request.batch.values()]
         self.numbers = Numbers(history, (shapes, request.evaluates), problems)
-        self.objects = Objects(request.model, history, self.numbers)
+        self.objects = Objects(request.model, request.roots, history, self.numbers)
         self._request, self._history, self._problems = request, history, problems
         self._sees_exceptions = sees_exceptions
         self._is_under_a_mode = bool(switches.function_modes())

@@ -59,14 +59,8 @@ def _measured(tensor: torch.Tensor) -> Distribution | None:
 
 
 def of_batch(batch: Mapping[str, torch.Tensor], state: list[Argument]) -> list[Argument]:
-    if not isinstance(batch, Mapping):
-        raise Error(f"the example batch must be a dict of tensors, not a {type(batch).__name__}")
     taken = {LOSS, *(name for argument in state for name in (argument.name, *argument.aliases))}
     for name, tensor in batch.items():
-        if not isinstance(name, str):
-            raise Error(f"the batch's keys must be the model's keywords, not {name!r}")
-        if not isinstance(tensor, torch.Tensor):
-            raise Error(f'the batch\'s "{name}" must be a tensor, not a {type(tensor).__name__}')
         if name in taken:
             raise Error(f"the batch's \"{name}\" has the name of the loss or of a model's tensor")
         _check_tensor(f'the batch\'s "{name}"', tensor)

@@ -1,6 +1,7 @@
 """A model's forward pass as a function, with its links to the model's Python objects."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch.fx import Node
@@ -8,9 +9,9 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from distopt.runtime.errors import Error
 from distopt.torch import meta
-from distopt.torch.capture.batch_sizes import SizeGuards, VariableDims
-from distopt.torch.capture.capture import call_for_loss, capture
-from distopt.torch.capture.tracing import Call, Request
+from distopt.torch.capture.batch_sizes import SizeGuards
+from distopt.torch.capture.capture import capture
+from distopt.torch.capture.tracing import Request
 from distopt.torch.frontend import arguments, bounds
 from distopt.torch.frontend.named_sizes import NamedSizes
 from distopt.torch.frontend.translation import Translation
@@ -121,17 +122,11 @@ def check_model(model: object) -> None:
         raise Error('distopt computes constants, so call it outside `with torch.device("meta")`')
 
 
-def translate(
-    model: torch.nn.Module,
-    batch: Mapping[str, torch.Tensor],
-    *,
-    call: Call = call_for_loss,
-    name: str | None = None,
-    variable: VariableDims | None = None,
-) -> Function:
+def translate(request: Request, name: str | None = None) -> Function:
     """Returns the model as a standalone function, which runs with no Python around it."""
+    model = request.model
     check_model(model)
-    request = Request(model, batch, call, has_host=False, variable=variable or {})
+    request = replace(request, has_host=False)
     forward = Forward(request, None, meta.find_initial_values(model), History(), name)
     function, interface = forward.function, forward.interface
     problems = Problems()

@@ -8,6 +8,7 @@
 | Other tensors that the forward pass sets        | Results, which the host reads                 |
 """
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -236,7 +237,7 @@ class Translation:
 
 
 def _reached_by_gradient(function: Function) -> set[Value]:
-    reached = {next(iter(function.results.values()))}
+    reached = set(itertools.islice(function.results.values(), 1))
     for op in reversed(function.ops):
         if op in reached and _passes_gradient(op):
             reached.update(op.operands)

@@ -15,7 +15,7 @@ import io
 import logging
 import sys
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from enum import Enum
 from types import BuiltinFunctionType, CellType, FunctionType, ModuleType
 from typing import Any
@@ -53,7 +53,7 @@ from distopt.torch.source.names import without_wrappers
 
 _ATOMS = (type(None), bool, str, bytes, Enum, torch.dtype, torch.device, logging.Logger)
 # The objects of these packages are no part of a model, and change as it is traced.
-_TRACERS_OWN = ("torch._", "torch.fx.", "distopt.")
+_TRACERS_OWN = ("torch._", "torch.fx.", "distopt.torch.", "distopt.runtime.")
 _REGISTRIES = ("_parameters", "_buffers", "_modules")
 _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backward_pre_hooks")
 
@@ -61,7 +61,14 @@ _GLOBAL_HOOKS = ("forward_hooks", "forward_pre_hooks", "backward_hooks", "backwa
 class Objects(contextlib.ExitStack):
     """While entered, it intercepts attribute reads. On exit, it restores every object."""
 
-    def __init__(self, model: torch.nn.Module, history: History, numbers: Numbers) -> None:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        others: Mapping[str, object],
+        history: History,
+        numbers: Numbers,
+    ) -> None:
+        """The traced code reaches `others` too. Their paths begin with their keys."""
         super().__init__()
         self.containers: list[Container] = []
         # NumPy's arrays, each with a copy.
@@ -75,11 +82,11 @@ class Objects(contextlib.ExitStack):
         # This hook gets the path of each attribute that is advanced like a counter.
         self.on_count: Callable[[str], None] = lambda path: None
         self.namespaces = Namespaces(self, needs_shadows=history.needs_shadows)
-        self._model, self._history, self._numbers = model, history, numbers
+        self._model, self._others, self._history, self._numbers = model, others, history, numbers
         self._nodes: dict[int, Node] = {}
         self._attributes: dict[int, Container] = {}
         self._module_attributes: list[Container] = []
-        # The model's modules, and the hooks of all modules.
+        # The model's modules, the hooks of all modules, and the other objects.
         self._roots: list[Node] = []
         self._pending: deque[Node] = deque()
         self._interceptor = Interceptor(self._note_read, self._note_write)
@@ -98,7 +105,7 @@ class Objects(contextlib.ExitStack):
             self.enter_context(mock.patch.dict(hooks.node.value, hooks.before, clear=True))
             self._read_all(hooks)
             nodes.append(hooks.node)
-        self._roots = nodes
+        self._roots = [*nodes, *(self.visit(each, path) for path, each in self._others.items())]
         return self
 
     @property

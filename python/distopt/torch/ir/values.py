@@ -166,6 +166,8 @@ class Argument(Value):
         self.aliases: list[str] = []
         # Whether the optimizer updates the parameter even where no gradient reaches it.
         self.always_updated = False
+        # Whether the program adds to the parameter's accumulated gradient, or applies it.
+        self.accumulation: Literal["add", "apply"] | None = None
         self.reaches_parameter = role == "parameter"
 
 

@@ -88,6 +88,8 @@ def _argument_attributes(argument: Argument, bound: Bound | None) -> list[str]:
     found.append(f'dist.role = "{argument.role}"')
     if argument.always_updated:
         found.append("dist.always_updated")
+    if argument.accumulation:
+        found.append(f'dist.accumulation = "{argument.accumulation}"')
     if init := argument.distribution:
         mean, deviation = literals.double(init.mean), literals.double(init.deviation)
         uniform = ", uniform" if init.is_uniform else ""

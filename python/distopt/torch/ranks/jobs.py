@@ -8,9 +8,11 @@ from distopt.runtime.job import Job
 
 def current_job(backend: str) -> Job:
     """Returns torchrun's processes under torchrun, and otherwise the back end's own."""
-    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
-        return _torchrun_job()
-    return Job.of_backend(backend)
+    return _torchrun_job() if is_under_torchrun() else Job.of_backend(backend)
+
+
+def is_under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1"
 
 
 @functools.cache

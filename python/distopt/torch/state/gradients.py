@@ -1,5 +1,7 @@
 """Refuses what a script does to its parameters' gradients between steps."""
 
+from collections.abc import Container
+
 import torch
 
 from distopt.runtime.errors import Error
@@ -19,13 +21,18 @@ class GradientCheck:
         for mirror in used:
             self._used[mirror] = self._used.get(mirror, False) or mirror in changed
 
-    def check(self, trained: set[int]) -> None:
-        """`trained` has the identities of the parameters that the optimizer holds."""
+    def check(self, trained: set[int], accumulating: Container[str]) -> None:
+        """`trained` has the identities of the optimizer's parameters.
+
+        Those that `accumulating` names have a gradient that the trainer follows.
+        """
         for mirror, is_changed in self._used.items():
             parameter = mirror.tensor
             if mirror.name is None or id(parameter) not in trained:
                 continue
             check_hooks(mirror.name, parameter)
+            if mirror.name in accumulating:
+                continue
             with torch._C.DisableTorchFunctionSubclass():
                 if parameter.grad is not None and not is_changed and parameter.grad.any():
                     raise Error(

@@ -81,6 +81,10 @@ class Mirrors:
     def remove(self, mirror: Mirror) -> None:
         """Stops mirroring, and leaves an ordinary tensor with the present values."""
         self.expose(mirror)
+        self.forget(mirror)
+
+    def forget(self, mirror: Mirror) -> None:
+        self._guards.take_off(mirror.tensor)
         mirror.name = mirror.checksum = None
         del self._by_tensor[id(mirror.tensor)]
         for members in (self.open, self.current, self.changed):
@@ -196,11 +200,14 @@ class Mirrors:
                 self.expose(mirror)
             self._aliases.release(tensor)
             self._guards.take_off(tensor)
+            # Autograd adds to a `.grad` out of its guard's sight.
+            if own and tensor.is_leaf and (gradient := self._by_tensor.get(id(tensor.grad))):
+                self.expose(gradient)
 
     def _on_clip(self, tensor: Tensor) -> None:
-        """Refuses to clip gradients, unless the script's own backward pass has produced some."""
+        """Refuses to clip gradients, unless some are accumulated or are the script's own."""
         is_trained = self._by_tensor.get(id(tensor)) not in self.current
-        if is_trained and all(mirror.tensor.grad is None for mirror in self.open):
+        if is_trained and not any(x.tensor.is_leaf and x.tensor.grad is not None for x in self):
             raise Error(
                 "there is no gradient to clip, since the trainer's step has made the update; "
                 "give parallelize a clip_grad_norm, and read trainer.gradient_norm"

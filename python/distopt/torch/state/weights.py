@@ -69,6 +69,11 @@ class Weights:
             del self.bound[name]
             self._written_by.clear()
 
+    def discard(self, name: str) -> None:
+        """Stops mirroring a tensor without fetching it. If it is outdated, its uses raise."""
+        self.mirrors.forget(self.bound.pop(name))
+        self._written_by.clear()
+
     def clear(self, name: str) -> None:
         """Makes the next `send` set the ranks' tensor to zero."""
         self._cleared.add(name)

@@ -84,6 +84,10 @@ def placeholder(shape: Collection[int], dtype: torch.dtype, device: torch.device
     return _unreadable(dtype, device).expand(tuple(shape))
 
 
+def placeholder_like(tensor: Tensor) -> Tensor:
+    return placeholder(tensor.shape, tensor.dtype, tensor.device).detach()
+
+
 def hide(tensor: Tensor) -> Tensor:
     """Swaps the tensor's data for a placeholder, and returns a tensor that holds the old memory."""
     with torch._C.DisableTorchFunction():

@@ -18,15 +18,15 @@ from distopt.torch.state.carried import Carried
 from distopt.torch.state.moments import moments_in
 from distopt.torch.trainer import adapters
 from distopt.torch.trainer.attachments import pack, unpack
-from distopt.torch.trainer.batches import Batch
 from distopt.torch.trainer.follower import Follower
+from distopt.torch.trainer.tasks import Example
 
 Folder = str | os.PathLike[str]
 
 _SAVING, _LOADING = "saving a checkpoint", "loading a checkpoint"
 
 
-def save(follower: Follower, example: Batch, folder: Folder, overwrite: bool, extra: Any) -> None:
+def save(follower: Follower, example: Example, folder: Folder, overwrite: bool, extra: Any) -> None:
     follower.synchronize(_SAVING, example)
     follower.require_values()
     parts: dict[str, bytes] = {}
@@ -35,7 +35,7 @@ def save(follower: Follower, example: Batch, folder: Folder, overwrite: bool, ex
     follower.programs.home.session.save(folder, overwrite, pack(parts, "the attachment"), export)
 
 
-def load(follower: Follower, example: Batch, folder: Folder, weights_only: bool) -> Any:
+def load(follower: Follower, example: Example, folder: Folder, weights_only: bool) -> Any:
     """Returns the checkpoint's `extra`. All checks come before anything changes."""
     parts: dict[str, Any] = {}
     tensors: dict[str, Any] = {}

@@ -6,6 +6,7 @@ ranks have run, `write_back` marks the user's tensors as outdated and repeats th
 side effects.
 """
 
+import hashlib
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -16,30 +17,46 @@ from distopt.runtime.client import Launch
 from distopt.runtime.errors import Error
 from distopt.runtime.native import load_library
 from distopt.runtime.plan import Plan
-from distopt.torch.frontend import arguments
+from distopt.torch.frontend import Caller, arguments
 from distopt.torch.host.nodes import Bindings
 from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.optim.other_optimizers import OtherOptimizers
 from distopt.torch.ranks.jobs import current_job
 from distopt.torch.ranks.processes import Processes
 from distopt.torch.ranks.tensors import Tensors, checksum_of
+from distopt.torch.state.accumulators import Accumulators
 from distopt.torch.state.gradients import GradientCheck
 from distopt.torch.state.mirrors import Mirror
 from distopt.torch.state.moments import Moments
 from distopt.torch.state.weights import Weights
-from distopt.torch.trainer.batches import Batch
+from distopt.torch.trainer.accumulation import Accumulation
+from distopt.torch.trainer.batches import Inputs, shapes_of
 from distopt.torch.trainer.programs import Programs
-from distopt.torch.trainer.variants import BatchShapes, Variant, Variants
+from distopt.torch.trainer.tasks import Example
+from distopt.torch.trainer.variants import Variant, Variants
 
 _CLOSING = "closing the trainer"
 
 
 @dataclass
-class Run:
-    """A program that is ready for its batch."""
+class Choice:
+    """A trace that is valid for a call."""
 
+    example: Example
     variant: Variant
     bindings: Bindings
+    accumulation: Accumulation
+
+    def describe(self) -> str:
+        """Returns a text that is equal in processes which need the same program."""
+        needs = self.variant.digest, shapes_of(self.example.batch.tensors), self.accumulation
+        return hashlib.sha256(repr(needs).encode()).hexdigest()
+
+
+@dataclass
+class Run(Choice):
+    """A program that is ready for its batch."""
+
     program: Tensors
 
 
@@ -59,7 +76,10 @@ class Follower:
         self.processes = Processes(current_job(launch.backend))
         self.weights = Weights(self.processes)
         self.moments = Moments(self.optimizer, self.weights) if self.optimizer else None
-        self.variants = Variants(model, self.optimizer, self.weights.mirrors, dynamic_shapes)
+        self.accumulators, self.caller = Accumulators(self.weights), Caller(model)
+        self.variants = Variants(
+            model, self.caller, self.optimizer, self.weights.mirrors, dynamic_shapes
+        )
         self.programs = Programs(
             model, self.optimizer, plan, launch, self.processes, self.weights, self.moments
         )
@@ -69,17 +89,26 @@ class Follower:
         self._others = None if optimizer is None else OtherOptimizers(optimizer)
         self._overlaps: set[frozenset[Mirror]] = set()
 
-    def choose(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
+    def choose(self, example: Example) -> Choice:
         """Finds or makes the trace for the model as it is now. It does not communicate."""
         self._detect_changes()
-        if self.optimizer and not evaluates:
+        if self.optimizer and not example.task.evaluates:
             self.optimizer.check_step()
             if self._gradients:
-                self._gradients.check(set(map(id, self.optimizer.parameters)))
-        return self.variants.get(example, evaluates=evaluates)
+                self._gradients.check(
+                    set(map(id, self.optimizer.parameters)), self.accumulators.pending
+                )
+        variant, bindings = self.variants.get(example)
+        self.accumulators.follow(variant.state_with(bindings))
+        accumulation = self.programs.accumulation_for(
+            variant, self.accumulators.pending, adds=example.task.accumulates
+        )
+        return Choice(example, variant, bindings, accumulation)
 
-    def ready(self, call: str, variant: Variant, bindings: Bindings, shapes: BatchShapes) -> Run:
-        program = self.programs.get(variant, shapes)
+    def ready(self, call: str, choice: Choice) -> Run:
+        variant, bindings = choice.variant, choice.bindings
+        shapes = shapes_of(choice.example.batch.tensors)
+        program = self.programs.get(variant, shapes, choice.accumulation)
         interface, settings = variant.forward.interface, dict[str, tuple[Any, Any]]()
 
         def gather_settings() -> dict[str, Any]:
@@ -95,20 +124,29 @@ class Follower:
         _require_equal(self._send(call, variant.state_with(bindings), gather_settings))
         for name, (value, version) in settings.items():
             self.programs.write_setting(program, name, value, version)
-        return Run(variant, bindings, program)
+        return Run(**vars(choice), program=program)
 
     def require_values(self) -> None:
         self.variants.meta.require_values(self.state.values())
 
-    def write_back(self, call: str, run: Run, batch: Batch) -> None:
-        """Gives the model and the optimizer what a step has changed."""
-        forward, program = run.variant.forward, run.program
+    def write_back(self, call: str, run: Run, batch: Inputs) -> Any:
+        """Gives the model and the optimizer what a call has changed. Returns the kept outputs."""
+        forward, program, task = run.variant.forward, run.program, run.example.task
+        if task.accumulates:
+            self.accumulators.note_added(run.accumulation.names, self.state)
+        else:
+            self.accumulators.note_applied(run.accumulation.names)
         if forward.reassigned:
             # When the forward pass reassigns a buffer, the old tensor keeps its old values.
             self.weights.release(forward.reassigned)
             self.state = dict(self.state)
         self.weights.note_step(program)
-        if self.moments and self.optimizer and self._others and not run.variant.evaluates:
+        if (
+            self.moments
+            and self.optimizer
+            and self._others
+            and not (task.evaluates or task.accumulates)
+        ):
             self._others.note_step(forward.untrained)
             self.moments.note_step(program)
             self.optimizer.note_step()
@@ -126,8 +164,9 @@ class Follower:
         for index, view in forward.views.items():
             assigned[index] = view.take(assigned[index], batch, run.bindings, assigned)
         forward.effects.apply(run.bindings, assigned)
+        return self.caller.take_outputs()
 
-    def synchronize(self, call: str, example: Batch, also_held: Collection[str] = ()) -> None:
+    def synchronize(self, call: str, example: Example, also_held: Collection[str] = ()) -> None:
         """Sends the model's present tensors to the home program.
 
         Only a new tensor needs a trace.
@@ -142,9 +181,7 @@ class Follower:
 
         if any(self.processes.agree(call, needs_room)):
             found: list[Variant] = []
-            self.processes.agree(
-                call, lambda: found.append(self.variants.get(example, evaluates=False)[0])
-            )
+            self.processes.agree(call, lambda: found.append(self.variants.get(example)[0]))
             self.programs.make_room(found[0], also_held)
         self._send(call, state, dict)
 
@@ -183,6 +220,7 @@ class Follower:
         mirrors = self.weights.mirrors
         if self.optimizer:
             self.optimizer.follow()
+        self.accumulators.follow()
         overlaps = set(map(frozenset, mirrors.overlapping()))
         # A new trace refuses tensors that share memory, unless neither changes.
         if mirrors.retyped() or not overlaps <= self._overlaps:

@@ -27,12 +27,19 @@ from distopt.torch.state.counts import MISSED_STEPS
 from distopt.torch.state.moments import Moments, moments_in
 from distopt.torch.state.weights import COUNT, Weights, state_name
 from distopt.torch.trainer import seeds, step
+from distopt.torch.trainer.accumulation import Accumulation
+from distopt.torch.trainer.batches import BatchShapes
 from distopt.torch.trainer.static_dims import COMPILATIONS_BEFORE_WARNING, warn_of_compilations
-from distopt.torch.trainer.variants import BatchShapes, Variant
+from distopt.torch.trainer.variants import Variant
 
 # Loading a program for a shape takes a moment, and a loaded one holds its inputs and its GEMMs.
 _MOST_LOADED = 64
 _KEPT = ("parameter", "frozen", "state")
+_NO_ACCUMULATION = Accumulation()
+
+
+# A variant's digest, and what else tells its programs apart.
+_Key = tuple[str, Accumulation, BatchShapes]
 
 
 @dataclass
@@ -43,11 +50,14 @@ class _Holdings:
     # By the name of each parameter that is updated, the keys of its moments.
     moments: dict[str, tuple[str, ...]]
     has_seed: bool
+    # The parameters that have an accumulator.
+    accumulators: frozenset[str] = frozenset()
 
     def covers(self, other: "_Holdings") -> bool:
         return (
             self.weights == other.weights
             and self.has_seed >= other.has_seed
+            and self.accumulators >= other.accumulators
             and all(
                 name in self.moments and set(keys) <= set(self.moments[name])
                 for name, keys in other.moments.items()
@@ -68,16 +78,16 @@ class Programs:
         weights: Weights,
         moments: Moments | None,
     ) -> None:
-        self.seed: int | None = plan.seed
+        self.seed: int | None = plan.get("seed")
         # The home's plan, with all that the compiler has chosen.
         self.filled_plan: dict[str, Any] = {}
         self._model, self._optimizer, self._plan, self._launch = model, optimizer, plan, launch
         self._processes, self._weights, self._moments = processes, weights, moments
         self._holdings: _Holdings | None = None
         # By digest, the compilations. There are several where one does not take all shapes.
-        self._bundles: dict[str, list[Bundle]] = {}
+        self._bundles: dict[str, dict[Accumulation, list[Bundle]]] = {}
         # The programs that are loaded, from the least recently used on.
-        self._compiled: dict[tuple[str, BatchShapes], Tensors] = {}
+        self._compiled: dict[_Key, Tensors] = {}
         self._written_alone = WeakKeyDictionary[Tensors, list[str]]()
         self._settings: dict[tuple[Tensors, str], object] = {}
 
@@ -86,13 +96,41 @@ class Programs:
         assert self._processes.home
         return self._processes.home
 
-    def get(self, variant: Variant, shapes: BatchShapes) -> Tensors:
-        key = (variant.digest, shapes)
+    def accumulation_for(
+        self, variant: Variant, pending: Collection[str], *, adds: bool
+    ) -> Accumulation:
+        """`pending` names the parameters that have an accumulated gradient.
+
+        A step also applies the accumulators that hold zeros, so that one program serves all steps.
+        """
+        forward = variant.forward
+        if adds and not (self._optimizer and forward.updated):
+            raise Error("there is nothing to accumulate, since no parameter is trained")
+        if adds:
+            return Accumulation(tuple(forward.updated), adds=True)
+        if variant.evaluates or not (
+            self._optimizer and self._holdings and self._holdings.accumulators
+        ):
+            return _NO_ACCUMULATION
+        held = set(map(id, self._optimizer.parameters))
+        for name in set(pending) - forward.trained:
+            if id(variant.state[name]) in held:
+                raise Error(
+                    f'"{name}" has been frozen since it accumulated a gradient; freeze it after '
+                    "the step, or set its grad to None"
+                )
+        applied = self._holdings.accumulators.intersection(forward.updated).union(pending)
+        return Accumulation(
+            tuple(x for x in variant.state if x in applied and x in forward.trained)
+        )
+
+    def get(self, variant: Variant, shapes: BatchShapes, accumulation: Accumulation) -> Tensors:
+        key = (variant.digest, accumulation, shapes)
         if key not in self._compiled:
-            self.make_room(variant, shapes=shapes)
+            self.make_room(variant, accumulation.names, shapes, accumulation)
         if key not in self._compiled:
-            bundle, job = self._bundle_for(variant, shapes), self._processes.job
-            role: Role = "evaluates" if variant.evaluates else "trains"
+            bundle, job = self._bundle_for(variant, shapes, accumulation), self._processes.job
+            role: Role = "evaluates" if variant.evaluates or accumulation.adds else "trains"
             session = Session(bundle, self._launch, job, self.home.session, role)
             self._compiled[key] = Tensors(session)
             self._unload(self._others()[:-_MOST_LOADED])
@@ -100,7 +138,11 @@ class Programs:
         return self._compiled[key]
 
     def make_room(
-        self, variant: Variant, also_held: Collection[str] = (), shapes: BatchShapes | None = None
+        self,
+        variant: Variant,
+        also_held: Collection[str] = (),
+        shapes: BatchShapes | None = None,
+        accumulation: Accumulation = _NO_ACCUMULATION,
     ) -> None:
         """Sees that the home has all tensors of the variant, and the moments of `also_held`."""
         forward, optimizer = variant.forward, self._optimizer
@@ -110,6 +152,7 @@ class Programs:
             [(name, tuple(x.shape), x.dtype) for name, x in variant.state.items()],
             {name: possible[name] for name in (*updated, *also_held) if name in possible},
             seeds.is_random(forward.function) and not variant.evaluates,
+            frozenset(accumulation.names),
         )
         # Only a new home can draw a tensor that has come from the meta device.
         drawn = any(x.distribution and x.tensor.is_meta for x in forward.function.arguments)
@@ -120,6 +163,8 @@ class Programs:
             assert optimizer
             if name in earlier or optimizer.users.state.get(variant.state[name]):
                 needs.moments[name] = keys
+        if self._holdings:
+            needs.accumulators |= self._holdings.accumulators & needs.moments.keys()
         # A model that has nothing left to train, as after merging its adapter, can still be saved.
         is_done = bool(optimizer and self._holdings and not updated)
         is_runnable = not (variant.evaluates or is_done) and len(needs.moments) == len(updated)
@@ -159,7 +204,7 @@ class Programs:
         self._settings.clear()
 
     def digests(self) -> set[str]:
-        return {digest for digest, _ in self._others()}
+        return {digest for digest, *_ in self._others()}
 
     def drop(self, digests: Collection[str]) -> None:
         self._unload(sorted(key for key in self._others() if key[0] in digests))
@@ -176,17 +221,19 @@ class Programs:
         if home and not keeps_home:
             home.session.close()
 
-    def _others(self) -> list[tuple[str, BatchShapes]]:
+    def _others(self) -> list[_Key]:
         return [key for key, each in self._compiled.items() if each is not self._processes.home]
 
-    def _unload(self, keys: Iterable[tuple[str, BatchShapes]]) -> None:
+    def _unload(self, keys: Iterable[_Key]) -> None:
         for key in keys:
             self._compiled.pop(key).session.close()
             self.forget_settings()
 
-    def _bundle_for(self, variant: Variant, shapes: BatchShapes) -> Bundle:
+    def _bundle_for(
+        self, variant: Variant, shapes: BatchShapes, accumulation: Accumulation
+    ) -> Bundle:
         """Binds the first compilation that takes the shapes, and else compiles for them."""
-        bundles = self._bundles.setdefault(variant.digest, [])
+        bundles = self._bundles.setdefault(variant.digest, {}).setdefault(accumulation, [])
         for bundle in bundles:
             try:
                 return bundle.bind(shapes)
@@ -196,7 +243,7 @@ class Programs:
             warn_of_compilations(cause)
         optimizer = None if variant.evaluates else self._optimizer
         plan = self._plan_for(shapes, self.filled_plan, trains=not variant.evaluates)
-        bundles.append(self._compile(variant, shapes, optimizer, plan))
+        bundles.append(self._compile(variant, shapes, optimizer, plan, accumulation))
         return bundles[-1].bind(shapes)
 
     def _compile(
@@ -205,10 +252,12 @@ class Programs:
         shapes: BatchShapes,
         optimizer: Optimizer | None,
         plan: Plan,
+        accumulation: Accumulation,
         held: Collection[str] | None = None,
     ) -> Bundle:
-        example = variant.symbols_for(shapes)
-        sources = step.sources_of(self._model, variant.forward, optimizer, plan, held, example)
+        forward, example = variant.forward, variant.symbols_for(shapes)
+        with accumulation.marking(forward.function, set(forward.updated)):
+            sources = step.sources_of(self._model, forward, optimizer, plan, held, example)
         return Bundle.compile(sources, self._launch, self._processes.job)
 
     def _move(
@@ -217,13 +266,18 @@ class Programs:
         function = variant.forward.function
         if self.seed is None and seeds.needs_seed(function):
             self.seed = seeds.draw(self._processes)
-        # The choices that the compiler has made may not fit another set of modules.
+        # The choices that the compiler has made may not fit another set of modules, and the plan
+        # of a home that trains nothing lacks the entries for training.
         is_alike = self._holdings is not None and self._holdings.weights == needs.weights
+        is_alike = is_alike and bool(
+            (self._holdings and self._holdings.moments) or not self._optimizer
+        )
         trains = is_runnable or bool(needs.moments)
         plan = self._plan_for(shapes, self.filled_plan if is_alike else None, trains=trains)
         optimizer = self._optimizer if trains else None
         held = None if is_runnable else needs.moments
-        bundle = self._compile(variant, shapes, optimizer, plan, held)
+        accumulation = Accumulation(tuple(x for x in variant.state if x in needs.accumulators))
+        bundle = self._compile(variant, shapes, optimizer, plan, accumulation, held)
         job, old = self._processes.job, self._processes.home
         if old:
             home = Tensors(Session(bundle.bind(shapes), self._launch, job, old.session, "replaces"))
@@ -236,8 +290,8 @@ class Programs:
         self.filled_plan = Report(home.session.create_report())["plan"]
         needs.has_seed = seeds.is_random(function)
         self._holdings = needs
-        self._compiled = {(variant.digest, shapes): home} if is_runnable else {}
-        self._bundles = {variant.digest: [bundle]} if is_runnable else {}
+        self._compiled = {(variant.digest, accumulation, shapes): home} if is_runnable else {}
+        self._bundles = {variant.digest: {accumulation: [bundle]}} if is_runnable else {}
         self.forget_settings()
         self._weights.counts.forget()
         self._weights.counts.write(counts)
@@ -281,8 +335,11 @@ class Programs:
         self, shapes: BatchShapes, filled: Mapping[str, Any] | None, *, trains: bool
     ) -> Plan:
         plan = self._plan
+        if not trains and self._optimizer:
+            plan = plan.without_training()
         if self._processes.home:
-            slots = self.home.slots
-            rows = next((shape[0] for name, shape in shapes if slots[name].has_rows), 1)
+            # An input that the home does not know may have rows too.
+            shared = self.home.slots.keys() - self.home.inputs_with_rows()
+            rows = next((shape[0] for name, shape in shapes if shape and name not in shared), 1)
             plan = plan.resized(filled, rows, evaluates=not trains)
         return plan if self.seed is None else plan.changed(seed=self.seed)

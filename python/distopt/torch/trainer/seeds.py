@@ -31,9 +31,9 @@ def draw(processes: Processes) -> int:
 
 @contextlib.contextmanager
 def fresh_numbers(program: Tensors, processes: Processes, offset: int | None) -> Iterator[None]:
-    """Gives an evaluation its own random numbers.
+    """Gives an evaluation, or a call that accumulates, its own random numbers.
 
-    An evaluation does not advance the step count, so it would repeat the last evaluation's numbers.
+    Such a call does not advance the step count, so it would repeat the last one's numbers.
     Its seed comes from PyTorch's generator or, with `offset`, is derived from the run's seed.
     """
     before = {name: program[name] for name in (SEED, _STEP) if name in program}

@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import torch
+
 from distopt.torch.capture.batch_sizes import BatchDim, variable_dims
 from distopt.torch.frontend import Forward, Request
 from distopt.torch.ir.values import Function
-from distopt.torch.trainer.batches import Batch
 
 # After this many compilations for shapes alone, the user is told why they are needed.
 COMPILATIONS_BEFORE_WARNING = 4
@@ -44,7 +45,9 @@ class StaticDims:
         self._note(request.batch, forward.function, causes)
         return forward
 
-    def _note(self, batch: Batch, function: Function, causes: Mapping[BatchDim, str]) -> None:
+    def _note(
+        self, batch: Mapping[str, torch.Tensor], function: Function, causes: Mapping[BatchDim, str]
+    ) -> None:
         """`causes` says why a dim that was given a symbol is a number, if it is."""
         shapes = {each.name: each.shape for each in function.arguments if each.role == "input"}
         names, is_due = list(batch), False

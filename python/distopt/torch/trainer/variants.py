@@ -1,14 +1,14 @@
 """Caches the traces of a model, as `torch.compile` does.
 
 A *variant* is one trace, with the guards under which it holds. Variants are looked up by the
-batch's types and PyTorch's global modes, and the first whose guards pass is used. A model that
-alternates between `train()` and `eval()` therefore has two variants, and is traced twice. A variant
-holds for all shapes of the batch that the model's Python treats alike.
+objective, the batch's structure and types, and PyTorch's global modes, and the first whose guards
+pass is used. A model that alternates between `train()` and `eval()` therefore has two variants, and
+is traced twice. A variant holds for all shapes of the batch that the model's Python treats alike.
 """
 
 import hashlib
 import warnings
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -23,21 +23,14 @@ from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.state.carried import Carried
 from distopt.torch.state.meta_tensors import MetaTensors
 from distopt.torch.state.mirrors import Mirror, Mirrors
-from distopt.torch.trainer.batches import Batch
+from distopt.torch.trainer.batches import BatchShapes, shapes_of
 from distopt.torch.trainer.static_dims import StaticDims
+from distopt.torch.trainer.tasks import Example
 
 # This many variants are kept for each shape of batch. The least recently used is evicted.
 _MOST_VARIANTS = 8
 # After this many traces in a row, the user is told what makes the steps slow.
 _TRACES_BEFORE_WARNING = 6
-
-
-# The name and the shape of each input of a global batch.
-BatchShapes = tuple[tuple[str, tuple[int, ...]], ...]
-
-
-def shapes_of(batch: Batch) -> BatchShapes:
-    return tuple((name, tuple(tensor.shape)) for name, tensor in batch.items())
 
 
 @dataclass(eq=False)
@@ -72,6 +65,7 @@ class Variants:
     def __init__(
         self,
         model: torch.nn.Module,
+        caller: frontend.Caller,
         optimizer: Optimizer | None,
         mirrors: Mirrors,
         dynamic_shapes: bool,
@@ -79,21 +73,23 @@ class Variants:
         self.history, self.carried = History(), Carried(model)
         self.meta = MetaTensors()
         self._model, self._optimizer, self._mirrors = model, optimizer, mirrors
+        self._caller = caller
         self._by_case: dict[object, list[Variant]] = {}
         self._traces_in_a_row = 0
         self._static_dims = StaticDims() if dynamic_shapes else None
 
-    def get(self, example: Batch, *, evaluates: bool) -> tuple[Variant, Bindings]:
+    def get(self, example: Example) -> tuple[Variant, Bindings]:
         """Returns the variant for the model as it is now. The mirrors must already be guarded."""
+        batch, objective, evaluates = example.batch, example.task.objective, example.task.evaluates
+        self._caller.present(batch)
         switches.check_modes(trains=not evaluates)
         autocast = present_autocast()
-        types = tuple(
-            (tensor.ndim, tensor.dtype, tensor.requires_grad) for tensor in example.values()
-        )
+        types = tuple((name, x.ndim, x.dtype, x.requires_grad) for name, x in batch.tensors.items())
         is_grad_enabled = not evaluates and (bool(self._optimizer) or torch.is_grad_enabled())
-        case = (types, evaluates, autocast, is_grad_enabled, switches.present_switches())
+        modes = (evaluates, autocast, is_grad_enabled, switches.present_switches())
+        case = (objective, batch.nest, types, modes)
         variants, causes = self._by_case.setdefault(case, []), []
-        shapes = shapes_of(example)
+        shapes = shapes_of(batch.tensors)
         fitting = [variant for variant in variants if variant.symbols_for(shapes) is not None]
         for variant in fitting:
             try:
@@ -104,12 +100,10 @@ class Variants:
             variants.insert(0, variants.pop(variants.index(variant)))
             self._traces_in_a_row = 0
             return variant, bindings
-        request = frontend.Request(
-            self._model,
-            example,
-            frontend.call_for_loss,
-            evaluates,
-            autocast,
+        request = replace(
+            self._caller.request(objective, batch),
+            evaluates=evaluates,
+            autocast=autocast,
             is_grad_enabled=is_grad_enabled,
         )
         variants.insert(0, variant := self._trace(request))
