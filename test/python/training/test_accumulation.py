@@ -69,6 +69,23 @@ def test_batches_of_several_shapes_add_up(plan, tolerance):
     both.check(tolerance)
 
 
+def addresses_of(program, name):
+    with program.session.buffer(name) as buffer:
+        return [torch.from_dlpack(shard).data_ptr() for shard in buffer.shards()]
+
+
+def test_a_call_that_accumulates_works_on_the_steps_own_memory():
+    """Under mixed precision, the call reads neither a master weight nor a tied weight's sum."""
+    model, (batch, _) = llama(tie_word_embeddings=True), token_batches()
+    plan = {"mesh": {"dp": 2, "pp": 2}, "dp_config": {"sharding_level": 1}, "precision": "bf16"}
+    with distopt.parallelize(model, sgd(model), batch, **plan, **PIPELINE) as trainer:
+        trainer.accumulate(**batch)
+        home, adding = trainer._follower.programs._compiled.values()
+        for name, slot in adding.slots.items():
+            if slot.role in ("parameter", "state"):
+                assert addresses_of(adding, name) == addresses_of(home, name), name
+
+
 class Heads(nn.Module):
     def __init__(self):
         super().__init__()

@@ -104,6 +104,17 @@ def test_each_kind_of_result(pack, name):
         torch.testing.assert_close(trainer.outputs[name], logits)
 
 
+def test_one_trace_gives_outputs_of_all_shapes_and_their_views():
+    """A trace for each shape would end in a warning, which fails a test."""
+    model = Classifier(lambda loss, logits, y: (loss, logits, logits.T[1:, 1:], y[1:], y.detach()))
+    with distopt.parallelize(model, None, points(), mesh={"dp": 2}) as trainer:
+        for rows in range(3, 9):
+            batch = points(rows)
+            predicted = trainer.predict(**batch)
+            torch.testing.assert_close(predicted, model(**batch))
+            assert predicted[2].data_ptr() == predicted[1][1, 1].data_ptr()
+
+
 def test_an_output_outlives_the_next_step():
     model, batches = Classifier(with_metrics), [points(), points()]
     expected = model(batches[0]["x"])

@@ -1,8 +1,10 @@
 """A model's forward pass as a function, with its links to the model's Python objects."""
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
+import sympy
 import torch
 from torch.fx import Node
 from torch.utils._python_dispatch import _disable_current_modes
@@ -95,6 +97,11 @@ class Forward:
     def symbols_for(self, shapes: Iterable[Sequence[int]]) -> dict[str, int] | None:
         """Returns the symbols' values in a batch, or nothing if the function is not for it."""
         return self._sizes.values_for(self._guards, list(shapes))
+
+    def evaluator_for(self, shapes: Sequence[Sequence[int]]) -> Callable[[sympy.Expr], int]:
+        """Returns a function that gives the value of a traced size in such a batch."""
+        values = functools.cache(lambda: self._guards.values_for(shapes))
+        return lambda size: int(size if size.is_Integer else size.xreplace(values()))
 
 
 def _with_most_symbols(

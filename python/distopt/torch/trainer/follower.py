@@ -161,8 +161,9 @@ class Follower:
                 forward.interface.assigned, forward.effects.tensors, strict=True
             )
         ]
+        value_of = forward.evaluator_for([x.shape for x in run.example.batch.tensors.values()])
         for index, view in forward.views.items():
-            assigned[index] = view.take(assigned[index], batch, run.bindings, assigned)
+            assigned[index] = view.take(assigned[index], batch, run.bindings, assigned, value_of)
         forward.effects.apply(run.bindings, assigned)
         return self.caller.take_outputs()
 
