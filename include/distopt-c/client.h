@@ -135,6 +135,18 @@ DistOptError *distoptSessionSetBuffer(DistOptSession *session, const char *name,
 DistOptError *distoptSessionImport(DistOptSession *session, const char *name,
                                    const DLTensor *values, int64_t firstRow);
 
+/* A routine for `nn.custom_call`. It gets one rank's shards of the operands and
+ * then of the results, and must call each tensor's deleter. Their memory is
+ * valid only during the call. On a GPU it puts its work on `stream`, which is
+ * a cudaStream_t. The ranks' threads call it at the same time. It returns null,
+ * or a message that lives until the thread's next call. */
+typedef const char *(*DistOptRoutine)(void *host, DLManagedTensor **tensors,
+                                      size_t count, void *stream);
+/* Gives a callee its routine, for the programs that this process loads from now
+ * on. */
+DistOptError *distoptRegisterRoutine(const char *callee, DistOptRoutine routine,
+                                     void *host);
+
 #ifdef __cplusplus
 }
 #endif

@@ -101,6 +101,9 @@ double CostModel::groupedGemm(const GroupedGemm &grouped) const {
 }
 
 double CostModel::routine(const Routine &routine) const {
+  // Only the traffic of the host's routine is known.
+  if (routine.isCustom())
+    return cluster.launchSeconds + memory(routine.bytes());
   if (routine.name == GroupedGemm::kName)
     return groupedGemm(GroupedGemm(routine));
   // A fused attention works on whole tiles of this many queries and keys.

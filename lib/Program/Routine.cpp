@@ -60,6 +60,8 @@ static RoutineSupport supportOnHost(const AttentionRoutine &attention) {
 }
 
 RoutineSupport supportOf(const Routine &routine, const Target &target) {
+  if (routine.isCustom())
+    return {};
   if (routine.name == GroupedGemm::kName) {
     std::ignore = GroupedGemm(routine);
     return {};

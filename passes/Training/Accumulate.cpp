@@ -39,7 +39,7 @@ SmallVector<BlockArgument> addAccumulators(func::FuncOp function,
     auto type = cast<RankedTensorType>(parameter.getType());
     BlockArgument accumulator =
         editor.addArgument(type.clone(nn::computeType(type.getElementType())),
-                           concat("accumulator.", attrs.name()), Role::State);
+                           accumulatorName(attrs.name()), Role::State);
     accumulator.setLoc(parameter.getLoc());
     NamedAttrList &own = editor.arguments.back();
     own.set(kGradientOf, attrs.get<StringAttr>(kName));

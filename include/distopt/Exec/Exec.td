@@ -207,7 +207,8 @@ def Exec_LibraryCallOp : Exec_StreamOp<"library_call",
     other. A setting is an i64, a formula or an f64, or an array with an i64 for each coordinate of
     the axes `over`. `flops` counts the call's matmul work. The routines are
     `attention` and `attention_gradient`, which `distopt/Program/Attention.h` describes,
-    and `grouped_gemm`, which `distopt/Program/GroupedGemm.h` does.
+    `grouped_gemm`, which `distopt/Program/GroupedGemm.h` does, and `custom:` before the
+    callee of an `nn.custom_call`.
   }];
   let extraClassDeclaration = [{
     /// The routine, without the settings that differ between ranks.

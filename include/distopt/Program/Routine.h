@@ -26,6 +26,11 @@ struct Routine {
   };
   using Attribute = std::variant<int64_t, double>;
 
+  /// Begins the name of a routine that the host registers, and no library has.
+  static constexpr std::string_view kCustomPrefix = "custom:";
+
+  bool isCustom() const { return name.starts_with(kCustomPrefix); }
+
   /// Returns the number of the view with that name, if there is one.
   std::optional<size_t> find(std::string_view view) const;
   template <typename T>

@@ -37,6 +37,11 @@ inline std::string gradientName(std::string_view parameter) {
   return concat(kGradientPrefix, parameter);
 }
 
+/// Names the sum of a parameter's gradients since its last update.
+inline std::string accumulatorName(std::string_view parameter) {
+  return concat("accumulator.", parameter);
+}
+
 /// `key` is PyTorch's, such as `exp_avg`.
 inline std::string stateName(std::string_view parameter, std::string_view key) {
   return concat(kStatePrefix, parameter, ".", key);

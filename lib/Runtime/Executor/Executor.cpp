@@ -2,30 +2,41 @@
 
 #include "distopt/Program/Describe.h"
 #include "distopt/Support/Error.h"
+#include "lib/Runtime/Device/CustomRoutine.h"
 
 #include <algorithm>
 #include <numeric>
 
 namespace distopt {
 
-static bool anyDependsOnData(const Instructions &body) {
-  return std::ranges::any_of(body, [](const Instruction &instruction) {
-    return dependsOnData(instruction) ||
+static bool isAnywhere(const Instructions &body,
+                       bool (*isWanted)(const Instruction &)) {
+  return std::ranges::any_of(body, [&](const Instruction &instruction) {
+    return isWanted(instruction) ||
            std::ranges::any_of(bodiesOf(instruction),
-                               [](const Instructions *inner) {
-                                 return anyDependsOnData(*inner);
+                               [&](const Instructions *inner) {
+                                 return isAnywhere(*inner, isWanted);
                                });
   });
+}
+
+static bool callsTheHost(const Instruction &instruction) {
+  const auto *call = std::get_if<instr::LibraryCall>(&instruction.op);
+  return call && call->routine.isCustom();
 }
 
 void requireCapturable(const Manifest &manifest) {
   if (manifest.target != "cuda")
     throw Error("a CUDA graph needs the cuda back end");
   for (const Program &program : manifest.programs)
-    for (const Function &function : program.functions)
-      if (anyDependsOnData(function.body))
+    for (const Function &function : program.functions) {
+      if (isAnywhere(function.body, dependsOnData))
         throw Error("the program has a loop, a branch or a token dispatch that "
                     "the data decides, so its step cannot be a CUDA graph");
+      if (isAnywhere(function.body, callsTheHost))
+        throw Error("the program calls a custom op, whose memory a graph "
+                    "would not keep, so its step cannot be a CUDA graph");
+    }
 }
 
 Executor::Executor(const Manifest &manifest, int64_t rank,
@@ -123,7 +134,9 @@ void Executor::prepare(const Instructions &body) {
     } else if (const auto *call = std::get_if<instr::LibraryCall>(any)) {
       Routine routine = call->routineAt(mesh, at);
       routine.alignment = alignmentOf(call->buffers, routine.alignment);
-      routines[call] = device.prepareRoutine(routine);
+      routines[call] = routine.isCustom()
+                           ? std::make_shared<CustomRoutine>(routine)
+                           : device.prepareRoutine(routine);
     } else if (const auto *ragged = std::get_if<instr::RaggedAllToAll>(any)) {
       dispatches.try_emplace(ragged, manifest, *ragged, at);
     } else if (const auto *permute = std::get_if<instr::Permute>(any)) {
@@ -284,7 +297,13 @@ void Executor::run(const instr::Launch &launch, const Frame &frame) {
 
 void Executor::run(const instr::LibraryCall &call, const Frame &frame) {
   collectArguments(call, frame);
-  device.call(*routines.at(&call), buffers, scalars, call.stream);
+  PreparedRoutine &prepared = *routines.at(&call);
+  if (call.routine.isCustom())
+    static_cast<CustomRoutine &>(prepared).function(
+        {call.routine, buffers, device.gpu(),
+         device.nativeStream(call.stream)});
+  else
+    device.call(prepared, buffers, scalars, call.stream);
 }
 
 void Executor::run(const instr::Gemm &gemm, const Frame &frame) {

@@ -16,6 +16,7 @@ void registerLowerings(DialectRegistry &registry) {
     nn::attachMatmul(*context);
     nn::attachGroupedMatmul(*context);
     nn::attachAttention(*context);
+    nn::attachCustomCall(*context);
     nn::attachSort(*context);
     nn::attachControl(*context);
   });

@@ -73,6 +73,7 @@ void attachIndexing(mlir::MLIRContext &context);
 void attachMatmul(mlir::MLIRContext &context);
 void attachGroupedMatmul(mlir::MLIRContext &context);
 void attachAttention(mlir::MLIRContext &context);
+void attachCustomCall(mlir::MLIRContext &context);
 void attachSort(mlir::MLIRContext &context);
 void attachControl(mlir::MLIRContext &context);
 } // namespace distopt::nn

@@ -3,9 +3,11 @@
 
 #include "Trial.h"
 #include "distopt/Api/Pipelines.h"
+#include "lib/Runtime/Device/CustomRoutine.h"
 
 #include "llvm/Support/Parallel.h"
 
+#include <cstring>
 #include <dlfcn.h>
 #include <gmock/gmock.h>
 
@@ -18,7 +20,40 @@ mlir::DialectRegistry allDialects() {
   return dialects;
 }
 
+/// Copies between the host and a rank's memory, which may be a mock GPU's.
+void copyFor(const CustomCall &call, void *to, const void *from, size_t bytes) {
+  if (!call.gpu) {
+    std::memcpy(to, from, bytes);
+    return;
+  }
+  using Copy = int (*)(void *, const void *, size_t, int, void *);
+  using Wait = int (*)(void *);
+  constexpr int kToDevice = 1, kToHost = 2;
+  auto copy = reinterpret_cast<Copy>(dlsym(RTLD_DEFAULT, "cudaMemcpyAsync"));
+  auto wait =
+      reinterpret_cast<Wait>(dlsym(RTLD_DEFAULT, "cudaStreamSynchronize"));
+  EXPECT_EQ(copy(to, from, bytes, from == call.buffers[0] ? kToHost : kToDevice,
+                 call.stream),
+            0);
+  EXPECT_EQ(wait(call.stream), 0);
+}
+
+/// The routine of the instance of `nn.custom_call`. It reverses each row, and
+/// also sums the rows.
+void reverseAndSum(const CustomCall &call) {
+  const Shape &shape = call.routine.views[0].sizes;
+  std::vector<float> rows(product(shape)), sums(shape[1]);
+  copyFor(call, rows.data(), call.buffers[0], 4 * rows.size());
+  for (auto row = rows.begin(); row != rows.end(); row += shape[1]) {
+    std::transform(sums.begin(), sums.end(), row, sums.begin(), std::plus());
+    std::reverse(row, row + shape[1]);
+  }
+  copyFor(call, call.buffers[1], rows.data(), 4 * rows.size());
+  copyFor(call, call.buffers[2], sums.data(), 4 * sums.size());
+}
+
 void expectToPass(const std::vector<Trial> &trials) {
+  CustomRoutine::add("reverse_and_sum", reverseAndSum);
   ASSERT_THAT(trials, testing::Not(testing::IsEmpty()));
   std::atomic<int64_t> numCases = 0;
   llvm::parallelForEach(trials, [&](const Trial &trial) {

@@ -198,6 +198,8 @@ func.func @composites(%a: !t, %i: !i, %mask: tensor<4x4xi1>) {
   %15 = nn.attention %a, %a, %a mask %mask scale 5.000000e-01 causal dropout 2.500000e-01 stream 5 : (!t, !t, !t, tensor<4x4xi1>) -> !t
   // CHECK-NEXT: nn.argmax %arg0 along 1 : tensor<4x8xf32> -> tensor<4xi64>
   %16 = nn.argmax %a along 1 : !t -> !i
+  // CHECK-NEXT: nn.custom_call "reverse_and_sum" "r_->r_,_" (%arg0) : (tensor<4x8xf32>) -> (tensor<4x8xf32>, tensor<8xf32>)
+  %17:2 = nn.custom_call "reverse_and_sum" "r_->r_,_" (%a) : (!t) -> (!t, tensor<8xf32>)
   return
 }
 

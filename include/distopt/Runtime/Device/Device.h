@@ -96,6 +96,8 @@ public:
   virtual void call(PreparedRoutine &prepared,
                     std::span<std::byte *const> buffers,
                     std::span<const int64_t> scalars, Stream stream);
+  /// Returns CUDA's handle of a stream, for work that the host puts on it.
+  virtual void *nativeStream(Stream) { return nullptr; }
   virtual void copy(std::byte *to, const std::byte *from,
                     const StridedCopy &copy, Stream stream) = 0;
 

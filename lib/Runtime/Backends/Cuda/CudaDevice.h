@@ -58,6 +58,9 @@ public:
             Stream stream) override;
   void call(PreparedRoutine &prepared, std::span<std::byte *const> buffers,
             std::span<const int64_t> scalars, Stream stream) override;
+  void *nativeStream(Stream stream) override {
+    return streamOf(stream).forLaunch();
+  }
   void copy(std::byte *to, const std::byte *from, const StridedCopy &copy,
             Stream stream) override;
 
