@@ -7,6 +7,7 @@
 #include "distopt/Runtime/Checkpoint/CheckpointLock.h"
 #include "distopt/Runtime/Job/SignalWatch.h"
 #include "distopt/Runtime/Session/Checker.h"
+#include "distopt/Runtime/Session/PublishedNames.h"
 #include "distopt/Runtime/Session/TensorFiles.h"
 #include "distopt/Schedule/Playback.h"
 #include "distopt/TensorIO/TensorSet.h"
@@ -80,7 +81,8 @@ std::optional<SafetensorsFile> openIfGiven(const std::string &path) {
 }
 
 void loadTensors(Session &session, const RunOptions &options,
-                 const TensorSet &inputs) {
+                 TensorSet inputs) {
+  inputs.tensors = withProgramNames(session.manifest(), inputs.tensors);
   requireUnneeded(session, inputs.foreign, inputs.name);
   bool hasEarlierRun = resumes(options);
   std::set<Role> required;
@@ -183,7 +185,9 @@ void saveResults(Session &session, const RunOptions &options) {
     std::optional<SafetensorsFile> replaced =
         openIfGiven(outputsReplaceInputs(options) ? options.outputs : "");
     saveOutputs(session, options.outputs,
-                replaced ? replaced->tensors : TensorViews());
+                replaced
+                    ? withProgramNames(session.manifest(), replaced->tensors)
+                    : TensorViews());
   }
   std::string trace =
       options.trace.empty() ? "" : session.executable().takeTrace();
