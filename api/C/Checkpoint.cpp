@@ -1,9 +1,21 @@
 #include "Handles.h"
 
-#include "distopt/Runtime/Checkpoint/Checkpoint.h"
+#include "distopt/Runtime/Checkpoint/BackgroundSave.h"
 #include "distopt/Support/Json.h"
 
 using namespace distopt;
+
+struct DistOptSave {
+  BackgroundSave save;
+  OwningProcess owner;
+};
+
+static SaveOptions saveOptionsOf(const DistOptSaveOptions *options) {
+  DistOptSaveOptions own = readSized(options, "options");
+  return {.overwrite = own.overwrite != 0,
+          .attachment = textAt(own.attachment, own.attachmentBytes),
+          .exportJson = own.exportJson ? own.exportJson : ""};
+}
 
 DistOptError *distoptSessionProgress(DistOptSession *session,
                                      const char **json) {
@@ -52,13 +64,31 @@ DistOptError *distoptSessionSaveWith(DistOptSession *session,
                                      const char *folder,
                                      const DistOptSaveOptions *options) {
   return guarded([&] {
-    DistOptSaveOptions own = readSized(options, "options");
     saveCheckpoint(sessionOf(session).home(), given(folder, "folder"),
-                   {.overwrite = own.overwrite != 0,
-                    .attachment = textAt(own.attachment, own.attachmentBytes),
-                    .exportJson = own.exportJson ? own.exportJson : ""});
+                   saveOptionsOf(options));
   });
 }
+
+DistOptError *distoptSessionStartSave(DistOptSession *session,
+                                      const char *folder,
+                                      const DistOptSaveOptions *options,
+                                      DistOptSave **save) {
+  return guarded([&] {
+    given(save, "save");
+    *save = new DistOptSave{BackgroundSave(sessionOf(session).home(),
+                                           given(folder, "folder"),
+                                           saveOptionsOf(options))};
+  });
+}
+
+DistOptError *distoptSaveWait(DistOptSave *save, int isAlone) {
+  return guarded([&] {
+    given(save, "save")->owner.require("save");
+    isAlone ? save->save.waitAlone() : save->save.wait();
+  });
+}
+
+void distoptSaveDestroy(DistOptSave *save) { destroyIfOwned(save); }
 
 DistOptError *distoptSessionLoad(DistOptSession *session, const char *folder,
                                  int weightsOnly) {

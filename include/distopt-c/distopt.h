@@ -280,6 +280,17 @@ DistOptError *distoptSessionWriteRows(DistOptSession *session, const char *name,
                                       int64_t first, int64_t count,
                                       const void *data, size_t bytes);
 
+/* Sets `json` to the part of a tensor that this process must give for it to be
+ * written: for each dim, a list of ascending [begin, end) ranges. The part is
+ * empty if other processes give all. The text lives until the next call on the
+ * session. */
+DistOptError *distoptSessionShardToWrite(DistOptSession *session,
+                                         const char *name, const char **json);
+/* Writes a tensor from that part, dense and row-major. */
+DistOptError *distoptSessionWriteShard(DistOptSession *session,
+                                       const char *name, const void *data,
+                                       size_t bytes);
+
 /* Tells whether all processes have given the same bytes, going by their
  * checksums. */
 DistOptError *distoptSessionCompare(DistOptSession *session, const void *data,
@@ -321,6 +332,23 @@ typedef struct DistOptSaveOptions {
 DistOptError *distoptSessionSaveWith(DistOptSession *session,
                                      const char *folder,
                                      const DistOptSaveOptions *options);
+
+/* A save that is written in the background. It counts as one of the sessions
+ * that share its client, and may outlive them. */
+typedef struct DistOptSave DistOptSave;
+
+/* Starts to save the present state, which later calls do not change. The save
+ * commits by itself, and keeps other saves from the folder until then. */
+DistOptError *distoptSessionStartSave(DistOptSession *session,
+                                      const char *folder,
+                                      const DistOptSaveOptions *options,
+                                      DistOptSave **save);
+/* Returns when the save has committed or failed. All processes call it, and get
+ * any one's failure. With `isAlone`, as for an exit after an error, a process
+ * needs no other, and learns only of the failures that it sees itself. */
+DistOptError *distoptSaveWait(DistOptSave *save, int isAlone);
+/* Waits alone, unless there has been a wait, and drops any failure. */
+void distoptSaveDestroy(DistOptSave *save);
 
 /* Zeros give the defaults. All processes give the same. */
 typedef struct DistOptLoadOptions {

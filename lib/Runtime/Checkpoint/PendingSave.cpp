@@ -20,10 +20,6 @@ std::string drawTag() {
   return concat(std::hex, random(), random());
 }
 
-std::string claimFileName(std::string_view tag) {
-  return concat(CheckpointIndex::kFile, ".tmp-", tag);
-}
-
 /// Returns the tags of the files that match `pattern`, by their names.
 std::map<std::string, std::string> listTagged(const Path &folder,
                                               const std::regex &pattern) {
@@ -49,8 +45,8 @@ std::map<std::string, std::string> listClaims(const Path &folder) {
 /// not fail.
 void sweep(const Path &folder) try {
   static const std::regex kSaved(
-      R"((?:rank-\d+|frozen-\d+|attachment)\.([0-9a-f]+))"
-      R"(\.(?:safetensors|bin)(?:\.tmp-\w+)?)");
+      R"((?:(?:rank|frozen|receipt)-\d+|attachment)\.([0-9a-f]+))"
+      R"(\.(?:safetensors|bin|txt)(?:\.tmp-\w+)?)");
   // Other jobs go on meanwhile, so the order matters: a file is younger than
   // its claim, and a claim lasts until its index is in place.
   auto files = listTagged(folder, kSaved);
@@ -136,6 +132,10 @@ void PendingSave::commit(std::string_view index) {
   requireWritten(target, cause == EINVAL ? 0 : cause);
 }
 
+std::string claimFileName(std::string_view tag) {
+  return concat(CheckpointIndex::kFile, ".tmp-", tag);
+}
+
 std::string numberedStem(std::string_view kind, int64_t number) {
   return concat(kind, "-", std::setw(5), std::setfill('0'), number);
 }
@@ -146,6 +146,10 @@ std::string shardFileName(const std::string &stem, const std::string &tag) {
 
 std::string attachmentFileName(const std::string &tag) {
   return concat("attachment.", tag, ".bin");
+}
+
+std::string receiptFileName(int64_t rank, const std::string &tag) {
+  return concat(numberedStem("receipt", rank), ".", tag, ".txt");
 }
 
 void writeDurably(const Path &path, std::string_view contents) {

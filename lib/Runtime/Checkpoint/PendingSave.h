@@ -40,10 +40,12 @@ private:
   bool isCommitted = false;
 };
 
+std::string claimFileName(std::string_view tag);
 /// Returns a name such as `rank-00003`.
 std::string numberedStem(std::string_view kind, int64_t number);
 std::string shardFileName(const std::string &stem, const std::string &tag);
 std::string attachmentFileName(const std::string &tag);
+std::string receiptFileName(int64_t rank, const std::string &tag);
 
 void writeDurably(const Path &path, std::string_view contents);
 

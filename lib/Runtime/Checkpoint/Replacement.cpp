@@ -46,19 +46,19 @@ void requireAncestor(const Lineage &lineage, const CheckpointIndex &earlier,
 /// Returns what a save would lose of a checkpoint that the session descends
 /// from, or
 /// "".
-std::string findLoss(const Session &session, const CheckpointIndex &earlier,
+std::string findLoss(const SavedRun &run, const CheckpointIndex &earlier,
                      bool withAttachment) {
   auto isOptimizers = [](const auto &entry) {
     return entry.first.starts_with(kStatePrefix);
   };
-  if (!session.manifest().trains() &&
+  if (!run.manifest.trains() &&
       std::ranges::any_of(earlier.tensors, isOptimizers))
     return "it has an optimizer's state, which a program without an "
            "optimizer would lose";
-  if (isOwnSave(session.lineage, earlier))
+  if (isOwnSave(run.lineage, earlier))
     return "";
   // Format 1 does not tell what it was trained on, so it counts as data.
-  if (session.waivesChecks && !earlier.hasGeneratedBatch)
+  if (run.hasGeneratedBatch && !earlier.hasGeneratedBatch)
     return "it was trained on your data, but without --data or --inputs this "
            "job trains on a random batch";
   // A host that has state of its own, as Python has its optimizer, decides for
@@ -68,14 +68,20 @@ std::string findLoss(const Session &session, const CheckpointIndex &earlier,
   if (earlier.attachment)
     return "it has an attachment, such as Python's extra and its optimizer's "
            "groups, which this job's save would lose";
-  if (auto frozen = findFrozenMoments(session.manifest(), earlier);
-      !session.frozenMoments && !frozen.empty())
+  if (auto frozen = findFrozenMoments(run.manifest, earlier);
+      !run.frozenMoments && !frozen.empty())
     return concat("it has moments of ", inQuotes(frozen.begin()->second->name),
                   ", which a program that does not train it would lose");
   return "";
 }
 
 } // namespace
+
+SavedRun::SavedRun(const Session &session)
+    : manifest{.mesh = session.manifest().mesh,
+               .tensors = session.manifest().tensors},
+      lineage(session.lineage), hasGeneratedBatch(session.waivesChecks),
+      frozenMoments(session.frozenMoments) {}
 
 bool hasCheckpoint(const Path &folder) {
   std::error_code ignored;
@@ -105,19 +111,23 @@ void requireCheckpointable(const Path &folder) {
   }
 }
 
-void requireReplaceable(const Session &session, const Path &folder,
+void requireReplaceable(const SavedRun &run, const Path &folder,
                         bool withAttachment) {
   if (!hasCheckpoint(folder))
     return;
   CheckpointIndex earlier = CheckpointIndex::read(folder);
-  if (!isOwnSave(session.lineage, earlier))
-    requireAncestor(session.lineage, earlier, folder);
-  if (std::string loss = findLoss(session, earlier, withAttachment);
-      !loss.empty())
+  if (!isOwnSave(run.lineage, earlier))
+    requireAncestor(run.lineage, earlier, folder);
+  if (std::string loss = findLoss(run, earlier, withAttachment); !loss.empty())
     throw errorIn(folder, loss, "\nnote: ", kOrOverwrite);
 }
 
-void requireNoDivergence(const Session &session, const Path &folder,
+void requireReplaceable(const Session &session, const Path &folder,
+                        bool withAttachment) {
+  requireReplaceable(SavedRun(session), folder, withAttachment);
+}
+
+void requireNoDivergence(const SavedRun &run, const Path &folder,
                          const NonFiniteTensors &nonFinite) {
   if (nonFinite.empty() || !hasCheckpoint(folder))
     return;
@@ -131,7 +141,7 @@ void requireNoDivergence(const Session &session, const Path &folder,
       for (const HostShards::Shard &shard : values.shards)
         before =
             std::max(before, finitenessOf(values.type, asText(shard.data)));
-    } else if (session.tensor(name).role == Role::Frozen) {
+    } else if (run.manifest.findTensor(name)->role == Role::Frozen) {
       // A new buffer replaces nothing.
       continue;
     }

@@ -2,7 +2,7 @@
 
 import json
 import os
-from ctypes import byref, c_int, c_void_p
+from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any, Literal, Self
 
 from distopt.runtime import dlpack
@@ -21,6 +21,16 @@ from distopt.runtime.native import (
 )
 
 Role = Literal["trains", "evaluates", "replaces"]
+
+
+class BackgroundSave(Handle):
+    """A save that threads of the library write. It may outlive its session."""
+
+    owner = "save"
+
+    def wait(self, *, alone: bool = False) -> None:
+        """Raises if the save has failed. Unless it waits `alone`, all processes call it."""
+        self._call(self._library.distoptSaveWait, alone)
 
 
 class Session(Handle):
@@ -86,13 +96,15 @@ class Session(Handle):
     def save(
         self, folder: str | os.PathLike[str], overwrite: bool, attachment: bytes, export: str | None
     ) -> None:
-        options = SaveOptions(
-            overwrite=bool(overwrite),
-            attachment=attachment,
-            attachment_bytes=len(attachment),
-            export_json=None if export is None else encode(export),
-        )
+        options = _save_options(overwrite, attachment, export)
         self._call(self._library.distoptSessionSaveWith, encode_path(folder), byref(options))
+
+    def start_save(
+        self, folder: str | os.PathLike[str], overwrite: bool, attachment: bytes, export: str | None
+    ) -> BackgroundSave:
+        library, options = self._library, _save_options(overwrite, attachment, export)
+        handle = self._create(library.distoptSessionStartSave, encode_path(folder), byref(options))
+        return BackgroundSave(self._turns, handle, library.distoptSaveDestroy)
 
     def load(self, folder: str | os.PathLike[str], weights_only: bool) -> None:
         # As in PyTorch, the optimizer's groups decide which weights have moments.
@@ -118,6 +130,16 @@ class Session(Handle):
         with dlpack.borrow(values) as tensor:
             self._call(self._library.distoptSessionImport, encode(name), tensor, first_row)
 
+    def shard_to_write(self, name: str) -> list[list[range]]:
+        """Returns, for each dim, the runs of indices that this process gives to `write_shard`."""
+        text = c_char_p()
+        with self._using():
+            self._call(self._library.distoptSessionShardToWrite, encode(name), byref(text))
+            return [[range(*run) for run in dim] for dim in json.loads(text.value or b"")]
+
+    def write_shard(self, name: str, address: int, size: int) -> None:
+        self._call(self._library.distoptSessionWriteShard, encode(name), address, size)
+
     def buffer(self, name: str) -> Buffer:
         """Returns the tensor's present value. While that is open, a step copies what it writes."""
         handle = self._create(self._library.distoptSessionGetBuffer, encode(name))
@@ -140,3 +162,12 @@ class Session(Handle):
 
     def step(self) -> None:
         self._call(self._library.distoptSessionStep)
+
+
+def _save_options(overwrite: bool, attachment: bytes, export: str | None) -> SaveOptions:
+    return SaveOptions(
+        overwrite=bool(overwrite),
+        attachment=attachment,
+        attachment_bytes=len(attachment),
+        export_json=None if export is None else encode(export),
+    )
