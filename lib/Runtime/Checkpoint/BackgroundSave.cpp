@@ -13,7 +13,9 @@
 #include "Save.h"
 #include "distopt/Support/Error.h"
 
+#include <fstream>
 #include <thread>
+#include <unistd.h>
 
 namespace distopt {
 namespace {
@@ -79,19 +81,28 @@ void BackgroundSave::takeSnapshots(Session &session) {
 }
 
 BackgroundSave::Receipts BackgroundSave::writeOwnRanks() {
+  // On Linux, this makes only the calling thread yield its core to the steps.
+  constexpr int kNiceness = 10;
+  std::ignore = nice(kNiceness);
   Receipts receipts;
   int64_t rank = client->ownRanks().offset;
-  for (auto &shards : std::exchange(snapshots, {})) {
-    // Each shard is given back once it is written, which may spare a copy.
-    Snapshot present;
-    receipts.push_back(save->write(rank, [&](const std::string &name) {
-      present = std::move(shards.at(name));
-      return present.bytes;
-    }));
+  Path receiptFile = save->folder() / receiptFileName(rank, save->tag());
+  try {
+    for (auto &shards : std::exchange(snapshots, {})) {
+      // Each shard is given back once it is written, which may spare a copy.
+      Snapshot present;
+      receipts.push_back(save->write(rank++, [&](const std::string &name) {
+        present = std::move(shards.at(name));
+        return present.bytes;
+      }));
+    }
     if (!client->leads())
-      writeDurably(save->folder() / receiptFileName(rank, save->tag()),
-                   receipts.back());
-    ++rank;
+      writeDurably(receiptFile, receipts.front() + "\n");
+  } catch (const Error &) {
+    // An empty file stands for a failure, since even a full disk may take one.
+    if (!client->leads())
+      std::ofstream(receiptFile).close();
+    throw;
   }
   return receipts;
 }
@@ -115,16 +126,22 @@ BackgroundSave::Receipts BackgroundSave::withOthers(Receipts receipts) {
   while (std::ssize(receipts) < client->numRanks()) {
     Path file =
         save->folder() / receiptFileName(std::ssize(receipts), save->tag());
+    auto unwritten = [&] {
+      return errorIn(save->folder(), "rank ", receipts.size(),
+                     " has not written its shards");
+    };
     if (std::error_code ignored; std::filesystem::exists(file, ignored)) {
-      receipts.push_back(readFile(file));
+      std::string receipt = readFile(file);
+      if (receipt.empty())
+        throw unwritten();
+      receipts.push_back(std::move(receipt));
       continue;
     }
     std::unique_lock lock(mutex);
     if (!stopped.wait_for(lock, kPollingPause, [&] { return !isSearching; }))
       continue;
     if (!toldReceipts)
-      throw errorIn(save->folder(), "rank ", receipts.size(),
-                    " has not written its shards");
+      throw unwritten();
     return *toldReceipts;
   }
   return receipts;
@@ -153,7 +170,7 @@ void BackgroundSave::meetAndCommit() {
 void BackgroundSave::awaitCommitAlone() {
   written.get();
   // Even the other processes wait for the commit, since a launcher ends the job
-  // when one exits. The wait has a limit, since a failed one leaves no receipt.
+  // when one exits. The wait has a limit, since a killed one leaves no receipt.
   auto patience = client->options().timeout;
   auto start = std::chrono::steady_clock::now();
   auto isPending = [&] {

@@ -13,6 +13,7 @@
     frontend  Translates a captured graph to a function of `nn` ops.
     optim     The user's optimizer and schedulers.
     state     Keeps the user's tensors and the ranks' copies equal.
+    pretrained  Hugging Face's folders of weights.
     trainer   The trainer, its programs and its checkpoints.
 
 `import distopt` imports this module and `tape`, so neither may import PyTorch.

@@ -114,3 +114,23 @@ def python(folder, ranks, function):
     """Calls a function of `processes.py` with the folder, in each process."""
     script = Path(__file__).with_name("processes.py")
     return Job(folder, ranks, sys.executable, script, function, folder)
+
+
+def torchrun(folder, ranks, function):
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
+    script = Path(__file__).with_name("processes.py")
+    return subprocess.run(
+        [
+            *launcher,
+            "--local-addr=127.0.0.1",
+            f"--nproc-per-node={ranks}",
+            script,
+            function,
+            folder,
+        ],
+        env=os.environ | {"PYTHONPATH": python_path(), "GLOO_SOCKET_IFNAME": "lo"},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import resource
 import sys
 import time
 from pathlib import Path
@@ -226,6 +227,54 @@ def stalls_on_one_rank(folder):
     if trainer.rank == 1:
         time.sleep(1000)
     trainer.step(**batches[0])
+
+
+def uses_files(folder, backend="mpi"):
+    """The test has put a sharded mixture in the folder `published`."""
+    import transformers
+
+    expected = transformers.MixtralForCausalLM.from_pretrained(folder / "published")
+    with torch.device("meta"):
+        model = type(expected)(expected.config)
+    torch.manual_seed(0)
+    batch = dict.fromkeys(("input_ids", "labels"), torch.randint(61, (4, 8)))
+    plan = {"mesh": {"dp": 2}, "dp_config": {"sharding_level": 3}}
+    trainer = distopt.parallelize(model, adamw(model), batch, backend=backend, **plan)
+    # Each process sets the padding row in its own shard, and gathers nothing for that.
+    padded = trainer.state_dict()["model.embed_tokens.weight"]
+    assert (padded == 0).nonzero()[:, 0].tolist() == [40] * padded.shape[1]
+    trainer.load(folder / "published", weights_only=True)
+    trainer.save_pretrained(folder / "again", max_shard_size="20KB")
+    again = type(expected).from_pretrained(folder / "again")
+    torch.testing.assert_close(again.state_dict(), expected.state_dict(), rtol=0, atol=0)
+    with pytest.raises(distopt.Error, match="cannot write"):
+        trainer.save_pretrained(folder / "again" / "config.json")
+    trainer.prepare(batch)
+    assert trainer.step(**batch) == pytest.approx(expected(**batch).loss.item(), rel=1e-5)
+
+    trainer.save(folder / "run", wait=False)
+    losses = [trainer.step(**batch) for _ in range(2)]
+    while not (folder / "run" / "index.json").exists():
+        time.sleep(0.01)
+    trainer.load(folder / "run")
+    assert [trainer.step(**batch) for _ in range(2)] == losses
+
+    files, limits = set((folder / "run").iterdir()), resource.getrlimit(resource.RLIMIT_FSIZE)
+    if trainer.rank == 1:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    trainer.save(folder / "run", wait=False)
+    with pytest.raises(distopt.Error, match="too large\nnote: on rank 1"):
+        trainer.wait_for_save()
+    resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert trainer.rank == 1 or set((folder / "run").iterdir()) == files
+    # One process waits as it closes the trainer, and the other as it exits.
+    trainer.save(folder / "run", wait=False)
+    if trainer.rank == 1:
+        trainer.close()
+
+
+def uses_files_by_gloo(folder):
+    uses_files(folder, "cpu")
 
 
 if __name__ == "__main__":

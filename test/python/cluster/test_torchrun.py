@@ -1,32 +1,6 @@
 """Jobs that torchrun starts, whose ranks talk through gloo."""
 
-import os
-import subprocess
-import sys
-from pathlib import Path
-
-from commands import python_path
-from launching import PATIENCE
-
-
-def torchrun(folder, ranks, function):
-    launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    script = Path(__file__).with_name("processes.py")
-    return subprocess.run(
-        [
-            *launcher,
-            "--local-addr=127.0.0.1",
-            f"--nproc-per-node={ranks}",
-            script,
-            function,
-            folder,
-        ],
-        env=os.environ | {"PYTHONPATH": python_path(), "GLOO_SOCKET_IFNAME": "lo"},
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE,
-        check=False,
-    )
+from launching import torchrun
 
 
 def test_training_beside_the_hosts_process_group(tmp_path):

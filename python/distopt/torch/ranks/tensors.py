@@ -92,3 +92,10 @@ class Tensors:
 def checksum_of(tensor: torch.Tensor) -> int:
     dense = tensor.detach().cpu().resolve_conj().resolve_neg().contiguous()
     return int(load_library().distoptChecksum(dense.data_ptr(), dense.nbytes))
+
+
+def bytes_of(tensor: torch.Tensor) -> memoryview:
+    """Returns a CPU tensor's elements in row-major order."""
+    # A stride of a dim of size 1 may be anything, and would keep a view from changing the type.
+    flat = tensor.contiguous().as_strided([tensor.numel()], [1])
+    return flat.view(torch.uint8).numpy().data

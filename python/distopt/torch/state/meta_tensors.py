@@ -1,6 +1,6 @@
 """The initial values of a model's meta tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import torch
 
@@ -15,6 +15,8 @@ class MetaTensors:
     def __init__(self) -> None:
         # The distributions from which the ranks draw.
         self.initial_values: InitialValues = {}
+        # The tensors that the ranks have drawn, and that no load has filled since.
+        self.drawn: set[torch.Tensor] = set()
         self._unknown: set[torch.Tensor] = set()
         self._refusal = ""
 
@@ -39,6 +41,7 @@ class MetaTensors:
                 memory.replace_memory(tensor, initial.clone())
             else:
                 self.initial_values.setdefault(tensor, initial)
+                self.drawn.add(tensor)
 
     def is_new(self, tensor: torch.Tensor) -> bool:
         """Whether the ranks have yet to draw the tensor."""
@@ -48,5 +51,13 @@ class MetaTensors:
         if self._unknown and not self._unknown.isdisjoint(tensors):
             raise Error(self._refusal)
 
-    def note_load(self) -> None:
-        self._unknown.clear()
+    def note_load(
+        self, loaded: Mapping[str, torch.Tensor], state: Mapping[str, torch.Tensor]
+    ) -> None:
+        self.drawn.difference_update(loaded.values())
+        self._unknown.difference_update(loaded.values())
+        if loaded and (left := [name for name, x in state.items() if x in self._unknown]):
+            self._refusal = (
+                f'the loaded files lack "{left[0]}", which is on the meta device and whose '
+                "initial values distopt cannot make\nnote: give it real values"
+            )

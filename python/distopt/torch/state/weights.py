@@ -12,6 +12,7 @@ from distopt.torch.ranks.processes import Processes
 from distopt.torch.ranks.tensors import Tensors
 from distopt.torch.state.counts import UpdateCounts
 from distopt.torch.state.mirrors import Mirror, Mirrors
+from distopt.torch.state.patching import write_patched
 
 Tensor = torch.Tensor
 # Maps a name to the checksum of the tensor's new values, or to None if it is to be zeroed.
@@ -100,7 +101,7 @@ class Weights:
                 counts[parts[0]] = int(values)
         for name, distribution in self._patched.items():
             if not any(name in each for each in changes):
-                home[name] = distribution.patched(home[self._sample_of(name)])
+                write_patched(self._processes, name, self._sample_of(name), distribution)
         self.counts.write(counts)
         for pending in (self._cleared, self._patched, self.mirrors.changed):
             pending.clear()

@@ -12,11 +12,12 @@ from distopt.runtime.errors import Error
 from distopt.runtime.native import describe_checkpoint
 from distopt.torch.optim.optimizer import Group, Optimizer
 from distopt.torch.optim.schedulers import SchedulerWatch
+from distopt.torch.pretrained.reading import holds_weights
 from distopt.torch.ranks.tensors import DTYPES
 from distopt.torch.source.names import join, named_state, without_wrappers
 from distopt.torch.state.carried import Carried
 from distopt.torch.state.moments import moments_in
-from distopt.torch.trainer import adapters
+from distopt.torch.trainer import adapters, background, pretrained
 from distopt.torch.trainer.attachments import pack, unpack
 from distopt.torch.trainer.follower import Follower
 from distopt.torch.trainer.tasks import Example
@@ -26,17 +27,34 @@ Folder = str | os.PathLike[str]
 _SAVING, _LOADING = "saving a checkpoint", "loading a checkpoint"
 
 
-def save(follower: Follower, example: Example, folder: Folder, overwrite: bool, extra: Any) -> None:
+def save(
+    follower: Follower,
+    example: Example,
+    folder: Folder,
+    overwrite: bool,
+    extra: Any,
+    wait: bool = True,
+) -> None:
+    background.wait_for_all(follower.processes)
     follower.synchronize(_SAVING, example)
     follower.require_values()
     parts: dict[str, bytes] = {}
     follower.processes.agree(_SAVING, lambda: parts.update(_parts(follower, extra)))
     export = adapters.describe_export(follower.model, follower.weights.written)
-    follower.programs.home.session.save(folder, overwrite, pack(parts, "the attachment"), export)
+    session, attachment = follower.programs.home.session, pack(parts, "the attachment")
+    if wait:
+        session.save(folder, overwrite, attachment, export)
+    else:
+        background.add(
+            follower.processes, session.start_save(folder, overwrite, attachment, export)
+        )
 
 
 def load(follower: Follower, example: Example, folder: Folder, weights_only: bool) -> Any:
     """Returns the checkpoint's `extra`. All checks come before anything changes."""
+    background.wait_for_all(follower.processes)
+    if holds_weights(folder):
+        return pretrained.load(follower, example, folder, weights_only)
     parts: dict[str, Any] = {}
     tensors: dict[str, Any] = {}
     settings: list[Group] = []
@@ -60,7 +78,7 @@ def load(follower: Follower, example: Example, folder: Folder, weights_only: boo
         follower.programs.home.session.load(folder, weights_only)
     follower.programs.forget_settings()
     follower.weights.note_load(follower.state, has_moments=not weights_only)
-    follower.variants.meta.note_load()
+    follower.variants.meta.note_load(follower.state, follower.state)
     if follower.moments and not weights_only:
         follower.moments.note_load()
     for name, module in _with_extra_state(follower).items():

@@ -18,7 +18,7 @@ from distopt.torch.frontend import Batch, Objective
 from distopt.torch.frontend.objective import by_name
 from distopt.torch.ir.values import LOSS
 from distopt.torch.ranks.locking import exclusively
-from distopt.torch.trainer import checkpoints
+from distopt.torch.trainer import background, checkpoints, pretrained
 from distopt.torch.trainer.follower import Follower
 from distopt.torch.trainer.runner import GRADIENT_NORM, LOSS_SCALE, SKIPPED_STEPS, Runner
 from distopt.torch.trainer.tasks import Outputs, Task
@@ -103,21 +103,40 @@ class Trainer:
             self._runner.prepare(task, Batch.of(example_batch))
 
     def save(
-        self, folder: str | os.PathLike[str], *, overwrite: bool = False, extra: Any = None
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        extra: Any = None,
+        wait: bool = True,
     ) -> None:
         """Saves a checkpoint. Even after a crash, the folder holds the new checkpoint or the old.
 
         Without `overwrite`, it refuses to replace another run's checkpoint, or finite weights by
         weights that are not finite. `extra`, such as a scheduler's state, is saved as by
-        `torch.save`.
+        `torch.save`. With `wait=False`, the present state is written while training goes on.
         """
         with self._locked():
-            checkpoints.save(self._follower, self._runner.example, folder, overwrite, extra)
+            checkpoints.save(self._follower, self._runner.example, folder, overwrite, extra, wait)
+
+    def wait_for_save(self) -> None:
+        """Returns when a save with `wait=False` is complete, and raises if it has failed."""
+        with self._locked():
+            background.wait_for_own(self._follower.processes)
+
+    def save_pretrained(self, folder: str | os.PathLike[str], **options: Any) -> None:
+        """Writes what the model's own `save_pretrained` would, with its `options`.
+
+        No process holds the whole model, and the first one writes the files.
+        """
+        with self._locked():
+            pretrained.save(self._follower, self._runner.example, folder, options)
 
     def load(self, folder: str | os.PathLike[str], *, weights_only: bool = False) -> Any:
         """Resumes from a checkpoint that any plan has saved, and returns its `extra`.
 
         The optimizer gets the saved settings too. If the load is refused, nothing has changed.
+        With `weights_only`, the folder may also be one that a `save_pretrained` has written.
         """
         with self._locked():
             extra = checkpoints.load(self._follower, self._runner.example, folder, weights_only)
@@ -204,7 +223,10 @@ class Trainer:
         with exclusively():
             if not self._is_closed and os.getpid() == self._process_id:
                 self._is_closed = True
-                self._follower.close(keeps_state=keep_state)
+                try:
+                    background.wait_to_close(self._follower.processes)
+                finally:
+                    self._follower.close(keeps_state=keep_state)
 
     def __enter__(self) -> Self:
         return self
