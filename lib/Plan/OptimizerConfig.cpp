@@ -13,7 +13,9 @@ using Group = OptimizerConfig::Group;
 
 constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 
-std::vector<std::string> typeNames() { return {"sgd", "adam", "adamw"}; }
+std::vector<std::string> typeNames() {
+  return {"sgd", "adam", "adamw", "function"};
+}
 
 Type readType(const Setting &setting) {
   std::vector<std::string> names = typeNames();
@@ -25,15 +27,27 @@ Type readType(const Setting &setting) {
   return static_cast<Type>(found - names.begin());
 }
 
+Group defaultsOf(Type type) {
+  Group group;
+  group.type = type;
+  group.weightDecay = type == Type::AdamW ? 0.01 : 0;
+  return group;
+}
+
 /// Reads the settings that `setting` has over those of `group`.
-Group readGroup(const Setting &setting, Type type, Group group,
+Group readGroup(const Setting &setting, Group group,
                 std::vector<std::string> keys) {
-  keys.insert(keys.end(), {"lr", "weight_decay", "maximize"});
-  if (type == Type::Sgd)
-    keys.insert(keys.end(), {"momentum", "dampening", "nesterov"});
+  if (group.type == Type::Function)
+    keys.insert(keys.end(), {"function"});
   else
+    keys.insert(keys.end(), {"lr", "weight_decay", "maximize"});
+  if (group.type == Type::Sgd)
+    keys.insert(keys.end(), {"momentum", "dampening", "nesterov"});
+  else if (group.type != Type::Function)
     keys.insert(keys.end(), {"betas", "eps", "amsgrad"});
   setting.allowKeys(keys);
+  if (Setting function = setting["function"])
+    group.function = function.text();
 
   for (auto [key, number] : {std::pair{"lr", &group.lr},
                              {"weight_decay", &group.weightDecay},
@@ -69,22 +83,27 @@ OptimizerConfig readOptimizer(const Setting &setting) {
     throw setting.expected(R"(an object such as {"type": "adamw"})");
   OptimizerConfig config;
   config.type = readType(setting["type"]);
-  Group defaults;
-  defaults.weightDecay = config.type == Type::AdamW ? 0.01 : 0;
-  defaults = readGroup(setting, config.type, defaults, {"type", "groups"});
+  Group defaults = defaultsOf(config.type);
+  defaults = readGroup(setting, defaults, {"type", "groups"});
 
   for (const Setting &group : setting["groups"].elements())
-    config.groups.push_back(
-        readGroup(group, config.type, defaults, {"params"}));
+    if (group["type"] && readType(group["type"]) != config.type)
+      config.groups.push_back(readGroup(
+          group, defaultsOf(readType(group["type"])), {"params", "type"}));
+    else
+      config.groups.push_back(readGroup(group, defaults, {"params", "type"}));
   if (config.groups.empty())
     config.groups.push_back(defaults);
   if (std::ranges::count_if(config.groups, std::logical_not(), &Group::params) >
       1)
     throw setting["groups"].error(
         "has several groups without params, and only one can take the rest");
-  for (const Group &group : config.groups)
+  for (const Group &group : config.groups) {
     if (group.nesterov && (group.momentum == 0 || group.dampening != 0))
       throw setting.error("needs momentum and no dampening for nesterov");
+    if (group.type == Type::Function && group.function.empty())
+      throw setting.error("needs the name of a function for that type");
+  }
   return config;
 }
 
@@ -99,7 +118,9 @@ std::string OptimizerConfig::toJson() const {
     Json entry{{"lr", group.lr},
                {"weight_decay", group.weightDecay},
                {"maximize", group.maximize}};
-    if (type == Type::Sgd)
+    if (group.type == Type::Function)
+      entry = {{"function", group.function}};
+    else if (group.type == Type::Sgd)
       entry.update({{"momentum", group.momentum},
                     {"dampening", group.dampening},
                     {"nesterov", group.nesterov}});
@@ -107,6 +128,8 @@ std::string OptimizerConfig::toJson() const {
       entry.update({{"betas", {group.beta1, group.beta2}},
                     {"eps", group.eps},
                     {"amsgrad", group.amsgrad}});
+    if (group.type != type)
+      entry["type"] = typeNames()[static_cast<int>(group.type)];
     if (group.params)
       entry["params"] = *group.params;
     json["groups"].push_back(entry);

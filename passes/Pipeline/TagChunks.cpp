@@ -234,8 +234,10 @@ private:
     auto isScalar = [](Value value) { return shapeOf(value).empty(); };
     for (Operation &op : function.front().without_terminator()) {
       std::set<int64_t> from;
+      // A tensor stays its stage's when a scalar of all stages scales it.
       for (Value operand : op.getOperands())
-        from.merge(sourceStages.lookup(operand));
+        if (!isScalar(operand) || llvm::all_of(op.getResults(), isScalar))
+          from.merge(sourceStages.lookup(operand));
       if (!isTagged(&op) && !from.empty() && op.getNumResults() == 1 &&
           isScalar(op.getResult(0)) &&
           (from.size() == 1 || !llvm::all_of(op.getOperands(), isScalar))) {
@@ -282,6 +284,12 @@ private:
         }
       }
     }
+    // State that is written and never read stays where it is computed.
+    for (OpOperand &result : function.front().back().getOpOperands())
+      if (Value updated = updatedBy(result.getOperandNumber());
+          updated && !changed && stages.at(updated).empty() &&
+          !stages.at(result.get()).empty())
+        stages[updated] = stages.at(result.get());
     if (changed)
       return true;
     for (auto &[value, own] : stages)

@@ -57,7 +57,9 @@ public:
     SmallVector<std::pair<Operation *, bool>> ops;
     DenseSet<Operation *> biased;
     for (Operation *op : opsIn(function)) {
-      if (op->hasAttr(nn::kFullPrecision) && !isa<ConstraintOp>(op))
+      // An update chooses the types of its own matmuls.
+      if ((op->hasAttr(nn::kFullPrecision) || phaseOf(op) == Phase::After) &&
+          !isa<ConstraintOp>(op))
         continue;
       ops.emplace_back(op, llvm::any_of(op->getOperands(), isWeight));
       if (isSum(op) && isBroadcast(op->getOperand(1)) &&

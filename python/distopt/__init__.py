@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +45,7 @@ tape.start()
 
 def parallelize(
     model: nn.Module,
-    optimizer: optim.Optimizer | None,
+    optimizer: optim.Optimizer | Sequence[optim.Optimizer] | None,
     example_batch: Mapping[str, Any],
     *,
     backend: str = "cpu",
@@ -64,7 +64,7 @@ def parallelize(
 
     `model` takes `example_batch` as keywords, and returns the loss, or a dict or an object with
     a `loss`. After a call, `trainer.outputs` has its scalars and the entries that `outputs` names.
-    `optimizer` is `torch.optim.SGD`, `Adam` or `AdamW`; with `None`, a step is the forward pass
+    `optimizer` is a `torch.optim.Optimizer` or a list; with `None`, a step is the forward pass
     alone. `plan` is a JSON file or a dict, and `plan_keys` add to its keys or replace them.
 
     `backend` is `cpu`, `mpi` or `cuda`. The watchdog stops all ranks when a rank stalls for
@@ -87,7 +87,7 @@ def parallelize(
 
 def estimate(
     model: nn.Module,
-    optimizer: optim.Optimizer | None,
+    optimizer: optim.Optimizer | Sequence[optim.Optimizer] | None,
     example_batch: Mapping[str, Any],
     *,
     backend: str = "cpu",
@@ -108,7 +108,8 @@ def estimate(
     from distopt.torch.trainer.static_dims import StaticDims
 
     frontend.check_model(model)
-    described = None if optimizer is None else Optimizer(optimizer, model)
+    given = Plan(plan, plan_keys)
+    described = None if optimizer is None else Optimizer(optimizer, model, given)
     objective = replace(frontend.training_objective(outputs), keeps_scalars=False)
     request = frontend.Caller(model).request(objective, frontend.Batch.of(example_batch))
     initial_values = find_initial_values(model, needs_parameters=False)
@@ -119,7 +120,7 @@ def estimate(
 
     forward = StaticDims().trace(request, forward_for) if dynamic_shapes else forward_for(request)
     example = forward.symbols_for(tensor.shape for tensor in request.batch.values())
-    sources = step.sources_of(model, forward, described, Plan(plan, plan_keys), example=example)
+    sources = step.sources_of(model, forward, described, given, example=example)
     return Report.estimate(sources, backend)
 
 

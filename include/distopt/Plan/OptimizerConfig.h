@@ -9,11 +9,13 @@
 
 namespace distopt {
 
-/// An optimizer of `torch.optim`, with the same settings and defaults.
+/// Groups of parameters, each with an optimizer of `torch.optim` that has the
+/// same settings and defaults, or with an update function of the program's.
 struct OptimizerConfig {
-  enum class Type : uint8_t { Sgd, Adam, AdamW };
+  enum class Type : uint8_t { Sgd, Adam, AdamW, Function };
 
   struct Group {
+    Type type = Type::Sgd;
     /// Names of parameters, or patterns of parameters or modules. Without a
     /// list, it takes the parameters that no other group does.
     std::optional<std::vector<std::string>> params;
@@ -30,9 +32,13 @@ struct OptimizerConfig {
     double eps = 1e-8;
     bool amsgrad = false;
 
+    /// The name of the function that updates each of the parameters.
+    std::string function;
+
     bool operator==(const Group &) const = default;
   };
 
+  /// The type of each group that names no other.
   Type type = Type::Sgd;
   std::vector<Group> groups;
 

@@ -37,6 +37,10 @@ class Plan:
     def get(self, key: str) -> Any:
         return self._entries.get(key)
 
+    @property
+    def mixes_precision(self) -> bool:
+        return str(self._entries.get("precision")).lower().endswith("16")
+
     def changed(self, **changes: Any) -> "Plan":
         return self._named(Plan(self._entries, changes))
 

@@ -193,15 +193,16 @@ def global_hook_after_the_update(script):
         yield 2
 
 
-@refusable("SignDescent")
+@followed(exclusive=True)
 def optimizer_subclassed(script):
-    class SignDescent(SGD):
+    class SoftSignDescent(SGD):
         def step(self):
             for parameter in self.param_groups[0]["params"]:
-                parameter.grad.sign_()
+                if parameter.grad is not None:
+                    parameter.grad.tanh_()
             super().step()
 
-    script.optimizer = SignDescent(script.model.parameters(), lr=0.01)
+    script.optimizer = SoftSignDescent(script.model.parameters(), lr=0.01)
 
 
 @refusable(r"optimizer.*\bstep|\bstep\b.*optimizer")
@@ -216,7 +217,7 @@ def step_of_the_optimizer_patched(script):
     script.optimizer.step = step
 
 
-@refusable("Adagrad")
+@followed(exclusive=True)
 def another_optimizer(script):
     script.optimizer = torch.optim.Adagrad(script.model.parameters(), eps=1e-3)
 

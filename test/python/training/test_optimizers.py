@@ -40,6 +40,7 @@ def test_option(case):
 @cases(
     sgd=(SGD, {"momentum": 0.9, "nesterov": True}, {"lr": 0.3, "weight_decay": 0.2}),
     adamw=(AdamW, {"amsgrad": True, "betas": (0.5, 0.2)}, {"lr": 0.02, "maximize": True}),
+    partly_decoupled=(partial(Adam, weight_decay=0.5), {"decoupled_weight_decay": True}, {}),
 )
 def test_groups(case):
     kind, first, second = case
@@ -52,6 +53,14 @@ def test_groups(case):
         return kind(groups, lr=0.05)
 
     assert_trains_like_pytorch(Regression(), regression_batches(), make_optimizer, mesh=MESH)
+
+
+def test_a_subclass_that_keeps_the_step_keeps_the_compilers_update():
+    kind = type("Mine", (AdamW,), {})
+    report = assert_trains_like_pytorch(
+        Regression(), regression_batches(), lambda m: kind(m.parameters())
+    )
+    assert report["plan"]["optimizer"]["type"] == "adamw"
 
 
 @cases(sgd=partial(SGD, lr=0.1, momentum=0.9), adamw=partial(AdamW, lr=0.1))
@@ -154,21 +163,13 @@ def hooked(parameters):
     return optimizer
 
 
-def partly_decoupled(parameters):
-    first, *others = parameters
-    return Adam([{"params": [first], "decoupled_weight_decay": True}, {"params": others}])
-
-
 @pytest.mark.parametrize(
     ("make_optimizer", "message"),
     [
-        (torch.optim.RMSprop, "must be torch.optim.SGD, Adam or AdamW, not .*RMSprop"),
-        (type("Mine", (SGD,), {}), "not .*Mine"),
         (lambda _: SGD(Regression().parameters()), "not a parameter of the model"),
         (hooked, "a hook on its step"),
-        (partly_decoupled, "differ in decoupled_weight_decay"),
     ],
-    ids=["other", "subclass", "another_model", "hook", "partly_decoupled"],
+    ids=["another_model", "hook"],
 )
 def test_an_optimizer_that_cannot_be_compiled(make_optimizer, message):
     model = Regression()

@@ -10,7 +10,7 @@ from distopt.torch.ir.sizes import Formula, Size
 
 Shape = tuple[Size, ...]
 Scalar = bool | int | float
-Role = Literal["parameter", "frozen", "input", "setting"]
+Role = Literal["parameter", "frozen", "input", "setting", "state"]
 
 # The name of the result that a training step differentiates.
 LOSS = "loss"

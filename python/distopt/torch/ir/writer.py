@@ -12,15 +12,45 @@ an attribute's value decides its MLIR type; see `literals.attribute`. For exampl
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from distopt.torch.ir import literals
 from distopt.torch.ir.sizes import symbols_of
 from distopt.torch.ir.values import Argument, Attribute, Bound, Function, Op, Origin, Value
 
 
-def write(function: Function, *, locations: bool, example: Mapping[str, int] | None = None) -> str:
-    """The compiler tunes the program for the values that `example` gives to its symbols."""
+def write(
+    function: Function,
+    *,
+    locations: bool,
+    example: Mapping[str, int] | None = None,
+    updates: Iterable[str] = (),
+) -> str:
+    """The compiler tunes the program for the values that `example` gives to its symbols.
+
+    `updates` are the texts of the optimizer's functions.
+    """
+    lines = [*_lines_of(function, "@main", locations), *updates]
+    if example:
+        symbols = _entries({literals.string(name): size for name, size in example.items()})
+        about = _entries({"dist.conditions": function.conditions or None})
+        about = f"{about}{', ' if about else ''}dist.example = {{{symbols}}}"
+        lines = [f"module attributes {{{about}}} {{", *lines, "}"]
+    return "\n".join([*lines, ""])
+
+
+def write_update(function: Function, name: str) -> str:
+    """Writes a function by which the optimizer updates one parameter."""
+    return "\n".join(_lines_of(function, f"private @{name}", locations=False))
+
+
+def write_standalone(function: Function, *, locations: bool) -> str:
+    """Writes a function for the tools, with the example that it was traced with."""
+    example = symbols_of(*(size for each in function.arguments for size in each.shape))
+    return write(function, locations=locations, example=example)
+
+
+def _lines_of(function: Function, symbol: str, locations: bool) -> list[str]:
     names = _Names()
     arguments = ",\n".join(
         f"    {names.define(argument, argument.name)}: {literals.tensor_type(argument)} "
@@ -39,7 +69,7 @@ def write(function: Function, *, locations: bool, example: Mapping[str, int] | N
         for number, (value, message) in enumerate(function.checks.items())
     ]
     declared = ", ".join(f"{literals.tensor_type(value)} {{{about}}}" for value, about in results)
-    lines = ["func.func @main(", arguments, f") -> ({declared}) {{"]
+    lines = [f"func.func {symbol}(", arguments, f") -> ({declared}) {{"]
     # Constants belong to no module, so equal constants are printed once.
     constants: dict[str, Op] = {}
     for op in function.ops:
@@ -52,19 +82,7 @@ def write(function: Function, *, locations: bool, example: Mapping[str, int] | N
             lines.append(f"  {names.define(op, op.name)} = {text}")
     values = ", ".join(names[value] for value, _ in results)
     types = ", ".join(literals.tensor_type(value) for value, _ in results)
-    lines += [f"  return {values} : {types}", "}"]
-    if example:
-        symbols = _entries({literals.string(name): size for name, size in example.items()})
-        about = _entries({"dist.conditions": function.conditions or None})
-        about = f"{about}{', ' if about else ''}dist.example = {{{symbols}}}"
-        lines = [f"module attributes {{{about}}} {{", *lines, "}"]
-    return "\n".join([*lines, ""])
-
-
-def write_standalone(function: Function, *, locations: bool) -> str:
-    """Writes a function for the tools, with the example that it was traced with."""
-    example = symbols_of(*(size for each in function.arguments for size in each.shape))
-    return write(function, locations=locations, example=example)
+    return [*lines, f"  return {values} : {types}", "}"]
 
 
 class _Names(dict[Value, str]):

@@ -1,1 +1,1 @@
-"""Reads the user's optimizer and learning-rate schedulers."""
+"""Reads the user's optimizers and learning-rate schedulers, and traces updates."""

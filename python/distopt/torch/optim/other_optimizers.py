@@ -1,4 +1,4 @@
-"""Refuses the step of a second optimizer, which needs gradients that a trainer never returns."""
+"""Refuses the step of an optimizer outside the trainer, which never gets its gradients."""
 
 import functools
 import weakref
@@ -8,6 +8,7 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from distopt.runtime.errors import Error
+from distopt.torch.optim.members import Members, OneOrMany
 
 _watches: weakref.WeakSet["OtherOptimizers"] = weakref.WeakSet()
 
@@ -15,8 +16,8 @@ _watches: weakref.WeakSet["OtherOptimizers"] = weakref.WeakSet()
 class OtherOptimizers:
     """In PyTorch, a parameter outside the trainer's optimizer gets its gradient all the same."""
 
-    def __init__(self, own: torch.optim.Optimizer) -> None:
-        self._own = own
+    def __init__(self, own: OneOrMany) -> None:
+        self._own = Members(own).with_wrappers
         self._untrained: Mapping[int, str] = {}
 
     def note_step(self, untrained: Mapping[int, str]) -> None:
@@ -27,12 +28,12 @@ class OtherOptimizers:
             _watches.add(self)
 
     def check(self, optimizer: torch.optim.Optimizer) -> None:
-        for group in optimizer.param_groups if optimizer is not self._own else ():
+        for group in optimizer.param_groups if optimizer not in self._own else ():
             for parameter in group["params"]:
                 if id(parameter) in self._untrained and parameter.grad is None:
                     raise Error(
                         f'another optimizer is to update "{self._untrained[id(parameter)]}", but a '
-                        "trainer's step gives it no gradient; put it in the trainer's optimizer"
+                        "trainer's step gives it no gradient; give parallelize a list of both"
                     )
 
 

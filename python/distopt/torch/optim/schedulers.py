@@ -14,10 +14,10 @@ import weakref
 from collections.abc import Iterator
 from typing import Any
 
-import torch
 from torch.optim.lr_scheduler import LRScheduler, _update_param_group_val
 
 from distopt.runtime.errors import Error
+from distopt.torch.optim.members import Group, Members, layers_of
 
 Rates = tuple[float, ...]
 
@@ -28,7 +28,7 @@ _hooked: weakref.WeakSet[type] = weakref.WeakSet()
 class SchedulerWatch:
     """Copies the rates of schedulers that have stepped, until the script sets a rate itself."""
 
-    def __init__(self, optimizer: torch.optim.Optimizer) -> None:
+    def __init__(self, optimizer: Members) -> None:
         self._optimizer = optimizer
         self._rates_left: list[tuple[object, float]] = []
         self._conflicting: list[str] = []
@@ -43,7 +43,7 @@ class SchedulerWatch:
     @property
     def is_waiting(self) -> bool:
         """Whether the optimizer's rates are still the rates that this watch last saw or set."""
-        rates = (group["lr"] for group in self._optimizer.param_groups)
+        rates = (group["lr"] for group in self._groups())
         pairs = zip(rates, self._rates_left, strict=False)
         return all(rate is left and rate == value for rate, (left, value) in pairs)
 
@@ -59,7 +59,7 @@ class SchedulerWatch:
         if self._owns(scheduler):
             self._schedulers.add(scheduler)
             # A scheduler that was built since the checkpoint's load has set its first rates.
-            if not _has_advanced(scheduler) and _last_rates(scheduler) == self._present_rates():
+            if not _has_advanced(scheduler) and _last_rates(scheduler) == _present_rates(scheduler):
                 self._note_rates()
 
     def after_load(self, scheduler: LRScheduler) -> None:
@@ -69,28 +69,38 @@ class SchedulerWatch:
     def _follow(self) -> None:
         inner = {part for x in self._schedulers for part in _parts_of(x) if part is not x}
         leaders = [x for x in self._schedulers if x not in inner and _has_advanced(x)]
-        is_disputed = len(set(map(_last_rates, leaders))) > 1
+        rates = {(_optimizer_of(x), _last_rates(x)) for x in leaders}
+        is_disputed = len(rates) > len(set(map(_optimizer_of, leaders)))
         self._conflicting = sorted(type(x).__name__ for x in leaders) if is_disputed else []
         for scheduler in [] if is_disputed else leaders:
             _set_momentum(scheduler)
             # A group that was added later has no rate in the scheduler's state.
-            groups = self._optimizer.param_groups
+            groups = scheduler.optimizer.param_groups
             for group, rate in zip(groups, _last_rates(scheduler), strict=False):
                 _update_param_group_val(group, "lr", rate)
         self._note_rates()
 
     def _note_rates(self) -> None:
         """Makes each rate a new object, so that even the assignment of an equal rate is noticed."""
-        groups = self._optimizer.param_groups
+        groups = self._groups()
         for group in groups:
             _update_param_group_val(group, "lr", float(group["lr"]) + 0.0)
         self._rates_left = [(group["lr"], float(group["lr"])) for group in groups]
 
-    def _owns(self, scheduler: LRScheduler) -> bool:
-        return getattr(scheduler, "optimizer", None) is self._optimizer
+    def _groups(self) -> list[Group]:
+        """An optimizer may choose its own rate, as Adafactor does."""
+        return [group for group in self._optimizer.param_groups if group.get("lr") is not None]
 
-    def _present_rates(self) -> Rates:
-        return tuple(float(group["lr"]) for group in self._optimizer.param_groups)
+    def _owns(self, scheduler: LRScheduler) -> bool:
+        return _optimizer_of(scheduler) in self._optimizer.optimizers
+
+
+def _optimizer_of(scheduler: LRScheduler) -> object:
+    return layers_of(getattr(scheduler, "optimizer", None))[-1]
+
+
+def _present_rates(scheduler: LRScheduler) -> Rates:
+    return tuple(float(group["lr"]) for group in scheduler.optimizer.param_groups)
 
 
 def _hook_loads(kind: type[LRScheduler]) -> None:

@@ -4,8 +4,8 @@ import torch
 
 from distopt.torch.ranks.processes import Processes
 
-MISSED_STEPS = "optimizer.missed_steps"
-_STEP, _SKIPPED = "optimizer.step", "optimizer.skipped_steps"
+MISSED_STEPS, SKIPPED_STEPS = "optimizer.missed_steps", "optimizer.skipped_steps"
+_STEP = "optimizer.step"
 
 
 class UpdateCounts:
@@ -42,7 +42,9 @@ class UpdateCounts:
 
     def _applied(self) -> int:
         assert self._processes.home
-        skipped = self._processes.read(_SKIPPED) if _SKIPPED in self._processes.home else 0
+        skipped = (
+            self._processes.read(SKIPPED_STEPS) if SKIPPED_STEPS in self._processes.home else 0
+        )
         return int(self._processes.read(_STEP) - skipped)
 
     def _weights(self) -> list[str]:

@@ -75,6 +75,8 @@ def load(follower: Follower, example: Example, folder: Folder, weights_only: boo
     follower.processes.agree(_LOADING, read)
     with _filling_empty_buffers(follower.model, tensors):
         follower.synchronize(_LOADING, example, [] if weights_only else moments_in(tensors))
+        if follower.moments and not weights_only:
+            follower.moments.check_load(tensors)
         follower.programs.home.session.load(folder, weights_only)
     follower.programs.forget_settings()
     follower.weights.note_load(follower.state, has_moments=not weights_only)
@@ -123,6 +125,7 @@ def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
             }
             for group in groups
         ],
+        "attributes": follower.optimizer.attributes() if follower.optimizer else [],
         "awaits_scheduler": bool(watch and watch.is_waiting),
         "carried": _pack_carried(follower.variants.carried, names),
         "varying": sorted(follower.variants.history.varying),
@@ -159,6 +162,8 @@ def _restore_settings(optimizer: Optimizer, settings: list[Group], awaits_schedu
 
 def _resume(follower: Follower, run: dict[str, Any]) -> None:
     follower.variants.carried.load(run["carried"], follower.state)
+    if follower.optimizer:
+        follower.optimizer.restore_attributes(run.get("attributes", []))
     follower.weights.resume_written(run.get("written", ()))
     # A number that is passed at run time may round differently than a compiled-in constant.
     if not follower.variants.history.varying.issuperset(run["varying"]):

@@ -19,7 +19,7 @@ from distopt.runtime.native import load_library
 from distopt.runtime.plan import Plan
 from distopt.torch.frontend import Caller, arguments
 from distopt.torch.host.nodes import Bindings
-from distopt.torch.optim.optimizer import Optimizer
+from distopt.torch.optim.optimizer import OneOrMany, Optimizer
 from distopt.torch.optim.other_optimizers import OtherOptimizers
 from distopt.torch.ranks.jobs import current_job
 from distopt.torch.ranks.processes import Processes
@@ -66,13 +66,13 @@ class Follower:
     def __init__(
         self,
         model: torch.nn.Module,
-        optimizer: torch.optim.Optimizer | None,
+        optimizer: OneOrMany | None,
         plan: Plan,
         launch: Launch,
         dynamic_shapes: bool,
     ) -> None:
         self.model = model
-        self.optimizer = None if optimizer is None else Optimizer(optimizer, model)
+        self.optimizer = None if optimizer is None else Optimizer(optimizer, model, plan)
         self.processes = Processes(current_job(launch.backend))
         self.weights = Weights(self.processes)
         self.moments = Moments(self.optimizer, self.weights) if self.optimizer else None

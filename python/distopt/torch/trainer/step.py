@@ -22,10 +22,13 @@ def sources_of(
 ) -> Sources:
     """With `held`, the program holds optimizer state for just those parameters, and never runs."""
     function = forward.function
-    with contextlib.nullcontext() if held is None else _as_trained(function, held):
-        program = frontend.write(function, locations=True, example=example)
     trained = forward.trained if held is None else held
+    if optimizer and held is None:
+        optimizer.check_gradients(forward.names, forward.updated)
     settings = optimizer.describe(forward.names, trained) if optimizer else None
+    updates = optimizer.functions(settings) if optimizer and settings else ()
+    with contextlib.nullcontext() if held is None else _as_trained(function, held):
+        program = frontend.write(function, locations=True, example=example, updates=updates)
     text = plan.renamed(without_wrappers).to_json(settings, frontend.own_styles(model, function))
     return Sources(program, type(model).__name__, text, plan.name)
 

@@ -17,6 +17,7 @@ from distopt.torch import frontend
 from distopt.torch.frontend import Batch, Objective
 from distopt.torch.frontend.objective import by_name
 from distopt.torch.ir.values import LOSS
+from distopt.torch.optim.members import OneOrMany
 from distopt.torch.ranks.locking import exclusively
 from distopt.torch.trainer import background, checkpoints, pretrained
 from distopt.torch.trainer.follower import Follower
@@ -37,7 +38,7 @@ class Trainer:
     def __init__(
         self,
         model: torch.nn.Module,
-        optimizer: torch.optim.Optimizer | None,
+        optimizer: OneOrMany | None,
         first: Task,
         example_batch: Mapping[str, Any],
         plan: Plan,
