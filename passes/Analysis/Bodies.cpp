@@ -1,5 +1,7 @@
 #include "Bodies.h"
 
+#include "distopt/NN/NN.h"
+
 using namespace mlir;
 using namespace distopt::dist;
 
@@ -13,7 +15,7 @@ static SmallVector<Block *> walkBodies(Operation *op,
   SmallVector<Block *> bodies;
   auto enter = [&](Operation &outer) {
     if (outer.getNumRegions() > 0 &&
-        isa<func::FuncOp, ControlOpInterface>(outer))
+        isa<func::FuncOp, ControlOpInterface, nn::CustomGradientOp>(outer))
       for (Region &region : outer.getRegions())
         llvm::append_range(bodies, llvm::make_pointer_range(region));
   };

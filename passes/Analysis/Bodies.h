@@ -6,7 +6,7 @@
 namespace distopt {
 
 /// The blocks of a function, or of a loop or a branch, and the blocks of all
-/// loops and branches inside it. Outer blocks come first.
+/// loops, branches and custom gradients inside it. Outer blocks come first.
 llvm::SmallVector<mlir::Block *> bodiesOf(mlir::Operation *op);
 
 /// The ops in `bodiesOf(op)`, terminators included.

@@ -177,6 +177,8 @@ void DimFlow::follow(Block &block) {
       continue;
     if (isa<ControlOpInterface>(op))
       followBodies(&op);
+    else if (auto custom = dyn_cast<nn::CustomGradientOp>(op))
+      pass(custom.getValues(), custom.getResults());
     else if (hasRule(&op))
       follow(&op, ruleOf(&op));
     else if (auto composite = dyn_cast<CompositeOpInterface>(op);
@@ -190,12 +192,13 @@ void DimFlow::follow(Block &block) {
   }
 }
 
+void DimFlow::pass(ValueRange sources, ValueRange targets) {
+  for (auto [source, target] : llvm::zip(sources, targets))
+    for (const Occurrence &occurrence : occurrences.lookup(source))
+      align(occurrences[target], occurrence);
+}
+
 void DimFlow::followBodies(Operation *control) {
-  auto pass = [&](ValueRange sources, ValueRange targets) {
-    for (auto [source, target] : llvm::zip(sources, targets))
-      for (const Occurrence &occurrence : occurrences.lookup(source))
-        align(occurrences[target], occurrence);
-  };
   for (Region &body : control->getRegions()) {
     pass(control->getOperands().take_back(body.getNumArguments()),
          body.getArguments());

@@ -76,6 +76,7 @@ private:
 
   bool readsModel(mlir::Operation *op) const;
   void follow(mlir::Block &block);
+  void pass(mlir::ValueRange sources, mlir::ValueRange targets);
   void followBodies(mlir::Operation *control);
   void follow(mlir::Operation *op, const Rule &rule);
   Occurrences occurrencesOnFactors(mlir::Operation *op, const Rule &rule);

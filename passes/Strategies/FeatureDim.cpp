@@ -9,8 +9,10 @@ namespace distopt {
 std::optional<FeatureDim> findFeatureDim(OpOperand &use, bool ofInput,
                                          const Provenance &provenance) {
   Operation *op = use.getOwner();
-  if (isa<nn::StopGradientOp>(op)) {
-    for (OpOperand &next : op->getUses())
+  if (isa<nn::StopGradientOp, nn::CustomGradientOp>(op)) {
+    if (use.getOperandNumber() >= op->getNumResults())
+      return std::nullopt;
+    for (OpOperand &next : op->getResult(use.getOperandNumber()).getUses())
       if (std::optional<FeatureDim> later =
               findFeatureDim(next, ofInput, provenance))
         return later;

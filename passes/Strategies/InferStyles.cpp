@@ -163,6 +163,13 @@ private:
         activations.insert(Value(op.getResult(0)).getImpl());
         continue;
       }
+      if (auto custom = dyn_cast<nn::CustomGradientOp>(op)) {
+        for (auto [value, result] :
+             llvm::zip(custom.getValues(), custom.getResults()))
+          if (activations.contains(value.getImpl()))
+            activations.unionSets(value.getImpl(), Value(result).getImpl());
+        continue;
+      }
       // Scalars and losses join no regions, even if the model adds them up.
       for (Value result : op.getResults())
         for (Value operand : op.getOperands())

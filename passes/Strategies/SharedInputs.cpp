@@ -200,6 +200,20 @@ private:
     });
   }
 
+  /// Returns whether a layer works on what an input gives to the rows of
+  /// `other`, as a language model does on the features that replace its image
+  /// tokens.
+  bool isAbsorbedBy(const BatchCandidate &own, const Reach &reach,
+                    const BatchCandidate &other) const {
+    auto isWeight = [&](Value value) { return provenance.isWeight(value); };
+    return other.dims && llvm::any_of(reach.values, [&](Value value) {
+             Operation *op = value.getDefiningOp();
+             return op && flow.has(value, *other.dims) &&
+                    !flow.has(value, *own.dims) && isContraction(op) &&
+                    llvm::any_of(op->getOperands(), isWeight);
+           });
+  }
+
   /// Returns the input that the model mainly works on, and its candidate.
   std::pair<const BatchCandidate *, BlockArgument> findLeader() const {
     std::vector<std::pair<const BatchCandidate *, BlockArgument>> inputs;
@@ -210,7 +224,7 @@ private:
       auto [own, input] = entry;
       Reach reach(input, provenance);
       auto isWithin = [&](const BatchCandidate &other) {
-        return isReducedWithin(*own, other);
+        return isReducedWithin(*own, other) || isAbsorbedBy(*own, reach, other);
       };
       bool hasRows = own->dims.has_value();
       bool isInner =

@@ -31,6 +31,15 @@ std::string describe(const WeightStyle &style) {
          (style.parts > 1 ? concat(" in ", style.parts, " parts") : "");
 }
 
+/// Returns the module that a weight belongs to. Under a parametrization, such
+/// as weight norm, PyTorch keeps `a.weight` as
+/// `a.parametrizations.weight.original`.
+std::string_view ownerOf(std::string_view weight) {
+  std::string_view holder = parentOf(parentOf(weight));
+  return holder.ends_with(".parametrizations") ? parentOf(holder)
+                                               : parentOf(weight);
+}
+
 class StyleApplier {
 public:
   explicit StyleApplier(Model &model)
@@ -96,7 +105,7 @@ private:
     for (const std::string &module : matched->modules) {
       bool suits = style.kind == Kind::Replicate;
       for (const std::string &name : model.weightsIn(module))
-        if ((style.kind == Kind::Replicate || parentOf(name) == module) &&
+        if ((style.kind == Kind::Replicate || ownerOf(name) == module) &&
             failed(styleWeight(style, name, suits)))
           return failure();
       if (!suits)
@@ -142,7 +151,8 @@ private:
       llvm::erase_if(uses, isElsewhere);
 
     // An op that computes on weights alone beside the layer, such as a norm,
-    // gets no constraint and takes the weight as it is stored.
+    // gets no constraint and takes the weight as it is stored. So does a custom
+    // backward pass.
     auto reachesLayer = [&](OpOperand *use) {
       return findFeatureDim(*use, style.kind == Kind::Rowwise, provenance)
           .has_value();
@@ -151,8 +161,10 @@ private:
         llvm::any_of(uses, reachesLayer))
       llvm::erase_if(uses, [&](OpOperand *use) {
         Operation *user = use->getOwner();
-        return user->getNumResults() == 1 &&
-               provenance.isWeight(user->getResult(0)) && !reachesLayer(use);
+        bool isBeside = isa<nn::CustomGradientOp>(user) ||
+                        (user->getNumResults() == 1 &&
+                         provenance.isWeight(user->getResult(0)));
+        return isBeside && !reachesLayer(use);
       });
 
     suits |= uses.empty() || style.kind == Kind::Replicate;

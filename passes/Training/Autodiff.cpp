@@ -10,9 +10,12 @@
 //   y = matmul(h, b)       db = matmul(h, dy)    phase W
 //                          da = matmul(x, dh)    phase W
 //
-// Each trained parameter's gradient becomes a further result of the function.
+// The body of an `nn.custom_gradient` is copied in place of its values' own
+// gradients. Each trained parameter's gradient becomes a further result of the
+// function.
 
 #include "Decompose.h"
+#include "Gradients.h"
 #include "LossScale.h"
 #include "distopt/NN/Expr.h"
 #include "distopt/NN/Signature.h"
@@ -45,7 +48,7 @@ public:
         llvm::make_pointer_range(function.front().without_terminator()));
     Value loss = end->getOperand(0);
     builder.setPlace(placeOfGradient(loss));
-    Value scale = getLossScale(function);
+    scale = getLossScale(function);
     gradients[loss] = scale ? nn::Expr(builder, scale)
                                   .convert(getElementTypeOrSelf(loss))
                                   .broadcast(shapeOf(loss))
@@ -105,6 +108,10 @@ private:
       SplitPointOp::create(builder, /*backward=*/true);
       return success();
     }
+    if (auto custom = dyn_cast<nn::CustomGradientOp>(op)) {
+      inlineBackward(custom);
+      return success();
+    }
     if (llvm::none_of(op->getResults(),
                       [&](Value result) { return gradients.contains(result); }))
       return success();
@@ -154,6 +161,75 @@ private:
     return success();
   }
 
+  /// Returns the values of the body that the active inputs' gradients need,
+  /// each with the earliest phase that needs it.
+  DenseMap<Value, Phase> phasesInBackward(nn::CustomGradientOp op) const {
+    DenseMap<Value, Phase> phases;
+    auto need = [&](Value value, Phase phase) {
+      Phase &earliest = phases.try_emplace(value, phase).first->second;
+      earliest = std::min(earliest, phase);
+    };
+    Block &body = *op.getBody();
+    for (auto [input, part] :
+         llvm::zip(op.getInputs(), body.back().getOperands()))
+      if (isActive(input))
+        need(part, placeOfGradient(input).getPhase());
+    for (Operation &inner : llvm::reverse(body.without_terminator()))
+      for (Value result : inner.getResults())
+        for (Value operand : inner.getOperands())
+          if (phases.contains(result))
+            need(operand, phases.at(result));
+    return phases;
+  }
+
+  /// Copies a model's own backward pass. That may clip or add, and so must not
+  /// see the loss scale. Its matmuls then stay in f32, or they would underflow.
+  void inlineBackward(nn::CustomGradientOp op) {
+    Block &body = *op.getBody();
+    DenseMap<Value, Phase> phases = phasesInBackward(op);
+    auto enterPhaseOf = [&](ValueRange values) {
+      std::optional<Phase> earliest;
+      for (Value value : values)
+        if (phases.contains(value))
+          earliest =
+              std::min(phases.at(value), earliest.value_or(Phase::After));
+      if (earliest)
+        builder.setPlace(phaseOnly(op.getContext(), *earliest));
+      return earliest.has_value();
+    };
+    IRMapping copies;
+    copies.map(body.getArguments().drop_front(op.getNumResults()),
+               op.getSaved());
+    for (auto [result, argument] :
+         llvm::zip(op.getResults(), body.getArguments())) {
+      if (!enterPhaseOf(argument))
+        continue;
+      Value gradient = gradients.lookup(result);
+      if (!gradient)
+        gradient = nn::Expr::splat(builder, result.getType(), 0);
+      else if (scale)
+        gradient = scaled({builder, gradient}, 1 / nn::Expr(builder, scale));
+      copies.map(argument, gradient);
+    }
+    for (Operation &inner : body.without_terminator()) {
+      if (!enterPhaseOf(inner.getResults()))
+        continue;
+      Operation *copy = builder.clone(inner, copies);
+      copy->removeDiscardableAttr(kRecompute);
+      if (scale)
+        copy->setDiscardableAttr(nn::kFullPrecision, builder.getUnitAttr());
+    }
+    for (auto [input, yielded] :
+         llvm::zip(op->getOpOperands().drop_front(op.getNumResults()),
+                   body.back().getOperands())) {
+      if (!isActive(input.get()))
+        continue;
+      builder.setPlace(placeOfGradient(input.get()));
+      nn::Expr part(builder, copies.lookup(yielded));
+      addPart(input, scale ? scaled(part, scale) : part);
+    }
+  }
+
   /// Adds what one use contributes to a value's gradient, unless that is null.
   void addPart(OpOperand &use, Value part) {
     if (!part)
@@ -175,6 +251,8 @@ private:
   Provenance provenance;
   Locality locality;
   InheritingBuilder builder;
+  /// The loss scale, or null.
+  Value scale;
   DenseMap<Value, Value> gradients;
 };
 
@@ -259,12 +337,16 @@ struct AutodiffPass : ModulePass<impl::AutodiffBase<AutodiffPass>> {
     FailureOr<func::FuncOp> function = requireEntry(module, State::Valid);
     if (failed(function))
       return failure();
-    return failure(failed(checkTrainable(*function)) ||
-                   failed(refuseRandomBodies(*function)) ||
-                   failed(unrollTrainedLoops(*function)) ||
-                   failed(decomposeComposites(
-                       *function, llvm::IsaPred<DifferentiableOpInterface>)) ||
-                   failed(Differentiator(*function).run()));
+    return failure(
+        failed(checkTrainable(*function)) ||
+        failed(refuseRandomBodies(*function)) ||
+        failed(unrollTrainedLoops(*function)) ||
+        failed(decomposeComposites(
+            *function,
+            llvm::IsaPred<DifferentiableOpInterface, nn::CustomGradientOp>)) ||
+        failed(Differentiator(*function).run()) ||
+        failed(decomposeComposites(
+            *function, std::not_fn(llvm::IsaPred<nn::CustomGradientOp>))));
   }
 };
 

@@ -21,7 +21,16 @@ namespace distopt {
 
 LogicalResult decomposeComposites(func::FuncOp function,
                                   function_ref<bool(Operation *)> keep) {
+  function.walk([&](nn::CustomGradientOp op) {
+    if (keep(op))
+      return;
+    op->replaceAllUsesWith(op.getValues());
+    op.erase();
+  });
   for (Block *body : bodiesOf(function)) {
+    // A backward pass is decomposed once it has been copied out of its op.
+    if (isa<nn::CustomGradientOp>(body->getParentOp()))
+      continue;
     nn::decomposeIn(*body, keep);
     for (Operation &op : *body)
       if (llvm::any_of(op.getOperands(), [&](Value operand) {

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from distopt.runtime.client import Launch
-from distopt.runtime.errors import Error
+from distopt.runtime.errors import Error, with_short_errors
 from distopt.runtime.files import write_whole
 from distopt.runtime.native import export_checkpoint
 from distopt.runtime.plan import Plan, PlanSource
@@ -43,6 +43,7 @@ __all__ = [
 tape.start()
 
 
+@with_short_errors
 def parallelize(
     model: nn.Module,
     optimizer: optim.Optimizer | Sequence[optim.Optimizer] | None,
@@ -85,6 +86,7 @@ def parallelize(
     )
 
 
+@with_short_errors
 def estimate(
     model: nn.Module,
     optimizer: optim.Optimizer | Sequence[optim.Optimizer] | None,
@@ -124,6 +126,7 @@ def estimate(
     return Report.estimate(sources, backend)
 
 
+@with_short_errors
 def export(
     model: nn.Module,
     example_batch: Mapping[str, Any],

@@ -60,8 +60,40 @@ def NN_IfOp : NN_ControlOp<"if"> {
   }];
 }
 
+def NN_CustomGradientOp : NN_Op<"custom_gradient", [IsolatedFromAbove, SingleBlock,
+    Implements<ShardableOpInterface>]> {
+  let summary = "Returns values as they are, and gives them a backward pass of the model's own";
+  let description = [{
+    The operands are one *value* for each result, then the *inputs* that the values were
+    computed from, and then the tensors that are *saved* for the body. The body takes the
+    results' gradients and the saved tensors, and yields one gradient for each input.
+    No gradient goes to the values.
+
+    The body need not be linear. It sees the gradients of the loss itself, with no loss scale,
+    and zeros for a result on which the loss does not depend.
+
+    ```mlir
+    %y = nn.custom_gradient (%rounded, %x) : (tensor<8xf32>, tensor<8xf32>) -> tensor<8xf32> {
+    ^backward(%gradient: tensor<8xf32>):
+      nn.yield %gradient : tensor<8xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<NN_Tensor>:$tensors);
+  let results = (outs Variadic<NN_FloatTensor>:$outputs);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat =
+      "` ` `(` $tensors `)` attr-dict `:` functional-type($tensors, results) $region";
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::mlir::OperandRange getValues();
+    ::mlir::OperandRange getInputs();
+    ::mlir::OperandRange getSaved();
+  }];
+}
+
 def NN_YieldOp : NN_Op<"yield", [Terminator, ParentOneOf<["ForOp", "WhileOp", "IfOp",
-    "AtExpertsOp"]>]> {
+    "AtExpertsOp", "CustomGradientOp"]>]> {
   let summary = "Ends a body, and gives its results";
   let arguments = (ins Variadic<NN_Tensor>:$values);
   let assemblyFormat = "attr-dict ($values^ `:` type($values))?";

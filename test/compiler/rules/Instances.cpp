@@ -31,10 +31,12 @@ std::vector<Path> sourceFiles() {
 }
 
 /// The ops of `dist` name a mesh and shardings of their own, and mean nothing
-/// or the identity on one device. A composite has no kernel to run.
+/// or the identity on one device. A composite has no kernel to run, and neither
+/// has an op with a body of its own.
 bool hasRuleToTest(OperationName name) {
   return name.hasInterface<ShardableOpInterface>() &&
          !name.hasInterface<CompositeOpInterface>() &&
+         !name.hasTrait<OpTrait::IsIsolatedFromAbove>() &&
          !isa<dist::DistDialect>(name.getDialect());
 }
 

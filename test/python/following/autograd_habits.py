@@ -252,7 +252,7 @@ def saved_tensors_compressed_around_the_step(script):
         yield 1
 
 
-@refusable(r"Reversal|autograd\.Function")
+@followed
 def gradient_reversed(script):
     class Reversal(torch.autograd.Function):
         @staticmethod

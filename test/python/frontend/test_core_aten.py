@@ -59,6 +59,7 @@ def bags(table, ids):
     ),
     scatter_reduce=(reduced, X, normal(3, 5), ROWS),
     without_self=(lambda *all: reduced(*all, include_self=False), X, normal(3, 5), ROWS),
+    masked_rows=(lambda x, y: x.masked_scatter(x[..., :1] > 0, y), X, normal(101)),
     masked_scatter=(lambda x, y: x.masked_scatter(x > 0, y), X, normal(20)),
     diagonal_scatter=(lambda x, y: x.diagonal_scatter(y, 2), X, normal(3)),
     as_strided=(lambda x: (x * 2).as_strided((3, 3), (2, 1), 4), X),

@@ -57,6 +57,6 @@ def test_a_branch_that_goes_on_is_refused():
 
 def test_what_a_failing_forward_pass_has_printed_is_shown(capsys):
     model = checked_model("print(list(x.shape))\n    x.view(7)")
-    with pytest.raises(distopt.Error, match="cannot capture"):
+    with pytest.raises(distopt.Error, match="fails while it is captured"):
         distopt.estimate(model, None, regression_batches()[0], mesh={})
     assert capsys.readouterr().out == f"{list(regression_batches()[0]['x'].shape)}\n"

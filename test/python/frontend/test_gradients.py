@@ -109,16 +109,6 @@ def test_a_modules_backward_hook_is_refused(tmp_path):
         exported(model, regression_batches()[0], tmp_path)
 
 
-class Reverse(torch.autograd.Function):
-    @staticmethod
-    def forward(context, x):
-        return x
-
-    @staticmethod
-    def backward(context, gradient):
-        return -gradient
-
-
 def hooked(x):
     y = x * 2
     y.register_hook(torch.neg)
@@ -135,12 +125,11 @@ def given_a_gradient_through_detach(x):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (Reverse.apply, "Reverse, a torch.autograd.Function.*\n.* at test_gradients.py"),
         (hooked, "a hook on a tensor's gradient"),
         (lambda x: x + torch.inference_mode()(torch.sin)(x), "torch.inference_mode"),
         (given_a_gradient_through_detach, "memory that a detached tensor shares"),
     ],
-    ids=["function", "hook", "inference_mode", "detached_write"],
+    ids=["hook", "inference_mode", "detached_write"],
 )
 def test_what_would_change_a_gradient_unseen_is_refused(function, message, tmp_path):
     with pytest.raises(distopt.Error, match=message):

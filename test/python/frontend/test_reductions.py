@@ -34,10 +34,12 @@ INTEGERS = integers(-3, 4, 3, 6)
         lambda x, i: [
             torch.searchsorted(TIES[0].sort().values, x.detach().where(x != 0, math.nan)),
             torch.searchsorted(i[0].sort().values, i, right=True, out_int32=True),
+            torch.searchsorted(i.sort().values, i[:, :4].contiguous()),
         ],
         TIES,
         INTEGERS,
     ),
+    running_extrema=(lambda x, i: (*x.cummax(1), *x.cummin(0), *i.cummax(-1)), TIES, INTEGERS),
     large_eye=(lambda x: (x.sum() * torch.eye(300), torch.eye(2, 260, dtype=torch.bool)), X),
     ties_share=(lambda x: (x.amax(1), x.amin((0, 1), keepdim=True), x.max(), x.min()), TIES),
     first_tie_wins=(lambda x: (*x.max(1), *x.min(0, keepdim=True)), TIES),

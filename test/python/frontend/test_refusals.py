@@ -1,6 +1,7 @@
 """Models that the front end cannot take are refused, with the cause and the place."""
 
 import inspect
+import traceback
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch.nn import functional as fn
 import distopt
 from expressions import exported, integers, ir_of, normal
 from models import Regression, llama, regression_batches, token_batches
+from reference import assert_trains_like_pytorch
 
 pytestmark = pytest.mark.quick
 
@@ -66,7 +68,9 @@ REFUSED = {
     "a Python number that depends on data": lambda x, i: x * i[0].item(),
     "with a mask among the indices": lambda x, i: x.index_put((i > 0, i[0]), x[0, 0]),
     "with a tensor of integers as the exponent": lambda x, i: i**i,
-    "on torch.uint8": lambda x, i: i.to(torch.uint8),
+    "on torch.uint16": lambda x, i: i.to(torch.uint16),
+    "in torch.cond": lambda x, i: torch.cond(x.sum() > 0, torch.sin, torch.cos, (x,)),
+    r"a write in place to x\[i\]": lambda x, i: (x * 2)[i[0]].add_(x[0]),
     "result 1 of aten.native_dropout": lambda x, i: torch.native_dropout(x, 0.5, True)[1],
     "aten.poisson": lambda x, i: torch.poisson(x.abs()),
     "control flow or a shape": lambda x, i: x if torch.rand([]) < 1e-9 else -x,
@@ -107,9 +111,58 @@ def test_a_loss(function, message, tmp_path):
 
 def test_a_branch_on_a_size_that_depends_on_data(tmp_path, capfd):
     model = Loss(lambda x: x.sum() if x.nonzero().size(0) > 0 else x.mean())
-    with pytest.raises(distopt.Error, match=r"depends on data\n.* at test_refusals\.py:\d+$"):
+    with pytest.raises(distopt.Error, match=r"depends on data\n.* at test_refusals\.py:\d+\nnote"):
         exported(model, {"x": torch.ones(3, 2)}, tmp_path)
     assert not capfd.readouterr().err
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x @ x[:2], lambda x: x[:, 9], lambda x: x[:, : x.argmax()], lambda x: x[9:].max()],
+    ids=["shapes", "index", "slice", "empty"],
+)
+def test_a_refusal_is_short_and_names_the_module_and_the_line(function, tmp_path, capfd):
+    with pytest.raises(distopt.Error) as raised:
+        exported(Regression(Applying(function), nn.Linear(6, 3)), regression_batches()[0], tmp_path)
+    line = function.__code__.co_firstlineno
+    assert f'in module "layers.0", at test_refusals.py:{line}\nnote: ' in str(raised.value)
+    printed = "".join(traceback.format_exception(raised.value))
+    assert len(printed.splitlines()) < 12
+    assert "distopt/torch" not in printed
+    assert "site-packages" not in printed
+    assert not capfd.readouterr().err
+
+
+def test_the_whole_traceback_can_be_asked_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("DISTOPT_TRACEBACK", "1")
+    with pytest.raises(distopt.Error) as raised:
+        exported(Loss(lambda x: x[9]), {"x": torch.ones(3, 2)}, tmp_path)
+    assert isinstance(raised.value.__cause__, IndexError)
+
+
+@pytest.mark.parametrize(
+    "failing",
+    [lambda x: x[:, 6:].max(), lambda x: x[6:].min(0)[0], lambda x: x @ x[:2]],
+    ids=["all", "rows", "shapes"],
+)
+def test_the_model_may_catch_an_ops_exception(failing):
+    def function(x):
+        try:
+            return x * failing(x)
+        except (IndexError, RuntimeError):
+            return -x
+
+    model = Regression(Applying(function), nn.Linear(6, 3))
+    assert_trains_like_pytorch(model, regression_batches(6, 1) + regression_batches(9, 1))
 
 
 def test_a_batch_without_labels(tmp_path):
@@ -123,7 +176,7 @@ def test_a_batch_without_labels(tmp_path):
         (torch.ones(2), "must be a dict of tensors, not a Tensor"),
         ({0: torch.ones(2)}, "keys must be the model's keywords"),
         ({"x": 3}, '"x" must be a tensor, not a int'),
-        ({"x": torch.ones(2, dtype=torch.uint8)}, '"x" is of torch.uint8'),
+        ({"x": torch.ones(2, dtype=torch.uint16)}, '"x" is of torch.uint16'),
         ({"x": torch.ones(2).to_sparse()}, '"x" is not dense'),
         ({"weight": torch.ones(2)}, '"weight" has the name of'),
         ({"y": torch.ones(2)}, "unexpected keyword argument 'y'"),

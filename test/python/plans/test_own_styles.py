@@ -2,6 +2,7 @@
 
 import json
 
+import peft
 import pytest
 from torch import nn
 
@@ -83,3 +84,42 @@ def test_patterns_that_match_nothing_are_dropped():
 def test_only_missing_styles_are_filled_in(mp, given, expected, config_for):
     batch = regression_batches()[0]
     assert config_for(with_styles(), batch, mesh={"mp": mp}, mp_config=given) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm. is deprecated")
+@pytest.mark.parametrize("norm", [nn.utils.parametrizations.weight_norm, nn.utils.weight_norm])
+def test_a_layer_under_weight_norm_takes_its_style(norm):
+    model = Regression(norm(nn.Linear(6, 64)), nn.Tanh(), norm(nn.Linear(64, 3)))
+    for layer in model.layers[::2]:
+        # The older API keeps a computed weight, which cannot be copied.
+        vars(layer).pop("weight", None)
+    model.tp_plan = {"layers.0": "colwise", "layers.2": "rowwise"}
+    report = assert_trains_like_pytorch(model, regression_batches(), mesh={"mp": 2})
+    assert not report["collectives"].get("all_gather")
+
+
+LAYERS = {"target_modules": ["q_proj", "down_proj"]}
+DRAWN = {"r": 2, "init_lora_weights": False}
+ADAPTERS = {
+    "dora": lambda: peft.LoraConfig(**LAYERS, **DRAWN, use_dora=True),
+    "tables": lambda: peft.LoraConfig(target_modules=["embed_tokens", "lm_head"], **DRAWN),
+    "saved": lambda: peft.LoraConfig(
+        **LAYERS, **DRAWN, modules_to_save=["embed_tokens", "lm_head"]
+    ),
+    "saved_block": lambda: peft.LoraConfig(target_modules=["q_proj"], modules_to_save=["mlp"]),
+    "tokens": lambda: peft.LoraConfig(**LAYERS, **DRAWN, trainable_token_indices=[3, 5]),
+    "ia3": lambda: peft.IA3Config(**LAYERS, feedforward_modules=["down_proj"]),
+    "loha": lambda: peft.LoHaConfig(**LAYERS, r=2),
+    "prefix": lambda: peft.PrefixTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2),
+    "prompt": lambda: peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2),
+}
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning:peft")
+@pytest.mark.parametrize("name", ADAPTERS)
+def test_adapters_under_the_models_own_styles(name):
+    base = llama(num_hidden_layers=1, tie_word_embeddings=True)
+    model = peft.get_peft_model(base, ADAPTERS[name]())
+    plan = {"mesh": {"mp": 2}, "dynamic_shapes": False}
+    report = assert_trains_like_pytorch(model, token_batches(), **plan)
+    assert any("up_proj" in each for each in report["plan"]["mp_config"]["parallelize_plan"])

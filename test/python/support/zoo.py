@@ -77,6 +77,11 @@ ZOO = {
         lambda: images(16),
     ),
     "mixtral": (hf.AutoModelForCausalLM, DECODER | {"num_local_experts": 4}, padded),
+    "llama4_text": (
+        hf.AutoModelForCausalLM,
+        DECODER | {"num_local_experts": 4, "intermediate_size_mlp": 48},
+        padded,
+    ),
     "qwen3_moe": (
         hf.AutoModelForCausalLM,
         DECODER | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16},

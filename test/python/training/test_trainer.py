@@ -88,7 +88,7 @@ def test_a_batch_may_be_narrower_strided_and_in_any_order(language_model):
     ("change", "message"),
     [
         (lambda ids: {"tokens": ids}, "specify either input_ids or inputs_embeds"),
-        (lambda ids: {"input_ids": ids[:3]}, "torch.export cannot capture .* batch_size"),
+        (lambda ids: {"input_ids": ids[:3]}, "fails while it is captured: .* batch_size"),
         (lambda ids: {"input_ids": ids.float()}, '"input_ids" is of torch.float32, .* torch.int64'),
         (lambda ids: {"input_ids": ids.tolist()}, '"input_ids" must be a tensor, not a list'),
         (lambda ids: {"input_ids": ids.to("meta")}, '"input_ids" must be a dense tensor'),

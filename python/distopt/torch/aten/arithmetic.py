@@ -20,6 +20,8 @@ _FUNCTIONS = "neg abs exp expm1 log log1p sqrt rsqrt sin cos tanh erf erfc sigmo
 for _name in _FUNCTIONS.split():
     pointwise(getattr(aten, _name).default)(partial(nn.unary, _name))
 
+# The imaginary part of a conjugate is such a view.
+pointwise(aten._neg_view.default)(nn.neg)
 pointwise(aten.maximum.default)(partial(nn.binary, "max"))
 pointwise(aten.minimum.default)(partial(nn.binary, "min"))
 

@@ -1,5 +1,6 @@
 """Reading and writing elements by index."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -10,7 +11,7 @@ from distopt.torch.aten.lookup import Lookup, corner, lookup_of
 from distopt.torch.aten.registry import aten, converts, finish, neutral_of, widen, with_dim
 from distopt.torch.ir import nn
 from distopt.torch.ir.sizes import numbers
-from distopt.torch.ir.values import Bound, Known, Scalar, Shape, Type, Value
+from distopt.torch.ir.values import Bound, Known, Op, Scalar, Shape, Type, Value
 from distopt.torch.source.problems import Unsupported
 
 _SCATTER_KINDS = {"sum": "add", "mean": "add", "prod": "mul", "amax": "max", "amin": "min"}
@@ -218,12 +219,20 @@ def diagonal_scatter(
 
 @converts(aten.masked_scatter.default)
 def masked_scatter(out: Type, x: Value, mask: Value, source: Value) -> Value:
+    """Where the mask is the same along the last dims, as for image tokens, it picks whole rows."""
     mask, source = nn.expand(mask, out.shape), nn.flatten(source)
-    counts = nn.unary("cumsum", nn.convert(nn.flatten(mask), torch.int64), dim=0)
-    (size,) = source.shape
-    message = f"masked_scatter needs {{}} elements of a source that has {size}"
+    rank = mask.rank
+    if isinstance(mask, Op) and mask.name == "broadcast":
+        rank = max(mask.attributes["dims"], default=0) + 1
+    rows, width = out.shape[:rank], math.prod(out.shape[rank:])
+    size = source.shape[0] // width
+    is_taken = nn.reshape(corner(mask, (*rows, *[1] * (mask.rank - rank))), [math.prod(rows)])
+    counts = nn.unary("cumsum", nn.convert(is_taken, torch.int64), dim=0)
+    unit = "elements" if width == 1 else "rows"
+    message = f"masked_scatter needs {{}} {unit} of a source that has {size}"
     counts = checked(counts, counts, Bound(size + 1), message)
-    return nn.select(mask, take_rows(source, nn.reshape(nn.sub(counts, 1), out.shape)), x)
+    table = nn.reshape(nn.window(source, 0, 0, size * width), (size, *out.shape[rank:]))
+    return nn.select(mask, take_rows(table, nn.reshape(nn.sub(counts, 1), rows)), x)
 
 
 @converts(aten.as_strided.default, takes_layout=True)

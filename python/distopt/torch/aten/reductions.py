@@ -7,7 +7,7 @@ from functools import partial
 import torch
 
 from distopt.torch.aten.arithmetic import power
-from distopt.torch.aten.indexing import take_along, take_rows
+from distopt.torch.aten.indexing import take_along, take_each, take_rows
 from distopt.torch.aten.registry import aten, converts, finish, reduced_dims, widen, with_dim
 from distopt.torch.ir import nn
 from distopt.torch.ir.sizes import number
@@ -86,11 +86,17 @@ def extremum(
 
 converts(aten.amax.default, aten.max.default)(partial(extremum, "max"))
 converts(aten.amin.default, aten.min.default)(partial(extremum, "min"))
+
+
+def truth(reduction: str, out: Type, x: Value, dims: Dims = None, keepdim: bool = False) -> Value:
+    return finish(nn.reduce(reduction, nn.convert(x, torch.bool), reduced_dims(x, dims)), out)
+
+
 converts(aten.any.default, aten.any.dim, aten.any.dims, aten._is_any_true.default)(
-    partial(extremum, "max")
+    partial(truth, "max")
 )
 converts(aten.all.default, aten.all.dim, aten.all.dims, aten._is_all_true.default)(
-    partial(extremum, "min")
+    partial(truth, "min")
 )
 
 
@@ -122,6 +128,29 @@ def extremum_and_position(
 
 converts(aten.max.dim)(partial(extremum_and_position, "max"))
 converts(aten.min.dim)(partial(extremum_and_position, "min"))
+
+
+def running_extremum(comparison: str, out: Type, x: Value, dim: int) -> list[Value]:
+    """Each round doubles the elements that a position has seen. Of equal elements the last wins."""
+    x, dim = with_dim(x, dim)
+    size, best = number(x.shape[dim]), nn.stop_gradient(widen(x))
+    places = nn.spread(nn.positions(size), x.shape, [dim])
+
+    def earlier(values: Value, reach: int) -> Value:
+        pieces = [nn.window(values, dim, 0, reach), nn.window(values, dim, 0, size - reach)]
+        return nn.concat(pieces, dim)
+
+    for reach in (2**bit for bit in range((size - 1).bit_length())):
+        other = earlier(best, reach)
+        stays = nn.binary("or", nn.compare(comparison, best, other), nn.compare("ne", best, best))
+        best = nn.select(stays, best, other)
+        places = nn.select(stays, places, earlier(places, reach))
+    values = take_each(x, dim, places) if x.reaches_parameter else best
+    return [finish(values, out), nn.reshape(places, out.shape)]
+
+
+converts(aten.cummax.default)(partial(running_extremum, "ge"))
+converts(aten.cummin.default)(partial(running_extremum, "le"))
 
 
 @converts(aten.logsumexp.default)

@@ -24,15 +24,14 @@ def search_sorted(
     side: str | None = None,
     sorter: Value | None = None,
 ) -> Value:
-    if bounds.rank != 1:
-        raise Unsupported("in more than one row")
     return finish(_count_before(bounds, x, or_equal=right or side == "right"), out)
 
 
 def _count_before(bounds: Value, x: Value, *, or_equal: bool) -> Value:
-    """Counts the bounds before each element, which needs no order among them."""
-    dtype, shape = torch.promote_types(bounds.dtype, x.dtype), (bounds.shape[0], *x.shape)
-    bounds = nn.spread(nn.convert(bounds, dtype), shape, [0])
+    """Counts the bounds of its row before each element, which needs no order among them."""
+    dtype, shape = torch.promote_types(bounds.dtype, x.dtype), (bounds.shape[-1], *x.shape)
+    bounds = nn.transpose(nn.convert(bounds, dtype), [bounds.rank - 1, *range(bounds.rank - 1)])
+    bounds = nn.spread(bounds, shape, range(bounds.rank))
     x = nn.spread(nn.convert(x, dtype), shape, list(range(1, len(shape))))
     is_before = nn.compare("le" if or_equal else "lt", bounds, x)
     if dtype.is_floating_point:

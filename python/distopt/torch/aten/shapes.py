@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from distopt.torch.aten import indexing
+from distopt.torch.aten.checks import in_range
 from distopt.torch.aten.registry import aten, converts
 from distopt.torch.ir import nn
 from distopt.torch.ir.sizes import Size
@@ -65,7 +67,9 @@ def _edge(index: Size, size: Size) -> Size:
 
 
 @converts(aten.select.int)
-def select(out: Type, x: Value, dim: int, index: int) -> Value:
+def select(out: Type, x: Value, dim: int, index: int | Value) -> Value:
+    if isinstance(index, Value):
+        return indexing.index(out, x, [*[None] * (dim % x.rank), index])
     return nn.reshape(nn.window(x, dim, _edge(index, x.shape[dim]), 1), out.shape)
 
 
@@ -151,7 +155,12 @@ def slice_scatter(
 
 
 @converts(aten.select_scatter.default)
-def select_scatter(out: Type, x: Value, update: Value, dim: int, index: Size) -> Value:
+def select_scatter(out: Type, x: Value, update: Value, dim: int, index: Size | Value) -> Value:
+    if isinstance(index, Value):
+        size, others = x.shape[dim], [each for each in range(x.rank) if each != dim % x.rank]
+        place = in_range(index, size, "a subscript", wraps=True)
+        is_taken = nn.spread(nn.compare("eq", nn.positions(size), place), x.shape, [dim % x.rank])
+        return nn.select(is_taken, nn.spread(nn.convert(update, out.dtype), x.shape, others), x)
     shape, index = list(x.shape), _edge(index, x.shape[dim])
     shape[dim] = 1
     return slice_scatter(out, x, nn.reshape(update, shape), dim, index, index + 1)

@@ -1,39 +1,60 @@
 """Inspects the backward pass that PyTorch's autograd has recorded for a traced loss."""
 
-from collections.abc import Iterator
+import heapq
+from collections import defaultdict
 from typing import Any
 
 import torch
 from torch.autograd.function import BackwardCFunction
 
+from distopt.torch.capture.functions import PYTORCHS_OWN, Functions
 from distopt.torch.source import origins
 from distopt.torch.source.problems import Problems
 
-_OF_CUSTOM_OP = "GeneratedBackwardFor_"
-_OF_MODULE_HOOK = "BackwardHookFunction"
-
 
 class Backward:
-    def __init__(self, results: list[torch.Tensor], problems: Problems) -> None:
-        self._nodes = list(_nodes_behind(results))
+    """Visits the nodes as autograd would run them, and traces the model's own backward passes."""
+
+    def __init__(
+        self, results: list[torch.Tensor], functions: Functions, problems: Problems
+    ) -> None:
         self._problems = problems
+        # For each node, the numbers of its outputs that get a gradient, rather than `None`.
+        self._nodes: dict[Any, set[int]] = defaultdict(set)
+        self._pending: list[tuple[int, int, Any]] = []
+        for result in results:
+            self._reach(result.grad_fn, result.output_nr, is_defined=True)
+        while self._pending:
+            *_, node = heapq.heappop(self._pending)
+            defined, edges = self._nodes[node], node.next_functions
+            sent = set(range(len(edges))) if defined else set()
+            if node in functions.calls:
+                sent = functions.trace_backward(node, defined)
+            for number, edge in enumerate(edges):
+                self._reach(*edge, is_defined=number in sent)
+
+    def _reach(self, node: Any, output: int, *, is_defined: bool) -> None:
+        """A node is younger than those that it leads to, so the youngest has all its gradients."""
+        if node is not None and node not in self._nodes:
+            heapq.heappush(self._pending, (-node._sequence_nr(), len(self._nodes), node))
+        if node is not None:
+            self._nodes[node] |= {output} if is_defined else set()
 
     def leaves(self) -> list[torch.Tensor]:
         """Returns the tensors that get a gradient, even a gradient of zeros."""
-        return [node.variable for node in self._nodes if hasattr(node, "variable")]
+        reached = (node for node, defined in self._nodes.items() if defined)
+        return [node.variable for node in reached if hasattr(node, "variable")]
 
     def check_functions(self) -> None:
-        """Refuses hooks, and custom functions, whose `backward` the export drops."""
+        """Refuses hooks, and the custom functions whose `backward` has not been traced."""
         for node in self._nodes:
             name = type(node).__name__
             if has_hooks(node):
                 self._problems.add(f"a hook on the node {name} of the backward pass")
             # A custom op stays in the graph, where it is converted or reported.
-            if isinstance(node, BackwardCFunction) and not name.startswith(
-                (_OF_CUSTOM_OP, _OF_MODULE_HOOK)
-            ):
+            if isinstance(node, BackwardCFunction) and not name.startswith(PYTORCHS_OWN):
                 function = vars(type(node))["_forward_cls"]
-                what = f"{function.__name__}, a torch.autograd.Function with its own backward"
+                what = f"{function.__name__}, a torch.autograd.Function in another thread"
                 self._problems.add(what, origins.of_function(function.backward))
 
     def check_saved_tensors(self, superseded: list[torch.Tensor], suspects: set[str]) -> None:
@@ -71,13 +92,3 @@ def _has_saved_intact(node: Any, replaced: set[int]) -> bool:
             if replaced & set(map(id, saved if isinstance(saved, tuple) else [saved])):
                 return False
     return True
-
-
-def _nodes_behind(results: list[torch.Tensor]) -> Iterator[Any]:
-    pending, seen = [result.grad_fn for result in results], set()
-    while pending:
-        node: Any = pending.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            pending += [following for following, _ in node.next_functions]
-            yield node

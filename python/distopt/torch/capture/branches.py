@@ -8,11 +8,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-_BELOW = {torch.lt, torch.Tensor.lt, torch.Tensor.__lt__}
-_AT_LEAST = {torch.ge, torch.Tensor.ge, torch.Tensor.__ge__}
+from distopt.torch.host.patches import Patches
+from distopt.torch.source import origins
+from distopt.torch.source.problems import DEPENDS_ON_DATA, Problems, Refused
+
+# A draw has no chance of being equal to the rate.
+_BELOW = {torch.lt, torch.le, Tensor.lt, Tensor.le, Tensor.__lt__, Tensor.__le__}
+_ABOVE = {torch.gt, torch.ge, Tensor.gt, Tensor.ge, Tensor.__gt__, Tensor.__ge__}
 
 
 class CertainBranches(TorchFunctionMode):
@@ -35,12 +41,23 @@ class CertainBranches(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if func is torch.rand and result.numel() == 1:
             self._draws[result] = True
-        elif (func in _BELOW or func in _AT_LEAST) and len(args) == 2:
+        elif (func in _BELOW or func in _ABOVE) and len(args) == 2:
             draw, rate = args
             is_certain = isinstance(rate, int | float) and (rate <= 0 or rate >= 1)
             if is_certain and _is_unchanged(draw, self._draws):
                 self._outcomes[result] = (rate >= 1) == (func in _BELOW)
         return result
+
+
+def refuse_control_flow_ops(patches: Patches, problems: Problems) -> None:
+    """They would start TorchDynamo inside the trace, which fails with pages of logs."""
+
+    def refuse(function: Callable[..., Any], *args: object, **kwargs: object) -> None:
+        problems.add(f"{DEPENDS_ON_DATA}, in torch.{function.__name__}", origins.of_caller())
+        raise Refused
+
+    for name in ("cond", "while_loop"):
+        patches.take_over(torch, name, refuse, lambda _: True)
 
 
 def _is_unchanged(tensor: torch.Tensor, noted: WeakIdKeyDictionary) -> bool:

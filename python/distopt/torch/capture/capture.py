@@ -1,6 +1,7 @@
 """Captures a model as a graph of ATen ops with no side effects."""
 
 import contextlib
+import logging
 import sys
 import warnings
 from collections.abc import Iterator
@@ -20,7 +21,14 @@ from distopt.torch.capture.tracing import Request, Trace
 from distopt.torch.graph.gradients import mark_stopped_gradients
 from distopt.torch.host.eager import Restart
 from distopt.torch.host.history import History
-from distopt.torch.source.problems import Problems
+from distopt.torch.source import origins
+from distopt.torch.source.problems import Problems, summary_of
+
+_TRACERS_LOGGERS = (
+    "torch._subclasses.fake_tensor",
+    "torch.fx.experimental.recording",
+    "torch.fx.experimental.symbolic_shapes",
+)
 
 
 def capture(
@@ -112,6 +120,15 @@ def _no_metadata(_: torch.Tensor) -> None:
 
 
 @contextlib.contextmanager
+def _without_tracers_output() -> Iterator[None]:
+    """PyTorch logs a traceback for an op that fails, even if the model catches the exception."""
+    with contextlib.ExitStack() as stack:
+        for name in _TRACERS_LOGGERS:
+            stack.enter_context(mock.patch.object(logging.getLogger(name), "disabled", True))
+        yield
+
+
+@contextlib.contextmanager
 def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
     """Suspends the caller's modes of PyTorch, and turns a failure into an `Error`."""
     name = type(model).__name__
@@ -121,6 +138,7 @@ def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
             torch.enable_grad(),
             without_autocast(),
             warnings.catch_warnings(),
+            _without_tracers_output(),
             # Nothing here reads a graph's Python source or a node's `tensor_meta`.
             _use_lazy_graph_module(True),
             mock.patch.object(proxy_tensor, "_extract_tensor_metadata", _no_metadata),
@@ -134,5 +152,7 @@ def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
         # A failure that follows a refusal is most likely its consequence.
         problems.raise_if_any(name)
         raise Error(
-            f"torch.export cannot capture {name}: {type(cause).__name__}: {cause}"
+            f"{name} fails while it is captured: {summary_of(cause)}\n"
+            f"  {origins.of_failure(cause).describe()}\n"
+            "note: if the model runs on this batch in PyTorch, torch.export cannot trace that line"
         ) from cause

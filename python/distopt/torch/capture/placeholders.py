@@ -106,6 +106,12 @@ class Placeholders(TorchFunctionMode):
         self._made = made
         return alias
 
+    def proxy_for(self, traced: Tensor) -> Tensor:
+        """Returns a new tensor, in whose place all ops get `traced`."""
+        proxy = traced.detach()
+        self._current[id(proxy)] = (proxy, self._traced(traced))
+        return proxy
+
     def owner_of(self, traced: Tensor) -> Tensor | None:
         """Returns the model's tensor whose memory `traced` would share in eager PyTorch."""
         own = self._owners.get(storage_of(self._traced(traced)))
@@ -114,7 +120,7 @@ class Placeholders(TorchFunctionMode):
 
     def finish(self, results: list[Tensor]) -> list[Tensor]:
         """Writes the assignments to `.data` into the inputs. Call it outside this mode."""
-        results = [self._traced(result) for result in results]
+        results = self.traced(results)
         writes = []
         for own, placeholder in self._pairs:
             if id(own) in self._frozen:
@@ -127,6 +133,9 @@ class Placeholders(TorchFunctionMode):
             for placeholder, value in writes:
                 placeholder.copy_(value)
         return results
+
+    def traced(self, tensors: list[Tensor]) -> list[Tensor]:
+        return list(map(self._traced, tensors))
 
     def _traced(self, value: Any) -> Any:
         kind = type(value)
@@ -190,9 +199,9 @@ def _drops_gradient(result: Any, operands: tuple[Any, ...]) -> bool:
     if not (is_tensor(result) and result.is_floating_point()) or result.requires_grad:
         return False
     trained = [x for x in operands if is_tensor(x) and x.requires_grad]
-    # A result that shares an operand's memory is a detached alias, which the graph shows.
-    is_new = all(storage_of(x) != storage_of(result) for x in trained)
-    return bool(trained) and is_new and torch.is_grad_enabled()
+    # A result that shares an operand's memory is an alias, which the graph shows.
+    is_new = (storage_of(x) != storage_of(result) for x in operands if is_tensor(x))
+    return bool(trained) and all(is_new) and torch.is_grad_enabled()
 
 
 def _place_of(tensor: Tensor) -> tuple[int, object, object]:

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -11,6 +12,7 @@ import torch
 from torch.nn.modules import module as modules
 
 from distopt.torch.ir.values import Origin
+from distopt.torch.source import origins
 from distopt.torch.source.names import without_wrappers
 from distopt.torch.source.problems import Problems
 
@@ -50,17 +52,27 @@ class Scopes(contextlib.ExitStack):
         self.enter_context(mock.patch.object(torch.nn.Module, "__getattr__", _PLAIN_GETATTR))
         return self
 
-    def _call(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        self._open.append(_Scope(self._path_of(module)))
+    @contextlib.contextmanager
+    def entered(self, path: str) -> Iterator[None]:
+        self._open.append(_Scope(path))
+        self._problems.module = path
         try:
+            yield
+        except Exception as failure:
+            origins.note_module(failure, path)
+            raise
+        finally:
+            self._open.pop()
+            self._problems.module = self.path
+
+    def _call(self, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        with self.entered(self._path_of(module)):
             if module._backward_hooks or module._backward_pre_hooks:
                 self._problems.add("a module's backward hook", Origin(self.path))
             if modules._global_backward_hooks or modules._global_backward_pre_hooks:
                 self._problems.add("a global backward hook of all modules")
             # `_call_impl` bypasses the version that `Module.compile` has made.
             return module._call_impl(*args, **kwargs)
-        finally:
-            self._open.pop()
 
     def _path_of(self, module: torch.nn.Module) -> str:
         """A module with several paths under the caller is assumed to run at each path in turn."""

@@ -16,19 +16,21 @@ from torch._subclasses.fake_tensor import FakeTensor
 
 from distopt.torch.capture import (
     batch_sizes,
+    branches,
     devices,
     disguises,
     mixtures,
+    rotary,
     switches,
     transformer_layers,
 )
 from distopt.torch.capture.backward import Backward
-from distopt.torch.capture.branches import CertainBranches
 from distopt.torch.capture.checkpointing import Checkpoints
+from distopt.torch.capture.functions import Functions
 from distopt.torch.capture.placeholders import Placeholders
 from distopt.torch.capture.scopes import Scopes
 from distopt.torch.capture.views import find_views
-from distopt.torch.capture.watch import CallWatch
+from distopt.torch.capture.watch import CallWatch, check_in_each_step
 from distopt.torch.graph.regions import seeing_optional_autocast
 from distopt.torch.host.calls import Calls
 from distopt.torch.host.eager import EagerAnswers
@@ -44,7 +46,7 @@ from distopt.torch.host.objects import Objects
 from distopt.torch.host.outside import OutsideWatch
 from distopt.torch.host.patches import Patches
 from distopt.torch.ir.values import Origin
-from distopt.torch.source import origins
+from distopt.torch.source import code, origins
 from distopt.torch.source.problems import Problems
 
 Tensors = dict[str, torch.Tensor]
@@ -125,6 +127,7 @@ class Trace:
         with origins.recording(), contextlib.ExitStack() as hooks:
             scopes = hooks.enter_context(Scopes(request.model, problems))
             checkpoints = hooks.enter_context(Checkpoints(placeholders))
+            functions = hooks.enter_context(Functions(placeholders, scopes, problems))
             generators = hooks.enter_context(GeneratorWatch(problems))
             hooks.enter_context(seeing_optional_autocast())
 
@@ -139,7 +142,7 @@ class Trace:
             watch = CallWatch(scopes, checkpoints, self.numbers, calls, problems)
             self.exceptions = ExceptionWatch(calls)
             seeing = self.exceptions.watching if self._sees_exceptions else contextlib.nullcontext
-            with CertainBranches(), placeholders, watch, seeing(), calls.watching():
+            with branches.CertainBranches(), placeholders, watch, seeing(), calls.watching():
                 with placeholders.on_copies():
                     if request.evaluates:
                         request.model.eval()
@@ -147,6 +150,9 @@ class Trace:
                 grad_mode = contextlib.nullcontext if request.is_grad_enabled else torch.no_grad
                 with devices.under(request.autocast), grad_mode():
                     results = request.call(request.model, batch)
+                backward = Backward(
+                    placeholders.traced([*results.values()][:1]), functions, problems
+                )
             self.why_static = {
                 dim: f"at {self._number_users[0]}"
                 for dim in batch_sizes.fixed_dims(list(batch.values()), request.variable)
@@ -161,7 +167,7 @@ class Trace:
             outputs = placeholders.finish(
                 [*results.values(), *(x for _, x in self.effects.tensors)]
             )
-        self._inspect_backward(outputs[: len(results)], inputs, placeholders)
+        self._inspect_backward(backward, inputs, placeholders)
         return tuple(outputs)
 
     def _watch_the_outside(
@@ -178,7 +184,9 @@ class Trace:
         OutsideWatch(patches, objects, self.numbers, problems)
         hooks.enter_context(EagerAnswers(patches, objects, self._history, problems))
         transformer_layers.trace_as_in_eager_mode(patches, self._is_under_a_mode)
+        branches.refuse_control_flow_ops(patches, problems)
         mixtures.trace_experts_as_groups(patches)
+        rotary.trace_without_branches(self._request.model, patches)
         if self._request.variable:
             disguises.disguise_symbols(
                 patches, lambda: self._number_users.append(batch_sizes.place_of_caller())
@@ -189,7 +197,10 @@ class Trace:
             mock.patch.object(self.numbers.texts, "on_field", inspections.note_field)
         )
         # `FakeTensor.tolist` bypasses the function modes.
-        patches.take_over(FakeTensor, "tolist", lambda _, tensor: torch.Tensor.tolist(tensor))
+        patches.take_over(
+            FakeTensor, "tolist", lambda _, x: torch.Tensor.tolist(x), code.is_outside_platform
+        )
+        patches.take_over(torch, "_check_with", check_in_each_step, lambda _: True)
         objects.on_reach += [messages.note, extensions.note]
         calls.on_call.append(objects.namespaces.note_call)
         calls.on_import.append(objects.namespaces.note_import)
@@ -198,11 +209,10 @@ class Trace:
 
     def _inspect_backward(
         self,
-        results: list[torch.Tensor],
+        backward: Backward,
         inputs: tuple[torch.Tensor, ...],
         placeholders: Placeholders,
     ) -> None:
-        backward = Backward(results, self._problems)
         leaves = set(map(id, backward.leaves()))
         self.gets_gradient = [id(placeholder) in leaves for placeholder in inputs]
         backward.check_functions()

@@ -6,11 +6,16 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import (
+    GuardOnDataDependentSymNode,
+    PendingUnbackedSymbolNotFound,
+)
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_any, tree_any_only
 
+from distopt.torch.capture import failures, subscripts
 from distopt.torch.capture.checkpointing import Checkpoints
+from distopt.torch.capture.known import KnownValues
 from distopt.torch.capture.scopes import Scopes
 from distopt.torch.host import scalars
 from distopt.torch.host.calls import Calls
@@ -58,6 +63,7 @@ class CallWatch(TorchFunctionMode):
         super().__init__()
         self._scopes, self._checkpoints, self._problems = scopes, checkpoints, problems
         self._numbers, self._calls = numbers, calls
+        self._known = KnownValues()
 
     def __torch_function__(
         self,
@@ -93,8 +99,11 @@ class CallWatch(TorchFunctionMode):
                 self._problems.on_use_of_data()
                 # The model might catch the error, and go another way than in PyTorch.
                 self._refuse(DEPENDS_ON_DATA)
+            except PendingUnbackedSymbolNotFound:
+                self._refuse("a write in place to x[i] for a tensor i; write x[i] = x[i] + y")
             except Exception as failure:
                 if not _is_tracers(failure):
+                    failures.erase_failed_op()
                     raise
                 self._problems.on_use_of_data()
                 self._refuse(f"{func.__name__}() of a tensor whose values only a step has")
@@ -105,8 +114,12 @@ class CallWatch(TorchFunctionMode):
             return self._for_each(func.__name__.removeprefix(_FOREACH), args, kwargs)
         if func is torch.Tensor.__bool__ and (outcome := assume_no_raise(args[0])) is not None:
             return outcome
+        if (answer := self._known.answer(func, args, kwargs)) is not NotImplemented:
+            return answer
         if func in (torch.bincount, torch.Tensor.bincount):
             return _count_in_fixed_bins(*args, **kwargs)
+        if func is torch.Tensor.__deepcopy__ and not args[0].requires_grad:
+            return args[0].clone()
         if func in _TO_TEXT:
             tensor, *options = args
             return self._numbers.text_of(tensor.detach().clone(), lambda x: func(x, *options))
@@ -118,7 +131,11 @@ class CallWatch(TorchFunctionMode):
             tensor = _TO_NUMBERS[func](*args, **kwargs).detach().clone()
             if isinstance(tensor, FakeTensor) and tensor.constant is None:
                 return self._as_numbers(func, tensor)
-        return func(*args, **kwargs)
+        args = self._known.with_sizes(func, args)
+        failures.raise_if_empty(func, args, kwargs)
+        if func is torch.Tensor.__setitem__ and subscripts.selects_by_data(args[1]):
+            func = subscripts.assign
+        return self._known.call(func, args, kwargs)
 
     def _as_numbers(self, func: Callable[..., Any], tensor: torch.Tensor) -> Any:
         if func is torch.Tensor.tolist and tensor.ndim:
@@ -149,6 +166,15 @@ def _count_in_fixed_bins(
     elif weights.dtype != torch.float32:
         weights = weights.double()
     return weights.new_zeros(minlength).scatter_add(0, input.long(), weights)
+
+
+def check_in_each_step(check: Callable[..., None], kind: type, holds: Any, message: object) -> None:
+    """Handles `torch._check` and its relatives, whose condition may be a tensor's `item()`."""
+    if _is_symbol(holds) and holds.tensor is not None:
+        text = f": {message}" if isinstance(message, str) else ""
+        torch._assert_async(holds.tensor, f"the model's own check has failed{text}")
+    else:
+        check(kind, bool(holds) if _is_symbol(holds) else holds, message)
 
 
 def has_saved_tensor_hooks() -> bool:

@@ -63,12 +63,12 @@ def of_batch(batch: Mapping[str, torch.Tensor], state: list[Argument]) -> list[A
     for name, tensor in batch.items():
         if name in taken:
             raise Error(f"the batch's \"{name}\" has the name of the loss or of a model's tensor")
-        _check_tensor(f'the batch\'s "{name}"', tensor)
+        _check_tensor(f'the batch\'s "{name}"', tensor, torch.uint8)
     return [Argument(name, "input", tensor) for name, tensor in batch.items()]
 
 
-def _check_tensor(what: str, tensor: torch.Tensor) -> None:
-    if tensor.dtype not in ELEMENT_TYPES:
+def _check_tensor(what: str, tensor: torch.Tensor, *other_types: torch.dtype) -> None:
+    if tensor.dtype not in (*ELEMENT_TYPES, *other_types):
         raise Error(f"{what} is of {tensor.dtype}, which distopt does not have")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise Error(f"{what} is not dense")

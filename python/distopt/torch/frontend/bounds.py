@@ -11,7 +11,7 @@ and each check is resolved here in the cheapest way that is sound. For a table o
 from collections.abc import Iterator
 
 from distopt.torch.frontend.translator import append_new, needed_by
-from distopt.torch.ir import input_bounds, nn
+from distopt.torch.ir import backward_passes, input_bounds, nn
 from distopt.torch.ir.ceilings import Ceilings
 from distopt.torch.ir.ranges import Range, Ranges
 from distopt.torch.ir.values import Check, Function, Op, Origin, Value
@@ -40,7 +40,7 @@ def guard_indices(function: Function) -> None:
     function.results = {name: _unchecked(value) for name, value in function.results.items()}
     function.updates = {name: _unchecked(value) for name, value in function.updates.items()}
     used = {*function.results.values(), *function.updates.values(), *function.checks}
-    function.ops = needed_by(used, ops)
+    function.ops = needed_by(used | set(filter(backward_passes.is_marker, ops)), ops)
 
 
 def _unchecked(value: Value) -> Value:

@@ -19,6 +19,7 @@ from distopt.torch.frontend.named_sizes import NamedSizes
 from distopt.torch.frontend.translation import Translation
 from distopt.torch.host.dependencies import Dependencies
 from distopt.torch.host.history import History
+from distopt.torch.ir import backward_passes
 from distopt.torch.ir.sizes import NeedsStaticSize, noting_conditions
 from distopt.torch.ir.values import Function
 from distopt.torch.ranks.locking import exclusively
@@ -75,6 +76,9 @@ class Forward:
             # The runtime treats a program that writes a parameter as a training program.
             written.role, written.always_updated = "frozen", False
         bounds.guard_indices(self.function)
+        for what, op in backward_passes.outline(self.function):
+            problems.add(what, op.origin)
+        problems.raise_if_any(name or type(request.model).__name__)
         self.updated = [argument.name for argument in translation.updated]
         self.trained = {argument.name for argument in state if argument.role == "parameter"}
         # The names of the parameters and persistent buffers, by their identities.

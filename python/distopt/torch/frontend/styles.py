@@ -1,7 +1,8 @@
 """The tensor-parallel styles that a model brings with it, as Hugging Face's do."""
 
 import inspect
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from distopt.torch.ir.values import Function
 from distopt.torch.source.names import without_wrappers
 
 # Where PEFT's wrappers keep the layers that have the original's shape.
-_WRAPPED = ("base_layer", "original_module", "modules_to_save.*")
+_WRAPPERS = re.compile(r"\.(base_layer|original_module|modules_to_save\.[^.]+)(?=\.|$)")
 # The styles of the stacked weights in Hugging Face's interface for experts.
 _EXPERTS = {"gate_up_proj": "packed_colwise", "up_proj": "colwise", "down_proj": "rowwise"}
 
@@ -29,21 +30,26 @@ def own_styles(model: torch.nn.Module, function: Function) -> dict[str, Any]:
 
 
 def _targets(pattern: str, names: set[tuple[str, ...]]) -> list[str]:
-    """Points a pattern at the layers that adapters wrap.
+    """Points a pattern at the layers that adapters wrap, or that are inside a wrapped block.
 
     The compiler shards the adapters to match.
     """
-    matched = sorted(name for name in names if _matches(pattern.split("."), name))
-    inner = {
-        name: [x for x in _WRAPPED if (*name, x.partition(".")[0]) in names] for name in matched
-    }
-    if len({tuple(each) for each in inner.values()}) == 1:
-        return [f"{pattern}.{each}" for each in inner[matched[0]]] or [pattern]
-    return [
-        target
-        for name, wrapped in inner.items()
-        for target in [".".join((*name, each)) for each in wrapped] or [".".join(name)]
-    ]
+    parts = pattern.split(".")
+    matched = {name for name in names if _matches(parts, _unwrapped(name))}
+    # A table with trainable tokens is rewritten in each call, and so is no plain layer.
+    matched = {name for name in matched if (*name, "token_adapter") not in names}
+    layers = sorted(matched - {name[:end] for name in matched for end in range(len(name))})
+    if layers and all(len(name) == len(parts) for name in layers):
+        return [pattern]
+    # The numbers of layers become stars again, wherever that names no further module.
+    general = {tuple("*" if x.isdigit() else x for x in name): None for name in layers}
+    if {name for name in names if any(_matches(x, name) for x in general)} != set(layers):
+        return list(map(".".join, layers))
+    return list(map(".".join, general))
+
+
+def _unwrapped(name: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(_WRAPPERS.sub("", ".".join(name)).split("."))
 
 
 def _declared(module: torch.nn.Module, prefix: str) -> Iterator[tuple[str, Any]]:
@@ -86,7 +92,7 @@ def _names(function: Function) -> set[tuple[str, ...]]:
     return {parts[:end] for parts in split for end in range(1, len(parts) + 1)}
 
 
-def _matches(pattern: list[str], name: tuple[str, ...]) -> bool:
+def _matches(pattern: Sequence[str], name: tuple[str, ...]) -> bool:
     return len(pattern) == len(name) and all(
         wanted in ("*", part) for wanted, part in zip(pattern, name, strict=True)
     )

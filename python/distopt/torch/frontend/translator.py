@@ -2,25 +2,29 @@
 
 import operator
 from collections.abc import Callable, Collection
+from functools import partial
 from typing import Any
 
 import torch
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from distopt.torch.aten import checks, converter_of
+from distopt.torch.aten import checks, complex_numbers, converter_of, unsigned
 from distopt.torch.frontend.folding import Folder, makes_large_matrix
 from distopt.torch.frontend.named_sizes import NamedSizes, RunTimeNumber
+from distopt.torch.graph.functions import OUTGOING_GRADIENTS
 from distopt.torch.host.scalars import SETTING
-from distopt.torch.ir import constants, nn, sizes
+from distopt.torch.ir import backward_passes, constants, nn, sizes
 from distopt.torch.ir.simplifier import Simplifier
 from distopt.torch.ir.sizes import NeedsStaticSize
 from distopt.torch.ir.values import ELEMENT_TYPES, Argument, Known, Op, Origin, Type, Value
 from distopt.torch.source import origins
-from distopt.torch.source.problems import Problems, Unsupported
+from distopt.torch.source.problems import DEPENDS_ON_DATA, Problems, Unsupported, summary_of
 
 _ASSERT_TYPE = torch.ops.aten._assert_tensor_metadata.default
 _ASSERT_SCALAR, _SIZE = torch.ops.aten._assert_scalar.default, torch.ops.aten.sym_size.int
+_ITEM = torch.ops.aten._local_scalar_dense.default
+_SELECTS = (torch.ops.aten.select.int, torch.ops.aten.select_scatter.default)
 _ASSERT_VALUE = (torch.ops.aten._assert_async.default, torch.ops.aten._assert_async.msg)
 
 
@@ -40,7 +44,7 @@ class Translator:
         # The constant nodes that have become ops, since they or their operands are large masks.
         self._deferred: set[Node] = set()
         self.ops: list[Op] = []
-        # The checks that are needed although nothing uses them.
+        # The checks and the markers that are needed although nothing uses them.
         self.assertions: set[Value] = set()
 
     def run(self, graph: Graph, inputs: list[Value]) -> list[tuple[Value, Origin]]:
@@ -56,6 +60,8 @@ class Translator:
                 self._results[node] = self._sizes.number_of(number)
             elif node.target is _SIZE and type(number) is int:
                 self._results[node] = number
+            elif node.target is _ITEM:
+                self._results[node] = self._index(node)
             elif node.op == "call_function" and not self._is_checked_already(node):
                 try:
                     self._results[node] = self._translate(node, folder)
@@ -66,6 +72,15 @@ class Translator:
             op.attributes["stream"] = stream
         outputs: list[Node] = tree_leaves(graph.output_node().args)
         return [(self._output(node), origins.of_node(node)) for node in outputs]
+
+    def _index(self, item: Node) -> Value | _Undefined:
+        """A tensor's one element can be the place of a view, but no size."""
+        tensor = self._results[item.all_input_nodes[0]]
+        if isinstance(tensor, Value) and all(user.target in _SELECTS for user in item.users):
+            return nn.reshape(tensor, ())
+        users = (user for user in item.users if origins.of_node(user).source)
+        self._problems.add(DEPENDS_ON_DATA, origins.of_node(next(users, item)))
+        return _Undefined()
 
     def _is_checked_already(self, node: Node) -> bool:
         """Tracing has checked the types, and what it needs of the sizes is among its guards."""
@@ -103,16 +118,22 @@ class Translator:
                 raise NeedsStaticSize(self._symbols_at(node)) from reason
             self._problems.add(f"{_name(node)} {reason}".strip(), origin)
             return self._placeholder_for(node)
-        except (TypeError, ValueError, AttributeError, AssertionError, RuntimeError) as cause:
-            # PyTorch's own functions fail in these ways where they are given a formula.
+        except NeedsStaticSize:
+            raise
+        except Exception as cause:
+            # PyTorch's own functions fail in many ways where they are given a formula.
             if self._sizes.free:
                 raise NeedsStaticSize(self._symbols_at(node)) from cause
-            raise
+            self._problems.add(f"{_name(node)} with these operands ({summary_of(cause)})", origin)
+            return self._placeholder_for(node)
         if self._sizes.free:
             result = tree_map_only(Op, self._simplifier.simplified, result)
         for op in tree_leaves(result):
-            if isinstance(op, Op):
+            if isinstance(op, complex_numbers.Pair):
+                op.parts = [self.place(part, origin) for part in op.parts]
+            elif isinstance(op, Op):
                 self.place(op, origin)
+                self.assertions |= {op} if backward_passes.is_marker(op) else set()
         return result
 
     def _evaluate_or_convert(self, node: Node, folder: Folder, *, may_defer: bool) -> Any:
@@ -218,19 +239,26 @@ def _can_fold(node: Node) -> bool:
 
 def _convert(node: Node, args: Any, kwargs: Any, expected: list[Type] | None) -> Any:
     converter = converter_of(node.target)
-    if converter is None:
+    function = converter.function if converter else None
+    if function and node.target is OUTGOING_GRADIENTS:
+        return function(None, *args)
+    operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Value)]
+    dtypes = {x.dtype for x in (*operands, *(expected or ()))}
+    if any(dtype.is_complex for dtype in dtypes):
+        function = partial(complex_numbers.convert, node.target, function)
+    elif function and torch.uint8 in dtypes:
+        function = partial(unsigned.convert, node.target, function)
+    if function is None:
         raise Unsupported
     if expected is None:
         raise Unsupported("with a shape that depends on data")
-    operands = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Value)]
-    for dtype in [x.dtype for x in operands] + [x.dtype for x in expected]:
-        if dtype not in ELEMENT_TYPES:
-            raise Unsupported(f"on {dtype}")
+    for dtype in dtypes - {*ELEMENT_TYPES, torch.uint8, torch.complex64, torch.complex128}:
+        raise Unsupported(f"on {dtype}")
     if len(expected) == 1 and 0 in expected[0].shape and isinstance(node.meta["val"], torch.Tensor):
         return nn.full(expected[0].shape, 0, expected[0].dtype)
-    if converter.takes_layout:
+    if converter and converter.takes_layout:
         kwargs = {**kwargs, "layout": node.all_input_nodes[0].meta["val"]}
-    result = converter.function(expected[0], *args, **kwargs)
+    result = function(expected[0], *args, **kwargs)
     for value, wanted in zip(tree_leaves(result), expected, strict=True):
         assert value is None or value.type == wanted, f"{node.target}: {value.type} for {wanted}"
     return result

@@ -162,7 +162,7 @@ def _returns_operand(node: Node, base: Node) -> bool:
 
 def _is_float(node: Node) -> bool:
     value = node.meta.get("val")
-    return isinstance(value, torch.Tensor) and value.is_floating_point()
+    return isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex())
 
 
 def _storages(node: Node) -> set[int]:

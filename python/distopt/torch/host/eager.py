@@ -69,7 +69,8 @@ class EagerAnswers(contextlib.ExitStack):
     def _answer(self, question: Callable[..., bool], *tensor: object) -> bool:
         asker = _asker_behind(sys._getframe(2))
         place = f"{Path(asker.f_code.co_filename).name}:{asker.f_lineno}"
-        self._problems.note(f"{question.__name__}() is false at {place}, as in eager PyTorch")
+        if not code.is_library(asker.f_code.co_filename):
+            self._problems.note(f"{question.__name__}() is false at {place}, as in eager PyTorch")
         return False
 
     def _see_use_of_data(self) -> None:
@@ -79,7 +80,7 @@ class EagerAnswers(contextlib.ExitStack):
         """A size that depends on data fails in the model's own code, outside any op."""
         if isinstance(failure, GuardOnDataDependentSymNode):
             self._restart_if_in_a_shortcut(traceback.walk_tb(frames))
-            self._problems.add(DEPENDS_ON_DATA, origins.of_failure(frames))
+            self._problems.add(DEPENDS_ON_DATA, origins.of_failure(failure))
             # PyTorch would print the whole graph along with its own error.
             raise Refused from failure
 

@@ -13,6 +13,7 @@ from distopt.torch.ir.values import ELEMENT_TYPES, Attribute, Dense, EnumCase, T
 
 # Above this many elements nobody reads a constant, and hexadecimal is shorter and faster.
 _LONGEST_LIST = 256
+_STORED_TYPES = ELEMENT_TYPES | {torch.uint8: "i8"}
 _UNESCAPED = set(range(ord(" "), ord("~") + 1)) - {ord('"'), ord("\\")}
 
 
@@ -52,7 +53,7 @@ def tensor_type(value: Value | Type) -> str:
     dims = "".join("?x" if isinstance(size, Formula) else f"{size}x" for size in value.shape)
     formulas = [size for size in value.shape if isinstance(size, Formula)]
     encoding = f", {_sizes(formulas)}" if formulas else ""
-    return f"tensor<{dims}{ELEMENT_TYPES[value.dtype]}{encoding}>"
+    return f"tensor<{dims}{_STORED_TYPES[value.dtype]}{encoding}>"
 
 
 def _sizes(sizes: Sequence[Size]) -> str:
@@ -80,7 +81,7 @@ def element(scalar: torch.Tensor) -> str:
 def _typed_element(scalar: torch.Tensor) -> str:
     if scalar.dtype == torch.bool:
         return element(scalar)
-    return f"{element(scalar)} : {ELEMENT_TYPES[scalar.dtype]}"
+    return f"{element(scalar)} : {_STORED_TYPES[scalar.dtype]}"
 
 
 def _dense(tensor: torch.Tensor) -> str:

@@ -213,6 +213,28 @@ class Check(Op):
         return self.operands[1]
 
 
+class CustomGradient(Op):
+    """An `nn.custom_gradient`. It is no tensor itself, and has a `Result` for each of `values`."""
+
+    def __init__(
+        self,
+        values: list[Value],
+        others: list[Value],
+        arguments: list[Value],
+        body: list[Op],
+        yielded: list[Value],
+    ) -> None:
+        super().__init__("custom_gradient", [*values, *others], (), torch.float32)
+        self.types = [value.type for value in values]
+        self.arguments, self.body, self.yielded = arguments, body, yielded
+
+
+class Result(Op):
+    def __init__(self, op: CustomGradient, number: int) -> None:
+        super().__init__("result", [op], op.types[number].shape, op.types[number].dtype)
+        self.number = number
+
+
 @dataclass
 class Function:
     """A model as one function. Its ops are in order, and none of them is unused."""

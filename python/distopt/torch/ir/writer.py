@@ -16,7 +16,17 @@ from collections.abc import Iterable, Mapping
 
 from distopt.torch.ir import literals
 from distopt.torch.ir.sizes import symbols_of
-from distopt.torch.ir.values import Argument, Attribute, Bound, Function, Op, Origin, Value
+from distopt.torch.ir.values import (
+    Argument,
+    Attribute,
+    Bound,
+    CustomGradient,
+    Function,
+    Op,
+    Origin,
+    Result,
+    Value,
+)
 
 
 def write(
@@ -70,16 +80,7 @@ def _lines_of(function: Function, symbol: str, locations: bool) -> list[str]:
     ]
     declared = ", ".join(f"{literals.tensor_type(value)} {{{about}}}" for value, about in results)
     lines = [f"func.func {symbol}(", arguments, f") -> ({declared}) {{"]
-    # Constants belong to no module, so equal constants are printed once.
-    constants: dict[str, Op] = {}
-    for op in function.ops:
-        is_constant = op.name == "constant"
-        origin = op.origin if op.origin and not is_constant else Origin()
-        text = _generic_form(op, [names[operand] for operand in op.operands], origin, locations)
-        if is_constant and constants.setdefault(text, op) is not op:
-            names[op] = names[constants[text]]
-        else:
-            lines.append(f"  {names.define(op, op.name)} = {text}")
+    lines += _block(function.ops, names, locations)
     values = ", ".join(names[value] for value, _ in results)
     types = ", ".join(literals.tensor_type(value) for value, _ in results)
     return [*lines, f"  return {values} : {types}", "}"]
@@ -97,6 +98,34 @@ class _Names(dict[Value, str]):
         self._counts[stem] += 1
         self[value] = f"%{stem}-{count}" if count else f"%{stem}"
         return self[value]
+
+
+def _block(ops: list[Op], names: _Names, locations: bool) -> list[str]:
+    lines = []
+    # Constants belong to no module, so equal constants are printed once.
+    constants: dict[str, Op] = {}
+    for op in ops:
+        if isinstance(op, Result):
+            names[op] = f"{names[op.operands[0]]}#{op.number}"
+            continue
+        is_constant = op.name == "constant"
+        origin = op.origin if op.origin and not is_constant else Origin()
+        text = _generic_form(op, names, origin, locations)
+        if is_constant and constants.setdefault(text, op) is not op:
+            names[op] = names[constants[text]]
+        else:
+            count = f":{len(op.types)}" if isinstance(op, CustomGradient) else ""
+            lines.append(f"  {names.define(op, op.name)}{count} = {text}")
+    return lines
+
+
+def _body(op: CustomGradient, names: _Names, locations: bool) -> str:
+    arguments = (f"{names.define(x, 'given')}: {literals.tensor_type(x)}" for x in op.arguments)
+    lines = [f"^backward({', '.join(arguments)}):", *_block(op.body, names, locations)]
+    values, types = (
+        ", ".join(map(show, op.yielded)) for show in (names.__getitem__, literals.tensor_type)
+    )
+    return "\n  ".join(["({", *lines, f'  "nn.yield"({values}) : ({types}) -> ()', "})"])
 
 
 def _argument_attributes(argument: Argument, bound: Bound | None) -> list[str]:
@@ -119,19 +148,23 @@ def _argument_attributes(argument: Argument, bound: Bound | None) -> list[str]:
     return found
 
 
-def _generic_form(op: Op, operands: list[str], origin: Origin, locations: bool) -> str:
+def _generic_form(op: Op, names: _Names, origin: Origin, locations: bool) -> str:
     marks = {
         "nn.module": origin.module or None,
         "dist.recompute": origin.checkpoint,
         "nn.full_precision": origin.is_full_precision,
     }
-    parts = [f'"nn.{op.name}"({", ".join(operands)})']
+    parts = [f'"nn.{op.name}"({", ".join(names[operand] for operand in op.operands)})']
+    result = literals.tensor_type(op)
+    if isinstance(op, CustomGradient):
+        parts.append(_body(op, names, locations))
+        result = f"({', '.join(map(literals.tensor_type, op.types))})"
     if properties := _entries(op.attributes):
         parts.append(f"<{{{properties}}}>")
     if attributes := _entries(marks):
         parts.append(f"{{{attributes}}}")
     types = ", ".join(map(literals.tensor_type, op.operands))
-    parts.append(f": ({types}) -> {literals.tensor_type(op)}")
+    parts.append(f": ({types}) -> {result}")
     if locations and origin.source:
         file, line = origin.source
         parts.append(f"loc({literals.string(file)}:{line}:0)")

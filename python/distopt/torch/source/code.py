@@ -76,6 +76,10 @@ def is_users(frame: FrameType) -> bool:
     return not is_installed(frame.f_code.co_filename)
 
 
+def is_outside_platform(frame: FrameType) -> bool:
+    return not is_platform(frame.f_code.co_filename)
+
+
 def innermost_caller() -> FrameType:
     """The nearest frame of the stack that is not the platform's."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))

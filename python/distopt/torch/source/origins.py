@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from traceback import walk_tb
-from types import FrameType, FunctionType, TracebackType
+from types import FrameType, FunctionType
 from typing import Any
 
 from torch.fx import GraphModule, Node, traceback
@@ -62,9 +62,14 @@ def of_caller() -> Origin:
     return Origin(source=_innermost(_outwards(sys._getframe())))
 
 
-def of_failure(frames: TracebackType | None) -> Origin:
-    inwards = [(frame.f_code.co_filename, line) for frame, line in walk_tb(frames)]
-    return Origin(source=_innermost(reversed(inwards)))
+def note_module(failure: BaseException, path: str) -> None:
+    """Notes a module that an exception leaves. The first such module is the one that has failed."""
+    vars(failure).setdefault(_KEY, path)
+
+
+def of_failure(failure: BaseException) -> Origin:
+    inwards = [(frame.f_code.co_filename, line) for frame, line in walk_tb(failure.__traceback__)]
+    return Origin(vars(failure).get(_KEY, ""), _innermost(reversed(inwards)))
 
 
 def of_function(function: FunctionType) -> Origin:
@@ -85,4 +90,5 @@ def _innermost(frames: Iterable[tuple[str, int]]) -> tuple[str, int] | None:
 
 @functools.cache
 def _name_if_users(file: str) -> str | None:
-    return None if is_platform(file) else Path(file).name
+    is_plumbing = Path(file).parts[-3:-1] == ("transformers", "utils")
+    return None if is_platform(file) or is_plumbing else Path(file).name

@@ -4,7 +4,8 @@
 - PyTorch's generator does not advance, so its seeding is watched for the `samples`.
 - A custom op only works out its shapes on the meta device.
 - transformers leaves out a model's `initialize_weights`, and may leave pretrained weights on disk.
-- accelerate and peft make a parameter on the CPU, and then move it.
+- accelerate and peft make a parameter on the CPU, and then move it. accelerate also wraps each
+  assigned parameter anew, which would untie tied weights.
 """
 
 import contextlib
@@ -14,6 +15,7 @@ import sys
 import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._library import custom_ops
@@ -113,8 +115,16 @@ def patch_accelerate(big_modeling: Any) -> None:
     @functools.wraps(original)
     @contextlib.contextmanager
     def init_on_device(device: torch.device, *args: Any, **kwargs: Any) -> Iterator[None]:
-        with original(device, *args, **kwargs), _recording_real_tensors(str(device) == "meta"):
-            yield
+        plain, is_meta = Module.register_parameter, str(device) == "meta"
+        with original(device, *args, **kwargs), _recording_real_tensors(is_meta):
+            moving = Module.register_parameter
+
+            def register(module: Module, name: str, param: torch.nn.Parameter | None) -> None:
+                is_moved = is_meta and isinstance(param, torch.Tensor) and _is_taped(param)
+                (plain if is_moved else moving)(module, name, param)
+
+            with mock.patch.object(Module, "register_parameter", register):
+                yield
 
     big_modeling.init_on_device = init_on_device
 

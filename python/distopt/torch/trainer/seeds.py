@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from distopt.torch.frontend import Function
+from distopt.torch.ir.values import CustomGradient
 from distopt.torch.ranks.processes import Processes
 from distopt.torch.ranks.tensors import Tensors
 
@@ -15,7 +16,8 @@ _LIMIT = 2**31
 
 
 def is_random(function: Function) -> bool:
-    return any("stream" in op.attributes for op in function.ops)
+    bodies = (op.body for op in function.ops if isinstance(op, CustomGradient))
+    return any("stream" in op.attributes for ops in (function.ops, *bodies) for op in ops)
 
 
 def needs_seed(function: Function) -> bool:
