@@ -87,6 +87,10 @@ void addToAccumulators(ModuleOp module, func::FuncOp function,
   for (StringRef name :
        {nn::kOptimizer, nn::kReductionType, nn::kLossScale, nn::kClipNorm})
     module->removeAttr(name);
+  // The other functions are the optimizer's updates.
+  for (auto other : llvm::make_early_inc_range(module.getOps<func::FuncOp>()))
+    if (other != function)
+      other.erase();
 }
 
 struct AccumulatePass : ModulePass<impl::AccumulateBase<AccumulatePass>> {

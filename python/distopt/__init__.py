@@ -38,6 +38,7 @@ __all__ = [
     "export_checkpoint",
     "meta",
     "parallelize",
+    "register_rule",
 ]
 
 tape.start()
@@ -146,6 +147,17 @@ def export(
     function = frontend.translate(replace(request, variable=variable))
     frontend.measure(function)
     write_whole(path, frontend.write_standalone(function, locations=False).encode("ascii"))
+
+
+@with_short_errors
+def register_rule(op: object, rule: str) -> None:
+    """Says how a `torch.library` op may be sharded, as in `"... _, _ -> ... _"` for a norm.
+
+    The rule is an einsum, in which `_` is a dim that the op needs in full.
+    """
+    from distopt.torch.custom import rules
+
+    rules.register(op, rule)
 
 
 def __getattr__(name: str) -> Any:

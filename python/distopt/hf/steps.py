@@ -8,7 +8,7 @@ import torch
 from transformers import TrainerCallback
 
 from distopt.hf.ranks import WithRanks
-from distopt.runtime.errors import Error
+from distopt.runtime.errors import Error, with_short_errors
 from distopt.torch.frontend import Objective
 from distopt.torch.trainer.tasks import Task
 
@@ -22,6 +22,7 @@ class WithSteps(WithRanks):
     # The norm of the gradients of the update that the ranks have just made, if they have.
     _gradient_norm: float | None = None
 
+    @with_short_errors
     def training_step(
         self, model: torch.nn.Module, inputs: Any, num_items_in_batch: Any = None
     ) -> Any:
@@ -41,6 +42,7 @@ class WithSteps(WithRanks):
             self.optimizer.note_update(was_skipped=scales and not math.isfinite(norm or 0))
         return loss.to(self.args.device)
 
+    @with_short_errors
     def prediction_step(
         self,
         model: torch.nn.Module,

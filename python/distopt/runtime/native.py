@@ -109,6 +109,7 @@ class LendOptions(ctypes.Structure):
 _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "distoptChecksum": (c_uint64, c_void_p, c_size_t),
     "distoptAvailableHostBytes": (c_int64,),
+    "distoptRegisterRoutine": (c_void_p, c_char_p, c_void_p, c_size_t),
     "distoptErrorMessage": (c_char_p, c_void_p),
     "distoptErrorDestroy": (None, c_void_p),
     "distoptPlanRead": (c_void_p, c_char_p, POINTER(c_char_p)),

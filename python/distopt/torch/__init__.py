@@ -7,6 +7,7 @@
     source    Places and names in the user's code, for messages.
     graph     Rewrites of an exported FX graph.
     aten      Converters from ATen ops to `nn` ops.
+    custom    Users' own ops, which the ranks call.
     host      The Python state that a forward pass reads and writes.
     meta      The initial values of meta tensors.
     capture   Runs a model under `torch.export`.

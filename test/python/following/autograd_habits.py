@@ -266,7 +266,7 @@ def gradient_reversed(script):
     script.layer()(lambda self, h: Reversal.apply(h))
 
 
-@refusable("halved_gradient")
+@followed
 def custom_op_with_its_own_gradient(script):
     @torch.library.custom_op("habits::halved_gradient", mutates_args=())
     def operation(h: torch.Tensor) -> torch.Tensor:

@@ -107,6 +107,17 @@ def test_a_parameter_is_updated_if_any_of_the_calls_has_reached_it():
     both.check()
 
 
+def test_a_traced_optimizer_takes_the_sum():
+    batches = [x | {"head": h} for x, h in zip(regression_batches(steps=4), "abca", strict=True)]
+    both = Both(
+        Heads(), batches[0], lambda x: torch.optim.NAdam(x.parameters(), eps=1e-3), mesh={"dp": 2}
+    )
+    for first, second in (batches[:2], batches[2:]):
+        both.accumulate(first)
+        both.step(second)
+    both.check()
+
+
 def scale_one(model, optimizer):
     model.layers[0].weight.grad *= 3
 

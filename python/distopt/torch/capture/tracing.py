@@ -31,6 +31,7 @@ from distopt.torch.capture.placeholders import Placeholders
 from distopt.torch.capture.scopes import Scopes
 from distopt.torch.capture.views import find_views
 from distopt.torch.capture.watch import CallWatch, check_in_each_step
+from distopt.torch.custom.gradients import RegisteredGradients
 from distopt.torch.graph.regions import seeing_optional_autocast
 from distopt.torch.host.calls import Calls
 from distopt.torch.host.eager import EagerAnswers
@@ -142,7 +143,14 @@ class Trace:
             watch = CallWatch(scopes, checkpoints, self.numbers, calls, problems)
             self.exceptions = ExceptionWatch(calls)
             seeing = self.exceptions.watching if self._sees_exceptions else contextlib.nullcontext
-            with branches.CertainBranches(), placeholders, watch, seeing(), calls.watching():
+            with (
+                branches.CertainBranches(),
+                placeholders,
+                watch,
+                RegisteredGradients(),
+                seeing(),
+                calls.watching(),
+            ):
                 with placeholders.on_copies():
                     if request.evaluates:
                         request.model.eval()

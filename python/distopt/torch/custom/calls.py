@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 from torch._library.utils import zip_schema
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only, tree_structure, tree_unflatten
 
 from distopt.runtime import routines
 from distopt.torch.custom import rules, trial
-from distopt.torch.ir.values import Result, Several, Type, Value
+from distopt.torch.ir.values import ELEMENT_TYPES, MultiResultOp, Result, Type, Value
 from distopt.torch.source.problems import Unsupported
 
 Tensor = torch.Tensor
@@ -23,24 +23,29 @@ _tried: set[tuple[str, str]] = set()
 
 @dataclass(frozen=True)
 class _Routine:
-    """An op, with all of its arguments but the tensors, whose places hold the class `Tensor`."""
+    """An op with its arguments. The class `Tensor` holds the place of each tensor among them."""
 
     op: rules.Op
     arguments: dict[str, Any]
+    # The types of the operands, and then of the results. The ranks know no unsigned types.
+    dtypes: list[torch.dtype]
 
     def __str__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in self.arguments.items())
-        return f"{self.op.name()}({shown.replace(repr(Tensor), '_')})"
+        unsigned = [place for place, dtype in enumerate(self.dtypes) if dtype == torch.uint8]
+        return f"{self.op.name()}({shown.replace(repr(Tensor), '_')}){unsigned or ''}"
 
     def call(self, operands: Sequence[Tensor]) -> list[Tensor]:
-        leaves, structure = tree_flatten(self.arguments)
         given = iter(operands)
-        arguments = tree_unflatten([next(given) if x is Tensor else x for x in leaves], structure)
-        return [x for x in tree_leaves(self.op(**arguments)) if x is not None]
+        arguments = tree_map(lambda x: next(given) if x is Tensor else x, self.arguments)
+        return list(tree_leaves(self.op(**arguments)))
 
     def run(self, capsules: list[object], stream: int | None) -> None:
         """Runs on a rank's thread, on that rank's memory."""
-        tensors = [torch.from_dlpack(capsule) for capsule in capsules]
+        tensors = [
+            tensor.view(dtype) if dtype == torch.uint8 else tensor
+            for tensor, dtype in zip(map(torch.from_dlpack, capsules), self.dtypes, strict=True)
+        ]
         count = sum(x is Tensor for x in tree_leaves(self.arguments))
         with _on_stream(stream, tensors[0].device):
             for place, result in zip(tensors[count:], self.call(tensors[:count]), strict=True):
@@ -55,33 +60,42 @@ class _Routine:
 def convert(node: torch.fx.Node, args: Any, kwargs: Any, types: list[Type]) -> Any:
     """`args` and `kwargs` are the node's own, with a `Value` for each tensor."""
     op: Any = node.target
-    if op._schema.is_mutable or torch.Tag.nondeterministic_seeded in op.tags:
-        raise Unsupported("as a custom op that writes its arguments or draws random numbers")
-    arguments = {each.name: each.default_value for each in op._schema.arguments}
-    arguments |= {each.name: value for each, value in zip_schema(op._schema, args, kwargs)}
+    arguments, returned = _by_name(op, args, kwargs), node.meta["val"]
     operands = [x for x in tree_leaves(arguments) if isinstance(x, Value)]
-    returned = node.meta["val"]
-    if not (operands and types and all(isinstance(x, Tensor) for x in tree_leaves(returned))):
-        raise Unsupported("as a custom op that takes no tensor, or returns anything else")
-    routine = _Routine(op, tree_map_only(Value, lambda _: Tensor, arguments))
+    dtypes = [x.dtype for x in operands] + [x.dtype for x in types]
+    routine = _Routine(op, tree_map_only(Value, lambda _: Tensor, arguments), dtypes)
+    _check(routine, has_tensors=bool(operands and types))
+    entries = rules.letters_for(op, arguments, _shaped_like(returned, types))
+    spec = f"{','.join(entries[: len(operands)])}->{','.join(entries[len(operands) :])}"
+    if (str(routine), spec) not in _tried:
+        traced = torch.fx.map_arg(_by_name(op, node.args, node.kwargs), lambda x: x.meta["val"])
+        trial.try_rule(
+            routine.call, entries, [x for x in tree_leaves(traced) if isinstance(x, Tensor)]
+        )
+        _tried.add((str(routine), spec))
+    routines.register(str(routine), routine.run)
+    call = MultiResultOp("custom_call", operands, types, callee=str(routine), spec=spec)
+    return _shaped_like(returned, [Result(call, number) for number in range(len(types))])
+
+
+def _by_name(op: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    defaults = {each.name: each.default_value for each in op._schema.arguments}
+    return defaults | {each.name: value for each, value in zip_schema(op._schema, args, kwargs)}
+
+
+def _shaped_like(returned: Any, leaves: list[Any]) -> Any:
+    return tree_unflatten(leaves, tree_structure(returned))
+
+
+def _check(routine: _Routine, *, has_tensors: bool) -> None:
+    if torch.Tag.nondeterministic_seeded in routine.op.tags:
+        raise Unsupported("as a custom op that draws random numbers; pass it the noise")
+    if not has_tensors:
+        raise Unsupported("as a custom op that takes or returns no tensor")
+    for dtype in set(routine.dtypes) - {*ELEMENT_TYPES, torch.uint8}:
+        raise Unsupported(f"on {dtype}")
     if not all(x is Tensor or isinstance(x, _PLAIN) for x in tree_leaves(routine.arguments)):
         raise Unsupported("with an argument that is neither a tensor nor a plain value")
-
-    remaining = iter(types)
-    entries = rules.letters_for(
-        op, arguments, tree_map_only(Tensor, lambda _: next(remaining), returned)
-    )
-    spec = f"{','.join(entries[: len(operands)])}->{','.join(entries[len(operands) :])}"
-    if (key := (str(routine), spec)) not in _tried:
-        nodes = {each.name: x for each, x in zip_schema(op._schema, node.args, node.kwargs)}
-        ordered = tree_leaves([nodes.get(name) for name in arguments])
-        examples = [x.meta["val"] for x in ordered if isinstance(x, torch.fx.Node)]
-        trial.try_rule(routine.call, entries, [x for x in examples if isinstance(x, Tensor)])
-        _tried.add(key)
-    routines.register(str(routine), routine.run)
-    call = Several("custom_call", operands, types, callee=str(routine), spec=spec)
-    results = (Result(call, number) for number in range(len(types)))
-    return tree_map_only(Tensor, lambda _: next(results), returned)
 
 
 def _on_stream(stream: int | None, device: torch.device) -> contextlib.AbstractContextManager[Any]:

@@ -9,12 +9,29 @@ from typing import Any
 
 import torch
 from torch._library.utils import fill_defaults
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-from distopt.torch.source.problems import Unsupported
+from distopt.torch.aten import converter_of
+from distopt.torch.custom.rules import is_custom, overload_of
 
 
-def call_with_gradient(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+class RegisteredGradients(TorchFunctionMode):
+    """It is the first mode to see a call, so that the others see the ops of both passes."""
+
+    def __torch_function__(
+        self,
+        func: Any,
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if is_custom(op := overload_of(func)) and converter_of(op) is None:
+            return _call_with_gradient(op, args, kwargs or {})
+        return func(*args, **kwargs or {})
+
+
+def _call_with_gradient(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     result = op(*args, **kwargs)
     nodes = (x.grad_fn for x in tree_leaves(result) if isinstance(x, torch.Tensor))
     if (node := next(filter(None, nodes), None)) is None:
@@ -22,10 +39,7 @@ def call_with_gradient(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     generated = getattr(node, "_forward_cls", None)
     info = generated and inspect.getclosurevars(generated.backward).nonlocals.get("info")
     if not (info and info._backward_fn):
-        raise Unsupported(
-            f"the gradient of {op.name()}; give it one with register_autograd, on arguments that "
-            "are no lists, or call it in a torch.autograd.Function"
-        )
+        return result
     inputs, keywords = fill_defaults(op._schema, args, kwargs)
 
     def setup_context(context: Any, inputs: tuple[Any, ...], output: Any) -> None:

@@ -28,9 +28,16 @@ def is_custom(op: object) -> bool:
     return isinstance(op, Op) and op.namespace not in _NOT_CUSTOM
 
 
-def register(op: Any, rule: str) -> None:
-    """`op` is what `torch.library.custom_op` returns, or an op of `torch.ops`."""
-    overload = getattr(op, "_opoverload", None) or getattr(op, "default", op)
+def overload_of(op: Any) -> Any:
+    """Takes what `torch.library.custom_op` returns, or an op of `torch.ops` with one overload."""
+    if isinstance(op, torch.library.CustomOpDef):
+        return op._opoverload
+    is_packet = isinstance(op, torch._ops.OpOverloadPacket)
+    return op.default if is_packet and op.overloads() == ["default"] else op
+
+
+def register(op: object, rule: str) -> None:
+    overload = overload_of(op)
     if not is_custom(overload):
         raise Error(f"only a custom op of torch.library takes a rule, and {op!r} is none")
     sides = [side.split(",") for side in "".join(rule.split()).split("->")]

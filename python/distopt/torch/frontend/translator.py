@@ -10,6 +10,8 @@ from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from distopt.torch.aten import checks, complex_numbers, converter_of, unsigned
+from distopt.torch.custom import calls
+from distopt.torch.custom.rules import is_custom
 from distopt.torch.frontend.folding import Folder, makes_large_matrix
 from distopt.torch.frontend.named_sizes import NamedSizes, RunTimeNumber
 from distopt.torch.graph.functions import OUTGOING_GRADIENTS
@@ -239,6 +241,8 @@ def _can_fold(node: Node) -> bool:
 
 def _convert(node: Node, args: Any, kwargs: Any, expected: list[Type] | None) -> Any:
     converter = converter_of(node.target)
+    if converter is None and expected is not None and is_custom(node.target):
+        return calls.convert(node, args, kwargs, expected)
     function = converter.function if converter else None
     if function and node.target is OUTGOING_GRADIENTS:
         return function(None, *args)

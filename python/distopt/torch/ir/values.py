@@ -213,8 +213,18 @@ class Check(Op):
         return self.operands[1]
 
 
-class CustomGradient(Op):
-    """An `nn.custom_gradient`. It is no tensor itself, and has a `Result` for each of `values`."""
+class MultiResultOp(Op):
+    """It is no tensor itself, and has a `Result` for each of `types`."""
+
+    def __init__(
+        self, name: str, operands: list[Value], types: list[Type], **attributes: Attribute
+    ) -> None:
+        super().__init__(name, operands, (), torch.float32, **attributes)
+        self.types = types
+
+
+class CustomGradient(MultiResultOp):
+    """An `nn.custom_gradient`, whose results are `values`."""
 
     def __init__(
         self,
@@ -224,13 +234,12 @@ class CustomGradient(Op):
         body: list[Op],
         yielded: list[Value],
     ) -> None:
-        super().__init__("custom_gradient", [*values, *others], (), torch.float32)
-        self.types = [value.type for value in values]
+        super().__init__("custom_gradient", [*values, *others], [value.type for value in values])
         self.arguments, self.body, self.yielded = arguments, body, yielded
 
 
 class Result(Op):
-    def __init__(self, op: CustomGradient, number: int) -> None:
+    def __init__(self, op: MultiResultOp, number: int) -> None:
         super().__init__("result", [op], op.types[number].shape, op.types[number].dtype)
         self.number = number
 

@@ -22,6 +22,7 @@ from distopt.torch.ir.values import (
     Bound,
     CustomGradient,
     Function,
+    MultiResultOp,
     Op,
     Origin,
     Result,
@@ -114,7 +115,7 @@ def _block(ops: list[Op], names: _Names, locations: bool) -> list[str]:
         if is_constant and constants.setdefault(text, op) is not op:
             names[op] = names[constants[text]]
         else:
-            count = f":{len(op.types)}" if isinstance(op, CustomGradient) else ""
+            count = f":{len(op.types)}" if isinstance(op, MultiResultOp) else ""
             lines.append(f"  {names.define(op, op.name)}{count} = {text}")
     return lines
 
@@ -158,6 +159,7 @@ def _generic_form(op: Op, names: _Names, origin: Origin, locations: bool) -> str
     result = literals.tensor_type(op)
     if isinstance(op, CustomGradient):
         parts.append(_body(op, names, locations))
+    if isinstance(op, MultiResultOp):
         result = f"({', '.join(map(literals.tensor_type, op.types))})"
     if properties := _entries(op.attributes):
         parts.append(f"<{{{properties}}}>")

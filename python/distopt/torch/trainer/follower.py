@@ -141,12 +141,7 @@ class Follower:
             self.weights.release(forward.reassigned)
             self.state = dict(self.state)
         self.weights.note_step(program)
-        if (
-            self.moments
-            and self.optimizer
-            and self._others
-            and not (task.evaluates or task.accumulates)
-        ):
+        if self.moments and self.optimizer and self._others and task.updates:
             self._others.note_step(forward.untrained)
             self.moments.note_step(program)
             self.optimizer.note_step()

@@ -56,13 +56,13 @@ class Runner:
     def run(self, task: Task, batch: Batch) -> Any:
         """Returns the outputs with the loss, or else the objective's whole result."""
         run = self._feed(task, batch)
-        if task.evaluates or task.accumulates:
+        if task.updates:
+            kept = self._step(run, batch)
+        else:
             with self._fresh_random_numbers(task, run.program):
                 run.program.session.step()
             self._accumulated_rows += self._rows_of(run) if task.accumulates else 0
             kept = self._follower.write_back(task.name, run, batch.tensors)
-        else:
-            kept = self._step(run, batch)
         self._write_batch_back(run, batch.tensors)
         if not task.objective.has_loss:
             return kept

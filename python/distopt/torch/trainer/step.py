@@ -23,8 +23,9 @@ def sources_of(
     """With `held`, the program holds optimizer state for just those parameters, and never runs."""
     function = forward.function
     trained = forward.trained if held is None else held
-    if optimizer and held is None:
-        optimizer.check_gradients(forward.names, forward.updated)
+    accumulations = {x.name: x.accumulation for x in function.arguments if x.accumulation}
+    if optimizer and held is None and "add" not in accumulations.values():
+        optimizer.check_gradients(forward.names, [*forward.updated, *accumulations])
     settings = optimizer.describe(forward.names, trained) if optimizer else None
     updates = optimizer.functions(settings) if optimizer and settings else ()
     with contextlib.nullcontext() if held is None else _as_trained(function, held):

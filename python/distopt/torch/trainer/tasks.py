@@ -18,6 +18,10 @@ class Task:
     # Whether the gradients are added up for a later step.
     accumulates: bool = False
 
+    @property
+    def updates(self) -> bool:
+        return not (self.evaluates or self.accumulates)
+
 
 @dataclass(frozen=True)
 class Example:

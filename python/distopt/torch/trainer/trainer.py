@@ -9,7 +9,7 @@ from typing import Any, Self
 import torch
 
 from distopt.runtime.client import Launch
-from distopt.runtime.errors import Error
+from distopt.runtime.errors import Error, with_short_errors
 from distopt.runtime.plan import Plan
 from distopt.runtime.report import Report
 from distopt.runtime.session import Session
@@ -54,6 +54,7 @@ class Trainer:
             self._follower = Follower(model, optimizer, plan, launch, dynamic_shapes)
             self._runner = Runner(self._follower, first, example, plan.get("seed") is not None)
 
+    @with_short_errors
     def step(self, /, **batch: Any) -> float:
         """Trains on one batch, and returns its loss before the update.
 
@@ -62,6 +63,7 @@ class Trainer:
         """
         return self._loss_of(Task("running a step", self._objective), batch)
 
+    @with_short_errors
     def accumulate(self, /, **batch: Any) -> float:
         """Adds the batch's gradients as `backward()` does, and returns its loss.
 
@@ -69,10 +71,12 @@ class Trainer:
         """
         return self._loss_of(Task("accumulating", self._objective, accumulates=True), batch)
 
+    @with_short_errors
     def evaluate(self, /, **batch: Any) -> float:
         """Returns the loss with the present weights, under `model.eval()` and `no_grad()`."""
         return self._loss_of(Task("evaluating", self._objective, evaluates=True), batch)
 
+    @with_short_errors
     def predict(self, /, **batch: Any) -> Any:
         """Returns what the model does under `model.eval()` and `no_grad()`. It needs no labels.
 
@@ -94,6 +98,7 @@ class Trainer:
         """The last call's loss, its other scalars, and the outputs that `parallelize` has named."""
         return self._outputs
 
+    @with_short_errors
     def prepare(self, example_batch: Mapping[str, Any], *, evaluation: bool = False) -> None:
         """Makes a program ready for global batches of these shapes.
 
@@ -103,6 +108,7 @@ class Trainer:
         with self._locked():
             self._runner.prepare(task, Batch.of(example_batch))
 
+    @with_short_errors
     def save(
         self,
         folder: str | os.PathLike[str],
@@ -120,11 +126,13 @@ class Trainer:
         with self._locked():
             checkpoints.save(self._follower, self._runner.example, folder, overwrite, extra, wait)
 
+    @with_short_errors
     def wait_for_save(self) -> None:
         """Returns when a save with `wait=False` is complete, and raises if it has failed."""
         with self._locked():
             background.wait_for_own(self._follower.processes)
 
+    @with_short_errors
     def save_pretrained(self, folder: str | os.PathLike[str], **options: Any) -> None:
         """Writes what the model's own `save_pretrained` would, with its `options`.
 
@@ -133,6 +141,7 @@ class Trainer:
         with self._locked():
             pretrained.save(self._follower, self._runner.example, folder, options)
 
+    @with_short_errors
     def load(self, folder: str | os.PathLike[str], *, weights_only: bool = False) -> Any:
         """Resumes from a checkpoint that any plan has saved, and returns its `extra`.
 
@@ -165,6 +174,7 @@ class Trainer:
         """Returns the rows of a global batch that this process reads."""
         return self._runner.rows(batch_size)
 
+    @with_short_errors
     def state_dict(self) -> dict[str, Any]:
         """A copy of the model's own `state_dict`. Tied names share one tensor."""
         with self._locked():
