@@ -52,7 +52,9 @@ def growth(work: Callable[[], object]) -> int:
 def show(what: str, work: Callable[[], object], share: float) -> None:
     began, grown = time.perf_counter(), growth(work)
     seconds = time.perf_counter() - began
-    print(f"{what}: {grown / 1e6:.0f} MB, {grown / share:.2f} shares, {seconds:.1f} s", flush=True)
+    # With one write for a line, the processes' lines do not mix.
+    sys.stdout.write(f"{what}: {grown / 1e6:.0f} MB, {grown / share:.2f} shares, {seconds:.1f} s\n")
+    sys.stdout.flush()
 
 
 def in_each_process(options: argparse.Namespace) -> None:
