@@ -132,7 +132,7 @@ def Optimizer : DistOptPass<"nn-optimizer"> {
   let description = [{
     Needs `nn-autodiff`. It takes the optimizer from `nn.optimizer`,
     and does nothing without one. The arithmetic is
-    that of `torch.optim`. State and numeric settings become arguments, so a
+    that of `torch.optim`, or of a group's update function. State and numeric settings become arguments, so a
     learning rate can change with no new compilation.
 
     Gradients are sharded as their parameters' attributes say, unscaled, and clipped.
