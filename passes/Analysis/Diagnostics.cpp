@@ -10,6 +10,8 @@ namespace distopt {
 
 std::string describe(Operation *op) {
   std::string text = op->getName().getStringRef().str();
+  if (auto callee = op->getAttrOfType<StringAttr>("callee"))
+    text += " " + inQuotes(callee.getValue());
   if (StringRef module = moduleAt(op->getLoc()); !module.empty())
     text += " of module " + inQuotes(module);
   return text;

@@ -14,9 +14,14 @@ from distopt.torch.trainer.tasks import Task
 from distopt.torch.trainer.trainer import Trainer
 
 
-class WithRanks(transformers.Trainer):  # type: ignore[misc]
+class WithRanks(transformers.Trainer):
     """The ranks start with the first batch, since a program needs an example."""
 
+    # The original annotates these as optional, but has set them by the time they are used.
+    args: Any
+    model: Any
+    optimizer: Any
+    lr_scheduler: Any
     _options: arguments.Options
     # The `distopt.Trainer` that runs the model, once there is one.
     distopt: Trainer | None = None
@@ -31,8 +36,10 @@ class WithRanks(transformers.Trainer):  # type: ignore[misc]
         self._launch = arguments.launch_for(self._options, args)
         # By this factor a global batch is larger than a device's.
         self._batch_factor = 1 if args.accelerator_config.split_batches else replicas
-        # What the ranks load before their next call: folders, each with its `weights_only`.
-        self._to_load = [(self._options.weights, True)] if self._options.weights else []
+        # What the ranks are to load before their next call.
+        self._loads: list[Callable[[Trainer], object]] = []
+        if weights := self._options.weights:
+            self._loads.append(lambda ranks: ranks.load(weights, weights_only=True))
         # With more, the original would split each batch by `DataParallel`.
         args._n_gpu = min(args.n_gpu, 1)
         with mock.patch("transformers.trainer.Accelerator", GlobalAccelerator):
@@ -50,7 +57,7 @@ class WithRanks(transformers.Trainer):  # type: ignore[misc]
 
     def store_flos(self) -> None:
         """The original adds up the processes' counts, but each has counted the global batch."""
-        self.current_flos /= self.args.world_size  # type: ignore[has-type]
+        self.current_flos /= self.args.world_size
         super().store_flos()
 
     def _run(self, task: Task, batch: Mapping[str, Any]) -> Any:
@@ -67,10 +74,9 @@ class WithRanks(transformers.Trainer):  # type: ignore[misc]
                 self.model, optimizer, task, batch, plan, self._launch, is_dynamic
             )
             self._started_for = self.model, optimizer
-        while self._to_load:
-            folder, weights_only = self._to_load[0]
-            self.distopt.load(folder, weights_only=weights_only)
-            del self._to_load[0]
+        while self._loads:
+            self._loads[0](self.distopt)
+            del self._loads[0]
         return self.distopt.run(task, batch)
 
     def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:

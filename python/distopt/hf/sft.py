@@ -8,15 +8,15 @@ logits, and the metrics are logged once the ranks have run.
 from typing import Any
 
 import torch
-import trl
 from torch.nn import functional
+from trl.trainer import sft_trainer
 
 from distopt.hf.trainers import OnRanks, TakesOptions
 
 _IGNORED = -100
 
 
-class SFTTrainer(TakesOptions, trl.SFTTrainer, OnRanks):  # type: ignore[misc]
+class SFTTrainer(TakesOptions, sft_trainer.SFTTrainer, OnRanks):
     """It takes the original's arguments, and the keywords of `distopt.hf.Trainer`."""
 
     def compute_loss(
@@ -69,11 +69,11 @@ class SFTTrainer(TakesOptions, trl.SFTTrainer, OnRanks):  # type: ignore[misc]
     def _prediction(
         self, model: torch.nn.Module, /, prediction_loss_only: bool, ignore_keys: Any, **inputs: Any
     ) -> Any:
-        return trl.SFTTrainer.prediction_step(
+        return sft_trainer.SFTTrainer.prediction_step(
             self, model, inputs, prediction_loss_only, ignore_keys
         )
 
-    def _token_loss(self, logits: torch.Tensor, targets: torch.Tensor, count: Any) -> torch.Tensor:
+    def _token_loss(self, logits: torch.Tensor, targets: torch.Tensor, count: Any) -> Any:
         losses = functional.cross_entropy(logits, targets, reduction="none")
         if self.args.loss_type == "dft":
             losses = losses * (-losses).exp().detach()
@@ -82,7 +82,7 @@ class SFTTrainer(TakesOptions, trl.SFTTrainer, OnRanks):  # type: ignore[misc]
 
     def _log_sums(self, mode: str) -> None:
         """A subclass's `compute_loss` may have left no sums."""
-        if sums := vars(self).pop("_sums", None):
+        if sums := self.__dict__.pop("_sums", None):
             metrics, count = self._metrics[mode], max(int(sums["count"]), 1)
             metrics["entropy"].append(float(sums["entropy"]) / count)
             metrics["mean_token_accuracy"].append(int(sums["correct"]) / count)

@@ -63,7 +63,7 @@ class WithSteps(WithRanks):
         **inputs: Any,
     ) -> Any:
         with self.compute_loss_context_manager():
-            loss = self.compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
+            loss: Any = self.compute_loss(model, inputs, num_items_in_batch=num_items_in_batch)
         return loss if batches_in_step is None else loss / batches_in_step
 
     def _prediction(

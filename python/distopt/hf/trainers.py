@@ -32,5 +32,5 @@ class Trainer(TakesOptions, OnRanks):
     """
 
 
-class Seq2SeqTrainer(TakesOptions, transformers.Seq2SeqTrainer, OnRanks):  # type: ignore[misc]
+class Seq2SeqTrainer(TakesOptions, transformers.Seq2SeqTrainer, OnRanks):
     """`transformers.Seq2SeqTrainer`, with the keywords of `Trainer`. It generates on the host."""

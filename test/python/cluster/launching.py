@@ -117,17 +117,13 @@ def python(folder, ranks, function):
 
 
 def torchrun(folder, ranks, function):
+    return torchrun_script(ranks, Path(__file__).with_name("processes.py"), function, folder)
+
+
+def torchrun_script(ranks, *script):
     launcher = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    script = Path(__file__).with_name("processes.py")
     return subprocess.run(
-        [
-            *launcher,
-            "--local-addr=127.0.0.1",
-            f"--nproc-per-node={ranks}",
-            script,
-            function,
-            folder,
-        ],
+        [*launcher, "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}", *script],
         env=os.environ | {"PYTHONPATH": python_path(), "GLOO_SOCKET_IFNAME": "lo"},
         capture_output=True,
         text=True,

@@ -9,12 +9,12 @@ import transformers
 
 import hf_script
 from hugging_face import assert_same_logs, logs_of
-from launching import Job, needs_mpi, torchrun
+from launching import Job, needs_mpi, torchrun_script
 from reference import assert_same_training
 
 
 def with_torchrun(folder, monkeypatch):
-    done = torchrun(2, hf_script.__file__, folder)
+    done = torchrun_script(2, hf_script.__file__, folder)
     assert done.returncode == 0, done.stderr
 
 

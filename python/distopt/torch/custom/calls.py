@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch._library.utils import zip_schema
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only, tree_structure, tree_unflatten
+from torch.utils.dlpack import from_dlpack
 
 from distopt.runtime import routines
 from distopt.torch.custom import rules, trial
@@ -44,7 +45,7 @@ class _Routine:
         """Runs on a rank's thread, on that rank's memory."""
         tensors = [
             tensor.view(dtype) if dtype == torch.uint8 else tensor
-            for tensor, dtype in zip(map(torch.from_dlpack, capsules), self.dtypes, strict=True)
+            for tensor, dtype in zip(map(from_dlpack, capsules), self.dtypes, strict=True)
         ]
         count = sum(x is Tensor for x in tree_leaves(self.arguments))
         with _on_stream(stream, tensors[0].device):

@@ -53,7 +53,7 @@ def _call_with_gradient(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) 
         found = found if isinstance(found, tuple) else (found,)
         return (*found, *[None] * (len(inputs) - max(len(found), len(args))))
 
-    methods = {
+    methods: dict[str, Any] = {
         "forward": lambda *inputs: op(*inputs, **keywords),
         "setup_context": setup_context,
         "backward": backward,

@@ -44,8 +44,8 @@ def register(op: object, rule: str) -> None:
     counts = [len(_tensors_in(x)) for x in (overload._schema.arguments, overload._schema.returns)]
     if list(map(len, sides)) != counts:
         raise Error(
-            f'the rule "{rule}" must have {counts[0]} entries before "->" and {counts[1]} after it, '
-            f"one for each tensor of {overload._schema}"
+            f'the rule "{rule}" must have {counts[0]} entries before "->" and {counts[1]} after '
+            f"it, one for each tensor of {overload._schema}"
         )
     for entry in (*sides[0], *sides[1]):
         letters = re.findall("[a-z]", entry)

@@ -34,7 +34,7 @@ def try_rule(call: Call, entries: list[str], examples: Sequence[Tensor]) -> None
         try:
             shards = [call([*map(_half(n), operands, dims)]) for n in range(2)]
             for expected, dim, *parts in zip(whole, dims[len(operands) :], *shards, strict=True):
-                _require_close(torch.cat(parts, dim) if dim >= 0 else sum(parts), expected)
+                _require_close(torch.cat(parts, dim) if dim >= 0 else parts[0] + parts[1], expected)
         except Exception:
             raise Unsupported(
                 f"with a wrong rule: sharding {name} changes the result; write _ for that dim"

@@ -68,7 +68,7 @@ class Caller:
             return {LOSS: loss}
 
         self.present(batch)
-        roots = {"batch": self._values, "outputs": self._outputs}
+        roots: dict[str, object] = {"batch": self._values, "outputs": self._outputs}
         roots |= {"self": getattr(objective.function, "__self__", None), "call": objective.function}
         return Request(self._model, batch.tensors, call, roots=roots)
 

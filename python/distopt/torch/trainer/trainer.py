@@ -19,7 +19,7 @@ from distopt.torch.frontend.objective import by_name
 from distopt.torch.ir.values import LOSS
 from distopt.torch.optim.members import OneOrMany
 from distopt.torch.ranks.locking import exclusively
-from distopt.torch.trainer import background, checkpoints, pretrained
+from distopt.torch.trainer import background, checkpoints, counters, pretrained
 from distopt.torch.trainer.follower import Follower
 from distopt.torch.trainer.runner import GRADIENT_NORM, LOSS_SCALE, SKIPPED_STEPS, Runner
 from distopt.torch.trainer.tasks import Outputs, Task
@@ -224,6 +224,19 @@ class Trainer:
         """How many steps made no update because a gradient overflowed, if the program skips."""
         count = self._runner.scalars.get(SKIPPED_STEPS)
         return None if count is None else int(count)
+
+    def read_counters(self) -> dict[str, Any]:
+        """Returns the run's steps, rows, seed and loss scale, as values that JSON can hold.
+
+        With them, a script that saves only its trained tensors and its optimizer can resume.
+        """
+        with self._locked():
+            return counters.read(self._follower)
+
+    def write_counters(self, values: dict[str, Any]) -> None:
+        with self._locked():
+            counters.write(self._follower, values)
+            self._runner.note_load(resumes=True)
 
     def close(self, *, keep_state: bool = True) -> None:
         """Gives the model and the optimizer their state, stops the ranks and frees their memory.

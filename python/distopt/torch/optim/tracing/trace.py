@@ -191,7 +191,7 @@ class Trace:
 
     def _refusal(self, cause: BaseException) -> Error:
         what = cause if isinstance(cause, Untraceable) else f"raises {cause!r} when it is traced"
-        source = origins.of_failure(cause.__traceback__).source
+        source = origins.of_failure(cause).source
         place = f"\n  at {source[0]}:{source[1]}" if source else ""
         return Error(f"distopt cannot compile {self._name}.step, since it {what}{place}")
 
