@@ -43,7 +43,7 @@ static void lowerOp(CustomCallOp op, Lowering &lowering) {
       builder.getDictionaryAttr({}), builder.getArrayAttr(names),
       ArrayRef(views).drop_back(results.size()),
       ArrayRef(views).take_back(results.size()), /*workspace=*/Value(),
-      ValueRange(), /*flops=*/Size(0), dist::AxesAttr());
+      ValueRange(), /*flops=*/Size(), dist::AxesAttr());
 }
 
 void attachCustomCall(MLIRContext &context) {

@@ -6,7 +6,7 @@
 // CHECK-NOT: nn.custom_gradient
 // CHECK: nn.reduce sum %[[FLOOR]]
 // CHECK: %[[INCOMING:.*]] = nn.broadcast
-// CHECK: %[[OWN:.*]] = nn.min %[[INCOMING]], %arg1 {dist.place = #W}
+// CHECK: %[[OWN:.*]] = nn.min %[[INCOMING]], %arg1 {dist.place = #dist.place<W>}
 // CHECK: return %{{.*}}, %[[OWN]]
 func.func @main(%w: tensor<4xf32> {dist.name = "w", dist.role = "parameter"}, %limit: tensor<4xf32>) -> tensor<f32> {
   %0 = nn.floor %w : tensor<4xf32>

@@ -151,7 +151,8 @@ def test_a_malformed_rule(op, rule, message):
 
 
 def test_an_op_without_a_gradient_is_named():
-    model = around(Applying(define("plain", torch.clone)))
+    op = define("plain", torch.clone)
+    model = around(Applying(lambda x: op(x)))
     with pytest.raises(distopt.Error, match=r"own::plain.* has no gradient"):
         assert_trains_like_pytorch(model, regression_batches())
 
