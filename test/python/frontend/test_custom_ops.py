@@ -110,9 +110,7 @@ class Rounding(torch.autograd.Function):
 
 def test_an_op_without_a_rule_is_replicated():
     model = around(Applying(Rounding.apply))
-    assert_trains_like_pytorch(model, regression_batches(), mesh={"dp": 2})
-    with pytest.raises(distopt.Error, match="own::to_bytes"):
-        assert_trains_like_pytorch(model, regression_batches(), mesh={}, micro_batches=2)
+    assert_trains_like_pytorch(model, regression_batches(), mesh={"dp": 2}, micro_batches=2)
 
 
 def define(name, function, fake=torch.empty_like):
