@@ -114,7 +114,7 @@ def estimate(
     given = Plan(plan, plan_keys)
     described = None if optimizer is None else Optimizer(optimizer, model, given)
     objective = replace(frontend.training_objective(outputs), keeps_scalars=False)
-    request = frontend.Caller(model).request(objective, frontend.Batch.of(example_batch))
+    request = frontend.Caller(model).request(objective, frontend.Batch.of(example_batch, model))
     initial_values = find_initial_values(model, needs_parameters=False)
     trained = described.parameters if described else None
 
@@ -142,7 +142,9 @@ def export(
     """
     from distopt.torch import frontend
 
-    request = frontend.Caller(model).request(frontend.Objective(), frontend.Batch.of(example_batch))
+    request = frontend.Caller(model).request(
+        frontend.Objective(), frontend.Batch.of(example_batch, model)
+    )
     variable = frontend.variable_dims(request.batch) if dynamic_shapes else {}
     function = frontend.translate(replace(request, variable=variable))
     frontend.measure(function)

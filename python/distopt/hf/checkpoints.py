@@ -12,13 +12,15 @@ from typing import Any
 import torch
 from transformers.trainer import SCHEDULER_NAME, TRAINING_ARGS_NAME
 
-from distopt.hf.ranks import WithRanks
+from distopt.hf.steps import WithSteps
 
 _RUN, _COUNTERS = "distopt", "distopt.json"
 
 
-class WithCheckpoints(WithRanks):
+class WithCheckpoints(WithSteps):
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        if self._is_on_meta_device():
+            self._ranks_for_training()
         if state_dict is not None or not self._ranks_have_pretrained_model():
             super()._save(output_dir, state_dict)
             return
@@ -46,28 +48,24 @@ class WithCheckpoints(WithRanks):
             torch.save(self.lr_scheduler.state_dict(), Path(output_dir, SCHEDULER_NAME))
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
-        """A model with values is loaded now, since callbacks may read it before the ranks start."""
-        if self._loads or any(parameter.is_meta for parameter in self.model.parameters()):
-            self._loads.append(lambda ranks: ranks.load(resume_from_checkpoint, weights_only=True))
-        else:
+        """Only the ranks can load a meta model, and they start once there is an optimizer."""
+        if not self._is_on_meta_device():
             super()._load_from_checkpoint(resume_from_checkpoint, model)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         if checkpoint is None:
             return
         run, counters = Path(checkpoint, _RUN), Path(checkpoint, _COUNTERS)
-        load_as_the_original = super()._load_optimizer_and_scheduler
         if run.is_dir():
-            self._loads.append(lambda ranks: ranks.load(run))
+            self._ranks_for_training().load(run)
             state = torch.load(Path(checkpoint, SCHEDULER_NAME), weights_only=True)
             self.lr_scheduler.load_state_dict(state)
-        elif self._loads:
-            # PyTorch would move the state to its parameters, which may be on the meta device.
-            self._loads.append(lambda _: load_as_the_original(checkpoint))
-        else:
-            load_as_the_original(checkpoint)
+            return
+        if self._is_on_meta_device():
+            self._ranks_for_training().load(checkpoint, weights_only=True)
+        super()._load_optimizer_and_scheduler(checkpoint)
         if counters.is_file():
-            self._loads.append(lambda ranks: ranks.write_counters(json.loads(counters.read_text())))
+            self._ranks_for_training().write_counters(json.loads(counters.read_text()))
 
     def _load_best_model(self) -> None:
         if self._ranks_have_pretrained_model():
@@ -79,4 +77,4 @@ class WithCheckpoints(WithRanks):
 
     def _ranks_have_pretrained_model(self) -> bool:
         is_started = self.distopt is not None and self._started_for[0] is self.model
-        return is_started and not self._loads and hasattr(self.model, "save_pretrained")
+        return is_started and hasattr(self.model, "save_pretrained")

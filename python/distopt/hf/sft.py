@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch.nn import functional
+from torch.utils._pytree import tree_map_only
 from trl.trainer import sft_trainer
 
 from distopt.hf.trainers import OnRanks, TakesOptions
@@ -52,7 +53,10 @@ class SFTTrainer(TakesOptions, sft_trainer.SFTTrainer, OnRanks):
                 loss = loss + self.router_aux_loss_coef * outputs.aux_loss / batches
         if self.aux_loss_enabled:
             self._sums["aux_loss"] = outputs.aux_loss.detach()
-        return (loss, outputs) if return_outputs else loss
+        # As in the original, the outputs are for metrics, and have no gradient.
+        return (
+            (loss, tree_map_only(torch.Tensor, torch.detach, outputs)) if return_outputs else loss
+        )
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Any:
         loss = super().training_step(model, inputs, num_items_in_batch)
@@ -66,12 +70,12 @@ class SFTTrainer(TakesOptions, sft_trainer.SFTTrainer, OnRanks):
         self._log_sums("eval")
         return result
 
-    def _prediction(
-        self, model: torch.nn.Module, /, prediction_loss_only: bool, ignore_keys: Any, **inputs: Any
-    ) -> Any:
-        return sft_trainer.SFTTrainer.prediction_step(
-            self, model, inputs, prediction_loss_only, ignore_keys
-        )
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if not self._holds_log(logs):
+            super().log(logs, start_time)
+
+    def _original_prediction_step(self, *args: Any) -> Any:
+        return sft_trainer.SFTTrainer.prediction_step(self, *args)
 
     def _token_loss(self, logits: torch.Tensor, targets: torch.Tensor, count: Any) -> Any:
         losses = functional.cross_entropy(logits, targets, reduction="none")

@@ -7,7 +7,6 @@ import transformers
 
 from distopt.hf.arguments import Options
 from distopt.hf.checkpoints import WithCheckpoints
-from distopt.hf.steps import WithSteps
 
 
 class TakesOptions:
@@ -19,7 +18,7 @@ class TakesOptions:
         super().__init__(*args, **kwargs)
 
 
-class OnRanks(WithSteps, WithCheckpoints):
+class OnRanks(WithCheckpoints):
     """It comes directly before `transformers.Trainer`, so that any subclass's overrides hold."""
 
 

@@ -4,9 +4,12 @@ import copy
 
 import pytest
 import torch
+from torch import nn
 
 import distopt
 from expressions import assert_matches_pytorch, cases, integers, ir_of, normal
+from models import Regression, regression_batches
+from reference import assert_trains_like_pytorch
 
 X = normal(4, 20)
 
@@ -55,3 +58,26 @@ def test_what_python_reads(case):
 def test_data_and_random_numbers_stay_unknown(function, tmp_path):
     with pytest.raises(distopt.Error, match="depends on data"):
         ir_of(function, X, folder=tmp_path)
+
+
+class ByRows(nn.Linear):
+    def forward(self, x):
+        return super().forward(x if torch.arange(x.shape[0]).max() > 5 else -x)
+
+
+def test_a_value_that_follows_from_the_batchs_size():
+    batches = [regression_batches(rows, 1)[0] for rows in (6, 9, 4, 6)]
+    assert_trains_like_pytorch(Regression(ByRows(6, 3)), batches, mesh={"dp": 2})
+
+
+class Counting(nn.Linear):
+    calls = 0
+
+    def forward(self, x):
+        self.calls += 1
+        counts = torch.ones(20).mul_(self.calls)
+        return super().forward(x if counts.sum() > 30 else -x)
+
+
+def test_a_value_that_follows_from_a_changing_number():
+    assert_trains_like_pytorch(Regression(Counting(6, 3)), regression_batches())

@@ -3,7 +3,6 @@
 import pytest
 import torch
 import transformers as hf
-from torch import nn
 
 import distopt
 from models import VOCABULARY
@@ -56,15 +55,6 @@ def test_llava_checks_the_number_of_image_tokens():
         trainer.step(**pictures([1] * 4, [4, 4, 4, 3]))
 
 
-class WithGrids(nn.Module):
-    def __init__(self, inner, grids):
-        super().__init__()
-        self.inner, self.grids = inner, grids
-
-    def forward(self, **batch):
-        return self.inner(**batch, image_grid_thw=torch.tensor(self.grids))
-
-
 def test_qwen():
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}
     vision = {
@@ -78,10 +68,18 @@ def test_qwen():
     config = hf.Qwen2_5_VLConfig(
         text_config=TEXT | {"rope_parameters": rope}, vision_config=vision, image_token_id=IMAGE
     )
-    model, grids = hf.Qwen2_5_VLForConditionalGeneration(config), [[1, 4, 6], [1, 2, 4]]
-    batches = [tokens(x, [6, 2]) | {"pixel_values": torch.randn(32, 24)} for x in ([1, 4], [3, 0])]
-    for batch in batches:
-        ids = batch["input_ids"]
-        kinds = (ids == IMAGE).int()
-        batch["position_ids"], _ = model.model.get_rope_index(ids, kinds, torch.tensor(grids))
-    assert_trains_like_pytorch(WithGrids(model, grids), batches, mesh={"dp": 2, "mp": 2})
+
+    def batch(starts, grids):
+        patches = torch.tensor(grids).prod(1)
+        found = tokens(starts, (patches // 4).tolist())
+        return found | {
+            "pixel_values": torch.randn(int(patches.sum()), 24),
+            "image_grid_thw": torch.tensor(grids),
+            "mm_token_type_ids": (found["input_ids"] == IMAGE).int(),
+            "attention_mask": (torch.arange(12) < torch.tensor([[12], [10]])).long(),
+        }
+
+    wide, tall = [[1, 4, 6], [1, 2, 4]], [[1, 6, 4], [1, 2, 4]]
+    batches = [batch([1, 4], wide), batch([3, 0], wide), batch([3, 0], tall)]
+    model = hf.Qwen2_5_VLForConditionalGeneration(config)
+    assert_trains_like_pytorch(model, batches, mesh={"dp": 2, "mp": 2})

@@ -58,6 +58,37 @@ def test_a_meta_model_starts_from_a_folder_and_from_the_originals_checkpoint(tmp
         assert_same_training(trainer.model.state_dict(), expected, snapshot(model))
 
 
+def test_a_finished_run_that_is_resumed_saves_its_weights_again(tmp_path):
+    expected = train(small(), tmp_path, plan=ZERO).model.state_dict()
+    with torch.device("meta"):
+        empty = small()
+    train(empty, tmp_path, tmp_path / "checkpoint-4", plan=ZERO).save_model()
+    saved = transformers.LlamaForCausalLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(saved.state_dict(), expected, rtol=0, atol=0)
+
+
+def test_each_new_model_has_the_folders_weights_before_a_callback_sees_it(tmp_path):
+    (model := small()).save_pretrained(tmp_path / "start")
+    seen = []
+
+    class Copying(transformers.TrainerCallback):
+        def on_train_begin(self, args, state, control, model, **_):
+            seen.append(snapshot(model))
+
+    def make_empty():
+        with torch.device("meta"):
+            return small()
+
+    keywords = {"weights": tmp_path / "start", "callbacks": [Copying()]}
+    given = (arguments(tmp_path), pad, texts(4))
+    trainer = distopt.hf.Trainer(None, *given, model_init=make_empty, **keywords)
+    trainer.train()
+    trainer.train()
+    torch.testing.assert_close(seen, [model.state_dict()] * 2, rtol=0, atol=0)
+    with pytest.raises(distopt.Error, match="weights is for a model on the meta device"):
+        distopt.hf.Trainer(model, *given, **keywords)
+
+
 def test_the_best_checkpoint_is_kept_and_loaded(tmp_path):
     settings = {"save_strategy": "steps", "save_steps": 1, "save_total_limit": 1}
     settings |= {"eval_strategy": "steps", "load_best_model_at_end": True, "learning_rate": 0.1}

@@ -100,6 +100,8 @@ class WeightedLoss:
         outputs = model(**inputs)
         loss = functional.cross_entropy(outputs.logits, labels, torch.tensor([1.0, 2.0, 3.0]))
         loss = loss * (1 + self.state.global_step / 10)
+        if self.state.global_step % 2:
+            self.log({"largest": outputs.logits.max().item()})
         return (loss, outputs) if return_outputs else loss
 
 
@@ -148,6 +150,42 @@ def test_a_callback_changes_the_gradients(tmp_path):
         compare(Tuples(), tmp_path, DP2, settings, train_dataset=points(), callbacks=[Masking()])
 
 
+class Adversarial:
+    def training_step(self, model, inputs, num_items_in_batch=None):
+        loss = super().training_step(model, inputs, num_items_in_batch)
+        bias = model.layers[0].bias
+        bias.data += (shift := 0.1 * bias.grad.sign())
+        super().training_step(model, inputs, num_items_in_batch)
+        bias.data -= shift
+        return loss
+
+
+def test_a_training_step_uses_the_gradients_of_two_passes(tmp_path):
+    with pytest.warns(UserWarning, match="Own.training_step may use the gradients"):
+        compare(Tuples(), tmp_path, DP2, {}, Adversarial, train_dataset=points())
+
+
+class OnlyTheHead:
+    def create_optimizer(self):
+        self.optimizer = torch.optim.RMSprop(self.model.layers[2].parameters(), eps=0.01)
+
+
+def test_gradients_outside_the_optimizer_count_for_clipping(tmp_path):
+    compare(Tuples(), tmp_path, DP2, {"max_grad_norm": 0.1}, OnlyTheHead, train_dataset=points())
+
+
+def test_answers_places_in_rows_of_any_length(tmp_path):
+    """The loss ignores the places past the end, by a number that is the rows' length."""
+    model = transformers.BertForQuestionAnswering(classifier().config)
+    model.qa_outputs = torch.nn.Linear(16, 2)
+
+    def collate(items):
+        ids = pad(items)["input_ids"]
+        return {"input_ids": ids, "start_positions": ids[:, 0] % 4, "end_positions": ids[:, 1] % 9}
+
+    compare(model, tmp_path, DP2, {}, data_collator=collate, train_dataset=texts(9))
+
+
 def test_an_overflow_holds_the_schedule_back(tmp_path):
     plan = {"mesh": {}, "precision": "f16", "loss_scale": 2.0**100}
     trainer = distopt.hf.Trainer(Tuples(), arguments(tmp_path), train_dataset=points(), plan=plan)
@@ -168,7 +206,7 @@ def test_generation_with_the_trained_weights(tmp_path):
         name="Seq2SeqTrainer",
         data_collator=pad,
         train_dataset=texts(8),
-        eval_dataset=texts(4),
+        eval_dataset=texts(5),
         compute_metrics=lambda prediction: {"sum": prediction.predictions.sum()},
     )
 

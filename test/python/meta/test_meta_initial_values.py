@@ -36,6 +36,14 @@ def test_empty_weights(model):
     check(MODELS[model], accelerate.init_empty_weights)
 
 
+def test_empty_weights_stay_tied():
+    with accelerate.init_empty_weights():
+        first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+        second.weight = first.weight
+    assert second.weight is first.weight
+    assert first.weight.is_meta
+
+
 @pytest.mark.parametrize("model", ["layers", "gpt", "llama"])
 def test_a_cast_keeps_the_start(model):
     check(MODELS[model], finish=lambda model: model.double())

@@ -10,19 +10,24 @@ from distopt.torch.aten.indexing import take_along, take_rows
 from distopt.torch.aten.reductions import average
 from distopt.torch.aten.registry import aten, converts, finish, widen
 from distopt.torch.ir import nn
-from distopt.torch.ir.sizes import number
+from distopt.torch.ir.sizes import Size, number
 from distopt.torch.ir.values import Op, Type, Value
 
 # ATen's numbers for the reductions.
 _NONE, _MEAN, _SUM = range(3)
 # The limits in PyTorch's kernels for `binary_cross_entropy`.
 _LOWEST_LOGARITHM, _SMALLEST_VARIANCE = -100, 1e-12
+_NO_LABEL = -(2**31)
 
 
 class _Labels:
     """The class of each token, and how much the token counts."""
 
-    def __init__(self, scores: Value, ids: Value, weight: Value | None, ignore: int) -> None:
+    def __init__(self, scores: Value, ids: Value, weight: Value | None, ignore: Size) -> None:
+        if not isinstance(ignore, int):
+            # A loss for the place of an answer ignores the sequence's length, which may be named.
+            ids, ignore = nn.select(nn.compare("eq", ids, ignore), _NO_LABEL, ids), _NO_LABEL
+        self.ignore = ignore
         self.ids = in_range(ids, scores.shape[-1], "a loss", ignored=ignore)
         self._dtype = scores.dtype
         self._counts = nn.compare("ne", self.ids, ignore)
@@ -68,7 +73,7 @@ def cross_entropy(
 
     labels = _Labels(logits, nn.reshape(target, logits.shape[:-1]), weight, ignore_index)
     operands = [logits, labels.ids]
-    plain = Op("cross_entropy", operands, labels.ids.shape, logits.dtype, ignore=ignore_index)
+    plain = Op("cross_entropy", operands, labels.ids.shape, logits.dtype, ignore=labels.ignore)
     losses = labels.weighted(plain)
     if label_smoothing:
         uniform = labels.masked(

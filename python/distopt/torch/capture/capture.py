@@ -12,6 +12,7 @@ import torch
 from torch.export import ExportedProgram
 from torch.fx._lazy_graph_module import _use_lazy_graph_module
 from torch.fx.experimental import proxy_tensor
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from distopt.runtime.errors import Error
 from distopt.torch.aten import decompositions
@@ -22,7 +23,7 @@ from distopt.torch.graph.gradients import mark_stopped_gradients
 from distopt.torch.host.eager import Restart
 from distopt.torch.host.history import History
 from distopt.torch.source import origins
-from distopt.torch.source.problems import Problems, summary_of
+from distopt.torch.source.problems import DEPENDS_ON_DATA, Problems, summary_of
 
 _TRACERS_LOGGERS = (
     "torch._subclasses.fake_tensor",
@@ -149,6 +150,8 @@ def _exporting(model: torch.nn.Module, problems: Problems) -> Iterator[None]:
     except Error:
         raise
     except Exception as cause:
+        if isinstance(cause, GuardOnDataDependentSymNode):
+            problems.add(DEPENDS_ON_DATA, problems.ragged or origins.of_failure(cause))
         # A failure that follows a refusal is most likely its consequence.
         problems.raise_if_any(name)
         raise Error(

@@ -82,22 +82,22 @@ class KnownValues:
             written += [x for x in operands if x is args[0]]
         with torch._C.DisableTorchFunction():
             writes = set(map(storage_of, written))
-            made = {id(x): storage_of(x) for x in results if x.layout == torch.strided}
-            if (
-                not is_known
-                or len(made) < len(results)
-                or any(x.is_inference() or x.requires_grad for x in results)
-            ):
-                self._storages -= writes
-                self._aliases |= {id(x): x for x in results if made.get(id(x)) in self._storages}
-            elif results or writes:
-                reads = set(map(storage_of, operands))
-                self._calls.append(
-                    _Call(function, arguments, results, reads, {*writes, *made.values()})
+            if is_known and all(map(_is_plain, results)):
+                self._record(
+                    _Call(function, arguments, results, set(map(storage_of, operands)), writes)
                 )
-                self._tensors |= made
-                self._storages.update(made.values())
+            else:
+                self._storages -= writes
+                dense = (x for x in results if x.layout == torch.strided)
+                self._aliases |= {id(x): x for x in dense if storage_of(x) in self._storages}
         return result
+
+    def _record(self, call: _Call) -> None:
+        made = {id(x): storage_of(x) for x in call.results}
+        call.writes.update(made.values())
+        self._calls += [call] if call.writes else []
+        self._tensors |= made
+        self._storages.update(made.values())
 
     def answer(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: Any) -> Any:
         """Runs a call that needs its operands' values. Returns `NotImplemented` for any other."""
@@ -198,6 +198,10 @@ def eagerly() -> Iterator[None]:
         ),
     ):
         yield
+
+
+def _is_plain(tensor: Tensor) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_inference() or tensor.requires_grad)
 
 
 def _versions(tensors: list[Tensor]) -> list[int]:

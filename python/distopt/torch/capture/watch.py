@@ -94,7 +94,10 @@ class CallWatch(TorchFunctionMode):
             kwargs = {name: self._numbers.operand(x, origin) for name, x in kwargs.items()}
         with origins.marking(origin):
             try:
-                return self._call(func, args, kwargs)
+                result = self._call(func, args, kwargs)
+                if self._problems.ragged is None and _is_ragged(result):
+                    self._problems.ragged = origin
+                return result
             except GuardOnDataDependentSymNode:
                 self._problems.on_use_of_data()
                 # The model might catch the error, and go another way than in PyTorch.
@@ -126,7 +129,7 @@ class CallWatch(TorchFunctionMode):
         # A function that is written in Python can pass a symbol on to its callees.
         passes_on = type(func) is FunctionType and not scalars.takes_symbols(func)
         if self._numbers.has_symbols and not passes_on and tree_any(_is_symbol, (args, kwargs)):
-            return scalars.call(func, args, kwargs, Symbol)
+            return self._known.call(lambda *a, **k: scalars.call(func, a, k, Symbol), args, kwargs)
         if func in _TO_NUMBERS:
             tensor = _TO_NUMBERS[func](*args, **kwargs).detach().clone()
             if isinstance(tensor, FakeTensor) and tensor.constant is None:
@@ -181,6 +184,13 @@ def has_saved_tensor_hooks() -> bool:
     """PyTorch's `save_on_cpu` does not count, since it changes no gradient."""
     hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
     return hooks is not None and not getattr(hooks[0], "__qualname__", "").startswith("save_on_cpu")
+
+
+def _is_ragged(result: object) -> bool:
+    if type(result) is not FakeTensor:
+        return False
+    with torch._C.DisableTorchFunction():
+        return any(type(size) is torch.SymInt and not size.node.has_hint() for size in result.shape)
 
 
 def _is_tracers(failure: Exception) -> bool:

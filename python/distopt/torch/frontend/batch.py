@@ -1,6 +1,6 @@
 """Splits a call's keywords into the program's inputs and the Python values beside them.
 
-    Batch.of({"features": {"x": x, "scale": 0.5}, "mask": None})
+    Batch.of({"features": {"x": x, "scale": 0.5}, "mask": None}, model)
 
 has the tensor `features.x`, and the values `features.scale` and `mask`. A container that holds no
 tensor is one value.
@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 import torch
 
 from distopt.runtime.errors import Error
+from distopt.torch.frontend import vision_inputs
 from distopt.torch.source.names import join
 
 
@@ -26,7 +27,9 @@ class Nest(NamedTuple):
 
     def filled(self, leaves: Mapping[str, Any]) -> Any:
         parts = {
-            key: leaves[part] if isinstance(part, str) else part.filled(leaves)
+            key: vision_inputs.restored(leaves[part])
+            if isinstance(part, str)
+            else part.filled(leaves)
             for key, part in self.parts
         }
         return _container_of(self.kind, parts)
@@ -39,7 +42,7 @@ class Batch:
     nest: Nest
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Self:
+    def of(cls, keywords: Mapping[str, Any], model: torch.nn.Module) -> Self:
         if not isinstance(keywords, Mapping):
             raise Error(
                 f"the batch must be a dict of the model's keywords, not a {type(keywords).__name__}"
@@ -48,7 +51,7 @@ class Batch:
             if not isinstance(key, str):
                 raise Error(f"the batch's keys must be the model's keywords, not {key!r}")
         leaves: dict[str, Any] = {}
-        nest = _split(dict, keywords, "", leaves)
+        nest = _split(dict, vision_inputs.for_capture(model, keywords), "", leaves)
         tensors = {name: x for name, x in leaves.items() if isinstance(x, torch.Tensor)}
         return cls(tensors, {x: leaves[x] for x in leaves if x not in tensors}, nest)
 

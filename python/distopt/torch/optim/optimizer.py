@@ -65,7 +65,7 @@ class Optimizer:
         if any(x is not check_step for x in before) or optimizers._global_optimizer_post_hooks:
             raise Error("there is a global hook on optimizers' steps, which distopt cannot run")
         for own in self.users.with_wrappers:
-            if "step" in vars(own) and not hasattr(own.step, "_wrapped_by_lr_sched"):
+            if "step" in vars(own) and not _only_notifies_schedulers(own):
                 raise Error("the optimizer's step has been replaced, which distopt cannot follow")
         for traced in self.traced:
             if traced.refusal:
@@ -178,3 +178,9 @@ class Optimizer:
     def _check_distinct(self) -> None:
         if len(set(map(id, self.parameters))) < len(self.parameters):
             raise Error("the optimizer holds a parameter twice, and so would update it twice")
+
+
+def _only_notifies_schedulers(optimizer: Any) -> bool:
+    """Whether the instance's `step` is a scheduler's wrapper around that of its class."""
+    step = optimizer.step
+    return hasattr(step, "_wrapped_by_lr_sched") and step.__wrapped__ is type(optimizer).step

@@ -42,6 +42,8 @@ class Problems:
         self.on_use_of_data: Callable[[], None] = lambda: None
         # The path of the module that is being traced, for an origin that has only a line.
         self.module = ""
+        # The first op whose result has a shape that depends on data. It is a problem only if used.
+        self.ragged: Origin | None = None
 
     def add(self, what: str, origin: Origin | None = None) -> None:
         origin = origin and replace(origin, module=origin.module or self.module)
@@ -52,6 +54,7 @@ class Problems:
     def clear(self) -> None:
         self._places.clear()
         self._notes.clear()
+        self.ragged = None
 
     def note(self, what: str) -> None:
         """Adds a note, which is no problem itself but may explain a problem."""

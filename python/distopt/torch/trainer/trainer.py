@@ -47,7 +47,7 @@ class Trainer:
     ) -> None:
         """It starts with the program for the `first` task, whose objective `step` then uses."""
         frontend.check_model(model)
-        example = Batch.of(example_batch)
+        example = Batch.of(example_batch, model)
         self._process_id, self._is_closed = os.getpid(), False
         self._objective, self._outputs = first.objective, Outputs({})
         with self._locked():
@@ -91,7 +91,7 @@ class Trainer:
     def run(self, task: Task, batch: Mapping[str, Any]) -> Any:
         """Runs any objective. This is for distopt's own integrations."""
         with self._locked():
-            return self._runner.run(task, Batch.of(batch))
+            return self._runner.run(task, Batch.of(batch, self._follower.model))
 
     @property
     def outputs(self) -> Outputs:
@@ -106,7 +106,7 @@ class Trainer:
         """
         task = Task("preparing a program", self._objective, evaluates=evaluation)
         with self._locked():
-            self._runner.prepare(task, Batch.of(example_batch))
+            self._runner.prepare(task, Batch.of(example_batch, self._follower.model))
 
     @with_short_errors
     def save(
