@@ -68,7 +68,7 @@ class WithCheckpoints(WithSteps):
             self._ranks_for_training().write_counters(json.loads(counters.read_text()))
 
     def _load_best_model(self) -> None:
-        if self._ranks_have_pretrained_model():
+        if self._ranks_have_pretrained_model() and not hasattr(self.model, "peft_config"):
             assert self.distopt
             self.distopt.load(str(self.state.best_model_checkpoint), weights_only=True)
         else:

@@ -148,7 +148,10 @@ class WithSteps(WithRanks):
         if not getattr(step, "__module__", "").startswith("distopt.hf."):
             names.append(f"{type(self).__name__}.training_step")
         if names and self._plan.get("precision") not in (None, "f32", "bf16", torch.bfloat16):
-            raise Error(f"{names[0]} needs the update on the host, which cannot scale an fp16 loss")
+            raise Error(
+                f"{names[0]} may use the gradients, which needs the update on the host, and that "
+                "cannot scale an fp16 loss; use bf16, or move that code to a callback's on_step_end"
+            )
         if names:
             warnings.warn(
                 f"{names[0]} may use the gradients, so the update is made on the host, which is "

@@ -414,12 +414,36 @@ def schedule_popped(script):
     script.scale(lambda self: self.gains.pop(), gains=[1 - i / 20 for i in range(10)])
 
 
-@refusable("history")
+@followed
 def list_grows(script):
     @script.layer(history=[])
     def layer(self, h):
         self.history.append(h.detach().mean())
         return h
+
+    yield 3
+    script.note("history", layer.history)
+
+
+@followed
+def list_grows_and_is_replaced(script):
+    @script.layer(logs={"sizes": [0.0]})
+    def layer(self, h):
+        self.logs["sizes"] += [h.abs().max().item()]
+        return h
+
+    for _ in range(2):
+        yield 2
+        script.note("sizes", layer.logs["sizes"])
+        layer.logs["sizes"] = [0.0]
+
+
+@refusable("history")
+def list_grows_and_is_read(script):
+    @script.layer(history=[])
+    def layer(self, h):
+        self.history.append(h.detach().mean())
+        return h - sum(self.history) / len(self.history)
 
 
 @followed

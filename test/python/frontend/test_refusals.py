@@ -99,18 +99,26 @@ class Loss(nn.Module):
     [
         (lambda x: x, r"must be one float, not a torch.float32 tensor of shape \[3, 2\]"),
         (torch.argmax, "must be one float, not a torch.int64"),
-        (lambda x: (x.sum(), x), "returned a tuple with no loss"),
+        (lambda x: {"cost": x.sum()}, "returned a dict with no loss"),
         (lambda x: fn.embedding(torch.arange(5), x).sum(), "index 4 of an embedding is outside"),
     ],
-    ids=["shape", "integer", "tuple", "index"],
+    ids=["shape", "integer", "dict", "index"],
 )
 def test_a_loss(function, message, tmp_path):
     with pytest.raises(distopt.Error, match=message):
         exported(Loss(function), {"x": torch.ones(3, 2)}, tmp_path)
 
 
-def test_a_branch_on_a_size_that_depends_on_data(tmp_path, capfd):
-    model = Loss(lambda x: x.sum() if x.nonzero().size(0) > 0 else x.mean())
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.sum() if x.nonzero().size(0) > 0 else x.mean(),
+        lambda x: fn.cross_entropy(x[x[:, 0] > 0], x.argmax(1)[x[:, 0] > 0]),
+    ],
+    ids=["branch", "loss"],
+)
+def test_a_use_of_a_size_that_depends_on_data(function, tmp_path, capfd):
+    model = Loss(function)
     with pytest.raises(distopt.Error, match=r"depends on data\n.* at test_refusals\.py:\d+\nnote"):
         exported(model, {"x": torch.ones(3, 2)}, tmp_path)
     assert not capfd.readouterr().err
@@ -166,22 +174,21 @@ def test_the_model_may_catch_an_ops_exception(failing):
 
 
 def test_a_batch_without_labels(tmp_path):
-    with pytest.raises(distopt.Error, match="Does the example batch have the labels"):
+    with pytest.raises(distopt.Error, match="Does the batch have the labels"):
         exported(llama(), {"input_ids": token_batches()[0]["input_ids"]}, tmp_path)
 
 
 @pytest.mark.parametrize(
     ("batch", "message"),
     [
-        (torch.ones(2), "must be a dict of tensors, not a Tensor"),
+        (torch.ones(2), "must be a dict of the model's keywords, not a Tensor"),
         ({0: torch.ones(2)}, "keys must be the model's keywords"),
-        ({"x": 3}, '"x" must be a tensor, not a int'),
         ({"x": torch.ones(2, dtype=torch.uint16)}, '"x" is of torch.uint16'),
         ({"x": torch.ones(2).to_sparse()}, '"x" is not dense'),
         ({"weight": torch.ones(2)}, '"weight" has the name of'),
         ({"y": torch.ones(2)}, "unexpected keyword argument 'y'"),
     ],
-    ids=["tensor", "key", "number", "dtype", "sparse", "taken", "unknown"],
+    ids=["tensor", "key", "dtype", "sparse", "taken", "unknown"],
 )
 def test_an_example_batch(batch, message, tmp_path):
     with pytest.raises(distopt.Error, match=message):

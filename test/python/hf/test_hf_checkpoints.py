@@ -67,6 +67,16 @@ def test_a_finished_run_that_is_resumed_saves_its_weights_again(tmp_path):
     torch.testing.assert_close(saved.state_dict(), expected, rtol=0, atol=0)
 
 
+def test_a_model_is_saved_although_it_has_outgrown_its_optimizer(tmp_path):
+    trainer = train(small(), tmp_path, plan=ZERO)
+    trainer.model.resize_token_embeddings(70, mean_resizing=False)
+    trainer.save_model()
+    saved = transformers.LlamaForCausalLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(saved.state_dict(), trainer.model.state_dict(), rtol=0, atol=0)
+    with pytest.raises(distopt.Error, match=r"exp_avg.* has the shape \[61, 32\], not \[70, 32\]"):
+        trainer.distopt.save(tmp_path / "run")
+
+
 def test_each_new_model_has_the_folders_weights_before_a_callback_sees_it(tmp_path):
     (model := small()).save_pretrained(tmp_path / "start")
     seen = []

@@ -1,6 +1,7 @@
 """Optimizers, their options, their schedulers and their state."""
 
 import copy
+import types
 from functools import partial
 
 import pytest
@@ -163,13 +164,21 @@ def hooked(parameters):
     return optimizer
 
 
+def replaced_and_scheduled(parameters):
+    optimizer = SGD(parameters)
+    optimizer.step = types.MethodType(lambda self: None, optimizer)
+    torch.optim.lr_scheduler.StepLR(optimizer, 1)
+    return optimizer
+
+
 @pytest.mark.parametrize(
     ("make_optimizer", "message"),
     [
         (lambda _: SGD(Regression().parameters()), "not a parameter of the model"),
         (hooked, "a hook on its step"),
+        (replaced_and_scheduled, "step has been replaced"),
     ],
-    ids=["another_model", "hook"],
+    ids=["another_model", "hook", "replaced"],
 )
 def test_an_optimizer_that_cannot_be_compiled(make_optimizer, message):
     model = Regression()

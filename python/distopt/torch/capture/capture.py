@@ -37,8 +37,9 @@ def capture(
 ) -> tuple[Trace, ExportedProgram]:
     """Traces and decomposes the model. The trace's `tensors` begin with `state`.
 
-    A trace may show that the graph needs more inputs, that a number varies, or that a shortcut must
-    be skipped. The model is then traced again. The loop ends, since each such fact is found once.
+    A trace may show that the graph needs more inputs, that a number varies, that a list grows, or
+    that a shortcut must be skipped. The model is then traced again. The loop ends, since each such
+    fact is found once.
     """
     try:
         return _capture(request, state, history, problems)
@@ -75,10 +76,12 @@ def _capture(
                 request = replace(request, variable=variable)
                 continue
             counters = trace.effects.counters - history.varying
+            logs = trace.effects.grown - history.logs
             history.varying |= counters
+            history.logs |= logs
             history.has_specialized |= trace.numbers.is_specialized
             lacked_shadows = trace.numbers.is_specialized and not had_shadows
-            if not (trace.missing or counters or lacked_shadows):
+            if not (trace.missing or counters or logs or lacked_shadows):
                 break
             tensors = [*tensors, *trace.missing]
         trace.why_static = why_static

@@ -107,7 +107,7 @@ class Trace:
         self.tensors, self.has_host = tensors, request.has_host
         shapes = [list(tensor.shape) for tensor in request.batch.values()]
         self.numbers = Numbers(history, (shapes, request.evaluates), problems)
-        self.objects = Objects(request.model, request.roots, history, self.numbers)
+        self.objects = Objects(request.model, request.roots, history, self.numbers, problems)
         self._request, self._history, self._problems = request, history, problems
         self._sees_exceptions = sees_exceptions
         self._is_under_a_mode = bool(switches.function_modes())

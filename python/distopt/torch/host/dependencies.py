@@ -17,6 +17,7 @@ import numpy as np
 import torch
 
 from distopt.torch.host.containers import ABSENT, Indirect
+from distopt.torch.host.logs import Log
 from distopt.torch.host.nodes import (
     Bindings,
     Container,
@@ -153,7 +154,7 @@ class Dependencies:
             return False
         if is_number(old) or isinstance(old, _COMPARED):
             return bool(value == old)
-        return bool(node.containers) or node in self._arrays
+        return bool(node.containers) or node in self._arrays or type(node.traced) is Log
 
     def _check_distinct(self, bindings: Bindings) -> None:
         """A tensor that is now in two places would be two arguments of the program."""

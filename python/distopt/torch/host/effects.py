@@ -25,6 +25,7 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch.utils._pytree import tree_all
 
 from distopt.torch.host.containers import ABSENT, ELEMENTS, Fields, Items, Opaque, differences
+from distopt.torch.host.logs import growth_of
 from distopt.torch.host.messages import Message
 from distopt.torch.host.nodes import Bindings, Container, Node, is_number, is_tensor
 from distopt.torch.host.numbers import Symbol
@@ -72,6 +73,9 @@ class Effects:
         self.tensors: list[tuple[str, torch.Tensor]] = []
         self._symbols: list[Symbol] = []
         self._deferred: list[Node] = []
+        # The paths of the lists that have grown, and were not traced as logs.
+        self.grown: set[str] = set()
+        messages = [*messages, *(Message(list.append, each) for each in objects.appends)]
         self._messages, self._texts, self._templates = messages, texts, list[Any]()
         # The objects in the assigned values that existed before the trace, and are never copied.
         self._kept: list[tuple[Node | None, object]] = []
@@ -105,7 +109,7 @@ class Effects:
         if not (self.assignments or self._setup or self._messages):
             return
         memo: dict[int, Any] = {id(ABSENT): ABSENT}
-        memo |= {id(x): bindings.get(node, x) if node else x for node, x in self._kept}
+        memo |= {id(x): bindings.get(node, node.value) if node else x for node, x in self._kept}
         memo |= {id(x): value for (_, x), value in zip(self.tensors, values, strict=True)}
         known = bindings | {node: memo[id(node.value)] for node in self._deferred}
         memo |= {id(symbol): symbol.formula(known) for symbol in self._symbols}
@@ -136,7 +140,8 @@ class Effects:
         changes = {key: value for key, value in changes.items() if container.can_be_assigned(key)}
         grows = container.kind is ELEMENTS and changes and 0 < len(start) < len(after)
         if grows and getattr(container.node.value, "maxlen", None) is None:
-            problems.add(f'"{container.node.path}", which grows in each call; clear it or bound it')
+            problems.add(growth_of(container.node.path))
+            self.grown.add(container.node.path)
         if isinstance(container.kind, Opaque) and changes:
             problems.add(f'a change inside "{container.node.path}"; keep such state in a buffer')
         self.assignments += [Assignment(container, *item) for item in changes.items()]

@@ -19,6 +19,8 @@ class History:
         self.has_specialized = False
         # The call sites of `is_tracing()` and its like that get a yes, by code and offset.
         self.shortcuts: set[tuple[CodeType, int]] = set()
+        # The paths of the lists that have been seen to grow.
+        self.logs: set[str] = set()
         self._first: dict[str, Hashable] = {}
 
     @property

@@ -45,11 +45,13 @@ from distopt.torch.host.containers import (
 from distopt.torch.host.history import History
 from distopt.torch.host.indirections import hidden_state_of, indirection_of
 from distopt.torch.host.interception import Interceptor
+from distopt.torch.host.logs import Log, growth_of
 from distopt.torch.host.namespaces import Namespaces
 from distopt.torch.host.nodes import Container, Node, is_number, is_tensor
 from distopt.torch.host.numbers import Numbers, Symbol
 from distopt.torch.source import code
 from distopt.torch.source.names import without_wrappers
+from distopt.torch.source.problems import Problems
 
 _ATOMS = (type(None), bool, str, bytes, Enum, torch.dtype, torch.device, logging.Logger)
 # The objects of these packages are no part of a model, and change as it is traced.
@@ -67,10 +69,14 @@ class Objects(contextlib.ExitStack):
         others: Mapping[str, object],
         history: History,
         numbers: Numbers,
+        problems: Problems,
     ) -> None:
         """The traced code reaches `others` too. Their paths begin with their keys."""
         super().__init__()
         self.containers: list[Container] = []
+        # What the traced code has appended to the lists that are logs: each list and an element.
+        self.appends: list[tuple[list[Any], Any]] = []
+        self._problems = problems
         # NumPy's arrays, each with a copy.
         self.arrays: dict[Node, np.ndarray[Any, Any]] = {}
         # PyTorch's and Python's functions that the code calls by name, which a script may patch.
@@ -153,9 +159,15 @@ class Objects(contextlib.ExitStack):
         if issubclass(kind, tuple):
             return self._visit_tuple(value, path, is_writable)
         if known := self.node_of(value):
+            if type(known.traced) is Log and not is_writable:
+                self._problems.add(growth_of(known.path))
             known.uses += 1
             return known
         node = self._new_node(value, path)
+        if kind is list and is_writable and path in self._history.logs:
+            node.traced = Log(path, lambda x: self.appends.append((value, x)), self._problems)
+            self._nodes[id(node.traced)] = node
+            return node
         for listener in self.on_reach:
             listener(node)
         # The outermost visit does the work, since a chain of calls can be deeper than the stack.

@@ -48,6 +48,8 @@ class Moments:
         self._names: set[str] = set()
         # Whether the ranks take a parameter to have state, for those whose count says only that.
         self._has_state: dict[str, bool] = {}
+        # Why a moment does not fit its parameter, as after a table has grown. Weights can be saved.
+        self._misfit: str | None = None
         self._snapshot: Snapshot | None = None
         self._seen: list[object] = []
         # The programs whose parameters all have their entries in the optimizer's `state`.
@@ -66,7 +68,7 @@ class Moments:
 
     def follow(self, parameters: Mapping[str, Tensor]) -> dict[str, int]:
         """Binds the optimizer's present tensors. Returns the counts of updates that they imply."""
-        is_same = self._snapshot and self._snapshot.is_current()
+        is_same = not self._misfit and self._snapshot and self._snapshot.is_current()
         is_same = is_same and are_identical(self._sources(), self._seen)
         if is_same and (parameters is self._parameters or self._has_the_same(parameters)):
             self._parameters = parameters
@@ -74,6 +76,11 @@ class Moments:
         self._parameters, tensors = parameters, dict[str, Tensor]()
         for name in self._keys:
             tensors |= {state_name(name, key): x for key, x in self._tensors_of(name).items()}
+        self._misfit = None
+        for name in sorted(tensors.keys() & self._slots.keys()):
+            if (shape := list(tensors[name].shape)) != self._slots[name].shape:
+                self._misfit = f'"{name}" has the shape {shape}, not {self._slots[name].shape}'
+                del tensors[name]
         gone = self._names - tensors.keys()
         self._weights.rebind(self._names, tensors, {})
         for name in gone:
@@ -88,6 +95,10 @@ class Moments:
         }
         before, self._has_state = self._has_state, has_state
         return {name: int(has) for name, has in has_state.items() if has != before.get(name)}
+
+    def require_fit(self) -> None:
+        if self._misfit:
+            raise Error(self._misfit)
 
     def note_step(self, program: Tensors) -> None:
         """All processes call it together."""

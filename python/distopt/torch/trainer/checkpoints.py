@@ -111,6 +111,8 @@ def _filling_empty_buffers(model: torch.nn.Module, saved: dict[str, Any]) -> Ite
 
 def _parts(follower: Follower, extra: Any) -> dict[str, bytes]:
     """Packs each part separately, so that a load of only the weights need not read the others."""
+    if follower.moments:
+        follower.moments.require_fit()
     names = {id(tensor): name for name, tensor in follower.state.items()}
     groups = follower.optimizer.users.param_groups if follower.optimizer else []
     watch = follower.optimizer.scheduler_watch if follower.optimizer else None

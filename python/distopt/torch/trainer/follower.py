@@ -113,6 +113,8 @@ class Follower:
 
         def gather_settings() -> dict[str, Any]:
             numbers = {name: x.formula(bindings) for name, x in interface.numbers.items()}
+            if self.moments and choice.example.task.updates:
+                self.moments.require_fit()
             if self.optimizer and not variant.evaluates:
                 numbers |= self.optimizer.settings()
             settings.update({name: (x, repr(float(x))) for name, x in numbers.items()})
