@@ -10,7 +10,6 @@
 // A program that adds has no optimizer. In one that applies, `nn-optimizer`
 // updates the parameter by `sum + dw`.
 
-#include "FullPrecision.h"
 #include "Gradients.h"
 #include "LateWrites.h"
 #include "LossScale.h"
@@ -66,10 +65,7 @@ void addToAccumulators(ModuleOp module, func::FuncOp function,
                        ArrayRef<BlockArgument> accumulators) {
   // The model's own writes are treated as in a step, so that both programs lay
   // the weights out alike.
-  postponeWrites(function, Role::Frozen);
-  if (module->hasAttr(nn::kPrecision))
-    markWrittenWeights(function);
-  postponeWrites(function, Role::Parameter);
+  postponeTrainingWrites(function);
 
   InheritingBuilder builder(function.front().getTerminator());
   builder.setPlace(phaseOnly(builder.getContext(), Phase::After));

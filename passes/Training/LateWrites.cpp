@@ -1,5 +1,6 @@
 #include "LateWrites.h"
 
+#include "FullPrecision.h"
 #include "Writes.h"
 #include "passes/Analysis/Provenance.h"
 
@@ -57,6 +58,16 @@ void postponeWrites(func::FuncOp function, Role role) {
     }
     write->set(copies.lookupOrDefault(write->get()));
   }
+}
+
+void postponeTrainingWrites(func::FuncOp function) {
+  postponeWrites(function, Role::Frozen);
+  // The forward pass must read a written parameter in full precision. The ops
+  // that do so are marked before the write is postponed, while they can still
+  // be found from it.
+  if (dist::getModuleAttr(function, nn::kPrecision))
+    markWrittenWeights(function);
+  postponeWrites(function, Role::Parameter);
 }
 
 } // namespace distopt

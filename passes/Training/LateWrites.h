@@ -11,6 +11,9 @@ namespace distopt {
 /// whole step, and no 16-bit copy is read.
 void postponeWrites(mlir::func::FuncOp function, Role role);
 
+/// Does that for the buffers and the parameters of a program that trains.
+void postponeTrainingWrites(mlir::func::FuncOp function);
+
 } // namespace distopt
 
 #endif // DISTOPT_PASSES_TRAINING_LATEWRITES_H

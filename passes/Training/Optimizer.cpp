@@ -14,7 +14,6 @@
 // global tensors, and ZeRO is only a matter of the state's sharding.
 
 #include "BuiltinUpdater.h"
-#include "FullPrecision.h"
 #include "FunctionUpdater.h"
 #include "Gradients.h"
 #include "LateWrites.h"
@@ -101,13 +100,7 @@ LogicalResult addUpdates(const OptimizerConfig &config, ModuleOp module,
     return module.emitError(
         "the program has no gradients; run nn-autodiff first");
   Writes writes = findWrites(function);
-  // The forward pass must read a written parameter in full precision. The ops
-  // that do so are marked before the write is postponed, while they can still
-  // be found from it.
-  postponeWrites(function, Role::Frozen);
-  if (module->hasAttr(nn::kPrecision))
-    markWrittenWeights(function);
-  postponeWrites(function, Role::Parameter);
+  postponeTrainingWrites(function);
   InheritingBuilder builder(function.front().getTerminator());
   builder.setPlace(phaseOnly(builder.getContext(), Phase::After));
   Expr steps(builder, nn::getStepCounter(function));

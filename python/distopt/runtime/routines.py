@@ -23,10 +23,9 @@ def register(callee: str, routine: Routine) -> None:
     number = _numbers.setdefault(callee, len(_routines))
     _routines[number : number + 1] = [routine]
     library = load_library()
-    check(library, library.distoptRegisterRoutine(encode(callee), _call, number))
+    check(library, library.distoptRegisterRoutine(encode(callee), _CALL, number))
 
 
-@CFUNCTYPE(c_void_p, c_size_t, POINTER(c_void_p), c_size_t, c_void_p)
 def _call(number: int, tensors: Any, count: int, stream: int | None) -> int | None:
     try:
         _routines[number]([capsule_of(tensor) for tensor in tensors[:count]], stream)
@@ -35,3 +34,6 @@ def _call(number: int, tensors: Any, count: int, stream: int | None) -> int | No
         _messages[threading.get_ident()] = message
         return ctypes.addressof(message)
     return None
+
+
+_CALL = CFUNCTYPE(c_void_p, c_size_t, POINTER(c_void_p), c_size_t, c_void_p)(_call)

@@ -404,3 +404,35 @@ module attributes {nn.clip_norm = 0.0} {}
 
 // expected-error @below {{nn.optimiser is not an attribute for a module}}
 module attributes {nn.optimiser = ""} {}
+
+// -----
+
+func.func @f(%v: tensor<4xf32>) {
+  // expected-error @below {{with an entry for each}}
+  %0 = nn.custom_call "f" "a,a->a" (%v) : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%v: tensor<4xf32>) {
+  // expected-error @below {{has the entry "ab" for a tensor of 1 dims}}
+  %0 = nn.custom_call "f" "ab->a" (%v) : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%v: tensor<4xf32>) {
+  // expected-error @below {{needs 'b' to be a letter of an operand}}
+  %0 = nn.custom_call "f" "a->b" (%v) : (tensor<4xf32>) -> tensor<4xf32>
+  return
+}
+
+// -----
+
+func.func @f(%v: tensor<4xf32>) {
+  // expected-error @below {{has several sizes for 'a'}}
+  %0 = nn.custom_call "f" "a->a" (%v) : (tensor<4xf32>) -> tensor<8xf32>
+  return
+}

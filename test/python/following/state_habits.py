@@ -432,9 +432,9 @@ def list_grows_and_is_replaced(script):
         self.logs["sizes"] += [h.abs().max().item()]
         return h
 
-    for _ in range(2):
+    for name in ("first", "second"):
         yield 2
-        script.note("sizes", layer.logs["sizes"])
+        script.note(name, layer.logs["sizes"])
         layer.logs["sizes"] = [0.0]
 
 

@@ -190,7 +190,8 @@ def _is_ragged(result: object) -> bool:
     if type(result) is not FakeTensor:
         return False
     with torch._C.DisableTorchFunction():
-        return any(type(size) is torch.SymInt and not size.node.has_hint() for size in result.shape)
+        shape: Any = result.shape
+    return any(type(size) is torch.SymInt and not size.node.has_hint() for size in shape)
 
 
 def _is_tracers(failure: Exception) -> bool:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._library.custom_ops import CustomOpDef
 
 from distopt.runtime.errors import Error
 from distopt.torch.source.problems import Unsupported
@@ -30,7 +31,7 @@ def is_custom(op: object) -> bool:
 
 def overload_of(op: Any) -> Any:
     """Takes what `torch.library.custom_op` returns, or an op of `torch.ops` with one overload."""
-    if isinstance(op, torch.library.CustomOpDef):
+    if isinstance(op, CustomOpDef):
         return op._opoverload
     is_packet = isinstance(op, torch._ops.OpOverloadPacket)
     return op.default if is_packet and op.overloads() == ["default"] else op

@@ -29,7 +29,7 @@ class Log:
         for element in elements:
             self.append(element)
 
-    def __iadd__(self, elements: Iterable[Any]) -> "Log":
+    def __iadd__(self, elements: Iterable[Any]) -> "Log":  # type: ignore[misc]
         self.extend(elements)
         return self
 
