@@ -27,7 +27,8 @@ def with_mpirun(folder, monkeypatch):
         job.succeed()
 
 
-@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
+# The loader forks its worker, in a process in which another test may have started JAX.
+@pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("launch", [with_torchrun, pytest.param(with_mpirun, marks=needs_mpi)])
 def test_the_logs_and_the_saved_weights_are_the_originals(launch, tmp_path, monkeypatch):
     launch(tmp_path, monkeypatch)

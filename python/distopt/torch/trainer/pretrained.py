@@ -47,7 +47,7 @@ def load(follower: Follower, example: Example, folder: Folder, weights_only: boo
         agree(_LOADING, check)
         (contents,) = found
         for warning in contents.warnings:
-            warnings.warn(f"{os.fspath(folder)}: {warning}", stacklevel=4)
+            warnings.warn(f"{os.fspath(folder)}: {warning}", stacklevel=5)
         names = [name for name, tensor in follower.state.items() if tensor in contents.sources]
         loaded = {}
         try:
@@ -96,7 +96,7 @@ def save(follower: Follower, example: Example, folder: Folder, options: Mapping[
             warnings.warn(
                 f"the run has changed {reading.listed(names)}, which an adapter's file does not "
                 "hold; save a checkpoint, or the model that merge_and_unload() gives",
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
