@@ -6,6 +6,8 @@
 `memory` gives each process's peak resident memory (VmHWM, which counts mapped pages of files too)
 during a call, less its resident memory before. `pause` gives the time in the call that saves, and
 what the next step then takes beyond a usual one, since that step copies what is not yet written.
+The step also loses its cores to the writer, if none is spare. Its own threads' CPU time leaves that
+out.
 """
 
 import argparse
@@ -29,7 +31,7 @@ import distopt
 
 BATCH = dict.fromkeys(("input_ids", "labels"), torch.arange(32).view(4, 8))
 ZERO3 = {"sharding_level": 3}
-ROUNDS = 3
+ROUNDS = 8
 
 
 def llama(layers: int, width: int) -> transformers.LlamaForCausalLM:
@@ -101,6 +103,17 @@ def timed(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def timed_with(threads: list[Path], work: Callable[[], object]) -> tuple[float, float]:
+    """Returns the time that `work` takes, and the most CPU time that one of the threads spends."""
+
+    def used() -> list[float]:
+        files = (thread / "schedstat" for thread in threads)
+        return [int(x.read_text().split()[0]) / 1e9 if x.exists() else 0 for x in files]
+
+    before, seconds = used(), timed(work)
+    return seconds, max(after - first for after, first in zip(used(), before, strict=True))
+
+
 def compare(
     what: str, step: Callable[[], object], save: Callable[[], object], start: Callable[[], Callable]
 ) -> None:
@@ -108,15 +121,20 @@ def compare(
     step()
     rounds = []
     for _ in range(ROUNDS):
-        usual, plain, waits = timed(step), timed(save), []
+        threads = list(Path("/proc/self/task").iterdir())
+        usual, plain, waits = timed_with(threads, step), timed(save), []
         call = timed(lambda: waits.append(start()))  # noqa: B023
-        rounds.append((plain, call, max(timed(step) - usual, 0)))
+        after = timed_with(threads, step)
+        rounds.append((plain, call, *(max(x - y, 0) for x, y in zip(after, usual, strict=True))))
         waits[0]()
-    plain, call, delay = map(statistics.median, zip(*rounds, strict=True))
-    print(
-        f"{what}: a plain save takes {plain:.2f} s; in the background, the call takes {call:.3f} s "
-        f"and the next step {delay:.3f} s more, which is {(call + delay) / plain:.0%} of that"
-    )
+    for which, some in (("first", rounds[:1]), ("later", rounds[1:])):
+        plain, call, delay, own = map(statistics.median, zip(*some, strict=True))
+        print(
+            f"{what}, {which}: a plain save takes {plain:.2f} s. In the background, the call takes "
+            f"{call:.3f} s, and the next step's threads work {own:.3f} s more: a pause of "
+            f"{(call + own) / plain:.0%}. With the writer's share of the cores, that step takes "
+            f"{delay:.3f} s more: {(call + delay) / plain:.0%}"
+        )
 
 
 def pause(options: argparse.Namespace) -> None:

@@ -66,7 +66,7 @@ void BackgroundSave::takeSnapshots(Session &session) {
         if (snapshots[rank - own.offset].contains(name))
           continue;
         const Buffer &buffer = session.buffer(session.tensor(name));
-        DeviceMemory memory = buffer.lend(rank, /*isTrusted=*/true);
+        DeviceMemory memory = buffer.snapshot(rank);
         size_t bytes = buffer.spec().bytesOf(rank);
         snapshots[rank - own.offset][name] = {memory,
                                               asText({memory.get(), bytes})};

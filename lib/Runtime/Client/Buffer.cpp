@@ -41,9 +41,9 @@ DeviceMemory Buffer::allocateShard(int64_t rank) const {
                             : device.allocate(bytes);
 }
 
-DeviceMemory Buffer::duplicate(int64_t rank) const {
+DeviceMemory Buffer::duplicate(int64_t rank, DeviceMemory into) const {
   Device &device = owner->deviceOf(rank);
-  DeviceMemory copy = allocateShard(rank);
+  DeviceMemory copy = into ? std::move(into) : allocateShard(rank);
   device.copy(copy.get(), shardAt(rank).memory.get(),
               StridedCopy::contiguous(spec().bytesOf(rank)), /*stream=*/0);
   device.synchronize();
@@ -80,9 +80,14 @@ void Buffer::reclaim(int64_t rank) const {
 
 void Buffer::unshare(int64_t rank) {
   std::shared_ptr<Shard> &shard = shards.at(rank - owner->ownRanks().offset);
-  if (shard->memory && (shard.use_count() > 1 || shard->memory.use_count() > 1))
-    shard =
-        std::make_shared<Shard>(Shard{duplicate(rank), shard->lentChecksum});
+  bool isOwn = shard.use_count() == 1;
+  if (!shard->memory || (isOwn && shard->memory.use_count() == 1))
+    return;
+  bool hasSpare = isOwn && shard->spare.use_count() == 1;
+  shard = std::make_shared<Shard>(
+      Shard{.memory = duplicate(rank, hasSpare ? shard->spare : nullptr),
+            .lentChecksum = shard->lentChecksum,
+            .spare = shard->isSnapshot ? shard->memory : nullptr});
 }
 
 const DeviceMemory &Buffer::acquire(int64_t rank, const TensorInfo &use) {
@@ -114,6 +119,12 @@ DeviceMemory Buffer::lend(int64_t rank, bool isTrusted) const {
       shard.lentChecksum = checksum(rank);
   });
   return shard.memory;
+}
+
+DeviceMemory Buffer::snapshot(int64_t rank) const {
+  DeviceMemory memory = lend(rank, /*isTrusted=*/true);
+  shardAt(rank).isSnapshot = true;
+  return memory;
 }
 
 void Buffer::assign(const Buffer &source) {

@@ -59,6 +59,20 @@ def test_later_steps_and_edits_do_not_reach_the_save(tmp_path):
         assert [trainer.step(**BATCH) for _ in range(3)] == losses
 
 
+def test_saves_that_take_turns_with_their_memory_each_hold_their_own_step(tmp_path):
+    (_, trainer), (_, unsaved), states = start(), start(), []
+    with trainer, unsaved:
+        trainer.save(tmp_path / "start")
+        unsaved.load(tmp_path / "start")
+        for number in range(4):
+            states.append(unsaved.state_dict())
+            trainer.save(tmp_path / str(number), wait=False)
+            assert trainer.step(**BATCH) == unsaved.step(**BATCH)
+        for number, state in enumerate(states):
+            trainer.load(tmp_path / str(number))
+            torch.testing.assert_close(trainer.state_dict(), state, rtol=0, atol=0)
+
+
 def test_it_commits_by_itself_and_the_next_save_and_close_wait(tmp_path):
     _, trainer = start()
     with trainer:

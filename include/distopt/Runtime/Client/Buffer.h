@@ -71,6 +71,9 @@ public:
   /// the borrower `isTrusted`, the shard's checksum is noted now. The buffer's
   /// next use leaves the memory to the borrower, and fails if the sum differs.
   DeviceMemory lend(int64_t rank, bool isTrusted = false) const;
+  /// Lends the memory to a trusted borrower that will come again. Fresh pages
+  /// cost more than a copy, so the shard keeps that memory to take turns with.
+  DeviceMemory snapshot(int64_t rank) const;
 
   // An executable uses the rest around a step.
 
@@ -92,6 +95,10 @@ private:
     DeviceMemory memory;
     /// The checksum when the memory was lent, until it has been verified.
     std::optional<uint64_t> lentChecksum;
+    /// Whether a snapshot has borrowed `memory`.
+    bool isSnapshot = false;
+    /// The memory that an earlier snapshot has borrowed.
+    DeviceMemory spare;
   };
 
   /// Returns values of the rank's shard, for which it may use `staging`.
@@ -100,7 +107,8 @@ private:
 
   Shard &shardAt(int64_t rank) const;
   DeviceMemory allocateShard(int64_t rank) const;
-  DeviceMemory duplicate(int64_t rank) const;
+  /// Copies the shard to `into`, or to new memory if that is null.
+  DeviceMemory duplicate(int64_t rank, DeviceMemory into = nullptr) const;
   uint64_t checksum(int64_t rank) const;
   /// Takes a lent shard back, and throws if the borrower has written to it.
   void reclaim(int64_t rank) const;
