@@ -35,10 +35,11 @@ class Backward:
 
     def _reach(self, node: Any, output: int, *, is_defined: bool) -> None:
         """A node is younger than those that it leads to, so the youngest has all its gradients."""
-        if node is not None and node not in self._nodes:
+        if node is None:
+            return
+        if node not in self._nodes:
             heapq.heappush(self._pending, (-node._sequence_nr(), len(self._nodes), node))
-        if node is not None:
-            self._nodes[node] |= {output} if is_defined else set()
+        self._nodes[node] |= {output} if is_defined else set()
 
     def leaves(self) -> list[torch.Tensor]:
         """Returns the tensors that get a gradient, even a gradient of zeros."""

@@ -10,11 +10,11 @@ and each check is resolved here in the cheapest way that is sound. For a table o
 
 from collections.abc import Iterator
 
-from distopt.torch.frontend.translator import append_new, needed_by
+from distopt.torch.frontend.translator import append_new
 from distopt.torch.ir import backward_passes, input_bounds, nn
 from distopt.torch.ir.ceilings import Ceilings
 from distopt.torch.ir.ranges import Range, Ranges
-from distopt.torch.ir.values import Check, Function, Op, Origin, Value
+from distopt.torch.ir.values import Check, Function, Op, Origin, Value, needed_by
 
 
 def guard_indices(function: Function) -> None:

@@ -19,12 +19,21 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from distopt.torch.capture.tracing import RUNS_TWICE, Trace
 from distopt.torch.frontend.named_sizes import NamedSizes
-from distopt.torch.frontend.translator import Translator, needed_by
+from distopt.torch.frontend.translator import Translator
 from distopt.torch.host.history import History
 from distopt.torch.host.nodes import Node
 from distopt.torch.host.numbers import Symbol
 from distopt.torch.ir.literals import tensor_type
-from distopt.torch.ir.values import ELEMENT_TYPES, Argument, Function, Known, Op, Origin, Value
+from distopt.torch.ir.values import (
+    ELEMENT_TYPES,
+    Argument,
+    Function,
+    Known,
+    Op,
+    Origin,
+    Value,
+    needed_by,
+)
 from distopt.torch.meta import InitialValues
 from distopt.torch.ranks.tensors import checksum_of
 from distopt.torch.source.problems import Problems

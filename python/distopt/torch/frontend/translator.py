@@ -19,7 +19,15 @@ from distopt.torch.host.scalars import SETTING
 from distopt.torch.ir import backward_passes, constants, nn, sizes
 from distopt.torch.ir.simplifier import Simplifier
 from distopt.torch.ir.sizes import NeedsStaticSize
-from distopt.torch.ir.values import ELEMENT_TYPES, Argument, Known, Op, Origin, Type, Value
+from distopt.torch.ir.values import (
+    ELEMENT_TYPES,
+    Argument,
+    Known,
+    Op,
+    Origin,
+    Type,
+    Value,
+)
 from distopt.torch.source import origins
 from distopt.torch.source.problems import DEPENDS_ON_DATA, Problems, Unsupported, summary_of
 
@@ -266,11 +274,3 @@ def _convert(node: Node, args: Any, kwargs: Any, expected: list[Type] | None) ->
     for value, wanted in zip(tree_leaves(result), expected, strict=True):
         assert value is None or value.type == wanted, f"{node.target}: {value.type} for {wanted}"
     return result
-
-
-def needed_by(results: set[Value], ops: list[Op]) -> list[Op]:
-    needed = set(results)
-    for op in reversed(ops):
-        if op in needed:
-            needed.update(op.operands)
-    return [op for op in ops if op in needed]

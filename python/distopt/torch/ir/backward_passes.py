@@ -16,7 +16,7 @@ from collections.abc import Sequence
 
 import torch
 
-from distopt.torch.ir.values import CustomGradient, Function, Op, Result, Value
+from distopt.torch.ir.values import CustomGradient, Function, Op, Result, Value, needed_by
 
 _CALL, _OUTPUT = "function_call", "function_output"
 _INCOMING, _OUTGOING = "incoming_gradient", "outgoing_gradients"
@@ -69,9 +69,6 @@ def outline(function: Function) -> list[tuple[str, Op]]:
 def _custom_gradient(call: Op, gradients: list[Op], traced: list[Op]) -> CustomGradient:
     """`traced` are the ops of the backward pass, from its first marker to its last."""
     *inner, end = traced
-    needed = set(end.operands)
-    for op in reversed(inner):
-        needed.update(op.operands if op in needed else ())
     inside: dict[Value, Value] = {x: Value(x.shape, x.dtype) for x in gradients}
     arguments, saved, body = list(inside.values()), list[Value](), list[Op]()
 
@@ -81,8 +78,8 @@ def _custom_gradient(call: Op, gradients: list[Op], traced: list[Op]) -> CustomG
             arguments.append(inside.setdefault(value, Value(value.shape, value.dtype)))
         return inside[value]
 
-    for op in inner:
-        if op in needed and op not in inside:
+    for op in needed_by(set(end.operands), inner):
+        if op not in inside:
             body.append(copy.copy(op))
             body[-1].operands, inside[op] = list(map(within, op.operands)), body[-1]
     yielded, count = list(map(within, end.operands)), call.attributes["outputs"]
@@ -108,10 +105,8 @@ def _substitute(function: Function, replaced: dict[Value, Op]) -> None:
     """Also removes the ops that only the backward passes have used."""
     function.results = {name: replaced.get(x, x) for name, x in function.results.items()}
     function.updates = {name: replaced.get(x, x) for name, x in function.updates.items()}
-    needed = {*function.results.values(), *function.updates.values(), *function.checks}
     ops = [replaced.get(op, op) for op in function.ops]
-    for op in reversed(ops):
-        if op in needed:
-            op.operands = [replaced.get(operand, operand) for operand in op.operands]
-            needed.update(op.operands)
-    function.ops = [op for op in ops if op in needed]
+    for op in ops:
+        op.operands = [replaced.get(operand, operand) for operand in op.operands]
+    used = {*function.results.values(), *function.updates.values(), *function.checks}
+    function.ops = needed_by(used, ops)

@@ -259,3 +259,11 @@ class Function:
     checks: dict[Value, str] = field(default_factory=dict)
     # Of a function that runs with no Python around it: formulas that must not be negative.
     conditions: list[Formula] = field(default_factory=list)
+
+
+def needed_by(results: set[Value], ops: list[Op]) -> list[Op]:
+    needed = set(results)
+    for op in reversed(ops):
+        if op in needed:
+            needed.update(op.operands)
+    return [op for op in ops if op in needed]

@@ -1,8 +1,7 @@
 """Finds the PyTorch optimizers in what the user passes: one, a list, or Accelerate's wrapper."""
 
 import sys
-from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -41,15 +40,5 @@ class Members:
     def param_groups(self) -> list[Group]:
         return [group for each in self.optimizers for group in each.param_groups]
 
-    @property
-    def state(self) -> Mapping[torch.Tensor, dict[str, Any]]:
-        """The entries that exist. An optimizer's own `state` would make one for each look-up."""
-        return _Entries(*(each.state for each in self.optimizers))
-
-
-class _Entries(ChainMap[torch.Tensor, dict[str, Any]]):
-    def __getitem__(self, parameter: torch.Tensor) -> dict[str, Any]:
-        for state in self.maps:
-            if parameter in state:
-                return state[parameter]
-        raise KeyError(parameter)
+    def has_state(self, parameter: torch.Tensor) -> bool:
+        return any(each.state.get(parameter) for each in self.optimizers)

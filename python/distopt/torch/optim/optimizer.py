@@ -15,8 +15,6 @@ from distopt.torch.optim.other_optimizers import check_step
 from distopt.torch.optim.schedulers import SchedulerWatch
 from distopt.torch.optim.traced import Traced
 
-__all__ = ["Group", "OneOrMany", "Optimizer"]
-
 
 class Optimizer:
     """Wraps the user's optimizer or list of optimizers, which is `users`.

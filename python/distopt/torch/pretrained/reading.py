@@ -14,6 +14,7 @@ from distopt.torch.pretrained import files, peft_models
 from distopt.torch.pretrained.lazy import LazyTensor, values_of
 from distopt.torch.pretrained.matching import (
     Match,
+    Targets,
     is_from_transformers,
     match_as_transformers,
     match_names,
@@ -65,7 +66,7 @@ def read(
         saved = files.open_tensors(base, closing)
         with _errors_in(base):
             contents.warnings += peft_models.check_new_base(model, adapters)
-            _add_base(contents, model, saved)
+            _add_base(contents, model, targets, saved)
         if not adapters and files.find(folder, files.ADAPTER_FILES):
             contents.warnings.append("its adapter is not loaded, since the model has none")
     for name, file in adapters.items():
@@ -89,8 +90,10 @@ def listed(names: list[str]) -> str:
     return ", ".join(f'"{name}"' for name in names[:_NAMES_SHOWN]) + more
 
 
-def _add_base(contents: Contents, model: Any, saved: dict[str, LazyTensor]) -> None:
-    base, targets = peft_models.base_of(model), peft_models.base_targets(model)
+def _add_base(
+    contents: Contents, model: Any, targets: Targets, saved: dict[str, LazyTensor]
+) -> None:
+    base = peft_models.base_of(model)
     for path, module in base.named_modules():
         # Older versions of a model saved the buffers that it now computes.
         for name in module._non_persistent_buffers_set:

@@ -3,9 +3,9 @@
 import torch
 
 from distopt.torch.ranks.processes import Processes
+from distopt.torch.ranks.scalars import SKIPPED_STEPS, STEP
 
-MISSED_STEPS, SKIPPED_STEPS = "optimizer.missed_steps", "optimizer.skipped_steps"
-_STEP = "optimizer.step"
+MISSED_STEPS = "optimizer.missed_steps"
 
 
 class UpdateCounts:
@@ -45,7 +45,7 @@ class UpdateCounts:
         skipped = (
             self._processes.read(SKIPPED_STEPS) if SKIPPED_STEPS in self._processes.home else 0
         )
-        return int(self._processes.read(_STEP) - skipped)
+        return int(self._processes.read(STEP) - skipped)
 
     def _weights(self) -> list[str]:
         assert self._processes.home

@@ -18,9 +18,9 @@ from distopt.torch.optim.builtin import Builtin
 from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.optim.traced import Traced
 from distopt.torch.optim.tracing.rules import COPIES, Rule
+from distopt.torch.ranks.scalars import GRADIENT_NORM, SKIPPED_STEPS
 from distopt.torch.ranks.tensors import Slot, Tensors
 from distopt.torch.source.names import without_wrappers
-from distopt.torch.state.counts import SKIPPED_STEPS
 from distopt.torch.state.weights import COUNT, Weights, split_state_name, state_name
 from distopt.torch.storage import memory
 
@@ -104,7 +104,7 @@ class Moments:
         """All processes call it together."""
         # A traced optimizer's state need not start at zero, so it cannot be shown before it exists.
         may_skip = self._optimizer.traced and SKIPPED_STEPS in program
-        if may_skip and not math.isfinite(program["optimizer.gradient_norm"]):
+        if may_skip and not math.isfinite(program[GRADIENT_NORM]):
             return
         for traced in self._optimizer.traced:
             traced.repeat_effects()

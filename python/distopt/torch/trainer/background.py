@@ -59,6 +59,6 @@ def _wait_at_exit() -> None:
             except Error as failure:
                 print(f"distopt: {failure}", file=sys.stderr, flush=True)
                 # Python ignores a handler's exception. C's handlers run after all of Python's, so
-                # one of those sets the exit status and cuts nothing short.
+                # one of those sets the exit status, and Python's other handlers still run.
                 libc = ctypes.CDLL(None)
                 libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(1), None)

@@ -10,7 +10,8 @@ from torch.utils._pytree import tree_any
 
 from distopt.runtime.errors import Error
 from distopt.runtime.native import describe_checkpoint
-from distopt.torch.optim.optimizer import Group, Optimizer
+from distopt.torch.optim.members import Group
+from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.optim.schedulers import SchedulerWatch
 from distopt.torch.pretrained.reading import holds_weights
 from distopt.torch.ranks.tensors import DTYPES
@@ -20,9 +21,8 @@ from distopt.torch.state.moments import moments_in
 from distopt.torch.trainer import adapters, background, pretrained
 from distopt.torch.trainer.attachments import pack, unpack
 from distopt.torch.trainer.follower import Follower
+from distopt.torch.trainer.pretrained import Folder
 from distopt.torch.trainer.tasks import Example
-
-Folder = str | os.PathLike[str]
 
 _SAVING, _LOADING = "saving a checkpoint", "loading a checkpoint"
 

@@ -2,13 +2,10 @@
 
 from typing import Any
 
-from distopt.torch.trainer import seeds
+from distopt.torch.ranks.scalars import LOSS_SCALE, SEED, SKIPPED_STEPS, STEADY_STEPS, STEP
 from distopt.torch.trainer.follower import Follower
 
-_NAMES = (
-    seeds.SEED,
-    *(f"optimizer.{key}" for key in ("step", "loss_scale", "steady_steps", "skipped_steps")),
-)
+_NAMES = (SEED, STEP, LOSS_SCALE, STEADY_STEPS, SKIPPED_STEPS)
 
 
 def read(follower: Follower) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from distopt.runtime.native import load_library
 from distopt.runtime.plan import Plan
 from distopt.torch.frontend import Caller, arguments
 from distopt.torch.host.nodes import Bindings
-from distopt.torch.optim.optimizer import OneOrMany, Optimizer
+from distopt.torch.optim.members import OneOrMany
+from distopt.torch.optim.optimizer import Optimizer
 from distopt.torch.optim.other_optimizers import OtherOptimizers
 from distopt.torch.ranks.jobs import current_job
 from distopt.torch.ranks.processes import Processes

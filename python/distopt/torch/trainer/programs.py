@@ -161,7 +161,7 @@ class Programs:
         earlier = self._holdings.moments if self._holdings else {}
         for name, keys in possible.items():
             assert optimizer
-            if name in earlier or optimizer.users.state.get(variant.state[name]):
+            if name in earlier or optimizer.users.has_state(variant.state[name]):
                 needs.moments[name] = keys
         if self._holdings:
             needs.accumulators |= self._holdings.accumulators & needs.moments.keys()
@@ -268,10 +268,8 @@ class Programs:
             self.seed = seeds.draw(self._processes)
         # The choices that the compiler has made may not fit another set of modules, and the plan
         # of a home that trains nothing lacks the entries for training.
-        is_alike = self._holdings is not None and self._holdings.weights == needs.weights
-        is_alike = is_alike and bool(
-            (self._holdings and self._holdings.moments) or not self._optimizer
-        )
+        has = self._holdings
+        is_alike = has and has.weights == needs.weights and (has.moments or not self._optimizer)
         trains = is_runnable or bool(needs.moments)
         plan = self._plan_for(shapes, self.filled_plan if is_alike else None, trains=trains)
         optimizer = self._optimizer if trains else None

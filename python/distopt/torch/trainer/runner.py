@@ -13,15 +13,12 @@ from distopt.runtime.topology import Topology
 from distopt.torch.capture import switches
 from distopt.torch.frontend import Batch, Objective
 from distopt.torch.ir.values import LOSS
+from distopt.torch.ranks.scalars import GRADIENT_NORM, LOSS_SCALE, SEED, SKIPPED_STEPS
 from distopt.torch.ranks.tensors import Tensors
 from distopt.torch.trainer import seeds
 from distopt.torch.trainer.batches import Batches, require_no_history, require_one_batch
 from distopt.torch.trainer.follower import Follower, Run
 from distopt.torch.trainer.tasks import Example, Outputs, Task
-
-GRADIENT_NORM = "optimizer.gradient_norm"
-LOSS_SCALE = "optimizer.loss_scale"
-SKIPPED_STEPS = "optimizer.skipped_steps"
 
 _HOW_TO_KEEP = "; name it in parallelize(outputs=[...])"
 
@@ -196,7 +193,7 @@ class Runner:
     def _fresh_random_numbers(
         self, task: Task, program: Tensors
     ) -> contextlib.AbstractContextManager[None]:
-        if seeds.SEED not in program:
+        if SEED not in program:
             return contextlib.nullcontext()
         if task.accumulates:
             self._accumulations += 1

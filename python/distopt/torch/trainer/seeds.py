@@ -8,10 +8,10 @@ import torch
 from distopt.torch.frontend import Function
 from distopt.torch.ir.values import CustomGradient
 from distopt.torch.ranks.processes import Processes
+from distopt.torch.ranks.scalars import SEED, STEP
 from distopt.torch.ranks.tensors import Tensors
 
 # A program derives its random numbers from these two tensors.
-SEED, _STEP = "random.seed", "optimizer.step"
 _LIMIT = 2**31
 
 
@@ -38,10 +38,10 @@ def fresh_numbers(program: Tensors, processes: Processes, offset: int | None) ->
     Such a call does not advance the step count, so it would repeat the last one's numbers.
     Its seed comes from PyTorch's generator or, with `offset`, is derived from the run's seed.
     """
-    before = {name: program[name] for name in (SEED, _STEP) if name in program}
+    before = {name: program[name] for name in (SEED, STEP) if name in program}
     try:
         if offset is None:
-            program[SEED], program[_STEP] = draw(processes), 0
+            program[SEED], program[STEP] = draw(processes), 0
         else:
             program[SEED] = before[SEED] + offset * _LIMIT
         yield

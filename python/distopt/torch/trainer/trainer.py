@@ -19,9 +19,10 @@ from distopt.torch.frontend.objective import by_name
 from distopt.torch.ir.values import LOSS
 from distopt.torch.optim.members import OneOrMany
 from distopt.torch.ranks.locking import exclusively
+from distopt.torch.ranks.scalars import GRADIENT_NORM, LOSS_SCALE, SKIPPED_STEPS
 from distopt.torch.trainer import background, checkpoints, counters, pretrained
 from distopt.torch.trainer.follower import Follower
-from distopt.torch.trainer.runner import GRADIENT_NORM, LOSS_SCALE, SKIPPED_STEPS, Runner
+from distopt.torch.trainer.runner import Runner
 from distopt.torch.trainer.tasks import Outputs, Task
 
 
