@@ -1,8 +1,6 @@
 """A save with `wait=False` holds the state at its call, and its failure is never lost."""
 
-import contextlib
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -13,6 +11,7 @@ from torch import nn
 
 import distopt
 from commands import python_path
+from disks import full_disk
 from models import Regression, regression_batches
 from reference import adamw
 
@@ -30,16 +29,6 @@ def start(width=1000):
 
 def step_in(folder):
     return distopt.runtime.native.describe_checkpoint(folder)[0]["step"]
-
-
-@contextlib.contextmanager
-def full_disk():
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
-    try:
-        yield
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_later_steps_and_edits_do_not_reach_the_save(tmp_path):
@@ -95,7 +84,7 @@ def test_each_call_that_waits_raises_a_failure_once(tmp_path):
     trainer.step(**BATCH)
     calls = (lambda: trainer.save(tmp_path / "other"), lambda: trainer.load(tmp_path))
     for call in (trainer.wait_for_save, *calls, trainer.close):
-        with full_disk():
+        with full_disk(100_000):
             trainer.save(tmp_path, wait=False)
             with pytest.raises(distopt.Error, match=r"too large\nnote: .* in the background"):
                 call()

@@ -2,7 +2,6 @@
 
 import copy
 import json
-import resource
 
 import pytest
 import torch
@@ -10,6 +9,7 @@ import transformers
 from safetensors.torch import load_file
 
 import distopt
+from disks import full_disk
 from models import (
     BLOCK_STYLES,
     GPT2_STYLES,
@@ -132,15 +132,9 @@ class TestSaved:
     def test_a_full_disk_leaves_the_earlier_checkpoint_intact(self, shards_fit):
         files = {path: path.read_bytes() for path in self.folder.iterdir()}
         limit = shards_fit * max(len(v) for path, v in files.items() if path.suffix != ".json")
-        usual = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (limit, usual[1]))
-        try:
-            with pytest.raises(
-                distopt.Error, match=("json" if limit else "tensors") + ": error: cannot write"
-            ):
-                self.trainer.save(self.folder)
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        message = ("json" if limit else "tensors") + ": error: cannot write"
+        with full_disk(limit), pytest.raises(distopt.Error, match=message):
+            self.trainer.save(self.folder)
         assert {path: path.read_bytes() for path in self.folder.iterdir()} == files
         self.trainer.save(self.folder)
         assert json.loads((self.folder / "index.json").read_text())["step"] == 2

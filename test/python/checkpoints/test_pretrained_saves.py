@@ -1,7 +1,6 @@
 """A trainer's `save_pretrained` writes the files that the model's own writes."""
 
 import copy
-import resource
 
 import peft
 import pytest
@@ -9,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 import distopt
+from disks import full_disk
 from mixtures import EXPERTS, mixture
 from models import GPT2_STYLES, Regression, gpt2, llama, regression_batches, token_batches
 from reference import adamw
@@ -66,13 +66,8 @@ def test_shards_replace_earlier_weights_and_nothing_else(tmp_path):
         assert_same_files(ours, theirs)
 
         trainer.step(**token_batches()[0])
-        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
-        try:
-            with pytest.raises(distopt.Error, match="cannot write: File too large"):
-                trainer.save_pretrained(ours, max_shard_size="40KB")
-        finally:
-            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        with full_disk(20_000), pytest.raises(distopt.Error, match="cannot write: File too large"):
+            trainer.save_pretrained(ours, max_shard_size="40KB")
         with pytest.raises(distopt.Error, match="only push_to_hub=False"):
             trainer.save_pretrained(ours, push_to_hub=True)
         assert_same_files(ours, theirs)

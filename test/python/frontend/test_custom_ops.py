@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 import distopt
-from models import Regression, regression_batches
+from models import Applying, Regression, regression_batches
 from reference import assert_trains_like_pytorch, sgd
 
 COLUMN_ROW = {"parallelize_plan": {"layers.0": "colwise", "layers.2": "rowwise"}}
@@ -53,15 +53,6 @@ class Norm(nn.Module):
 
     def forward(self, x):
         return torch.ops.own.norm(x, self.weight, eps=0.01)
-
-
-class Applying(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 def around(layer):

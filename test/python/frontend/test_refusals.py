@@ -10,7 +10,7 @@ from torch.nn import functional as fn
 
 import distopt
 from expressions import exported, integers, ir_of, normal
-from models import Regression, llama, regression_batches, token_batches
+from models import Applying, Regression, llama, regression_batches, token_batches
 from reference import assert_trains_like_pytorch
 
 pytestmark = pytest.mark.quick
@@ -122,15 +122,6 @@ def test_a_use_of_a_size_that_depends_on_data(function, tmp_path, capfd):
     with pytest.raises(distopt.Error, match=r"depends on data\n.* at test_refusals\.py:\d+\nnote"):
         exported(model, {"x": torch.ones(3, 2)}, tmp_path)
     assert not capfd.readouterr().err
-
-
-class Applying(nn.Module):
-    def __init__(self, function):
-        super().__init__()
-        self.function = function
-
-    def forward(self, x):
-        return self.function(x)
 
 
 @pytest.mark.parametrize(

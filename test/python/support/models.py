@@ -61,6 +61,15 @@ class Regression(nn.Module):
         return nn.functional.mse_loss(self.layers(x), y)
 
 
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
 def regression_batches(rows=6, steps=3):
     return [{"x": torch.randn(rows, 6), "y": torch.randn(rows, 3)} for _ in range(steps)]
 
